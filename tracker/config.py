@@ -1,0 +1,124 @@
+"""Finds and reads the settings. Each scheduler checks its own clusters' tables."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from pydantic import Field
+
+from tracker.core.errors import InputError
+from tracker.core.validation import Strict, suggest, validate
+
+_CLUSTER_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+
+
+class FileSettings(Strict):
+    state_dir: str | None = Field(None, min_length=1)
+    database: str | None = Field(None, min_length=1)
+    log_file: str | None = Field(None, min_length=1)
+    trust_locks: bool = False
+    default_cluster: str | None = None
+    clusters: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    file: Path | None
+    state_dir: Path
+    database: Path | str = field(repr=False)
+    """An SQLite file, or a server's URL, which may hold a password."""
+    log_file: Path | None = None
+    trust_locks: bool = False
+    default_cluster: str | None = None
+    clusters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def without_secrets(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """What a job or a scheduler's command may see of an environment."""
+        names = {"TRACKER_DATABASE"}
+        if isinstance(self.database, str):
+            names.add("PGPASSWORD")
+        return {k: v for k, v in environment.items() if k not in names and v != self.database}
+
+
+def default_file() -> Path:
+    return platformdirs.user_config_path("tracker") / "config.toml"
+
+
+def load(path: str | os.PathLike[str] | None = None) -> Config:
+    """The current folder is never searched: it may be someone else's checkout."""
+    here = Path()
+    named = path or os.environ.get("TRACKER_CONFIG")
+    file = _resolve(str(named), here) if named else default_file()
+    if not named and not file.exists():
+        return _combine(FileSettings(), None)
+    settings = validate(FileSettings, _read(file), noun="setting", where=str(file))
+    for name in settings.clusters:
+        if not _CLUSTER_NAME.fullmatch(name):
+            raise InputError(f"{file}: cluster name {name!r} may hold only letters, digits and _.-")
+    chosen = settings.default_cluster
+    if chosen is not None and settings.clusters and chosen not in settings.clusters:
+        hint = suggest(chosen, settings.clusters)
+        raise InputError(f"{file}: default_cluster: there is no cluster {chosen!r}; {hint}")
+    return _combine(settings, file)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        content = file.read_bytes()
+        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the settings in {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{file} is not valid TOML: {error}") from None
+
+
+def _combine(settings: FileSettings, file: Path | None) -> Config:
+    """A relative path starts from the file that has it, or else from the current folder."""
+    here, base = Path(), file.parent if file else Path()
+    if given := os.environ.get("TRACKER_STATE_DIR"):
+        state_dir = _resolve(given, here)
+    elif settings.state_dir:
+        state_dir = _resolve(settings.state_dir, base)
+    else:
+        state_dir = platformdirs.user_state_path("tracker")
+
+    if given := os.environ.get("TRACKER_DATABASE"):
+        database = _database(given, here, "TRACKER_DATABASE")
+    elif settings.database:
+        database = _database(settings.database, base, f"{file}: database")
+    else:
+        database = state_dir / "tracker.db"
+
+    return Config(
+        file=file,
+        state_dir=state_dir,
+        database=database,
+        log_file=_resolve(settings.log_file, base) if settings.log_file else None,
+        trust_locks=settings.trust_locks,
+        default_cluster=settings.default_cluster,
+        clusters=settings.clusters,
+    )
+
+
+def _database(text: str, base: Path, where: str) -> Path | str:
+    if re.match(r"postgres(ql)?(\+psycopg)?://", text):
+        return text
+    path = text.removeprefix("sqlite:///")
+    if not path or path == ":memory:" or re.search(r"://|\bpassword=", path):
+        raise InputError(f"{where} must be the path of an SQLite file, or a postgresql:// URL")
+    return _resolve(path, base)
+
+
+def _resolve(text: str, base: Path) -> Path:
+    try:
+        return (base / Path(text).expanduser()).resolve()
+    except (RuntimeError, ValueError, OSError) as error:
+        raise InputError(f"cannot make sense of the path {text!r}: {error}") from None

@@ -1,0 +1,1 @@
+"""Job values, the state machine and the rules. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,102 @@
+"""What schedulers and wrappers say about jobs, in words that are the same for all of them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tracker.core.states import Reason
+
+
+class Phase(Enum):
+    QUEUED = auto()
+    HELD = auto()
+    IMPOSSIBLE = auto()
+    """Queued with a request that can never be met."""
+    RUNNING = auto()
+    SUSPENDED = auto()
+    ENDING = auto()
+    """Being cleaned up. The outcome is hidden, and may be a requeue."""
+    INTERRUPTED = auto()
+    """The run is over through no fault of its own, and the scheduler may start another."""
+    COMPLETED = auto()
+    FAILED = auto()
+    CANCELLED = auto()
+    UNKNOWN = auto()
+    """A state word that the adapter does not know."""
+
+    @property
+    def final(self) -> bool:
+        return self in (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED)
+
+
+class Record(NamedTuple):
+    """One line of a scheduler's queue or accounting. It need not be about a job of ours."""
+
+    native_id: str
+    phase: Phase
+    detail: str
+    reason: Reason | None = None
+    """Whose hold it is, or what failed or interrupted the job."""
+    realm: str = ""
+    token: str | None = None
+    foreign: bool = False
+    """It belongs to another user."""
+    restarts: int | None = None
+    """How many runs came before this one, if the record says."""
+    exit_code: int | None = None
+    hosts: str | None = None
+    time_limit_seconds: int | None = None
+    queued_at: datetime | None = None
+    started_at: datetime | None = None
+    """Set only if this run really began: never an estimate."""
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ExitFile:
+    """What the wrapper last wrote about one run."""
+
+    run: int
+    """Counted from 0."""
+    started_at: datetime
+    written_at: datetime
+    host: str | None = None
+    status: int | None = None
+    """The script's status as a shell gives it; None until it has ended."""
+    killed: bool = False
+    """The status is 128 plus a signal that killed the script, not a code that it chose."""
+    signal: str | None = None
+    """The last signal that the wrapper received."""
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    native_id: str
+    realm: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """The scheduler will never take this job."""
+
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class TryLater:
+    """The scheduler has certainly not taken the job, and may on another try."""
+
+    message: str
+    outage: bool = False
+    """Other jobs would fare no better."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unclear:
+    """The scheduler may or may not have taken the job."""
+
+    message: str
+
+
+Answer = Accepted | Rejected | TryLater | Unclear

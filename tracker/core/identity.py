@@ -1,0 +1,33 @@
+"""Whether a scheduler's record is about our job. Native ids alone cannot say: they are reused."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from tracker.core.evidence import Record
+from tracker.core.tracked import Attempt
+
+_CLOCK_SKEW = timedelta(hours=1)
+
+
+def is_ours(attempt: Attempt, record: Record) -> bool:
+    """For a record that has the attempt's native id.
+
+    A missing token disproves nothing, since jobs and site plugins rewrite what carries it.
+    """
+    if record.foreign:
+        return False
+    if record.token is not None:
+        return record.token == attempt.token
+    if record.queued_at is None:
+        return True
+    if attempt.queued_at is None:
+        return record.queued_at >= attempt.opened_at - _CLOCK_SKEW
+    if record.restarts == 0:
+        return record.queued_at == attempt.queued_at  # Only a requeue moves the submit time.
+    return record.queued_at >= attempt.queued_at
+
+
+def own_records(attempt: Attempt, records: Sequence[Record]) -> list[Record]:
+    """Of the accounting records with one native id, those of this attempt."""
+    plausible = [record for record in records if is_ours(attempt, record)]
+    return [record for record in plausible if record.token] or plausible

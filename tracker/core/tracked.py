@@ -1,0 +1,121 @@
+"""A job as the rules see it: all that can change during its life, and nothing else."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Self, TypedDict, Unpack
+
+from tracker.core.states import Action, Outcome, Reason, State
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    """Something that is wanted from the scheduler, until a poll confirms it."""
+
+    action: Action
+    reason: Reason
+    actor: str
+    sent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One submission. Its token is committed before the scheduler hears of it."""
+
+    number: int
+    token: str
+    opened_at: datetime
+    realm: str = ""
+    """Where `native_id` is unique, if the scheduler has several such places (`sbatch -M`)."""
+    native_id: str | None = None
+    in_flight: bool = False
+    """The scheduler may have this attempt, though no id is recorded."""
+    submitted_at: datetime | None = None
+    queued_at: datetime | None = None
+    """The submit time that the scheduler first reported."""
+    time_limit_seconds: int | None = None
+    runs: int = 0
+    hosts: str | None = None
+    started_at: datetime | None = None
+    doubt_since: datetime | None = None
+    """Since when the job has seemed to be over, with no verdict that can be believed."""
+    suspected: Reason | None = None
+    """What interrupted the run, while it is open whether the scheduler will requeue it."""
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    ended_at: datetime | None = None
+    watch_until: datetime | None = None
+    """Until when an abandoned submission is expected to turn up late."""
+
+    @property
+    def time_limit(self) -> timedelta | None:
+        return timedelta(seconds=self.time_limit_seconds) if self.time_limit_seconds else None
+
+
+class AttemptChanges(TypedDict, total=False):
+    realm: str
+    native_id: str | None
+    in_flight: bool
+    submitted_at: datetime | None
+    queued_at: datetime | None
+    time_limit_seconds: int | None
+    runs: int
+    hosts: str | None
+    started_at: datetime | None
+    doubt_since: datetime | None
+    suspected: Reason | None
+    outcome: Outcome | None
+    exit_code: int | None
+    ended_at: datetime | None
+    watch_until: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tracked:
+    id: int
+    version: int
+    cluster: str
+    state: State
+    changed_at: datetime
+    reason: Reason | None = None
+    detail: str | None = None
+    exit_code: int | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    deferrals: int = 0
+    not_before: datetime | None = None
+    wish: Wish | None = None
+    latest: Attempt | None = None
+
+    @property
+    def attempt(self) -> Attempt:
+        """The latest attempt, for callers who know that there is one."""
+        if self.latest is None:
+            raise LookupError(f"job {self.id} has no attempt")
+        return self.latest
+
+    @property
+    def has_open_attempt(self) -> bool:
+        return self.latest is not None and self.latest.outcome is None
+
+    @property
+    def in_flight(self) -> bool:
+        return self.latest is not None and self.latest.in_flight
+
+    @property
+    def suspended(self) -> bool:
+        return self.state is State.HELD and self.reason is Reason.SUSPENDED
+
+    @property
+    def in_a_run(self) -> bool:
+        return self.state is State.RUNNING or self.suspended
+
+    @property
+    def past_runs(self) -> int:
+        """How many of this attempt's runs are over."""
+        return self.attempt.runs - self.in_a_run
+
+    def wants(self, action: Action) -> bool:
+        return self.wish is not None and self.wish.action is action
+
+    def with_attempt(self, **changes: Unpack[AttemptChanges]) -> Self:
+        return replace(self, latest=replace(self.attempt, **changes))

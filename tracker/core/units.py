@@ -1,0 +1,67 @@
+"""Durations, time limits and memory sizes, as people write them."""
+
+import math
+import re
+from datetime import timedelta
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_MEGABYTES = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
+_NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
+_PART = re.compile(rf"({_NUMBER}) ?(ms|[smhdw]) ?", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
+_SIZE = re.compile(rf"({_NUMBER}) ?(?:([kmgt])(?:i?b)?)?", re.ASCII)
+_LONGEST_SECONDS = 50 * 365 * 86400
+
+
+def parse_duration(text: str) -> timedelta:
+    """`90s`, `5m`, `1h30m`."""
+    words = text.strip().lower()
+    if not words or _PART.sub("", words):
+        raise ValueError(f"{text!r} is not a duration; give it a unit, as in 90s, 5m, 2h or 1d")
+    return _bounded(text, sum(float(n) * _SECONDS[unit] for n, unit in _PART.findall(words)))
+
+
+def parse_time_limit(text: str) -> timedelta:
+    """A duration, or one of sbatch's forms, in which a bare number is minutes. 0 is no limit."""
+    words = text.strip().lower()
+    if words in ("unlimited", "infinite"):
+        return timedelta(0)
+    if match := _CLOCK.fullmatch(words):
+        days, *rest = match.groups()
+        parts = [int(part) for part in rest if part is not None]
+        units = (3600, 60, 1) if days is not None or len(parts) == 3 else (60, 1)
+        seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
+        return _bounded(text, int(days or 0) * 86400 + seconds)
+    if words and not _PART.sub("", words):
+        return parse_duration(text)
+    raise ValueError(f"{text!r} is not a time limit; write it like 90m, 2h, 01:30:00 or 2-12:00")
+
+
+def parse_memory(text: str) -> int:
+    """Megabytes, which is also what a bare number means."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
+        raise ValueError(f"{text!r} is not an amount of memory; write it like 500M or 4G")
+    return math.ceil(float(match[1]) * _MEGABYTES[match[2] or ""])
+
+
+def format_duration(length: timedelta) -> str:
+    """In its two largest units: `0.4s`, `12s`, `3m05s`, `2d04h`."""
+    seconds = max(length.total_seconds(), 0)
+    if round(seconds, 1) < 10:
+        return f"{round(seconds, 1):g}s"
+    minutes, secs = divmod(round(seconds), 60)
+    hours, mins = divmod(minutes, 60)
+    days, hrs = divmod(hours, 24)
+    for big, unit, small, subunit in ((days, "d", hrs, "h"), (hrs, "h", mins, "m")):
+        if big:
+            return f"{big}{unit}{small:02}{subunit}" if small else f"{big}{unit}"
+    if mins:
+        return f"{mins}m{secs:02}s" if secs else f"{mins}m"
+    return f"{secs}s"
+
+
+def _bounded(text: str, seconds: float) -> timedelta:
+    if seconds > _LONGEST_SECONDS:
+        raise ValueError(f"{text!r} is longer than 50 years")
+    return timedelta(seconds=seconds)

@@ -1,0 +1,77 @@
+"""Checks users' settings and requests against a model, and words what is wrong with them."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from tracker.core.errors import InputError
+from tracker.core.units import parse_duration
+
+
+class Strict(BaseModel):
+    """A model that takes no key that it does not know."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def _duration(value: object) -> object:
+    return value if isinstance(value, timedelta) else parse_duration(str(value))
+
+
+def _positive(value: timedelta) -> timedelta:
+    if value <= timedelta(0):
+        raise ValueError("must be more than zero")
+    return value
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def validate(
+    model: type[M], data: Mapping[str, Any], *, noun: str, where: str = "", prefix: str = ""
+) -> M:
+    """`noun` is what a key is called, `where` names the file, and `prefix` the table in it."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key comes first: it tends to be the cause of the other problems.
+        problems = sorted(error.errors(), key=lambda p: p["type"] != "extra_forbidden")
+        message = _word(model, problems[0], noun, prefix)
+        raise InputError(f"{where}: {message}" if where else message) from None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """What to write instead of an unknown word."""
+    known = sorted(choices)
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    close = close or [choice for choice in known if len(word) > 2 and word.lower() in choice]
+    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(known)}"
+
+
+def _word(model: type[BaseModel], problem: ErrorDetails, noun: str, prefix: str) -> str:
+    path = [str(part) for part in problem["loc"] if part != "[key]"]
+    key = prefix + ".".join(path)
+    if problem["type"] == "extra_forbidden":
+        return f"unknown {noun} {key!r}; {suggest(path[-1], _keys_at(model, path[:-1]))}"
+    if problem["type"] == "missing":
+        return f"{noun} {key!r} is required"
+    if problem["type"] in ("dict_type", "model_type"):
+        return f"{key}: should be a table of names and values"
+    text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    text = text.replace("a valid tuple", "a list")
+    return f"{key}: {text}" if path else text
+
+
+def _keys_at(model: type[BaseModel], path: list[str]) -> Iterable[str]:
+    for key in path:
+        inner = model.model_fields[key].annotation
+        if isinstance(inner, type) and issubclass(inner, BaseModel):
+            model = inner
+    return model.model_fields

@@ -1,0 +1,79 @@
+"""The rows of the public SQL views, as values. The Python API returns these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from tracker.core.states import Action, EffectStatus, Outcome, Reason, State
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """A job at the moment when it was read."""
+
+    id: int
+    key: str | None
+    name: str
+    cluster: str
+    source: str
+    group_name: str | None
+    owner: str
+    state: State
+    reason: Reason | None
+    detail: str | None
+    wish: Action | None
+    """What has been asked of the scheduler, and not yet confirmed."""
+    exit_code: int | None
+    native_id: str | None
+    attempt: int
+    labels: Mapping[str, str]
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    queue_seconds: float | None
+    run_seconds: float | None
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Transition:
+    """One change of a job's state."""
+
+    id: int
+    job_id: int
+    event: str
+    from_state: State
+    to_state: State
+    reason: Reason | None
+    detail: str | None
+    actor: str
+    occurred_at: datetime
+    recorded_at: datetime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AttemptRow:
+    job_id: int
+    attempt: int
+    native_id: str | None
+    runs: int
+    hosts: str | None
+    outcome: Outcome | None
+    exit_code: int | None
+    submitted_at: datetime | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EffectRow:
+    id: int
+    job_id: int
+    target: str
+    kind: str
+    status: EffectStatus
+    tries: int
+    last_error: str | None
+    next_try_at: datetime | None

@@ -1,0 +1,32 @@
+"""Files that only their owner can read, and that are never seen half-written."""
+
+import os
+import tempfile
+from pathlib import Path
+
+
+def make_private_folder(path: Path) -> None:
+    """Any parents that are missing are made private too."""
+    if not path.parent.exists():
+        make_private_folder(path.parent)
+    path.mkdir(mode=0o700, exist_ok=True)
+
+
+def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """With `durable`, the file also survives a power cut, as a row that names it would."""
+    make_private_folder(path.parent)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
+        Path(draft).replace(path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
+
+
+def describe(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)

@@ -1,0 +1,59 @@
+"""Log lines of `key=value` pairs, each with a stable `action` to filter on."""
+
+import json
+import logging
+import re
+import time
+from logging.handlers import WatchedFileHandler
+from pathlib import Path
+
+from tracker.files import make_private_folder
+
+_logger = logging.getLogger("tracker")
+_logger.addHandler(logging.NullHandler())
+_BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
+
+
+def info(action: str, **fields: object) -> None:
+    _emit(logging.INFO, action, fields)
+
+
+def warning(action: str, **fields: object) -> None:
+    _emit(logging.WARNING, action, fields)
+
+
+def crash(action: str, **fields: object) -> None:
+    """For a fault in the tracker itself. Call it while handling the exception."""
+    _emit(logging.ERROR, action, fields, exc_info=True)
+
+
+def to_stderr(level: int) -> None:
+    _attach(logging.StreamHandler(), level)
+
+
+def to_file(path: Path) -> None:
+    """The file is opened again when logrotate moves it."""
+    make_private_folder(path.parent)
+    path.touch(mode=0o600)
+    _attach(WatchedFileHandler(path, encoding="utf-8"), logging.INFO)
+
+
+def _attach(handler: logging.Handler, level: int) -> None:
+    formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    formatter.converter = time.gmtime
+    handler.setFormatter(formatter)
+    handler.setLevel(level)
+    _logger.addHandler(handler)
+    _logger.setLevel(min(level, _logger.level or level))
+
+
+def _emit(level: int, action: str, fields: dict[str, object], *, exc_info: bool = False) -> None:
+    if _logger.isEnabledFor(level):
+        pairs = [f"{key}={_quote(value)}" for key, value in fields.items() if value is not None]
+        message = " ".join([f"action={action}", *pairs])
+        _logger.log(level, "%s", message, exc_info=exc_info, extra={"action": action})
+
+
+def _quote(value: object) -> str:
+    text = str(value)
+    return text if _BARE.fullmatch(text) else json.dumps(text)

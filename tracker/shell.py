@@ -1,0 +1,132 @@
+"""The one place that runs commands: never through a shell, and never without limits."""
+
+import os
+import selectors
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import IO
+
+from tracker.core.units import format_duration
+from tracker.files import describe
+
+MOST_OUTPUT = 256 * 2**20
+_LONGEST_MESSAGE = 2000
+_TICK = 0.1
+
+
+class CommandError(Exception):
+    """The command was cut short. It may have had its effect."""
+
+
+class NotStartedError(CommandError):
+    """The command could not be started, so it has had no effect."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    program: str
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def complaint(self) -> str:
+        """What it said was wrong, on one line."""
+        said = summarize(self.stderr) or summarize(self.stdout)
+        return said or f"{self.program} exited with status {self.status} and said nothing"
+
+
+class Shell:
+    def __init__(self, timeout: timedelta) -> None:
+        self._timeout = timeout
+        self._aborted = threading.Event()
+
+    def abort(self) -> None:
+        """Cuts short the commands that are running, and any that follow. For shutting down."""
+        self._aborted.set()
+
+    def run(self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str | None = None) -> Result:
+        """The program is looked up on our own PATH, whatever `env` has."""
+        program = Path(argv[0]).name
+        try:
+            process = subprocess.Popen(
+                [find(argv[0]), *argv[1:]],
+                env=env,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # So that Ctrl-C reaches us, and not a submission.
+            )
+        except OSError as error:
+            raise NotStartedError(f"cannot run {program}: {describe(error)}") from error
+        with process:
+            try:
+                stdout, stderr = self._collect(process, program)
+            except BaseException:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        return Result(program, process.returncode, _decode(stdout), _decode(stderr))
+
+    def _collect(self, process: subprocess.Popen[bytes], program: str) -> list[bytearray]:
+        deadline = time.monotonic() + self._timeout.total_seconds()
+        pipes: list[IO[bytes]] = [pipe for pipe in (process.stdout, process.stderr) if pipe]
+        outputs = [bytearray() for _ in pipes]
+        with selectors.DefaultSelector() as selector:
+            for pipe, output in zip(pipes, outputs, strict=True):
+                selector.register(pipe, selectors.EVENT_READ, output)
+            while True:
+                exited = process.poll() is not None
+                if selector.get_map():
+                    ready = _read(selector)
+                else:
+                    ready = False
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(_TICK)
+                # A process that it left behind may keep the pipes open, so silence ends it too.
+                if exited and not ready:
+                    return outputs
+                if sum(map(len, outputs)) > MOST_OUTPUT:
+                    raise CommandError(f"{program} printed more than {MOST_OUTPUT >> 20} MB")
+                if self._aborted.is_set():
+                    raise CommandError(f"{program} was interrupted because the tracker stopped")
+                if time.monotonic() > deadline:
+                    limit = format_duration(self._timeout)
+                    raise CommandError(f"{program} gave no answer within {limit}")
+
+
+def find(program: str) -> str:
+    path = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a "./")
+    if path is None:
+        where = "is missing or not executable" if "/" in program else "is not on PATH"
+        raise NotStartedError(f"{program} {where}")
+    return str(Path(path).absolute())
+
+
+def summarize(text: str) -> str:
+    lines = dict.fromkeys(line.strip() for line in text.splitlines() if line.strip())
+    summary = "; ".join(lines)
+    return summary if len(summary) <= _LONGEST_MESSAGE else summary[:_LONGEST_MESSAGE] + "..."
+
+
+def _read(selector: selectors.BaseSelector) -> bool:
+    ready = selector.select(_TICK)
+    for key, _ in ready:
+        if chunk := os.read(key.fd, 2**16):
+            key.data.extend(chunk)
+        else:
+            selector.unregister(key.fileobj)
+    return bool(ready)
+
+
+def _decode(output: bytearray) -> str:
+    return output.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")
