@@ -1,0 +1,160 @@
+"""Connections and transactions, which behave the same on SQLite and PostgreSQL."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from tracker.core.errors import InputError, TrackerError
+from tracker.files import make_private_folder
+
+BATCH = 500
+_BUSY_SECONDS = 30
+_GAP_SECONDS = 0.03
+_ADVISORY_LOCK = int.from_bytes(b"tracker")
+
+T = TypeVar("T")
+
+
+class DatabaseError(TrackerError):
+    """The database cannot be used just now."""
+
+
+class Database:
+    def __init__(self, location: Path | str) -> None:
+        self.path = location if isinstance(location, Path) else None
+        self.engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+
+    def __str__(self) -> str:
+        """Safe to show: it has no password."""
+        if self.path:
+            return str(self.path)
+        url = self.engine.url
+        return str(
+            sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database)
+        )
+
+    def read(self) -> AbstractContextManager[sa.Connection]:
+        return self._transaction(writes=False)
+
+    def write(self) -> AbstractContextManager[sa.Connection]:
+        """Never run a command or make a request inside: on SQLite, all other writers wait."""
+        return self._transaction(writes=True)
+
+    def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
+        """For a transaction each. SQLite's lock is not fair, so others get a gap to write in."""
+        for number, batch in enumerate(chunks(items)):
+            if number and self.path:
+                time.sleep(_GAP_SECONDS)
+            yield batch
+
+    def set_journal(self, *, wal: bool) -> None:
+        """The mode is kept in the file. Changing it does not wait for locks, so we do."""
+        deadline = time.monotonic() + _BUSY_SECONDS
+        with self.explaining(), self.raw_sqlite() as raw:
+            while True:
+                try:
+                    raw.execute(f"PRAGMA journal_mode = {'WAL' if wal else 'DELETE'}").fetchall()
+                    return
+                except sqlite3.OperationalError as error:
+                    if "locked" not in str(error) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(_GAP_SECONDS)
+
+    @contextmanager
+    def raw_sqlite(self) -> Iterator[sqlite3.Connection]:
+        with self.engine.connect() as connection:
+            raw = connection.connection.driver_connection
+            assert isinstance(raw, sqlite3.Connection)
+            yield raw
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turns the drivers' errors into one that names the database, and quotes no values."""
+        try:
+            yield
+        except (sa.exc.DBAPIError, sqlite3.Error) as error:
+            cause = " ".join(str(getattr(error, "orig", error)).split())
+            raise DatabaseError(f"cannot use the database {self}: {cause}") from error
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
+        with self.explaining(), self.engine.connect() as connection:
+            connection.execution_options(writes=writes)
+            with connection.begin():
+                yield connection
+
+
+def chunks(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def is_sqlite(connection: sa.Connection) -> bool:
+    return connection.dialect.name == "sqlite"
+
+
+def take_turn(connection: sa.Connection) -> None:
+    """Keeps out other write transactions that call this. SQLite's all take turns anyway."""
+    if not is_sqlite(connection):
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+
+
+def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+    return sqlite.insert(table) if is_sqlite(connection) else postgresql.insert(table)
+
+
+def _sqlite(path: Path) -> sa.Engine:
+    make_private_folder(path.parent)
+    if not path.exists():
+        path.touch(mode=0o600)  # SQLite gives its journals the same mode.
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": _BUSY_SECONDS},
+        max_overflow=-1,
+        hide_parameters=True,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(raw: sqlite3.Connection, _record: Any) -> None:
+        raw.isolation_level = None  # The driver would leave DDL outside our transactions.
+        raw.execute("PRAGMA foreign_keys = ON")
+        raw.execute("PRAGMA synchronous = FULL")
+
+    @sa.event.listens_for(engine, "begin")
+    def begin(connection: sa.Connection) -> None:
+        # A reader that turns into a writer fails at once if someone else has written meanwhile.
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine
+
+
+def _postgres(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text).set(drivername="postgresql+psycopg")
+        if "@" in (url.host or ""):
+            raise ValueError
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError(
+            "the database's URL should look like postgresql://user:password@host:5432/name, "
+            "with any @ or / in the password written as %40 or %2F"
+        ) from None
+    try:
+        return sa.create_engine(
+            url.update_query_dict({"connect_timeout": url.query.get("connect_timeout", "10")}),
+            max_overflow=-1,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise InputError(
+            "PostgreSQL needs a driver: install the tracker with its `postgres` extra"
+        ) from None

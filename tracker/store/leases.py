@@ -1,0 +1,120 @@
+"""Leases, which let one process at a time work on a cluster.
+
+A lease runs out by the database's clock unless it is renewed. Its holder checks it inside each
+write transaction, so a process that was frozen and wakes up cannot write over its successor.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import sqlalchemy as sa
+from sqlmodel import Session, col, select
+
+from tracker.core.errors import TrackerError
+from tracker.processes import Process
+from tracker.store.database import Database, is_sqlite, upsert
+from tracker.store.tables import LEASES, StoredLease
+
+TERM_SECONDS = 20
+
+Role = Literal["daemon", "command"]
+
+
+class LeaseLostError(TrackerError):
+    """Another process has taken over."""
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    id: str
+    role: str
+    process: Process
+    since: datetime
+
+    @classmethod
+    def new(cls, role: Role, process: Process, now: datetime) -> "Holder":
+        return cls(uuid.uuid4().hex, role, process, now)
+
+    def __str__(self) -> str:
+        return f"a tracker {self.role} (pid {self.process.pid} on {self.process.host})"
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    database: Database
+    name: str
+    holder: Holder
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """A write transaction, during which the lease is certainly still ours."""
+        mine = sa.select(LEASES.c.name).filter_by(name=self.name, holder=self.holder.id)
+        with self.database.write() as connection:
+            if connection.scalar(mine.with_for_update(read=True)) is None:
+                raise LeaseLostError(f"another process has taken over {self.name}")
+            yield connection
+
+
+def for_cluster(cluster: str) -> str:
+    return f"cluster:{cluster}"
+
+
+def for_daemon(host: str) -> str:
+    return f"daemon:{host}"
+
+
+def holders(connection: sa.Connection) -> dict[str, Holder]:
+    """Of the leases that are in force. One whose process is known to be dead is not."""
+    query = select(StoredLease).where(col(StoredLease.expires) > _clock(connection))
+    with Session(connection) as session:
+        found = {row.name: _holder(row) for row in session.exec(query)}
+    return {name: holder for name, holder in found.items() if not holder.process.is_dead}
+
+
+def take(database: Database, name: str, holder: Holder) -> Lease | None:
+    with database.write() as connection:
+        current = connection.execute(LEASES.select().filter_by(name=name).with_for_update()).first()
+        if current and current.holder != holder.id and name in holders(connection):
+            return None
+        row = {
+            "holder": holder.id,
+            "role": holder.role,
+            "taken_at": holder.since,
+            "expires": _clock(connection) + TERM_SECONDS,
+            **holder.process._asdict(),
+        }
+        if current:
+            connection.execute(LEASES.update().filter_by(name=name).values(row))
+        else:  # There was no row to lock, so someone else may insert one first.
+            insert = upsert(connection, LEASES).values(name=name, **row)
+            connection.execute(insert.on_conflict_do_nothing())
+        won = connection.scalar(sa.select(LEASES.c.holder).filter_by(name=name)) == holder.id
+    return Lease(database, name, holder) if won else None
+
+
+def renew(database: Database, holder: Holder) -> set[str]:
+    """Returns the names of the leases that the holder still has."""
+    with database.write() as connection:
+        expires = _clock(connection) + TERM_SECONDS
+        connection.execute(LEASES.update().filter_by(holder=holder.id).values(expires=expires))
+        return set(connection.scalars(sa.select(LEASES.c.name).filter_by(holder=holder.id)))
+
+
+def give_back(database: Database, holder: Holder) -> None:
+    with database.write() as connection:
+        connection.execute(LEASES.delete().filter_by(holder=holder.id))
+
+
+def _holder(row: StoredLease) -> Holder:
+    process = Process(row.host, row.namespace, row.pid, row.birth)
+    return Holder(row.holder, row.role, process, row.taken_at)
+
+
+def _clock(connection: sa.Connection) -> sa.ColumnElement[float]:
+    if is_sqlite(connection):
+        return sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
+    return sa.literal_column("extract(epoch FROM clock_timestamp())", sa.Double)

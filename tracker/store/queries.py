@@ -1,0 +1,129 @@
+"""What users ask about jobs. Whole rows come through the public views, so the two agree."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from tracker.core.errors import InputError, JobNotFoundError
+from tracker.core.states import Reason, State
+from tracker.core.views import AttemptRow, EffectRow, Job, Transition
+from tracker.store import jobs
+from tracker.store.database import chunks
+from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
+
+_LARGEST_ID = 2**63 - 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Filter:
+    states: Sequence[State] = ()
+    cluster: str | None = None
+    group: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    key: str | None = None
+    since: datetime | None = None
+
+
+def _view(name: str, row: type, *tables: sa.Table) -> sa.TableClause:
+    """A view's column has the type of its namesake in the first of the tables that has one."""
+    types = {column.name: column.type for table in reversed(tables) for column in table.columns}
+    return sa.table(name, *(sa.column(f.name, types.get(f.name, sa.Double())) for f in fields(row)))
+
+
+_JOBS = _view("jobs", Job, JOBS, ATTEMPTS)
+_HISTORY = _view("history", Transition, HISTORY)
+_ATTEMPTS = _view("attempts", AttemptRow, ATTEMPTS, JOBS)
+_EFFECTS = _view("effects", EffectRow, OUTBOX)
+
+
+def resolve(connection: sa.Connection, reference: int | str) -> int:
+    """From the tracker's id or CLUSTER:NATIVE_ID. If that id was reused, the latest job has it."""
+    text = str(reference).strip()
+    cluster, colon, native_id = text.partition(":")
+    if text.isascii() and text.isdigit():
+        return int(text[:30])
+    if not (colon and cluster and native_id and text.isprintable()):
+        raise InputError(f"{text!r} is not a job; give the tracker's id, or CLUSTER:NATIVE_ID")
+    query = (
+        sa.select(sa.func.max(JOBS.c.id))
+        .join(ATTEMPTS)
+        .where(JOBS.c.cluster == cluster, ATTEMPTS.c.native_id == native_id)
+    )
+    found: int | None = connection.scalar(query)
+    if found is None:
+        raise JobNotFoundError(f"there is no job {text}")
+    return found
+
+
+def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
+    """In the order asked for."""
+    found = {
+        row.id: Job(**row._mapping)
+        for chunk in chunks([id_ for id_ in ids if id_ <= _LARGEST_ID])
+        for row in connection.execute(_JOBS.select().where(_JOBS.c.id.in_(chunk)))
+    }
+    if missing := [id_ for id_ in ids if id_ not in found]:
+        raise JobNotFoundError(f"there is no job {missing[0]}")
+    return [found[id_] for id_ in ids]
+
+
+def find(connection: sa.Connection, wanted: Filter, limit: int | None) -> list[Job]:
+    """The latest that match, oldest first."""
+    view = _JOBS.c
+    equal = (
+        (view.cluster, wanted.cluster),
+        (view.group_name, wanted.group),
+        (view.key, wanted.key),
+    )
+    conditions = [column == value for column, value in equal if value is not None]
+    conditions += [view.labels[name].as_string() == value for name, value in wanted.labels.items()]
+    if wanted.states:
+        conditions.append(view.state.in_(wanted.states))
+    if wanted.since:
+        conditions.append(view.created_at >= wanted.since)
+    query = _JOBS.select().where(*conditions).order_by(view.id.desc()).limit(limit)
+    return [Job(**row._mapping) for row in connection.execute(query)][::-1]
+
+
+def history(connection: sa.Connection, job_id: int) -> list[Transition]:
+    return [Transition(**row) for row in _of_job(connection, _HISTORY, job_id, "id")]
+
+
+def attempts(connection: sa.Connection, job_id: int) -> list[AttemptRow]:
+    return [AttemptRow(**row) for row in _of_job(connection, _ATTEMPTS, job_id, "attempt")]
+
+
+def effects(connection: sa.Connection, job_id: int) -> list[EffectRow]:
+    return [EffectRow(**row) for row in _of_job(connection, _EFFECTS, job_id, "id")]
+
+
+def live_counts(connection: sa.Connection) -> dict[str, Counter[State]]:
+    """By cluster."""
+    keys = (JOBS.c.cluster, JOBS.c.state)
+    query = sa.select(*keys, sa.func.count()).where(JOBS.c.ended_at.is_(None)).group_by(*keys)
+    counts: dict[str, Counter[State]] = {}
+    for cluster, state, count in connection.execute(query):
+        counts.setdefault(cluster, Counter())[state] = count
+    return counts
+
+
+def can_progress(connection: sa.Connection, cluster: str) -> bool:
+    """Whether the cluster has a live job that is not just waiting for a person to release it."""
+    moving = (
+        (JOBS.c.state != State.HELD)
+        | (JOBS.c.reason == Reason.SUSPENDED)
+        | JOBS.c.wish.is_not(None)
+    )
+    query = sa.select(JOBS.c.id).where(jobs.live_on(cluster), moving).limit(1)
+    return connection.scalar(query) is not None
+
+
+def _of_job(
+    connection: sa.Connection, view: sa.TableClause, job_id: int, order: str
+) -> list[dict[str, Any]]:
+    query = view.select().where(view.c.job_id == job_id).order_by(view.c[order])
+    return [row._asdict() for row in connection.execute(query)]

@@ -1,0 +1,144 @@
+"""Opens the database, if its schema is the one that this release works with; and upgrades it.
+
+Alembic takes a while to import, so it is left alone unless there is something to migrate.
+"""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from tracker.config import Config
+from tracker.core.errors import TrackerError
+from tracker.store import leases, placement
+from tracker.store.database import Database, is_sqlite, take_turn
+
+_PACKAGE = Path(__file__).parent.parent
+_SHIPPED = _PACKAGE / "_migrations"
+MIGRATIONS = _SHIPPED if (_SHIPPED / "env.py").exists() else _PACKAGE.parent / "alembic"
+
+
+@dataclass(frozen=True, slots=True)
+class Revisions:
+    current: str | None
+    known: tuple[str, ...]
+
+    @property
+    def head(self) -> str:
+        return self.known[-1]
+
+    @property
+    def standing(self) -> str:
+        if self.current is None:
+            return "empty"
+        if self.current == self.head:
+            return "current"
+        return "older" if self.current in self.known else "newer"
+
+
+def connect(config: Config) -> Database:
+    """Reaches the database, whatever its schema."""
+    if isinstance(config.database, Path) and not config.trust_locks:
+        placement.require_this_host(config.database)
+    return Database(config.database)
+
+
+def open_current(config: Config) -> Database:
+    """A new database is set up. An older or a newer one is refused, untouched."""
+    database = connect(config)
+    try:
+        found = revisions(database)
+        _refuse_newer(database, found)
+        if found.standing == "older":
+            raise TrackerError(
+                f"the database {database} has schema {found.current}, and this release needs "
+                f"{found.head}; run `tracker db upgrade`"
+            )
+        if database.path:
+            database.set_journal(wal=not placement.network_file_system(database.path))
+        if found.standing == "empty":
+            _migrate(database)
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def revisions(database: Database) -> Revisions:
+    known = sorted(file.name[:4] for file in MIGRATIONS.glob("versions/[0-9][0-9][0-9][0-9]_*.py"))
+    with database.read() as connection:
+        current = None
+        if sa.inspect(connection).has_table("alembic_version"):
+            current = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    return Revisions(current, tuple(known))
+
+
+def upgrade(database: Database, now: datetime) -> Path | None:
+    """All or nothing. Returns the backup that was made first, if the database is SQLite."""
+    found = revisions(database)
+    _refuse_newer(database, found)
+    if found.standing == "current":
+        return None
+    backup = None
+    if found.standing == "older":
+        with database.read() as connection:
+            if holder := next(iter(leases.holders(connection).values()), None):
+                raise TrackerError(f"{holder} is using the database; stop it, then upgrade")
+        if path := database.path:
+            backup = path.with_name(f"{path.name}.{found.current}.{now:%Y%m%dT%H%M%SZ}.bak")
+            _back_up(database, backup)
+    _migrate(database)
+    return backup
+
+
+def begin_migration(connection: sa.Connection) -> sa.RootTransaction:
+    """The one transaction that all pending revisions run in, so that a kill undoes them all."""
+    if isinstance(raw := connection.connection.driver_connection, sqlite3.Connection):
+        # Rebuilding a table would otherwise delete the rows that refer to it.
+        raw.execute("PRAGMA foreign_keys = OFF")
+        connection.detach()  # So that nothing else gets this connection.
+    transaction = connection.execution_options(writes=True).begin()
+    take_turn(connection)
+    return transaction
+
+
+def check_references(connection: sa.Connection) -> None:
+    orphan = is_sqlite(connection) and connection.exec_driver_sql("PRAGMA foreign_key_check").first()
+    if orphan:
+        raise TrackerError(f"the upgrade was undone: rows of {orphan[0]} lost their job")
+
+
+def _migrate(database: Database) -> None:
+    from alembic import command
+    from alembic.config import Config as AlembicConfig
+
+    config = AlembicConfig(attributes={"database": database})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    with database.explaining():
+        command.upgrade(config, "head")
+
+
+def _back_up(database: Database, target: Path) -> None:
+    draft = target.with_name(f"{target.name}.partial")
+    draft.touch(mode=0o600)
+    try:
+        with (
+            database.explaining(),
+            database.raw_sqlite() as source,
+            closing(sqlite3.connect(draft)) as copy,
+        ):
+            source.backup(copy)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _refuse_newer(database: Database, found: Revisions) -> None:
+    if found.standing == "newer":
+        raise TrackerError(
+            f"the database {database} has schema {found.current}, from a newer release or another "
+            f"program; this release knows up to {found.head}. Upgrade the tracker"
+        )

@@ -1,0 +1,99 @@
+"""Users' own queries. The database itself keeps them from writing; their text is not inspected."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tracker.core.errors import TrackerError
+from tracker.store.database import Database
+
+_READING = (
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    sqlite3.SQLITE_RECURSIVE,
+)
+_STORED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{6}")
+_READ_ONLY = "queries are read-only, and one SELECT at a time"
+
+
+class Rows(NamedTuple):
+    columns: list[str]
+    values: Iterator[Sequence[Any]]
+
+
+@contextmanager
+def query(database: Database, text: str) -> Iterator[Rows]:
+    """The rows are fetched as they are read, so a large result takes little memory."""
+    if not text.strip(" \t\r\n;"):
+        raise TrackerError("the query is empty")
+    try:
+        with (
+            _on_sqlite(database.path, text) if database.path else _on_postgres(database, text) as r
+        ):
+            yield r
+    except UnicodeEncodeError:
+        raise TrackerError("the query is not UTF-8 text") from None
+
+
+@contextmanager
+def _on_sqlite(path: Path, text: str) -> Iterator[Rows]:
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=30)) as raw:
+            # A read-only connection could still write other files, by ATTACH or VACUUM INTO.
+            raw.set_authorizer(_authorize)
+            raw.set_progress_handler(lambda: 0, 100_000)  # Lets Ctrl-C through.
+            cursor = raw.execute(text)
+            columns = [column[0] for column in cursor.description or ()]
+            yield Rows(columns, (list(map(_revive, columns, row)) for row in cursor))
+    except sqlite3.Error as error:
+        refused = re.search("authoriz|readonly|modify|one statement", str(error))
+        raise _failure(str(error), refused=bool(refused)) from None
+
+
+@contextmanager
+def _on_postgres(database: Database, text: str) -> Iterator[Rows]:
+    import psycopg
+
+    with database.read() as connection:
+        connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+        connection.exec_driver_sql("SET LOCAL timezone = 'UTC'")
+        raw = connection.connection.driver_connection
+        assert isinstance(raw, psycopg.Connection)
+        try:
+            # A cursor on the server takes one query only, so no COMMIT can end our transaction.
+            with raw.cursor("users_query") as cursor:
+                cursor.execute(text.encode())
+                yield Rows([column.name for column in cursor.description or ()], iter(cursor))
+        except psycopg.Error as error:
+            message = error.diag.message_primary or str(error)
+            refused = re.search("read-only|syntax error|multiple commands|CURSOR", message)
+            raise _failure(message, refused=bool(refused)) from None
+
+
+def _authorize(action: int, subject: str | None, *_: str | None) -> int:
+    describing = action == sqlite3.SQLITE_PRAGMA and subject == "table_info"
+    # SQLite asks this when it first sets up a table function such as json_each.
+    setting_up = action == sqlite3.SQLITE_UPDATE and subject == "sqlite_master"
+    allowed = action in _READING or describing or setting_up
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _revive(column: str, value: Any) -> Any:
+    """SQLite keeps times and labels as text. They are returned as PostgreSQL would."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            if _STORED_TIME.fullmatch(value):
+                return datetime.fromisoformat(value).replace(tzinfo=UTC)
+            if column == "labels":
+                return json.loads(value)
+    return value
+
+
+def _failure(message: str, *, refused: bool) -> TrackerError:
+    return TrackerError(f"the query failed: {message}" + (f" ({_READ_ONLY})" if refused else ""))

@@ -1,0 +1,191 @@
+"""The tables. They are private: users query the views, which the migrations define."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB
+from sqlmodel import Field, SQLModel
+
+from tracker.core.states import Action, EffectStatus, Outcome, Reason, State
+
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+Labels = sa.JSON().with_variant(JSONB(), "postgresql")
+
+
+def words(kind: type[StrEnum]) -> sa.Enum:
+    """An enum that is stored as its values, in plain text."""
+    return sa.Enum(kind, native_enum=False, length=32, values_callable=lambda e: list(map(str, e)))
+
+
+def _column(type_: sa.types.TypeEngine[Any], **options: Any) -> Any:
+    return Field(sa_type=type_, **options)
+
+
+def _one_of(column: str, kind: type[StrEnum]) -> sa.CheckConstraint:
+    return sa.CheckConstraint(f"{column} IN ({', '.join(repr(str(w)) for w in kind)})", name=column)
+
+
+def _index(name: str, *columns: str, where: str, unique: bool = False) -> sa.Index:
+    only = sa.text(where)
+    return sa.Index(name, *columns, unique=unique, sqlite_where=only, postgresql_where=only)
+
+
+class Table(SQLModel):
+    # Our own metadata, so that a program's `SQLModel.metadata.create_all` does not see these.
+    metadata = sa.MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+            "ck": "ck_%(table_name)s_%(constraint_name)s",
+        }
+    )
+
+
+class StoredJob(Table, table=True):
+    __tablename__ = "tracker_jobs"
+    __table_args__ = (
+        _one_of("state", State),
+        sa.CheckConstraint(
+            "(ended_at IS NOT NULL) = (state IN ('finished', 'failed', 'cancelled'))", name="ended"
+        ),
+        _index("uq_tracker_jobs_key", "key", "source", where="key IS NOT NULL", unique=True),
+        _index("ix_tracker_jobs_live", "cluster", "state", "id", where="ended_at IS NULL"),
+        _index("ix_tracker_jobs_deferred", "cluster", "not_before", where="not_before IS NOT NULL"),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: int = _column(Id, primary_key=True)
+    version: int
+    """Goes up with every write to the job or its attempt."""
+    source: str
+    key: str | None
+    name: str
+    cluster: str
+    group_name: str | None
+    owner: str
+    labels: dict[str, str] = _column(Labels)
+    spec: str
+    fingerprint: str
+    """Tells whether a key is being used again for the same job."""
+    lane: str
+    """Jobs that a quota would refuse alike share a lane, and wait behind its first."""
+    state: State = _column(words(State))
+    reason: Reason | None = _column(words(Reason))
+    detail: str | None
+    exit_code: int | None
+    attempt: int
+    wish: Action | None = _column(words(Action))
+    wish_reason: Reason | None = _column(words(Reason))
+    wish_actor: str | None
+    wish_sent: bool
+    deferrals: int
+    not_before: datetime | None
+    created_at: datetime
+    changed_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class StoredAttempt(Table, table=True):
+    """`core.tracked.Attempt` explains the columns."""
+
+    __tablename__ = "tracker_attempts"
+    __table_args__ = (
+        _index("uq_tracker_attempts_open", "job_id", where="outcome IS NULL", unique=True),
+        _index("ix_tracker_attempts_watched", "watch_until", where="watch_until IS NOT NULL"),
+    )
+
+    job_id: int = _column(Id, primary_key=True, foreign_key="tracker_jobs.id", ondelete="CASCADE")
+    number: int = Field(primary_key=True)
+    token: str = Field(unique=True)
+    opened_at: datetime
+    realm: str
+    native_id: str | None = Field(index=True)
+    in_flight: bool
+    submitted_at: datetime | None
+    queued_at: datetime | None
+    time_limit_seconds: int | None
+    runs: int
+    hosts: str | None
+    started_at: datetime | None
+    doubt_since: datetime | None
+    suspected: Reason | None = _column(words(Reason))
+    outcome: Outcome | None = _column(words(Outcome))
+    exit_code: int | None
+    ended_at: datetime | None
+    watch_until: datetime | None
+
+
+class StoredChange(Table, table=True):
+    __tablename__ = "tracker_history"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: int = _column(Id, primary_key=True)
+    job_id: int = _column(Id, index=True, foreign_key="tracker_jobs.id", ondelete="CASCADE")
+    attempt: int
+    event: str
+    from_state: State = _column(words(State))
+    to_state: State = _column(words(State))
+    reason: Reason | None = _column(words(Reason))
+    detail: str | None
+    actor: str
+    occurred_at: datetime
+    recorded_at: datetime
+
+
+class StoredEffect(Table, table=True):
+    __tablename__ = "tracker_outbox"
+    __table_args__ = (
+        _one_of("status", EffectStatus),
+        _index("ix_tracker_outbox_waiting", "target", "next_try_at", where="status = 'waiting'"),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: int = _column(Id, primary_key=True)
+    job_id: int = _column(Id, index=True, foreign_key="tracker_jobs.id", ondelete="CASCADE")
+    attempt: int
+    target: str
+    kind: str
+    status: EffectStatus = _column(words(EffectStatus))
+    tries: int
+    last_error: str | None
+    created_at: datetime
+    next_try_at: datetime | None
+
+
+class StoredLease(Table, table=True):
+    __tablename__ = "tracker_leases"
+
+    name: str = Field(primary_key=True)
+    holder: str
+    role: str
+    host: str
+    namespace: str
+    pid: int
+    birth: str
+    taken_at: datetime
+    expires: float = _column(sa.Double())
+    """In seconds since the epoch, by the database's clock."""
+
+
+class StoredCluster(Table, table=True):
+    """`store.clusters.Health` explains the columns."""
+
+    __tablename__ = "tracker_clusters"
+
+    name: str = Field(primary_key=True)
+    nudges: int = _column(sa.BigInteger())
+    polled_at: datetime | None
+    reached_at: datetime | None
+    good_since: datetime | None
+    error: str | None
+
+
+JOBS, ATTEMPTS, HISTORY, OUTBOX, LEASES, CLUSTERS = (
+    Table.metadata.tables[f"tracker_{name}"]
+    for name in ("jobs", "attempts", "history", "outbox", "leases", "clusters")
+)
