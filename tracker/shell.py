@@ -1,5 +1,6 @@
 """The one place that runs commands: never through a shell, and never without limits."""
 
+import errno
 import os
 import selectors
 import shutil
@@ -7,8 +8,8 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -30,6 +31,10 @@ class NotStartedError(CommandError):
     """The command could not be started, so it has had no effect."""
 
 
+class TooLongError(NotStartedError):
+    """The arguments and the environment are more than the system takes."""
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     program: str
@@ -49,9 +54,14 @@ class Shell:
         self._timeout = timeout
         self._aborted = threading.Event()
 
-    def abort(self) -> None:
-        """Cuts short the commands that are running, and any that follow. For shutting down."""
+    @contextmanager
+    def aborting(self) -> Iterator[None]:
+        """Meanwhile, commands in other threads are cut short. For shutting down."""
         self._aborted.set()
+        try:
+            yield
+        finally:
+            self._aborted.clear()
 
     def run(self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str | None = None) -> Result:
         """The program is looked up on our own PATH, whatever `env` has."""
@@ -67,7 +77,8 @@ class Shell:
                 start_new_session=True,  # So that Ctrl-C reaches us, and not a submission.
             )
         except OSError as error:
-            raise NotStartedError(f"cannot run {program}: {describe(error)}") from error
+            kind = TooLongError if error.errno == errno.E2BIG else NotStartedError
+            raise kind(f"cannot run {program}: {describe(error)}") from error
         with process:
             try:
                 stdout, stderr = self._collect(process, program)
@@ -102,6 +113,21 @@ class Shell:
                 if time.monotonic() > deadline:
                     limit = format_duration(self._timeout)
                     raise CommandError(f"{program} gave no answer within {limit}")
+
+
+def detach(argv: Sequence[str], *, env: Mapping[str, str], log: Path) -> int:
+    """Starts a process that outlives us and our terminal, and returns its id."""
+    return os.posix_spawn(
+        find(argv[0]),
+        list(argv),
+        env,
+        file_actions=[
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+        ],
+        setsid=True,
+    )
 
 
 def find(program: str) -> str:

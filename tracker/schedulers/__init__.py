@@ -1,0 +1,1 @@
+"""One adapter per batch scheduler. They build commands and read output, and store nothing."""

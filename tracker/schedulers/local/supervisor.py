@@ -1,0 +1,150 @@
+"""Detached processes that run the local queue's jobs, each one at a time, until it is empty.
+
+    python -m tracker.schedulers.local.supervisor SPOOL COUNT MAX_RUNNING KILL_WAIT
+
+A supervisor also takes over any job whose own has died, so limits and cancels still hold.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from tracker.files import describe
+from tracker.processes import Process, group_is_alive
+from tracker.schedulers.local.spool import Entry, Spool, Ticket
+
+_TICK = 0.1
+
+
+@dataclass(slots=True)
+class Run:
+    ticket: Ticket
+    claim: IO[bytes]
+    entry: Entry | None
+    child: subprocess.Popen[bytes] | None = None
+    """None for a job that was taken over, whose status we cannot collect."""
+
+    @property
+    def leader(self) -> Process | None:
+        return Process(*self.entry.leader) if self.entry and self.entry.leader else None
+
+    def is_over(self, wait: float = 0) -> bool:
+        if self.child:
+            with suppress(subprocess.TimeoutExpired):
+                self.child.wait(wait)
+            return self.child.returncode is not None
+        time.sleep(wait)
+        return self.leader is None or not self.leader.is_here or self.leader.is_dead
+
+
+def work(spool: Spool, max_running: int, kill_wait: float) -> None:
+    while True:
+        with spool.locked():
+            run = _claim(spool, max_running)
+        if run is None:
+            return
+        with run.claim:
+            result = _see_through(spool, run, kill_wait)
+            with spool.locked():
+                spool.end("running", run.ticket, result)
+
+
+def _claim(spool: Spool, max_running: int) -> Run | None:
+    for ticket in spool.orphans():
+        if claim := spool.supervise(ticket):
+            return Run(ticket, claim, spool.read("running", ticket))
+    for ticket in spool.startable(max_running):
+        if claim := spool.supervise(ticket):
+            # Moved before it starts: if we die in between, the job is lost, not run twice.
+            spool.move(ticket, "queued", "running")
+            run = Run(ticket, claim, spool.read("running", ticket))
+            if run.entry:
+                run.child, run.entry = _start(run.entry)
+                spool.write("running", ticket, run.entry)
+            return run
+    return None
+
+
+def _start(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
+    started = time.time()
+    try:
+        with ExitStack() as files:
+            paths = {entry.output, entry.error}
+            streams = {path: files.enter_context(Path(path).open("wb")) for path in paths}
+            child = subprocess.Popen(
+                ["/bin/bash", "-p", entry.wrapper],
+                env=entry.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=streams[entry.output],
+                stderr=streams[entry.error],
+                start_new_session=True,
+            )
+    except OSError as error:
+        return None, replace(entry, problem=describe(error))
+    return child, replace(entry, started=started, leader=list(Process.of(child.pid)))
+
+
+def _see_through(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
+    """Waits for the job to end, or ends it. Returns what is known of how."""
+    entry, leader = run.entry, run.leader
+    if entry is None or leader is None:
+        return entry if entry and entry.problem else None
+    if run.child is None and run.is_over():
+        return None  # Long over, perhaps: its process group's id may be someone else's by now.
+    left = entry.time_limit - (time.time() - (entry.started or 0)) if entry.time_limit else None
+    deadline = None if left is None else time.monotonic() + left
+    while entry.stopped_by is None and not run.is_over(_TICK):
+        if spool.cancel_is_asked(run.ticket):
+            entry = replace(entry, stopped_by="cancel")
+        elif deadline is not None and time.monotonic() >= deadline:
+            entry = replace(entry, stopped_by="time limit")
+    _end_group(leader.pid, kill_wait)
+    if run.child:
+        return replace(entry, status=run.child.wait())
+    return entry if entry.stopped_by else None
+
+
+def _end_group(group: int, kill_wait: float) -> None:
+    """Also after a job's own end, as a batch scheduler would: nothing is left in the background."""
+    _signal(group, signal.SIGCONT)
+    _signal(group, signal.SIGTERM)
+    deadline = time.monotonic() + kill_wait
+    while group_is_alive(group):
+        if time.monotonic() >= deadline:
+            _signal(group, signal.SIGKILL)
+            return
+        time.sleep(_TICK / 2)
+
+
+def _signal(group: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+def _detach(spool: Spool) -> None:
+    os.setsid()
+    # Jobs inherit these, and whoever started us may have been under nohup or in the background.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    with (spool.folder / "supervisor.log").open("ab") as log:
+        os.dup2(log.fileno(), sys.stdout.fileno())
+        os.dup2(log.fileno(), sys.stderr.fileno())
+
+
+def main(folder: str, count: str, max_running: str, kill_wait: str) -> None:
+    spool = Spool(Path(folder))
+    for _ in range(int(count)):
+        if os.fork() == 0:
+            _detach(spool)
+            work(spool, int(max_running), float(kill_wait))
+            return
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,207 @@
+"""Reads squeue and sacct. It is delimited text because no JSON schema spans the releases."""
+
+import os
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from tracker.core.evidence import Phase, Record
+from tracker.core.states import Reason
+from tracker.core.units import parse_time_limit
+from tracker.schedulers import wrapper
+from tracker.schedulers.base import CouldNotTellError
+from tracker.shell import summarize
+
+STATES: dict[str, tuple[Phase, Reason | None]] = {
+    "PENDING": (Phase.QUEUED, None),
+    "CONFIGURING": (Phase.QUEUED, None),
+    "EXPEDITING": (Phase.QUEUED, None),
+    "REQUEUED": (Phase.QUEUED, None),
+    "REQUEUE_FED": (Phase.QUEUED, None),
+    "REQUEUE_HOLD": (Phase.HELD, Reason.SCHEDULER),
+    "RESV_DEL_HOLD": (Phase.HELD, Reason.SCHEDULER),
+    "SPECIAL_EXIT": (Phase.HELD, Reason.SCHEDULER),
+    "RUNNING": (Phase.RUNNING, None),
+    "RESIZING": (Phase.RUNNING, None),
+    "SIGNALING": (Phase.RUNNING, None),
+    "SUSPENDED": (Phase.SUSPENDED, None),
+    "STOPPED": (Phase.SUSPENDED, None),
+    "COMPLETING": (Phase.ENDING, None),
+    "STAGE_OUT": (Phase.ENDING, None),
+    "NODE_FAIL": (Phase.INTERRUPTED, Reason.NODE_FAILURE),
+    "PREEMPTED": (Phase.INTERRUPTED, Reason.PREEMPTED),
+    "COMPLETED": (Phase.COMPLETED, None),
+    "CANCELLED": (Phase.CANCELLED, None),
+    "FAILED": (Phase.FAILED, Reason.EXIT_CODE),
+    "TIMEOUT": (Phase.FAILED, Reason.TIMEOUT),
+    "DEADLINE": (Phase.FAILED, Reason.TIMEOUT),
+    "OUT_OF_MEMORY": (Phase.FAILED, Reason.OUT_OF_MEMORY),
+    "BOOT_FAIL": (Phase.FAILED, Reason.NODE_FAILURE),
+    "REVOKED": (Phase.UNKNOWN, None),  # Another cluster of the federation runs it.
+}
+
+SEPARATOR = "\x1f"
+COMMENT_PREFIX = "tracker:"
+
+# Free text comes last, since it may hold anything, separators too.
+_QUEUE_FIELDS = (
+    *("JobArrayID", "State", "exit_code", "RestartCnt", "PriorityLong", "SubmitTime", "StartTime"),
+    *("EndTime", "TimeLimit", "Cluster", "NodeList", "Reason", "Command", "Comment"),
+)
+ACCOUNTING_FIELDS = (
+    *("JobID", "State", "ExitCode", "Submit", "Start", "End", "UID", "NodeList"),
+    *("Comment", "SubmitLine"),
+)
+
+_ROW = re.compile(rf"\d[^{SEPARATOR}\s]*{SEPARATOR}[A-Z?]")
+_COMMENT = re.compile(rf".*{COMMENT_PREFIX}({wrapper.TOKEN})\b", re.DOTALL)
+_STATUS = re.compile(r"(\d{1,10})(?::(\d{1,3}))?", re.ASCII)
+_NO_HOSTS = ("", "None assigned", "(null)")
+_LAUNCH_FAILURE = 53
+"""Not a signal: the low bits of the error that Slurm records when it cannot open the output."""
+
+
+def queue_format(terminator: str) -> str:
+    """For `squeue -O`. A colon with no width keeps a field whole."""
+    return f":{SEPARATOR},".join(_QUEUE_FIELDS) + f":{terminator}"
+
+
+def parse_queue(text: str, terminator: str, *, named_realm: bool) -> list[Record]:
+    """`named_realm` says that the clusters were asked for by name."""
+    *rows, rest = text.split(f"{terminator}\n")
+    if rest.strip():
+        raise _unreadable("squeue", rest)
+    records = []
+    for row in rows:
+        fields = row.split(SEPARATOR, len(_QUEUE_FIELDS) - 2)
+        if len(fields) < len(_QUEUE_FIELDS) - 1 or not _ROW.match(row):
+            raise _unreadable("squeue", row)
+        job, state, status, restarts, priority, submit, start, end, limit, cluster, *more = fields
+        hosts, why, free_text = more
+        if native_id := _native_id(job):
+            record = _record(native_id, state, why, status, submit, start, end, hosts)
+            if state == "PENDING":
+                record = _while_pending(record, why, priority)
+            records.append(
+                record._replace(
+                    realm=cluster if named_realm else "",
+                    token=_token(free_text),
+                    restarts=_number(restarts, digits=5),
+                    time_limit_seconds=_limit(limit),
+                )
+            )
+    return records
+
+
+def parse_accounting(text: str) -> list[Record]:
+    """For `sacct --parsable`, which ends each row with a separator."""
+    *pieces, rest = text.split(f"{SEPARATOR}\n")
+    if rest.strip():
+        raise _unreadable("sacct", rest)
+    rows: list[str] = []
+    for piece in pieces:
+        if _ROW.match(piece) and piece.count(SEPARATOR) >= len(ACCOUNTING_FIELDS) - 2:
+            rows.append(piece)
+        elif rows:
+            rows[-1] += piece  # Free text that happened to hold the end of a row.
+        else:
+            raise _unreadable("sacct", piece)
+    records = []
+    for row in rows:
+        fields = row.split(SEPARATOR, len(ACCOUNTING_FIELDS) - 2)
+        job, state, status, submit, start, end, uid, hosts, free_text = fields
+        # A resize closes one row and opens another, within the same run.
+        if (native_id := _native_id(job)) and state != "RESIZING":
+            record = _record(native_id, state, "", status, submit, start, end, hosts)
+            records.append(
+                record._replace(token=_token(free_text), foreign=uid != str(os.getuid()))
+            )
+    return records
+
+
+def _record(
+    native_id: str, state: str, why: str, status: str, submit: str, start: str, end: str, hosts: str
+) -> Record:
+    phase, reason = STATES.get(state.partition(" ")[0], (Phase.UNKNOWN, None))
+    # A waiting job's start is an estimate, and a job cancelled while waiting is given one too.
+    began = hosts not in _NO_HOSTS and phase not in (Phase.QUEUED, Phase.HELD)
+    record = Record(
+        native_id,
+        phase,
+        detail=state if why in ("", "None") or phase is Phase.CANCELLED else f"{state} ({why})",
+        reason=reason,
+        exit_code=0 if phase is Phase.COMPLETED else None,
+        hosts=hosts if began else None,
+        queued_at=_time(submit),
+        started_at=_time(start) if began else None,
+        ended_at=_time(end) if phase.final or phase is Phase.INTERRUPTED else None,
+    )
+    return _with_failure(record, status) if reason is Reason.EXIT_CODE else record
+
+
+def _while_pending(record: Record, why: str, priority: str) -> Record:
+    if why == "BadConstraints":
+        return record._replace(phase=Phase.IMPOSSIBLE)
+    if why != "JobHeldUser" and re.search("held|hold(?<!threshold)", why, re.IGNORECASE):
+        return record._replace(phase=Phase.HELD, reason=Reason.SCHEDULER)
+    if why == "JobHeldUser" or priority == "0":  # A hold is no more than a priority of 0.
+        return record._replace(phase=Phase.HELD, reason=Reason.USER)
+    return record
+
+
+def _with_failure(record: Record, status: str) -> Record:
+    code, signal = _exit(status)
+    if signal == _LAUNCH_FAILURE:
+        detail = "FAILED (JobLaunchFailure): can the node write to the output file's folder?"
+        return record._replace(reason=Reason.SCHEDULER, detail=detail)
+    if record.hosts is None:
+        return record._replace(reason=Reason.REJECTED)
+    if signal:
+        detail = f"FAILED (signal {signal})"
+        return record._replace(reason=Reason.SIGNAL, exit_code=128 + signal, detail=detail)
+    return record._replace(exit_code=code or None)
+
+
+def _exit(status: str) -> tuple[int, int]:
+    """From `code:signal`, or from the raw wait status that squeue gives in 22.05."""
+    match = _STATUS.fullmatch(status)
+    if match is None:
+        return 0, 0
+    if match[2] is not None:
+        return int(match[1]) & 0xFF, int(match[2]) & 0x7F
+    return int(match[1]) >> 8 & 0xFF, int(match[1]) & 0x7F
+
+
+def _native_id(job: str) -> str | None:
+    """A heterogeneous job goes by its first component, in which the script runs."""
+    leader, plus, component = job.partition("+")
+    return None if plus and component != "0" else leader
+
+
+def _token(text: str) -> str | None:
+    match = wrapper.NAME.search(text) or _COMMENT.match(text)
+    return match[1] if match else None
+
+
+def _number(text: str, digits: int) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= digits else None
+
+
+@lru_cache(maxsize=4096)
+def _time(text: str) -> datetime | None:
+    """Only epoch seconds are believed: a local time is ambiguous for an hour each year."""
+    seconds = _number(text, digits=10)
+    return datetime.fromtimestamp(seconds, UTC) if seconds else None
+
+
+@lru_cache(maxsize=256)
+def _limit(text: str) -> int | None:
+    try:
+        return int(parse_time_limit(text).total_seconds()) or None
+    except ValueError:
+        return None
+
+
+def _unreadable(program: str, text: str) -> CouldNotTellError:
+    sample = summarize(text[:300].replace(SEPARATOR, "|"))
+    return CouldNotTellError(f"{program} printed something unexpected: {sample}")
