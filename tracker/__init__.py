@@ -1,0 +1,35 @@
+"""Runs batch jobs from submission to end, and keeps their history in SQL.
+
+The names here are the public ones. The modules inside the package may change in any release.
+"""
+
+from typing import TYPE_CHECKING
+
+from tracker.core.errors import InputError, JobNotFoundError, TrackerError, WaitTimeoutError
+from tracker.core.states import Reason, State
+from tracker.core.views import Job, Transition
+
+if TYPE_CHECKING:
+    from tracker.api import Tracker
+
+__all__ = [
+    "InputError",
+    "Job",
+    "JobNotFoundError",
+    "Reason",
+    "State",
+    "Tracker",
+    "TrackerError",
+    "Transition",
+    "WaitTimeoutError",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # On first use, because `tracker --help` and the local supervisors must start quickly.
+        if name != "Tracker":
+            raise AttributeError(f"module 'tracker' has no attribute {name!r}")
+        from tracker.api import Tracker
+
+        return Tracker

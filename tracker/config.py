@@ -13,6 +13,7 @@ from pydantic import Field
 
 from tracker.core.errors import InputError
 from tracker.core.validation import Strict, suggest, validate
+from tracker.files import decode_text
 
 _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 
@@ -69,9 +70,7 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        content = file.read_bytes()
-        wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(decode_text(file.read_bytes()))
     except OSError as error:
         raise InputError(f"cannot read the settings in {file}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -1,5 +1,6 @@
-"""Files that only their owner can read, and that are never seen half-written."""
+"""Writing files that are private and never seen half-written, and reading users' own."""
 
+import codecs
 import os
 import tempfile
 from pathlib import Path
@@ -30,3 +31,10 @@ def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
 
 def describe(error: OSError) -> str:
     return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+
+
+def decode_text(content: bytes, *, errors: str = "strict") -> str:
+    """Text as editors on any system save it: with or without a BOM, and with any line ends."""
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16") if wide else content.decode("utf-8-sig", errors)
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")

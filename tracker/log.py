@@ -3,7 +3,9 @@
 import json
 import logging
 import re
+import sys
 import time
+from contextlib import suppress
 from logging.handlers import WatchedFileHandler
 from pathlib import Path
 
@@ -12,6 +14,14 @@ from tracker.files import make_private_folder
 _logger = logging.getLogger("tracker")
 _logger.addHandler(logging.NullHandler())
 _BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
+
+
+class _Stderr(logging.Handler):
+    """Looks up `sys.stderr` each time, since a progress line puts its own there."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            sys.stderr.write(f"{self.format(record)}\n")
 
 
 def info(action: str, **fields: object) -> None:
@@ -28,7 +38,7 @@ def crash(action: str, **fields: object) -> None:
 
 
 def to_stderr(level: int) -> None:
-    _attach(logging.StreamHandler(), level)
+    _attach(_Stderr(), level)
 
 
 def to_file(path: Path) -> None:

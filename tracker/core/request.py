@@ -1,16 +1,19 @@
-"""A job as a user asks for it: by options, by a row of a file, or from Python."""
+"""What users ask for, by options, by a row of a file or from Python: a job, or some jobs."""
 
 import re
+from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
 
+from tracker.core.states import State
 from tracker.core.units import parse_memory, parse_time_limit
-from tracker.core.validation import Strict
+from tracker.core.validation import Strict, suggest
 
 NO_ARRAYS = "job arrays are not supported yet; submit the tasks as rows of a --from file"
+SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255
 LONGEST_LABEL = 4096
 
@@ -66,7 +69,7 @@ def _time_limit(value: object) -> object:
 
 def _command(value: object) -> object:
     if isinstance(value, str):
-        return ("/bin/bash", "-c", _filled(value))
+        return (*SHELL, _filled(value))
     if isinstance(value, list | tuple) and (not value or value[0] == ""):
         raise ValueError("must not be empty")
     return value
@@ -127,3 +130,24 @@ class Request(Strict):
         if self.args and self.script is None:
             raise ValueError("args go with a script; put a command's arguments in its list")
         return self
+
+
+def _states(value: object) -> object:
+    words = (value,) if isinstance(value, str) else value if isinstance(value, Iterable) else ()
+    names = [name.strip().lower() for word in words for name in str(word).split(",")]
+    for name in names:
+        if name not in tuple(State):
+            raise ValueError(f"there is no state {name!r}; {suggest(name, State)}")
+    return names
+
+
+class Selection(Strict):
+    """Which jobs are meant. They must match all that is given."""
+
+    state: Annotated[tuple[State, ...], BeforeValidator(_states)] = ()
+    cluster: Word | None = None
+    group: Word | None = None
+    labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
+    key: Word | None = None
+    since: AwareDatetime | None = None
+    limit: Count | None = None

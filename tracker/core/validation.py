@@ -49,7 +49,7 @@ def validate(
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """What to write instead of an unknown word."""
-    known = sorted(choices)
+    known = sorted(map(str, choices))
     close = difflib.get_close_matches(word.lower(), known, n=1)
     close = close or [choice for choice in known if len(word) > 2 and word.lower() in choice]
     return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(known)}"

@@ -1,10 +1,9 @@
 """Jobs on their way in: storing new ones, and choosing which to submit next."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -31,8 +30,14 @@ class NewJob:
     wish: Wish | None
 
 
-def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> list[int]:
-    """All or nothing. Returns an id for each: for a key that is known, that of its first job."""
+class Added(NamedTuple):
+    ids: list[int]
+    """One for each job. For a key that was known, it is that of its first job."""
+    created: int
+
+
+def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
+    """All or nothing."""
     with database.write() as connection:
         take_turn(connection)
         ids, fingerprints = _known_keys(connection, source, [job.key for job in new if job.key])
@@ -54,26 +59,30 @@ def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -
         clusters.nudge(connection, (job.cluster for job in unknown))
     ids.update((key, id_) for id_, key in rows if key)
     keyless = (id_ for id_, key in rows if not key)
-    return [ids[job.key] if job.key else next(keyless) for job in new]
+    return Added([ids[job.key] if job.key else next(keyless) for job in new], len(rows))
 
 
 def ready(
     connection: sa.Connection, cluster: str, now: datetime, limit: int
 ) -> dict[int, tuple[Spec, str]]:
     """The oldest pending jobs that are not waiting out a refusal, each with its spec and lane."""
-    deferred = JOBS.alias()
-    blocked = sa.select(deferred.c.lane).where(
-        deferred.c.cluster == cluster, deferred.c.not_before > now
+    # An attempt that is still open was turned away; one that was abandoned blocks nobody else.
+    refused = (
+        sa.select(JOBS.c.lane)
+        .select_from(jobs.WITH_LATEST_ATTEMPT)
+        .where(JOBS.c.cluster == cluster, JOBS.c.not_before > now, ATTEMPTS.c.outcome.is_(None))
+        .correlate(None)
     )
     query = (
         sa.select(JOBS.c.id, JOBS.c.spec, JOBS.c.lane)
         .select_from(jobs.WITH_LATEST_ATTEMPT)
         .where(jobs.live_on(cluster), JOBS.c.state == State.PENDING)
-        .where(ATTEMPTS.c.in_flight.is_not(True), JOBS.c.lane.not_in(blocked))
+        .where(ATTEMPTS.c.in_flight.is_not(True), JOBS.c.lane.not_in(refused))
+        .where(JOBS.c.not_before.is_(None) | (JOBS.c.not_before <= now))
         .order_by(JOBS.c.id)
         .limit(limit)
     )
-    return {id_: (_load(spec), lane) for id_, spec, lane in connection.execute(query)}
+    return {id_: (Spec.from_json(spec), lane) for id_, spec, lane in connection.execute(query)}
 
 
 def next_retry(connection: sa.Connection, cluster: str, after: datetime) -> datetime | None:
@@ -97,7 +106,9 @@ def refusal_ahead(connection: sa.Connection, job_id: int) -> tuple[int, str] | N
 
 
 def spec_of(connection: sa.Connection, job_id: int) -> Spec:
-    return _load(connection.execute(sa.select(JOBS.c.spec).filter_by(id=job_id)).scalar_one())
+    return Spec.from_json(
+        connection.execute(sa.select(JOBS.c.spec).filter_by(id=job_id)).scalar_one()
+    )
 
 
 def _known_keys(
@@ -121,7 +132,7 @@ def _row(job: NewJob, source: str, now: datetime) -> dict[str, Any]:
         "cluster": job.cluster,
         "owner": job.owner,
         "labels": dict(job.labels),
-        "spec": _dump(job.spec),
+        "spec": job.spec.to_json(),
         "fingerprint": job.fingerprint,
         "lane": job.lane,
         "state": State.PENDING,
@@ -131,14 +142,3 @@ def _row(job: NewJob, source: str, now: datetime) -> dict[str, Any]:
         "changed_at": now,
         **jobs.wish_columns(job.wish),
     }
-
-
-def _dump(spec: Spec) -> str:
-    values = ((field, getattr(spec, field.name)) for field in fields(Spec))
-    return json.dumps({field.name: value for field, value in values if value != field.default})
-
-
-def _load(text: str) -> Spec:
-    values: dict[str, Any] = json.loads(text)
-    values.update({name: tuple(value) for name, value in values.items() if type(value) is list})
-    return Spec(**values)

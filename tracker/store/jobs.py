@@ -43,6 +43,10 @@ def with_scheduler(connection: sa.Connection, cluster: str) -> list[Tracked]:
     return sorted(map(_tracked, connection.execute(query)), key=lambda job: job.id)
 
 
+def get(connection: sa.Connection, job_id: int) -> Tracked:
+    return _tracked(connection.execute(_SELECT.where(JOBS.c.id == job_id)).one())
+
+
 def begin_steps(connection: sa.Connection, ids: Sequence[int], now: datetime) -> list[Step]:
     """Locks the jobs until the write transaction ends, so that these steps cannot go stale."""
     _lock(connection, ids)

@@ -96,12 +96,10 @@ def take(database: Database, name: str, holder: Holder) -> Lease | None:
     return Lease(database, name, holder) if won else None
 
 
-def renew(database: Database, holder: Holder) -> set[str]:
-    """Returns the names of the leases that the holder still has."""
+def renew(database: Database, holder: Holder) -> None:
     with database.write() as connection:
         expires = _clock(connection) + TERM_SECONDS
         connection.execute(LEASES.update().filter_by(holder=holder.id).values(expires=expires))
-        return set(connection.scalars(sa.select(LEASES.c.name).filter_by(holder=holder.id)))
 
 
 def give_back(database: Database, holder: Holder) -> None:

@@ -1,14 +1,14 @@
 """What users ask about jobs. Whole rows come through the public views, so the two agree."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from datetime import datetime
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import sqlalchemy as sa
 
 from tracker.core.errors import InputError, JobNotFoundError
+from tracker.core.request import Selection
 from tracker.core.states import Reason, State
 from tracker.core.views import AttemptRow, EffectRow, Job, Transition
 from tracker.store import jobs
@@ -16,16 +16,6 @@ from tracker.store.database import chunks
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
 
 _LARGEST_ID = 2**63 - 1
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Filter:
-    states: Sequence[State] = ()
-    cluster: str | None = None
-    group: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-    key: str | None = None
-    since: datetime | None = None
 
 
 def _view(name: str, row: type, *tables: sa.Table) -> sa.TableClause:
@@ -71,7 +61,7 @@ def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
     return [found[id_] for id_ in ids]
 
 
-def find(connection: sa.Connection, wanted: Filter, limit: int | None) -> list[Job]:
+def find(connection: sa.Connection, wanted: Selection) -> list[Job]:
     """The latest that match, oldest first."""
     view = _JOBS.c
     equal = (
@@ -81,11 +71,11 @@ def find(connection: sa.Connection, wanted: Filter, limit: int | None) -> list[J
     )
     conditions = [column == value for column, value in equal if value is not None]
     conditions += [view.labels[name].as_string() == value for name, value in wanted.labels.items()]
-    if wanted.states:
-        conditions.append(view.state.in_(wanted.states))
+    if wanted.state:
+        conditions.append(view.state.in_(wanted.state))
     if wanted.since:
         conditions.append(view.created_at >= wanted.since)
-    query = _JOBS.select().where(*conditions).order_by(view.id.desc()).limit(limit)
+    query = _JOBS.select().where(*conditions).order_by(view.id.desc()).limit(wanted.limit)
     return [Job(**row._mapping) for row in connection.execute(query)][::-1]
 
 
@@ -101,13 +91,13 @@ def effects(connection: sa.Connection, job_id: int) -> list[EffectRow]:
     return [EffectRow(**row) for row in _of_job(connection, _EFFECTS, job_id, "id")]
 
 
-def live_counts(connection: sa.Connection) -> dict[str, Counter[State]]:
+def live_counts(connection: sa.Connection) -> defaultdict[str, Counter[State]]:
     """By cluster."""
     keys = (JOBS.c.cluster, JOBS.c.state)
     query = sa.select(*keys, sa.func.count()).where(JOBS.c.ended_at.is_(None)).group_by(*keys)
-    counts: dict[str, Counter[State]] = {}
+    counts: defaultdict[str, Counter[State]] = defaultdict(Counter)
     for cluster, state, count in connection.execute(query):
-        counts.setdefault(cluster, Counter())[state] = count
+        counts[cluster][state] = count
     return counts
 
 

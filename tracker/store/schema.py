@@ -4,6 +4,7 @@ Alembic takes a while to import, so it is left alone unless there is something t
 """
 
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -76,13 +77,12 @@ def revisions(database: Database) -> Revisions:
     return Revisions(current, tuple(known))
 
 
-def upgrade(database: Database, now: datetime) -> Path | None:
-    """All or nothing. Returns the backup that was made first, if the database is SQLite."""
+def upgrade(database: Database, now: datetime, on_backup: Callable[[Path], None]) -> None:
+    """All or nothing. An SQLite file is copied first."""
     found = revisions(database)
     _refuse_newer(database, found)
     if found.standing == "current":
-        return None
-    backup = None
+        return
     if found.standing == "older":
         with database.read() as connection:
             if holder := next(iter(leases.holders(connection).values()), None):
@@ -90,8 +90,8 @@ def upgrade(database: Database, now: datetime) -> Path | None:
         if path := database.path:
             backup = path.with_name(f"{path.name}.{found.current}.{now:%Y%m%dT%H%M%SZ}.bak")
             _back_up(database, backup)
+            on_backup(backup)
     _migrate(database)
-    return backup
 
 
 def begin_migration(connection: sa.Connection) -> sa.RootTransaction:
@@ -106,7 +106,9 @@ def begin_migration(connection: sa.Connection) -> sa.RootTransaction:
 
 
 def check_references(connection: sa.Connection) -> None:
-    orphan = is_sqlite(connection) and connection.exec_driver_sql("PRAGMA foreign_key_check").first()
+    orphan = (
+        is_sqlite(connection) and connection.exec_driver_sql("PRAGMA foreign_key_check").first()
+    )
     if orphan:
         raise TrackerError(f"the upgrade was undone: rows of {orphan[0]} lost their job")
 

@@ -1,0 +1,225 @@
+"""The Python API. The command line is a thin layer over it."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Literal, Self, TypedDict, Unpack, overload
+
+from tracker import config as settings
+from tracker.core.errors import InputError
+from tracker.core.request import Selection
+from tracker.core.states import Action
+from tracker.core.units import parse_duration
+from tracker.core.validation import validate
+from tracker.core.views import Job, Transition
+from tracker.duties import intake, rows
+from tracker.duties.context import Context
+from tracker.store import queries
+
+PathLike = str | os.PathLike[str]
+JobRef = Job | int | str
+"""A job, its id, or `CLUSTER:NATIVE_ID`."""
+Length = timedelta | float | str
+"""A number is seconds; text carries its unit, as in `"2h"`."""
+Progress = Callable[[Sequence[Job]], None]
+
+
+class Options(TypedDict, total=False):
+    """The options of `tracker submit`."""
+
+    command: Sequence[PathLike] | str | None
+    cluster: str | None
+    name: str | None
+    key: str | None
+    workdir: PathLike | None
+    output: PathLike | None
+    error: PathLike | None
+    env: Mapping[str, str] | None
+    export: Literal["all", "none"] | None
+    labels: Mapping[str, str] | None
+    hold: bool
+    cpus: int | None
+    ntasks: int | None
+    nodes: int | None
+    gpus: int | str | None
+    memory: int | str | None
+    time: timedelta | str | None
+    partition: str | None
+    account: str | None
+    scheduler_options: Sequence[str]
+
+
+class Tracker:
+    """Methods that take one job return one; given several, they return a list in that order."""
+
+    def __init__(self, context: Context) -> None:
+        """Not public; use `Tracker.open`."""
+        self._context = context
+
+    @classmethod
+    def open(cls, config: PathLike | None = None) -> Self:
+        """Finds the settings as the command line does, unless `config` names their file."""
+        return cls(Context.open(settings.load(config)))
+
+    def close(self) -> None:
+        """Closes the database. Jobs carry on."""
+        self._context.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(
+        self,
+        script: PathLike | None = None,
+        args: Sequence[PathLike] = (),
+        **options: Unpack[Options],
+    ) -> Job:
+        """Stores a job that runs a script, or else `command`. A daemon or `wait` takes it on."""
+        request = rows.to_request({"script": script, "args": args, **options}, {})
+        return self._get(intake.create(self._context, [("", request)]).ids)[0]
+
+    def submit_many(
+        self, jobs: Iterable[Mapping[str, Any]], **defaults: Unpack[Options]
+    ) -> builtins.list[Job]:
+        """Stores all or none. Each mapping is like a row of a `--from` file."""
+        placed = ((f"row {number}", row) for number, row in enumerate(jobs, start=1))
+        requests = ((where, rows.to_request(row, defaults, where)) for where, row in placed)
+        return self._get(intake.create(self._context, requests).ids)
+
+    def get(self, job: JobRef) -> Job:
+        return self._get(self._ids([job]))[0]
+
+    def list(
+        self,
+        *,
+        state: str | Iterable[str] | None = None,
+        cluster: str | None = None,
+        group: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        key: str | None = None,
+        since: datetime | Length | None = None,
+        limit: int | None = None,
+    ) -> builtins.list[Job]:
+        """Oldest first; with `limit`, the latest so many. `since` is about their creation."""
+        if since is not None and not isinstance(since, datetime):
+            since = self._context.now() - _length(since)
+        given = {"state": state, "cluster": cluster, "group": group, "labels": labels or {}}
+        selection = validate(
+            Selection, given | {"key": key, "since": since, "limit": limit}, noun="filter"
+        )
+        with self._context.database.read() as connection:
+            return queries.find(connection, selection)
+
+    def history(self, job: JobRef) -> builtins.list[Transition]:
+        job_id = self.get(job).id
+        with self._context.database.read() as connection:
+            return queries.history(connection, job_id)
+
+    @overload
+    def wait(  # type: ignore[overload-overlap]
+        self, jobs: JobRef, /, *, timeout: Length | None = ..., progress: Progress | None = ...
+    ) -> Job: ...
+    @overload
+    def wait(
+        self,
+        jobs: Iterable[JobRef],
+        /,
+        *,
+        timeout: Length | None = ...,
+        progress: Progress | None = ...,
+    ) -> builtins.list[Job]: ...
+    def wait(
+        self,
+        jobs: JobRef | Iterable[JobRef],
+        /,
+        *,
+        timeout: Length | None = None,
+        progress: Progress | None = None,
+    ) -> Job | builtins.list[Job]:
+        """Until they have ended, well or not. With no daemon, it does the daemon's work meanwhile.
+
+        `progress` is called with the jobs several times a second. Raises `WaitTimeoutError`.
+        """
+        from tracker.daemon import waiting
+
+        limit = None if timeout is None else _length(timeout)
+        return self._each(jobs, lambda ids: waiting.wait(self._context, ids, limit, progress))
+
+    @overload
+    def cancel(self, jobs: JobRef, /, *, timeout: Length = ...) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def cancel(self, jobs: Iterable[JobRef], /, *, timeout: Length = ...) -> builtins.list[Job]: ...
+    def cancel(
+        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Length = 60
+    ) -> Job | builtins.list[Job]:
+        """Waits up to `timeout` for the scheduler to confirm. Until it has, `Job.wish` is set."""
+        return self._ask(Action.CANCEL, jobs, timeout)
+
+    @overload
+    def hold(self, jobs: JobRef, /, *, timeout: Length = ...) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def hold(self, jobs: Iterable[JobRef], /, *, timeout: Length = ...) -> builtins.list[Job]: ...
+    def hold(
+        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Length = 60
+    ) -> Job | builtins.list[Job]:
+        """Keeps jobs from starting; one that has started is left as it is. Waits like `cancel`."""
+        return self._ask(Action.HOLD, jobs, timeout)
+
+    @overload
+    def release(self, jobs: JobRef, /, *, timeout: Length = ...) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def release(
+        self, jobs: Iterable[JobRef], /, *, timeout: Length = ...
+    ) -> builtins.list[Job]: ...
+    def release(
+        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Length = 60
+    ) -> Job | builtins.list[Job]:
+        """Lifts a hold, if the scheduler allows it. Waits like `cancel`."""
+        return self._ask(Action.RELEASE, jobs, timeout)
+
+    def run_once(self) -> None:
+        """Makes one pass over each cluster that no other process is working on."""
+        from tracker.daemon import service
+
+        service.run(self._context, passes=1, role="command")
+
+    def _ask(
+        self, action: Action, jobs: JobRef | Iterable[JobRef], timeout: Length
+    ) -> Job | builtins.list[Job]:
+        from tracker.daemon import waiting
+
+        limit = _length(timeout)
+        return self._each(
+            jobs, lambda ids: waiting.ask_and_confirm(self._context, action, ids, limit)
+        )
+
+    def _each(
+        self, jobs: JobRef | Iterable[JobRef], do: Callable[[Sequence[int]], builtins.list[Job]]
+    ) -> Job | builtins.list[Job]:
+        """Nothing is done unless all the jobs exist."""
+        if isinstance(jobs, Job | int | str):
+            return do([self.get(jobs).id])[0]
+        return do([job.id for job in self._get(self._ids(jobs))])
+
+    def _ids(self, jobs: Iterable[JobRef]) -> builtins.list[int]:
+        with self._context.database.read() as connection:
+            return [j.id if isinstance(j, Job) else queries.resolve(connection, j) for j in jobs]
+
+    def _get(self, ids: Sequence[int]) -> builtins.list[Job]:
+        with self._context.database.read() as connection:
+            return queries.get(connection, ids)
+
+
+def _length(value: Length) -> timedelta:
+    try:
+        if isinstance(value, str):
+            return parse_duration(value)
+        return value if isinstance(value, timedelta) else timedelta(seconds=value)
+    except (ValueError, OverflowError) as error:
+        raise InputError(str(error)) from None

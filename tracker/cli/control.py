@@ -1,0 +1,101 @@
+"""Commands that act on jobs: wait, cancel, hold and release."""
+
+import sys
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+import click
+
+from tracker.cli.session import Session, duration_option, noting_signals, pass_session, say
+from tracker.core.states import Action, Reason, State
+from tracker.core.views import Job
+
+_jobs = click.argument("references", nargs=-1, required=True, metavar="JOB...")
+_confirmation = duration_option(
+    "--timeout", default="60s", help="How long to wait for the scheduler to confirm. Default: 60s."
+)
+_MOST_EXPLAINED = 5
+
+
+@click.command()
+@_jobs
+@duration_option("--timeout", help="Give up after this long, and exit with 124.")
+@pass_session
+def wait(session: Session, references: Sequence[str], timeout: timedelta | None) -> None:
+    """Wait for jobs to end.
+
+    Exits with the code of the first that did not succeed, or 125 if it has none.
+    """
+    session.failure_status = 125
+    from tracker.cli.watching import watch
+
+    with noting_signals() as received:
+        status = watch(session, references, timeout, received=received)
+    sys.exit(status)
+
+
+@click.command()
+@_jobs
+@_confirmation
+@pass_session
+def cancel(session: Session, references: Sequence[str], timeout: timedelta) -> None:
+    """Cancel jobs. One that has ended is left as it is."""
+    jobs = session.tracker.cancel(references, timeout=timeout)
+    _conclude(session, Action.CANCEL, jobs, timeout, lambda job: job.state.ended)
+
+
+@click.command()
+@_jobs
+@_confirmation
+@pass_session
+def hold(session: Session, references: Sequence[str], timeout: timedelta) -> None:
+    """Keep jobs from starting, until they are released."""
+
+    def cannot_start(job: Job) -> bool:
+        if job.state is State.PENDING:
+            return job.wish is Action.HOLD
+        return job.state is State.HELD and job.reason is not Reason.SUSPENDED and job.wish is None
+
+    jobs = session.tracker.hold(references, timeout=timeout)
+    _conclude(session, Action.HOLD, jobs, timeout, cannot_start)
+
+
+@click.command()
+@_jobs
+@_confirmation
+@pass_session
+def release(session: Session, references: Sequence[str], timeout: timedelta) -> None:
+    """Let held jobs run."""
+    before = map(session.tracker.get, references)
+    too_late = {job.id for job in before if job.state.ended}
+
+    def is_free(job: Job) -> bool:
+        return job.id not in too_late and job.state is not State.HELD and job.wish is None
+
+    jobs = session.tracker.release(references, timeout=timeout)
+    _conclude(session, Action.RELEASE, jobs, timeout, is_free)
+
+
+def _conclude(
+    session: Session,
+    action: Action,
+    jobs: Sequence[Job],
+    timeout: timedelta,
+    is_done: Callable[[Job], bool],
+) -> None:
+    """With no time to wait, a wish that is stored is all that was asked for."""
+    from tracker.cli.watching import report
+    from tracker.duties import diagnosis
+
+    report(jobs)
+    undone = [job for job in jobs if not is_done(job) and (timeout or job.wish is not action)]
+    for job in undone[:_MOST_EXPLAINED]:
+        why = " ".join(diagnosis.why(session.context, job.id))
+        if job.wish is action:
+            say(f"The {action} of job {job.id} stays on record, and will be tried again. {why}")
+        elif job.state.ended or job.state is State.RUNNING:
+            had = "ended" if job.state.ended else "started"
+            say(f"Cannot {action} job {job.id}: it has {had} already.")
+        else:
+            say(f"Cannot {action} job {job.id}. {why}")
+    sys.exit(1 if undone else 0)

@@ -1,0 +1,117 @@
+"""The daemon's commands: run, status and stop."""
+
+import logging
+import os
+
+import click
+
+from tracker import log
+from tracker.cli.session import Session, format_options, noting_signals, pass_session, say
+from tracker.core.errors import TrackerError
+from tracker.core.states import State
+from tracker.core.units import format_duration
+
+_LIVE = [state for state in State if not state.ended]
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="Make one pass, as from cron.")
+@click.option("--passes", type=click.IntRange(min=1), metavar="N", help="Make N passes.")
+@click.option("--until-idle", is_flag=True, help="Stop once each job has ended or is held.")
+@click.option("--detach", is_flag=True, help="Go into the background, and log to a file.")
+@click.option("--detached", is_flag=True, hidden=True)
+@pass_session
+def run(
+    session: Session, once: bool, passes: int | None, until_idle: bool, detach: bool, detached: bool
+) -> None:
+    """Submit jobs and track them. SIGTERM stops it, and leaves the jobs running."""
+    if sum(map(bool, (once, passes, until_idle, detach))) > 1:
+        raise click.UsageError("Give only one of --once, --passes, --until-idle and --detach.")
+    with noting_signals() as received:
+        from tracker.daemon import service
+
+        context = session.context
+        if detach:
+            pid = service.detach(context)
+            say(f"The daemon is running (pid {pid}); its log is {service.log_file(context)}")
+            return
+        if detached or context.config.log_file:
+            log.to_file(service.log_file(context))
+        if detached:
+            os.chdir("/")  # So that it keeps no file system busy.
+        else:
+            log.to_stderr(logging.DEBUG if session.debug else logging.INFO)
+        service.run(
+            context,
+            passes=1 if once else passes,
+            until_idle=until_idle,
+            told_to_stop=lambda: bool(received),
+        )
+
+
+@click.command()
+@format_options("json")
+@pass_session
+def status(session: Session, form: str | None) -> None:
+    """Say whether a daemon is running, and how each cluster is."""
+    from tracker.cli import output
+    from tracker.daemon import service
+    from tracker.duties import overview
+
+    context = session.context
+    daemons, clusters, now = service.daemons(context), overview.clusters(context), context.now()
+    if form:
+        output.print_json(
+            {
+                "running": bool(daemons),
+                "daemons": [
+                    {"pid": d.process.pid, "host": d.process.host, "started_at": d.since}
+                    for d in daemons
+                ],
+                "database": str(context.database),
+                "clusters": list(map(output.as_row, clusters)),
+            }
+        )
+        return
+    for daemon in daemons:
+        where = f"pid {daemon.process.pid} on {daemon.process.host}"
+        click.echo(
+            f"A daemon has been running for {format_duration(now - daemon.since)} ({where})."
+        )
+    if not daemons:
+        click.echo("No daemon is running; start one with `tracker run --detach`.")
+    if clusters:
+        click.echo()
+        numbers = [state.upper() for state in _LIVE]
+        rows = (
+            (
+                cluster.name,
+                cluster.health,
+                cluster.reached_at and f"{format_duration(now - cluster.reached_at)} ago",
+                *(cluster.jobs[state] for state in _LIVE),
+            )
+            for cluster in clusters
+        )
+        output.print_table(("CLUSTER", "HEALTH", "REACHED", *numbers), rows, right=numbers)
+    for cluster in clusters:
+        if cluster.error:
+            click.echo(f"\n{cluster.name}: {output.cell(cluster.error).plain}")
+        if daemons and not cluster.attended:
+            click.echo(f"\n{cluster.name}: the daemon has no settings for it; restart it with them")
+
+
+@click.command()
+@pass_session
+def stop(session: Session) -> None:
+    """Stop this host's daemon. Jobs carry on, and the next daemon picks them up."""
+    from tracker.daemon import service
+
+    daemons = service.daemons(session.context)
+    here = [daemon.process for daemon in daemons if daemon.process.is_here]
+    if daemons and not here:
+        raise TrackerError(f"no daemon runs here; {daemons[0]} must be stopped where it runs")
+    for process in here:
+        service.stop(process)
+        say(f"Stopped the daemon (pid {process.pid}). Jobs carry on.")
+    if not daemons:
+        say("No daemon is running.")

@@ -1,0 +1,126 @@
+"""Commands that only read: list, show, logs and sql."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from tracker.cli.session import Session, duration_option, format_options, pass_session, say
+from tracker.core.errors import InputError, TrackerError
+from tracker.core.views import Job
+
+_SCREENFUL = 50
+
+
+@click.command("list")
+@click.option("--state", multiple=True, metavar="STATE", help="In any of these states.")
+@click.option("--cluster", metavar="NAME", help="On this cluster.")
+@click.option("--group", metavar="NAME", help="In this group.")
+@click.option("--label", multiple=True, metavar="K=V", help="With all of these labels.")
+@click.option("--key", metavar="KEY", help="With this key.")
+@duration_option("--since", help="Created in the last 2h, say.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"The latest N; 0 for all. Default: {_SCREENFUL} in a table, else all.",
+)
+@format_options("csv", "json")
+@pass_session
+def list_jobs(
+    session: Session, /, label: Sequence[str], limit: int | None, form: str | None, **filters: Any
+) -> None:
+    """List jobs, the latest last."""
+    from tracker.cli import output, tables
+
+    if not all("=" in pair for pair in label):
+        raise InputError("--label: write each as NAME=VALUE")
+    capped = limit is None and not form
+    jobs = session.tracker.list(
+        labels=dict(pair.split("=", 1) for pair in label),
+        limit=_SCREENFUL + 1 if capped else limit or None,
+        **filters,
+    )
+    if form:
+        columns = [field.name for field in fields(Job)]
+        output.print_rows(form, columns, (list(output.as_row(job).values()) for job in jobs))
+    elif jobs:
+        tables.print_jobs(jobs[-_SCREENFUL:] if capped else jobs, session.context.now())
+        if capped and len(jobs) > _SCREENFUL:
+            say(f"These are the latest {_SCREENFUL}; --limit 0 lists all.")
+    else:
+        say("No job matches." if label or any(filters.values()) else "There are no jobs yet.")
+
+
+@click.command()
+@click.argument("reference", metavar="JOB")
+@format_options("json")
+@pass_session
+def show(session: Session, reference: str, form: str | None) -> None:
+    """Show a job, why it is where it is, and its history."""
+    from tracker.cli import output, tables
+    from tracker.duties import diagnosis, outputs
+    from tracker.store import backlog, queries
+
+    context, job = session.context, session.tracker.get(reference)
+    with context.database.read() as connection:
+        spec = backlog.spec_of(connection, job.id)
+        history = queries.history(connection, job.id)
+        attempts = queries.attempts(connection, job.id)
+        effects = queries.effects(connection, job.id)
+    why, files = diagnosis.why(context, job.id), outputs.locate(context, job)
+    if form:
+        output.print_json(
+            output.as_row(job)
+            | {
+                "why": " ".join(why),
+                "output": files and files.output,
+                "history": list(map(output.as_row, history)),
+                "attempts": list(map(output.as_row, attempts)),
+                "effects": list(map(output.as_row, effects)),
+            }
+        )
+    else:
+        tables.print_heading(job, why)
+        tables.print_facts(job, spec, files, context.now())
+        tables.print_past(history, attempts, effects)
+
+
+@click.command()
+@click.argument("reference", metavar="JOB")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the job ends.")
+@pass_session
+def logs(session: Session, reference: str, follow: bool) -> None:
+    """Print a job's output. A separate error file goes to stderr."""
+    from tracker.cli.tail import Tail
+    from tracker.duties import diagnosis
+
+    tail, job = Tail(session.context), session.tracker.get(reference)
+    if follow:
+        job = session.tracker.wait(job, progress=lambda jobs: tail.catch_up(jobs[0]))
+    tail.catch_up(job)
+    if tail.files and not tail.found:
+        raise TrackerError(f"the output of job {job.id} is missing: {tail.files.output}")
+    if not tail.files:
+        say(" ".join([f"Job {job.id} has no output.", *diagnosis.why(session.context, job.id)]))
+
+
+@click.command()
+@click.argument("query")
+@format_options("csv", "json")
+@pass_session
+def sql(session: Session, query: str, form: str | None) -> None:
+    """Run a read-only query. The views are jobs, history, attempts and effects.
+
+    A QUERY of - is read from standard input.
+    """
+    from tracker.cli import output
+    from tracker.files import decode_text
+    from tracker.store import sql as users_sql
+
+    if query == "-":
+        query = decode_text(sys.stdin.buffer.read(), errors="surrogateescape")
+    with users_sql.query(session.context.database, query) as rows:
+        output.print_rows(form, rows.columns, rows.values)

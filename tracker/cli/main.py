@@ -1,0 +1,80 @@
+"""The command group, and how errors become messages and exit statuses."""
+
+import io
+import logging
+import sys
+from typing import Any
+
+import click
+
+from tracker import log
+from tracker.cli import control, daemon, db, inspect, submit
+from tracker.cli.session import Session, say
+from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
+from tracker.files import describe
+
+_WRONG_CALL = 2
+_TIMED_OUT = 124
+_INTERRUPTED = 130
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except Exception as error:
+            if ctx.params["debug"]:
+                logging.getLogger("tracker").debug("traceback", exc_info=True)
+            say(f"tracker: {_message(error)}")
+            ctx.exit(_status(error) or ctx.obj.failure_status)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, TrackerError):
+        return str(error)
+    if isinstance(error, OSError):
+        return describe(error)
+    return f"this is a fault in the tracker: {error!r}; `tracker --debug` shows where"
+
+
+def _status(error: Exception) -> int | None:
+    if isinstance(error, InputError):
+        return _WRONG_CALL
+    return _TIMED_OUT if isinstance(error, WaitTimeoutError) else None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--config", metavar="FILE", help="Settings, in TOML. Default: $TRACKER_CONFIG.")
+@click.option("--debug", is_flag=True, help="Log each step, and show tracebacks.")
+@click.version_option(package_name="hpc-job-tracker")
+@click.pass_context
+def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
+    """Run batch jobs from submission to end, and keep their history.
+
+    A JOB is the tracker's id, or CLUSTER:NATIVE_ID.
+    """
+    ctx.obj = Session(config, debug=debug)
+    ctx.call_on_close(ctx.obj.close)
+    if ctx.invoked_subcommand != "run":
+        log.to_stderr(logging.DEBUG if debug else logging.WARNING)
+
+
+for _command in (
+    submit.submit,
+    *(inspect.list_jobs, inspect.show, inspect.logs, inspect.sql),
+    *(control.wait, control.cancel, control.hold, control.release),
+    *(daemon.run, daemon.status, daemon.stop),
+    db.db,
+):
+    tracker.add_command(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # Names need not fit the locale.
+    tracker(prog_name="tracker")

@@ -1,0 +1,158 @@
+"""Prints data as tables for people, and as JSON or CSV for programs."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tracker.cli.session import inert
+from tracker.core.states import State
+
+COLOURS = {
+    State.PENDING: "dim",
+    State.SUBMITTED: "cyan",
+    State.HELD: "yellow",
+    State.RUNNING: "blue",
+    State.FINISHED: "green",
+    State.FAILED: "red",
+    State.CANCELLED: "magenta",
+}
+_UNLIMITED_WIDTH = 100_000
+_FORMULA_SIGNS = ("=", "+", "-", "@")
+
+
+def console() -> Console:
+    """Into a pipe, nothing is cut or wrapped."""
+    return Console(highlight=False, width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+
+
+def as_row(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_plain(value), indent=2))
+
+
+def print_rows(form: str | None, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    if form == "json":
+        _print_array(_distinct(columns), rows)
+    elif form == "csv":
+        writer = csv.writer(sys.stdout)
+        writer.writerow(map(_for_spreadsheet, columns))
+        writer.writerows(map(_for_spreadsheet, row) for row in rows)
+    else:
+        print_table(columns, ([_text(value) for value in row] for row in rows))
+
+
+def print_table(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Sequence[str] = (),
+    flexible: Sequence[str] | None = None,
+    header: bool = True,
+) -> None:
+    """`right` names the columns of numbers; `flexible` those that may wrap on a narrow screen."""
+    table = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
+    for name in columns:
+        table.add_column(
+            cell(name),
+            justify="right" if name in right else "left",
+            no_wrap=flexible is not None and name not in flexible,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*map(cell, row))
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(table)
+    print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="")
+
+
+def cell(value: object) -> Text:
+    """Never markup, whatever the value holds."""
+    if isinstance(value, Text):
+        return value
+    if isinstance(value, State):
+        return Text(value, COLOURS[value])
+    if isinstance(value, datetime):
+        return Text(iso(value.replace(microsecond=0)))
+    return Text("" if value is None else inert(str(value)).replace("\n", "\\n"))
+
+
+def iso(time: datetime) -> str:
+    return (
+        time.astimezone(UTC).isoformat().replace("+00:00", "Z") if time.tzinfo else time.isoformat()
+    )
+
+
+def _print_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """An object a line, so that any number of rows can stream through."""
+    opening = "["
+    for row in rows:
+        print(opening, json.dumps(_plain(dict(zip(columns, row, strict=True)))), sep="\n  ", end="")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def _distinct(columns: Sequence[str]) -> list[str]:
+    """A join can give two columns one name, and an object would lose one of them."""
+    names: list[str] = []
+    for column in columns:
+        name, number = column, 1
+        while name in names:
+            number += 1
+            name = f"{column}_{number}"
+        names.append(name)
+    return names
+
+
+def _plain(value: Any) -> Any:
+    """In the types that JSON has."""
+    match value:
+        case None | bool() | int() | str():
+            return value
+        case float() | Decimal() if not math.isfinite(value):
+            return None
+        case float():
+            return value
+        case Decimal():
+            return int(value) if value == int(value) else float(value)
+        case datetime():
+            return iso(value)
+        case date():
+            return value.isoformat()
+        case timedelta():
+            return value.total_seconds()
+        case bytes():
+            return value.hex()
+        case Mapping():
+            return {key: _plain(inner) for key, inner in value.items()}
+        case list() | tuple():
+            return [_plain(inner) for inner in value]
+        case _:
+            return str(value)
+
+
+def _text(value: Any) -> str:
+    plain = _plain(value)
+    if isinstance(plain, dict | list):
+        return json.dumps(plain, ensure_ascii=False)
+    return "" if plain is None else str(plain)
+
+
+def _for_spreadsheet(value: Any) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = _text(value)
+    is_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_SIGNS)
+    return f"'{text}" if is_formula else text

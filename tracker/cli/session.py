@@ -1,0 +1,103 @@
+"""What the commands share: the open tracker, messages, and the kinds of option."""
+
+from __future__ import annotations
+
+import re
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracker.core.units import parse_duration
+
+if TYPE_CHECKING:
+    from tracker.api import Tracker
+    from tracker.config import Config
+    from tracker.duties.context import Context
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+class Session:
+    def __init__(self, config_file: str | None, *, debug: bool) -> None:
+        self._config_file = config_file
+        self.debug = debug
+        self.failure_status = 1
+        """What to exit with if the tracker fails."""
+
+    @cached_property
+    def config(self) -> Config:
+        from tracker import config
+
+        return config.load(self._config_file)
+
+    @cached_property
+    def context(self) -> Context:
+        from tracker.duties.context import Context
+
+        return Context.open(self.config)
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        from tracker.api import Tracker
+
+        return Tracker(self.context)
+
+    def close(self) -> None:
+        if "context" in vars(self):
+            self.context.close()
+
+
+pass_session = click.make_pass_decorator(Session)
+
+
+def say(message: str) -> None:
+    click.echo(inert(message), err=True)
+
+
+def inert(text: str) -> str:
+    """Spells out control characters, so that no job's text can drive a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@contextmanager
+def noting_signals() -> Iterator[list[int]]:
+    """The signals that would end us are added to a list, to be acted on at a safe moment."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # SIGHUP is ignored under nohup, and should stay so.
+    heeded = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    earlier = {n: signal.signal(n, lambda number, _: received.append(number)) for n in heeded}
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _duration(text: str) -> timedelta:
+    return timedelta(0) if text == "0" else parse_duration(text)
+
+
+def duration_option(name: str, **options: Any) -> Callable[[Any], Any]:
+    return click.option(name, type=_duration, metavar="DURATION", **options)
+
+
+def format_options(*formats: str) -> Callable[[Any], Any]:
+    """Adds `--json` and the like. The command gets one `form`: a name, or None for a table."""
+
+    def decorate(command: Any) -> Any:
+        for form in formats:
+            flag = click.option(f"--{form}", "form", flag_value=form, help=f"Print {form.upper()}.")
+            command = flag(command)
+        return command
+
+    return decorate

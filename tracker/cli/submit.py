@@ -1,0 +1,137 @@
+"""The submit command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracker.cli.session import Session, duration_option, noting_signals, pass_session, say
+from tracker.core.errors import InputError
+
+if TYPE_CHECKING:
+    from tracker.core.request import Request
+
+
+class Submit(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click drops the `--` that tells a program from a script."""
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        words = ctx.params["words"] or ()
+        ctx.params["is_program"] = given[: len(given) - len(words)][-1:] == ["--"]
+        return rest
+
+
+@click.command(cls=Submit, context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, metavar="SCRIPT [ARG...] | -- PROGRAM [ARG...] | --from FILE")
+@click.option("--from", "source", metavar="FILE", help="JSON Lines, a job a row; - for stdin.")
+@click.option("--cluster", metavar="NAME", help="Where to run.")
+@click.option("--name", metavar="NAME", help="Default: that of the script or program.")
+@click.option("--key", metavar="KEY", help="Submit once: the same key again gives the same id.")
+@click.option("--label", multiple=True, metavar="K=V", help="A label to find the job by.")
+@click.option("--workdir", metavar="DIR", help="Default: the current one.")
+@click.option("--output", metavar="FILE", help="%j is the native id. Default: in the state folder.")
+@click.option("--error", metavar="FILE", help="Default: with the output.")
+@click.option("--env", multiple=True, metavar="K=V", help="Set a variable for the job.")
+@click.option("--export", type=click.Choice(["all", "none"]), help="Which of ours it inherits.")
+@click.option("--hold", is_flag=True, default=None, help="Keep it held until `tracker release`.")
+@click.option("--cpus", metavar="N", help="CPUs for each task.")
+@click.option("--ntasks", metavar="N", help="Tasks.")
+@click.option("--nodes", metavar="N", help="Nodes.")
+@click.option("--gpus", metavar="[TYPE:]N", help="GPUs in all.")
+@click.option("--memory", metavar="SIZE", help="For each node, such as 4G.")
+@click.option("--time", metavar="LIMIT", help="Such as 90m or 01:30:00.")
+@click.option("--partition", metavar="NAME", help="The partition or queue.")
+@click.option("--account", metavar="NAME", help="The account to charge.")
+@click.option("--scheduler-option", multiple=True, metavar="FLAG", help="Passed to the scheduler.")
+@click.option("--array", hidden=True)
+@click.option("--wait", is_flag=True, help="Wait for the end, and exit with the job's code.")
+@click.option("--follow", is_flag=True, help="Wait, and print the output meanwhile.")
+@click.option("--cancel-on-exit", is_flag=True, help="Wait, and cancel if the wait is cut short.")
+@duration_option("--timeout", help="Wait, but no longer than this; then exit with 124.")
+@pass_session
+def submit(
+    session: Session,
+    /,
+    words: Sequence[str],
+    is_program: bool,
+    source: str | None,
+    wait: bool,
+    follow: bool,
+    cancel_on_exit: bool,
+    timeout: timedelta | None,
+    **options: Any,
+) -> None:
+    """Submit a job, and print its id.
+
+    Options go before the script or program, and beat its #SBATCH lines. With --from they are
+    every row's defaults.
+    """
+    from tracker.duties import intake
+
+    wait = wait or follow or cancel_on_exit or timeout is not None
+    if wait:
+        session.failure_status = 125
+    requests = _requests(words, is_program, source, options)
+    if follow and len(requests) > 1:
+        raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")
+    context = session.context
+
+    # From here on an interrupt must not part the jobs from their ids, or from --cancel-on-exit.
+    with noting_signals() as received:
+        added = intake.create(context, requests)
+        click.echo("\n".join(map(str, added.ids)))
+        if known := len(added.ids) - added.created:
+            which = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
+            say(f"{which} known already, so nothing is submitted again.")
+        if not wait:
+            _mention_missing_daemon(session, added.ids)
+            return
+        from tracker.cli.watching import watch
+
+        status = watch(
+            session,
+            added.ids,
+            timeout,
+            follow=follow,
+            cancel_on_exit=cancel_on_exit,
+            received=received,
+        )
+    sys.exit(status)
+
+
+def _requests(
+    words: Sequence[str], is_program: bool, source: str | None, options: dict[str, Any]
+) -> list[tuple[str, Request]]:
+    from tracker.duties import rows
+
+    if bool(words) == (source is not None):
+        raise click.UsageError("Give one of: a SCRIPT, `-- PROGRAM`, or --from FILE.")
+    if source == "-":
+        return list(rows.read(sys.stdin.buffer.read(), "standard input", options))
+    if source is not None:
+        try:
+            return list(rows.read(Path(source).read_bytes(), source, options))
+        except OSError as error:
+            raise InputError(f"cannot read {source}: {error.strerror}") from None
+    if is_program:
+        return [("", rows.to_request({"command": words}, options))]
+    ours = {flag for option in submit.params for flag in option.opts if flag.startswith("--")}
+    if misplaced := next((word for word in words[1:] if word.partition("=")[0] in ours), None):
+        flag = misplaced.partition("=")[0]
+        say(f"Note: {flag} comes after the script, so the script gets it, and not the tracker.")
+    return [("", rows.to_request({"script": words[0], "args": words[1:]}, options))]
+
+
+def _mention_missing_daemon(session: Session, ids: Sequence[int]) -> None:
+    from tracker.duties import diagnosis
+
+    if unattended := diagnosis.unattended_clusters(session.context, ids):
+        instead = f", or run `tracker wait {ids[0]}`" if len(ids) == 1 else ""
+        names = ", ".join(unattended)
+        say(f"No daemon is running for {names}; {diagnosis.START_A_DAEMON}{instead}.")

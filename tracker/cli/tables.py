@@ -1,0 +1,131 @@
+"""How `list` and `show` lay out jobs for people."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from rich.text import Text
+
+from tracker.cli import output
+from tracker.cli.session import inert
+from tracker.core.spec import Spec
+from tracker.core.states import EffectStatus
+from tracker.core.units import format_duration
+from tracker.core.views import AttemptRow, EffectRow, Job, Transition
+from tracker.duties import diagnosis
+from tracker.duties.outputs import Outputs
+
+_LONGEST_NAME = 32
+
+
+def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
+    columns = ("ID", "NAME", "CLUSTER", "NATIVE", "STATE", "REASON", "EXIT", "RAN", "AGE")
+    rows = (
+        (
+            job.id,
+            _shortened(job.name),
+            job.cluster,
+            job.native_id,
+            job.state,
+            f"{job.wish} asked" if job.wish and job.reason != "handshake" else job.reason,
+            job.exit_code,
+            _ran(job, now),
+            format_duration(now - job.created_at),
+        )
+        for job in jobs
+    )
+    output.print_table(
+        columns, rows, right=("ID", "NATIVE", "EXIT", "RAN", "AGE"), flexible=("NAME",)
+    )
+
+
+def print_heading(job: Job, why: Sequence[str]) -> None:
+    screen = output.console()
+    title = Text.assemble(
+        (f"Job {job.id}: {inert(job.name)}", "bold"),
+        "  ",
+        (diagnosis.summary(job), output.COLOURS[job.state]),
+    )
+    for line in (title, *map(output.cell, why)):
+        screen.print(line)
+
+
+def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> None:
+    script = spec.argv.index(spec.script) if spec.script else None
+    command = (
+        spec.argv if script is None else (Path(spec.argv[script]).name, *spec.argv[script + 1 :])
+    )
+    facts = {
+        "Cluster": job.cluster,
+        "Native id": job.native_id,
+        "Command": shlex.join(command),
+        "Directory": spec.workdir,
+        "Resources": _resources(spec),
+        "Key": job.key,
+        "Labels": " ".join(f"{name}={value}" for name, value in sorted(job.labels.items())),
+        "Created": job.created_at,
+        "Queued for": None if job.queue_seconds is None else _length(job.queue_seconds),
+        "Ran for": _ran(job, now),
+        "Output": files.output if files else spec.output,
+        "Errors": files.error if files else spec.error,
+    }
+    print()
+    rows = ((Text(name, "dim"), value) for name, value in facts.items() if value)
+    output.print_table(("fact", "value"), rows, flexible=("value",), header=False)
+
+
+def print_past(
+    history: Sequence[Transition], attempts: Sequence[AttemptRow], effects: Sequence[EffectRow]
+) -> None:
+    """Attempts and effects are left out where they would only repeat the history."""
+    if history:
+        print()
+        output.print_table(
+            ("TIME", "EVENT", "STATE", "REASON", "BY", "DETAIL"),
+            ((t.occurred_at, t.event, t.to_state, t.reason, t.actor, t.detail) for t in history),
+            flexible=("DETAIL",),
+        )
+    if len(attempts) > 1 or any(attempt.runs > 1 for attempt in attempts):
+        print()
+        output.print_table(
+            ("ATTEMPT", "NATIVE", "RUNS", "OUTCOME", "EXIT", "HOSTS"),
+            ((a.attempt, a.native_id, a.runs, a.outcome, a.exit_code, a.hosts) for a in attempts),
+            flexible=("HOSTS",),
+        )
+    if open_effects := [
+        e for e in effects if e.status in (EffectStatus.WAITING, EffectStatus.DEAD)
+    ]:
+        print()
+        output.print_table(
+            ("EFFECT", "STATUS", "TRIES", "LAST ERROR"),
+            ((e.kind, e.status, e.tries, e.last_error) for e in open_effects),
+            flexible=("LAST ERROR",),
+        )
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
+def _length(seconds: float) -> str:
+    return format_duration(timedelta(seconds=seconds))
+
+
+def _ran(job: Job, now: datetime) -> str | None:
+    return format_duration((job.ended_at or now) - job.started_at) if job.started_at else None
+
+
+def _resources(spec: Spec) -> str:
+    asked = {
+        "cpus": spec.cpus,
+        "ntasks": spec.ntasks,
+        "nodes": spec.nodes,
+        "gpus": spec.gpus,
+        "memory": spec.memory_mb and f"{spec.memory_mb}M",
+        "time": spec.time_seconds and _length(spec.time_seconds),
+        "partition": spec.partition,
+        "account": spec.account,
+    }
+    named = (f"{name}={value}" for name, value in asked.items() if value)
+    return " ".join((*named, *spec.scheduler_options))

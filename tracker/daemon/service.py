@@ -1,0 +1,137 @@
+"""`tracker run` as a process: running it, putting it in the background, and stopping it."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tracker import log, shell
+from tracker.core.errors import TrackerError
+from tracker.daemon.crew import Crew
+from tracker.duties.context import Context
+from tracker.files import make_private_folder
+from tracker.processes import Process, host_name
+from tracker.store import leases, queries, watches
+from tracker.store.database import DatabaseError
+from tracker.store.leases import Holder, Role
+
+_TICK_SECONDS = 0.25
+_START_SECONDS = 60
+_STOP_SECONDS = 60
+
+
+def run(
+    context: Context,
+    *,
+    passes: int | None = None,
+    until_idle: bool = False,
+    role: Role = "daemon",
+    told_to_stop: Callable[[], bool] = lambda: False,
+) -> None:
+    """Jobs carry on when it returns. With neither limit, it is this host's one daemon."""
+    endless = passes is None and not until_idle
+    if endless:
+        _refuse_a_second(_the_daemon(context))
+    with Crew(context, context.clusters.keys(), role, passes) as crew:
+        crew.tick()  # First, so that whoever sees the daemon also sees its clusters attended.
+        if endless:
+            _become_the_daemon(context, crew.holder)
+        log.info("started", pid=os.getpid(), database=context.database)
+        for name, holder in crew.taken.items():
+            log.info("cluster_taken", cluster=name, by=holder)
+        _warn_of_unknown_clusters(context)
+
+        complaint = None
+        while not told_to_stop():
+            time.sleep(_TICK_SECONDS)
+            try:
+                crew.tick()
+                if passes is not None and all(w.finished for w in crew.workers.values()):
+                    break
+                if until_idle and _is_idle(context, crew):
+                    break
+                complaint = None
+            except DatabaseError as error:
+                if complaint != str(error):
+                    log.warning("database_failed", error=error)
+                complaint = str(error)
+    log.info("stopped", pid=os.getpid())
+
+
+def log_file(context: Context) -> Path:
+    return context.config.log_file or context.config.state_dir / "daemon.log"
+
+
+def detach(context: Context) -> int:
+    """Returns the daemon's process id, once it is at work."""
+    _refuse_a_second(_the_daemon(context))
+    config, path = context.config, log_file(context)
+    options = ["--config", str(config.file)] if config.file else []
+    make_private_folder(path.parent)
+    command = [sys.executable, "-P", "-m", "tracker", *options, "run", "--detached"]
+    pid = shell.detach(command, env=os.environ, log=path)
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline and os.waitpid(pid, os.WNOHANG) == (0, 0):
+        daemon = _the_daemon(context)
+        if daemon and daemon.process.pid == pid:
+            return pid
+        time.sleep(0.05)
+    _refuse_a_second(_the_daemon(context))
+    raise TrackerError(f"the daemon did not start; see {path}")
+
+
+def daemons(context: Context) -> list[Holder]:
+    """Every `tracker run` that is at work on this database, on any host."""
+    with context.database.read() as connection:
+        holders = leases.holders(connection).values()
+    return list(dict.fromkeys(holder for holder in holders if holder.role == "daemon"))
+
+
+def stop(process: Process) -> None:
+    try:
+        if not process.is_dead:
+            os.kill(process.pid, signal.SIGTERM)
+    except ProcessLookupError:
+        return
+    except PermissionError:
+        raise TrackerError(f"the daemon (pid {process.pid}) belongs to another user") from None
+    deadline = time.monotonic() + _STOP_SECONDS
+    while not process.is_dead:
+        if time.monotonic() > deadline:
+            raise TrackerError(f"the daemon (pid {process.pid}) was told to stop, and has not yet")
+        time.sleep(0.05)
+
+
+def _the_daemon(context: Context) -> Holder | None:
+    with context.database.read() as connection:
+        return leases.holders(connection).get(leases.for_daemon(host_name()))
+
+
+def _become_the_daemon(context: Context, holder: Holder) -> None:
+    while not leases.take(context.database, leases.for_daemon(host_name()), holder):
+        _refuse_a_second(_the_daemon(context))
+
+
+def _refuse_a_second(daemon: Holder | None) -> None:
+    if daemon:
+        raise TrackerError(f"a daemon is already running here (pid {daemon.process.pid})")
+
+
+def _is_idle(context: Context, crew: Crew) -> bool:
+    if not all(worker.passes and worker.resting.is_set() for worker in crew.workers.values()):
+        return False
+    now = context.now()
+    with context.database.read() as connection:
+        return not any(
+            queries.can_progress(connection, name) or watches.realms(connection, name, now)
+            for name in context.clusters
+        )
+
+
+def _warn_of_unknown_clusters(context: Context) -> None:
+    with context.database.read() as connection:
+        counts = queries.live_counts(connection)
+    for name in counts.keys() - context.clusters.keys():
+        log.warning("cluster_not_configured", cluster=name, live_jobs=counts[name].total())

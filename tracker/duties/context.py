@@ -1,0 +1,75 @@
+"""What every duty works with: the settings, the database, the clusters and a clock."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from tracker.config import Config
+from tracker.core.errors import InputError
+from tracker.core.tracked import Tracked
+from tracker.files import describe, make_private_folder
+from tracker.schedulers import registry
+from tracker.schedulers.registry import Cluster
+from tracker.schedulers.wrapper import AttemptFiles
+from tracker.store import schema
+from tracker.store.database import Database
+from tracker.store.leases import Lease
+
+_OUR_ENTRIES = ("tracker.db", "daemon.log", "environments", "jobs", "local", "scripts")
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    config: Config
+    database: Database
+    clusters: Mapping[str, Cluster]
+    now: Callable[[], datetime] = utc_now
+
+    @classmethod
+    def open(cls, config: Config) -> Self:
+        clusters = registry.clusters(config)  # Bad settings are found before anything is created.
+        prepare_state_dir(config.state_dir)
+        return cls(config, schema.open_current(config), clusters)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def files(self, job: Tracked) -> AttemptFiles:
+        return AttemptFiles(self.config.state_dir, job.id, job.attempt.token)
+
+
+@dataclass(frozen=True, slots=True)
+class Shift:
+    """The right to work on one cluster, for as long as its lease is held."""
+
+    context: Context
+    cluster: Cluster
+    lease: Lease
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+
+def prepare_state_dir(folder: Path) -> None:
+    """All that we put in it is private. So is the folder, unless it holds other things too."""
+    try:
+        make_private_folder(folder)
+        status = folder.stat()
+        if status.st_uid != os.getuid():
+            raise InputError(
+                f"the state folder {folder} belongs to another user, who could change what your "
+                "jobs run; set state_dir to one of your own"
+            )
+        names = (entry.name for entry in folder.iterdir())
+        if status.st_mode & 0o077 and all(name.startswith(_OUR_ENTRIES) for name in names):
+            folder.chmod(0o700)
+    except FileExistsError:
+        raise InputError(f"the state folder {folder} is a file") from None
+    except OSError as error:
+        raise InputError(f"cannot use the state folder {folder}: {describe(error)}") from None

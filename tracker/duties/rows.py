@@ -1,0 +1,95 @@
+"""Reads the jobs in a `--from` file: JSON Lines, with the options' names as keys."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from tracker.core.errors import InputError
+from tracker.core.request import Request
+from tracker.core.validation import validate
+from tracker.files import decode_text
+
+_PLURALS = {"label": "labels", "scheduler_option": "scheduler_options"}
+_TABLES = ("env", "labels")
+_SHAPE = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
+
+
+def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tuple[str, Request]]:
+    """Each request with its place in the file."""
+    try:
+        text = decode_text(content)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{name}, line {line}: this is not UTF-8; save the file as UTF-8"
+        ) from None
+    if not text.strip():
+        raise InputError(f"{name} has no jobs; {_SHAPE}")
+    for number, written in enumerate(text.split("\n"), start=1):
+        # Files that were joined with `cat` keep their BOMs.
+        if row := written.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
+            where = f"{name}, line {number}"
+            yield where, to_request(_parse(row, where), defaults, where)
+
+
+def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
+    """A row's values beat the defaults; its variables, labels and flags are added to theirs."""
+    try:
+        merged = _tidy(defaults)
+        for key, value in _tidy(row).items():
+            if key in _TABLES and isinstance(value, Mapping):
+                value = {**merged.get(key, {}), **value}
+            elif key == "scheduler_options" and isinstance(value, list | tuple):
+                value = [*merged.get(key, ()), *value]
+            merged[key] = value
+    except ValueError as error:
+        raise InputError(f"{where}: {error}" if where else str(error)) from None
+    return validate(Request, merged, noun="option", where=where)
+
+
+def _pairs(words: Iterable[object], what: str) -> dict[str, str]:
+    """From `NAME=VALUE`s. The message quotes none, since a bare word may be a secret."""
+    split = [str(word).partition("=") for word in words]
+    if not all(name and equals for name, equals, _ in split):
+        raise ValueError(f"{what}: write each as NAME=VALUE")
+    return {name: value for name, _, value in split}
+
+
+def _tidy(row: Mapping[str, Any]) -> dict[str, Any]:
+    tidy = _once((_key(key), value) for key, value in row.items() if value is not None)
+    for key in (*_TABLES, "scheduler_options"):
+        if isinstance(tidy.get(key), str):
+            tidy[key] = [tidy[key]]
+        if key in _TABLES and isinstance(tidy.get(key), list | tuple):
+            tidy[key] = _pairs(tidy[key], key)
+    return tidy
+
+
+def _key(written: str) -> str:
+    key = written.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")
+    return _PLURALS.get(key, key)
+
+
+def _once(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in items:
+        if key in found:
+            raise ValueError(f"{key!r} is given twice")
+        found[key] = value
+    return found
+
+
+def _parse(line: str, where: str) -> Mapping[str, Any]:
+    try:
+        # A number stays as it was written, so that a label of 1.10 does not become 1.1.
+        row = json.loads(line, object_pairs_hook=_once, parse_float=str)
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise InputError(f"{where}: not JSON ({problem}); {_SHAPE}") from None
+    except ValueError as error:
+        raise InputError(f"{where}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{where}: nested too deeply") from None
+    if not isinstance(row, dict):
+        raise InputError(f"{where}: {_SHAPE}")
+    return row
