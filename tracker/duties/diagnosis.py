@@ -100,7 +100,8 @@ def _of_live(job: Tracked, now: datetime) -> str:
         return f"It left the queue {length} ago, and there is no record yet of how it ended."
     if job.state is State.RUNNING:
         limit = f", of at most {format_duration(attempt.time_limit)}" if attempt.time_limit else ""
-        return f"It has been running on {attempt.hosts or job.cluster} for {length}{limit}."
+        news = _quoting(None if (job.detail or "").lower() == job.state else job.detail)
+        return f"It has been running on {attempt.hosts or job.cluster} for {length}{limit}{news}"
     if job.state is State.SUBMITTED:
         again = " again" if attempt.runs else ""
         return f"It has been in the queue{again} for {length}{_quoting(job.detail)}"

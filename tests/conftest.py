@@ -1,0 +1,66 @@
+import os
+import uuid
+
+import psycopg
+import pytest
+from hypothesis import settings
+
+from tests.support import sandboxes
+from tests.support.rig import Rig
+from tests.support.site import Site
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("quick")
+
+FOREIGN = ("TRACKER_", "XDG_", "SLURM_", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "PG")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test can reach the settings, the state or the cluster of whoever runs it."""
+    for name in [name for name in os.environ if name.startswith(FOREIGN)]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+    monkeypatch.setenv("SLURM_CONF", os.devnull)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with sandboxes.started("postgres") as sandbox:
+        yield sandbox.environment["POSTGRES_SANDBOX_URL"]
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres_server, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        yield f"{postgres_server.rpartition('/')[0]}/{name}"
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_setting(request, tmp_path):
+    """An empty database on each engine."""
+    if request.param == "sqlite":
+        return str(tmp_path / "db" / "tracker.db")
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def site(tmp_path):
+    """An installation with one local cluster, used through the command line."""
+    with Site(tmp_path) as site:
+        site.configure(here={"scheduler": "local", "poll_interval": "0.2s", "max_running": 4})
+        yield site
+
+
+@pytest.fixture
+def rig(tmp_path, database_setting, caplog):
+    rig = Rig(tmp_path, database_setting)
+    yield rig
+    rig.context.close()
+    crashes = [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
+    assert not crashes, "the duties carry on after a crash, but no test should cause one"

@@ -1,0 +1,130 @@
+"""Slurm's five commands, over a JSON file that a test edits. It refuses what Slurm would.
+
+fake_slurm.py STATE_FILE COMMAND [ARG...]
+"""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+SBATCH_FLAGS = (
+    "parsable hold job-name chdir output open-mode error export cpus-per-task ntasks nodes gpus "
+    "mem time partition account comment clusters qos"
+)
+
+
+def flags(arguments, known):
+    found, rest = {}, []
+    for argument in arguments:
+        name, _, value = argument.removeprefix("--").partition("=")
+        if not argument.startswith("-"):
+            rest.append(argument)
+        elif name in known.split() and not rest:
+            found[name] = value
+        else:
+            sys.exit(f"error: unrecognized option {argument!r}")
+    return found, rest
+
+
+def on_cluster(rows, given):
+    names = given.get("clusters", "home").split(",")
+    return [row for row in rows if row["Cluster"] in names]
+
+
+def epoch_or_local(name, value):
+    is_time = name in ("SubmitTime", "StartTime", "EndTime", "Submit", "Start", "End")
+    if is_time and isinstance(value, int) and os.environ.get("SLURM_TIME_FORMAT") != "%s":
+        return "2026-10-25T01:30:00"
+    return str(value)
+
+
+def sbatch(state, arguments):
+    given, (script,) = flags(arguments, SBATCH_FLAGS)
+    assert Path(script).read_text().startswith("#!")
+    held = "hold" in given
+    job = state["template"] | {
+        "JobArrayID": str(state["next_id"]),
+        "Reason": "JobHeldUser" if held else "Priority",
+        "PriorityLong": 0 if held else 1000,
+        "SubmitTime": state["now"],
+        "Cluster": given.get("clusters", state["routes_to"]).split(",")[-1],
+        "Command": script,
+        "Comment": given.get("comment", "(null)"),
+    }
+    state["next_id"] += 1
+    state["queue"].append(job)
+    return job["JobArrayID"] + ("" if job["Cluster"] == "home" else f";{job['Cluster']}") + "\n"
+
+
+def squeue(state, arguments):
+    given, () = flags(arguments, "noheader all me states Format clusters")
+    assert {"noheader", "all", "me"} <= given.keys()
+    assert given["states"] == "all"
+    if any(name.startswith("SQUEUE_") for name in os.environ):
+        return ""
+    columns = [column.split(":", 1) for column in given["Format"].split(",")]
+    return "".join(
+        "".join(epoch_or_local(name, job[name]) + suffix for name, suffix in columns) + "\n"
+        for job in on_cluster(state["queue"], given)
+    )
+
+
+def sacct(state, arguments):
+    given, () = flags(
+        arguments, "noheader allocations duplicates parsable delimiter format jobs clusters"
+    )
+    assert given["jobs"], "with no ids, sacct lists everything"
+    rows = [
+        r for r in on_cluster(state["accounts"], given) if r["JobID"] in given["jobs"].split(",")
+    ]
+    names = given["format"].split(",")
+    return "".join(
+        "".join(epoch_or_local(name, row[name]) + given["delimiter"] for name in names) + "\n"
+        for row in rows
+    )
+
+
+def scontrol(state, arguments):
+    given, (verb, ids) = flags(arguments, "clusters")
+    reason, priority = {"release": ("Priority", 1000), "uhold": ("JobHeldUser", 0)}[verb]
+    for job in on_cluster(state["queue"], given):
+        if job["JobArrayID"] not in ids.split(","):
+            continue
+        if job["Reason"] == "JobHeldAdmin":
+            sys.exit(f"Access/permission denied for job {job['JobArrayID']}")
+        job.update(Reason=reason, PriorityLong=priority)
+    return ""
+
+
+def scancel(state, arguments):
+    given, ids = flags(arguments, "clusters")
+    assert all(re.fullmatch(r"\d+(_\d+)?", id_) for id_ in ids)
+    for job in on_cluster(state["queue"], given):
+        if job["JobArrayID"] in ids and job["State"] in ("PENDING", "RUNNING", "SUSPENDED"):
+            start = job["StartTime"] if job["NodeList"] else state["now"]
+            job.update(State="CANCELLED", StartTime=start, EndTime=state["now"])
+    return ""
+
+
+def main(file, command, *arguments):
+    path = Path(file)
+    state = json.loads(path.read_text())
+    state["calls"].append([command, *arguments])
+    fault = state["faults"].get(command)
+    if fault and fault["only_if"] not in " ".join(arguments):
+        fault = None
+    try:
+        output = globals()[command](state, arguments) if not fault or fault["takes_effect"] else ""
+    finally:
+        path.write_text(json.dumps(state))
+    if fault:
+        sys.stdout.write(fault["stdout"])
+        sys.stderr.write(fault["stderr"])
+        sys.exit(fault["status"])
+    sys.stdout.write(output)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

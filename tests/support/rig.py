@@ -1,0 +1,197 @@
+"""The real duties and store, against the fake Slurm, on a clock that the test turns."""
+
+import json
+import os
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from tests.support.site import Site
+from tracker import Tracker, config
+from tracker.core.states import Action
+from tracker.daemon.worker import Worker
+from tracker.duties import diagnosis
+from tracker.duties.ask import ask
+from tracker.duties.context import Context, Shift
+from tracker.processes import Process
+from tracker.store import clusters, jobs, leases, queries
+
+START = datetime(2026, 3, 1, 12, tzinfo=UTC)
+COMMANDS = ("sbatch", "squeue", "sacct", "scontrol", "scancel")
+QUEUED = {
+    "State": "PENDING",
+    "exit_code": 0,
+    "RestartCnt": 0,
+    "PriorityLong": 1000,
+    "StartTime": "N/A",
+    "EndTime": "N/A",
+    "TimeLimit": "10:00",
+    "Cluster": "home",
+    "NodeList": "",
+    "Reason": "Priority",
+    "Command": "/home/someone/job.sh",
+    "Comment": "(null)",
+}
+
+
+class FakeSlurm:
+    def __init__(self, folder):
+        self.file = folder / "slurm.json"
+        empty = {"queue": [], "accounts": [], "calls": [], "faults": {}}
+        more = {"next_id": 101, "now": int(START.timestamp()), "routes_to": "home"}
+        self.file.write_text(json.dumps(empty | more | {"template": QUEUED}))
+        program = [sys.executable, "-IS", str(Path(__file__).with_name("fake_slurm.py"))]
+        self.commands = {name: [*program, str(self.file), name] for name in COMMANDS}
+
+    def __getitem__(self, key):
+        return json.loads(self.file.read_text())[key]
+
+    @contextmanager
+    def editing(self):
+        state = json.loads(self.file.read_text())
+        yield state
+        self.file.write_text(json.dumps(state))
+
+    def job(self, native_id=101):
+        return next(job for job in self["queue"] if job["JobArrayID"] == str(native_id))
+
+    def calls(self, command):
+        return [call[1:] for call in self["calls"] if call[0] == command]
+
+    def set(self, native_id=101, **fields):
+        with self.editing() as state:
+            next(job for job in state["queue"] if job["JobArrayID"] == str(native_id)).update(
+                fields
+            )
+
+    def add(self, native_id, **fields):
+        with self.editing() as state:
+            row = QUEUED | {"SubmitTime": state["now"]} | fields | {"JobArrayID": str(native_id)}
+            state["queue"].append(row)
+
+    def start(self, native_id=101, **fields):
+        running = {"State": "RUNNING", "Reason": "None", "NodeList": "n1", "PriorityLong": 1000}
+        self.set(native_id, StartTime=self["now"], **running | fields)
+
+    def end(self, state, native_id=101, **fields):
+        self.set(native_id, State=state, EndTime=self["now"], **fields)
+
+    def purge(self, native_id=101):
+        job = self.job(native_id)
+        with self.editing() as state:
+            state["queue"].remove(job)
+        return job
+
+    def account(self, state, native_id=101, **fields):
+        now = self["now"]
+        row = {"JobID": str(native_id), "State": state, "ExitCode": "0:0", "UID": os.getuid()}
+        row |= {"Submit": now, "Start": now, "End": now, "NodeList": "n1", "Cluster": "home"}
+        with self.editing() as stored:
+            stored["accounts"].append(row | {"Comment": "", "SubmitLine": ""} | fields)
+
+    def fail(self, command, stderr="", *, status=1, stdout="", takes_effect=False, only_if=""):
+        fault = {"stderr": stderr, "stdout": stdout, "status": status}
+        with self.editing() as state:
+            state["faults"][command] = fault | {"takes_effect": takes_effect, "only_if": only_if}
+
+    def mend(self):
+        with self.editing() as state:
+            state["faults"].clear()
+
+
+class Rig:
+    def __init__(self, folder, database, **settings):
+        self.now = START
+        self.slurm = FakeSlurm(folder)
+        self.site = Site(folder)
+        cluster = {"scheduler": "slurm", "commands": self.slurm.commands} | settings
+        self.site.configure(settings={"database": database}, hpc=cluster)
+        self.context = replace(Context.open(config.load(self.site.config)), now=lambda: self.now)
+        self.database = self.context.database
+        self.api = Tracker(self.context)
+        self.restart()
+
+    def restart(self, passes=None):
+        """A new process takes over, knowing only what is stored."""
+        if hasattr(self, "shift"):
+            leases.give_back(self.database, self.shift.lease.holder)
+        holder = leases.Holder.new("daemon", Process.of(os.getpid()), self.now)
+        lease = leases.take(self.database, leases.for_cluster("hpc"), holder)
+        self.shift = Shift(self.context, self.context.clusters["hpc"], lease)
+        self.worker = Worker(self.shift, None, passes)
+
+    def advance(self, seconds):
+        self.now += timedelta(seconds=seconds)
+        with self.slurm.editing() as state:
+            state["now"] = int(self.now.timestamp())
+
+    def tick(self, seconds=1):
+        """What the daemon does between routine polls."""
+        self.advance(seconds)
+        self.worker.nudges = self.read(clusters.nudges).get("hpc", 0)
+        if self.worker.is_due():
+            self.worker.work()
+
+    def poll(self, seconds=30):
+        """A routine poll, and the rounds that follow from it."""
+        self.advance(seconds)
+        self.worker.nudges = self.read(clusters.nudges).get("hpc", 0)
+        passes = self.worker.passes
+        self.worker.work()
+        for _ in range(10):
+            if self.worker.passes == passes:
+                self.tick()
+
+    def read(self, query, *arguments):
+        with self.database.read() as connection:
+            return query(connection, *arguments)
+
+    def submit(self, **options):
+        return self.api.submit(command=["true"], **options).id
+
+    def queued(self, **options):
+        job = self.submit(**options)
+        self.poll()
+        assert self.api.get(job).state == "submitted"
+        return job
+
+    def running(self, **options):
+        job = self.queued(**options)
+        self.slurm.start(self.api.get(job).native_id)
+        self.poll()
+        return job
+
+    def ask(self, action, *ids):
+        ask(self.context, Action(action), ids)
+
+    def where(self, job):
+        job = self.api.get(job)
+        return job.state, job.reason
+
+    def end(self, job):
+        return (*self.where(job), self.api.get(job).exit_code)
+
+    def events(self, job):
+        return [transition.event for transition in self.api.history(job)]
+
+    def effects(self, job):
+        return [(effect.kind, effect.status) for effect in self.read(queries.effects, job)]
+
+    def attempts(self, job):
+        return self.read(queries.attempts, job)
+
+    def health(self):
+        return self.read(clusters.health)["hpc"]
+
+    def why(self, job):
+        return " ".join(diagnosis.why(self.context, job))
+
+    def leave_exit_file(self, job, *, run=0, status="", signal="", lasted=5, killed=""):
+        files = self.context.files(self.read(jobs.get, job))
+        end = self.now.timestamp()
+        values = {"started": end - lasted, "written": end, "host": "n1"}
+        values |= {"status": status, "killed": killed, "signal": signal}
+        text = "".join(f"{key}={value}\n" for key, value in values.items())
+        (files.folder / f"exit-{files.token}-{run}").write_text(text)

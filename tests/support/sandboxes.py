@@ -1,0 +1,74 @@
+"""Starts the real servers in tests/sandboxes."""
+
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = Path(__file__).parent.parent / "sandboxes"
+
+
+class Sandbox:
+    def __init__(self, kind):
+        self.script = SCRIPTS / f"{kind}-sandbox"
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{kind}-", dir="/tmp"))  # Short, for sockets.
+        self.folder.chmod(0o755)
+        self.environment = {}
+
+    def control(self, verb, *arguments, env=None, check=True):
+        return subprocess.run(
+            [self.script, verb, self.folder, *arguments],
+            env=os.environ | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=check,
+        )
+
+    def run(self, *command):
+        """One of the server's own commands."""
+        done = subprocess.run(
+            list(map(str, command)),
+            env=os.environ | self.environment,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+
+def unavailable(why):
+    if os.environ.get("CI"):
+        pytest.fail(why, pytrace=False)
+    pytest.skip(why)
+
+
+@contextmanager
+def started(kind, *options, env=None):
+    if kind == "slurm" and os.geteuid() != 0:
+        unavailable("the Slurm sandbox needs root, on Debian")
+    sandbox = Sandbox(kind)
+    try:
+        # One at a time: a sandbox may install packages, and picks its ports before it binds them.
+        with sandbox.script.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            up = sandbox.control("up", *options, env=env, check=False)
+        if up.returncode:
+            unavailable(f"the {kind} sandbox did not start: {up.stderr.strip()}{_logs(sandbox)}")
+        exports = [shlex.split(line)[1] for line in sandbox.control("env").stdout.splitlines()]
+        sandbox.environment = dict(export.split("=", 1) for export in exports)
+        yield sandbox
+    finally:
+        sandbox.control("down", check=False)
+        shutil.rmtree(sandbox.folder, ignore_errors=True)
+
+
+def _logs(sandbox):
+    logs = sorted(sandbox.folder.rglob("*.log"), key=lambda path: path.stat().st_mtime)
+    return f"\n{logs[-1].read_text(errors='replace')[-2000:]}" if logs else ""

@@ -1,0 +1,122 @@
+"""The tracker as a user has it: settings in a file, and a command to run."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tracker import Tracker
+from tracker.processes import Process
+
+ROOT = Path(__file__).parent.parent.parent
+COMMAND = [sys.executable, "-P", "-m", "tracker"]
+
+
+def eventually(probe, timeout=60):
+    """For what happens in another process, on a clock that a test cannot turn."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.05)
+    return result
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(inner)}" for key, inner in value.items()) + "}"
+    return json.dumps(value, default=str)
+
+
+def is_alive(pid):
+    return not Process.of(pid).is_dead
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder = folder
+        self.state = folder / "state"
+        self.config = folder / "tracker.toml"
+        self.env = {"TRACKER_CONFIG": str(self.config)}
+        self._processes = []
+        self._api = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            with process:
+                process.kill()
+        if self._api:
+            self._api.close()
+        for queued in self.state.glob("local/*/*/queued/*"):
+            queued.unlink(missing_ok=True)
+        for running in self.state.glob("local/*/*/running/[0-9]*"):
+            with suppress(OSError, ValueError, TypeError):
+                leader = Process(*json.loads(running.read_text())["leader"])
+                if not leader.is_dead:
+                    os.killpg(leader.pid, signal.SIGKILL)
+
+    def configure(self, *, settings=None, **clusters):
+        values = {"state_dir": self.state, **(settings or {}), "clusters": clusters}
+        self.config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in values.items()))
+
+    @property
+    def api(self):
+        self._api = self._api or Tracker.open(self.config)
+        return self._api
+
+    def start(self, *arguments, env=None, **options):
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(
+            [*COMMAND, *map(str, arguments)],
+            env=os.environ | self.env | (env or {}),
+            cwd=self.folder,
+            encoding="utf-8",
+            errors="surrogateescape",
+            **streams | options,
+        )
+        self._processes.append(process)
+        return process
+
+    def run(self, *arguments, status=0, stdin=None, env=None):
+        process = self.start(*arguments, env=env)
+        stdout, stderr = process.communicate(stdin, timeout=200)
+        assert "Traceback" not in stderr, stderr
+        assert process.returncode == status, stderr
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def json(self, *arguments):
+        return json.loads(self.run(*arguments, "--json").stdout)
+
+    def submit(self, *arguments, **options):
+        return int(self.run("submit", *arguments, **options).stdout)
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def events(self, job):
+        return [transition.event for transition in self.api.history(job)]
+
+    def end(self, job):
+        job = self.api.get(job)
+        return job.state, job.reason, job.exit_code
+
+    def until(self, job, state, timeout=60):
+        """Something else must be doing the work."""
+        return eventually(lambda: (now := self.api.get(job)).state == state and now, timeout)
+
+    def drive(self, job, state, timeout=60):
+        """Makes passes until the job is in the state."""
+
+        def arrived():
+            self.api.run_once()
+            return (now := self.api.get(job)).state == state and now
+
+        return eventually(arrived, timeout)
