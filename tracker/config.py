@@ -58,7 +58,10 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
     if not named and not file.exists():
         return _combine(FileSettings(), None)
     settings = validate(FileSettings, _read(file), noun="setting", where=str(file))
-    for name in settings.clusters:
+    for name, table in settings.clusters.items():
+        if misplaced := table.keys() & FileSettings.model_fields.keys():
+            key = f"clusters.{name}.{min(misplaced)}"
+            raise InputError(f"{file}: unknown setting {key!r}; move it above the first [table]")
         if not _CLUSTER_NAME.fullmatch(name):
             raise InputError(f"{file}: cluster name {name!r} may hold only letters, digits and _.-")
     chosen = settings.default_cluster

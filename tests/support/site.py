@@ -112,6 +112,9 @@ class Site:
         """Something else must be doing the work."""
         return eventually(lambda: (now := self.api.get(job)).state == state and now, timeout)
 
+    def until_exists(self, name):
+        eventually((self.folder / name).exists)
+
     def drive(self, job, state, timeout=60):
         """Makes passes until the job is in the state."""
 

@@ -41,7 +41,7 @@ def to_submission(result: Result) -> Answer:
         if _NOT_TAKEN.search(verdict[1]):
             return TryLater(said, outage="partition" not in verdict[1])
         return Unclear(said) if _LOST_TOUCH.search(verdict[1]) else Rejected(said)
-    if _NOT_SET_UP.search(result.stderr):
+    if result.status == 1 and _NOT_SET_UP.search(result.stderr):
         return TryLater(said, outage=True)
     # It gave up before it had asked the controller. Anything else may be a site's wrapper talking.
     by_sbatch = re.search(r"^\S*sbatch: ", result.stderr, re.MULTILINE)

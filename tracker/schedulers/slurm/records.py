@@ -142,7 +142,7 @@ def _record(
 def _while_pending(record: Record, why: str, priority: str) -> Record:
     if why == "BadConstraints":
         return record._replace(phase=Phase.IMPOSSIBLE)
-    if why != "JobHeldUser" and re.search("held|hold(?<!threshold)", why, re.IGNORECASE):
+    if why in ("JobHeldAdmin", "JobHoldMaxRequeue") or "held" in why.split():
         return record._replace(phase=Phase.HELD, reason=Reason.SCHEDULER)
     if why == "JobHeldUser" or priority == "0":  # A hold is no more than a priority of 0.
         return record._replace(phase=Phase.HELD, reason=Reason.USER)

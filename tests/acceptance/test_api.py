@@ -1,0 +1,51 @@
+import dataclasses
+from datetime import timedelta
+from typing import get_type_hints
+
+import pytest
+
+import tracker
+from tracker import InputError, JobNotFoundError, State, Tracker, WaitTimeoutError
+from tracker.api import Options
+from tracker.cli.submit import submit
+from tracker.core.request import Request
+
+
+def test_a_job_from_submission_to_history_with_no_settings(tmp_path):
+    script = tmp_path / "job.sh"
+    script.write_text('exit "$1"')
+    with Tracker.open() as jobs:
+        job = jobs.submit(script, ["3"], cluster="local", time=timedelta(minutes=1))
+        assert job.state is State.PENDING
+        ended = jobs.wait(job, timeout="1m")
+        assert (ended.state, ended.reason, ended.exit_code) == ("failed", "exit_code", 3)
+        assert jobs.list() == jobs.wait([job.id]) == [jobs.get("local:1")] == [ended]
+        assert jobs.history(job)[-1].to_state is State.FAILED
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        ended.state = State.FINISHED
+
+
+def test_errors_have_their_own_classes(site):
+    with pytest.raises(InputError, match="did you mean 'cpus'"):
+        site.api.submit(command="true", cpu=2)
+    with pytest.raises(JobNotFoundError):
+        site.api.history(1)
+    with pytest.raises(WaitTimeoutError, match="job 1 is still"):
+        site.api.wait(site.api.submit(command="true", hold=True), timeout=0.2)
+
+
+def test_python_rows_and_the_command_line_have_the_same_options():
+    fields = set(Request.model_fields) - {"script", "args"}
+    assert set(get_type_hints(Options)) == fields
+    flags = {option.name for option in submit.params}
+    assert {name for name in fields if not {name, name.removesuffix("s")} & flags} == {"command"}
+
+
+def test_the_public_names():
+    assert {name: getattr(tracker, name).__name__ for name in tracker.__all__} == {
+        name: name
+        for name in (
+            *("Tracker", "Job", "Transition", "State", "Reason"),
+            *("TrackerError", "InputError", "JobNotFoundError", "WaitTimeoutError"),
+        )
+    }

@@ -1,0 +1,120 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transitions import MachineError
+
+from tracker.core import handshake, rules, wishes
+from tracker.core.evidence import Accepted, Phase, Record
+from tracker.core.machine import Event, Step
+from tracker.core.states import Action, Reason, State
+from tracker.core.tracked import Attempt, Tracked
+
+NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
+LIVE = "pending submitted held running"
+LIFE_CYCLE = {
+    "submit": ("pending", "submitted"),
+    "hold": ("submitted running held", "held"),
+    "release": ("held", "submitted"),
+    "start": ("submitted held", "running"),
+    "requeue": ("running", "submitted"),
+    "finish": ("submitted held running", "finished"),
+    "fail": (LIVE, "failed"),
+    "cancel": (LIVE, "cancelled"),
+    "retry": ("submitted held running failed cancelled", "pending"),
+}
+
+
+def step_in(state):
+    job = Tracked(1, 1, "hpc", State(state), NOW, latest=Attempt(1, "token", NOW))
+    return Step(job, NOW)
+
+
+def accepted():
+    step = step_in("pending")
+    handshake.accept(step, Accepted("101"))
+    return step
+
+
+@pytest.mark.parametrize("event", LIFE_CYCLE)
+def test_an_event_is_allowed_from_exactly_its_states(event):
+    sources, destination = LIFE_CYCLE[event]
+    for state in State:
+        step = step_in(state)
+        if state in sources.split():
+            step.fire(Event(event))
+            assert step.job.state == destination
+            assert [(c.from_state, c.to_state) for c in step.history] == [(state, destination)]
+        else:
+            with pytest.raises(MachineError):
+                step.fire(Event(event))
+            assert not step.changed
+
+
+@pytest.mark.parametrize(("reason", "effects"), [("handshake", ["release"]), ("user", [])])
+def test_only_the_handshakes_hold_queues_a_release(reason, effects):
+    step = step_in("submitted")
+    step.fire(Event("hold", Reason(reason)))
+    assert [effect.action for effect in step.effects] == effects
+
+
+def test_a_retry_closes_the_attempt_and_supersedes_its_release():
+    step = Step(accepted().job, NOW)
+    step.fire(Event("retry", Reason.NODE_FAILURE))
+    assert (step.settled, step.job.wish, step.job.attempt.outcome) == ("superseded", None, "failed")
+    handshake.take_off(step, "second", "")
+    assert (step.job.attempt.number, step.job.attempt.token) == (2, "second")
+
+
+def test_whole_seconds_do_not_put_a_start_before_its_submission():
+    step = Step(step_in("pending").job, NOW + timedelta(seconds=0.7))
+    handshake.accept(step, Accepted("101"))
+    rules.follow(step, Record("101", Phase.RUNNING, "RUNNING", started_at=NOW))
+    times = [change.occurred_at for change in step.history]
+    assert times == sorted(times)
+    assert step.job.started_at == NOW
+
+
+def test_threads_share_the_machine_without_mixing_their_jobs():
+    def live(number):
+        step = accepted()
+        step.fire(Event("finish" if number % 2 else "fail", exit_code=number))
+        return step.job.state, step.job.exit_code
+
+    with ThreadPoolExecutor(4) as pool:
+        ends = list(pool.map(live, range(2000)))
+    assert ends == [("finished" if n % 2 else "failed", n) for n in range(2000)]
+
+
+RECORDS = st.builds(
+    Record,
+    native_id=st.just("101"),
+    phase=st.sampled_from(Phase),
+    detail=st.just("words"),
+    reason=st.sampled_from([Reason.USER, Reason.SCHEDULER]),
+    restarts=st.none() | st.integers(0, 3),
+    queued_at=st.sampled_from([None, NOW]),
+    started_at=st.sampled_from([None, NOW]),
+    ended_at=st.sampled_from([None, NOW]),
+)
+
+
+@given(st.lists(RECORDS | st.sampled_from(Action), max_size=12))
+def test_any_reports_and_wishes_make_a_legal_path_with_at_most_one_effect_waiting(happenings):
+    step = accepted()
+    for happening in happenings:
+        if isinstance(happening, Record):
+            rules.follow(step, happening)
+            rules.annotate(step, happening)
+            assert rules.next_event(step.job, happening) is None, "a repeated poll changes nothing"
+        elif event := wishes.event_for(step.job, happening, "someone"):
+            step.fire(event)
+
+        waiting = [effect.action for effect in step.effects if effect.status == "waiting"]
+        assert waiting == ([step.job.wish.action] if step.job.wish else [])
+    states = [change.to_state for change in step.history]
+    assert [change.from_state for change in step.history[1:]] == states[:-1]
+    assert not any(state.ended for state in states[:-1])
+    assert step.job.has_open_attempt != step.job.state.ended

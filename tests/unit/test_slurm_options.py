@@ -1,0 +1,74 @@
+import pytest
+
+from tracker.core.errors import InputError
+from tracker.schedulers import patterns
+from tracker.schedulers.slurm import options
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["-o out", "-oout", "--output=out", "--output out", "--out=out", "-vo 'out' # x", "-N2 -o out"],
+)
+def test_an_option_is_found_in_every_form_that_sbatch_takes(words):
+    assert options.read([f"#SBATCH {words}"], [], {}) == {"output": "out"}
+
+
+def test_flags_beat_variables_which_beat_directives():
+    directives, variables = ["#SBATCH -J script"], {"SBATCH_JOB_NAME": "variable"}
+    assert options.read(directives, [], variables) == {"job-name": "variable"}
+    assert options.read(directives, ["-Jflag"], variables) == {"job-name": "flag"}
+
+
+@pytest.mark.parametrize(
+    "line", ["##SBATCH -a 1-3", "# SBATCH -a 1-3", "#SBATCH -pbatch", "#SBATCH --wait-all-nodes=1"]
+)
+def test_look_alikes_are_not_options(line):
+    assert options.read([line], [], {}) == {}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--array=1-3", "arrays are not supported"),
+        ("-a 1-3", "arrays are not supported"),
+        ("-HW", "--wait"),
+        ("--test-only", "submit nothing"),
+        ("--wrap=true", "replace the job"),
+        ("-J it's", "quotation"),
+    ],
+)
+def test_what_would_break_the_handshake_is_refused(words, message):
+    with pytest.raises(InputError, match=message):
+        options.read([f"#SBATCH {words}"], [], {})
+
+
+@pytest.mark.parametrize(
+    ("words", "flags"),
+    [
+        (["--qos high"], ("--qos=high",)),
+        (["-q", "high", "--exclusive"], ("-qhigh", "--exclusive")),
+        (["--comment=two words"], ("--comment=two words",)),
+    ],
+)
+def test_values_are_joined_to_their_flags(words, flags):
+    assert options.as_flags(words) == flags
+
+
+@pytest.mark.parametrize("words", [["other.sh"], ["--qos=high", "other.sh"], ["--"], [":"]])
+def test_a_word_that_sbatch_would_run_is_refused(words):
+    with pytest.raises(InputError, match="not a flag"):
+        options.as_flags(words)
+
+
+def expand(pattern):
+    return patterns.expand(pattern, native_id="42", name="sim", user="ada", hosts="n[07-09],x1")
+
+
+def test_output_patterns():
+    assert expand("%x-%u-%N-%5j-100%%.%q") == "sim-ada-n07-00042-100%.%q"
+
+
+@pytest.mark.parametrize("folder", ["/plain", "/100%job", "/back\\slash%j"])
+def test_a_folders_name_is_not_a_pattern(folder):
+    assert expand(patterns.literal(folder)) == folder
+    assert expand(patterns.absolute("out", folder)) == f"{folder}/out"
