@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.site import eventually, is_alive
 
-FAMILY = "(trap '' TERM; exec sleep 600) & echo $PPID $$ $! > pids.new; mv pids.new pids; wait"
+FAMILY = "(trap '' TERM; exec sleep 600) & echo $$ $! > pids.new; mv pids.new pids; wait"
 
 
 @pytest.fixture
@@ -20,11 +20,12 @@ def site(site):
 
 
 def start_family(site, **options):
-    """A job with a child that ignores SIGTERM. Returns it, and its wrapper's, own and child's id."""
+    """A job whose child ignores SIGTERM. The pids are its wrapper's, its own, its child's."""
     job = site.api.submit(command=FAMILY, **options)
     site.api.run_once()
     site.until_exists("pids")
-    return job, list(map(int, (site.folder / "pids").read_text().split()))
+    pid, child = map(int, (site.folder / "pids").read_text().split())
+    return job, (os.getpgid(pid), pid, child)
 
 
 def parent_of(pid):

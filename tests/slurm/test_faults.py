@@ -108,12 +108,11 @@ def test_a_node_failure_is_one_attempt_with_two_runs(site, slurm):
     native_id = site.drive(job, "running").native_id
     site.until_exists("ready")
     slurm.run("scontrol", "update", "node=node1", "state=down", "reason=test")
-    try:
-        site.drive(job, "submitted")
-    finally:
-        slurm.run("scontrol", "update", "node=node1", "state=resume")
+    site.drive(job, "submitted")
+    slurm.control("stop", "slurmd")
+    slurm.control("up")
     site.write("go", "")
-    slurm.run("scontrol", "update", f"job={native_id}", "StartTime=now")
+    slurm.start_again(native_id)
     assert site.api.wait(job, timeout="3m").state == "finished"
     attempts = site.json("show", job.id)["attempts"]
     assert [(attempt["native_id"], attempt["runs"]) for attempt in attempts] == [(native_id, 2)]

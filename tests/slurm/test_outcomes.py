@@ -63,8 +63,7 @@ def test_each_job_ends_in_the_right_state_reason_and_exit_code(site, slurm):
     site.until_exists("first-run")
     requeued = jobs["is requeued"].native_id
     slurm.run("scontrol", "requeue", requeued)
-    eventually(lambda: slurm.run("squeue", "-h", "-j", requeued, "-o", "%T") == "PENDING")
-    let_start("is requeued")
+    slurm.start_again(requeued)
     if slurm.forgets:
         only_held = jobs["is held"].native_id
         eventually(lambda: slurm.run("squeue", "-h", "-t", "all", "-o", "%i") == only_held, 240)

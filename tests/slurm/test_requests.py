@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from tests.support.site import eventually
+
 pytestmark = pytest.mark.xdist_group("slurm")
 
 
@@ -60,7 +62,8 @@ def test_env_passes_an_export_none_and_reaches_no_command_line(site, slurm):
     )
     done = site.run("submit", "--env", "GIVEN=hunter2", "--follow", script, env={"OTHER": "x"})
     assert done.stdout == "1\nhunter2,,1\n"
-    line = slurm.run("sacct", "-nXP", "-j", site.api.get(1).native_id, "-o", "SubmitLine")
+    native_id = site.api.get(1).native_id
+    line = eventually(lambda: slurm.run("sacct", "-nXP", "-j", native_id, "-o", "SubmitLine"))
     assert "--export=GIVEN" in line
     assert "hunter2" not in line
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.site import eventually
+
 SCRIPTS = Path(__file__).parent.parent / "sandboxes"
 
 
@@ -30,6 +32,11 @@ class Sandbox:
             text=True,
             check=check,
         )
+
+    def start_again(self, native_id):
+        """Skips a requeued job's two minutes' delay, all but what the node needs to forget it."""
+        eventually(lambda: self.run("squeue", "-h", "-j", native_id, "-o", "%T") == "PENDING")
+        self.run("scontrol", "update", f"job={native_id}", "StartTime=now+5")
 
     def run(self, *command):
         """One of the server's own commands."""

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.site import eventually
+from tests.support.site import eventually, is_alive
 from tracker.core.spec import Spec
 from tracker.schedulers.wrapper import AttemptFiles, new_token
 
@@ -24,6 +24,7 @@ def start(files, tmp_path):
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            start_new_session=True,
         )
 
     return start
@@ -62,6 +63,20 @@ def test_a_signal_is_passed_on_and_noted_though_the_job_exits_0(start, files, na
     process.communicate()
     (file,) = files.exits()
     assert (process.returncode, file.status, file.signal) == (0, 0, name)
+
+
+def test_the_status_survives_a_signal_that_reaches_both_at_once(start, files):
+    for _ in range(40):
+        process = start("bash", "-c", "trap 'exit 5' TERM; echo $$; sleep 600 & wait")
+        job = int(process.stdout.readline())
+        # As Slurm does it: with both asleep, the job first.
+        os.kill(process.pid, signal.SIGSTOP)
+        os.kill(job, signal.SIGTERM)
+        eventually(lambda job=job: not is_alive(job))
+        os.killpg(process.pid, signal.SIGTERM)
+        os.kill(process.pid, signal.SIGCONT)
+        process.communicate()
+        assert [(file.status, file.signal) for file in files.exits()] == [(5, "TERM")]
 
 
 def test_nothing_runs_outside_its_work_directory(start, files, tmp_path):

@@ -83,7 +83,7 @@ def _catch_up(job: Tracked, record: Record, exits: Sequence[ExitFile]) -> Event 
     run = next((file for file in exits if file.run == job.past_runs), None)
     if job.in_a_run:
         at = run.written_at if run and run.status is not None else record.queued_at
-        return _leave_run(job, Event("requeue", detail=record.detail, at=at))
+        return _leave_run(job, Event("requeue", at=at))
     missed = record._replace(
         detail="a run between two polls",
         started_at=run.started_at if run else record.queued_at,

@@ -1,59 +1,62 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2064
 # Runs the job, passes signals on to it, and notes in an exit file how it fared.
 #
 # This is bash because other shells drop exported functions such as `module`. It runs with -p, so
 # that those functions and BASH_ENV reach the job without changing what happens here.
 
-tracker_now() { printf '%s' "${EPOCHREALTIME:-$(command -p date +%s)}"; }
+tracker_signals=(HUP INT QUIT TERM USR1 USR2 ALRM URG XCPU)
+
+tracker_clock() { tracker_now=${EPOCHREALTIME:-$(command -p date +%s)}; }
 
 tracker_note() {
-    printf '%s\n' "started=$tracker_started" "written=$(tracker_now)" "host=$HOSTNAME" \
+    tracker_clock
+    printf '%s\n' "started=$tracker_started" "written=$tracker_now" "host=$HOSTNAME" \
         "status=$tracker_status" "killed=$tracker_killed" "signal=$tracker_signal" \
         >"$tracker_exit_file.new" && command -p mv -f "$tracker_exit_file.new" "$tracker_exit_file"
 } 2>/dev/null
 
 tracker_forward() {
-    tracker_signal=$1 tracker_interrupted=1
-    [[ $tracker_child ]] && kill -s "$1" "$tracker_child" 2>/dev/null
+    tracker_signal=$1
+    [[ $tracker_job ]] && kill -s "$1" "$tracker_job" 2>/dev/null
     tracker_note
 }
 
-tracker_run() {
-    # A background command would otherwise ignore INT and QUIT, and lose its standard input.
-    (trap - INT QUIT; exec -- "${tracker_command[@]}") <&0 2>&3 3>&- &
-    tracker_child=$!
-    [[ $tracker_signal ]] && tracker_forward "$tracker_signal"
-    local status
-    tracker_interrupted=1
-    while [[ $tracker_interrupted ]]; do
-        tracker_interrupted=
-        wait "$tracker_child"
-        status=$?
-    done
-    tracker_child='' tracker_status=$status
-}
+# The job's parent, which reports down a pipe. The job cannot simply run in the background: when a
+# signal interrupts `wait` just as the job ends, bash loses its status.
+tracker_parent() {
+    trap : "${tracker_signals[@]}"
+    (
+        echo "pid $BASHPID"
+        exec -- "${tracker_command[@]}" >&3 2>&4 3>&- 4>&-
+    )
+    echo "status $?"
+} 2>&1
 
-tracker_started=$(tracker_now)
-tracker_child='' tracker_status='' tracker_killed='' tracker_signal=''
-for tracker_name in HUP INT QUIT TERM USR1 USR2 ALRM URG XCPU; do
-    # shellcheck disable=SC2064
+tracker_run() {
+    local tracker_word tracker_value tracker_notice
+    shopt -s lastpipe
+    tracker_parent | while read -r tracker_word tracker_value; do
+        case $tracker_word in
+            pid) tracker_job=$tracker_value && [[ $tracker_signal ]] && tracker_forward "$tracker_signal" ;;
+            status) tracker_status=$tracker_value && break ;;
+            *) tracker_notice=1 ;; # Bash says "Killed" for SIGKILL, and nothing for `exit 137`.
+        esac
+    done
+    tracker_job='' tracker_status=${tracker_status:-137}
+    [[ $tracker_notice ]] && ((tracker_status > 128)) && tracker_killed=1
+} 3>&1 4>&2
+
+tracker_clock
+tracker_started=$tracker_now tracker_job='' tracker_status='' tracker_killed='' tracker_signal=''
+for tracker_name in "${tracker_signals[@]}"; do
     trap "tracker_forward $tracker_name" "$tracker_name"
 done
 
-# `exit 137` and SIGKILL give the same status. Bash tells them apart only by what it prints.
-tracker_notices=/dev/null
-tracker_note && tracker_notices=$tracker_exit_file.notices
-
-if cd -- "$tracker_workdir"; then
-    tracker_run 3>&2 2>"$tracker_notices"
-else
-    tracker_status=125
-fi
-((tracker_status > 128)) && [[ -s $tracker_notices ]] && tracker_killed=1
 tracker_note
-command -p rm -f "$tracker_exit_file.notices"
+if cd -- "$tracker_workdir"; then tracker_run; else tracker_status=125; fi
+tracker_note
 
-if [[ $tracker_killed ]]; then
+if [[ $tracker_killed ]]; then # End the same way, so that the scheduler records the signal.
     tracker_name=$(kill -l "$tracker_status")
     echo "tracker: the job was killed by SIG$tracker_name" >&2
     ulimit -c 0
