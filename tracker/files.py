@@ -38,3 +38,8 @@ def decode_text(content: bytes, *, errors: str = "strict") -> str:
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16") if wide else content.decode("utf-8-sig", errors)
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
+def encode_text(text: str) -> bytes:
+    """Bytes that were not UTF-8 when they were read come out as they were."""
+    return text.encode(errors="surrogateescape")

@@ -52,6 +52,13 @@ def test_a_script_runs_however_it_was_saved(site, content):
     assert site.run("submit", "--follow", site.write("job.sh", content)).stdout == "1\né\n"
 
 
+def test_text_is_the_same_in_a_locale_that_is_not_utf_8(site):
+    site.env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    script = site.write("é.sh", 'echo é "$1" "$A"')
+    done = site.run("submit", "--env", "A=ü", "--output", "ö", "--follow", script, "日")
+    assert (done.stdout, site.api.get(1).name) == ("1\né 日 ü\n", "é.sh")
+
+
 def test_output_and_errors_go_where_they_are_told(site):
     (site.folder / "100%job").mkdir()
     options = ["--workdir", "100%job", "--output", "%x-%j.out", "--error", "err", "--name", "sim"]

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from typing import Any
 
@@ -74,7 +75,10 @@ for _command in (
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        # Stored paths and arguments must be the same bytes to a daemon in any other locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # Names need not fit the locale.
+            stream.reconfigure(errors="backslashreplace")  # A path need not be UTF-8.
     tracker(prog_name="tracker")

@@ -1,7 +1,6 @@
 """Job scripts. A copy is kept when the job is created, so later edits do not reach it."""
 
 import hashlib
-import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from tracker.core.errors import InputError
-from tracker.files import decode_text, write_private
+from tracker.files import decode_text, encode_text, write_private
 
 LARGEST = 4 * 2**20
 """The same as Slurm's default limit."""
@@ -61,7 +60,7 @@ class Script:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(os.fsencode(self.text)).hexdigest()[:32]
+        return hashlib.sha256(encode_text(self.text)).hexdigest()[:32]
 
     def home(self, state_dir: Path) -> Path:
         return state_dir / "scripts" / self.digest / self.name
@@ -69,5 +68,5 @@ class Script:
     def keep(self, state_dir: Path) -> None:
         home = self.home(state_dir)
         if not home.exists():
-            write_private(home, os.fsencode(self.text), durable=True)
+            write_private(home, encode_text(self.text), durable=True)
             home.chmod(0o700)  # Scripts run themselves again, as in `srun "$0" worker`.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tracker.core.evidence import ExitFile
 from tracker.core.spec import Spec
-from tracker.files import write_private
+from tracker.files import encode_text, write_private
 
 TOKEN = r"[0-9a-f]{20}"
 NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
@@ -55,7 +55,7 @@ class AttemptFiles:
             _body(),
         ]
         path = self.folder / f"tracker-{self.token}.sh"
-        write_private(path, os.fsencode("\n".join(lines)))
+        write_private(path, encode_text("\n".join(lines)))
         return path
 
     def exits(self) -> list[ExitFile]:

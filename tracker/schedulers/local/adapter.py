@@ -109,7 +109,7 @@ class Local(Scheduler[LocalSettings]):
             needed = len(spool.orphans()) + len(spool.startable(limit))
         if not needed:
             return
-        program = [sys.executable, "-P", "-m", "tracker.schedulers.local.supervisor"]
+        program = [sys.executable, "-P", "-Xutf8", "-m", "tracker.schedulers.local.supervisor"]
         arguments = map(str, (spool.folder, needed, limit, kill_wait))
         try:
             result = self.shell.run([*program, *arguments], env=self.environment, cwd="/")
