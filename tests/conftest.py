@@ -58,9 +58,16 @@ def site(tmp_path):
 
 
 @pytest.fixture
-def rig(tmp_path, database_setting, caplog):
-    rig = Rig(tmp_path, database_setting)
+def rig(tmp_path, database_setting, caplog, request):
+    """A test can give its cluster settings with `@pytest.mark.cluster(...)`."""
+    marker = request.node.get_closest_marker("cluster")
+    rig = Rig(tmp_path, database_setting, **(marker.kwargs if marker else {}))
     yield rig
     rig.context.close()
     crashes = [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
     assert not crashes, "the duties carry on after a crash, but no test should cause one"
+
+
+def pytest_collection_modifyitems(items):
+    """Real Slurm's tests mostly wait, so they start first, and the others fill the gaps."""
+    items.sort(key=lambda item: item.path.parent.name != "slurm")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError, WaitTimeoutError
 from tracker.core.states import Reason, State
-from tracker.core.views import Job, Transition
+from tracker.core.views import Job, Replayed, Transition
 
 if TYPE_CHECKING:
     from tracker.api import Tracker
@@ -17,6 +17,7 @@ __all__ = [
     "Job",
     "JobNotFoundError",
     "Reason",
+    "Replayed",
     "State",
     "Tracker",
     "TrackerError",

@@ -10,13 +10,16 @@ from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 from tracker import config as settings
 from tracker.core.errors import InputError
-from tracker.core.request import Selection
+from tracker.core.request import Increase, Selection, Terms
 from tracker.core.states import Action
 from tracker.core.units import parse_duration
 from tracker.core.validation import validate
-from tracker.core.views import Job, Transition
-from tracker.duties import intake, rows
+from tracker.core.views import Job, Replayed, Transition
+from tracker.duties import adopt, intake, rows
 from tracker.duties.context import Context
+from tracker.duties.replay import replay
+from tracker.duties.stuck import find as find_stuck
+from tracker.schedulers import registry
 from tracker.store import queries
 
 PathLike = str | os.PathLike[str]
@@ -50,6 +53,26 @@ class Options(TypedDict, total=False):
     partition: str | None
     account: str | None
     scheduler_options: Sequence[str]
+    array: str | Iterable[int] | None
+    group: str | None
+    prepare: str | None
+    cleanup: str | None
+    retries: int
+    retry_on: str | Sequence[str]
+    after_ok: JobRef | Sequence[JobRef]
+    after_any: JobRef | Sequence[JobRef]
+
+
+class AdoptOptions(TypedDict, total=False):
+    """The options of `tracker adopt`."""
+
+    key: str | None
+    group: str | None
+    labels: Mapping[str, str]
+    output: PathLike | None
+    error: PathLike | None
+    cleanup: str | None
+    read_only: bool
 
 
 class Tracker:
@@ -80,9 +103,12 @@ class Tracker:
         args: Sequence[PathLike] = (),
         **options: Unpack[Options],
     ) -> Job:
-        """Stores a job that runs a script, or else `command`. A daemon or `wait` takes it on."""
+        """Stores a job that runs a script, or else `command`. A daemon or `wait` takes it on.
+
+        Of an array, the first task is returned; `submit_many` returns them all.
+        """
         request = rows.to_request({"script": script, "args": args, **options}, {})
-        return self._get(intake.create(self._context, [("", request)]).ids)[0]
+        return self._get(intake.create(self._context, [("", request)]).ids[:1])[0]
 
     def submit_many(
         self, jobs: Iterable[Mapping[str, Any]], **defaults: Unpack[Options]
@@ -92,8 +118,17 @@ class Tracker:
         requests = ((where, rows.to_request(row, defaults, where)) for where, row in placed)
         return self._get(intake.create(self._context, requests).ids)
 
-    def get(self, job: JobRef) -> Job:
-        return self._get(self._ids([job]))[0]
+    @overload
+    def get(self, jobs: JobRef, /) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def get(self, jobs: Iterable[JobRef], /) -> builtins.list[Job]: ...
+    def get(self, jobs: JobRef | Iterable[JobRef], /) -> Job | builtins.list[Job]:
+        if not isinstance(jobs, Job | int | str):
+            return self._get(self._ids(jobs))
+        first, *others = self._ids([jobs])
+        if others:
+            raise InputError(f"{jobs} is an array; name one task, such as job {first}")
+        return self._get([first])[0]
 
     def list(
         self,
@@ -183,6 +218,60 @@ class Tracker:
         """Lifts a hold, if the scheduler allows it. Waits like `cancel`."""
         return self._ask(Action.RELEASE, jobs, timeout)
 
+    def adopt(
+        self,
+        native_ids: str | int | Iterable[str | int] | None = None,
+        *,
+        cluster: str | None = None,
+        name: str = "*",
+        all_users: bool = False,
+        **options: Unpack[AdoptOptions],
+    ) -> builtins.list[Job]:
+        """Tracks jobs that others submitted: these, or else all in the queue with such a `name`."""
+        context, terms = self._context, validate(Terms, options, noun="option")
+        where = registry.choose(context.config, context.clusters, cluster)
+        where.check_installed()
+        if native_ids is None:
+            return self._get(adopt.by_name(context, where, name, terms, all_users=all_users))
+        ids = [native_ids] if isinstance(native_ids, str | int) else native_ids
+        return self._get(adopt.by_id(context, where, list(map(str, ids)), terms))
+
+    def replay(
+        self,
+        jobs: JobRef | Iterable[JobRef] | None = None,
+        /,
+        *,
+        stuck: bool = False,
+        dry_run: bool = False,
+        resubmit: bool = False,
+        memory: int | str | None = None,
+        time: timedelta | str | None = None,
+        timeout: Length = 60,
+    ) -> builtins.list[Replayed]:
+        """Asks the scheduler, applies what was missed, and revives dead effects.
+
+        With `stuck`, it takes those of the jobs that are stuck, or all that are. It then waits like
+        `cancel` for whatever it has set in motion.
+        """
+        from tracker.daemon import waiting
+
+        context, began = self._context, self._context.now()
+        increase = validate(Increase, {"memory": memory, "time": time}, noun="option")
+        if not resubmit and increase != Increase():
+            raise InputError("more memory or time needs resubmit")
+        if jobs is None and not stuck:
+            raise InputError("say which jobs to replay, or ask for those that are stuck")
+        named = [jobs] if isinstance(jobs, Job | int | str) else jobs or ()
+        ids = list(dict.fromkeys(job.id for job in self.get(named)))
+        if stuck:
+            found = {item.job_id for item in find_stuck(context) if item.job_id}
+            ids = sorted(found if jobs is None else found & set(ids))
+        results = replay(context, ids, resubmit=increase if resubmit else None, dry_run=dry_run)
+        if not dry_run:
+            moving = [result.id for result in results if result.actions]
+            waiting.confirm(context, moving, began, _length(timeout), submit=True)
+        return results
+
     def run_once(self) -> None:
         """Makes one pass over each cluster that no other process is working on."""
         from tracker.daemon import service
@@ -209,7 +298,8 @@ class Tracker:
 
     def _ids(self, jobs: Iterable[JobRef]) -> builtins.list[int]:
         with self._context.database.read() as connection:
-            return [j.id if isinstance(j, Job) else queries.resolve(connection, j) for j in jobs]
+            named = (job.id if isinstance(job, Job) else job for job in jobs)
+            return [id_ for reference in named for id_ in queries.resolve(connection, reference)]
 
     def _get(self, ids: Sequence[int]) -> builtins.list[Job]:
         with self._context.database.read() as connection:

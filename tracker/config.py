@@ -1,10 +1,12 @@
-"""Finds and reads the settings. Each scheduler checks its own clusters' tables."""
+"""Finds and reads the settings. Each scheduler and each kind of source checks its own tables."""
 
 import os
 import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,18 @@ import platformdirs
 from pydantic import Field
 
 from tracker.core.errors import InputError
-from tracker.core.validation import Strict, suggest, validate
+from tracker.core.validation import PositiveDuration, Strict, suggest, validate
 from tracker.files import decode_text
 
-_CLUSTER_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+
+
+class GroupSettings(Strict):
+    max_active: int | None = Field(None, ge=1)
+    hook_timeout: PositiveDuration | None = None
+
+
+_NO_SETTINGS = GroupSettings()
 
 
 class FileSettings(Strict):
@@ -24,7 +34,11 @@ class FileSettings(Strict):
     log_file: str | None = Field(None, min_length=1)
     trust_locks: bool = False
     default_cluster: str | None = None
+    hook_timeout: PositiveDuration = timedelta(hours=1)
+    max_hooks: int = Field(32, ge=1)
     clusters: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    groups: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    sources: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +47,22 @@ class Config:
     state_dir: Path
     database: Path | str = field(repr=False)
     """An SQLite file, or a server's URL, which may hold a password."""
-    log_file: Path | None = None
-    trust_locks: bool = False
-    default_cluster: str | None = None
-    clusters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    log_file: Path | None
+    trust_locks: bool
+    default_cluster: str | None
+    hook_timeout: timedelta
+    max_hooks: int
+    clusters: Mapping[str, Mapping[str, Any]]
+    groups: Mapping[str, GroupSettings]
+    sources: Mapping[str, Mapping[str, Any]]
+
+    def group(self, name: str | None) -> GroupSettings:
+        """Its own table, or else that of the longest pattern that matches it."""
+        if name is None:
+            return _NO_SETTINGS
+        patterns = [pattern for pattern in self.groups if fnmatchcase(name, pattern)]
+        best = name if name in self.groups else max(patterns, key=len, default="")
+        return self.groups.get(best, _NO_SETTINGS)
 
     def without_secrets(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What a job or a scheduler's command may see of an environment."""
@@ -58,12 +84,16 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
     if not named and not file.exists():
         return _combine(FileSettings(), None)
     settings = validate(FileSettings, _read(file), noun="setting", where=str(file))
-    for name, table in settings.clusters.items():
-        if misplaced := table.keys() & FileSettings.model_fields.keys():
-            key = f"clusters.{name}.{min(misplaced)}"
-            raise InputError(f"{file}: unknown setting {key!r}; move it above the first [table]")
-        if not _CLUSTER_NAME.fullmatch(name):
-            raise InputError(f"{file}: cluster name {name!r} may hold only letters, digits and _.-")
+    for section, tables in (("clusters", settings.clusters), ("sources", settings.sources)):
+        for name, table in tables.items():
+            if misplaced := table.keys() & FileSettings.model_fields.keys():
+                key = f"{section}.{name}.{min(misplaced)}"
+                raise InputError(
+                    f"{file}: unknown setting {key!r}; move it above the first [table]"
+                )
+            if not _NAME.fullmatch(name):
+                rule = "may hold only letters, digits and _.-"
+                raise InputError(f"{file}: {section.removesuffix('s')} name {name!r} {rule}")
     chosen = settings.default_cluster
     if chosen is not None and settings.clusters and chosen not in settings.clusters:
         hint = suggest(chosen, settings.clusters)
@@ -106,7 +136,16 @@ def _combine(settings: FileSettings, file: Path | None) -> Config:
         log_file=_resolve(settings.log_file, base) if settings.log_file else None,
         trust_locks=settings.trust_locks,
         default_cluster=settings.default_cluster,
+        hook_timeout=settings.hook_timeout,
+        max_hooks=settings.max_hooks,
         clusters=settings.clusters,
+        groups={
+            name: validate(
+                GroupSettings, t, noun="setting", where=str(file), prefix=f"groups.{name}."
+            )
+            for name, t in settings.groups.items()
+        },
+        sources=settings.sources,
     )
 
 

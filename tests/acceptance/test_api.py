@@ -45,7 +45,7 @@ def test_the_public_names():
     assert {name: getattr(tracker, name).__name__ for name in tracker.__all__} == {
         name: name
         for name in (
-            *("Tracker", "Job", "Transition", "State", "Reason"),
+            *("Tracker", "Job", "Transition", "Replayed", "State", "Reason"),
             *("TrackerError", "InputError", "JobNotFoundError", "WaitTimeoutError"),
         )
     }

@@ -52,7 +52,7 @@ def test_detach_status_and_stop(site):
         assert f"pid {daemon['pid']}" in site.run("status").stdout
         for second in (["run"], ["run", "--detach"]):
             assert "already running" in site.run(*second, status=1).stderr
-        assert "cluster_taken" in site.run("run", "--once").stderr
+        assert "lease_taken lease=cluster:here" in site.run("run", "--once").stderr
         site.run("submit", "--wait", "--", "true")
     finally:
         site.run("stop")

@@ -15,6 +15,7 @@ from tracker.core.machine import diagram
 from tracker.duties import rows
 from tracker.schedulers import registry
 from tracker.schedulers.slurm.records import STATES
+from tracker.sources.queue import QueueSettings
 from tracker.store import sql
 
 
@@ -51,15 +52,42 @@ def test_the_python_examples(name, expected):
     assert output_of(sys.executable, "-c", *examples(name, "python")) == expected
 
 
-def test_the_example_rows_are_valid():
-    (text,) = examples("docs/commands.md", "json")
-    assert len(list(rows.read(text.encode(), "example", {}))) == 3
+@pytest.mark.parametrize(
+    ("name", "language", "jobs"), [("docs/commands.md", "json", 3), ("docs/campaigns.md", "csv", 2)]
+)
+def test_the_example_rows_are_valid(name, language, jobs):
+    (text,) = examples(name, language)
+    assert len(list(rows.read(text.encode(), "example", {}))) == jobs
+
+
+def test_the_researchers_and_the_operators_pages(site, monkeypatch):
+    site.config.write_text(
+        "".join(examples("docs/campaigns.md", "toml")) + '[clusters.here]\nscheduler = "local"\n'
+    )
+    monkeypatch.setenv("TRACKER_CONFIG", str(site.config))
+    site.write("Makefile", "clean:\n\trm -f solver\n")
+    for variant in ("small", "large"):
+        site.write(f"{variant}.mk", f"solver:\n\techo 'echo {variant}' > $@; chmod +x $@\n")
+    for name in ("docs/campaigns.md", "docs/operations.md"):
+        output_of("sh", "-ec", "".join(examples(name, "sh")))
+    assert [job.state for job in site.api.list()] == ["finished"] * 17
+    assert [site.run("logs", job).stdout for job in (1, 2, 12)] == [
+        "small\n",
+        "large\n",
+        "task 9\n",
+    ]
+    assert (site.folder / "tracker-backup.db").exists()
 
 
 def test_the_example_settings_load_and_every_setting_is_listed(tmp_path):
     (tmp_path / "example.toml").write_text(*examples("docs/settings.md", "toml"))
     clusters = registry.clusters(config.load("example.toml")).values()
-    models = [config.FileSettings, *(cluster.Settings for cluster in clusters)]
+    models = [
+        config.FileSettings,
+        config.GroupSettings,
+        QueueSettings,
+        *(cluster.Settings for cluster in clusters),
+    ]
     names = {name for model in models for name in model.model_fields}
     assert {name for name in names if f"| `{name}` |" not in page("docs/settings.md")} == set()
 
@@ -73,14 +101,26 @@ def test_every_slurm_state_is_listed():
     assert [word for word in STATES if f"`{word}`" not in page("docs/schedulers.md")] == []
 
 
-def test_the_views_and_the_example_query(rig):
+def test_the_views_and_the_recipes(rig):
     listed = re.findall(r"^\| `(\w+)` \| (`\w+`, .*`) \|$", page("docs/database.md"), re.MULTILINE)
     for view, columns in listed[:4]:
         with sql.query(rig.database, f"SELECT * FROM {view}") as found:
             assert found.columns == re.findall(r"\w+", columns)
 
-    rig.running()
-    rig.slurm.end("TIMEOUT")
-    rig.poll()
-    with sql.query(rig.database, *examples("docs/database.md", "sql")) as found:
-        assert list(map(tuple, found.values)) == [("hpc", "timeout", 1)]
+    for native_id, end in ((101, "TIMEOUT"), (102, "COMPLETED"), (103, "COMPLETED")):
+        rig.queued(labels={"size": "64"})
+        rig.advance(native_id - 100)
+        rig.slurm.start(native_id)
+        rig.advance(native_id)
+        rig.slurm.end(end, native_id)
+        rig.poll()
+
+    def answer(recipe):
+        with sql.query(rig.database, recipe) as found:
+            return list(map(tuple, found.values))
+
+    failures, waits, timeline, best = map(answer, examples("docs/database.md", "sql"))
+    assert [(name, jobs, float(percent)) for name, jobs, percent in failures] == [("hpc", 3, 33.3)]
+    assert waits == [("hpc", 3, 4)]
+    assert [row[0] for row in timeline] == ["submit", "hold", "release", "start", "fail"]
+    assert best == [("64", 102)]

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -125,3 +127,19 @@ def test_an_output_file_that_cannot_be_opened_fails_the_job_with_the_cause(site)
     job = site.api.wait(site.api.submit(command="true", output="%j/out"))
     assert (job.state, job.reason) == ("failed", "rejected")
     assert "1/out: No such file" in job.detail
+
+
+def test_a_job_runs_on_its_own_host_though_another_has_the_lease(site):
+    disguise = (
+        "import tracker.processes as p; p.host_name = lambda: 'login2'; import tracker.__main__"
+    )
+    command = [sys.executable, "-c", disguise, "--config", site.config, "run"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as elsewhere:
+        try:
+            elsewhere.stderr.readline()
+            job = site.submit("--", "true")
+            assert "for a tracker to run on" in site.until(job, "submitted").detail
+            site.run("wait", job)
+        finally:
+            elsewhere.terminate()
+    assert site.json("show", job)["attempts"][0]["hosts"] == os.uname().nodename

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import sys
 
 import pytest
@@ -88,6 +89,19 @@ def test_a_job_gets_the_submitters_environment_and_the_database_does_not(site):
     assert b"swordfish" not in stored
 
 
+def test_a_job_gets_the_submitters_umask_and_limits(site):
+    def restrict():
+        os.umask(0o027)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (321, 321))
+
+    site.start(
+        "submit", "--output", "out", "--", "bash", "-c", "umask; ulimit -n", preexec_fn=restrict
+    ).wait()
+    site.run("wait", 1)
+    assert (site.folder / "out").read_text() == "0027\n321\n"
+    assert (site.folder / "out").stat().st_mode & 0o777 == 0o640
+
+
 def test_the_state_folder_is_private_even_if_it_was_made_open(site):
     site.state.mkdir()
     site.state.chmod(0o755)
@@ -134,7 +148,11 @@ def test_a_bad_row_stores_nothing(site):
         ("--output absent/out -- true", "absent does not exist"),
         ("--cluster her -- true", "did you mean 'here'"),
         ("--memory lots -- true", "'lots' is not an amount of memory"),
-        ("--array 1-3 -- true", "arrays are not supported yet"),
+        ("--array 1..3 -- true", "'1..3' is not an array"),
+        ("--array 1-3 --prepare make -- true", "each task would run the hooks"),
+        ("--after-ok 7 -- true", "there is no job 7 to wait for"),
+        ("--retries 1 --retry-on lost -- true", "cannot be retried on 'lost'"),
+        ("--output /dev/stdout -- true", "use --follow"),
         ("--scheduler-option=--qos=x -- true", "takes no scheduler options"),
         ("--timeout 5 -- true", "give it a unit"),
     ],

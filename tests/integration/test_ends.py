@@ -157,6 +157,8 @@ def test_slurms_verdict_outranks_an_exit_file_even_when_it_comes_late(rig):
         ({"status": 137}, ("failed", "exit_code", 137)),
         ({"status": 137, "killed": 1}, ("failed", "signal", 137)),
         ({"status": 0, "signal": "TERM", "lasted": 610}, ("failed", "timeout", None)),
+        ({"status": 0, "lasted": 610}, ("failed", "timeout", None)),
+        ({"status": 0, "lasted": 590}, ("finished", None, 0)),
         ({"signal": "TERM", "lasted": 610}, ("failed", "timeout", None)),
         ({"status": 0, "signal": "TERM"}, ("failed", "signal", None)),
         ({}, ("failed", "lost", None)),
@@ -167,6 +169,7 @@ def test_slurms_verdict_outranks_an_exit_file_even_when_it_comes_late(rig):
 def test_without_accounting_the_exit_file_decides(rig, file, end):
     job = rig.running()
     rig.slurm.fail("sacct", DISABLED)
+    rig.advance(file.get("lasted", 35) - 30)
     rig.leave_exit_file(job, **file)
     rig.slurm.purge()
     rig.poll()

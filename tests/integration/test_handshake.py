@@ -53,6 +53,7 @@ def test_nothing_is_submitted_again_until_a_poll_is_good(rig):
 
 def test_a_submission_that_lands_late_is_cancelled_and_never_released(rig):
     rig.slurm.fail("sbatch", TIMED_OUT)
+    rig.slurm.fail("squeue", "slurm_load_jobs error: Socket timed out on send/recv operation")
     job = rig.submit()
     rig.tick()
     rig.slurm.mend()
@@ -121,6 +122,15 @@ def test_a_job_whose_submission_is_always_unclear_holds_up_no_other(rig):
     assert rig.where(other) == ("submitted", None)
     assert rig.where(cursed) == ("pending", None)
     assert 2 <= len(rig.attempts(cursed)) <= 6, "it backs off"
+
+
+def test_a_sites_own_refusal_is_believed_once_it_has_been_repeated(rig):
+    rig.slurm.fail("sbatch", "Please give a project code.")
+    job = rig.submit()
+    for _ in range(30):
+        rig.tick()
+    assert (rig.where(job), len(rig.attempts(job))) == (("failed", "rejected"), 4)
+    assert rig.api.get(job).detail == "Please give a project code."
 
 
 def test_with_the_controller_down_one_job_is_tried_and_none_fails(rig):

@@ -1,6 +1,7 @@
 """What the tracker asks of a scheduler does not grow with the number of jobs."""
 
-from tests.support.rig import Rig
+import pytest
+
 from tracker.store import jobs
 
 
@@ -32,19 +33,18 @@ def test_releases_are_sent_together(rig):
     assert rig.slurm.calls("scontrol") == [["release", "101,102,103"]]
 
 
-def test_polls_keep_their_distance_while_new_work_goes_in_at_once(tmp_path):
-    rig = Rig(tmp_path, "tracker.db", min_query_interval="120s")
-    with rig.api:
-        first = rig.submit()
+@pytest.mark.cluster(min_query_interval="120s")
+def test_polls_keep_their_distance_while_new_work_goes_in_at_once(rig):
+    first = rig.submit()
+    rig.tick()
+    second = rig.submit()
+    rig.tick()
+    assert len(rig.slurm.calls("sbatch")) == 2
+    for _ in range(118):
         rig.tick()
-        second = rig.submit()
-        rig.tick()
-        assert len(rig.slurm.calls("sbatch")) == 2
-        for _ in range(118):
-            rig.tick()
-        assert len(rig.slurm.calls("squeue")) == 1
-        rig.tick()
-        assert (rig.where(first), rig.where(second)) == (("submitted", None), ("held", "handshake"))
+    assert len(rig.slurm.calls("squeue")) == 1
+    rig.tick()
+    assert (rig.where(first), rig.where(second)) == (("submitted", None), ("held", "handshake"))
 
 
 def test_nothing_is_asked_between_polls_when_nothing_waits(rig):

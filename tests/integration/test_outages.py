@@ -106,6 +106,14 @@ def test_one_slurm_cluster_being_down_holds_up_no_other(rig):
     assert (rig.where(away)[0], rig.where(home)[0]) == ("submitted", "running")
 
 
+def test_new_jobs_go_in_while_the_only_live_job_is_on_a_cluster_that_is_down(rig):
+    rig.queued(scheduler_options=["--clusters=alpha"])
+    rig.slurm.fail("squeue", AUTH, only_if="--clusters=alpha")
+    rig.poll()
+    rig.queued()
+    assert rig.health().word == "degraded"
+
+
 def test_polling_goes_on_when_the_clock_is_set_back(rig):
     job = rig.queued()
     rig.slurm.start()

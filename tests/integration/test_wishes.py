@@ -122,7 +122,7 @@ def test_a_job_submitted_on_hold_stays_held_until_released(rig):
     rig.poll()
     rig.poll(3600)
     assert (rig.where(job), rig.effects(job)) == (("held", "user"), [])
-    assert not rig.read(queries.can_progress, "hpc")
+    assert not rig.read(queries.can_progress, "hpc", rig.now)
     rig.ask("release", job)
     rig.poll()
     assert rig.events(job) == ["submit", "hold", "release"]

@@ -7,10 +7,12 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from tests.support.site import ROOT
+from tracker.store.database import Database
 
 NEXT_REVISION = """
 import os
@@ -122,3 +124,36 @@ def test_the_schema_is_not_changed_under_a_running_daemon(site, next_release):
     daemon = site.start("run")
     daemon.stderr.readline()
     assert f"pid {daemon.pid}" in site.run("db", "upgrade", env=next_release, status=1).stderr
+
+
+FIRST_SCHEMAS_ROWS = """
+    INSERT INTO tracker_jobs (version, source, key, name, cluster, owner, labels, spec, fingerprint,
+        lane, state, attempt, wish_sent, deferrals, created_at, changed_at)
+    VALUES (1, 'submit', 'k', 'true', 'here', 'ada', '{"a": "b"}',
+        '{"name": "true", "argv": ["true"], "workdir": "/", "environment": "e:0"}',
+        'bfe893c8cf49cc789d543ea0fbf17623', '', 'pending', 1, false, 0,
+        '2026-01-01 10:00:00', '2026-01-01 10:00:00');
+    INSERT INTO tracker_attempts (job_id, number, token, opened_at, realm, in_flight, runs)
+    VALUES (1, 1, 'abababababababababab', '2026-01-01 10:00:00', '', false, 0)
+"""
+
+
+def test_a_job_from_the_first_schema_keeps_its_key_and_runs(site, database_setting):
+    site.env["TRACKER_DATABASE"] = database_setting
+    assert alembic(site, "upgrade", "0001").returncode == 0
+    with (
+        closing(
+            Database(database_setting if "://" in database_setting else Path(database_setting))
+        ) as database,
+        database.write() as connection,
+    ):
+        for statement in FIRST_SCHEMAS_ROWS.split(";"):
+            connection.exec_driver_sql(statement)
+    (site.state / "environments").mkdir(parents=True)
+    variables = '{"bases": {"all": {"PATH": "/bin"}}, "variants": [["all", []]]}'
+    (site.state / "environments/e.json").write_text(variables)
+
+    site.run("db", "upgrade")
+    assert (
+        site.submit("--key", "k", "--label", "a=b", "--workdir", "/", "--wait", "--", "true") == 1
+    )

@@ -23,6 +23,10 @@ JOBS = {
         {"command": "trap 'exit 0' TERM; sleep 600 & wait", "time": "1"},
         ("failed", "timeout", None),
     ),
+    "times out in a step": (
+        {"command": "srun sleep 600; true", "time": "1"},
+        ("failed", "timeout", None),
+    ),
     "is refused": ({"command": "true", "partition": "nope"}, ("failed", "rejected", None)),
     "can never start": ({"command": "true", "memory": "99T"}, ("failed", "rejected", None)),
     "is held": ({"command": "true", "hold": True}, ("held", "user", None)),
@@ -32,7 +36,9 @@ JOBS = {
 }
 
 
-@pytest.fixture(params=SET_UPS)
+@pytest.fixture(
+    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in SET_UPS]
+)
 def slurm(request):
     options, env = SET_UPS[request.param]
     with sandboxes.started("slurm", *options, env=env) as sandbox:
@@ -78,4 +84,5 @@ def test_each_job_ends_in_the_right_state_reason_and_exit_code(site, slurm):
     assert 55 <= site.api.get(jobs["times out"]).run_seconds < 200
 
     site.run("release", jobs["is held"].id)
+    let_start("is held")
     assert site.api.wait(jobs["is held"]).state == "finished"

@@ -1,7 +1,9 @@
 """What a user asks for is what Slurm gets."""
 
 import json
+import os
 import re
+import resource
 
 import pytest
 
@@ -68,16 +70,13 @@ def test_env_passes_an_export_none_and_reaches_no_command_line(site, slurm):
     assert "hunter2" not in line
 
 
-def test_arrays_are_refused_however_they_are_asked_for(site):
-    array = site.write("array.sh", "#!/bin/sh\n#SBATCH --array=1-3\ntrue\n")
-    for arguments, env in (
-        ([array], {}),
-        (["--scheduler-option=-a1-3", "--", "true"], {}),
-        (["--", "true"], {"SBATCH_ARRAY_INX": "1-3"}),
-    ):
-        assert (
-            "arrays are not supported" in site.run("submit", *arguments, env=env, status=2).stderr
-        )
+def test_a_job_gets_the_submitters_umask_and_limits(site):
+    def restrict():
+        os.umask(0o027)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (321, 321))
+
+    site.start("submit", "--", "bash", "-c", "umask; ulimit -n", preexec_fn=restrict).wait()
+    assert site.run("logs", "--follow", 1).stdout == "0027\n321\n"
 
 
 def test_hold_and_release(site, slurm):

@@ -7,8 +7,9 @@ import sqlalchemy as sa
 from tests.support.rig import START
 from tracker.core import handshake
 from tracker.core.errors import InputError
+from tracker.core.events import Event
 from tracker.core.evidence import Accepted
-from tracker.core.machine import Event, Step
+from tracker.core.machine import Step
 from tracker.store import jobs, queries
 from tracker.store.database import DatabaseError
 from tracker.store.tables import ATTEMPTS, JOBS, OUTBOX
@@ -105,7 +106,7 @@ def test_a_reused_native_id_means_the_latest_job(rig):
         step = accepted_step(rig, job)
         step.job = step.job.with_attempt(native_id="101")
         jobs.commit(rig.shift.lease, [step])
-    assert rig.read(queries.resolve, "hpc:101") == latest
+    assert rig.read(queries.resolve, "hpc:101") == [latest]
 
 
 def test_filters(rig):

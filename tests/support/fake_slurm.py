@@ -11,7 +11,7 @@ from pathlib import Path
 
 SBATCH_FLAGS = (
     "parsable hold job-name chdir output open-mode error export cpus-per-task ntasks nodes gpus "
-    "mem time partition account comment clusters qos"
+    "mem time partition account comment clusters qos array"
 )
 
 
@@ -31,6 +31,10 @@ def flags(arguments, known):
 def on_cluster(rows, given):
     names = given.get("clusters", "home").split(",")
     return [row for row in rows if row["Cluster"] in names]
+
+
+def is_among(job, ids):
+    return job in ids or job.partition("_")[0] in ids
 
 
 def epoch_or_local(name, value):
@@ -54,30 +58,41 @@ def sbatch(state, arguments):
         "Comment": given.get("comment", "(null)"),
     }
     state["next_id"] += 1
-    state["queue"].append(job)
+    if "array" in given:
+        spans = [span.split("-") for span in given["array"].partition("%")[0].split(",")]
+        indices = [index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)]
+        state["queue"] += [job | {"JobArrayID": f"{job['JobArrayID']}_{i}"} for i in indices]
+    else:
+        state["queue"].append(job)
     return job["JobArrayID"] + ("" if job["Cluster"] == "home" else f";{job['Cluster']}") + "\n"
 
 
 def squeue(state, arguments):
-    given, () = flags(arguments, "noheader all me states Format clusters")
-    assert {"noheader", "all", "me"} <= given.keys()
+    given, () = flags(arguments, "noheader all array me user jobs states Format clusters")
+    assert {"noheader", "all", "array"} <= given.keys()
     assert given["states"] == "all"
     if any(name.startswith("SQUEUE_") for name in os.environ):
         return ""
+    uids = str(os.getuid()) if "me" in given else given.get("user", "")
     columns = [column.split(":", 1) for column in given["Format"].split(",")]
     return "".join(
         "".join(epoch_or_local(name, job[name]) + suffix for name, suffix in columns) + "\n"
         for job in on_cluster(state["queue"], given)
+        if str(job["UserID"]) in uids.split(",") or not uids
+        if "jobs" not in given or is_among(job["JobArrayID"], given["jobs"].split(","))
     )
 
 
 def sacct(state, arguments):
     given, () = flags(
-        arguments, "noheader allocations duplicates parsable delimiter format jobs clusters"
+        arguments,
+        "noheader allusers allocations duplicates parsable delimiter format jobs clusters",
     )
     assert given["jobs"], "with no ids, sacct lists everything"
     rows = [
-        r for r in on_cluster(state["accounts"], given) if r["JobID"] in given["jobs"].split(",")
+        r
+        for r in on_cluster(state["accounts"], given)
+        if is_among(r["JobID"], given["jobs"].split(","))
     ]
     names = given["format"].split(",")
     return "".join(
@@ -90,7 +105,7 @@ def scontrol(state, arguments):
     given, (verb, ids) = flags(arguments, "clusters")
     reason, priority = {"release": ("Priority", 1000), "uhold": ("JobHeldUser", 0)}[verb]
     for job in on_cluster(state["queue"], given):
-        if job["JobArrayID"] not in ids.split(","):
+        if not is_among(job["JobArrayID"], ids.split(",")):
             continue
         if job["Reason"] == "JobHeldAdmin":
             sys.exit(f"Access/permission denied for job {job['JobArrayID']}")
@@ -102,7 +117,7 @@ def scancel(state, arguments):
     given, ids = flags(arguments, "clusters")
     assert all(re.fullmatch(r"\d+(_\d+)?", id_) for id_ in ids)
     for job in on_cluster(state["queue"], given):
-        if job["JobArrayID"] in ids and job["State"] in ("PENDING", "RUNNING", "SUSPENDED"):
+        if is_among(job["JobArrayID"], ids) and job["State"] in ("PENDING", "RUNNING", "SUSPENDED"):
             start = job["StartTime"] if job["NodeList"] else state["now"]
             job.update(State="CANCELLED", StartTime=start, EndTime=state["now"])
     return ""

@@ -10,13 +10,17 @@ from pathlib import Path
 
 from tests.support.site import Site
 from tracker import Tracker, config
+from tracker.core.request import Increase
 from tracker.core.states import Action
-from tracker.daemon.worker import Worker
-from tracker.duties import diagnosis
+from tracker.daemon.cluster import ClusterWorker
+from tracker.duties import diagnosis, stuck
+from tracker.duties.admit import admit
 from tracker.duties.ask import ask
 from tracker.duties.context import Context, Shift
+from tracker.duties.replay import replay
 from tracker.processes import Process
 from tracker.store import clusters, jobs, leases, queries
+from tracker.store.tables import Table
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
 COMMANDS = ("sbatch", "squeue", "sacct", "scontrol", "scancel")
@@ -33,6 +37,11 @@ QUEUED = {
     "Reason": "Priority",
     "Command": "/home/someone/job.sh",
     "Comment": "(null)",
+    "UserID": os.getuid(),
+    "UserName": "ada",
+    "Name": "job.sh",
+    "WorkDir": "/",
+    "StdOut": "/slurm-%j.out",
 }
 
 
@@ -88,6 +97,7 @@ class FakeSlurm:
         now = self["now"]
         row = {"JobID": str(native_id), "State": state, "ExitCode": "0:0", "UID": os.getuid()}
         row |= {"Submit": now, "Start": now, "End": now, "NodeList": "n1", "Cluster": "home"}
+        row |= {"User": "ada", "JobName": "job.sh", "WorkDir": "/"}
         with self.editing() as stored:
             stored["accounts"].append(row | {"Comment": "", "SubmitLine": ""} | fields)
 
@@ -102,12 +112,12 @@ class FakeSlurm:
 
 
 class Rig:
-    def __init__(self, folder, database, **settings):
+    def __init__(self, folder, database, more=None, **settings):
         self.now = START
         self.slurm = FakeSlurm(folder)
         self.site = Site(folder)
         cluster = {"scheduler": "slurm", "commands": self.slurm.commands} | settings
-        self.site.configure(settings={"database": database}, hpc=cluster)
+        self.site.configure(settings={"database": database} | (more or {}), hpc=cluster)
         self.context = replace(Context.open(config.load(self.site.config)), now=lambda: self.now)
         self.database = self.context.database
         self.api = Tracker(self.context)
@@ -120,7 +130,25 @@ class Rig:
         holder = leases.Holder.new("daemon", Process.of(os.getpid()), self.now)
         lease = leases.take(self.database, leases.for_cluster("hpc"), holder)
         self.shift = Shift(self.context, self.context.clusters["hpc"], lease)
-        self.worker = Worker(self.shift, None, passes)
+        self.worker = ClusterWorker(self.shift, None, passes)
+        self.gates = leases.take(self.database, leases.GATES, holder)
+
+    def admit(self):
+        admit(self.context, self.gates)
+
+    def replay(self, *ids, resubmit=None, dry_run=False):
+        increase = None if resubmit is None else Increase(**resubmit)
+        return replay(self.context, ids, resubmit=increase, dry_run=dry_run)
+
+    def stuck(self):
+        return [(item.job_id, item.cause) for item in stuck.find(self.context)]
+
+    def everything(self):
+        """All that is stored."""
+        with self.database.read() as connection:
+            return [
+                connection.execute(table.select()).all() for table in Table.metadata.sorted_tables
+            ]
 
     def advance(self, seconds):
         self.now += timedelta(seconds=seconds)
@@ -130,6 +158,7 @@ class Rig:
     def tick(self, seconds=1):
         """What the daemon does between routine polls."""
         self.advance(seconds)
+        self.admit()
         self.worker.nudges = self.read(clusters.nudges).get("hpc", 0)
         if self.worker.is_due():
             self.worker.work()
@@ -137,6 +166,7 @@ class Rig:
     def poll(self, seconds=30):
         """A routine poll, and the rounds that follow from it."""
         self.advance(seconds)
+        self.admit()
         self.worker.nudges = self.read(clusters.nudges).get("hpc", 0)
         passes = self.worker.passes
         self.worker.work()
@@ -194,4 +224,5 @@ class Rig:
         values = {"started": end - lasted, "written": end, "host": "n1"}
         values |= {"status": status, "killed": killed, "signal": signal}
         text = "".join(f"{key}={value}\n" for key, value in values.items())
+        files.folder.mkdir(exist_ok=True)
         (files.folder / f"exit-{files.token}-{run}").write_text(text)

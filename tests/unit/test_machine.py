@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from transitions import MachineError
 
 from tracker.core import handshake, rules, wishes
+from tracker.core.events import Event
 from tracker.core.evidence import Accepted, Phase, Record
-from tracker.core.machine import Event, Step
+from tracker.core.machine import Step
 from tracker.core.states import Action, Reason, State
 from tracker.core.tracked import Attempt, Tracked
 

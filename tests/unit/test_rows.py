@@ -53,7 +53,7 @@ def test_options_are_defaults_and_tables_are_merged():
         ('{"command": "x", "time": "soon"}', "time: 'soon' is not a time limit"),
         ('{"command": "x", "name": "a\\nb"}', "name: .* one line"),
         ('{"command": "x", "env": {"A B": "c"}}', "not the name of a variable"),
-        ('{"command": "x", "array": "1-3"}', "arrays are not supported"),
+        ('{"command": "x", "array": "3-1"}', "3-1 has no tasks"),
         ('{"command": "x", "cpus": 1, "cpus": 2}', "'cpus' is given twice"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
     ],

@@ -13,6 +13,12 @@ def test_an_option_is_found_in_every_form_that_sbatch_takes(words):
     assert options.read([f"#SBATCH {words}"], [], {}) == {"output": "out"}
 
 
+def test_other_schedulers_directives_are_read_as_sbatch_reads_them():
+    directives = ["#PBS -t 1-3", "#PBS -N old -o pbs.out", "#BSUB -e err", "#SBATCH -J new"]
+    found = options.read(directives, [], {})
+    assert found == {"array": "1-3", "job-name": "new", "output": "pbs.out", "error": "err"}
+
+
 def test_flags_beat_variables_which_beat_directives():
     directives, variables = ["#SBATCH -J script"], {"SBATCH_JOB_NAME": "variable"}
     assert options.read(directives, [], variables) == {"job-name": "variable"}
@@ -29,8 +35,6 @@ def test_look_alikes_are_not_options(line):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--array=1-3", "arrays are not supported"),
-        ("-a 1-3", "arrays are not supported"),
         ("-HW", "--wait"),
         ("--test-only", "submit nothing"),
         ("--wrap=true", "replace the job"),
@@ -61,7 +65,7 @@ def test_a_word_that_sbatch_would_run_is_refused(words):
 
 
 def expand(pattern):
-    return patterns.expand(pattern, native_id="42", name="sim", user="ada", hosts="n[07-09],x1")
+    return patterns.expand(pattern, own_id="42", name="sim", user="ada", hosts="n[07-09],x1")
 
 
 def test_output_patterns():

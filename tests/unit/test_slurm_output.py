@@ -19,7 +19,7 @@ POLICY = (
 
 def queue_row(state, why="None", status="0", hosts="n1", priority="1000"):
     fields = ["7", state, status, "0", priority, "1700000000", "1700000005", "1700000009", "1:00"]
-    text = "\x1f".join([*fields, "home", hosts, why, "/job.sh", "(null)"]) + "END\n"
+    text = "\x1f".join([*fields, "home", "0", hosts, why, "/job.sh", "(null)"]) + "END\n"
     (record,) = records.parse_queue(text, "END", named_realm=False)
     return record
 

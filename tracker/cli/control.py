@@ -3,14 +3,16 @@
 import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from typing import Any
 
 import click
 
+from tracker.cli import selecting
 from tracker.cli.session import Session, duration_option, noting_signals, pass_session, say
+from tracker.core.errors import TrackerError
 from tracker.core.states import Action, Reason, State
 from tracker.core.views import Job
 
-_jobs = click.argument("references", nargs=-1, required=True, metavar="JOB...")
 _confirmation = duration_option(
     "--timeout", default="60s", help="How long to wait for the scheduler to confirm. Default: 60s."
 )
@@ -18,10 +20,12 @@ _MOST_EXPLAINED = 5
 
 
 @click.command()
-@_jobs
+@selecting.jobs_or_filter
 @duration_option("--timeout", help="Give up after this long, and exit with 124.")
 @pass_session
-def wait(session: Session, references: Sequence[str], timeout: timedelta | None) -> None:
+def wait(
+    session: Session, /, references: Sequence[str], timeout: timedelta | None, **filters: Any
+) -> None:
     """Wait for jobs to end.
 
     Exits with the code of the first that did not succeed, or 125 if it has none.
@@ -29,26 +33,35 @@ def wait(session: Session, references: Sequence[str], timeout: timedelta | None)
     session.failure_status = 125
     from tracker.cli.watching import watch
 
+    jobs = selecting.chosen(session, references, filters)
+    if not jobs:
+        raise TrackerError("no job matches")  # A misspelt filter must not pass for success.
     with noting_signals() as received:
-        status = watch(session, references, timeout, received=received)
+        status = watch(session, jobs, timeout, received=received)
     sys.exit(status)
 
 
 @click.command()
-@_jobs
+@selecting.jobs_or_filter
 @_confirmation
 @pass_session
-def cancel(session: Session, references: Sequence[str], timeout: timedelta) -> None:
+def cancel(
+    session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
+) -> None:
     """Cancel jobs. One that has ended is left as it is."""
-    jobs = session.tracker.cancel(references, timeout=timeout)
+    jobs = session.tracker.cancel(
+        selecting.chosen(session, references, filters, selecting.LIVE), timeout=timeout
+    )
     _conclude(session, Action.CANCEL, jobs, timeout, lambda job: job.state.ended)
 
 
 @click.command()
-@_jobs
+@selecting.jobs_or_filter
 @_confirmation
 @pass_session
-def hold(session: Session, references: Sequence[str], timeout: timedelta) -> None:
+def hold(
+    session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
+) -> None:
     """Keep jobs from starting, until they are released."""
 
     def cannot_start(job: Job) -> bool:
@@ -56,23 +69,28 @@ def hold(session: Session, references: Sequence[str], timeout: timedelta) -> Non
             return job.wish is Action.HOLD
         return job.state is State.HELD and job.reason is not Reason.SUSPENDED and job.wish is None
 
-    jobs = session.tracker.hold(references, timeout=timeout)
+    not_started = (State.PENDING, State.SUBMITTED, State.HELD)
+    jobs = session.tracker.hold(
+        selecting.chosen(session, references, filters, not_started), timeout=timeout
+    )
     _conclude(session, Action.HOLD, jobs, timeout, cannot_start)
 
 
 @click.command()
-@_jobs
+@selecting.jobs_or_filter
 @_confirmation
 @pass_session
-def release(session: Session, references: Sequence[str], timeout: timedelta) -> None:
+def release(
+    session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
+) -> None:
     """Let held jobs run."""
-    before = map(session.tracker.get, references)
-    too_late = {job.id for job in before if job.state.ended}
+    chosen = selecting.chosen(session, references, filters, (State.PENDING, State.HELD))
+    too_late = {job.id for job in session.tracker.get(chosen) if job.state.ended}
 
     def is_free(job: Job) -> bool:
         return job.id not in too_late and job.state is not State.HELD and job.wish is None
 
-    jobs = session.tracker.release(references, timeout=timeout)
+    jobs = session.tracker.release(chosen, timeout=timeout)
     _conclude(session, Action.RELEASE, jobs, timeout, is_free)
 
 
@@ -88,11 +106,15 @@ def _conclude(
     from tracker.duties import diagnosis
 
     report(jobs)
+    if not jobs:
+        say(f"Nothing to {action}: no such job matches.")
     undone = [job for job in jobs if not is_done(job) and (timeout or job.wish is not action)]
     for job in undone[:_MOST_EXPLAINED]:
         why = " ".join(diagnosis.why(session.context, job.id))
         if job.wish is action:
             say(f"The {action} of job {job.id} stays on record, and will be tried again. {why}")
+        elif not job.state.ended and diagnosis.is_read_only(session.context, job.id):
+            say(f"Cannot {action} job {job.id}: it was adopted read-only.")
         elif job.state.ended or job.state is State.RUNNING:
             had = "ended" if job.state.ended else "started"
             say(f"Cannot {action} job {job.id}: it has {had} already.")

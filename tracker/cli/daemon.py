@@ -6,12 +6,10 @@ import os
 import click
 
 from tracker import log
-from tracker.cli.session import Session, format_options, noting_signals, pass_session, say
+from tracker.cli.selecting import LIVE
+from tracker.cli.session import Session, format_options, inert, noting_signals, pass_session, say
 from tracker.core.errors import TrackerError
-from tracker.core.states import State
 from tracker.core.units import format_duration
-
-_LIVE = [state for state in State if not state.ended]
 
 
 @click.command()
@@ -19,14 +17,26 @@ _LIVE = [state for state in State if not state.ended]
 @click.option("--passes", type=click.IntRange(min=1), metavar="N", help="Make N passes.")
 @click.option("--until-idle", is_flag=True, help="Stop once each job has ended or is held.")
 @click.option("--detach", is_flag=True, help="Go into the background, and log to a file.")
+@click.option("--dry-run", is_flag=True, help="Say what one pass would do, and change nothing.")
 @click.option("--detached", is_flag=True, hidden=True)
 @pass_session
 def run(
-    session: Session, once: bool, passes: int | None, until_idle: bool, detach: bool, detached: bool
+    session: Session,
+    once: bool,
+    passes: int | None,
+    until_idle: bool,
+    detach: bool,
+    dry_run: bool,
+    detached: bool,
 ) -> None:
     """Submit jobs and track them. SIGTERM stops it, and leaves the jobs running."""
     if sum(map(bool, (once, passes, until_idle, detach))) > 1:
         raise click.UsageError("Give only one of --once, --passes, --until-idle and --detach.")
+    if dry_run:
+        if passes or until_idle or detach:
+            raise click.UsageError("--dry-run rehearses one pass only.")
+        _rehearse(session)
+        return
     with noting_signals() as received:
         from tracker.daemon import service
 
@@ -82,13 +92,13 @@ def status(session: Session, form: str | None) -> None:
         click.echo("No daemon is running; start one with `tracker run --detach`.")
     if clusters:
         click.echo()
-        numbers = [state.upper() for state in _LIVE]
+        numbers = [state.upper() for state in LIVE]
         rows = (
             (
                 cluster.name,
                 cluster.health,
                 cluster.reached_at and f"{format_duration(now - cluster.reached_at)} ago",
-                *(cluster.jobs[state] for state in _LIVE),
+                *(cluster.jobs[state] for state in LIVE),
             )
             for cluster in clusters
         )
@@ -115,3 +125,13 @@ def stop(session: Session) -> None:
         say(f"Stopped the daemon (pid {process.pid}). Jobs carry on.")
     if not daemons:
         say("No daemon is running.")
+
+
+def _rehearse(session: Session) -> None:
+    from tracker.duties.rehearse import rehearse
+
+    line = None
+    for line in rehearse(session.context):
+        click.echo(inert(line))
+    if line is None:
+        say("A pass would do nothing.")

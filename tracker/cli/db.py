@@ -1,12 +1,13 @@
 """The commands that look after the database."""
 
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import click
 
-from tracker.cli.session import Session, format_options, pass_session, say
-from tracker.core.errors import InputError
+from tracker.cli.session import Session, count, duration_option, format_options, pass_session, say
+from tracker.core.errors import InputError, TrackerError
 
 _STANDINGS = {
     "empty": "not set up yet; that happens on first use",
@@ -53,6 +54,40 @@ def upgrade(session: Session) -> None:
         say(f"The schema is up to date ({before.head}).")
     else:
         say(f"Upgraded the schema from {before.current or 'nothing'} to {before.head}.")
+
+
+@db.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@pass_session
+def backup(session: Session, file: Path) -> None:
+    """Copy the database to a new FILE, as it is at one moment. The daemon may be running.
+
+    For PostgreSQL, FILE is an archive for pg_restore.
+    """
+    from tracker.store import schema
+    from tracker.store.backup import back_up
+
+    if file.exists():
+        raise InputError(f"{file} exists already; name a new file")
+    if not file.parent.is_dir():
+        raise InputError(f"the folder {file.parent} does not exist")
+    with closing(schema.connect(session.config)) as database:
+        if schema.revisions(database).standing == "empty":
+            raise TrackerError(f"the database {database} is empty; are these the right settings?")
+        back_up(database, file)
+    say(f"Backed up to {file}")
+
+
+@db.command()
+@duration_option("--older-than", required=True, help="Those that ended before, say, 90d ago.")
+@click.option("--dry-run", is_flag=True, help="Count them, and delete nothing.")
+@pass_session
+def prune(session: Session, older_than: timedelta, dry_run: bool) -> None:
+    """Delete old jobs, with their history and their files in the state folder."""
+    from tracker.duties import prune as duty
+
+    number = duty.prune(session.context, older_than, dry_run=dry_run)
+    say(f"{'Would delete' if dry_run else 'Deleted'} {count(number, 'job')}.")
 
 
 @db.command("move-here")

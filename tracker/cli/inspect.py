@@ -1,26 +1,21 @@
 """Commands that only read: list, show, logs and sql."""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
 import click
 
-from tracker.cli.session import Session, duration_option, format_options, pass_session, say
-from tracker.core.errors import InputError, TrackerError
+from tracker.cli import selecting
+from tracker.cli.session import Session, format_options, pass_session, say
+from tracker.core.errors import TrackerError
 from tracker.core.views import Job
 
 _SCREENFUL = 50
 
 
 @click.command("list")
-@click.option("--state", multiple=True, metavar="STATE", help="In any of these states.")
-@click.option("--cluster", metavar="NAME", help="On this cluster.")
-@click.option("--group", metavar="NAME", help="In this group.")
-@click.option("--label", multiple=True, metavar="K=V", help="With all of these labels.")
-@click.option("--key", metavar="KEY", help="With this key.")
-@duration_option("--since", help="Created in the last 2h, say.")
+@selecting.filter_options
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
@@ -29,20 +24,12 @@ _SCREENFUL = 50
 )
 @format_options("csv", "json")
 @pass_session
-def list_jobs(
-    session: Session, /, label: Sequence[str], limit: int | None, form: str | None, **filters: Any
-) -> None:
+def list_jobs(session: Session, /, limit: int | None, form: str | None, **filters: Any) -> None:
     """List jobs, the latest last."""
     from tracker.cli import output, tables
 
-    if not all("=" in pair for pair in label):
-        raise InputError("--label: write each as NAME=VALUE")
-    capped = limit is None and not form
-    jobs = session.tracker.list(
-        labels=dict(pair.split("=", 1) for pair in label),
-        limit=_SCREENFUL + 1 if capped else limit or None,
-        **filters,
-    )
+    filters, capped = selecting.given(filters), limit is None and not form
+    jobs = session.tracker.list(limit=_SCREENFUL + 1 if capped else limit or None, **filters)
     if form:
         columns = [field.name for field in fields(Job)]
         output.print_rows(form, columns, (list(output.as_row(job).values()) for job in jobs))
@@ -51,7 +38,7 @@ def list_jobs(
         if capped and len(jobs) > _SCREENFUL:
             say(f"These are the latest {_SCREENFUL}; --limit 0 lists all.")
     else:
-        say("No job matches." if label or any(filters.values()) else "There are no jobs yet.")
+        say("No job matches." if filters else "There are no jobs yet.")
 
 
 @click.command()
@@ -66,7 +53,7 @@ def show(session: Session, reference: str, form: str | None) -> None:
 
     context, job = session.context, session.tracker.get(reference)
     with context.database.read() as connection:
-        spec = backlog.spec_of(connection, job.id)
+        spec = backlog.specs(connection, [job.id])[job.id]
         history = queries.history(connection, job.id)
         attempts = queries.attempts(connection, job.id)
         effects = queries.effects(connection, job.id)
@@ -91,19 +78,24 @@ def show(session: Session, reference: str, form: str | None) -> None:
 @click.command()
 @click.argument("reference", metavar="JOB")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the job ends.")
+@click.option("--hooks", is_flag=True, help="That of its --prepare and --cleanup instead.")
 @pass_session
-def logs(session: Session, reference: str, follow: bool) -> None:
+def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
     """Print a job's output. A separate error file goes to stderr."""
     from tracker.cli.tail import Tail
     from tracker.duties import diagnosis
 
-    tail, job = Tail(session.context), session.tracker.get(reference)
+    tail, job = Tail(session.context, hooks=hooks), session.tracker.get(reference)
     if follow:
         job = session.tracker.wait(job, progress=lambda jobs: tail.catch_up(jobs[0]))
     tail.catch_up(job)
-    if tail.files and not tail.found:
-        raise TrackerError(f"the output of job {job.id} is missing: {tail.files.output}")
-    if not tail.files:
+    if tail.found:
+        return
+    if hooks:
+        say(f"No hook of job {job.id} has run.")
+    elif tail.paths:
+        raise TrackerError(f"the output of job {job.id} is missing: {tail.paths[0]}")
+    else:
         say(" ".join([f"Job {job.id} has no output.", *diagnosis.why(session.context, job.id)]))
 
 

@@ -3,30 +3,34 @@
 import io
 import logging
 import os
+import signal
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from tracker import log
-from tracker.cli import control, daemon, db, inspect, submit
+from tracker.cli import adopt, control, daemon, db, inspect, recover, submit
 from tracker.cli.session import Session, say
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
 from tracker.files import describe
 
 _WRONG_CALL = 2
 _TIMED_OUT = 124
-_INTERRUPTED = 130
 
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the last flush.
+            ctx.exit(128 + signal.SIGPIPE)
         except KeyboardInterrupt:
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(128 + signal.SIGINT)
         except Exception as error:
             if ctx.params["debug"]:
                 logging.getLogger("tracker").debug("traceback", exc_info=True)
@@ -65,7 +69,8 @@ def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
 
 
 for _command in (
-    submit.submit,
+    *(submit.submit, adopt.adopt),
+    *(recover.stuck, recover.replay, recover.doctor),
     *(inspect.list_jobs, inspect.show, inspect.logs, inspect.sql),
     *(control.wait, control.cancel, control.hold, control.release),
     *(daemon.run, daemon.status, daemon.stop),
@@ -74,11 +79,11 @@ for _command in (
     tracker.add_command(_command)
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     if sys.getfilesystemencoding() != "utf-8":
         # Stored paths and arguments must be the same bytes to a daemon in any other locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A path need not be UTF-8.
-    tracker(prog_name="tracker")
+    tracker(arguments, prog_name="tracker")

@@ -24,7 +24,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 class Session:
     def __init__(self, config_file: str | None, *, debug: bool) -> None:
-        self._config_file = config_file
+        self.config_file = config_file
         self.debug = debug
         self.failure_status = 1
         """What to exit with if the tracker fails."""
@@ -33,7 +33,7 @@ class Session:
     def config(self) -> Config:
         from tracker import config
 
-        return config.load(self._config_file)
+        return config.load(self.config_file)
 
     @cached_property
     def context(self) -> Context:

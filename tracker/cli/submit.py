@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,7 @@ class Submit(click.Command):
 
 @click.command(cls=Submit, context_settings={"allow_interspersed_args": False})
 @click.argument("words", nargs=-1, metavar="SCRIPT [ARG...] | -- PROGRAM [ARG...] | --from FILE")
-@click.option("--from", "source", metavar="FILE", help="JSON Lines, a job a row; - for stdin.")
+@click.option("--from", "source", metavar="FILE", help="JSON Lines or CSV; - for stdin.")
 @click.option("--cluster", metavar="NAME", help="Where to run.")
 @click.option("--name", metavar="NAME", help="Default: that of the script or program.")
 @click.option("--key", metavar="KEY", help="Submit once: the same key again gives the same id.")
@@ -49,7 +50,14 @@ class Submit(click.Command):
 @click.option("--partition", metavar="NAME", help="The partition or queue.")
 @click.option("--account", metavar="NAME", help="The account to charge.")
 @click.option("--scheduler-option", multiple=True, metavar="FLAG", help="Passed to the scheduler.")
-@click.option("--array", hidden=True)
+@click.option("--array", metavar="0-99%10", help="A job for each index; %N at a time.")
+@click.option("--group", metavar="NAME", help="Take turns with the other jobs in this group.")
+@click.option("--prepare", metavar="CMD", help="Run here first; if it fails, so does the job.")
+@click.option("--cleanup", metavar="CMD", help="Run here after the job, however it ends.")
+@click.option("--retries", metavar="N", help="After node failure or preemption.")
+@click.option("--retry-on", multiple=True, metavar="REASON", help="And after this, as exit_code.")
+@click.option("--after-ok", multiple=True, metavar="JOB", help="Once that job has finished.")
+@click.option("--after-any", multiple=True, metavar="JOB", help="Once it has ended in any way.")
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit with the job's code.")
 @click.option("--follow", is_flag=True, help="Wait, and print the output meanwhile.")
 @click.option("--cancel-on-exit", is_flag=True, help="Wait, and cancel if the wait is cut short.")
@@ -72,13 +80,13 @@ def submit(
     Options go before the script or program, and beat its #SBATCH lines. With --from they are
     every row's defaults.
     """
-    from tracker.duties import intake
+    from tracker.duties import diagnosis, intake
 
     wait = wait or follow or cancel_on_exit or timeout is not None
     if wait:
         session.failure_status = 125
     requests = _requests(words, is_program, source, options)
-    if follow and len(requests) > 1:
+    if follow and (len(requests) > 1 or requests[0][1].array):
         raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")
     context = session.context
 
@@ -89,8 +97,10 @@ def submit(
         if known := len(added.ids) - added.created:
             which = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
             say(f"{which} known already, so nothing is submitted again.")
+        _mention_unlimited_groups(session, [request for _, request in requests])
         if not wait:
-            _mention_missing_daemon(session, added.ids)
+            if hint := diagnosis.missing_daemon(context, added.ids):
+                say(hint)
             return
         from tracker.cli.watching import watch
 
@@ -112,13 +122,16 @@ def _requests(
 
     if bool(words) == (source is not None):
         raise click.UsageError("Give one of: a SCRIPT, `-- PROGRAM`, or --from FILE.")
-    if source == "-":
-        return list(rows.read(sys.stdin.buffer.read(), "standard input", options))
     if source is not None:
+        name = "standard input" if source == "-" else source
         try:
-            return list(rows.read(Path(source).read_bytes(), source, options))
+            with (
+                nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file
+            ):
+                content = file.read(rows.LARGEST + 1)
         except OSError as error:
-            raise InputError(f"cannot read {source}: {error.strerror}") from None
+            raise InputError(f"cannot read {name}: {error.strerror}") from None
+        return list(rows.read(content, name, options))
     if is_program:
         return [("", rows.to_request({"command": words}, options))]
     ours = {flag for option in submit.params for flag in option.opts if flag.startswith("--")}
@@ -128,10 +141,11 @@ def _requests(
     return [("", rows.to_request({"script": words[0], "args": words[1:]}, options))]
 
 
-def _mention_missing_daemon(session: Session, ids: Sequence[int]) -> None:
-    from tracker.duties import diagnosis
-
-    if unattended := diagnosis.unattended_clusters(session.context, ids):
-        instead = f", or run `tracker wait {ids[0]}`" if len(ids) == 1 else ""
-        names = ", ".join(unattended)
-        say(f"No daemon is running for {names}; {diagnosis.START_A_DAEMON}{instead}.")
+def _mention_unlimited_groups(session: Session, requests: Sequence[Request]) -> None:
+    """Hooks are usually there to share a folder, which a misspelt group would not protect."""
+    groups = {request.group for request in requests if request.prepare or request.cleanup}
+    for group in sorted(filter(None, groups))[:3]:
+        if session.config.group(group).max_active is None:
+            say(
+                f"Note: the settings give the group {group} no max_active, so its jobs can overlap."
+            )

@@ -10,7 +10,7 @@ from rich.text import Text
 from tracker.cli import output
 from tracker.cli.session import inert
 from tracker.core.spec import Spec
-from tracker.core.states import EffectStatus
+from tracker.core.states import EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
 from tracker.core.views import AttemptRow, EffectRow, Job, Transition
 from tracker.duties import diagnosis
@@ -24,11 +24,11 @@ def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
     rows = (
         (
             job.id,
-            _shortened(job.name),
+            _shortened(job.name) + ("" if job.array_index is None else f"[{job.array_index}]"),
             job.cluster,
             job.native_id,
             job.state,
-            f"{job.wish} asked" if job.wish and job.reason != "handshake" else job.reason,
+            _reason(job),
             job.exit_code,
             _ran(job, now),
             format_duration(now - job.created_at),
@@ -62,6 +62,10 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> N
         "Command": shlex.join(command),
         "Directory": spec.workdir,
         "Resources": _resources(spec),
+        "Array": job.array_id and f"index {job.array_index} of the array from job {job.array_id}",
+        "Group": job.group_name,
+        "Prepare": spec.prepare,
+        "Cleanup": spec.cleanup,
         "Key": job.key,
         "Labels": " ".join(f"{name}={value}" for name, value in sorted(job.labels.items())),
         "Created": job.created_at,
@@ -102,6 +106,12 @@ def print_past(
             ((e.kind, e.status, e.tries, e.last_error) for e in open_effects),
             flexible=("LAST ERROR",),
         )
+
+
+def _reason(job: Job) -> str | None:
+    if job.wish and job.reason is not Reason.HANDSHAKE:
+        return f"{job.wish} asked"
+    return job.stage if job.state is State.PENDING and job.stage is not Stage.ACTIVE else job.reason
 
 
 def _shortened(name: str) -> str:

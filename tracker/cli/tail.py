@@ -12,21 +12,28 @@ from tracker.duties.context import Context
 
 
 class Tail:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, *, hooks: bool = False) -> None:
         self._context = context
+        self._hooks = hooks
         self._offsets: dict[Path, int] = {}
-        self.files: outputs.Outputs | None = None
+        self.paths: list[Path] = []
+        """Where it last looked."""
 
     @property
     def found(self) -> bool:
         return bool(self._offsets)
 
     def catch_up(self, job: Job) -> None:
-        self.files = outputs.locate(self._context, job)
-        if self.files:
-            self._copy(self.files.output, sys.stdout.buffer)
-            if self.files.error:
-                self._copy(self.files.error, sys.stderr.buffer)
+        if self._hooks:
+            streams = dict.fromkeys(outputs.of_hooks(self._context, job), sys.stdout.buffer)
+        elif files := outputs.locate(self._context, job):
+            streams = {files.output: sys.stdout.buffer}
+            streams |= {files.error: sys.stderr.buffer} if files.error else {}
+        else:
+            streams = {}
+        self.paths = list(streams)
+        for path, stream in streams.items():
+            self._copy(path, stream)
 
     def _copy(self, path: Path, stream: BinaryIO) -> None:
         try:

@@ -71,6 +71,8 @@ def report(jobs: Sequence[Job]) -> None:
     notable = jobs if len(jobs) <= _MOST_LINES else [j for j in jobs if j.state is State.FAILED]
     for job in notable[:_MOST_LINES]:
         unconfirmed = f"; the {job.wish} is not confirmed yet" if job.wish else ""
+        if job.state is State.PENDING:
+            unconfirmed = f", with a {job.wish} on record" if job.wish else ""
         say(f"Job {job.id}: {diagnosis.summary(job)}{unconfirmed}")
     if len(jobs) > _MOST_LINES:
         say(f"{count(len(jobs), 'job')}: {_tally(jobs).plain}")

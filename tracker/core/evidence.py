@@ -40,8 +40,8 @@ class Record(NamedTuple):
     """Whose hold it is, or what failed or interrupted the job."""
     realm: str = ""
     token: str | None = None
-    foreign: bool = False
-    """It belongs to another user."""
+    uid: str | None = None
+    """Whose job it is, if not our own user's."""
     restarts: int | None = None
     """How many runs came before this one, if the record says."""
     exit_code: int | None = None
@@ -51,6 +51,23 @@ class Record(NamedTuple):
     started_at: datetime | None = None
     """Set only if this run really began: never an estimate."""
     ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Listing:
+    """All that is needed to adopt a job."""
+
+    records: tuple[Record, ...]
+    """Its line in the queue; or else its lines in accounting, a run each."""
+    in_queue: bool
+    name: str
+    owner: str
+    workdir: str
+    output: str | None
+
+    @property
+    def native_id(self) -> str:
+        return self.records[-1].native_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +85,8 @@ class ExitFile:
     """The status is 128 plus a signal that killed the script, not a code that it chose."""
     signal: str | None = None
     """The last signal that the wrapper received."""
+    own_id: str | None = None
+    """What the job knew itself as. A task's is not its native id."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +116,8 @@ class Unclear:
     """The scheduler may or may not have taken the job."""
 
     message: str
+    like_a_refusal: bool = False
+    """It did answer, in words that are not known and do not speak of an outage."""
 
 
 Answer = Accepted | Rejected | TryLater | Unclear

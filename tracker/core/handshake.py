@@ -9,11 +9,14 @@ from dataclasses import replace
 from datetime import timedelta
 
 from tracker.core.backoff import Backoff
+from tracker.core.events import Event
 from tracker.core.evidence import Accepted, Answer, Rejected, TryLater, Unclear
-from tracker.core.machine import Event, Step
+from tracker.core.machine import Step
 from tracker.core.states import Action, Outcome, Reason
 from tracker.core.tracked import Attempt
 
+_REFUSALS = 4
+"""After so many submissions in a row, an answer that sounds like a refusal is taken for one."""
 _BACKOFF = Backoff(first=timedelta(seconds=2), longest=timedelta(minutes=2))
 
 
@@ -23,6 +26,8 @@ def take_off(step: Step, token: str, realm: str) -> None:
     if not job.has_open_attempt:
         number = job.latest.number + 1 if job.latest else 1
         job = replace(job, latest=Attempt(number, token, step.now, realm))
+    elif job.array_id is not None:  # This time it may be submitted with other tasks.
+        job = replace(job, latest=replace(job.attempt, token=token))
     step.job = replace(job.with_attempt(in_flight=True), not_before=None)
 
 
@@ -33,8 +38,9 @@ def land(step: Step, answer: Answer | None) -> None:
             accept(step, answer)
         case Rejected(message):
             step.fire(Event("fail", Reason.REJECTED, message))
-        case Unclear(message):
-            step.job = replace(step.job, detail=message)
+        case Unclear(message, like_a_refusal):
+            job = step.job.with_attempt(suspected=Reason.REJECTED if like_a_refusal else None)
+            step.job = replace(job, detail=message)
         case TryLater(message):
             step.job = replace(step.job, detail=message)
             _ground(step)
@@ -45,7 +51,7 @@ def land(step: Step, answer: Answer | None) -> None:
 
 def accept(step: Step, answer: Accepted) -> None:
     """The scheduler has the job, on hold."""
-    step.job = step.job.with_attempt(native_id=answer.native_id, realm=answer.realm)
+    step.job = step.job.with_attempt(native_id=answer.native_id, realm=answer.realm, suspected=None)
     step.fire(Event("submit"))
     wish = step.job.wish
     if wish is not None and wish.action is Action.HOLD:
@@ -60,6 +66,9 @@ def abandon(step: Step, watch_for: timedelta) -> None:
         outcome=Outcome.ABANDONED, ended_at=step.now, watch_until=step.now + watch_for
     )
     _ground(step)
+    job = step.job
+    if job.attempt.suspected and job.deferrals + 1 >= _REFUSALS and not job.state.ended:
+        step.fire(Event("fail", Reason.REJECTED, job.detail))
     _defer(step, first_is_free=True)
 
 

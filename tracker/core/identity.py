@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from tracker.core.evidence import Record
-from tracker.core.tracked import Attempt
+from tracker.core.tracked import Tracked
 
 _CLOCK_SKEW = timedelta(hours=1)
 
 
-def is_ours(attempt: Attempt, record: Record) -> bool:
-    """For a record that has the attempt's native id.
+def is_ours(job: Tracked, record: Record) -> bool:
+    """For a record that has the job's native id.
 
     A missing token disproves nothing, since jobs and site plugins rewrite what carries it.
     """
-    if record.foreign:
+    attempt = job.attempt
+    if record.uid != attempt.uid:
         return False
-    if record.token is not None:
+    if record.token is not None and not job.policy.adopted:
         return record.token == attempt.token
     if record.queued_at is None:
         return True
@@ -27,7 +28,7 @@ def is_ours(attempt: Attempt, record: Record) -> bool:
     return record.queued_at >= attempt.queued_at
 
 
-def own_records(attempt: Attempt, records: Sequence[Record]) -> list[Record]:
-    """Of the accounting records with one native id, those of this attempt."""
-    plausible = [record for record in records if is_ours(attempt, record)]
+def own_records(job: Tracked, records: Sequence[Record]) -> list[Record]:
+    """Of the accounting records with one native id, those of the job's latest attempt."""
+    plausible = [record for record in records if is_ours(job, record)]
     return [record for record in plausible if record.token] or plausible

@@ -1,21 +1,36 @@
 """What users ask for, by options, by a row of a file or from Python: a job, or some jobs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import timedelta
 from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BeforeValidator,
+    Field,
+    InstanceOf,
+    model_validator,
+)
 
-from tracker.core.states import State
+from tracker.core.arrays import Array
+from tracker.core.policy import RETRIABLE
+from tracker.core.states import Reason, State
 from tracker.core.units import parse_memory, parse_time_limit
 from tracker.core.validation import Strict, suggest
+from tracker.core.views import Job
 
-NO_ARRAYS = "job arrays are not supported yet; submit the tasks as rows of a --from file"
 SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255
 LONGEST_LABEL = 4096
+
+
+def option_name(written: str) -> str:
+    """From a key or a column's heading, such as `After OK` or `--scheduler-option`."""
+    name = "_".join(written.lower().replace("-", " ").split())
+    return {"label": "labels", "scheduler_option": "scheduler_options"}.get(name, name)
 
 
 def _as_text(value: object) -> object:
@@ -79,9 +94,45 @@ def _listed(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
+def _words(value: object) -> list[str]:
+    """From a list, or from text with commas or spaces: `1,2`, or the ids that `submit` printed."""
+    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    texts = (str(item.id if isinstance(item, Job) else item) for item in items)
+    return [word for text in texts for word in text.replace(",", " ").split()]
+
+
+def _jobs(value: object) -> list[str]:
+    """An empty one is more likely a variable that was never set than a wish to wait for nothing."""
+    if (isinstance(value, list | tuple) and "" in value) or value == "":
+        raise ValueError("must name a job")
+    return _words(value)
+
+
+def _one_of(choices: Collection[str], problem: str) -> Callable[[object], list[str]]:
+    def check(value: object) -> list[str]:
+        words = [word.lower().replace("-", "_") for word in _words(() if value is None else value)]
+        for word in words:
+            if word not in choices:
+                raise ValueError(f"{problem.format(repr(word))}; {suggest(word, choices)}")
+        return words
+
+    return check
+
+
+_states = _one_of(tuple(State), "there is no state {}")
+_retriable = _one_of(RETRIABLE, "a job cannot be retried on {}")
+
+
+def _array(value: object) -> Array:
+    if isinstance(value, list | tuple | range):
+        value = ",".join(map(str, value))
+    return Array.parse(str(value))
+
+
 Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_without_nul)]
 PathText = Annotated[Text, AfterValidator(_filled)]
 Word = Annotated[str, BeforeValidator(_as_text), AfterValidator(_filled), _one_line(LONGEST_WORD)]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_jobs)]
 Count = Annotated[int, BeforeValidator(_as_text), Field(ge=1, lt=2**31)]
 Gpus = Annotated[Word, _matching(r"([\w.-]+:)?\d{1,9}", "must be a count, or TYPE:COUNT")]
 Megabytes = Annotated[int, BeforeValidator(lambda value: parse_memory(str(value)))]
@@ -115,13 +166,14 @@ class Request(Strict):
     partition: Word | None = None
     account: Word | None = None
     scheduler_options: Annotated[tuple[PathText, ...], BeforeValidator(_listed)] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _no_array(cls, data: dict[str, object]) -> dict[str, object]:
-        if "array" in data:
-            raise ValueError(NO_ARRAYS)
-        return data
+    array: Annotated[InstanceOf[Array], BeforeValidator(_array)] | None = None
+    group: Word | None = None
+    prepare: PathText | None = None
+    cleanup: PathText | None = None
+    retries: Annotated[int, BeforeValidator(_as_text), Field(ge=0, le=1000)] = 0
+    retry_on: Annotated[tuple[Reason, ...], BeforeValidator(_retriable)] = ()
+    after_ok: Words = ()
+    after_any: Words = ()
 
     @model_validator(mode="after")
     def _one_thing_to_run(self) -> Self:
@@ -129,16 +181,9 @@ class Request(Strict):
             raise ValueError("a job needs either a script or a command")
         if self.args and self.script is None:
             raise ValueError("args go with a script; put a command's arguments in its list")
+        if self.retry_on and not self.retries:
+            raise ValueError("retry_on needs retries, to say how many")
         return self
-
-
-def _states(value: object) -> object:
-    words = (value,) if isinstance(value, str) else value if isinstance(value, Iterable) else ()
-    names = [name.strip().lower() for word in words for name in str(word).split(",")]
-    for name in names:
-        if name not in tuple(State):
-            raise ValueError(f"there is no state {name!r}; {suggest(name, State)}")
-    return names
 
 
 class Selection(Strict):
@@ -151,3 +196,22 @@ class Selection(Strict):
     key: Word | None = None
     since: AwareDatetime | None = None
     limit: Count | None = None
+
+
+class Terms(Strict):
+    """On which a job that someone else submitted is adopted."""
+
+    key: Word | None = None
+    group: Word | None = None
+    labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
+    output: PathText | None = None
+    error: PathText | None = None
+    cleanup: PathText | None = None
+    read_only: bool = False
+
+
+class Increase(Strict):
+    """What a job gets when it is submitted again, in place of what it had."""
+
+    memory: Megabytes | None = None
+    time: TimeLimit | None = None

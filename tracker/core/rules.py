@@ -7,9 +7,10 @@ harm. `next_event` names one event at a time; `follow` applies it and asks again
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tracker.core.events import TRACKER, Event
 from tracker.core.evidence import ExitFile, Phase, Record
-from tracker.core.machine import TRACKER, Event, Step
-from tracker.core.states import Action, Reason, State
+from tracker.core.machine import Step
+from tracker.core.states import Action, Reason, Stage, State
 from tracker.core.tracked import Tracked, Wish
 
 _UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
@@ -22,7 +23,7 @@ def follow(step: Step, record: Record, exits: Sequence[ExitFile] = ()) -> None:
 
 
 def next_event(job: Tracked, record: Record, exits: Sequence[ExitFile] = ()) -> Event | None:
-    if job.state.ended or record.phase is Phase.UNKNOWN:
+    if not job.has_open_attempt or record.phase is Phase.UNKNOWN:
         return None
     if missed_a_requeue(job, record):
         return _catch_up(job, record, exits)
@@ -48,11 +49,33 @@ def missed_a_requeue(job: Tracked, record: Record) -> bool:
     return record.phase is not Phase.ENDING and (record.restarts or 0) > job.past_runs
 
 
+def revise(step: Step, record: Record | None, exits: Sequence[ExitFile]) -> None:
+    """Only a replay asks about an ended job. One that was lost, and has turned up, goes on."""
+    job = step.job
+    if job.reason is not Reason.LOST or record is None or record.reason is Reason.LOST:
+        return
+    step.fire(Event("retry", detail="it was taken for lost, and has turned up"))
+    # It is the same attempt, and the run that it was in is about to be started again.
+    runs = job.attempt.runs - (job.started_at is not None)
+    reopened = step.job.with_attempt(outcome=None, ended_at=None, runs=runs)
+    needs_a_slot = job.policy.gated and not record.phase.final and job.stage is not Stage.CLEANING
+    stage = Stage.ACTIVE if needs_a_slot else job.stage
+    step.job = replace(reopened, stage=stage, retries_used=job.retries_used)
+    step.fire(Event("submit"))
+    follow(step, record, exits)
+
+
+def cancel_if_suspended(step: Step) -> None:
+    job = step.job
+    if job.suspended and not (job.wants(Action.CANCEL) or job.policy.read_only):
+        step.fire(Event("wish", wish=Wish(Action.CANCEL, Reason.SUSPENDED, TRACKER)))
+
+
 def annotate(step: Step, record: Record) -> None:
     """Keeps the facts in a queue's record that are no event."""
     job, attempt = step.job, step.job.attempt
     doubt_since, suspected = None, None
-    if record.phase is Phase.INTERRUPTED and not job.state.ended:
+    if record.phase is Phase.INTERRUPTED and job.has_open_attempt:
         doubt_since, suspected = attempt.doubt_since or step.now, record.reason
     elif record.phase is Phase.ENDING and attempt.suspected:
         doubt_since, suspected = attempt.doubt_since, attempt.suspected
@@ -62,7 +85,9 @@ def annotate(step: Step, record: Record) -> None:
         doubt_since=doubt_since,
         suspected=suspected,
     )
-    keeps_detail = job.state.ended or (_is_given_up(job) and record.phase is not Phase.IMPOSSIBLE)
+    keeps_detail = not job.has_open_attempt or (
+        _is_given_up(job) and record.phase is not Phase.IMPOSSIBLE
+    )
     step.job = job if keeps_detail else replace(job, detail=record.detail)
 
 
@@ -119,7 +144,8 @@ def _leave_run(job: Tracked, requeue: Event) -> Event:
 def _while_queued(job: Tracked, record: Record) -> Event | None:
     if job.wants(Action.RELEASE):
         return Event("grant")
-    if record.phase is Phase.IMPOSSIBLE and not job.wants(Action.CANCEL):
+    # An adopted job's owner may yet mend its request.
+    if record.phase is Phase.IMPOSSIBLE and not (job.wants(Action.CANCEL) or job.policy.adopted):
         return Event("wish", wish=Wish(Action.CANCEL, Reason.REJECTED, TRACKER))
     return None
 
@@ -140,7 +166,7 @@ def _end(job: Tracked, record: Record) -> Event:
     if record.phase is Phase.COMPLETED:
         return replace(end, name="finish")
     if record.phase is Phase.FAILED:
-        return end
+        return replace(end, name="retry") if job.may_retry(record.reason) else end
     if _is_given_up(job):
         return replace(end, reason=Reason.REJECTED, detail=job.detail)
     if job.wish is not None and job.wish.action is Action.CANCEL:

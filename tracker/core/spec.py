@@ -1,14 +1,12 @@
-"""What a job is to run, and with what. It is fixed when the job is created."""
+"""What a job is to run, and with what. Only a replay can change it."""
 
-import json
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
+
+from tracker.core.stored import Stored
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Spec:
-    """Stored as JSON, so a new field needs a default and none may be renamed."""
-
+class Spec(Stored):
     name: str
     argv: tuple[str, ...]
     """The whole command; for a script, it starts with the interpreter."""
@@ -31,14 +29,7 @@ class Spec:
     account: str | None = None
     scheduler_options: tuple[str, ...] = ()
     realm: str = ""
-
-    def to_json(self) -> str:
-        """Defaults are left out, so a field that is added later changes no job's text."""
-        values = ((field, getattr(self, field.name)) for field in fields(self))
-        return json.dumps({field.name: value for field, value in values if value != field.default})
-
-    @classmethod
-    def from_json(cls, text: str) -> Self:
-        values: dict[str, Any] = json.loads(text)
-        values.update({name: tuple(value) for name, value in values.items() if type(value) is list})
-        return cls(**values)
+    prepare: str | None = None
+    cleanup: str | None = None
+    array_shape: tuple[int, ...] = ()
+    """For a task: the count, the lowest and the highest of its whole array's indices."""

@@ -41,6 +41,21 @@ class Reason(StrEnum):
     SUSPENDED = "suspended"
 
 
+class Stage(StrEnum):
+    """Where a job with a group, hook or dependency stands. In all but the first it has a slot."""
+
+    WAITING = "waiting"
+    """For other jobs to end, or for a slot. An ended job waits here to be cleaned up again."""
+    PREPARING = "preparing"
+    ACTIVE = "active"
+    CLEANING = "cleaning"
+
+
+class Hook(StrEnum):
+    PREPARE = "prepare"
+    CLEANUP = "cleanup"
+
+
 class Outcome(StrEnum):
     """How an attempt ended."""
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Self, TypedDict, Unpack
 
-from tracker.core.states import Action, Outcome, Reason, State
+from tracker.core.policy import PLAIN, Policy
+from tracker.core.states import Action, Outcome, Reason, Stage, State
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,8 @@ class Attempt:
     ended_at: datetime | None = None
     watch_until: datetime | None = None
     """Until when an abandoned submission is expected to turn up late."""
+    uid: str | None = None
+    """Whose job it is, if not our own user's."""
 
     @property
     def time_limit(self) -> timedelta | None:
@@ -83,6 +86,11 @@ class Tracked:
     ended_at: datetime | None = None
     deferrals: int = 0
     not_before: datetime | None = None
+    stage: Stage | None = None
+    retries_used: int = 0
+    array_id: int | None = None
+    array_index: int | None = None
+    policy: Policy = PLAIN
     wish: Wish | None = None
     latest: Attempt | None = None
 
@@ -113,6 +121,10 @@ class Tracked:
     def past_runs(self) -> int:
         """How many of this attempt's runs are over."""
         return self.attempt.runs - self.in_a_run
+
+    def may_retry(self, reason: Reason | None) -> bool:
+        wanted = reason in self.policy.retry_on and self.retries_used < self.policy.retries
+        return wanted and not self.wants(Action.CANCEL)
 
     def wants(self, action: Action) -> bool:
         return self.wish is not None and self.wish.action is action

@@ -1,7 +1,7 @@
 """Checks users' settings and requests against a model, and words what is wrong with them."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import Annotated, Any, TypeVar
 
@@ -47,12 +47,18 @@ def validate(
         raise InputError(f"{where}: {message}" if where else message) from None
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    known, word = sorted(map(str, choices)), word.lower()
+    close = difflib.get_close_matches(word, known, n=1)
+    return next(
+        iter(close or [choice for choice in known if len(word) > 2 and word in choice]), None
+    )
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
     """What to write instead of an unknown word."""
-    known = sorted(map(str, choices))
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    close = close or [choice for choice in known if len(word) > 2 and word.lower() in choice]
-    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(known)}"
+    close = nearest(word, choices)
+    return f"did you mean {close!r}?" if close else f"choose from: {', '.join(sorted(choices))}"
 
 
 def _word(model: type[BaseModel], problem: ErrorDetails, noun: str, prefix: str) -> str:
@@ -69,7 +75,7 @@ def _word(model: type[BaseModel], problem: ErrorDetails, noun: str, prefix: str)
     return f"{key}: {text}" if path else text
 
 
-def _keys_at(model: type[BaseModel], path: list[str]) -> Iterable[str]:
+def _keys_at(model: type[BaseModel], path: list[str]) -> Collection[str]:
     for key in path:
         inner = model.model_fields[key].annotation
         if isinstance(inner, type) and issubclass(inner, BaseModel):

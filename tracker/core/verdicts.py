@@ -13,6 +13,7 @@ from tracker.core.states import Action, Reason
 from tracker.core.tracked import Tracked
 
 _HIGH_BIT = 128
+_ROUNDING = timedelta(seconds=1)
 _WRAPPER_DELAY = timedelta(seconds=30)
 """How much later than the scheduler's clock the wrapper's may have started."""
 
@@ -38,9 +39,17 @@ def of_listed(job: Tracked, record: Record, patience: Patience) -> Record:
 
 
 def of_missing(
-    job: Tracked, accounts: Sequence[Record], exits: Sequence[ExitFile], patience: Patience
+    job: Tracked,
+    accounts: Sequence[Record],
+    exits: Sequence[ExitFile],
+    patience: Patience,
+    *,
+    array_is_known: bool = False,
 ) -> Record | None:
-    """None while it is too early to say. `accounts` are the job's own, a run each, in order."""
+    """None while it is too early to say. `accounts` are the job's own, a run each, in order.
+
+    `array_is_known` says that the scheduler still knows other tasks that were submitted with it.
+    """
     last_run = max([job.past_runs, len(accounts) - 1, *(file.run for file in exits)])
     file = next((file for file in exits if file.run == last_run), None)
     if accounts:
@@ -67,14 +76,16 @@ def of_missing(
         return None
     if suspected:
         return gone._replace(reason=suspected, detail=job.detail or gone.detail)
-    if file is not None and file.status is not None and file.signal is None:
-        return _of_undisturbed(gone, file)
     if cancelled:
-        return gone._replace(
-            phase=Phase.CANCELLED, reason=None, detail="gone from the scheduler after the cancel"
-        )
-    if file is not None and file.signal is not None:
-        return _of_signalled(gone, file, job.attempt.time_limit)
+        detail = "gone from the scheduler after the cancel"
+        return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
+    if file is not None and (file.signal or file.status is not None):
+        # The scheduler's clock started before the wrapper's, so it is the better one if we saw it.
+        began = (job.started_at if last_run == job.past_runs else None) or file.started_at
+        return _of_exit_file(gone, file, file.written_at - began, job.attempt.time_limit)
+    if array_is_known and not (accounts or exits or job.attempt.runs):
+        detail = "left its array without a trace, as a task does that is cancelled while pending"
+        return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
     return gone
 
 
@@ -89,18 +100,19 @@ def _with_true_exit_code(account: Record, file: ExitFile | None) -> Record:
     return account
 
 
-def _of_undisturbed(gone: Record, file: ExitFile) -> Record:
-    ended = gone._replace(
-        detail=f"exit file: status {file.status}", exit_code=file.status, ended_at=file.written_at
-    )
+def _of_exit_file(
+    gone: Record, file: ExitFile, lasted: timedelta, limit: timedelta | None
+) -> Record:
+    """Exit 0 proves nothing after a signal, which a script may trap; or past the time limit, when a
+    script may run on from its killed steps to its end before any signal reaches it.
+    """
+    noted = f"received SIG{file.signal}" if file.signal else f"status {file.status}"
+    ended = gone._replace(detail=f"exit file: {noted}", ended_at=file.written_at)
+    if limit and lasted >= limit - (min(_WRAPPER_DELAY, limit / 10) if file.signal else _ROUNDING):
+        return ended._replace(reason=Reason.TIMEOUT, detail=f"{ended.detail}, at the time limit")
+    if file.signal:
+        return ended._replace(reason=Reason.SIGNAL, exit_code=file.status or None)
     if file.status == 0:
-        return ended._replace(phase=Phase.COMPLETED, reason=None)
-    return ended._replace(reason=Reason.SIGNAL if file.killed else Reason.EXIT_CODE)
-
-
-def _of_signalled(gone: Record, file: ExitFile, limit: timedelta | None) -> Record:
-    """A script may answer a signal with exit 0, so its status proves nothing."""
-    ended = gone._replace(detail=f"exit file: received SIG{file.signal}", ended_at=file.written_at)
-    if limit and file.written_at - file.started_at >= limit - min(_WRAPPER_DELAY, limit / 10):
-        return ended._replace(reason=Reason.TIMEOUT)
-    return ended._replace(reason=Reason.SIGNAL, exit_code=file.status or None)
+        return ended._replace(phase=Phase.COMPLETED, reason=None, exit_code=0)
+    reason = Reason.SIGNAL if file.killed else Reason.EXIT_CODE
+    return ended._replace(reason=reason, exit_code=file.status)

@@ -1,10 +1,10 @@
-"""The rows of the public SQL views, as values. The Python API returns these."""
+"""The values that the Python API returns. Most are rows of the public SQL views."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from tracker.core.states import Action, EffectStatus, Outcome, Reason, State
+from tracker.core.states import Action, EffectStatus, Outcome, Reason, Stage, State
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +32,11 @@ class Job:
     ended_at: datetime | None
     queue_seconds: float | None
     run_seconds: float | None
+    stage: Stage | None
+    """Only a job with a group, a hook or a dependency has one."""
+    array_id: int | None
+    """For a task of an array: the id of that array's first job."""
+    array_index: int | None
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -77,3 +82,13 @@ class EffectRow:
     tries: int
     last_error: str | None
     next_try_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replayed:
+    """What a replay did for one job, or with `dry_run` would do."""
+
+    id: int
+    actions: tuple[str, ...]
+    problem: str | None
+    """Why something that was asked for could not be done."""

@@ -1,13 +1,13 @@
 """What a person's cancel, hold or release means for a job, and when it is refused."""
 
-from tracker.core.machine import Event
+from tracker.core.events import Event
 from tracker.core.states import Action, Reason, State
 from tracker.core.tracked import Tracked, Wish
 
 
 def event_for(job: Tracked, action: Action, actor: str) -> Event | None:
     """None if there is nothing to do: the job is there already, or past it."""
-    if job.state.ended or job.wants(Action.CANCEL):
+    if job.state.ended or job.policy.read_only or job.wants(Action.CANCEL):
         return None
     ask = Event("wish", wish=Wish(action, Reason.USER, actor))
     match action:

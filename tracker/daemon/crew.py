@@ -1,11 +1,11 @@
-"""Takes the clusters' leases, and runs a worker for each on APScheduler, apart from the others."""
+"""Takes the leases, and runs a worker for each on APScheduler, apart from the others."""
 
 import logging
 import os
 import threading
 import time
 from collections.abc import Collection, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from typing import Self
 
@@ -13,9 +13,12 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from tracker import log
-from tracker.daemon.worker import Worker
+from tracker.daemon.cluster import ClusterWorker
+from tracker.daemon.gatekeeper import Gatekeeper
+from tracker.daemon.worker import SourceWorker, Worker
 from tracker.duties.context import Context, Shift
 from tracker.processes import Process
+from tracker.schedulers.base import CouldNotTellError
 from tracker.store import clusters, leases
 from tracker.store.clusters import Health
 from tracker.store.database import DatabaseError
@@ -38,14 +41,25 @@ class Crew:
     """
 
     def __init__(
-        self, context: Context, names: Collection[str], role: Role, passes: int | None = None
+        self,
+        context: Context,
+        role: Role,
+        *,
+        cluster_names: Collection[str],
+        source_names: Collection[str] = (),
+        passes: int | None = None,
     ) -> None:
         self.holder = Holder.new(role, Process.of(os.getpid()), context.now())
         self.workers: dict[str, Worker] = {}
+        """By the name of their lease."""
         self.taken: dict[str, Holder] = {}
-        """The clusters that someone else is working on."""
+        """The leases that someone else has."""
+        self.finished = False
+        """Each worker has made its passes."""
         self._context = context
-        self._names = names
+        self._clusters = {leases.for_cluster(name): name for name in cluster_names}
+        self._sources = {leases.for_source(name): name for name in source_names}
+        self._names = [leases.GATES, *self._sources, *self._clusters]
         self._passes = passes
         self._leases: dict[str, Lease] = {}
         self._next_claim = 0.0
@@ -53,7 +67,7 @@ class Crew:
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
             logger=_apscheduler_log,
-            executors={"default": ThreadPoolExecutor(len(names) + 1)},
+            executors={"default": ThreadPoolExecutor(len(self._names) + 1)},
             job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 1},
         )
 
@@ -66,9 +80,9 @@ class Crew:
         self._stopping.set()
         deadline = time.monotonic() + _GRACE_SECONDS
         with ExitStack() as aborts:
-            for worker in self.workers.values():
-                if not worker.resting.wait(deadline - time.monotonic()):
-                    aborts.enter_context(worker.shift.cluster.shell.aborting())
+            if not all(w.resting.wait(deadline - time.monotonic()) for w in self.workers.values()):
+                for cluster in self._context.clusters.values():
+                    aborts.enter_context(cluster.shell.aborting())
             self._scheduler.shutdown(wait=True)
         try:
             leases.give_back(self._context.database, self.holder)
@@ -76,16 +90,25 @@ class Crew:
             log.warning("leases_kept", error=error)
 
     def tick(self) -> None:
-        with self._context.database.read() as connection:
-            nudges = clusters.nudges(connection)
         for name in [name for name, worker in self.workers.items() if worker.deposed]:
             self._scheduler.remove_job(name)
             del self.workers[name], self._leases[name]
         if len(self._leases) < len(self._names) and time.monotonic() >= self._next_claim:
             self._claim()
-        self._employ(nudges)
+        # Noted before the nudges are read, so that these include all that those passes left.
+        gatekeeper = self.workers.get(leases.GATES)
+        admitted = leases.GATES not in self._leases or bool(gatekeeper and gatekeeper.passes)
+        others = [worker.finished for worker in self.workers.values() if worker is not gatekeeper]
+        with self._context.database.read() as connection:
+            nudges = clusters.nudges(connection)
+
+        for name in [name for name in self._leases if name not in self.workers]:
+            # A single pass should submit what the gates admit, so it waits for them.
+            if admitted or self._passes is None or name == leases.GATES:
+                self._employ(name, nudges)
         for name, worker in self.workers.items():
-            worker.nudges = nudges.get(name, 0)
+            worker.nudges = nudges.get(self._clusters.get(name, name), 0)
+        self.finished = admitted and all(others) and all(w.finished for w in self.workers.values())
         self._wake()
 
     def _claim(self) -> None:
@@ -94,27 +117,37 @@ class Crew:
         with database.read() as connection:
             holders = leases.holders(connection)
         self.taken = {}
-        for name in (name for name in self._names if name not in self._leases):
-            lease_name = leases.for_cluster(name)
-            if lease_name in holders and holders[lease_name].id != self.holder.id:
-                self.taken[name] = holders[lease_name]
-            elif lease := leases.take(database, lease_name, self.holder):
+        for name in [name for name in self._names if name not in self._leases]:
+            if name in holders and holders[name].id != self.holder.id:
+                self.taken[name] = holders[name]
+            elif lease := leases.take(database, name, self.holder):
                 self._leases[name] = lease
+        for name, cluster in self._clusters.items():
+            if name in self.taken and not self.taken[name].process.is_here:
+                with suppress(
+                    CouldNotTellError
+                ):  # The lease's holder meets it too, and reports it.
+                    self._context.clusters[cluster].tend()
 
-    def _employ(self, nudges: Mapping[str, int]) -> None:
-        """A scheduler that is neither configured nor was ever given a job is left in peace."""
-        for name, lease in self._leases.items():
-            if name in self.workers or not (
-                name in self._context.config.clusters or name in nudges
-            ):
-                continue
-            cluster = self._context.clusters[name]
-            with self._context.database.read() as connection:
-                last_poll = clusters.health(connection).get(name, Health()).polled_at
-            shift = Shift(self._context, cluster, lease, self._stopping)
-            worker = self.workers[name] = Worker(shift, last_poll, self._passes)
-            seconds = cluster.settings.poll_interval.total_seconds()
-            self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name)
+    def _employ(self, name: str, nudges: Mapping[str, int]) -> None:
+        context, lease = self._context, self._leases[name]
+        worker: Worker
+        if name == leases.GATES:
+            worker = Gatekeeper(context, lease)
+        elif name in self._sources:
+            worker = SourceWorker(
+                context, lease, context.sources[self._sources[name]], self._passes
+            )
+        elif (cluster := self._clusters[name]) in context.config.clusters or cluster in nudges:
+            with context.database.read() as connection:
+                last_poll = clusters.health(connection).get(cluster, Health()).polled_at
+            shift = Shift(context, context.clusters[cluster], lease, self._stopping)
+            worker = ClusterWorker(shift, last_poll, self._passes)
+        else:
+            return  # A scheduler that is not configured, and was never given a job.
+        self.workers[name] = worker
+        seconds = worker.interval.total_seconds()
+        self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name)
 
     def _wake(self) -> None:
         """A wake-up is lost on a job that is still running; then the next tick repeats it."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from tracker import log, shell
 from tracker.core.errors import TrackerError
 from tracker.daemon.crew import Crew
+from tracker.duties import admit
 from tracker.duties.context import Context
 from tracker.files import make_private_folder
 from tracker.processes import Process, host_name
@@ -34,13 +35,15 @@ def run(
     endless = passes is None and not until_idle
     if endless:
         _refuse_a_second(_the_daemon(context))
-    with Crew(context, context.clusters.keys(), role, passes) as crew:
+    with Crew(
+        context, role, cluster_names=context.clusters, source_names=context.sources, passes=passes
+    ) as crew:
         crew.tick()  # First, so that whoever sees the daemon also sees its clusters attended.
         if endless:
             _become_the_daemon(context, crew.holder)
         log.info("started", pid=os.getpid(), database=context.database)
         for name, holder in crew.taken.items():
-            log.info("cluster_taken", cluster=name, by=holder)
+            log.info("lease_taken", lease=name, by=holder)
         _warn_of_unknown_clusters(context)
 
         complaint = None
@@ -48,7 +51,7 @@ def run(
             time.sleep(_TICK_SECONDS)
             try:
                 crew.tick()
-                if passes is not None and all(w.finished for w in crew.workers.values()):
+                if passes is not None and crew.finished:
                     break
                 if until_idle and _is_idle(context, crew):
                     break
@@ -122,10 +125,15 @@ def _refuse_a_second(daemon: Holder | None) -> None:
 def _is_idle(context: Context, crew: Crew) -> bool:
     if not all(worker.passes and worker.resting.is_set() for worker in crew.workers.values()):
         return False
+    # A job can pass from one of these to the other, and back, while we look.
+    return not (_any_moving(context) or any(admit.plan(context)) or _any_moving(context))
+
+
+def _any_moving(context: Context) -> bool:
     now = context.now()
     with context.database.read() as connection:
-        return not any(
-            queries.can_progress(connection, name) or watches.realms(connection, name, now)
+        return any(
+            queries.can_progress(connection, name, now) or watches.realms(connection, name, now)
             for name in context.clusters
         )
 

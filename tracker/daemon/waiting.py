@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from tracker.core.errors import InputError, WaitTimeoutError
 from tracker.core.states import Action, State
@@ -21,10 +21,12 @@ Progress = Callable[[Sequence[Job]], None]
 def wait(
     context: Context, ids: Sequence[int], timeout: timedelta | None, progress: Progress | None
 ) -> list[Job]:
-    """Until they have all ended."""
+    """Until they have all ended, and have been cleaned up after."""
     jobs = _attend(context, ids, lambda live: live, timeout, progress)
-    if timeout is not None and (live := [job for job in jobs if not job.state.ended]):
-        which = f"job {live[0].id} is still {live[0].state}"
+    if timeout is not None and (live := [job for job in jobs if not _is_over(job)]):
+        which = (
+            f"job {live[0].id} is still {live[0].stage if live[0].state.ended else live[0].state}"
+        )
         if len(live) > 1:
             which = f"{len(live)} jobs have not ended"
         raise WaitTimeoutError(f"gave up waiting after {format_duration(timeout)}; {which}")
@@ -34,24 +36,45 @@ def wait(
 def ask_and_confirm(
     context: Context, action: Action, ids: Sequence[int], timeout: timedelta
 ) -> list[Job]:
-    """Until the scheduler has confirmed the wish, or plainly will not soon. It stays stored."""
     asked_at = context.now()
     ask(context, action, ids)
+    return confirm(context, ids, asked_at, timeout)
 
-    def unconfirmed(live: Sequence[Job]) -> Sequence[Job]:
+
+def confirm(
+    context: Context,
+    ids: Sequence[int],
+    since: datetime,
+    timeout: timedelta,
+    *,
+    submit: bool = False,
+) -> list[Job]:
+    """Until the scheduler has done what is wished for these jobs, or plainly will not soon.
+
+    With `submit`, pending jobs are seen into the queue as well.
+    """
+
+    def unconfirmed(jobs: Sequence[Job]) -> Sequence[Job]:
         with context.database.read() as connection:
             health = clusters.health(connection)
-        polled = {name: h for name, h in health.items() if h.polled_at and h.polled_at > asked_at}
+        polled = {name: h for name, h in health.items() if h.polled_at and h.polled_at > since}
 
-        def is_stalled(job: Job) -> bool:
-            if job.cluster not in polled:
+        def is_awaited(job: Job) -> bool:
+            if job.state.ended:
+                return True  # For its cleanup.
+            if job.cluster in polled and polled[job.cluster].unreachable:
                 return False
-            not_taken = job.state is State.PENDING and action is Action.HOLD
-            return not_taken or polled[job.cluster].unreachable
+            if job.state is State.PENDING and job.wish is not Action.CANCEL:
+                return (submit or job.wish is not None) and job.cluster not in polled
+            return job.wish is not None
 
-        return [job for job in live if job.wish is action and not is_stalled(job)]
+        return list(filter(is_awaited, jobs))
 
     return _attend(context, ids, unconfirmed, timeout, None)
+
+
+def _is_over(job: Job) -> bool:
+    return job.state.ended and job.stage is None
 
 
 def _attend(
@@ -61,7 +84,7 @@ def _attend(
     timeout: timedelta | None,
     progress: Progress | None,
 ) -> list[Job]:
-    """`awaited` picks, from the jobs that are live, those that are still waited for."""
+    """`awaited` picks, from the jobs that are not over, those that are still waited for."""
     deadline = time.monotonic() + timeout.total_seconds() if timeout is not None else float("inf")
     jobs: dict[int, Job] = {}
 
@@ -71,11 +94,11 @@ def _attend(
         jobs.update((job.id, job) for job in fresh)
         if progress:
             progress(list(jobs.values()))
-        return awaited([job for job in fresh if not job.state.ended])
+        return awaited([job for job in fresh if not _is_over(job)])
 
     remaining = refresh(ids)
     if remaining and time.monotonic() < deadline:
-        with Crew(context, _workable(context, remaining), "command") as crew:
+        with Crew(context, "command", cluster_names=_workable(context, remaining)) as crew:
             while remaining and time.monotonic() < deadline:
                 crew.tick()
                 began = time.monotonic()
@@ -86,13 +109,15 @@ def _attend(
 
 
 def _workable(context: Context, jobs: Sequence[Job]) -> set[str]:
+    """Their clusters; and if they may have to wait for other jobs, those jobs' too."""
     names = {job.cluster for job in jobs}
     with context.database.read() as connection:
         holders = leases.holders(connection)
+        others = queries.live_counts(connection) if any(job.stage for job in jobs) else {}
     for name in names - context.clusters.keys():
         if leases.for_cluster(name) not in holders:
             raise InputError(
                 f"the cluster {name!r} is not in the settings, and no daemon is running for it; "
                 "give its settings with --config"
             )
-    return names & context.clusters.keys()
+    return {*names, *others} & context.clusters.keys()

@@ -15,11 +15,13 @@ from tracker.files import describe, make_private_folder
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
 from tracker.schedulers.wrapper import AttemptFiles
+from tracker.sources import registry as source_registry
+from tracker.sources.registry import AnySource
 from tracker.store import schema
 from tracker.store.database import Database
 from tracker.store.leases import Lease
 
-_OUR_ENTRIES = ("tracker.db", "daemon.log", "environments", "jobs", "local", "scripts")
+_OUR_ENTRIES = ("tracker.db", "daemon.log", "environments", "hooks", "jobs", "local", "scripts")
 
 
 def utc_now() -> datetime:
@@ -31,19 +33,27 @@ class Context:
     config: Config
     database: Database
     clusters: Mapping[str, Cluster]
+    sources: Mapping[str, AnySource]
     now: Callable[[], datetime] = utc_now
 
     @classmethod
     def open(cls, config: Config) -> Self:
         clusters = registry.clusters(config)  # Bad settings are found before anything is created.
+        sources = source_registry.sources(config, clusters)
         prepare_state_dir(config.state_dir)
-        return cls(config, schema.open_current(config), clusters)
+        return cls(config, schema.open_current(config), clusters, sources)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """This process's, as far as a job or a hook may see it."""
+        return self.config.without_secrets(os.environ)
 
     def close(self) -> None:
         self.database.close()
 
     def files(self, job: Tracked) -> AttemptFiles:
-        return AttemptFiles(self.config.state_dir, job.id, job.attempt.token)
+        token = job.latest.token if job.latest else ""
+        return AttemptFiles(self.config.state_dir, job.id, token, job.array_id, job.array_index)
 
 
 @dataclass(frozen=True, slots=True)

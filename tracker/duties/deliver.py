@@ -11,14 +11,14 @@ from datetime import timedelta
 
 from tracker import log
 from tracker.core.backoff import Backoff
+from tracker.core.events import Event
 from tracker.core.evidence import Phase, Record
-from tracker.core.machine import Event, Step
+from tracker.core.machine import Step
 from tracker.core.states import Action
-from tracker.duties.context import Shift
-from tracker.duties.reconcile import Poll
+from tracker.duties.context import Context, Shift
+from tracker.duties.polling import Poll
 from tracker.schedulers.base import Refusal
 from tracker.store import jobs, outbox
-from tracker.store.database import chunks
 from tracker.store.outbox import Waiting
 
 _BACKOFF = Backoff(first=timedelta(seconds=2), longest=timedelta(minutes=5))
@@ -34,25 +34,31 @@ _APPLIES_IN = {
 
 def deliver(shift: Shift, poll: Poll) -> bool:
     """Returns whether anything was sent for the first time, so that a poll should confirm it."""
-    context = shift.context
-    with context.database.read() as connection:
-        due = outbox.due(connection, outbox.target_of(shift.cluster.name), context.now())
+    first_time = False
+    for (action, realm), records in sorted(
+        sendable(shift.context, shift.cluster.name, poll).items()
+    ):
+        if shift.stopping.is_set():
+            break
+        batches = shift.lease.batches(list(records))
+        effects = [effect for batch in batches for effect in _claim(shift, action, batch)]
+        _send(shift, action, realm, {records[effect].native_id: effect for effect in effects})
+        first_time |= any(effect.tries == 0 for effect in effects)
+    return first_time
 
+
+def sendable(
+    context: Context, cluster: str, poll: Poll
+) -> dict[tuple[Action, str], dict[Waiting, Record]]:
+    """By action and realm. Sorted, cancels come first."""
+    with context.database.read() as connection:
+        due = outbox.due(connection, outbox.target_of(cluster), context.now())
     groups: dict[tuple[Action, str], dict[Waiting, Record]] = defaultdict(dict)
     for effect in due:
         action, record = Action(effect.kind), poll.matched.get((effect.job_id, effect.attempt))
         if record and record.phase in _APPLIES_IN[action]:
             groups[action, record.realm][effect] = record
-
-    first_time = False
-    for (action, realm), records in sorted(groups.items()):  # Cancels come first.
-        for batch in chunks(list(records)):
-            if shift.stopping.is_set():
-                break
-            effects = _claim(shift, action, batch)
-            _send(shift, action, realm, {records[effect].native_id: effect for effect in effects})
-            first_time |= any(effect.tries == 0 for effect in effects)
-    return first_time
+    return groups
 
 
 def _claim(shift: Shift, action: Action, effects: Sequence[Waiting]) -> list[Waiting]:

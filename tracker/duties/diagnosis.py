@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from tracker.core.states import Action, EffectStatus, Reason, State
+import sqlalchemy as sa
+
+from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.tracked import Tracked
 from tracker.core.units import format_duration
 from tracker.core.views import Job
 from tracker.duties.context import Context
-from tracker.store import backlog, clusters, jobs, leases, queries
+from tracker.store import backlog, clusters, gates, jobs, leases, queries
 from tracker.store.clusters import Health
 
-START_A_DAEMON = "start one with `tracker run --detach`"
+_MOST_NAMED = 5
+_START_A_DAEMON = "start one with `tracker run --detach`"
 
 _FAILURES: dict[Reason | None, str] = {
     Reason.TIMEOUT: "It ran out of time",
@@ -21,49 +24,60 @@ _FAILURES: dict[Reason | None, str] = {
     Reason.REJECTED: "It could not be run as requested",
     Reason.SIGNAL: "A signal ended it",
     Reason.SCHEDULER: "The scheduler could not run it",
+    Reason.PREPARE_FAILED: "It was never submitted; `tracker logs` shows why",
     Reason.LOST: "Nobody knows whether it succeeded",
 }
 
 
 def why(context: Context, job_id: int) -> list[str]:
     """The main sentence, then one for each thing that is in the way."""
+    now = context.now()
     with context.database.read() as connection:
         job = jobs.get(connection, job_id)
-        if job.state.ended:
-            return [_of_ended(job.state, job.reason, job.exit_code, job.detail)]
-        ahead = backlog.refusal_ahead(connection, job_id)
         effects = queries.effects(connection, job_id)
         health = clusters.health(connection).get(job.cluster, Health())
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
 
-    now = context.now()
-    lines = [_of_pending(job, ahead, now) if job.state is State.PENDING else _of_live(job, now)]
+    if job.state.ended:
+        lines = [_of_ended(job.state, job.reason, job.exit_code, job.detail)]
+        lines += ["Its cleanup is not over yet."] if job.stage else []
+    else:
+        lines = [_of_pending(context, job) if job.state is State.PENDING else _of_live(job, now)]
     if job.wish and job.wish.reason is Reason.REJECTED:
         lines.append("It can never start, so the tracker is cancelling it.")
     elif job.wish and job.wish.reason is not Reason.HANDSHAKE and job.state is not State.PENDING:
         lines.append(f"{job.wish.actor} asked for a {job.wish.action}, which is not confirmed yet.")
     last = effects[-1] if effects else None
     if last and last.last_error and last.status in (EffectStatus.WAITING, EffectStatus.DEAD):
-        lines.append(f"The last {last.kind} failed: {last.last_error}")
-    if health.error:
-        lines.append(f"The cluster {job.cluster} is {health.word}: {health.error}")
-    if not attended:
-        lines.append(f"No daemon is running for {job.cluster}; {START_A_DAEMON}.")
+        lines.append(f"The last {last.kind} failed{_quoting(last.last_error)}")
+    if health.error and not job.state.ended:
+        lines.append(f"The cluster {job.cluster} is {health.word}{_quoting(health.error)}")
+    if not attended and (job.stage or not job.state.ended):
+        lines.append(f"No daemon is running for {job.cluster}; {_START_A_DAEMON}.")
     return lines
 
 
-def unattended_clusters(context: Context, ids: Sequence[int]) -> list[str]:
-    """Those on which some of these jobs are live, and nobody is at work."""
+def missing_daemon(context: Context, ids: Sequence[int]) -> str | None:
+    """What to do, if nobody is at work on the clusters where these jobs are live."""
     with context.database.read() as connection:
         holders = leases.holders(connection)
         names = {job.cluster for job in queries.get(connection, ids) if not job.state.ended}
-    return sorted(name for name in names if leases.for_cluster(name) not in holders)
+    unattended = ", ".join(sorted(n for n in names if leases.for_cluster(n) not in holders))
+    instead = f", or run `tracker wait {ids[0]}`" if len(ids) == 1 else ""
+    return unattended and f"No daemon is running for {unattended}; {_START_A_DAEMON}{instead}."
+
+
+def is_read_only(context: Context, job_id: int) -> bool:
+    with context.database.read() as connection:
+        return jobs.get(connection, job_id).policy.read_only
 
 
 def summary(job: Job) -> str:
     """A few words: `failed (exit code 3)`."""
     if job.reason is Reason.EXIT_CODE and job.exit_code:
         return f"{job.state} (exit code {job.exit_code})"
+    if job.state is State.PENDING and job.stage not in (None, Stage.ACTIVE):
+        return f"{job.state} ({job.stage})"
     explains = job.reason and job.state is not State.SUBMITTED
     return f"{job.state} ({job.reason})" if explains else str(job.state)
 
@@ -72,23 +86,67 @@ def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str
     if state is State.FINISHED:
         return "It ran to its end, and exited with 0."
     if state is State.CANCELLED:
-        outside = f"It was cancelled outside the tracker{_quoting(detail)}"
-        return outside if reason is Reason.SCHEDULER else "It was cancelled on request."
+        if reason is Reason.SUSPENDED:
+            return "It was cancelled because it was suspended."
+        how = " outside the tracker" if reason is Reason.SCHEDULER else ""
+        return (
+            "It was cancelled on request."
+            if reason is Reason.USER
+            else f"It was cancelled{how}{_quoting(detail)}"
+        )
     if reason is Reason.EXIT_CODE:
         return f"It exited with {code or 'a code other than 0'}."
     return _FAILURES.get(reason, "It failed") + _quoting(detail)
 
 
-def _of_pending(job: Tracked, ahead: tuple[int, str] | None, now: datetime) -> str:
+def _of_pending(context: Context, job: Tracked) -> str:
+    now = context.now()
     if job.in_flight:
         then = " It will be cancelled." if job.wants(Action.CANCEL) else ""
         return f"Its submission is not confirmed yet{_quoting(job.detail)}{then}"
-    if job.not_before:
-        when = f"in {format_duration(job.not_before - now)}" if job.not_before > now else "now"
-        return f"It was not taken, and is due for another try {when}{_quoting(job.detail)}"
-    if ahead:
+    if job.stage is Stage.PREPARING:
+        return f"Its prepare command is at work; see `tracker logs --hooks {job.id}`."
+    if job.stage is Stage.CLEANING:
+        return "It will be tried again once its cleanup is over."
+    what = f"failed ({job.reason})" if job.reason and not job.deferrals else "was not taken"
+    if job.not_before and job.not_before > now:
+        when = format_duration(job.not_before - now)
+        return f"It {what}, and is due for another try in {when}{_quoting(job.detail)}"
+    with context.database.read() as connection:
+        in_the_way = (_at_the_gates if job.stage is Stage.WAITING else _in_the_backlog)(
+            context, connection, job
+        )
+    if job.not_before and not in_the_way:
+        return f"It {what}, and is due for another try now{_quoting(job.detail)}"
+    return in_the_way or f"It waits to be submitted{', on hold' if job.wants(Action.HOLD) else ''}."
+
+
+def _at_the_gates(context: Context, connection: sa.Connection, job: Tracked) -> str | None:
+    if job.wants(Action.HOLD):
+        return f"It is on hold, and takes no slot until `tracker release {job.id}`."
+    if awaited := gates.awaited(connection, job.id, _MOST_NAMED + 1):
+        return f"It waits for the end of {_naming(awaited)}."
+    group = queries.get(connection, [job.id])[0].group_name
+    if group and (holders := gates.slot_holders(connection, group, _MOST_NAMED + 1)):
+        return f"It waits its turn in the group {group}, which is busy with {_naming(holders)}."
+    return None
+
+
+def _in_the_backlog(context: Context, connection: sa.Connection, job: Tracked) -> str | None:
+    if ahead := backlog.refusal_ahead(connection, job.id, context.now()):
         return f"It waits behind job {ahead[0]}, which was not taken{_quoting(ahead[1])}"
-    return f"It waits to be submitted{', on hold' if job.wants(Action.HOLD) else ''}."
+    active, cluster = backlog.active(connection, job.cluster), context.clusters.get(job.cluster)
+    for share, number in active.items():
+        if share.array_id == job.array_id and share.limit and number >= share.limit:
+            return f"It waits its turn: its array runs {share.limit} at a time."
+    if cluster and (limit := cluster.settings.max_active) and active.total() >= limit:
+        return f"It waits its turn: {job.cluster} has its max_active of {limit} jobs."
+    return None
+
+
+def _naming(ids: Sequence[int]) -> str:
+    more = " and others" if len(ids) > _MOST_NAMED else ""
+    return f"job{'s' if ids[1:] else ''} {', '.join(map(str, ids[:_MOST_NAMED]))}{more}"
 
 
 def _of_live(job: Tracked, now: datetime) -> str:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tracker import limits
 from tracker.files import write_private
 
 _BASICS = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
@@ -16,6 +17,7 @@ _BASICS = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
 class Environment(NamedTuple):
     variables: dict[str, str]
     overridden: list[str]
+    limits: dict[str, int]
 
 
 class EnvironmentFile:
@@ -23,7 +25,7 @@ class EnvironmentFile:
 
     def __init__(self, state_dir: Path, submitter: Mapping[str, str]) -> None:
         self._name = uuid.uuid4().hex
-        self._path = _path(state_dir, self._name)
+        self._path = file_of(state_dir, self._name)
         self._submitter = submitter
         self._bases: dict[str, Mapping[str, str]] = {}
         self._variants: dict[tuple[str, tuple[tuple[str, str], ...]], int] = {}
@@ -41,7 +43,11 @@ class EnvironmentFile:
         return f"{self._name}:{number}"
 
     def save(self) -> None:
-        content = {"bases": self._bases, "variants": list(self._variants)}
+        content = {
+            "bases": self._bases,
+            "variants": list(self._variants),
+            "limits": limits.current(),
+        }
         write_private(self._path, json.dumps(content).encode(), durable=True)
 
     def discard(self) -> None:
@@ -49,11 +55,12 @@ class EnvironmentFile:
 
 
 def load(state_dir: Path, reference: str) -> Environment:
-    name, _, number = reference.partition(":")
-    content = _read(_path(state_dir, name))
-    base, pairs = content["variants"][int(number)]
+    content = _read(file_of(state_dir, reference))
+    base, pairs = content["variants"][int(reference.partition(":")[2])]
     overrides = dict(pairs)
-    return Environment(content["bases"][base] | overrides, list(overrides))
+    return Environment(
+        content["bases"][base] | overrides, list(overrides), content.get("limits", {})
+    )
 
 
 @lru_cache(maxsize=4)
@@ -61,5 +68,5 @@ def _read(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def _path(state_dir: Path, name: str) -> Path:
-    return state_dir / "environments" / f"{name}.json"
+def file_of(state_dir: Path, reference: str) -> Path:
+    return state_dir / "environments" / f"{reference.partition(':')[0]}.json"

@@ -8,7 +8,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from tracker.core.errors import InputError, TrackerError
+from tracker.core.arrays import MOST_JOBS, Array
+from tracker.core.errors import InputError, JobNotFoundError, TrackerError
+from tracker.core.policy import NOT_THE_JOBS_FAULT, Policy
 from tracker.core.request import LONGEST_WORD, SHELL, Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason
@@ -20,8 +22,8 @@ from tracker.files import describe
 from tracker.processes import user_name
 from tracker.schedulers import patterns, registry
 from tracker.schedulers.registry import Cluster
-from tracker.store import backlog
-from tracker.store.backlog import Added, NewJob
+from tracker.store import arrivals, queries
+from tracker.store.arrivals import Added, NewJob
 
 SOURCE = "submit"
 """The command line and Python are one source, so a key means the same in both."""
@@ -30,10 +32,19 @@ SOURCE = "submit"
 def create(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
     """Each request comes with how a message should refer to it, if there are several."""
     intake = _Intake(context)
-    jobs = []
+    jobs, count, dependencies = [], 0, 0
     for where, request in requests:
         try:
-            jobs.append(intake.prepare(where, request))
+            jobs.append(job := intake.prepare(where, request))
+            count += len(job.indices)
+            dependencies += len(job.indices) * len(job.after)
+            if count > MOST_JOBS:
+                raise InputError(f"one submission may have at most {MOST_JOBS:,} jobs")
+            if dependencies > MOST_JOBS:
+                raise InputError(
+                    f"one submission may have at most {MOST_JOBS:,} dependencies; let one small "
+                    "job wait for the many, and the others wait for that"
+                )
         except InputError as error:
             raise InputError(f"{where}: {error}" if where else str(error)) from None
     return intake.store(jobs)
@@ -42,12 +53,13 @@ def create(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
 class _Intake:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._submitter = context.config.without_secrets(os.environ)
+        self._submitter = context.environment
         self._environments = EnvironmentFile(context.config.state_dir, self._submitter)
         self._scripts: dict[str, Script] = {}
         # A hundred thousand rows tend to name the same few things.
         self._cluster = cache(self._usable_cluster)
         self._folder = cache(_existing_folder)
+        self._ids = cache(self._existing_jobs)
 
     def prepare(self, where: str, request: Request) -> NewJob:
         cluster = self._cluster(request.cluster)
@@ -60,9 +72,16 @@ class _Intake:
         home = str(script.home(self._context.config.state_dir)) if script else None
         argv = (*script.interpreter, str(home), *request.args) if script else request.command or ()
         workdir = self._folder(request.workdir or asked.workdir or ".", "work directory")
+        array = request.array or _array(asked.array)
+        if array and (request.prepare or request.cleanup) and not request.group:
+            raise InputError(
+                "each task would run the hooks at the same time. Build once in a job of its own, "
+                "and give the array --after-ok; or put it in a --group"
+            )
+        after = dict.fromkeys(self._ids(request.after_any), False)
+        after |= dict.fromkeys(self._ids(request.after_ok), True)
         spec = Spec(
-            name=request.name
-            or _as_name(asked.name or (script.name if script else _program(argv))),
+            name=request.name or as_name(asked.name or (script.name if script else _program(argv))),
             argv=argv,
             workdir=workdir,
             environment=self._environments.add(
@@ -82,15 +101,29 @@ class _Intake:
             account=request.account,
             scheduler_options=asked.options,
             realm=asked.realm,
+            prepare=request.prepare,
+            cleanup=request.cleanup,
+            array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
         )
+        rules = {
+            "array": array,
+            "group": request.group,
+            "after": sorted(after.items()),
+            "retries": request.retries,
+            "retry_on": sorted(reason.value for reason in request.retry_on),
+        }
         return NewJob(
             where=where,
             key=request.key,
             cluster=cluster.name,
             owner=user_name(),
+            group=request.group,
             labels=request.labels,
             spec=spec,
-            fingerprint=_fingerprint(cluster.name, spec, script, request.env, request.labels),
+            policy=_policy(request, cluster, gated=bool(after)),
+            array=array,
+            after=after,
+            fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
             lane=_lane(spec, script),
             wish=Wish(Action.HOLD, Reason.USER, user_name())
             if request.hold or asked.hold
@@ -106,7 +139,7 @@ class _Intake:
         except OSError as error:
             raise TrackerError(f"cannot write to the state folder: {describe(error)}") from error
         try:
-            added = backlog.add(context.database, SOURCE, jobs, context.now())
+            added = arrivals.add(context.database, SOURCE, jobs, context.now())
         except InputError:
             self._environments.discard()
             raise
@@ -118,6 +151,16 @@ class _Intake:
         cluster = registry.choose(self._context.config, self._context.clusters, name)
         cluster.check_installed()
         return cluster
+
+    def _existing_jobs(self, references: tuple[str, ...]) -> list[int]:
+        if not references:
+            return []
+        with self._context.database.read() as connection:
+            try:
+                ids = [id_ for text in references for id_ in queries.resolve(connection, text)]
+                return [job.id for job in queries.get(connection, ids)]
+            except JobNotFoundError as error:
+                raise InputError(f"{error} to wait for") from None
 
     def _script(self, given: str) -> Script:
         if given not in self._scripts:
@@ -134,6 +177,10 @@ class _Intake:
             self._folder(str(path.parent), "output's folder")
         if pattern.endswith("/") or os.path.isdir(path):  # noqa: PTH112 (it never raises)
             raise InputError(f"the output {path} is a folder; name a file in it")
+        if str(path) != os.devnull and (
+            path.is_relative_to("/dev/fd") or path.parent == Path("/dev") or path.is_fifo()
+        ):
+            raise InputError(f"the output {path} is not a file; to watch the output, use --follow")
         return patterns.absolute(pattern, workdir)
 
 
@@ -146,6 +193,8 @@ def _existing_folder(given: str, what: str) -> str:
         if not path.is_dir():
             problem = "is not a folder" if path.exists() else "does not exist"
             raise InputError(f"the {what} {path} {problem}")
+        if not os.access(path, os.X_OK):
+            raise InputError(f"cannot enter the {what} {path}: Permission denied")
     except OSError as error:
         raise InputError(f"cannot use the {what} {path}: {error.strerror}") from None
     return str(path.resolve() if ".." in path.parts else path)
@@ -162,17 +211,45 @@ def _program(argv: tuple[str, ...]) -> str:
     return Path(words[0] if words else argv[0]).name
 
 
-def _as_name(text: str) -> str:
+def as_name(text: str) -> str:
     return "".join(c if c.isprintable() else "?" for c in text[:LONGEST_WORD]) or "job"
 
 
+def _array(directive: str | None) -> Array | None:
+    try:
+        return None if directive is None else Array.parse(directive)
+    except ValueError as error:
+        raise InputError(f"array: {error}") from None
+
+
+def _policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
+    policy = Policy(
+        gated=gated or bool(request.group or request.prepare or request.cleanup),
+        prepare=bool(request.prepare),
+        cleanup=bool(request.cleanup),
+    )
+    if not request.retries:
+        return policy
+    return replace(
+        policy,
+        retries=request.retries,
+        retry_on=tuple(sorted({*NOT_THE_JOBS_FAULT, *request.retry_on})),
+        retry_seconds=cluster.settings.retry_delay.total_seconds(),
+    )
+
+
 def _fingerprint(
-    cluster: str, spec: Spec, script: Script | None, *mappings: Mapping[str, str]
+    cluster: str, spec: Spec, script: Script | None, request: Request, rules: Mapping[str, object]
 ) -> str:
-    """Of what the user asked for. It is stored, so it must come out the same in every release."""
+    """Of what the user asked for.
+
+    It is stored, so it must come out the same in every release: what is not used adds nothing.
+    """
     argv = tuple(script.digest if script and word == spec.script else word for word in spec.argv)
     asked = replace(spec, argv=argv, script=None, environment="", realm="")
-    return _digest(cluster, asked.to_json(), *(sorted(mapping.items()) for mapping in mappings))
+    tables = (sorted(table.items()) for table in (request.env, request.labels))
+    used = (f"{name}={value}" for name, value in rules.items() if value)
+    return _digest(cluster, asked.to_json(), *tables, *used)
 
 
 def _lane(spec: Spec, script: Script | None) -> str:

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from tracker.core.states import Hook, Reason
 from tracker.core.views import Job
+from tracker.duties import hooks
 from tracker.duties.context import Context
 from tracker.schedulers import patterns
 from tracker.store import backlog, jobs
@@ -18,21 +20,39 @@ class Outputs(NamedTuple):
 def locate(context: Context, job: Job) -> Outputs | None:
     """For its latest attempt. None until it has begun: an earlier file may have the same name."""
     with context.database.read() as connection:
-        tracked, spec = jobs.get(connection, job.id), backlog.spec_of(connection, job.id)
-    attempt = tracked.latest
+        tracked, spec = jobs.get(connection, job.id), backlog.specs(connection, [job.id])[job.id]
+    if job.reason is Reason.PREPARE_FAILED:
+        return Outputs(hooks.log_of(context, tracked, Hook.PREPARE), None)
+    attempt, files = tracked.latest, context.files(tracked)
     if attempt is None or attempt.native_id is None:
         return None
-    if not attempt.runs and not context.files(tracked).exits():
+    native_id, exits = attempt.native_id, files.exits()
+    if not attempt.runs and not exits:
         return None
-    native_id = attempt.native_id
+    array, is_task, index = native_id.partition("_")
+    own_id = next((file.own_id for file in exits if file.own_id and is_task), native_id)
+    task = (array, int(index)) if is_task else None
+    if job.array_index is not None and not is_task:  # Its scheduler has no arrays.
+        task = (str(job.array_id), job.array_index)
 
     def path(pattern: str) -> Path:
         return Path(
             patterns.expand(
-                pattern, native_id=native_id, name=spec.name, user=job.owner, hosts=attempt.hosts
+                pattern,
+                own_id=own_id,
+                name=spec.name,
+                user=job.owner,
+                hosts=attempt.hosts,
+                task=task,
             )
         )
 
-    output = path(spec.output) if spec.output else context.files(tracked).output
+    output = path(spec.output or files.output)
     error = path(spec.error) if spec.error else output
     return Outputs(output, None if error == output else error)
+
+
+def of_hooks(context: Context, job: Job) -> list[Path]:
+    with context.database.read() as connection:
+        tracked = jobs.get(connection, job.id)
+    return [hooks.log_of(context, tracked, hook) for hook in Hook]

@@ -1,21 +1,29 @@
-"""Reads the jobs in a `--from` file: JSON Lines, with the options' names as keys."""
+"""Reads the jobs in a `--from` file: JSON Lines or CSV, with the options' names as keys."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
+from tracker.core.arrays import MOST_JOBS
 from tracker.core.errors import InputError
-from tracker.core.request import Request
+from tracker.core.request import Request, option_name
 from tracker.core.validation import validate
+from tracker.duties import sheets
 from tracker.files import decode_text
 
-_PLURALS = {"label": "labels", "scheduler_option": "scheduler_options"}
+LARGEST = 256 * 2**20
 _TABLES = ("env", "labels")
 _SHAPE = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
 
 
 def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tuple[str, Request]]:
     """Each request with its place in the file."""
+    if len(content) > LARGEST:
+        raise InputError(f"{name} is larger than {LARGEST >> 20} MB; split it")
+    if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{name} is a workbook; save it as CSV in UTF-8")
     try:
         text = decode_text(content)
     except UnicodeDecodeError as error:
@@ -24,12 +32,23 @@ def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tup
             f"{name}, line {line}: this is not UTF-8; save the file as UTF-8"
         ) from None
     if not text.strip():
-        raise InputError(f"{name} has no jobs; {_SHAPE}")
+        raise InputError(f"{name} is empty")
+    is_json = re.match(r'\s*(\{|\[\s*[{\["\]])', text)
+    found = list(islice((_json_lines if is_json else sheets.read)(text, name), MOST_JOBS + 1))
+    if not found:
+        raise InputError(f"{name} has a header, and no jobs")
+    if len(found) > MOST_JOBS:
+        raise InputError(f"{name} has more than {MOST_JOBS:,} rows; split it")
+    for number, row in found:
+        where = f"{name}, line {number}"
+        yield where, to_request(row, defaults, where)
+
+
+def _json_lines(text: str, name: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
     for number, written in enumerate(text.split("\n"), start=1):
         # Files that were joined with `cat` keep their BOMs.
-        if row := written.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
-            where = f"{name}, line {number}"
-            yield where, to_request(_parse(row, where), defaults, where)
+        if line := written.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
+            yield number, _parse(line, f"{name}, line {number}")
 
 
 def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
@@ -56,18 +75,13 @@ def _pairs(words: Iterable[object], what: str) -> dict[str, str]:
 
 
 def _tidy(row: Mapping[str, Any]) -> dict[str, Any]:
-    tidy = _once((_key(key), value) for key, value in row.items() if value is not None)
+    tidy = _once((option_name(key), value) for key, value in row.items() if value is not None)
     for key in (*_TABLES, "scheduler_options"):
         if isinstance(tidy.get(key), str):
             tidy[key] = [tidy[key]]
         if key in _TABLES and isinstance(tidy.get(key), list | tuple):
             tidy[key] = _pairs(tidy[key], key)
     return tidy
-
-
-def _key(written: str) -> str:
-    key = written.strip().lower().lstrip("-").replace("-", "_").replace(" ", "_")
-    return _PLURALS.get(key, key)
 
 
 def _once(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -67,6 +67,8 @@ class Script:
 
     def keep(self, state_dir: Path) -> None:
         home = self.home(state_dir)
-        if not home.exists():
+        if home.exists():
+            home.touch()  # So that a prune leaves it alone.
+        else:
             write_private(home, encode_text(self.text), durable=True)
             home.chmod(0o700)  # Scripts run themselves again, as in `srun "$0" worker`.

@@ -1,22 +1,26 @@
 """Hands pending jobs to their scheduler, a batch at a time. `core.handshake` has the rules."""
 
+import os
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tracker import log
 from tracker.core import handshake
-from tracker.core.evidence import Answer, Rejected, TryLater, Unclear
+from tracker.core.arrays import Array, of_task, whole_of
+from tracker.core.evidence import Accepted, Answer, Rejected, TryLater, Unclear
 from tracker.core.machine import Step
-from tracker.core.spec import Spec
-from tracker.core.states import State
+from tracker.core.states import Stage, State
 from tracker.core.tracked import Tracked
-from tracker.duties import environments
+from tracker.duties import bundles, environments
+from tracker.duties.bundles import Bundle
 from tracker.duties.context import Shift
 from tracker.duties.scripts import Script
 from tracker.files import describe
 from tracker.schedulers import wrapper
 from tracker.schedulers.base import Submission
-from tracker.store import backlog, jobs
+from tracker.store import jobs
 
 BATCH = 50
 _BATCH_SECONDS = 1
@@ -26,67 +30,97 @@ _BATCH_SECONDS = 1
 def submit_batch(shift: Shift) -> bool:
     """Returns whether more jobs may be ready."""
     context = shift.context
-    with context.database.read() as connection:
-        ready = backlog.ready(connection, shift.cluster.name, context.now(), BATCH)
-
-    def take_off(step: Step) -> None:
-        if step.job.state is State.PENDING:  # It may have been cancelled since we looked.
-            handshake.take_off(step, wrapper.new_token(), ready[step.job.id][0].realm)
-
-    opened = jobs.update(shift.lease, list(ready), context.now(), take_off)
-    in_flight = [step.job for step in opened if step.changed]
+    planned = bundles.plan(context, shift.cluster, BATCH)
+    in_flight = _take_off(shift, planned)
 
     answers: dict[int, Answer] = {}
     refused_lanes = set()
-    trouble = False
     deadline = time.monotonic() + _BATCH_SECONDS
-    for job in in_flight:
-        if trouble or shift.stopping.is_set() or (answers and time.monotonic() > deadline):
+    for bundle in planned:
+        if shift.stopping.is_set() or (answers and time.monotonic() > deadline):
             break
-        spec, lane = ready[job.id]
-        if lane in refused_lanes:
+        its_jobs = [in_flight[id_] for id_ in bundle.ids if id_ in in_flight]
+        if not its_jobs or bundle.lane in refused_lanes:
             continue
-        answer = answers[job.id] = _submit(shift, job, spec)
+        answer = _submit(shift, bundle, its_jobs)
+        answers.update((job.id, _for_task(shift, answer, job)) for job in its_jobs)
         if isinstance(answer, TryLater | Unclear):
-            log.warning("submit_unsettled", job=job.id, cluster=job.cluster, error=answer.message)
-            refused_lanes.add(lane)
-            trouble = isinstance(answer, Unclear) or answer.outage
+            first = its_jobs[0]
+            log.warning(
+                "submit_unsettled", job=first.id, cluster=first.cluster, error=answer.message
+            )
+            refused_lanes.add(bundle.lane)
+            if isinstance(answer, Unclear) or answer.outage:
+                break
 
     def land(step: Step) -> None:
         handshake.land(step, answers.get(step.job.id))
 
-    jobs.update(shift.lease, [job.id for job in in_flight], context.now(), land)
-    return len(ready) == BATCH or len(answers) < len(in_flight)
+    jobs.update(shift.lease, list(in_flight), context.now(), land)
+    return bool(in_flight) and bool(bundles.plan(context, shift.cluster, 1))
 
 
-def _submit(shift: Shift, job: Tracked, spec: Spec) -> Answer:
+def _take_off(shift: Shift, planned: Sequence[Bundle]) -> dict[int, Tracked]:
+    """Commits the attempts."""
+    tickets = {}
+    for bundle in planned:
+        tickets.update(dict.fromkeys(bundle.ids, (wrapper.new_token(), bundle.spec.realm)))
+
+    def take_off(step: Step) -> None:
+        job = step.job  # It may have been cancelled, or even replayed, since we looked.
+        if job.state is State.PENDING and job.stage in (None, Stage.ACTIVE):
+            token, realm = tickets[job.id]
+            handshake.take_off(step, of_task(token, job.array_index), realm)
+
+    steps = jobs.update(shift.lease, list(tickets), shift.context.now(), take_off)
+    return {step.job.id: step.job for step in steps if step.changed}
+
+
+def _for_task(shift: Shift, answer: Answer, job: Tracked) -> Answer:
+    if isinstance(answer, Accepted) and shift.cluster.task_variable:
+        return replace(answer, native_id=of_task(answer.native_id, job.array_index))
+    return answer
+
+
+def _submit(shift: Shift, bundle: Bundle, its_jobs: Sequence[Tracked]) -> Answer:
     try:
-        if not Path(spec.workdir).is_dir():
-            return Rejected(f"the work directory {spec.workdir} no longer exists")
-        submission = _prepare(shift, job, spec)
+        if not (Path(workdir := bundle.spec.workdir).is_dir() and os.access(workdir, os.X_OK)):
+            return Rejected(f"the work directory {workdir} no longer exists, or cannot be entered")
+        submission = _prepare(shift, bundle, its_jobs)
     except (FileNotFoundError, PermissionError) as error:
-        return Rejected(f"cannot prepare the job: {describe(error)}")
+        return Rejected(f"cannot set the job up: {describe(error)}")
     except OSError as error:
-        return TryLater(f"cannot prepare the job: {describe(error)}", outage=True)
+        return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
     except Exception as error:  # Nothing was submitted, and this job must not hold up the rest.
-        return Rejected(f"cannot prepare the job: {error}")
+        return Rejected(f"cannot set the job up: {error}")
     try:
         return shift.cluster.submit(submission)
     except Exception as error:
-        log.crash("submit_crashed", job=job.id, cluster=job.cluster)
+        log.crash("submit_crashed", job=its_jobs[0].id, cluster=shift.cluster.name)
         return Unclear(f"the tracker failed while submitting: {error}")
 
 
-def _prepare(shift: Shift, job: Tracked, spec: Spec) -> Submission:
-    files = shift.context.files(job)
+def _prepare(shift: Shift, bundle: Bundle, its_jobs: Sequence[Tracked]) -> Submission:
+    cluster, spec, first = shift.cluster, bundle.spec, its_jobs[0]
+    files = shift.context.files(first)
+    tasks = {job.array_index: job.id for job in its_jobs if job.array_index is not None}
     directives = Script.read(spec.script).directives if spec.script else ()
     environment = environments.load(shift.context.config.state_dir, spec.environment)
     return Submission(
-        token=job.attempt.token,
+        token=whole_of(files.token) if cluster.task_variable else files.token,
         spec=spec,
-        wrapper=files.write_wrapper(spec, directives, shift.cluster.run_variable),
+        wrapper=files.write_wrapper(
+            spec,
+            directives,
+            run_variable=cluster.run_variable,
+            task_variable=cluster.task_variable,
+            tasks=tasks,
+        ),
         directives=directives,
         default_output=files.output,
+        array=Array(tuple(tasks), bundle.limit) if tasks else None,
+        array_id=first.array_id,
         environment=environment.variables,
         overridden=environment.overridden,
+        limits=environment.limits,
     )

@@ -1,13 +1,17 @@
 """What the tracker needs from a scheduler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
-from tracker.core.evidence import Answer, Record
+from pydantic import Field
+
+from tracker.core.arrays import Array
+from tracker.core.errors import InputError
+from tracker.core.evidence import Answer, Listing, Record
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Duration, PositiveDuration, Strict
@@ -24,6 +28,17 @@ class ClusterSettings(Strict):
     min_query_interval: Duration = timedelta(seconds=1)
     lost_after: Duration = timedelta(minutes=5)
     command_timeout: PositiveDuration = timedelta(seconds=60)
+    max_active: int | None = Field(None, ge=1)
+    retry_delay: Duration = timedelta(seconds=10)
+    cancel_suspended: bool = False
+    stuck_after: Duration | None = None
+
+    @property
+    def patience(self) -> timedelta:
+        """How long something may stay unresolved before it needs a person."""
+        if self.stuck_after is not None:
+            return self.stuck_after
+        return max(self.lost_after, 3 * self.min_query_interval)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +53,7 @@ class Asked:
     error: str | None = None
     hold: bool = False
     realm: str = ""
+    array: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,10 +63,16 @@ class Submission:
     wrapper: Path
     directives: Sequence[str]
     """The comment lines at the top of the script, which the wrapper has too."""
-    default_output: Path
+    default_output: str
+    """A pattern, like the spec's."""
+    array: Array | None
+    """The tasks to submit. Without native arrays there is one, and `token` is its own."""
+    array_id: int | None
     environment: Mapping[str, str]
     overridden: Sequence[str]
     """The names of the variables that the user set for this job."""
+    limits: dict[str, int]
+    """The submitter's, as `tracker.limits` has them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +86,13 @@ S = TypeVar("S", bound=ClusterSettings)
 
 
 class Scheduler(ABC, Generic[S]):
-    """One cluster. Only one thread at a time submits, queries or acts."""
+    """One cluster. Only one thread at a time submits or acts."""
 
     Settings: type[S]
     run_variable: ClassVar[str | None] = None
     """The variable in which a job finds how many runs came before its own."""
+    task_variable: ClassVar[str | None] = None
+    """If arrays are native: the one in which a task finds its index."""
     default_variables: ClassVar[tuple[str, ...]] = ()
     """Prefixes of the submitter's variables that set defaults, even with `--export none`."""
 
@@ -97,8 +121,8 @@ class Scheduler(ABC, Generic[S]):
         """Submits the wrapper on hold, in such a way that `queue` reports its token."""
 
     @abstractmethod
-    def queue(self, realm: str) -> list[Record]:
-        """All of our user's jobs that the scheduler has, or `CouldNotTellError`."""
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+        """All the jobs that it has of our user and of these, or `CouldNotTellError`."""
 
     @abstractmethod
     def accounting(self, realm: str, native_ids: Sequence[str]) -> list[Record]:
@@ -107,3 +131,27 @@ class Scheduler(ABC, Generic[S]):
     @abstractmethod
     def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
         """Safe to repeat. Only a later poll shows that it worked."""
+
+    def look_up(self, native_ids: Sequence[str]) -> list[Listing]:
+        """For adopting jobs of any user, ended ones too. An array's id means all of its tasks."""
+        return self.survey(all_users=True)
+
+    def survey(self, *, all_users: bool) -> list[Listing]:
+        """For adopting whatever is in the queue."""
+        raise InputError(f"only the tracker submits to {self.name}, so there is nothing to adopt")
+
+    def can_never_start(self, detail: str) -> bool:
+        """Whether a queued job's `detail` says that waiting will not help."""
+        return False
+
+    def examine(self) -> str:
+        """Says how it is, for `tracker doctor`; or raises `CouldNotTellError`."""
+        return "ready"
+
+    def tend(self) -> None:
+        """Does what only this host can, while a tracker on another has the cluster's lease."""
+        return
+
+    def forget(self, native_ids: Sequence[str]) -> None:
+        """Removes whatever the adapter keeps about jobs that have been pruned."""
+        return

@@ -8,12 +8,21 @@ _FIELD = re.compile(r"%(\d*)([%AaJjNnstux])")
 _NOT_AN_ARRAY = "4294967294"
 
 
-def expand(pattern: str, *, native_id: str, name: str, user: str, hosts: str | None) -> str:
-    """The file that a batch script's output goes to."""
+def expand(
+    pattern: str,
+    *,
+    own_id: str,
+    name: str,
+    user: str,
+    hosts: str | None,
+    task: tuple[str, int] | None = None,
+) -> str:
+    """The file that a batch script's output goes to. `task` is an array's id and an index."""
     if "\\" in pattern:  # A backslash turns all fields off.
         return re.sub(r"\\(.?)", r"\1", pattern)
     texts = {"%": "%", "x": name, "u": user, "s": "batch", "N": _first(hosts or "")}
-    numbers = {"j": native_id, "J": native_id, "A": native_id, "a": _NOT_AN_ARRAY}
+    array, index = task or (own_id, _NOT_AN_ARRAY)
+    numbers = {"j": own_id, "J": own_id, "A": array, "a": str(index)}
 
     def value(field: re.Match[str]) -> str:
         width, letter = min(int(field[1][:3] or 0), 10), field[2]

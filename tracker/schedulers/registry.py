@@ -3,12 +3,11 @@
 import os
 import shutil
 from collections.abc import Mapping
-from importlib.metadata import entry_points
-from typing import Any
 
 from tracker.config import Config, default_file
 from tracker.core.errors import InputError
-from tracker.core.validation import suggest, validate
+from tracker.core.validation import suggest
+from tracker.kinds import Kinds
 from tracker.schedulers.base import ClusterSettings, Scheduler
 
 Cluster = Scheduler[ClusterSettings]
@@ -18,21 +17,14 @@ _SIGNS_OF_A_LOGIN_NODE = ("sbatch", "condor_submit", "qsub", "bsub")
 
 def clusters(config: Config) -> dict[str, Cluster]:
     """With none configured, there is one for each scheduler, under its name."""
-    kinds = {point.name: point for point in entry_points(group="tracker.schedulers")}
-    tables = config.clusters or {kind: {"scheduler": kind} for kind in kinds}
+    kinds = Kinds("tracker.schedulers", section="clusters", key="scheduler", file=config.file)
+    tables = config.clusters or {kind: {"scheduler": kind} for kind in kinds.points}
     environment = config.without_secrets(os.environ)
-    found = {}
-    for name, table in tables.items():
-        adapter: type[Cluster] = kinds[_kind(config, name, table, kinds)].load()
-        settings = validate(
-            adapter.Settings,
-            table,
-            noun="setting",
-            where=str(config.file),
-            prefix=f"clusters.{name}.",
-        )
-        found[name] = adapter(name, settings, config.state_dir, environment)
-    return found
+    loaded = {name: kinds.load(name, table) for name, table in tables.items()}
+    return {
+        name: adapter(name, settings, config.state_dir, environment)
+        for name, (adapter, settings) in loaded.items()
+    }
 
 
 def choose(config: Config, known: Mapping[str, Cluster], name: str | None) -> Cluster:
@@ -41,23 +33,6 @@ def choose(config: Config, known: Mapping[str, Cluster], name: str | None) -> Cl
         source = f"in {config.file}" if config.clusters else "or scheduler"
         raise InputError(f"there is no cluster {source} named {name!r}; {suggest(name, known)}")
     return known[name]
-
-
-def _kind(config: Config, name: str, table: Mapping[str, Any], kinds: Mapping[str, Any]) -> str:
-    key = f"clusters.{name}.scheduler"
-    if "scheduler" not in table:
-        for other in table:
-            if "'scheduler'" in (hint := suggest(other, ClusterSettings.model_fields)):
-                raise InputError(
-                    f"{config.file}: unknown setting 'clusters.{name}.{other}'; {hint}"
-                )
-        raise InputError(f"{config.file}: setting {key!r} is required; {suggest('', kinds)}")
-    kind = str(table["scheduler"])
-    if kind not in kinds:
-        raise InputError(
-            f"{config.file}: {key}: unknown scheduler {kind!r}; {suggest(kind, kinds)}"
-        )
-    return kind
 
 
 def _default(config: Config) -> str:

@@ -12,7 +12,8 @@ tracker_note() {
     tracker_clock
     printf '%s\n' "started=$tracker_started" "written=$tracker_now" "host=$HOSTNAME" \
         "status=$tracker_status" "killed=$tracker_killed" "signal=$tracker_signal" \
-        >"$tracker_exit_file.new" && command -p mv -f "$tracker_exit_file.new" "$tracker_exit_file"
+        "id=$SLURM_JOB_ID" >"$tracker_exit_file.new" &&
+        command -p mv -f "$tracker_exit_file.new" "$tracker_exit_file"
 } 2>/dev/null
 
 tracker_forward() {

@@ -1,88 +1,66 @@
-"""Jobs on their way in: storing new ones, and choosing which to submit next."""
+"""The pending jobs that could be submitted next, and what stands in their way."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tracker.core.errors import InputError
 from tracker.core.spec import Spec
-from tracker.core.states import State
-from tracker.core.tracked import Wish
-from tracker.store import clusters, jobs
-from tracker.store.database import Database, chunks, take_turn
+from tracker.core.states import Stage, State
+from tracker.store import jobs
+from tracker.store.database import chunks
 from tracker.store.tables import ATTEMPTS, JOBS
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NewJob:
-    where: str
-    """How a message should refer to it, such as `jobs.jsonl, line 3`."""
-    key: str | None
-    cluster: str
-    owner: str
-    labels: Mapping[str, str]
-    spec: Spec
-    fingerprint: str
+class Ready(NamedTuple):
+    id: int
+    spec: str
     lane: str
-    wish: Wish | None
+    deferrals: int
+    array_id: int | None
+    array_limit: int | None
 
 
-class Added(NamedTuple):
-    ids: list[int]
-    """One for each job. For a key that was known, it is that of its first job."""
-    created: int
+class Share(NamedTuple):
+    """An array with its limit; or, with neither, all the jobs that are in no array."""
 
-
-def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
-    """All or nothing."""
-    with database.write() as connection:
-        take_turn(connection)
-        ids, fingerprints = _known_keys(connection, source, [job.key for job in new if job.key])
-        unknown = []
-        for job in new:
-            if job.key is None or job.key not in fingerprints:
-                unknown.append(job)
-            if job.key and fingerprints.setdefault(job.key, job.fingerprint) != job.fingerprint:
-                other = f"job {ids[job.key]}" if job.key in ids else "an earlier row"
-                message = f"the key {job.key!r} belongs to {other}, which is a different job"
-                raise InputError(f"{job.where}: {message}" if job.where else message)
-
-        # We have the turn, so every id past this one is ours. Old SQLite has no RETURNING.
-        last = connection.scalar(sa.select(sa.func.max(JOBS.c.id))) or 0
-        for chunk in chunks(unknown):
-            connection.execute(JOBS.insert(), [_row(job, source, now) for job in chunk])
-        added = sa.select(JOBS.c.id, JOBS.c.key).where(JOBS.c.id > last).order_by(JOBS.c.id)
-        rows = connection.execute(added).all()
-        clusters.nudge(connection, (job.cluster for job in unknown))
-    ids.update((key, id_) for id_, key in rows if key)
-    keyless = (id_ for id_, key in rows if not key)
-    return Added([ids[job.key] if job.key else next(keyless) for job in new], len(rows))
+    array_id: int | None
+    limit: int | None
 
 
 def ready(
-    connection: sa.Connection, cluster: str, now: datetime, limit: int
-) -> dict[int, tuple[Spec, str]]:
-    """The oldest pending jobs that are not waiting out a refusal, each with its spec and lane."""
-    # An attempt that is still open was turned away; one that was abandoned blocks nobody else.
-    refused = (
-        sa.select(JOBS.c.lane)
-        .select_from(jobs.WITH_LATEST_ATTEMPT)
-        .where(JOBS.c.cluster == cluster, JOBS.c.not_before > now, ATTEMPTS.c.outcome.is_(None))
-        .correlate(None)
-    )
-    query = (
-        sa.select(JOBS.c.id, JOBS.c.spec, JOBS.c.lane)
-        .select_from(jobs.WITH_LATEST_ATTEMPT)
-        .where(jobs.live_on(cluster), JOBS.c.state == State.PENDING)
-        .where(ATTEMPTS.c.in_flight.is_not(True), JOBS.c.lane.not_in(refused))
-        .where(JOBS.c.not_before.is_(None) | (JOBS.c.not_before <= now))
-        .order_by(JOBS.c.id)
-        .limit(limit)
-    )
-    return {id_: (Spec.from_json(spec), lane) for id_, spec, lane in connection.execute(query)}
+    connection: sa.Connection, cluster: str, now: datetime, limit: int, skip_arrays: Collection[int]
+) -> list[Ready]:
+    """The oldest that are through their gates, and are not waiting out a refusal or a failure."""
+    query = _ready(cluster, now, *(JOBS.c[name] for name in Ready._fields))
+    query = query.where(JOBS.c.array_id.is_(None) | JOBS.c.array_id.not_in(skip_arrays))
+    return [Ready(*row) for row in connection.execute(query.limit(limit))]
+
+
+def ready_like(
+    connection: sa.Connection, cluster: str, now: datetime, task: Ready
+) -> Sequence[int]:
+    """The ready tasks that can be submitted together with this one, which is among them."""
+    query = _ready(cluster, now, JOBS.c.id)
+    same = (JOBS.c.array_id == task.array_id) & (JOBS.c.spec == task.spec)
+    return connection.scalars(query.where(same)).all()
+
+
+def active(connection: sa.Connection, cluster: str) -> Counter[Share]:
+    """How many jobs the scheduler has, or may have."""
+    keys = (JOBS.c.array_id, JOBS.c.array_limit)
+    count = sa.select(*keys, sa.func.count()).where(jobs.live_on(cluster)).group_by(*keys)
+    in_flight = sa.select(ATTEMPTS.c.job_id).where(sa.text("in_flight"))
+    counts: Counter[Share] = Counter()
+    for condition in (
+        JOBS.c.state.in_([State.SUBMITTED, State.HELD, State.RUNNING]),
+        JOBS.c.id.in_(in_flight),
+    ):
+        for array_id, limit, number in connection.execute(count.where(condition)):
+            counts[Share(array_id, limit)] += number
+    return counts
 
 
 def next_retry(connection: sa.Connection, cluster: str, after: datetime) -> datetime | None:
@@ -93,52 +71,47 @@ def next_retry(connection: sa.Connection, cluster: str, after: datetime) -> date
     return soonest
 
 
-def refusal_ahead(connection: sa.Connection, job_id: int) -> tuple[int, str] | None:
-    """The deferred job that this one waits behind, and what the scheduler said to it."""
-    this, other = JOBS.alias(), JOBS.alias()
-    query = (
-        sa.select(other.c.id, other.c.detail)
-        .join(this, (this.c.cluster == other.c.cluster) & (this.c.lane == other.c.lane))
-        .where(this.c.id == job_id, other.c.not_before.is_not(None), other.c.detail.is_not(None))
-    )
-    row = connection.execute(query.order_by(other.c.id).limit(1)).first()
+def refusal_ahead(connection: sa.Connection, job_id: int, now: datetime) -> tuple[int, str] | None:
+    """The job that this one waits behind, and what the scheduler said to it."""
+    cluster, lane = connection.execute(
+        sa.select(JOBS.c.cluster, JOBS.c.lane).filter_by(id=job_id)
+    ).one()
+    query = _refused(cluster, now, JOBS.c.id, JOBS.c.detail).where(JOBS.c.lane == lane)
+    row = connection.execute(query.order_by(JOBS.c.id).limit(1)).first()
     return (row.id, row.detail) if row else None
 
 
-def spec_of(connection: sa.Connection, job_id: int) -> Spec:
-    return Spec.from_json(
-        connection.execute(sa.select(JOBS.c.spec).filter_by(id=job_id)).scalar_one()
+def specs(connection: sa.Connection, ids: Sequence[int]) -> dict[int, Spec]:
+    queries = (sa.select(JOBS.c.id, JOBS.c.spec).where(JOBS.c.id.in_(c)) for c in chunks(ids))
+    return {
+        id_: Spec.from_json(text) for query in queries for id_, text in connection.execute(query)
+    }
+
+
+def set_spec(connection: sa.Connection, job_id: int, spec: Spec) -> None:
+    connection.execute(JOBS.update().filter_by(id=job_id).values(spec=spec.to_json()))
+
+
+def _ready(cluster: str, now: datetime, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:
+    return (
+        sa.select(*columns)
+        .select_from(jobs.WITH_LATEST_ATTEMPT)
+        .where(
+            jobs.live_on(cluster),
+            JOBS.c.state == State.PENDING,
+            JOBS.c.stage.is_(None) | (JOBS.c.stage == Stage.ACTIVE),
+            JOBS.c.not_before.is_(None) | (JOBS.c.not_before <= now),
+            ATTEMPTS.c.in_flight.is_not(True),
+            JOBS.c.lane.not_in(_refused(cluster, now, JOBS.c.lane).correlate(None)),
+        )
+        .order_by(JOBS.c.id)
     )
 
 
-def _known_keys(
-    connection: sa.Connection, source: str, keys: Sequence[str]
-) -> tuple[dict[str, int], dict[str, str]]:
-    query = sa.select(JOBS.c.key, JOBS.c.id, JOBS.c.fingerprint).filter_by(source=source)
-    rows = [
-        row
-        for chunk in chunks(keys)
-        for row in connection.execute(query.where(JOBS.c.key.in_(chunk)))
-    ]
-    return {row.key: row.id for row in rows}, {row.key: row.fingerprint for row in rows}
-
-
-def _row(job: NewJob, source: str, now: datetime) -> dict[str, Any]:
-    return {
-        "version": 1,
-        "source": source,
-        "key": job.key,
-        "name": job.spec.name,
-        "cluster": job.cluster,
-        "owner": job.owner,
-        "labels": dict(job.labels),
-        "spec": job.spec.to_json(),
-        "fingerprint": job.fingerprint,
-        "lane": job.lane,
-        "state": State.PENDING,
-        "attempt": 0,
-        "deferrals": 0,
-        "created_at": now,
-        "changed_at": now,
-        **jobs.wish_columns(job.wish),
-    }
+def _refused(cluster: str, now: datetime, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:
+    """Their attempt is still open. A job that waits after a closed one blocks nobody else."""
+    return (
+        sa.select(*columns)
+        .select_from(jobs.WITH_LATEST_ATTEMPT)
+        .where(JOBS.c.cluster == cluster, JOBS.c.not_before > now, ATTEMPTS.c.outcome.is_(None))
+    )

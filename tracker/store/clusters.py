@@ -1,4 +1,8 @@
-"""Each cluster's health, and the nudges by which commands wake whoever works on it."""
+"""Each cluster's health, and the nudges by which commands wake whoever works on it.
+
+Sources and the gates have rows here too, under the names of their leases. Those have a colon, which
+no cluster's name has.
+"""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
@@ -46,7 +50,7 @@ def set_health(connection: sa.Connection, cluster: str, latest: Health) -> None:
 
 def nudge(connection: sa.Connection, clusters: Iterable[str]) -> None:
     """Call it in the transaction that leaves work for them."""
-    for cluster in sorted(set(clusters)):
+    for cluster in sorted(set(clusters), key=lambda name: (":" not in name, name)):  # No deadlocks.
         insert = upsert(connection, CLUSTERS).values(name=cluster, nudges=1)
         again = {"nudges": CLUSTERS.c.nudges + 1}
         connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=again))

@@ -12,15 +12,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from tracker import log
-from tracker.core.machine import Change, Step
-from tracker.core.states import State
+from tracker.core.events import Change
+from tracker.core.machine import Step
+from tracker.core.policy import Policy
+from tracker.core.states import Stage, State
 from tracker.core.tracked import Attempt, Tracked, Wish
-from tracker.store import outbox
-from tracker.store.database import chunks
-from tracker.store.leases import Lease
+from tracker.store import clusters, outbox
+from tracker.store.database import Database, chunks
+from tracker.store.leases import GATES, Lease
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS
 
 _JOB = [field.name for field in fields(Tracked) if field.name not in ("wish", "latest")]
+_FIXED = ("id", "cluster", "array_id", "array_index", "policy")
 _WISH = ["wish", "wish_reason", "wish_actor", "wish_sent"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
 _CHANGE = [field.name for field in fields(Change)]
@@ -47,11 +50,18 @@ def get(connection: sa.Connection, job_id: int) -> Tracked:
     return _tracked(connection.execute(_SELECT.where(JOBS.c.id == job_id)).one())
 
 
+def several(connection: sa.Connection, ids: Sequence[int]) -> list[Tracked]:
+    """In order of id."""
+    queries = (_SELECT.where(JOBS.c.id.in_(chunk)) for chunk in chunks(sorted(ids)))
+    return [
+        _tracked(row) for query in queries for row in connection.execute(query.order_by(JOBS.c.id))
+    ]
+
+
 def begin_steps(connection: sa.Connection, ids: Sequence[int], now: datetime) -> list[Step]:
     """Locks the jobs until the write transaction ends, so that these steps cannot go stale."""
-    _lock(connection, ids)
-    rows = connection.execute(_SELECT.where(JOBS.c.id.in_(ids)).order_by(JOBS.c.id))
-    return [Step(_tracked(row), now) for row in rows]
+    lock(connection, ids)
+    return [Step(job, now) for job in several(connection, ids)]
 
 
 def update(
@@ -59,7 +69,7 @@ def update(
 ) -> list[Step]:
     """For news that cannot go stale, such as a scheduler's answer to a submission."""
     steps = []
-    for batch in lease.database.batches(ids):
+    for batch in lease.batches(ids):
         with lease.write() as connection:
             begun = begin_steps(connection, batch, now)
             for step in begun:
@@ -70,14 +80,22 @@ def update(
     return steps
 
 
-def commit(lease: Lease, steps: Sequence[Step]) -> list[Step]:
-    """Writes those steps whose jobs are still as they were read, and returns them."""
+def commit(
+    writer: Lease | Database,
+    steps: Sequence[Step],
+    also: Callable[[sa.Connection, Sequence[Step]], None] = lambda connection, steps: None,
+) -> list[Step]:
+    """Writes those steps whose jobs are still as they were read, and returns them.
+
+    `also` is called in each transaction, with the steps that it writes.
+    """
     written: list[Step] = []
-    for batch in lease.database.batches([step for step in steps if step.changed]):
-        with lease.write() as connection:
-            versions = _lock(connection, [step.job.id for step in batch])
+    for batch in writer.batches([step for step in steps if step.changed]):
+        with writer.write() as connection:
+            versions = lock(connection, [step.job.id for step in batch])
             fresh = [step for step in batch if versions.get(step.job.id) == step.base.version]
             write(connection, fresh)
+            also(connection, fresh)
         announce(fresh)
         written += fresh
     return written
@@ -108,6 +126,8 @@ def write(connection: sa.Connection, steps: Sequence[Step]) -> None:
         if rows:
             connection.execute(statement, rows)
     outbox.record(connection, steps)
+    if any(map(_concerns_the_gates, steps)):
+        clusters.nudge(connection, [GATES])
 
 
 def announce(steps: Sequence[Step]) -> None:
@@ -135,7 +155,12 @@ def wish_columns(wish: Wish | None) -> dict[str, Any]:
     return dict(zip(_WISH, values, strict=True))
 
 
-def _lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
+def _concerns_the_gates(step: Step) -> bool:
+    job = step.job
+    return job.state.ended or job.stage is Stage.WAITING or job.stage is not step.base.stage
+
+
+def lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
     """Returns their versions. Locks are taken in order of id, so that writers cannot deadlock."""
     versions: dict[int, int] = {}
     for chunk in chunks(sorted(ids)):
@@ -146,8 +171,10 @@ def _lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
 
 def _tracked(row: Sequence[Any]) -> Tracked:
     job, wish, attempt = row[: len(_JOB)], row[len(_JOB) : -len(_ATTEMPT)], row[-len(_ATTEMPT) :]
+    values = dict(zip(_JOB, job, strict=True))
+    values["policy"] = Policy.from_json(values["policy"] or "{}")
     return Tracked(
-        **dict(zip(_JOB, job, strict=True)),
+        **values,
         wish=Wish(*wish) if wish[0] else None,
         latest=Attempt(*attempt) if attempt[0] else None,
     )
@@ -158,7 +185,7 @@ def _number(job: Tracked) -> int:
 
 
 def _job_row(job: Tracked) -> dict[str, Any]:
-    row = {name: getattr(job, name) for name in _JOB if name not in ("id", "cluster")}
+    row = {name: getattr(job, name) for name in _JOB if name not in _FIXED}
     row.update(wish_columns(job.wish), job=job.id, version=job.version + 1, attempt=_number(job))
     return row
 

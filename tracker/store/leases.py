@@ -5,7 +5,7 @@ write transaction, so a process that was frozen and wakes up cannot write over i
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,10 +16,13 @@ from sqlmodel import Session, col, select
 
 from tracker.core.errors import TrackerError
 from tracker.processes import Process
-from tracker.store.database import Database, is_sqlite, upsert
+from tracker.store.database import Database, T, is_sqlite, upsert
 from tracker.store.tables import LEASES, StoredLease
 
 TERM_SECONDS = 20
+
+GATES = "duty:gates"
+"""The lease for admitting jobs to their groups and running their hooks."""
 
 Role = Literal["daemon", "command"]
 
@@ -49,6 +52,9 @@ class Lease:
     name: str
     holder: Holder
 
+    def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
+        return self.database.batches(items)
+
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A write transaction, during which the lease is certainly still ours."""
@@ -61,6 +67,10 @@ class Lease:
 
 def for_cluster(cluster: str) -> str:
     return f"cluster:{cluster}"
+
+
+def for_source(source: str) -> str:
+    return f"source:{source}"
 
 
 def for_daemon(host: str) -> str:

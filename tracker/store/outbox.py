@@ -8,10 +8,15 @@ import sqlalchemy as sa
 
 from tracker.core.machine import Step
 from tracker.core.states import EffectStatus
+from tracker.store.database import chunks
 from tracker.store.tables import OUTBOX
 
 # A literal, because a partial index is not used for a bound value.
 _WAITING = OUTBOX.c.status == sa.literal_column("'waiting'")
+
+
+HOOKS = "hooks"
+"""The target of prepare and cleanup."""
 
 
 class Waiting(NamedTuple):
@@ -21,6 +26,7 @@ class Waiting(NamedTuple):
     kind: str
     tries: int
     created_at: datetime
+    last_error: str | None
 
 
 def target_of(cluster: str) -> str:
@@ -43,30 +49,40 @@ def record(connection: sa.Connection, steps: Sequence[Step]) -> None:
         )
         connection.execute(update.values(next_try_at=None), settled)
     new = [
-        {
-            "job_id": step.job.id,
-            "attempt": step.job.attempt.number,
-            "target": target_of(step.job.cluster),
-            "kind": effect.action.value,
-            "status": effect.status,
-            "tries": 0,
-            "created_at": step.now,
-            "next_try_at": step.now if effect.status is EffectStatus.WAITING else None,
-        }
+        _row(step, target_of(step.job.cluster), effect.action, effect.status)
         for step in steps
         for effect in step.effects
     ]
+    new += [_row(step, HOOKS, hook, EffectStatus.WAITING) for step in steps for hook in step.hooks]
     if new:
         connection.execute(OUTBOX.insert(), new)
 
 
+def settle(
+    connection: sa.Connection, effect_id: int, status: EffectStatus, error: str | None
+) -> None:
+    values = {"status": status, "last_error": error, "next_try_at": None}
+    connection.execute(OUTBOX.update().filter_by(id=effect_id).values(values))
+
+
+def supersede(connection: sa.Connection, effect_ids: Sequence[int]) -> None:
+    update = OUTBOX.update().where(OUTBOX.c.id.in_(effect_ids))
+    connection.execute(update.values(status=EffectStatus.SUPERSEDED, next_try_at=None))
+
+
+def hurry(connection: sa.Connection, job_ids: Sequence[int], now: datetime) -> None:
+    """Makes their waiting effects due."""
+    for chunk in chunks(job_ids):
+        update = OUTBOX.update().where(OUTBOX.c.job_id.in_(chunk), _WAITING)
+        connection.execute(update.values(next_try_at=now))
+
+
+def waiting(connection: sa.Connection, target: str) -> list[Waiting]:
+    return _select(connection, OUTBOX.c.target == target)
+
+
 def due(connection: sa.Connection, target: str, now: datetime) -> list[Waiting]:
-    query = (
-        sa.select(*(OUTBOX.c[name] for name in Waiting._fields))
-        .where(OUTBOX.c.target == target, _WAITING, OUTBOX.c.next_try_at <= now)
-        .order_by(OUTBOX.c.id)
-    )
-    return [Waiting(*row) for row in connection.execute(query)]
+    return _select(connection, OUTBOX.c.target == target, OUTBOX.c.next_try_at <= now)
 
 
 def next_try(connection: sa.Connection, target: str, after: datetime) -> datetime | None:
@@ -88,3 +104,21 @@ def note_errors(connection: sa.Connection, errors: Mapping[int, str]) -> None:
     if errors:
         update = OUTBOX.update().where(OUTBOX.c.id == sa.bindparam("effect"))
         connection.execute(update, [{"effect": id_, "last_error": e} for id_, e in errors.items()])
+
+
+def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Waiting]:
+    query = sa.select(*(OUTBOX.c[name] for name in Waiting._fields)).where(_WAITING, *conditions)
+    return [Waiting(*row) for row in connection.execute(query.order_by(OUTBOX.c.id))]
+
+
+def _row(step: Step, target: str, kind: str, status: EffectStatus) -> dict[str, object]:
+    return {
+        "job_id": step.job.id,
+        "attempt": step.job.latest.number if step.job.latest else 0,
+        "target": target,
+        "kind": str(kind),
+        "status": status,
+        "tries": 0,
+        "created_at": step.now,
+        "next_try_at": step.now if status is EffectStatus.WAITING else None,
+    }

@@ -3,13 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from tracker.core.errors import InputError, JobNotFoundError
 from tracker.core.request import Selection
-from tracker.core.states import Reason, State
+from tracker.core.states import Reason, Stage, State
 from tracker.core.views import AttemptRow, EffectRow, Job, Transition
 from tracker.store import jobs
 from tracker.store.database import chunks
@@ -30,23 +31,30 @@ _ATTEMPTS = _view("attempts", AttemptRow, ATTEMPTS, JOBS)
 _EFFECTS = _view("effects", EffectRow, OUTBOX)
 
 
-def resolve(connection: sa.Connection, reference: int | str) -> int:
-    """From the tracker's id or CLUSTER:NATIVE_ID. If that id was reused, the latest job has it."""
+def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
+    """From the tracker's id or CLUSTER:NATIVE_ID. That of an array gives all of its tasks.
+
+    If a native id was reused, it means the latest job that had it.
+    """
     text = str(reference).strip()
     cluster, colon, native_id = text.partition(":")
     if text.isascii() and text.isdigit():
-        return int(text[:30])
+        return [int(text[:30])]
     if not (colon and cluster and native_id and text.isprintable()):
         raise InputError(f"{text!r} is not a job; give the tracker's id, or CLUSTER:NATIVE_ID")
     query = (
         sa.select(sa.func.max(JOBS.c.id))
         .join(ATTEMPTS)
-        .where(JOBS.c.cluster == cluster, ATTEMPTS.c.native_id == native_id)
+        .where(JOBS.c.cluster == cluster)
+        .group_by(ATTEMPTS.c.native_id)
     )
-    found: int | None = connection.scalar(query)
-    if found is None:
-        raise JobNotFoundError(f"there is no job {text}")
-    return found
+    for match in (
+        ATTEMPTS.c.native_id == native_id,
+        ATTEMPTS.c.native_id.startswith(f"{native_id}_", autoescape=True),
+    ):
+        if found := connection.scalars(query.where(match)).all():
+            return sorted(found)
+    raise JobNotFoundError(f"there is no job {text}")
 
 
 def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
@@ -101,15 +109,19 @@ def live_counts(connection: sa.Connection) -> defaultdict[str, Counter[State]]:
     return counts
 
 
-def can_progress(connection: sa.Connection, cluster: str) -> bool:
-    """Whether the cluster has a live job that is not just waiting for a person to release it."""
-    moving = (
+def can_progress(connection: sa.Connection, cluster: str, now: datetime) -> bool:
+    """Whether the cluster has a job that waits neither for a person nor for other jobs."""
+    unheld = (
         (JOBS.c.state != State.HELD)
         | (JOBS.c.reason == Reason.SUSPENDED)
         | JOBS.c.wish.is_not(None)
     )
-    query = sa.select(JOBS.c.id).where(jobs.live_on(cluster), moving).limit(1)
-    return connection.scalar(query) is not None
+    ungated = JOBS.c.stage.is_distinct_from(Stage.WAITING) | (JOBS.c.not_before > now)
+    in_a_hook = (JOBS.c.cluster == cluster) & JOBS.c.stage.in_([Stage.PREPARING, Stage.CLEANING])
+    return any(
+        connection.scalar(sa.select(JOBS.c.id).where(condition).limit(1))
+        for condition in (jobs.live_on(cluster) & unheld & ungated, in_a_hook)
+    )
 
 
 def _of_job(

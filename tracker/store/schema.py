@@ -5,7 +5,6 @@ Alembic takes a while to import, so it is left alone unless there is something t
 
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,6 +14,7 @@ import sqlalchemy as sa
 from tracker.config import Config
 from tracker.core.errors import TrackerError
 from tracker.store import leases, placement
+from tracker.store.backup import back_up
 from tracker.store.database import Database, is_sqlite, take_turn
 
 _PACKAGE = Path(__file__).parent.parent
@@ -89,9 +89,18 @@ def upgrade(database: Database, now: datetime, on_backup: Callable[[Path], None]
                 raise TrackerError(f"{holder} is using the database; stop it, then upgrade")
         if path := database.path:
             backup = path.with_name(f"{path.name}.{found.current}.{now:%Y%m%dT%H%M%SZ}.bak")
-            _back_up(database, backup)
+            back_up(database, backup)
             on_backup(backup)
     _migrate(database)
+
+
+def damage(database: Database) -> str | None:
+    """What SQLite finds wrong with its file. It reads all of it."""
+    if database.path is None:
+        return None
+    with database.read() as connection:
+        verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar()
+    return None if verdict == "ok" else str(verdict)
 
 
 def begin_migration(connection: sa.Connection) -> sa.RootTransaction:
@@ -121,21 +130,6 @@ def _migrate(database: Database) -> None:
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     with database.explaining():
         command.upgrade(config, "head")
-
-
-def _back_up(database: Database, target: Path) -> None:
-    draft = target.with_name(f"{target.name}.partial")
-    draft.touch(mode=0o600)
-    try:
-        with (
-            database.explaining(),
-            database.raw_sqlite() as source,
-            closing(sqlite3.connect(draft)) as copy,
-        ):
-            source.backup(copy)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _refuse_newer(database: Database, found: Revisions) -> None:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 from sqlmodel import Field, SQLModel
 
-from tracker.core.states import Action, EffectStatus, Outcome, Reason, State
+from tracker.core.states import Action, EffectStatus, Outcome, Reason, Stage, State
 
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 Labels = sa.JSON().with_variant(JSONB(), "postgresql")
@@ -23,12 +23,16 @@ def _column(type_: sa.types.TypeEngine[Any], **options: Any) -> Any:
     return Field(sa_type=type_, **options)
 
 
+def _job_id(**options: bool) -> Any:
+    return _column(Id, foreign_key="tracker_jobs.id", ondelete="CASCADE", **options)
+
+
 def _one_of(column: str, kind: type[StrEnum]) -> sa.CheckConstraint:
     return sa.CheckConstraint(f"{column} IN ({', '.join(repr(str(w)) for w in kind)})", name=column)
 
 
-def _index(name: str, *columns: str, where: str, unique: bool = False) -> sa.Index:
-    only = sa.text(where)
+def _index(name: str, *columns: str, where: str) -> sa.Index:
+    only, unique = sa.text(where), name.startswith("uq_")
     return sa.Index(name, *columns, unique=unique, sqlite_where=only, postgresql_where=only)
 
 
@@ -52,7 +56,13 @@ class StoredJob(Table, table=True):
         sa.CheckConstraint(
             "(ended_at IS NOT NULL) = (state IN ('finished', 'failed', 'cancelled'))", name="ended"
         ),
-        _index("uq_tracker_jobs_key", "key", "source", where="key IS NOT NULL", unique=True),
+        _index(
+            "uq_tracker_jobs_key", "key", "source", where="key IS NOT NULL AND array_index IS NULL"
+        ),
+        _index("uq_tracker_jobs_task_key", "key", "source", "array_index", where="key IS NOT NULL"),
+        _index("ix_tracker_jobs_staged", "stage", "group_name", where="stage IS NOT NULL"),
+        _index("ix_tracker_jobs_array", "array_id", "state", where="array_id IS NOT NULL"),
+        _index("ix_tracker_jobs_lost", "ended_at", where="reason = 'lost'"),
         _index("ix_tracker_jobs_live", "cluster", "state", "id", where="ended_at IS NULL"),
         _index("ix_tracker_jobs_deferred", "cluster", "not_before", where="not_before IS NOT NULL"),
         {"sqlite_autoincrement": True},
@@ -88,6 +98,20 @@ class StoredJob(Table, table=True):
     changed_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    policy: str | None
+    stage: Stage | None = _column(words(Stage))
+    retries_used: int = Field(sa_column_kwargs={"server_default": "0"})
+    array_id: int | None = _column(Id)
+    array_index: int | None
+    array_limit: int | None
+
+
+class StoredDependency(Table, table=True):
+    __tablename__ = "tracker_dependencies"
+
+    job_id: int = _job_id(primary_key=True)
+    on_job_id: int = _job_id(primary_key=True, index=True)
+    needs_success: bool
 
 
 class StoredAttempt(Table, table=True):
@@ -95,11 +119,12 @@ class StoredAttempt(Table, table=True):
 
     __tablename__ = "tracker_attempts"
     __table_args__ = (
-        _index("uq_tracker_attempts_open", "job_id", where="outcome IS NULL", unique=True),
+        _index("uq_tracker_attempts_open", "job_id", where="outcome IS NULL"),
+        _index("ix_tracker_attempts_in_flight", "job_id", where="in_flight"),
         _index("ix_tracker_attempts_watched", "watch_until", where="watch_until IS NOT NULL"),
     )
 
-    job_id: int = _column(Id, primary_key=True, foreign_key="tracker_jobs.id", ondelete="CASCADE")
+    job_id: int = _job_id(primary_key=True)
     number: int = Field(primary_key=True)
     token: str = Field(unique=True)
     opened_at: datetime
@@ -118,6 +143,7 @@ class StoredAttempt(Table, table=True):
     exit_code: int | None
     ended_at: datetime | None
     watch_until: datetime | None
+    uid: str | None
 
 
 class StoredChange(Table, table=True):
@@ -125,7 +151,7 @@ class StoredChange(Table, table=True):
     __table_args__ = ({"sqlite_autoincrement": True},)
 
     id: int = _column(Id, primary_key=True)
-    job_id: int = _column(Id, index=True, foreign_key="tracker_jobs.id", ondelete="CASCADE")
+    job_id: int = _job_id(index=True)
     attempt: int
     event: str
     from_state: State = _column(words(State))
@@ -142,11 +168,12 @@ class StoredEffect(Table, table=True):
     __table_args__ = (
         _one_of("status", EffectStatus),
         _index("ix_tracker_outbox_waiting", "target", "next_try_at", where="status = 'waiting'"),
+        _index("ix_tracker_outbox_dead", "job_id", where="status = 'dead'"),
         {"sqlite_autoincrement": True},
     )
 
     id: int = _column(Id, primary_key=True)
-    job_id: int = _column(Id, index=True, foreign_key="tracker_jobs.id", ondelete="CASCADE")
+    job_id: int = _job_id(index=True)
     attempt: int
     target: str
     kind: str
@@ -185,7 +212,7 @@ class StoredCluster(Table, table=True):
     error: str | None
 
 
-JOBS, ATTEMPTS, HISTORY, OUTBOX, LEASES, CLUSTERS = (
+JOBS, DEPENDENCIES, ATTEMPTS, HISTORY, OUTBOX, LEASES, CLUSTERS = (
     Table.metadata.tables[f"tracker_{name}"]
-    for name in ("jobs", "attempts", "history", "outbox", "leases", "clusters")
+    for name in ("jobs", "dependencies", "attempts", "history", "outbox", "leases", "clusters")
 )

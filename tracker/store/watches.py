@@ -5,7 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from tracker.core.states import Outcome
+from tracker.core.states import Outcome, State
 from tracker.store.database import chunks
 from tracker.store.tables import ATTEMPTS, JOBS
 
@@ -22,7 +22,8 @@ def forbidden(connection: sa.Connection, tokens: Sequence[str]) -> dict[str, int
             ATTEMPTS.c.outcome.is_not(None),
             ATTEMPTS.c.native_id.is_(None)
             | (ATTEMPTS.c.outcome == Outcome.CANCELLED)
-            | (ATTEMPTS.c.number < JOBS.c.attempt),
+            | (ATTEMPTS.c.number < JOBS.c.attempt)
+            | (JOBS.c.state == State.PENDING),
         )
     )
     return {

@@ -1,20 +1,17 @@
 """The `local` scheduler."""
 
 import os
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from pydantic import Field
 
+from tracker import limits
 from tracker.core.errors import InputError
 from tracker.core.evidence import Accepted, Answer, Phase, Record, TryLater, Unclear
 from tracker.core.states import Action, Reason
 from tracker.core.validation import Duration, PositiveDuration
-from tracker.files import describe
 from tracker.processes import host_name, user_name
 from tracker.schedulers import patterns
 from tracker.schedulers.base import (
@@ -26,7 +23,8 @@ from tracker.schedulers.base import (
     Submission,
 )
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Stage, Ticket
-from tracker.shell import CommandError
+from tracker.schedulers.local.staff import Staff
+from tracker.schedulers.slurm import options
 
 
 class LocalSettings(ClusterSettings):
@@ -38,7 +36,7 @@ class LocalSettings(ClusterSettings):
 
 
 class Local(Scheduler[LocalSettings]):
-    """Its realm is the host, since no other can see these processes."""
+    """Its realm is the host. Any host can use the queue, but only its own starts the jobs."""
 
     Settings = LocalSettings
 
@@ -51,90 +49,90 @@ class Local(Scheduler[LocalSettings]):
     ) -> Asked:
         if flags:
             raise InputError(f"the local scheduler takes no scheduler options: {flags[0]!r}")
-        return Asked(realm=host_name())
+        return Asked(realm=host_name(), array=options.array_in(directives))
 
     def submit(self, submission: Submission) -> Answer:
         asked = False
         try:
-            with self._spool(submission.spec.realm) as spool:
+            with self._staff(submission.spec.realm).at_the_spool() as spool:
                 ticket = Ticket(spool.next_id(), submission.token)
                 asked = True
                 spool.write("held", ticket, _entry(submission, str(ticket.id)))
         except CouldNotTellError as error:
             return Unclear(str(error)) if asked else TryLater(str(error))
-        return Accepted(str(ticket.id), host_name())
+        return Accepted(str(ticket.id), submission.spec.realm)
 
-    def queue(self, realm: str) -> list[Record]:
-        with self._spool(realm) as spool:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+        with self._staff(realm).at_the_spool() as spool:
             records = [
-                _live_record(spool, stage, ticket)
+                _live_record(spool, realm or host_name(), stage, ticket)
                 for stage in LIVE_STAGES
                 for ticket in spool.tickets(stage)
             ]
-        self._staff(realm)  # In case supervisors have died, as in a reboot.
+        self._staff(realm).top_up()  # In case supervisors have died, as in a reboot.
         return records
 
     def accounting(self, realm: str, native_ids: Sequence[str]) -> list[Record]:
-        with self._spool(realm) as spool:
+        with self._staff(realm).at_the_spool() as spool:
             entries = {native_id: spool.ended(int(native_id)) for native_id in native_ids}
-        return [_ended_record(native_id, entry) for native_id, entry in entries.items() if entry]
+        return [
+            _ended_record(native_id, realm, entry) for native_id, entry in entries.items() if entry
+        ]
 
     def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
         wanted = set(map(int, native_ids))
         try:
-            with self._spool(realm) as spool:
+            with self._staff(realm).at_the_spool() as spool:
                 found = [(s, t) for s in LIVE_STAGES for t in spool.tickets(s) if t.id in wanted]
                 for stage, ticket in found:
                     _act(spool, action, stage, ticket)
-            self._staff(realm)
+                if action is Action.CANCEL and realm != host_name():
+                    # Its supervisor is gone, and that host may be too, like a container.
+                    for ticket in (ticket for ticket in spool.orphans() if ticket.id in wanted):
+                        spool.end_as_cancelled("running", ticket)
+            self._staff(realm).top_up()
         except CouldNotTellError as error:
             return dict.fromkeys(native_ids, Refusal(str(error)))
         return {}
 
-    @contextmanager
-    def _spool(self, realm: str) -> Iterator[Spool]:
-        if realm not in ("", host_name()):
-            raise CouldNotTellError(f"only a tracker on the host {realm} can reach its local jobs")
-        spool = Spool(self.state_dir / "local" / host_name() / self.name)
-        try:
-            with spool.locked(self.settings.command_timeout.total_seconds()):
-                yield spool
-        except OSError as error:
-            raise CouldNotTellError(f"cannot use the local queue: {describe(error)}") from error
+    def forget(self, native_ids: Sequence[str]) -> None:
+        with self._staff("").at_the_spool() as spool:
+            for native_id in native_ids:
+                spool.forget(int(native_id))
 
-    def _staff(self, realm: str) -> None:
-        """Starts a supervisor for each job that needs one. A spare one just exits."""
-        limit, kill_wait = self.settings.max_running, self.settings.kill_wait.total_seconds()
-        with self._spool(realm) as spool:
-            needed = len(spool.orphans()) + len(spool.startable(limit))
-        if not needed:
-            return
-        program = [sys.executable, "-P", "-Xutf8", "-m", "tracker.schedulers.local.supervisor"]
-        arguments = map(str, (spool.folder, needed, limit, kill_wait))
-        try:
-            result = self.shell.run([*program, *arguments], env=self.environment, cwd="/")
-        except CommandError as error:
-            raise CouldNotTellError(f"cannot start a supervisor: {error}") from error
-        if result.status:
-            raise CouldNotTellError(f"cannot start a supervisor: {result.complaint}")
+    def tend(self) -> None:
+        self._staff("").top_up()
+
+    def _staff(self, realm: str) -> Staff:
+        host, settings = realm or host_name(), self.settings
+        spool = Spool(self.state_dir / "local" / host / self.name)
+        slots = settings.max_running if host == host_name() else None
+        return Staff(spool, self.shell, self.environment, slots, settings.kill_wait)
 
 
 def _entry(submission: Submission, native_id: str) -> Entry:
-    spec = submission.spec
+    spec, array = submission.spec, submission.array
 
     def path(pattern: str) -> str:
         return patterns.expand(
-            pattern, native_id=native_id, name=spec.name, user=user_name(), hosts=host_name()
+            pattern,
+            own_id=native_id,
+            name=spec.name,
+            user=user_name(),
+            hosts=spec.realm,
+            task=(str(submission.array_id), array.indices[0]) if array else None,
         )
 
-    output = path(spec.output) if spec.output else str(submission.default_output)
+    output = path(spec.output or submission.default_output)
     return Entry(
         token=submission.token,
-        wrapper=str(submission.wrapper),
+        argv=limits.under(submission.limits, ["/bin/bash", "-p", str(submission.wrapper)]),
+        workdir="/",
         output=output,
         error=path(spec.error) if spec.error else output,
         time_limit=spec.time_seconds,
         environment=dict(submission.environment),
+        umask=submission.limits.get("umask", 0o077),
     )
 
 
@@ -144,16 +142,14 @@ def _act(spool: Spool, action: Action, stage: Stage, ticket: Ticket) -> None:
             spool.move(ticket, "held", "queued")
         case Action.HOLD, "queued":
             spool.move(ticket, "queued", "held")
-        case Action.CANCEL, "running":
-            spool.ask_cancel(ticket)
         case Action.CANCEL, _:
-            entry = spool.read(stage, ticket)
-            spool.end(stage, ticket, entry and replace(entry, stopped_by="cancel"))
+            spool.cancel(stage, ticket)
 
 
-def _live_record(spool: Spool, stage: Stage, ticket: Ticket) -> Record:
+def _live_record(spool: Spool, host: str, stage: Stage, ticket: Ticket) -> Record:
+    away = "" if host == host_name() else f", and for a tracker to run on {host}"
     record = Record(
-        str(ticket.id), Phase.QUEUED, "waiting for a slot", realm=host_name(), token=ticket.token
+        str(ticket.id), Phase.QUEUED, f"waiting for a slot{away}", realm=host, token=ticket.token
     )
     if stage == "held":
         return record._replace(phase=Phase.HELD, reason=Reason.USER, detail="held")
@@ -163,9 +159,9 @@ def _live_record(spool: Spool, stage: Stage, ticket: Ticket) -> Record:
     return _begun(record, entry)._replace(phase=Phase.RUNNING, detail=f"pid {entry.leader[2]}")
 
 
-def _ended_record(native_id: str, entry: Entry) -> Record:
-    record = Record(native_id, Phase.FAILED, "", token=entry.token, ended_at=_time(entry.ended))
-    record, status = _begun(record, entry), entry.status or 0
+def _ended_record(native_id: str, host: str, entry: Entry) -> Record:
+    record = Record(native_id, Phase.FAILED, "", realm=host, token=entry.token)
+    record, status = _begun(record, entry)._replace(ended_at=_time(entry.ended)), entry.status or 0
     if entry.problem:
         return record._replace(reason=Reason.REJECTED, detail=f"could not start: {entry.problem}")
     if entry.stopped_by == "cancel":
@@ -186,7 +182,7 @@ def _ended_record(native_id: str, entry: Entry) -> Record:
 def _begun(record: Record, entry: Entry) -> Record:
     return record._replace(
         started_at=_time(entry.started),
-        hosts=host_name() if entry.started else None,
+        hosts=record.realm if entry.started else None,
         time_limit_seconds=entry.time_limit,
     )
 

@@ -28,11 +28,13 @@ class Ticket(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
     token: str
-    wrapper: str
+    argv: list[str]
+    workdir: str
     output: str
     error: str
     time_limit: int | None
     environment: dict[str, str] = field(repr=False)
+    umask: int = 0o077
     started: float | None = None
     leader: list[Any] | None = None
     """The `Process` that leads the job's process group."""
@@ -93,8 +95,18 @@ class Spool:
     def ended(self, number: int) -> Entry | None:
         return _load(self.folder / "ended" / str(number))
 
-    def ask_cancel(self, ticket: Ticket) -> None:
-        self._mark(ticket, "cancel").touch()
+    def forget(self, number: int) -> None:
+        (self.folder / "ended" / str(number)).unlink(missing_ok=True)
+
+    def cancel(self, stage: Stage, ticket: Ticket) -> None:
+        if stage == "running":
+            self._mark(ticket, "cancel").touch()
+        else:
+            self.end_as_cancelled(stage, ticket)
+
+    def end_as_cancelled(self, stage: Stage, ticket: Ticket) -> None:
+        entry = self.read(stage, ticket)
+        self.end(stage, ticket, entry and replace(entry, stopped_by="cancel"))
 
     def cancel_is_asked(self, ticket: Ticket) -> bool:
         return self._mark(ticket, "cancel").exists()

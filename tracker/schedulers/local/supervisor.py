@@ -73,12 +73,14 @@ def _claim(spool: Spool, max_running: int) -> Run | None:
 
 def _start(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
     started = time.time()
+    os.umask(entry.umask)  # For its output.
     try:
         with ExitStack() as files:
             paths = {entry.output, entry.error}
-            streams = {path: files.enter_context(Path(path).open("wb")) for path in paths}
+            streams = {path: files.enter_context(_open(path)) for path in paths}
             child = subprocess.Popen(
-                ["/bin/bash", "-p", entry.wrapper],
+                entry.argv,
+                cwd=entry.workdir,
                 env=entry.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=streams[entry.output],
@@ -88,6 +90,13 @@ def _start(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
     except OSError as error:
         return None, replace(entry, problem=describe(error))
     return child, replace(entry, started=started, leader=list(Process.of(child.pid)))
+
+
+def _open(path: str) -> IO[bytes]:
+    """We hold the spool's lock, so we must not wait for a pipe's reader."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
+    os.set_blocking(descriptor, True)
+    return os.fdopen(descriptor, "wb")
 
 
 def _see_through(spool: Spool, run: Run, kill_wait: float) -> Entry | None:

@@ -1,18 +1,20 @@
 """The `slurm` scheduler: which commands are run, and in what environment."""
 
-import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from tracker import limits
+from tracker.core.arrays import whole_of
 from tracker.core.errors import InputError
-from tracker.core.evidence import Answer, Record, Rejected, TryLater, Unclear
+from tracker.core.evidence import Answer, Listing, Record, Rejected, TryLater, Unclear
 from tracker.core.states import Action
 from tracker.core.validation import Strict
-from tracker.schedulers import patterns
 from tracker.schedulers.base import (
     Asked,
     ClusterSettings,
@@ -21,22 +23,34 @@ from tracker.schedulers.base import (
     Scheduler,
     Submission,
 )
-from tracker.schedulers.slurm import answers, options, records
+from tracker.schedulers.slurm import answers, listings, options, records
+from tracker.schedulers.slurm import submission as sbatch
 from tracker.shell import CommandError, NotStartedError, Result, TooLongError, find
 
+_ID = re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII)
 _IDS_PER_QUERY = 5000
 _IDS_PER_ACTION = 500
 
 _FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG")
 """Variables that would hide jobs from a query, or make an action do nothing."""
-_BREAK_THE_HANDSHAKE = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_RESTART_COUNT")
-_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER")
-"""These come from the tracker, not the submitter, so that it polls the controller that it asked."""
+_NEVER_STARTS = re.compile(
+    r"BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
+    r"|Partition(TimeLimit|NodeLimit|Config)|MaxMemPerLimit|ReservationInvalid"
+    r"|(QOS|Assoc)(Max\w+Per(Job|Node)|Min[A-Z])"
+)
+
+
+def _not_relative(argv: tuple[str, ...]) -> tuple[str, ...]:
+    if "/" in argv[0] and not argv[0].startswith(("/", "~")):
+        raise ValueError(f"give {argv[0]!r} as a full path, or as a name that is on PATH")
+    return argv
+
 
 Argv = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
     Field(min_length=1),
+    AfterValidator(_not_relative),
 ]
 
 
@@ -58,7 +72,13 @@ class Slurm(Scheduler[SlurmSettings]):
 
     Settings = SlurmSettings
     run_variable = "SLURM_RESTART_COUNT"
+    task_variable = "SLURM_ARRAY_TASK_ID"
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
+
+    @cached_property
+    def _live_tasks(self) -> dict[tuple[str, str], set[str]]:
+        """By realm and array, as of the last poll."""
+        return {}
 
     def check_installed(self) -> None:
         for name, argv in self.settings.commands:
@@ -85,18 +105,19 @@ class Slurm(Scheduler[SlurmSettings]):
             error=found.get("error"),
             hold="hold" in found,
             realm=found.get("clusters", ""),
+            array=found.get("array"),
         )
 
     def submit(self, submission: Submission) -> Answer:
-        unwanted = (*_BREAK_THE_HANDSHAKE, *_CONNECTION)
-        environment = {k: v for k, v in submission.environment.items() if k not in unwanted}
-        environment.update((k, v) for k, v in self.environment.items() if k in _CONNECTION)
-        workdir = submission.spec.workdir  # It becomes the job's SLURM_SUBMIT_DIR.
         try:
+            program, *more = self.settings.commands.sbatch
+            argv = [find(program), *more, *sbatch.arguments(submission)]
+            if submission.limits != limits.current():  # sbatch passes on its own.
+                argv = limits.under(submission.limits, argv)
             result = self.shell.run(
-                [*self.settings.commands.sbatch, *_sbatch_arguments(submission)],
-                env=environment,
-                cwd=workdir,
+                argv,
+                env=sbatch.environment(submission, self.environment),
+                cwd=submission.spec.workdir,  # It becomes the job's SLURM_SUBMIT_DIR.
             )
         except TooLongError as error:
             return Rejected(str(error))
@@ -106,34 +127,29 @@ class Slurm(Scheduler[SlurmSettings]):
             return Unclear(str(error))
         return answers.to_submission(result)
 
-    def queue(self, realm: str) -> list[Record]:
-        terminator = f"\x1e{os.urandom(4).hex()}"  # No job's text can hold what is not known yet.
-        arguments = ["--noheader", "--all", "--me", "--states=all"]
-        arguments.append(f"--Format={records.queue_format(terminator)}")
-        result = self._run(self.settings.commands.squeue, realm, arguments)
-        return records.parse_queue(_trusted(result), terminator, named_realm=bool(realm))
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+        whose = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
+        end = _boundary()
+        text = self._squeue(realm, whose, records.queue_format(end))
+        found = records.parse_queue(text, end, named_realm=bool(realm))
+        tasks = defaultdict(set)
+        for record in found:
+            if "_" in record.native_id and not record.phase.final:
+                tasks[record.realm, whole_of(record.native_id)].add(record.native_id)
+        self._live_tasks.update(tasks)
+        return found
 
     def accounting(self, realm: str, native_ids: Sequence[str]) -> list[Record]:
-        if not self.settings.accounting:
-            return []
-        arguments = ["--noheader", "--allocations", "--duplicates", "--parsable"]
-        arguments.append(f"--delimiter={records.SEPARATOR}")
-        arguments.append(f"--format={','.join(records.ACCOUNTING_FIELDS)}")
-        found = []
-        for ids in _batches(native_ids, _IDS_PER_QUERY):
-            jobs = f"--jobs={','.join(ids)}"
-            result = self._run(self.settings.commands.sacct, realm, [*arguments, jobs])
-            if "accounting storage is disabled" in result.stderr:
-                return []
-            found += records.parse_accounting(_trusted(result))
-        return found
+        texts = self._sacct(realm, native_ids, records.ACCOUNTING_FIELDS, records.SEPARATOR)
+        return [record for text in texts for record in records.parse_accounting(text)]
 
     def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
         commands = self.settings.commands
         # A plain `hold` by an operator would be one that the job's owner cannot lift.
         verb = "uhold" if action is Action.HOLD else "release"
+        targets = self._targets(realm, native_ids)
         refusals = {}
-        for ids in _batches(native_ids, _IDS_PER_ACTION):
+        for ids in _batches(targets, _IDS_PER_ACTION):
             try:
                 if action is Action.CANCEL:
                     result = self._run(commands.scancel, realm, ids)
@@ -143,11 +159,84 @@ class Slurm(Scheduler[SlurmSettings]):
                 refusals.update(dict.fromkeys(ids, Refusal(str(error))))
             else:
                 refusals.update(answers.to_action(result, ids))
-        return refusals
+        return {id_: refusal for target, refusal in refusals.items() for id_ in targets[target]}
+
+    def look_up(self, native_ids: Sequence[str]) -> list[Listing]:
+        for native_id in native_ids:
+            if not _ID.fullmatch(native_id):
+                raise InputError(f"{native_id!r} is not the id of a Slurm job")
+        found = []
+        for ids in _batches(sorted({*map(whole_of, native_ids)}), _IDS_PER_QUERY):
+            # Asked for a single id that it does not know, squeue would fail.
+            found += self._listings(f"--jobs={','.join([ids[0], *ids])}")
+        listed = {listing.native_id for listing in found}
+        rest = [id_ for id_ in native_ids if id_ not in listed]
+        separator = _boundary()
+        for text in self._sacct("", rest, listings.ACCOUNTING_FIELDS, separator):
+            ended = listings.parse_accounting(text, separator)
+            found += [listing for listing in ended if listing.native_id not in listed]
+        wanted = set(native_ids)
+        return [job for job in found if {job.native_id, whole_of(job.native_id)} & wanted]
+
+    def survey(self, *, all_users: bool) -> list[Listing]:
+        return self._listings(None if all_users else "--me")
+
+    def can_never_start(self, detail: str) -> bool:
+        return _NEVER_STARTS.search(detail) is not None
+
+    def examine(self) -> str:
+        self.queue("")
+        try:
+            accounts = self._sacct("", ["1"], records.ACCOUNTING_FIELDS, records.SEPARATOR)
+        except CouldNotTellError as error:
+            hint = "if it never answers here, set accounting = false"
+            raise CouldNotTellError(
+                f"squeue answers, but sacct does not ({hint}): {error}"
+            ) from None
+        return "squeue and sacct answer" if accounts else "squeue answers; there is no accounting"
+
+    def _targets(self, realm: str, native_ids: Sequence[str]) -> dict[str, list[str]]:
+        """An array goes by its own id if all of it is meant; else Slurm would split it up."""
+        by_array = defaultdict(list)
+        for native_id in native_ids:
+            by_array[whole_of(native_id)].append(native_id)
+        targets = {}
+        for array, ids in by_array.items():
+            is_whole = set(ids) == self._live_tasks.get((realm, array))
+            targets.update({array: ids} if is_whole else {id_: [id_] for id_ in ids})
+        return targets
+
+    def _listings(self, which: str | None) -> list[Listing]:
+        separator, end = _boundary(), _boundary()
+        text = self._squeue("", which, listings.queue_format(separator, end))
+        return listings.parse_queue(text, separator, end)
+
+    def _squeue(self, realm: str, which: str | None, form: str) -> str:
+        arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]
+        arguments += [which] if which else []
+        return _trusted(self._run(self.settings.commands.squeue, realm, arguments))
+
+    def _sacct(
+        self, realm: str, native_ids: Sequence[str], fields: Sequence[str], separator: str
+    ) -> list[str]:
+        """What each call printed; nothing if there is no accounting."""
+        if not self.settings.accounting:
+            return []
+        arguments = ["--noheader", "--allocations", "--allusers", "--duplicates", "--parsable"]
+        arguments += [f"--delimiter={separator}", f"--format={','.join(fields)}"]
+        texts = []
+        # A task that never left its range is found only under its array.
+        for ids in _batches(sorted({*map(whole_of, native_ids)}), _IDS_PER_QUERY):
+            jobs = f"--jobs={','.join(ids)}"
+            result = self._run(self.settings.commands.sacct, realm, [*arguments, jobs])
+            if "accounting storage is disabled" in result.stderr:
+                return []
+            texts.append(_trusted(result))
+        return texts
 
     def _run(self, command: Sequence[str], realm: str, arguments: Sequence[str]) -> Result:
         environment = {k: v for k, v in self.environment.items() if not k.startswith(_FILTERS)}
-        environment["SLURM_TIME_FORMAT"] = "%s"
+        environment.update(SLURM_TIME_FORMAT="%s", SLURM_BITSTR_LEN="0")
         where = [f"--clusters={realm}"] if realm else []
         try:
             return self.shell.run([*command, *where, *arguments], env=environment, cwd="/")
@@ -155,37 +244,9 @@ class Slurm(Scheduler[SlurmSettings]):
             raise CouldNotTellError(str(error)) from error
 
 
-def _sbatch_arguments(submission: Submission) -> list[str]:
-    spec = submission.spec
-    found = options.read(submission.directives, spec.scheduler_options, submission.environment)
-    comment = f"{found.get('comment', '')} {records.COMMENT_PREFIX}{submission.token}".lstrip()
-    values = {
-        "job-name": spec.name,
-        "chdir": spec.workdir,
-        "output": spec.output or patterns.literal(str(submission.default_output)),
-        "open-mode": None if spec.output or spec.error else "append",  # Keeps each run's output.
-        "error": spec.error,
-        "export": "ALL" if spec.export else _export(found.get("export"), submission.overridden),
-        "cpus-per-task": spec.cpus,
-        "ntasks": spec.ntasks,
-        "nodes": spec.nodes,
-        "gpus": spec.gpus if spec.gpus != "0" else None,
-        "mem": None if spec.memory_mb is None else f"{spec.memory_mb}M",
-        "time": None if spec.time_seconds is None else math.ceil(spec.time_seconds / 60),
-        "partition": spec.partition,
-        "account": spec.account,
-        "comment": comment,
-    }
-    ours = [f"--{name}={value}" for name, value in values.items() if value is not None]
-    # The last value of a flag counts, and a user's flag that lacks its value swallows the next.
-    return ["--parsable", "--hold", *spec.scheduler_options, *ours, str(submission.wrapper)]
-
-
-def _export(asked: str | None, overridden: Sequence[str]) -> str | None:
-    """Lets `--env` through a script's `--export=NONE`, by name: others can read the command."""
-    if not asked or not overridden or asked.upper().startswith("ALL"):
-        return None
-    return ",".join([*([] if asked.upper() in ("NONE", "NIL") else [asked]), *overridden])
+def _boundary() -> str:
+    """No job's text can hold what is not known yet."""
+    return f"\x1e{os.urandom(4).hex()}"
 
 
 def _trusted(result: Result) -> str:
@@ -196,7 +257,7 @@ def _trusted(result: Result) -> str:
     return result.stdout
 
 
-def _batches(native_ids: Sequence[str], size: int) -> Iterator[list[str]]:
+def _batches(native_ids: Iterable[str], size: int) -> Iterator[list[str]]:
     """One malformed id would make Slurm refuse all the others."""
-    valid = [native_id for native_id in native_ids if re.fullmatch(r"\d+(_\d+)?", native_id)]
+    valid = [native_id for native_id in native_ids if _ID.fullmatch(native_id)]
     return (valid[start : start + size] for start in range(0, len(valid), size))

@@ -26,7 +26,7 @@ _NOT_SET_UP = re.compile(
     r"configuration (source|file)|DNS SRV|Problem talking to the database|persistent connection"
     r"|failed to initialize|[Mm]unge"
 )
-_ABOUT_A_JOB = re.compile(r"^.*\bjob (?:id )?(\d+)\b.*$", re.MULTILINE)
+_ABOUT_A_JOB = re.compile(r"^.*\bjob (?:id )?(\d+(?:_\d+)?)\b.*$", re.MULTILINE)
 
 
 def to_submission(result: Result) -> Answer:
@@ -34,7 +34,9 @@ def to_submission(result: Result) -> Answer:
     said = result.complaint
     if result.status == 0:
         ids = _ID.findall(result.stdout)
-        return Accepted(*ids[0]) if len(ids) == 1 else Unclear(f"sbatch gave no job id: {said}")
+        return (
+            Accepted(*ids[0]) if len(ids) == 1 else Unclear(f"sbatch gave no job id: {said}", True)
+        )
     if verdict := _VERDICT.search(result.stderr):
         if _QUOTA.search(result.stderr):
             return TryLater(said)
@@ -45,7 +47,9 @@ def to_submission(result: Result) -> Answer:
         return TryLater(said, outage=True)
     # It gave up before it had asked the controller. Anything else may be a site's wrapper talking.
     by_sbatch = re.search(r"^\S*sbatch: ", result.stderr, re.MULTILINE)
-    return Rejected(said) if by_sbatch and result.status in (1, 255) else Unclear(said)
+    if by_sbatch and result.status in (1, 255):
+        return Rejected(said)
+    return Unclear(said, like_a_refusal=0 < result.status < 126 and not _LOST_TOUCH.search(said))
 
 
 def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, Refusal]:

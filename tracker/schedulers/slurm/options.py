@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
-from tracker.core.request import NO_ARRAYS
 
 
 class Option(NamedTuple):
@@ -35,8 +34,13 @@ _OPTIONS = (
 _BY_LETTER = {option.letter: option for option in _OPTIONS}
 _LETTERS_WITHOUT_VALUE = "HOQsvW"
 
+_FOREIGN = {
+    "PBS": {"t": "array", "J": "array", "N": "job-name", "o": "output", "e": "error"},
+    "BSUB": {"J": "job-name", "o": "output", "e": "error", "cwd": "chdir"},
+}
+"""sbatch reads these other schedulers' directives too."""
+
 _REFUSED = {
-    "array": NO_ARRAYS,
     "test-only": "--test-only would submit nothing; run sbatch itself for that",
     "wait": "sbatch's --wait would block the tracker; use `tracker submit --wait`",
     "wrap": "sbatch's --wrap would replace the job; use `tracker submit -- PROGRAM`",
@@ -47,7 +51,7 @@ def read(
     directives: Sequence[str], flags: Sequence[str], environment: Mapping[str, str]
 ) -> dict[str, str]:
     """Each known option's value. As in sbatch, flags beat variables, which beat `#SBATCH`."""
-    found = dict(_scan(_directive_words(directives)))
+    found = dict(_foreign(directives)) | dict(_scan(_directive_words(directives)))
     for option in _OPTIONS:
         if value := environment.get(option.variable or ""):
             found[option.name] = value
@@ -58,6 +62,12 @@ def read(
         if name in found:
             raise InputError(why)
     return found
+
+
+def array_in(directives: Sequence[str]) -> str | None:
+    """For a scheduler that has no use for the other options, and no quarrel with them."""
+    lines = [line for line in directives if re.search(r"\s(-a|--ar)", line)]
+    return dict(_scan(_directive_words(lines))).get("array")
 
 
 def as_flags(words: Sequence[str]) -> tuple[str, ...]:
@@ -73,6 +83,16 @@ def as_flags(words: Sequence[str]) -> tuple[str, ...]:
             else:
                 raise InputError(f"the scheduler option {word!r} is not a flag such as --qos=high")
     return tuple(flags)
+
+
+def _foreign(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for line in lines:
+        for marker, names in _FOREIGN.items():
+            if line.startswith(f"#{marker}"):
+                for flag, value in re.findall(
+                    rf"""\s-({"|".join(names)})\s*["']?([^\s"']+)""", line
+                ):
+                    yield names[flag], value
 
 
 def _directive_words(lines: Sequence[str]) -> list[str]:

@@ -2,9 +2,11 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
+from tracker.core.arrays import Array, of_task
 from tracker.core.evidence import Phase, Record
 from tracker.core.states import Reason
 from tracker.core.units import parse_time_limit
@@ -46,7 +48,7 @@ COMMENT_PREFIX = "tracker:"
 # Free text comes last, since it may hold anything, separators too.
 _QUEUE_FIELDS = (
     *("JobArrayID", "State", "exit_code", "RestartCnt", "PriorityLong", "SubmitTime", "StartTime"),
-    *("EndTime", "TimeLimit", "Cluster", "NodeList", "Reason", "Command", "Comment"),
+    *("EndTime", "TimeLimit", "Cluster", "UserID", "NodeList", "Reason", "Command", "Comment"),
 )
 ACCOUNTING_FIELDS = (
     *("JobID", "State", "ExitCode", "Submit", "Start", "End", "UID", "NodeList"),
@@ -56,6 +58,7 @@ ACCOUNTING_FIELDS = (
 _ROW = re.compile(rf"\d[^{SEPARATOR}\s]*{SEPARATOR}[A-Z?]")
 _COMMENT = re.compile(rf".*{COMMENT_PREFIX}({wrapper.TOKEN})\b", re.DOTALL)
 _STATUS = re.compile(r"(\d{1,10})(?::(\d{1,3}))?", re.ASCII)
+_OUR_UID = str(os.getuid())
 _NO_HOSTS = ("", "None assigned", "(null)")
 _LAUNCH_FAILURE = 53
 """Not a signal: the low bits of the error that Slurm records when it cannot open the output."""
@@ -66,57 +69,86 @@ def queue_format(terminator: str) -> str:
     return f":{SEPARATOR},".join(_QUEUE_FIELDS) + f":{terminator}"
 
 
-def parse_queue(text: str, terminator: str, *, named_realm: bool) -> list[Record]:
-    """`named_realm` says that the clusters were asked for by name."""
+def rows_of(program: str, text: str, terminator: str) -> list[str]:
+    """Output that was cut short, or that is not rows at all, lacks its last terminator."""
     *rows, rest = text.split(f"{terminator}\n")
     if rest.strip():
-        raise _unreadable("squeue", rest)
-    records = []
-    for row in rows:
-        fields = row.split(SEPARATOR, len(_QUEUE_FIELDS) - 2)
-        if len(fields) < len(_QUEUE_FIELDS) - 1 or not _ROW.match(row):
-            raise _unreadable("squeue", row)
-        job, state, status, restarts, priority, submit, start, end, limit, cluster, *more = fields
-        hosts, why, free_text = more
-        if native_id := _native_id(job):
-            record = _record(native_id, state, why, status, submit, start, end, hosts)
-            if state == "PENDING":
-                record = _while_pending(record, why, priority)
-            records.append(
-                record._replace(
-                    realm=cluster if named_realm else "",
-                    token=_token(free_text),
-                    restarts=_number(restarts, digits=5),
-                    time_limit_seconds=_limit(limit),
-                )
-            )
-    return records
+        raise unreadable(program, rest)
+    return rows
+
+
+def parse_queue(text: str, terminator: str, *, named_realm: bool) -> list[Record]:
+    """`named_realm` says that the clusters were asked for by name."""
+    rows = rows_of("squeue", text, terminator)
+    return [record for row in rows if (record := queue_row(row, named_realm=named_realm))]
+
+
+def queue_row(row: str, *, named_realm: bool) -> Record | None:
+    fields = row.split(SEPARATOR, len(_QUEUE_FIELDS) - 2)
+    if len(fields) < len(_QUEUE_FIELDS) - 1 or not _ROW.match(row):
+        raise unreadable("squeue", row)
+    job, state, status, restarts, priority, submit, start, end, limit, cluster, *more = fields
+    uid, hosts, why, free_text = more
+    native_id = _native_id(job)
+    if native_id is None:
+        return None
+    record = _record(native_id, state, why, status, submit, start, end, hosts)
+    if state == "PENDING":
+        record = _while_pending(record, why, priority)
+    return record._replace(
+        realm=cluster if named_realm else "",
+        token=_token(free_text, native_id),
+        uid=_if_not_ours(uid),
+        restarts=_number(restarts, digits=5),
+        time_limit_seconds=_limit(limit),
+    )
 
 
 def parse_accounting(text: str) -> list[Record]:
     """For `sacct --parsable`, which ends each row with a separator."""
-    *pieces, rest = text.split(f"{SEPARATOR}\n")
-    if rest.strip():
-        raise _unreadable("sacct", rest)
     rows: list[str] = []
-    for piece in pieces:
+    for piece in rows_of("sacct", text, SEPARATOR):
         if _ROW.match(piece) and piece.count(SEPARATOR) >= len(ACCOUNTING_FIELDS) - 2:
             rows.append(piece)
         elif rows:
             rows[-1] += piece  # Free text that happened to hold the end of a row.
         else:
-            raise _unreadable("sacct", piece)
-    records = []
-    for row in rows:
-        fields = row.split(SEPARATOR, len(ACCOUNTING_FIELDS) - 2)
-        job, state, status, submit, start, end, uid, hosts, free_text = fields
-        # A resize closes one row and opens another, within the same run.
-        if (native_id := _native_id(job)) and state != "RESIZING":
-            record = _record(native_id, state, "", status, submit, start, end, hosts)
-            records.append(
-                record._replace(token=_token(free_text), foreign=uid != str(os.getuid()))
-            )
-    return records
+            raise unreadable("sacct", piece)
+    return with_ranges_expanded([record for row in rows if (record := accounting_row(row))])
+
+
+def accounting_row(row: str) -> Record | None:
+    fields = row.split(SEPARATOR, len(ACCOUNTING_FIELDS) - 2)
+    if len(fields) < len(ACCOUNTING_FIELDS) - 1 or not _ROW.match(row):
+        raise unreadable("sacct", row)
+    job, state, status, submit, start, end, uid, hosts, free_text = fields
+    native_id = _native_id(job)
+    # A resize closes one row and opens another, within the same run.
+    if native_id is None or state == "RESIZING":
+        return None
+    record = _record(native_id, state, "", status, submit, start, end, hosts)
+    return record._replace(token=_token(free_text, native_id), uid=_if_not_ours(uid))
+
+
+def with_ranges_expanded(records: list[Record]) -> list[Record]:
+    """Tasks that never started share a row, such as `26_[2-3,7%2]`.
+
+    While it is pending it may still name tasks that have left it, so then it is not believed.
+    """
+    single = [record for record in records if "[" not in record.native_id]
+    known = {record.native_id for record in single}
+    for record in records:
+        array, bracket, indices = record.native_id.partition("_[")
+        if bracket and record.phase.final:
+            with suppress(ValueError):
+                single += [
+                    record._replace(
+                        native_id=task, token=record.token and of_task(record.token, index)
+                    )
+                    for index in Array.parse(indices.removesuffix("]")).indices
+                    if (task := of_task(array, index)) not in known
+                ]
+    return single
 
 
 def _record(
@@ -178,9 +210,13 @@ def _native_id(job: str) -> str | None:
     return None if plus and component != "0" else leader
 
 
-def _token(text: str) -> str | None:
+def _token(text: str, native_id: str) -> str | None:
     match = wrapper.NAME.search(text) or _COMMENT.match(text)
-    return match[1] if match else None
+    return of_task(match[1], _number(native_id.partition("_")[2], digits=10)) if match else None
+
+
+def _if_not_ours(uid: str) -> str | None:
+    return None if uid == _OUR_UID else uid
 
 
 def _number(text: str, digits: int) -> int | None:
@@ -202,6 +238,6 @@ def _limit(text: str) -> int | None:
         return None
 
 
-def _unreadable(program: str, text: str) -> CouldNotTellError:
+def unreadable(program: str, text: str) -> CouldNotTellError:
     sample = summarize(text[:300].replace(SEPARATOR, "|"))
     return CouldNotTellError(f"{program} printed something unexpected: {sample}")

@@ -1,0 +1,101 @@
+"""Jobs that others submitted."""
+
+import os
+
+import pytest
+
+from tracker import InputError, JobNotFoundError
+from tracker.duties import adopt
+from tracker.store import clusters, leases
+
+SOMEONE = os.getuid() + 1
+NIGHTLY = {"kind": "queue", "cluster": "hpc", "name": "nightly-*", "labels": {"from": "cron"}}
+
+
+def test_a_job_is_adopted_once_and_followed_to_its_end(rig):
+    rig.slurm.add(7, Name="a\x1fb\nc")
+    rig.slurm.start(7)
+    (job,) = rig.api.adopt(7, group="g", key="k")
+    assert (job.state, job.name, job.owner, job.source) == ("running", "a?b?c", "ada", "adopt")
+    rig.slurm.end("FAILED", 7, exit_code=768)
+    rig.poll()
+    assert rig.end(job) == ("failed", "exit_code", 3)
+    assert rig.api.adopt("7", key="k") == rig.api.adopt() == rig.api.list()
+
+
+def test_an_ended_job_comes_from_accounting_and_a_reused_id_is_a_new_job(rig):
+    rig.slurm.account("FAILED", 7, Submit=1_500_000_000, UID=SOMEONE)
+    rig.slurm.account("REQUEUED", 7)
+    rig.slurm.account("COMPLETED", 7)
+    (old,) = rig.api.adopt(7)
+    assert rig.events(old) == ["submit", "start", "requeue", "start", "finish"]
+    assert rig.api.adopt(7) == [old]
+    rig.advance(3600)
+    rig.slurm.add(7)
+    assert rig.api.adopt(7)[0].id != old.id
+
+
+def test_nothing_is_adopted_unless_all_are_found(rig):
+    rig.slurm.add(7)
+    with pytest.raises(JobNotFoundError, match="knows no job 8"):
+        rig.api.adopt([7, 8])
+    with pytest.raises(InputError, match="not the id of a Slurm job"):
+        rig.api.adopt(["7,--user=x"])
+    assert rig.api.list() == []
+
+
+def test_our_own_submission_is_not_adopted_even_before_its_id_is_recorded(rig):
+    rig.slurm.fail("sbatch", status=0, takes_effect=True)
+    rig.slurm.fail("squeue", "down", only_if="--Format=JobArrayID")
+    job = rig.submit()
+    rig.poll()
+    assert [(found.id, found.state) for found in rig.api.adopt()] == [(job, "pending")]
+
+
+def test_an_adopted_jobs_hold_and_request_are_left_to_its_owner(rig):
+    rig.slurm.add(7, Reason="JobHeldUser", PriorityLong=0)
+    rig.slurm.add(8, Reason="BadConstraints", PriorityLong=0)
+    held, _ = rig.api.adopt()
+    rig.poll()
+    assert rig.slurm.calls("scontrol") == rig.slurm.calls("scancel") == []
+    rig.ask("cancel", held.id)
+    rig.poll()
+    assert rig.where(held) == ("cancelled", "user")
+    assert "no script" in rig.replay(held.id, resubmit={})[0].problem
+
+
+@pytest.mark.cluster(cancel_suspended=True)
+@pytest.mark.parametrize(("uid", "read_only"), [(os.getuid(), True), (SOMEONE, False)])
+def test_a_read_only_job_or_another_users_is_followed_and_never_touched(rig, uid, read_only):
+    rig.slurm.add(7, UserID=uid, Reason="JobHeldUser", PriorityLong=0)
+    (job,) = rig.api.adopt(7, read_only=read_only)
+    for action in ("release", "hold", "cancel"):
+        rig.ask(action, job.id)
+        rig.poll()
+    rig.slurm.start(7, State="SUSPENDED")
+    rig.poll()
+    assert rig.where(job) == ("held", "suspended")
+    submitted = rig.slurm.purge(7)["SubmitTime"]
+    rig.slurm.account("COMPLETED", 7, UID=uid, Submit=submitted)
+    rig.poll()
+    assert rig.where(job) == ("finished", None)
+    assert {call[0] for call in rig.slurm["calls"]} == {"squeue", "sacct"}
+
+
+@pytest.mark.cluster(more={"sources": {"cron": NIGHTLY}})
+def test_the_queue_source_adopts_what_matches_once_and_notes_an_outage(rig):
+    lease = leases.take(rig.database, leases.for_source("cron"), rig.gates.holder)
+    rig.slurm.add(7, Name="nightly-a", State="COMPLETED")
+    rig.slurm.add("8_1", Name="nightly-b")
+    rig.slurm.add(9, Name="other")
+    rig.slurm.add(10, Name="nightly-c", UserID=SOMEONE)
+    for _ in range(2):
+        adopt.from_source(rig.context, rig.context.sources["cron"], lease)
+    assert [(job.native_id, job.state, job.source, job.labels) for job in rig.api.list()] == [
+        ("7", "finished", "cron", {"from": "cron"}),
+        ("8_1", "submitted", "cron", {"from": "cron"}),
+    ]
+    rig.slurm.fail("squeue", "down")
+    rig.advance(1)
+    adopt.from_source(rig.context, rig.context.sources["cron"], lease)
+    assert rig.read(clusters.health)["source:cron"].unreachable

@@ -1,0 +1,113 @@
+"""The operator's commands: stuck, replay and doctor."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from tracker.cli import selecting
+from tracker.cli.session import Session, count, format_options, inert, pass_session, say
+from tracker.core.views import Job
+
+
+@click.command()
+@format_options("json")
+@pass_session
+def stuck(session: Session, form: str | None) -> None:
+    """List what needs a person, with the cause and the next step."""
+    from tracker.cli import output
+    from tracker.duties import stuck as duty
+    from tracker.store import queries
+
+    found = duty.find(session.context)
+    with session.context.database.read() as connection:
+        ids = [item.job_id for item in found if item.job_id]
+        jobs = {job.id: job for job in queries.get(connection, ids)}
+    if form:
+        no_job = dict.fromkeys(field.name for field in fields(Job))
+        output.print_json(
+            [
+                (output.as_row(jobs[item.job_id]) if item.job_id else no_job) | output.as_row(item)
+                for item in found
+            ]
+        )
+        return
+    for item in found:
+        what = f"Job {item.job_id} ({jobs[item.job_id].name})" if item.job_id else "Cluster"
+        where = f"on {item.cluster}" if item.job_id else item.cluster
+        click.secho(inert(f"{what} {where}: {item.cause.replace('_', ' ')}"), bold=True)
+        click.echo(inert(f"  {item.explanation}\n  Next: {item.next_step}"))
+    if not found:
+        say("Nothing is stuck.")
+
+
+@click.command()
+@selecting.jobs_or_filter
+@click.option("--stuck", "only_stuck", is_flag=True, help="The jobs that `tracker stuck` lists.")
+@click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
+@click.option("--resubmit", is_flag=True, help="Run failed and cancelled jobs again.")
+@click.option("--memory", metavar="SIZE", help="With --resubmit: in place of what they had.")
+@click.option("--time", metavar="LIMIT", help="With --resubmit: in place of what they had.")
+@format_options("json")
+@pass_session
+def replay(
+    session: Session,
+    /,
+    references: Sequence[str],
+    only_stuck: bool,
+    dry_run: bool,
+    resubmit: bool,
+    memory: str | None,
+    time: str | None,
+    form: str | None,
+    **filters: Any,
+) -> None:
+    """Ask the scheduler about jobs, apply what was missed, and revive dead effects.
+
+    It is safe beside a daemon, and safe to repeat.
+    """
+    from tracker.cli import output
+
+    everything = only_stuck and not references and not selecting.given(filters)
+    jobs = None if everything else selecting.chosen(session, references, filters)
+    results = session.tracker.replay(
+        jobs, stuck=only_stuck, dry_run=dry_run, resubmit=resubmit, memory=memory, time=time
+    )
+    notable = [result for result in results if result.actions or result.problem]
+    if form:
+        output.print_json(list(map(output.as_row, results)))
+    else:
+        for result in notable:
+            plan = [f"{'would ' if dry_run else ''}{action}" for action in result.actions]
+            plan += [f"not done: {result.problem}"] if result.problem else []
+            click.echo(inert(f"Job {result.id}: {'; '.join(plan)}"))
+    if not results:
+        say("No job is stuck." if everything else "No job matches.")
+    elif len(notable) < len(results):
+        hint = "" if resubmit else "; --resubmit runs failed and cancelled jobs again"
+        say(f"Nothing to do for {count(len(results) - len(notable), 'job')}{hint}.")
+    sys.exit(1 if any(result.problem for result in results) else 0)
+
+
+@click.command()
+@format_options("json")
+@pass_session
+def doctor(session: Session, form: str | None) -> None:
+    """Check the settings, the database and each scheduler. Exits with 1 on a fault."""
+    from tracker.cli import output
+    from tracker.duties.doctor import examine
+
+    colours = {"ok": "green", "warning": "yellow", "fault": "red"}
+    findings = []
+    for finding in examine(session.config_file):
+        findings.append(finding)
+        if not form:
+            status = click.style(finding.status.ljust(8), fg=colours[finding.status])
+            click.echo(f"{status}{inert(f'{finding.check}: {finding.detail}')}")
+            if finding.fix:
+                click.echo(inert(f"{'':8}Fix: {finding.fix}"))
+    if form:
+        output.print_json(list(map(output.as_row, findings)))
+    sys.exit(1 if any(finding.status == "fault" for finding in findings) else 0)

@@ -1,0 +1,22 @@
+"""How a job that someone else submitted gets its attempt and its history so far."""
+
+from dataclasses import replace
+
+from tracker.core import rules
+from tracker.core.events import Event
+from tracker.core.evidence import Listing, Phase
+from tracker.core.machine import Step
+from tracker.core.tracked import Attempt
+
+
+def adopt(step: Step, listing: Listing, token: str) -> None:
+    """There is no handshake: a hold that it has is not ours, and the token is never seen."""
+    first, record = listing.records[0], listing.records[-1]
+    attempt = Attempt(1, token, step.now, record.realm, record.native_id, uid=record.uid)
+    step.job = replace(step.job, latest=replace(attempt, queued_at=first.queued_at))
+    step.fire(Event("submit", detail="adopted", at=first.queued_at))
+    if not listing.in_queue:
+        phase = Phase.FAILED if record.phase is Phase.INTERRUPTED else record.phase
+        record = record._replace(phase=phase, restarts=len(listing.records) - 1)
+    rules.follow(step, record)
+    rules.annotate(step, record)

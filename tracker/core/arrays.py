@@ -1,0 +1,53 @@
+"""Job arrays, in sbatch's notation: `0-99`, `1,3,10-20:5`, `0-999%10`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Self
+
+MOST_JOBS = 500_000
+"""In one submission, whether they come from rows or from arrays."""
+
+_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    indices: tuple[int, ...]
+    limit: int | None = None
+    """How many tasks may run at once."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        ranges, _, limit = text.replace(" ", "").partition("%")
+        matches = [_RANGE.fullmatch(part) for part in ranges.strip("[]").split(",")]
+        if not all(matches) or not re.fullmatch(r"\d{0,9}", limit, re.ASCII):
+            raise ValueError(f"{text[:50]!r} is not an array; write it like 0-99, 1,3,5 or 0-99%10")
+        spans = []
+        for match in filter(None, matches):
+            first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+            if last < first or not step:
+                raise ValueError(f"the range {match[0]} has no tasks")
+            spans.append(range(first, last + 1, step))
+        if sum(map(len, spans)) > MOST_JOBS:
+            raise ValueError(f"an array may have at most {MOST_JOBS:,} tasks")
+        return cls(tuple(sorted(set().union(*spans))), int(limit or 0) or None)
+
+    def __str__(self) -> str:
+        return as_ranges(self.indices) + (f"%{self.limit}" if self.limit else "")
+
+
+def as_ranges(indices: Iterable[int]) -> str:
+    runs = groupby(enumerate(sorted(indices)), key=lambda pair: pair[1] - pair[0])
+    spans = ([index for _, index in run] for _, run in runs)
+    return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+def of_task(whole: str, index: int | None) -> str:
+    """A task's token or native id is that of its submission, with its index."""
+    return whole if index is None else f"{whole}_{index}"
+
+
+def whole_of(task: str) -> str:
+    return task.partition("_")[0]

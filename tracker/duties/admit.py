@@ -1,0 +1,53 @@
+"""Lets jobs through their gates: their dependencies, then a slot in their group."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tracker.core.events import Event
+from tracker.core.gates import admit as first_in_first_out
+from tracker.core.machine import Step
+from tracker.core.states import Action, Reason, Stage, State
+from tracker.duties.context import Context
+from tracker.store import clusters, gates, jobs
+from tracker.store.leases import Lease
+
+
+class Plan(NamedTuple):
+    admitted: Sequence[int]
+    doomed: Mapping[int, str]
+    """The jobs that needed a success which did not come, each with the cause."""
+
+
+def plan(context: Context) -> Plan:
+    with context.database.read() as connection:
+        doomed = gates.doomed(connection)
+        line = gates.line(connection, context.clusters.keys(), context.now())
+        taken = gates.slots_taken(connection)
+    return Plan(
+        first_in_first_out(line, taken, lambda group: context.config.group(group).max_active),
+        {
+            job: f"it needed job {other}, which ended as {end}"
+            for job, (other, end) in doomed.items()
+        },
+    )
+
+
+def admit(context: Context, lease: Lease) -> None:
+    """Only the lease's holder fills slots, so those that it has counted as free stay free."""
+    planned = plan(context)
+
+    def decide(step: Step) -> None:
+        job = step.job
+        if job.stage is not Stage.WAITING:
+            return
+        if job.id not in planned.doomed:
+            if not job.wants(Action.HOLD):
+                step.fire(Event("admit"))
+        elif job.state is State.PENDING:
+            step.fire(Event("cancel", Reason.DEPENDENCY, planned.doomed[job.id]))
+
+    steps = jobs.update(lease, [*planned.doomed, *planned.admitted], context.now(), decide)
+    # Once, after all the batches, so that an array's tasks are submitted together.
+    if ready := {step.job.cluster for step in steps if step.job.stage is Stage.ACTIVE}:
+        with lease.write() as connection:
+            clusters.nudge(connection, ready)

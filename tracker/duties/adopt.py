@@ -1,0 +1,149 @@
+"""Starts to track jobs that someone else submitted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tracker import log
+from tracker.core import adoption
+from tracker.core.arrays import whole_of
+from tracker.core.errors import InputError, JobNotFoundError, TrackerError
+from tracker.core.evidence import Listing
+from tracker.core.policy import Policy
+from tracker.core.request import Terms
+from tracker.core.spec import Spec
+from tracker.duties.context import Context
+from tracker.duties.environments import EnvironmentFile
+from tracker.duties.intake import as_name
+from tracker.schedulers import patterns, wrapper
+from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.registry import Cluster
+from tracker.sources import queue
+from tracker.sources.registry import AnySource
+from tracker.store import arrivals, clusters, jobs, natives
+from tracker.store.arrivals import NewJob
+from tracker.store.clusters import Health
+from tracker.store.database import Database, take_turn
+from tracker.store.leases import Lease
+
+SOURCE = "adopt"
+
+
+def by_id(context: Context, cluster: Cluster, native_ids: Sequence[str], terms: Terms) -> list[int]:
+    """None is adopted unless all are found."""
+    try:
+        listings = cluster.look_up(native_ids)
+    except CouldNotTellError as error:
+        raise TrackerError(f"cannot ask {cluster.name}: {error}") from None
+    found: dict[str, list[Listing]] = {native_id: [] for native_id in native_ids}
+    for listing in listings:
+        own = listing.native_id
+        found[own if own in found else whole_of(own)].append(listing)
+    if missing := [native_id for native_id, its in found.items() if not its]:
+        raise JobNotFoundError(
+            f"{cluster.name} knows no job {missing[0]}, in its queue or accounts"
+        )
+    in_order = [listing for its in found.values() for listing in _by_id(its)]
+    return _adopt(context, context.database, cluster, SOURCE, in_order, terms)
+
+
+def by_name(
+    context: Context, cluster: Cluster, glob: str, terms: Terms, *, all_users: bool
+) -> list[int]:
+    try:
+        listings = queue.named(cluster, glob, all_users=all_users)
+    except CouldNotTellError as error:
+        raise TrackerError(f"cannot ask {cluster.name}: {error}") from None
+    return _adopt(context, context.database, cluster, SOURCE, _by_id(listings), terms)
+
+
+def from_source(context: Context, source: AnySource, lease: Lease) -> None:
+    began = context.now()
+    with context.database.read() as connection:
+        health = clusters.health(connection).get(lease.name, Health())
+    try:
+        found = source.poll()
+    except (CouldNotTellError, InputError) as error:
+        log.warning("poll_failed", source=source.name, error=error)
+        health = replace(health, polled_at=began, error=str(error))
+    else:
+        _adopt(context, lease, source.cluster, source.name, _by_id(found.listings), found.terms)
+        health = Health(polled_at=began, reached_at=began)
+    with lease.write() as connection:
+        clusters.set_health(connection, lease.name, health)
+
+
+def untracked(context: Context, cluster: Cluster, listings: Sequence[Listing]) -> list[Listing]:
+    with context.database.read() as connection:
+        known = natives.tracked(connection, cluster.name, listings)
+    return [listing for listing in listings if listing.native_id not in known]
+
+
+def _adopt(
+    context: Context,
+    writer: Lease | Database,
+    cluster: Cluster,
+    source: str,
+    listings: Sequence[Listing],
+    terms: Terms,
+) -> list[int]:
+    if terms.key and len(listings) > 1:
+        raise InputError(f"a key names one job, and there are {len(listings)} to adopt")
+    if terms.cleanup and any(listing.records[-1].uid for listing in listings):
+        raise InputError("a cleanup cannot be run in another user's work directory")
+    environment = _keep_environment(context) if terms.cleanup else ""
+    ids: dict[str, int] = {}
+    for batch in writer.batches(listings):
+        with writer.write() as connection:
+            take_turn(connection)
+            ids |= natives.tracked(connection, cluster.name, batch)
+            unknown = [listing for listing in batch if listing.native_id not in ids]
+            new = [_new_job(cluster, listing, terms, environment) for listing in unknown]
+            added = arrivals.insert(connection, source, new, context.now()).ids
+            steps = jobs.begin_steps(connection, added, context.now())
+            for step, listing in zip(steps, unknown, strict=True):
+                adoption.adopt(step, listing, wrapper.new_token())
+                ids[listing.native_id] = step.job.id
+            jobs.write(connection, steps)
+        jobs.announce(steps)
+    return [ids[listing.native_id] for listing in listings]
+
+
+def _new_job(cluster: Cluster, listing: Listing, terms: Terms, environment: str) -> NewJob:
+    def pattern(given: str | None) -> str | None:
+        return patterns.absolute(given, str(Path.cwd())) if given else None
+
+    return NewJob(
+        key=terms.key,
+        cluster=cluster.name,
+        owner=as_name(listing.owner),
+        group=terms.group,
+        labels=terms.labels,
+        spec=Spec(
+            name=as_name(listing.name),
+            argv=(),
+            workdir=listing.workdir,
+            environment=environment,
+            output=pattern(terms.output) or listing.output,
+            error=pattern(terms.error),
+            cleanup=terms.cleanup,
+        ),
+        policy=Policy(
+            adopted=True,
+            read_only=terms.read_only or listing.records[-1].uid is not None,
+            gated=bool(terms.group or terms.cleanup),
+            cleanup=bool(terms.cleanup),
+        ),
+        fingerprint=wrapper.new_token(),  # It is not tracked yet, so no key can be its already.
+    )
+
+
+def _keep_environment(context: Context) -> str:
+    file = EnvironmentFile(context.config.state_dir, context.environment)
+    reference = file.add({}, export=True, defaults=())
+    file.save()
+    return reference
+
+
+def _by_id(listings: Sequence[Listing]) -> list[Listing]:
+    return sorted(listings, key=lambda job: [part.zfill(12) for part in job.native_id.split("_")])

@@ -1,0 +1,67 @@
+"""Says what a pass would do. It asks the schedulers, and changes nothing."""
+
+from collections.abc import Iterator
+
+from tracker.core.arrays import MOST_JOBS, as_ranges
+from tracker.core.errors import InputError
+from tracker.core.states import EffectStatus
+from tracker.duties import admit, adopt, bundles, deliver, overview, strays
+from tracker.duties.context import Context
+from tracker.duties.polling import Poll
+from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.registry import Cluster
+from tracker.store import outbox
+
+
+def rehearse(context: Context) -> Iterator[str]:
+    for source in context.sources.values():
+        try:
+            for job in adopt.untracked(context, source.cluster, source.poll().listings):
+                yield f"{source.name}: would adopt {job.native_id} ({job.name})"
+        except (CouldNotTellError, InputError) as error:
+            yield f"{source.name}: could not tell: {error}"
+
+    gates = admit.plan(context)
+    for job_id, why in gates.doomed.items():
+        yield f"job {job_id}: would be cancelled, since {why}"
+    for job_id in gates.admitted:
+        yield f"job {job_id}: would be admitted, then prepared if need be, and submitted"
+    with context.database.read() as connection:
+        hooks = outbox.waiting(connection, outbox.HOOKS)
+    for hook in hooks:
+        yield f"job {hook.job_id}: would see its {hook.kind} through"
+
+    for status in overview.clusters(context):
+        if status.name in context.clusters:
+            yield from _on_cluster(context, context.clusters[status.name])
+
+
+def _on_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
+    for bundle in bundles.plan(context, cluster, MOST_JOBS):
+        which = f"job{'s' if bundle.ids[1:] else ''} {as_ranges(bundle.ids)}"
+        yield f"{which}: would be submitted to {cluster.name}"
+
+    poll = Poll.of_all(context, cluster)
+    settled = set()
+    for step in (step for batch in poll.steps() for step in batch):
+        job = step.job
+        if step.settled:
+            settled.add(job.id)
+        if step.history:
+            events = ", ".join(change.event for change in step.history)
+            yield f"job {job.id}: would go from {step.base.state} to {job.state} ({events})"
+        elif step.base.in_flight:
+            yield f"job {job.id}: its submission is not in the queue, and would be abandoned"
+        for effect in step.effects:
+            if effect.status is EffectStatus.WAITING:
+                yield f"job {job.id}: would be sent a {effect.action}"
+        for hook in step.hooks:
+            yield f"job {job.id}: would run its {hook}"
+    for error in poll.errors:
+        yield f"{cluster.name}: could not tell: {error}"
+    for record, job_id in strays.find(context, poll).items():
+        yield f"job {job_id}: its stray submission {record.native_id} would be cancelled"
+    for (action, _), effects in deliver.sendable(context, cluster.name, poll).items():
+        for due in effects:
+            if due.job_id not in settled:
+                yield f"job {due.job_id}: would be sent a {action}"

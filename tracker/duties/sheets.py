@@ -1,0 +1,109 @@
+"""Reads CSV as spreadsheets and people save it, into the rows that JSON Lines would give."""
+
+import csv
+import io
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from tracker.core.errors import InputError
+from tracker.core.request import Request, option_name
+from tracker.core.validation import suggest
+
+_DELIMITERS = (",", ";", "\t", "|")
+_HEADER_IS_WITHIN = 50
+_ENTRY = re.compile(r"(env|labels?)\s*[.:]\s*(.+)", re.IGNORECASE)
+"""A column for one variable or label."""
+_LISTS = ("args", "env", "labels", "scheduler_options")
+
+Column = tuple[str, str | None]
+
+
+def read(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row with its line. An empty cell is left out, so that its default applies."""
+    lines = io.StringIO(text).readlines()
+    at, delimiter, header = _find_header(lines, name)
+    columns = _columns(header, f"{name}, line {at + 1}")
+    reader = csv.reader(lines[at + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = at + 2
+    try:
+        for raw in reader:
+            cells = _tidy(raw)
+            if any(cells) and cells != header:  # Files that were joined repeat their header.
+                yield number, _row(columns, cells, delimiter)
+            number = at + 2 + reader.line_num
+    except csv.Error as error:
+        problem = f"a quote is not closed, or a cell with one is not quoted whole ({error})"
+        raise InputError(f"{name}, line {number}: {problem}") from None
+    except ValueError as error:
+        raise InputError(f"{name}, line {number}: {error}") from None
+
+
+def _find_header(lines: Sequence[str], name: str) -> tuple[int, str, list[str]]:
+    """The first line that names a script or command column. Whatever is above it is a title."""
+    for at, line in enumerate(islice(lines, _HEADER_IS_WITHIN)):
+        for delimiter in _DELIMITERS:
+            with suppress(csv.Error):
+                cells = _tidy(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+                if {"script", "command"} & set(map(option_name, cells)):
+                    return at, delimiter, cells
+    raise InputError(
+        f"{name} is neither JSON Lines, nor CSV with a `script` or `command` column in its header"
+    )
+
+
+def _columns(header: Sequence[str], where: str) -> list[Column | None]:
+    columns: list[Column | None] = []
+    for title in header:
+        entry = _ENTRY.fullmatch(title)
+        column = (option_name(entry[1]), entry[2]) if entry else (option_name(title), None)
+        if title and column[0] not in Request.model_fields:
+            hint = suggest(column[0], Request.model_fields)
+            own = f"For a column of your own, write label.{column[0]} or env.{column[0].upper()}"
+            raise InputError(f"{where}: unknown column {title!r}; {hint.rstrip('?')}. {own}")
+        if column in columns:
+            raise InputError(f"{where}: the column {title!r} is there twice")
+        columns.append(column if title else None)
+    return columns
+
+
+def _row(columns: Sequence[Column | None], cells: Sequence[str], delimiter: str) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for position, cell in enumerate(cells):
+        column = columns[position] if position < len(columns) else None
+        if not cell:
+            continue
+        if column is None:
+            raise ValueError(
+                f"cell {position + 1} has no heading; quote any cell that holds {delimiter!r}"
+            )
+        option, entry = column
+        if option in _LISTS:
+            row.setdefault(option, []).extend(
+                [f"{entry}={cell}"] if entry else _words(option, cell)
+            )
+        else:
+            row[option] = _json_list(cell) or cell if option == "command" else cell
+    return row
+
+
+def _words(option: str, cell: str) -> list[Any]:
+    try:
+        return _json_list(cell) or shlex.split(cell)
+    except ValueError as error:
+        raise ValueError(f"{option}: {str(error).lower()}") from None
+
+
+def _json_list(cell: str) -> list[Any] | None:
+    if cell.startswith("["):
+        with suppress(ValueError, RecursionError):  # It may be a shell's `[ -e file ]`.
+            return list(json.loads(cell, parse_float=str))
+    return None
+
+
+def _tidy(cells: Sequence[str]) -> list[str]:
+    return [cell.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip() for cell in cells]

@@ -1,0 +1,123 @@
+"""Finds what needs a person, each thing with its cause and the next step.
+
+A job that waits its turn in the queue, under a quota or behind other jobs is not stuck, however
+long it takes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from tracker.core.states import Action, Hook, State
+from tracker.core.tracked import Tracked
+from tracker.core.units import format_duration
+from tracker.duties import overview
+from tracker.duties.context import Context
+from tracker.schedulers.registry import Cluster
+from tracker.store import jobs, outbox, trouble
+from tracker.store.outbox import Waiting
+
+LOST_ARE_LISTED_FOR = timedelta(days=7)
+_TOO_MANY_ABANDONED = 3
+_UNKNOWN_CLUSTERS_PATIENCE = timedelta(minutes=5)
+
+
+@dataclass(frozen=True, slots=True)
+class Stuck:
+    job_id: int | None
+    """None if the trouble is a whole cluster's."""
+    cluster: str
+    cause: str
+    explanation: str
+    next_step: str
+
+
+def find(context: Context) -> list[Stuck]:
+    """Clusters come first, since their trouble is often the cause of their jobs'."""
+    now, statuses = context.now(), overview.clusters(context)
+    of_jobs = list(_of_the_past(context))
+    for status in statuses:
+        with context.database.read() as connection:
+            tracked = jobs.with_scheduler(connection, status.name)
+            waiting = {
+                e.job_id: e for e in outbox.waiting(connection, outbox.target_of(status.name))
+            }
+        cluster = context.clusters.get(status.name)
+        of_jobs += filter(
+            None, (_of_live(job, cluster, waiting.get(job.id), now) for job in tracked)
+        )
+    of_clusters = [item for status in statuses for item in _of_cluster(context, status)]
+    return of_clusters + sorted(of_jobs, key=lambda item: item.job_id or 0)
+
+
+def _of_cluster(context: Context, status: overview.ClusterStatus) -> Iterator[Stuck]:
+    name, live = status.name, sum(status.jobs.values())
+    if status.error:
+        yield Stuck(None, name, "unreachable", status.error, "run `tracker doctor`; no job is lost")
+    if live and not status.attended:
+        known = name in context.clusters
+        step = "`tracker run --detach`" if known else f"put [clusters.{name}] back in the settings"
+        yield Stuck(None, name, "no_daemon", f"nobody is tracking its live jobs ({live})", step)
+
+
+def _of_live(
+    job: Tracked, cluster: Cluster | None, effect: Waiting | None, now: datetime
+) -> Stuck | None:
+    patience = cluster.settings.patience if cluster else _UNKNOWN_CLUSTERS_PATIENCE
+    attempt, id_ = job.attempt, job.id
+
+    def stuck(cause: str, what: str, since: datetime, step: str, words: str | None) -> Stuck:
+        explanation = f"{what} for {format_duration(now - since)}" + (f": {words}" if words else "")
+        return Stuck(id_, job.cluster, cause, explanation, step)
+
+    replay = f"`tracker replay {id_}`"
+    if job.in_flight:
+        if now - attempt.opened_at < patience:
+            return None
+        return stuck("unsettled", "submission unconfirmed", attempt.opened_at, replay, job.detail)
+    if effect:
+        if now - effect.created_at < patience:
+            return None
+        cause = "unconfirmed_cancel" if effect.kind == Action.CANCEL else "held"
+        if effect.kind == Action.HOLD:
+            cause = "unconfirmed_hold"
+        step = f"{replay}; if that fails, ask the administrators"
+        return stuck(
+            cause, f"{effect.kind} unconfirmed", effect.created_at, step, effect.last_error
+        )
+    if job.policy.read_only:
+        return None  # It is somebody else's to mend.
+    if job.state is State.HELD and not job.suspended and now - job.changed_at >= patience:
+        step = f"`tracker release {id_}`, or `tracker cancel {id_}`"
+        return stuck("held", f"held ({job.reason})", job.changed_at, step, job.detail)
+    if job.state is State.SUBMITTED and cluster and cluster.can_never_start(job.detail or ""):
+        step = f"`tracker cancel {id_}`, and submit a request that can be met"
+        return stuck("cannot_start", "unable to start", job.changed_at, step, job.detail)
+    if job.state is State.RUNNING and attempt.time_limit:
+        deadline = job.changed_at + attempt.time_limit
+        if now - deadline >= patience:
+            step = f"{replay}; if it still runs, `tracker cancel {id_}`"
+            return stuck("over_limit", "past its time limit", deadline, step, job.detail)
+    return None
+
+
+def _of_the_past(context: Context) -> Iterator[Stuck]:
+    with context.database.read() as connection:
+        lost = set(trouble.lost(connection, context.now() - LOST_ARE_LISTED_FOR))
+        unsettled = set(trouble.often_abandoned(connection, _TOO_MANY_ABANDONED))
+        dead = trouble.dead_effects(connection)
+        tracked = jobs.several(connection, [*{*lost, *unsettled, *dead}])
+    for job in tracked:
+        replay = f"`tracker replay {job.id}`"
+        if job.id in lost:
+            again = "" if job.policy.adopted else "; with --resubmit to run it again"
+            yield Stuck(job.id, job.cluster, "lost", str(job.detail), replay + again)
+        if job.id in unsettled:
+            words = f"{job.deferrals} submissions in a row were not confirmed: {job.detail}"
+            yield Stuck(job.id, job.cluster, "unsettled", words, f"mend the cause, then {replay}")
+        for effect in dead.get(job.id, ()):
+            words = f"its {effect.kind} was given up: {effect.last_error or 'it had no effect'}"
+            look = (
+                f"`tracker logs --hooks {job.id}`" if effect.kind == Hook.CLEANUP else "the cause"
+            )
+            yield Stuck(job.id, job.cluster, "dead_effect", words, f"see to {look}, then {replay}")

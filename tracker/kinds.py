@@ -1,0 +1,34 @@
+"""Finds the class that a table of settings names, by entry point, and lets it check the table."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tracker.core.errors import InputError
+from tracker.core.validation import nearest, suggest, validate
+
+
+class Kinds:
+    def __init__(self, group: str, *, section: str, key: str, file: Path | None) -> None:
+        """`key` is the setting by which each table in `section` names its kind."""
+        self.points = {point.name: point for point in entry_points(group=group)}
+        self._section, self._key, self._file = section, key, file
+
+    def load(self, name: str, table: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The class, and an instance of its `Settings`."""
+        prefix, key = f"{self._section}.{name}.", self._key
+        if key not in table:
+            if misspelt := next((other for other in table if nearest(other, [key])), None):
+                self._refuse(f"unknown setting '{prefix}{misspelt}'; did you mean {key!r}?")
+            self._refuse(f"setting '{prefix}{key}' is required; {suggest('', self.points)}")
+        kind = str(table[key])
+        if kind not in self.points:
+            self._refuse(f"{prefix}{key}: unknown {key} {kind!r}; {suggest(kind, self.points)}")
+        cls = self.points[kind].load()
+        return cls, validate(
+            cls.Settings, table, noun="setting", where=str(self._file), prefix=prefix
+        )
+
+    def _refuse(self, message: str) -> NoReturn:
+        raise InputError(f"{self._file}: {message}")

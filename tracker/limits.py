@@ -1,0 +1,44 @@
+"""A process's umask and resource limits, which jobs inherit from their submitter as with sbatch."""
+
+import os
+import re
+import resource
+from collections.abc import Sequence
+from pathlib import Path
+
+_KILOBYTE = 1024
+_LIMITS = {
+    "c": (resource.RLIMIT_CORE, _KILOBYTE),
+    "d": (resource.RLIMIT_DATA, _KILOBYTE),
+    "f": (resource.RLIMIT_FSIZE, _KILOBYTE),
+    "l": (resource.RLIMIT_MEMLOCK, _KILOBYTE),
+    "m": (resource.RLIMIT_RSS, _KILOBYTE),
+    "n": (resource.RLIMIT_NOFILE, 1),
+    "s": (resource.RLIMIT_STACK, _KILOBYTE),
+    "t": (resource.RLIMIT_CPU, 1),
+    "u": (resource.RLIMIT_NPROC, 1),
+    "v": (resource.RLIMIT_AS, _KILOBYTE),
+}
+"""By their flag for bash's `ulimit`, with its unit."""
+
+
+def current() -> dict[str, int]:
+    """The soft limits by flag, where -1 is none; and `umask`."""
+    limits = {flag: resource.getrlimit(which)[0] // unit for flag, (which, unit) in _LIMITS.items()}
+    # `os.umask` could only read it by changing it under the other threads' feet.
+    mask = re.search(rb"Umask:\s*(\d+)", Path(f"/proc/{os.getpid()}/status").read_bytes())
+    return limits | ({"umask": int(mask[1], 8)} if mask else {})
+
+
+def under(limits: dict[str, int], argv: Sequence[str]) -> list[str]:
+    """The command, run with these. A limit that is above the hard one is left as it is."""
+    settings = [
+        f"umask {value:o}" if flag == "umask" else f"ulimit -S{flag} {_amount(value)}"
+        for flag, value in limits.items()
+    ]
+    script = f'{{ {"; ".join([":", *settings])}; }} 2>/dev/null; exec -- "$@"'
+    return ["/bin/bash", "-p", "-c", script, "tracker", *argv]
+
+
+def _amount(value: int) -> str:
+    return "unlimited" if value < 0 else str(value)

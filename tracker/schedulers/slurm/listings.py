@@ -1,0 +1,76 @@
+"""Reads squeue and sacct with the free text that adopting a job needs, in front of each record."""
+
+from collections import defaultdict
+
+from tracker.core.arrays import whole_of
+from tracker.core.evidence import Listing, Record
+from tracker.schedulers import patterns
+from tracker.schedulers.slurm import records
+
+_QUEUE_TEXTS = ("UserName", "Name", "WorkDir", "StdOut")
+_ACCOUNTING_TEXTS = ("User", "JobName", "WorkDir")
+ACCOUNTING_FIELDS = (*_ACCOUNTING_TEXTS, *records.ACCOUNTING_FIELDS)
+
+
+def queue_format(separator: str, terminator: str) -> str:
+    return "".join(f"{name}:{separator}," for name in _QUEUE_TEXTS) + records.queue_format(
+        terminator
+    )
+
+
+def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
+    listings = []
+    for row in records.rows_of("squeue", text, terminator):
+        if row.count(separator) != len(_QUEUE_TEXTS):
+            raise records.unreadable("squeue", row)
+        owner, name, workdir, output, rest = row.split(separator)
+        if record := records.queue_row(rest, named_realm=False):
+            listings.append(
+                Listing(
+                    records=(record,),
+                    in_queue=True,
+                    name=name,
+                    owner=owner,
+                    workdir=workdir,
+                    output=output if output.startswith("/") else _default_output(record, workdir),
+                )
+            )
+    return listings
+
+
+def parse_accounting(text: str, separator: str) -> list[Listing]:
+    """Of the jobs that have had one id, the latest."""
+    texts, found = {}, []
+    for row in records.rows_of("sacct", text, separator):
+        if row.count(separator) != len(ACCOUNTING_FIELDS) - 1:
+            raise records.unreadable("sacct", row)
+        owner, name, workdir, *rest = row.split(separator)
+        if record := records.accounting_row(records.SEPARATOR.join(rest)):
+            found.append(record)
+            texts[whole_of(record.native_id)] = owner, name, workdir
+
+    runs: dict[str, list[Record]] = defaultdict(list)
+    for record in records.with_ranges_expanded(found):
+        earlier = runs[record.native_id]
+        if earlier and (earlier[-1].phase.final or earlier[-1].uid != record.uid):
+            earlier.clear()
+        earlier.append(record)
+
+    listings = []
+    for native_id, own in runs.items():
+        owner, name, workdir = texts[whole_of(native_id)]
+        listings.append(
+            Listing(
+                records=tuple(own),
+                in_queue=False,
+                name=name,
+                owner=owner,
+                workdir=workdir,
+                output=_default_output(own[-1], workdir),
+            )
+        )
+    return listings
+
+
+def _default_output(record: Record, workdir: str) -> str:
+    return patterns.literal(f"{workdir}/slurm-{record.native_id}.out")

@@ -1,0 +1,52 @@
+"""The arguments and the environment with which sbatch is run."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from tracker.schedulers.base import Submission
+from tracker.schedulers.slurm import options, records
+
+_BREAK_THE_HANDSHAKE = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_RESTART_COUNT")
+_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER")
+"""These come from the tracker, not the submitter, so that it polls the controller that it asked."""
+
+
+def environment(submission: Submission, ours: Mapping[str, str]) -> dict[str, str]:
+    unwanted = (*_BREAK_THE_HANDSHAKE, *_CONNECTION)
+    theirs = {k: v for k, v in submission.environment.items() if k not in unwanted}
+    return theirs | {name: ours[name] for name in _CONNECTION if name in ours}
+
+
+def arguments(submission: Submission) -> list[str]:
+    spec = submission.spec
+    found = options.read(submission.directives, spec.scheduler_options, submission.environment)
+    comment = f"{found.get('comment', '')} {records.COMMENT_PREFIX}{submission.token}".lstrip()
+    values = {
+        "job-name": spec.name,
+        "chdir": spec.workdir,
+        "output": spec.output or submission.default_output,
+        "open-mode": None if spec.output or spec.error else "append",  # Keeps each run's output.
+        "error": spec.error,
+        "export": "ALL" if spec.export else _export(found.get("export"), submission.overridden),
+        "cpus-per-task": spec.cpus,
+        "ntasks": spec.ntasks,
+        "nodes": spec.nodes,
+        "gpus": spec.gpus if spec.gpus != "0" else None,
+        "mem": None if spec.memory_mb is None else f"{spec.memory_mb}M",
+        "time": None if spec.time_seconds is None else math.ceil(spec.time_seconds / 60),
+        "partition": spec.partition,
+        "account": spec.account,
+        "array": submission.array,
+        "comment": comment,
+    }
+    ours = [f"--{name}={value}" for name, value in values.items() if value is not None]
+    # The last value of a flag counts, and a user's flag that lacks its value swallows the next.
+    theirs = [*spec.scheduler_options, "--parsable"] if spec.scheduler_options else []
+    return ["--parsable", "--hold", *theirs, *ours, str(submission.wrapper)]
+
+
+def _export(asked: str | None, overridden: Sequence[str]) -> str | None:
+    """Lets `--env` through a script's `--export=NONE`, by name: others can read the command."""
+    if not asked or not overridden or asked.upper().startswith("ALL"):
+        return None
+    return ",".join([*([] if asked.upper() in ("NONE", "NIL") else [asked]), *overridden])

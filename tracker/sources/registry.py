@@ -1,0 +1,28 @@
+"""From settings to sources. Their kinds are found by the `tracker.sources` entry points."""
+
+from collections.abc import Mapping
+
+from tracker.config import Config
+from tracker.core.errors import InputError
+from tracker.core.validation import suggest
+from tracker.kinds import Kinds
+from tracker.schedulers.registry import Cluster
+from tracker.sources.base import Source, SourceSettings
+
+AnySource = Source[SourceSettings]
+
+
+def sources(config: Config, clusters: Mapping[str, Cluster]) -> dict[str, AnySource]:
+    if not config.sources:
+        return {}
+    kinds = Kinds("tracker.sources", section="sources", key="kind", file=config.file)
+    found = {}
+    for name, table in config.sources.items():
+        cls, settings = kinds.load(name, table)
+        if settings.cluster not in clusters:
+            problem = (
+                f"there is no cluster {settings.cluster!r}; {suggest(settings.cluster, clusters)}"
+            )
+            raise InputError(f"{config.file}: sources.{name}.cluster: {problem}")
+        found[name] = cls(name, settings, clusters[settings.cluster])
+    return found

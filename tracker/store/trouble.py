@@ -1,0 +1,50 @@
+"""The jobs that may need a person. Each query uses an index, however long the history is."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from tracker.core.states import Action, Hook, State
+from tracker.store import jobs
+from tracker.store.outbox import Waiting
+from tracker.store.tables import ATTEMPTS, JOBS, OUTBOX
+
+
+def dead_effects(connection: sa.Connection) -> dict[int, list[Waiting]]:
+    """By job, those that still matter: nothing has replaced them, and their work is undone."""
+    later = OUTBOX.alias("later")
+    replaced = sa.select(1).where(
+        later.c.job_id == OUTBOX.c.job_id,
+        later.c.id > OUTBOX.c.id,
+        later.c.target == OUTBOX.c.target,
+    )
+    undone = (
+        ((OUTBOX.c.kind == Action.RELEASE.value) & (JOBS.c.state == State.HELD))
+        | ((OUTBOX.c.kind == Action.HOLD.value) & (JOBS.c.state == State.SUBMITTED))
+        | ((OUTBOX.c.kind == Hook.CLEANUP.value) & JOBS.c.ended_at.is_not(None))
+    )
+    query = (
+        sa.select(*(OUTBOX.c[name] for name in Waiting._fields))
+        .join(JOBS)
+        .where(OUTBOX.c.status == sa.literal_column("'dead'"), undone, ~replaced.exists())
+    )
+    found = defaultdict(list)
+    for row in connection.execute(query):
+        found[row.job_id].append(Waiting(*row))
+    return found
+
+
+def lost(connection: sa.Connection, since: datetime) -> Sequence[int]:
+    is_lost = JOBS.c.reason == sa.literal_column("'lost'")
+    return connection.scalars(sa.select(JOBS.c.id).where(is_lost, JOBS.c.ended_at >= since)).all()
+
+
+def often_abandoned(connection: sa.Connection, times: int) -> Sequence[int]:
+    """The pending jobs whose last submissions were all unclear."""
+    query = sa.select(JOBS.c.id).select_from(jobs.WITH_LATEST_ATTEMPT)
+    abandoned = ATTEMPTS.c.watch_until.is_not(None)
+    return connection.scalars(
+        query.where(JOBS.c.not_before.is_not(None), JOBS.c.deferrals >= times, abandoned)
+    ).all()
