@@ -66,7 +66,9 @@ def test_jobs_submitted_by_hand_are_adopted(site, slurm):
     ended = sbatch("--job-name=by-hand", "--wrap=echo bye; exit 3")
     tasks = sbatch("--job-name=by-hand", "--array=1-2", "--hold", "--wrap=true")
     sbatch("--job-name=unrelated", "--hold", "--wrap=true")
-    eventually(lambda: slurm.run("sacct", "-nXP", "-j", ended, "-o", "State") == "FAILED")
+    eventually(
+        lambda: slurm.run("sacct", "-nXP", "-j", ended, "-o", "State,JobName") == "FAILED|by-hand"
+    )
 
     purged = {"squeue": ["true"]}
     site.configure(hpc={"scheduler": "slurm", "commands": purged})

@@ -133,7 +133,7 @@ def _at_the_gates(context: Context, connection: sa.Connection, job: Tracked) -> 
 
 
 def _in_the_backlog(context: Context, connection: sa.Connection, job: Tracked) -> str | None:
-    if ahead := backlog.refusal_ahead(connection, job.id, context.now()):
+    if not job.deferrals and (ahead := backlog.refusal_ahead(connection, job.id)):
         return f"It waits behind job {ahead[0]}, which was not taken{_quoting(ahead[1])}"
     active, cluster = backlog.active(connection, job.cluster), context.clusters.get(job.cluster)
     for share, number in active.items():

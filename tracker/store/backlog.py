@@ -71,12 +71,14 @@ def next_retry(connection: sa.Connection, cluster: str, after: datetime) -> date
     return soonest
 
 
-def refusal_ahead(connection: sa.Connection, job_id: int, now: datetime) -> tuple[int, str] | None:
+def refusal_ahead(connection: sa.Connection, job_id: int) -> tuple[int, str] | None:
     """The job that this one waits behind, and what the scheduler said to it."""
     cluster, lane = connection.execute(
         sa.select(JOBS.c.cluster, JOBS.c.lane).filter_by(id=job_id)
     ).one()
-    query = _refused(cluster, now, JOBS.c.id, JOBS.c.detail).where(JOBS.c.lane == lane)
+    query = _refused(cluster, JOBS.c.id, JOBS.c.detail).where(
+        JOBS.c.lane == lane, JOBS.c.id != job_id
+    )
     row = connection.execute(query.order_by(JOBS.c.id).limit(1)).first()
     return (row.id, row.detail) if row else None
 
@@ -93,6 +95,7 @@ def set_spec(connection: sa.Connection, job_id: int, spec: Spec) -> None:
 
 
 def _ready(cluster: str, now: datetime, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:
+    blocked = _refused(cluster, JOBS.c.lane).where(JOBS.c.not_before > now)
     return (
         sa.select(*columns)
         .select_from(jobs.WITH_LATEST_ATTEMPT)
@@ -102,16 +105,18 @@ def _ready(cluster: str, now: datetime, *columns: sa.Column[Any]) -> sa.Select[*
             JOBS.c.stage.is_(None) | (JOBS.c.stage == Stage.ACTIVE),
             JOBS.c.not_before.is_(None) | (JOBS.c.not_before <= now),
             ATTEMPTS.c.in_flight.is_not(True),
-            JOBS.c.lane.not_in(_refused(cluster, now, JOBS.c.lane).correlate(None)),
+            JOBS.c.lane.not_in(blocked.correlate(None)),
         )
         .order_by(JOBS.c.id)
     )
 
 
-def _refused(cluster: str, now: datetime, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:
+def _refused(cluster: str, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:
     """Their attempt is still open. A job that waits after a closed one blocks nobody else."""
     return (
         sa.select(*columns)
         .select_from(jobs.WITH_LATEST_ATTEMPT)
-        .where(JOBS.c.cluster == cluster, JOBS.c.not_before > now, ATTEMPTS.c.outcome.is_(None))
+        .where(
+            JOBS.c.cluster == cluster, JOBS.c.not_before.is_not(None), ATTEMPTS.c.outcome.is_(None)
+        )
     )
