@@ -87,6 +87,7 @@ def replay(
         say("No job is stuck." if everything else "No job matches.")
     elif len(notable) < len(results):
         hint = "" if resubmit else "; --resubmit runs failed and cancelled jobs again"
+        hint = "; `tracker stuck` has the next step" if only_stuck else hint
         say(f"Nothing to do for {count(len(results) - len(notable), 'job')}{hint}.")
     sys.exit(1 if any(result.problem for result in results) else 0)
 

@@ -16,27 +16,29 @@ from tracker.core.views import AttemptRow, EffectRow, Job, Transition
 from tracker.duties import diagnosis
 from tracker.duties.outputs import Outputs
 
-_LONGEST_NAME = 32
+_SHORTEST_NAME = 10
+_GAP = 2
 
 
 def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
-    columns = ("ID", "NAME", "CLUSTER", "NATIVE", "STATE", "REASON", "EXIT", "RAN", "AGE")
-    rows = (
+    """A line for each: on a narrow screen, names give way."""
+    columns = ("ID", "CLUSTER", "NATIVE", "STATE", "REASON", "EXIT", "RAN", "AGE")
+    rows = [
         (
-            job.id,
-            _shortened(job.name) + ("" if job.array_index is None else f"[{job.array_index}]"),
-            job.cluster,
-            job.native_id,
-            job.state,
-            _reason(job),
-            job.exit_code,
-            _ran(job, now),
-            format_duration(now - job.created_at),
+            *(job.id, job.cluster, job.native_id, job.state, _reason(job), job.exit_code),
+            *(_ran(job, now), format_duration(now - job.created_at)),
         )
         for job in jobs
+    ]
+    widths = (
+        max(len(str(cell or "")) for cell in column) for column in zip(columns, *rows, strict=True)
     )
+    room = max(output.console().width - sum(width + _GAP for width in widths), _SHORTEST_NAME)
     output.print_table(
-        columns, rows, right=("ID", "NATIVE", "EXIT", "RAN", "AGE"), flexible=("NAME",)
+        (columns[0], "NAME", *columns[1:]),
+        ((id_, _name(job, room), *rest) for job, (id_, *rest) in zip(jobs, rows, strict=True)),
+        right=("ID", "NATIVE", "EXIT", "RAN", "AGE"),
+        flexible=("NAME",),
     )
 
 
@@ -114,8 +116,10 @@ def _reason(job: Job) -> str | None:
     return job.stage if job.state is State.PENDING and job.stage is not Stage.ACTIVE else job.reason
 
 
-def _shortened(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+def _name(job: Job, room: int) -> Text:
+    name, index = output.cell(job.name), "" if job.array_index is None else f"[{job.array_index}]"
+    name.truncate(max(room - len(index), 1), overflow="ellipsis")
+    return name.append(index)
 
 
 def _length(seconds: float) -> str:
