@@ -18,7 +18,7 @@ from tracker.core.views import Job, Replayed, Transition
 from tracker.duties import adopt, intake, rows
 from tracker.duties.context import Context
 from tracker.duties.replay import replay
-from tracker.duties.stuck import find as find_stuck
+from tracker.duties.stuck import to_replay
 from tracker.schedulers import registry
 from tracker.store import queries
 
@@ -263,10 +263,16 @@ class Tracker:
             raise InputError("say which jobs to replay, or ask for those that are stuck")
         named = [jobs] if isinstance(jobs, Job | int | str) else jobs or ()
         ids = list(dict.fromkeys(job.id for job in self.get(named)))
+        found = to_replay(context) if stuck else {}
         if stuck:
-            found = {item.job_id for item in find_stuck(context) if item.job_id}
-            ids = sorted(found if jobs is None else found & set(ids))
-        results = replay(context, ids, resubmit=increase if resubmit else None, dry_run=dry_run)
+            ids = sorted(found if jobs is None else found.keys() & ids)
+        results = replay(
+            context,
+            ids,
+            resubmit=increase if resubmit else None,
+            dry_run=dry_run,
+            bystanders=[job for job, at_fault in found.items() if not at_fault],
+        )
         if not dry_run:
             moving = [result.id for result in results if result.actions]
             waiting.confirm(context, moving, began, _length(timeout), submit=True)

@@ -162,3 +162,23 @@ def test_a_misspelt_group_is_pointed_out(site):
     site.configure(settings={"groups": {"solver": {"max_active": 1}}}, here=LOCAL)
     said = site.run("submit", "--group", "slover", "--prepare", "make", "--", "true").stderr
     assert "no max_active" in said
+
+
+def test_a_dependency_includes_its_cleanup(site):
+    first = in_group(site, cleanup="sleep 1")
+    site.api.wait(in_group(site, group="other", after_ok=first))
+    assert steps(site)[:4] == ["build 1", "run 1", "clean 1 finished", "build 2"]
+
+
+def test_a_job_that_is_resubmitted_runs_the_cleanup_that_it_owes_first(site):
+    job = site.api.wait(in_group(site, "[ -e mended ]", cleanup="[ -e mended ]"))
+    site.write("mended", "")
+    site.api.wait(result.id for result in site.api.replay(job, resubmit=True))
+    assert steps(site) == ["build 1", "clean 1 pending", "build 1", "clean 1 finished"]
+
+
+def test_any_task_of_a_held_array_runs_when_it_is_released(site):
+    site.run("submit", "--array", "1-4%2", "--hold", "--", "true")
+    site.run("run", "--until-idle")
+    site.run("release", 4)
+    assert site.api.wait(4, timeout="1m").state == "finished"

@@ -99,3 +99,27 @@ def test_the_queue_source_adopts_what_matches_once_and_notes_an_outage(rig):
     rig.advance(1)
     adopt.from_source(rig.context, rig.context.sources["cron"], lease)
     assert rig.read(clusters.health)["source:cron"].unreachable
+
+
+def test_an_adopted_task_that_is_cancelled_out_of_its_range_is_not_lost(rig):
+    rig.slurm.add("7_1")
+    rig.slurm.add("7_2")
+    _, task = rig.api.adopt(7)
+    rig.slurm.purge("7_2")
+    rig.poll()
+    rig.poll(300)
+    assert rig.where(task) == ("cancelled", "scheduler")
+
+
+@pytest.mark.cluster(more={"groups": {"g": {"max_active": 1}}})
+def test_an_adopted_jobs_cleanup_waits_for_the_slot_and_then_goes_first(rig):
+    builder = rig.queued(group="g")
+    next_in_line = rig.submit(group="g")
+    rig.slurm.add(7, State="COMPLETED")
+    (adopted,) = rig.api.adopt(7, group="g", cleanup="true")
+    rig.poll()
+    assert rig.effects(adopted.id) == []
+    rig.ask("cancel", builder)
+    rig.poll()
+    rig.poll()
+    assert [job.stage for job in rig.api.get([adopted, next_in_line])] == ["cleaning", "waiting"]

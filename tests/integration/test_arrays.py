@@ -119,3 +119,13 @@ def test_a_key_stands_for_the_whole_array(rig):
     for other in ("0-3", None):
         with pytest.raises(InputError, match="different job"):
             array(rig, other, key="k")
+
+
+def test_held_tasks_do_not_use_up_the_arrays_limit(rig):
+    ids = array(rig, "0-3%2", hold=True, retries=1)
+    rig.poll()
+    rig.slurm.purge("101_3")
+    rig.slurm.account("NODE_FAIL", "101_3")
+    rig.poll()
+    rig.poll()
+    assert rig.api.get(ids[3]).native_id == "102_3"

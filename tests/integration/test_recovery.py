@@ -196,3 +196,46 @@ def test_dry_runs_say_what_would_happen_and_change_nothing(rig):
     ]
     assert rig.everything() == stored
     assert {call[0] for call in rig.slurm["calls"][calls:]} == {"squeue", "sacct"}
+
+
+def test_a_lost_jobs_exit_file_that_turns_up_is_its_record(rig):
+    job, _ = lost(rig)
+    rig.leave_exit_file(job, status=3)
+    rig.replay(job)
+    assert rig.end(job) == ("failed", "exit_code", 3)
+    assert rig.replay(job)[0].actions == ()
+
+
+@pytest.mark.parametrize("seen", ["in the queue", "in accounting"])
+def test_a_failed_job_that_someone_requeued_is_followed_and_not_run_a_third_time(rig, seen):
+    job = rig.running()
+    rig.slurm.end("FAILED", exit_code=256)
+    rig.poll()
+    assert rig.replay(job)[0].actions == ()
+    if seen == "in the queue":
+        rig.slurm.start(RestartCnt=1)
+        rig.replay(job, resubmit={})
+        rig.slurm.end("COMPLETED")
+    else:
+        rig.slurm.purge()
+        rig.slurm.account("REQUEUED")
+        rig.slurm.account("COMPLETED")
+        rig.replay(job, resubmit={})
+    rig.poll()
+    assert [(a.runs, a.outcome) for a in rig.attempts(job)] == [(2, "finished")]
+
+
+def test_a_hold_at_the_gates_is_listed_too(rig):
+    job = rig.submit(group="g", hold=True)
+    rig.poll()
+    assert rig.stuck() == []
+    rig.poll(300)
+    assert rig.stuck() == [(job, "held")]
+
+
+def test_replaying_what_is_stuck_polls_for_a_daemon_that_has_died_and_reruns_nothing(rig):
+    job = rig.running()
+    rig.slurm.end("FAILED", exit_code=256)
+    leases.give_back(rig.database, rig.shift.lease.holder)
+    rig.api.replay(stuck=True, resubmit=True)
+    assert rig.end(job) == ("failed", "exit_code", 1)

@@ -87,3 +87,12 @@ def test_a_whole_array_is_cancelled_at_once_and_each_log_is_found(site, slurm):
     eventually(lambda: any(path.read_text() for path in site.folder.glob(f"{array}-0-*.out")))
     assert site.run("logs", 1).stdout == "hi\n"
     assert "300 jobs: 300 cancelled" in site.run("cancel", f"hpc:{array}").stderr
+
+
+def test_more_memory_replaces_a_scripts_memory_per_cpu(site):
+    script = (
+        "#!/bin/sh\n#SBATCH --mem-per-cpu=50 -c 2\necho $SLURM_MEM_PER_NODE $SLURM_CPUS_PER_TASK\n"
+    )
+    job = site.submit("--wait", site.write("job.sh", f"{script}exit 1"), status=1)
+    site.run("replay", job, "--resubmit", "--memory", "200M")
+    assert site.run("logs", "--follow", job).stdout == "200 2\n"

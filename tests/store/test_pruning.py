@@ -64,3 +64,15 @@ def test_a_job_whose_submission_may_yet_land_is_kept(rig):
     assert prune(rig.context, timedelta(0), dry_run=False) == 0
     rig.advance(300)
     assert prune(rig.context, timedelta(0), dry_run=False) == 1
+
+
+def test_a_failure_is_kept_while_a_job_that_it_blocks_could_be_replayed(rig):
+    parent = rig.submit()
+    rig.ask("cancel", parent)
+    rig.advance(2 * DAY)
+    child = rig.submit(after_ok=parent)
+    rig.admit()
+    assert rig.where(child) == ("cancelled", "dependency")
+    assert pruned(rig) == [parent, child]
+    rig.advance(2 * DAY)
+    assert pruned(rig) == []

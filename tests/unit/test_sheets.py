@@ -25,6 +25,7 @@ SAVED = {
     "loose headers": CLEAN.replace("name,command,cpus,label", " Name, Command ,CPUs,Label"),
     "empty rows": f"\n,,,\n{CLEAN},,,\n\n".replace("\nsecond", "\n , , ,\nsecond"),
     "a title": f'Sweep of 1 March, "final,,,\nname,,,\n\n{CLEAN}',
+    "a title that could be a header": f"Command\n{CLEAN}",
     "empty columns": SEMICOLONS.replace("\n", ";;\n"),
     "short rows": CLEAN.removesuffix(",,\n"),
     "two files joined": CLEAN.replace("\nsecond", "\n\ufeffname,command,cpus,label.size\nsecond"),

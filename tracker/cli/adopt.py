@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tracker.cli import selecting
-from tracker.cli.session import Session, pass_session, say
+from tracker.cli.session import Session, count, pass_session, say
 
 
 @click.command()
@@ -42,6 +42,7 @@ def adopt(
         raise click.UsageError("Give either native ids, or --all.")
     if not everything and (name is not None or options["all_users"]):
         raise click.UsageError("--name and --all-users go with --all.")
+    began = session.context.now()
     jobs = session.tracker.adopt(
         None if everything else native_ids,
         name=name or "*",
@@ -50,6 +51,8 @@ def adopt(
     )
     for job in jobs:
         click.echo(job.id)
+    if known := sum(job.created_at < began for job in jobs):
+        say(f"Tracked already, so no option was applied: {count(known, 'job')}.")
     if not jobs:
         say("The queue has no such job.")
     elif hint := diagnosis.missing_daemon(session.context, [job.id for job in jobs]):

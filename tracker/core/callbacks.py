@@ -96,7 +96,7 @@ def retried(step: Draft, event: Event) -> None:
 
 
 def admitted(step: Draft, event: Event) -> None:
-    if step.job.state.ended:
+    if step.job.stage is Stage.DIRTY:
         _run_hook(step, Hook.CLEANUP, Stage.CLEANING)
     elif step.job.policy.prepare:
         _run_hook(step, Hook.PREPARE, Stage.PREPARING)
@@ -153,9 +153,13 @@ def _close_attempt(step: Draft, outcome: Outcome, at: datetime, exit_code: int |
 
 def _leave_slot(step: Draft) -> None:
     """A hook that is under way keeps the slot until it is over."""
-    if step.job.stage is Stage.ACTIVE and step.job.policy.cleanup:
-        _run_hook(step, Hook.CLEANUP, Stage.CLEANING)
-    elif step.job.stage not in (Stage.PREPARING, Stage.CLEANING):
+    job = step.job
+    if job.stage is Stage.ACTIVE and job.policy.cleanup:
+        if job.policy.adopted:  # It never waited for its slot, so others may be in the group too.
+            step.job = replace(job, stage=Stage.DIRTY)
+        else:
+            _run_hook(step, Hook.CLEANUP, Stage.CLEANING)
+    elif job.stage not in (Stage.PREPARING, Stage.DIRTY, Stage.CLEANING):
         _step_aside(step)
 
 

@@ -9,9 +9,9 @@ def admit(
     taken: Mapping[str, int],
     limit_of: Callable[[str], int | None],
 ) -> list[int]:
-    """First in, first out. `line` has the jobs that wait for nothing else, each with its group."""
+    """`line` has the jobs that wait for nothing else, in order, each with its group."""
     held, admitted = Counter(taken), []
-    for job_id, group in sorted(line):
+    for job_id, group in line:
         if group is not None:
             limit = limit_of(group)
             if limit is not None and held[group] >= limit:

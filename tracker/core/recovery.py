@@ -1,12 +1,52 @@
-"""What a replay may do to a job, beyond applying what the scheduler says."""
+"""What a replay may do to a job that a poll may not. Only a replay asks about an ended job."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from tracker.core import rules
 from tracker.core.events import Event
-from tracker.core.evidence import Record
+from tracker.core.evidence import ExitFile, Phase, Record
 from tracker.core.machine import Step
 from tracker.core.states import Action, Hook, Reason, Stage, State
 from tracker.core.tracked import Tracked, Wish
+
+
+def before_its_end(job: Tracked) -> Tracked:
+    """An ended job, as `verdicts` must see it: with the run that it was in not yet counted."""
+    if not job.state.ended:
+        return job
+    return job.with_attempt(runs=job.attempt.runs - (job.started_at is not None), suspected=None)
+
+
+def revise(step: Step, record: Record | None, exits: Sequence[ExitFile]) -> None:
+    """A failed job goes on if it was lost and has turned up, or if someone has requeued it."""
+    job = step.job
+    if job.state is not State.FAILED or record is None or record.reason is Reason.LOST:
+        return
+    if job.reason is Reason.LOST:
+        why, attempt = "it was taken for lost, and has turned up", before_its_end(job).attempt
+    elif _is_a_later_run(job, record):
+        why, attempt = "it was requeued after it had failed", job.attempt
+    else:
+        return
+    step.fire(Event("retry", detail=why))
+    needs_a_slot = job.policy.gated and not record.phase.final and job.stage is not Stage.CLEANING
+    step.job = replace(
+        step.job,
+        latest=replace(attempt, outcome=None, ended_at=None, exit_code=None),
+        stage=Stage.ACTIVE if needs_a_slot else job.stage,
+        retries_used=job.retries_used,
+    )
+    step.fire(Event("submit"))
+    rules.follow(step, record, exits)
+
+
+def _is_a_later_run(job: Tracked, record: Record) -> bool:
+    if record.phase in (Phase.ENDING, Phase.UNKNOWN) or (
+        record.phase.final and not record.started_at
+    ):
+        return False
+    return (record.restarts or 0) >= max(job.attempt.runs, 1)
 
 
 def obstacle(job: Tracked, listed: Record | None) -> str | None:
@@ -30,9 +70,9 @@ def revive(step: Step, kind: str) -> bool:
     """Asks again for what a dead effect was to do, if that is still wanted."""
     job = step.job
     if kind == Hook.CLEANUP:
-        if not job.state.ended or job.stage is not None:
+        if job.stage not in (None, Stage.WAITING):
             return False
-        step.job = replace(job, stage=Stage.WAITING)  # Another job may be building there by now.
+        step.job = replace(job, stage=Stage.DIRTY)  # Another job may be building there by now.
         return True
     wanted_in = State.HELD if kind == Action.RELEASE else State.SUBMITTED
     if job.state is not wanted_in or job.wish is not None:

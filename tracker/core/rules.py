@@ -10,7 +10,7 @@ from dataclasses import replace
 from tracker.core.events import TRACKER, Event
 from tracker.core.evidence import ExitFile, Phase, Record
 from tracker.core.machine import Step
-from tracker.core.states import Action, Reason, Stage, State
+from tracker.core.states import Action, Reason, State
 from tracker.core.tracked import Tracked, Wish
 
 _UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
@@ -47,22 +47,6 @@ def next_event(job: Tracked, record: Record, exits: Sequence[ExitFile] = ()) -> 
 def missed_a_requeue(job: Tracked, record: Record) -> bool:
     # While a requeued job is cleaned up, its count is new and all else is still the old run's.
     return record.phase is not Phase.ENDING and (record.restarts or 0) > job.past_runs
-
-
-def revise(step: Step, record: Record | None, exits: Sequence[ExitFile]) -> None:
-    """Only a replay asks about an ended job. One that was lost, and has turned up, goes on."""
-    job = step.job
-    if job.reason is not Reason.LOST or record is None or record.reason is Reason.LOST:
-        return
-    step.fire(Event("retry", detail="it was taken for lost, and has turned up"))
-    # It is the same attempt, and the run that it was in is about to be started again.
-    runs = job.attempt.runs - (job.started_at is not None)
-    reopened = step.job.with_attempt(outcome=None, ended_at=None, runs=runs)
-    needs_a_slot = job.policy.gated and not record.phase.final and job.stage is not Stage.CLEANING
-    stage = Stage.ACTIVE if needs_a_slot else job.stage
-    step.job = replace(reopened, stage=stage, retries_used=job.retries_used)
-    step.fire(Event("submit"))
-    follow(step, record, exits)
 
 
 def cancel_if_suspended(step: Step) -> None:

@@ -42,10 +42,12 @@ class Reason(StrEnum):
 
 
 class Stage(StrEnum):
-    """Where a job with a group, hook or dependency stands. In all but the first it has a slot."""
+    """Where a job with a group, hook or dependency stands. In the last three it has a slot."""
 
     WAITING = "waiting"
-    """For other jobs to end, or for a slot. An ended job waits here to be cleaned up again."""
+    """For other jobs to end, or for a slot."""
+    DIRTY = "dirty"
+    """For a slot in which to run a cleanup that it still owes."""
     PREPARING = "preparing"
     ACTIVE = "active"
     CLEANING = "cleaning"

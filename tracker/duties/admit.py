@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tracker.core.events import Event
-from tracker.core.gates import admit as first_in_first_out
+from tracker.core.gates import admit as fill_slots
 from tracker.core.machine import Step
-from tracker.core.states import Action, Reason, Stage, State
+from tracker.core.states import Action, Reason, Stage
 from tracker.duties.context import Context
 from tracker.store import clusters, gates, jobs
 from tracker.store.leases import Lease
@@ -24,7 +24,7 @@ def plan(context: Context) -> Plan:
         line = gates.line(connection, context.clusters.keys(), context.now())
         taken = gates.slots_taken(connection)
     return Plan(
-        first_in_first_out(line, taken, lambda group: context.config.group(group).max_active),
+        fill_slots(line, taken, lambda group: context.config.group(group).max_active),
         {
             job: f"it needed job {other}, which ended as {end}"
             for job, (other, end) in doomed.items()
@@ -38,13 +38,13 @@ def admit(context: Context, lease: Lease) -> None:
 
     def decide(step: Step) -> None:
         job = step.job
-        if job.stage is not Stage.WAITING:
-            return
-        if job.id not in planned.doomed:
-            if not job.wants(Action.HOLD):
-                step.fire(Event("admit"))
-        elif job.state is State.PENDING:
-            step.fire(Event("cancel", Reason.DEPENDENCY, planned.doomed[job.id]))
+        if job.id in planned.doomed:
+            if job.stage is Stage.WAITING:
+                step.fire(Event("cancel", Reason.DEPENDENCY, planned.doomed[job.id]))
+        elif job.stage is Stage.DIRTY or (
+            job.stage is Stage.WAITING and not job.wants(Action.HOLD)
+        ):
+            step.fire(Event("admit"))
 
     steps = jobs.update(lease, [*planned.doomed, *planned.admitted], context.now(), decide)
     # Once, after all the batches, so that an array's tasks are submitted together.

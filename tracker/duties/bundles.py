@@ -27,6 +27,7 @@ def plan(context: Context, cluster: Cluster, most: int) -> list[Bundle]:
         active = backlog.active(connection, cluster.name)
         most_active = cluster.settings.max_active
         room = most_active - active.total() if most_active else None
+        active -= backlog.held_tasks(connection, cluster.name)
         full = {a.array_id for a, n in active.items() if a.array_id and a.limit and n >= a.limit}
 
         bundles: list[Bundle] = []

@@ -24,7 +24,7 @@ _FAILURES: dict[Reason | None, str] = {
     Reason.REJECTED: "It could not be run as requested",
     Reason.SIGNAL: "A signal ended it",
     Reason.SCHEDULER: "The scheduler could not run it",
-    Reason.PREPARE_FAILED: "It was never submitted; `tracker logs` shows why",
+    Reason.PREPARE_FAILED: "It was never submitted (`tracker logs` has any output)",
     Reason.LOST: "Nobody knows whether it succeeded",
 }
 
@@ -106,7 +106,7 @@ def _of_pending(context: Context, job: Tracked) -> str:
         return f"Its submission is not confirmed yet{_quoting(job.detail)}{then}"
     if job.stage is Stage.PREPARING:
         return f"Its prepare command is at work; see `tracker logs --hooks {job.id}`."
-    if job.stage is Stage.CLEANING:
+    if job.stage in (Stage.DIRTY, Stage.CLEANING):
         return "It will be tried again once its cleanup is over."
     what = f"failed ({job.reason})" if job.reason and not job.deferrals else "was not taken"
     if job.not_before and job.not_before > now:
@@ -136,9 +136,9 @@ def _in_the_backlog(context: Context, connection: sa.Connection, job: Tracked) -
     if not job.deferrals and (ahead := backlog.refusal_ahead(connection, job.id)):
         return f"It waits behind job {ahead[0]}, which was not taken{_quoting(ahead[1])}"
     active, cluster = backlog.active(connection, job.cluster), context.clusters.get(job.cluster)
-    for share, number in active.items():
+    for share, number in (active - backlog.held_tasks(connection, job.cluster)).items():
         if share.array_id == job.array_id and share.limit and number >= share.limit:
-            return f"It waits its turn: its array runs {share.limit} at a time."
+            return f"Its array runs {share.limit} at a time, and has {number} queued or running."
     if cluster and (limit := cluster.settings.max_active) and active.total() >= limit:
         return f"It waits its turn: {job.cluster} has its max_active of {limit} jobs."
     return None

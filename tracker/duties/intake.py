@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -15,12 +14,13 @@ from tracker.core.request import LONGEST_WORD, SHELL, Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason
 from tracker.core.tracked import Wish
+from tracker.duties import places
 from tracker.duties.context import Context
 from tracker.duties.environments import EnvironmentFile
 from tracker.duties.scripts import Script
 from tracker.files import describe
 from tracker.processes import user_name
-from tracker.schedulers import patterns, registry
+from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
 from tracker.store import arrivals, queries
 from tracker.store.arrivals import Added, NewJob
@@ -58,7 +58,8 @@ class _Intake:
         self._scripts: dict[str, Script] = {}
         # A hundred thousand rows tend to name the same few things.
         self._cluster = cache(self._usable_cluster)
-        self._folder = cache(_existing_folder)
+        self._folder = cache(places.folder)
+        self._output = cache(places.output)
         self._ids = cache(self._existing_jobs)
 
     def prepare(self, where: str, request: Request) -> NewJob:
@@ -105,6 +106,9 @@ class _Intake:
             cleanup=request.cleanup,
             array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
         )
+        # Where the limit is ours to keep, held tasks wait at the gates: a release would break it.
+        throttled = bool(array and array.limit and not cluster.task_variable)
+        on_hold = request.hold or asked.hold
         rules = {
             "array": array,
             "group": request.group,
@@ -120,14 +124,12 @@ class _Intake:
             group=request.group,
             labels=request.labels,
             spec=spec,
-            policy=_policy(request, cluster, gated=bool(after)),
+            policy=_policy(request, cluster, gated=bool(after) or throttled),
             array=array,
             after=after,
             fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
             lane=_lane(spec, script),
-            wish=Wish(Action.HOLD, Reason.USER, user_name())
-            if request.hold or asked.hold
-            else None,
+            wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
         )
 
     def store(self, jobs: list[NewJob]) -> Added:
@@ -164,45 +166,8 @@ class _Intake:
 
     def _script(self, given: str) -> Script:
         if given not in self._scripts:
-            self._scripts[given] = Script.read(_at_home(given))
+            self._scripts[given] = Script.read(places.at_home(given))
         return self._scripts[given]
-
-    def _output(self, pattern: str | None, workdir: str) -> str | None:
-        """Slurm would fail the job without a word, after its wait in the queue."""
-        if not pattern:
-            return None
-        pattern = _at_home(pattern)
-        path = Path(workdir, pattern)
-        if not patterns.has_fields(str(Path(pattern).parent)):
-            self._folder(str(path.parent), "output's folder")
-        if pattern.endswith("/") or os.path.isdir(path):  # noqa: PTH112 (it never raises)
-            raise InputError(f"the output {path} is a folder; name a file in it")
-        if str(path) != os.devnull and (
-            path.is_relative_to("/dev/fd") or path.parent == Path("/dev") or path.is_fifo()
-        ):
-            raise InputError(f"the output {path} is not a file; to watch the output, use --follow")
-        return patterns.absolute(pattern, workdir)
-
-
-def _existing_folder(given: str, what: str) -> str:
-    try:
-        path = Path(_at_home(given)).absolute()
-    except FileNotFoundError:
-        raise InputError("the current folder no longer exists") from None
-    try:
-        if not path.is_dir():
-            problem = "is not a folder" if path.exists() else "does not exist"
-            raise InputError(f"the {what} {path} {problem}")
-        if not os.access(path, os.X_OK):
-            raise InputError(f"cannot enter the {what} {path}: Permission denied")
-    except OSError as error:
-        raise InputError(f"cannot use the {what} {path}: {error.strerror}") from None
-    return str(path.resolve() if ".." in path.parts else path)
-
-
-def _at_home(path: str) -> str:
-    """No shell has expanded a `~` in a row, or after an equals sign."""
-    return str(Path.home() / path[2:]) if path == "~" or path.startswith("~/") else path
 
 
 def _program(argv: tuple[str, ...]) -> str:
@@ -254,9 +219,8 @@ def _fingerprint(
 
 def _lane(spec: Spec, script: Script | None) -> str:
     directives = script.directives if script else ()
-    return _digest(spec.realm, spec.partition, spec.account, spec.scheduler_options, directives)[
-        :12
-    ]
+    limits = (spec.realm, spec.partition, spec.account, spec.scheduler_options, directives)
+    return _digest(*limits)[:12]
 
 
 def _digest(*parts: object) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from tracker import log
-from tracker.core import handshake, identity, rules, verdicts
+from tracker.core import handshake, identity, recovery, rules, verdicts
 from tracker.core.arrays import whole_of
 from tracker.core.events import TRACKER
 from tracker.core.evidence import Accepted, Record
@@ -124,15 +124,17 @@ class _Judge:
 
     def by_accounts(self, missing: Sequence[Tracked], records: Sequence[Record]) -> None:
         accounts = _by_native_id(records)
-        submissions = {whole_of(r.token) for r in (*self._queue, *records) if r.token}
+        arrays = {whole_of(r.native_id) for r in (*self._queue, *records) if "_" in r.native_id}
         for job in missing:
             with self._step(job) as step:
                 own = identity.own_records(job, accounts[str(job.attempt.native_id)])
                 exits = self._poll.context.files(job).exits()
-                known = job.array_id is not None and whole_of(job.attempt.token) in submissions
-                verdict = verdicts.of_missing(job, own, exits, self._patience, array_is_known=known)
+                known = whole_of(str(job.attempt.native_id)) in arrays
+                verdict = verdicts.of_missing(
+                    recovery.before_its_end(job), own, exits, self._patience, array_is_known=known
+                )
                 if job.state.ended:
-                    rules.revise(step, verdict, exits)
+                    recovery.revise(step, verdict, exits)
                 elif verdict:
                     rules.follow(step, verdict, exits)
                 elif job.attempt.doubt_since is None:
@@ -145,7 +147,7 @@ class _Judge:
             missed = rules.missed_a_requeue(job, record)
             exits = self._poll.context.files(job).exits() if missed else ()
             if job.state.ended:
-                rules.revise(step, record, exits)
+                recovery.revise(step, record, exits)
             else:
                 rules.follow(step, verdicts.of_listed(job, record, self._patience), exits)
             if job.has_open_attempt or step.changed:

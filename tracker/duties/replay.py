@@ -16,7 +16,7 @@ from tracker.core.evidence import Record
 from tracker.core.machine import Step
 from tracker.core.request import Increase
 from tracker.core.spec import Spec
-from tracker.core.states import Reason, State
+from tracker.core.states import State
 from tracker.core.tracked import Tracked
 from tracker.core.views import Replayed
 from tracker.duties.context import Context
@@ -38,8 +38,15 @@ class _Case:
 
 
 def replay(
-    context: Context, ids: Sequence[int], *, resubmit: Increase | None, dry_run: bool
+    context: Context,
+    ids: Sequence[int],
+    *,
+    resubmit: Increase | None,
+    dry_run: bool,
+    bystanders: Collection[int] = (),
 ) -> list[Replayed]:
+    """`bystanders` are not resubmitted: they are here for something other than their outcome."""
+    again = set() if resubmit is None else set(ids) - set(bystanders)
     with context.database.read() as connection:
         tracked = jobs.several(connection, list(set(ids)))
         dead = trouble.dead_effects(connection)
@@ -49,7 +56,7 @@ def replay(
 
     cases: dict[int, _Case] = {}
     for cluster, its_jobs in by_cluster.items():
-        cases |= _examine(context, cluster, its_jobs, dead, resubmit=resubmit is not None)
+        cases |= _examine(context, cluster, its_jobs, dead, again)
     if not dry_run:
         _commit(context, cases, resubmit)
     return [Replayed(id=i, actions=tuple(cases[i].actions), problem=cases[i].problem) for i in ids]
@@ -60,15 +67,15 @@ def _examine(
     name: str,
     tracked: Sequence[Tracked],
     dead: Mapping[int, Sequence[Waiting]],
-    *,
-    resubmit: bool,
+    again: Collection[int],
 ) -> dict[int, _Case]:
+    """`again` has the jobs that are to be resubmitted, if they can be."""
+
     def is_worth_asking(job: Tracked) -> bool:
         # A submission in flight is for the lease's holder to settle: it may be under way.
         if job.latest is None or job.latest.native_id is None or job.state is State.PENDING:
             return False
-        wanted_again = resubmit and job.state is not State.FINISHED
-        return not job.state.ended or job.reason is Reason.LOST or wanted_again
+        return job.id in again if job.state is State.CANCELLED else job.state is not State.FINISHED
 
     asked = {job.id: job for job in tracked if is_worth_asking(job)}
     steps: dict[int, Step] = {}
@@ -92,7 +99,7 @@ def _examine(
             continue
         if step.history:
             case.actions.append(f"apply {', '.join(change.event for change in step.history)}")
-        if resubmit:
+        if job.id in again:
             record = listed.get((job.id, job.latest.number)) if job.latest else None
             case.problem = recovery.obstacle(step.job, record)
             if case.problem is None and step.job.state in (State.FAILED, State.CANCELLED):
@@ -122,7 +129,7 @@ def _commit(context: Context, cases: Mapping[int, _Case], increase: Increase | N
             if increase and (bigger := _increased(spec, increase)) != spec:
                 backlog.set_spec(connection, job_id, bigger)
 
-    steps = [case.step for case in cases.values()]
+    steps = [cases[job_id].step for job_id in sorted(cases)]  # Each after those that it needs.
     written = {step.job.id for step in jobs.commit(context.database, steps, alongside)}
     for step in steps:
         if step.changed and step.job.id not in written:  # Someone else got there first.

@@ -37,20 +37,24 @@ def read(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
                 yield number, _row(columns, cells, delimiter)
             number = at + 2 + reader.line_num
     except csv.Error as error:
-        problem = f"a quote is not closed, or a cell with one is not quoted whole ({error})"
+        problem = f"a quote is not closed, or something follows it in its cell ({error})"
         raise InputError(f"{name}, line {number}: {problem}") from None
     except ValueError as error:
         raise InputError(f"{name}, line {number}: {error}") from None
 
 
 def _find_header(lines: Sequence[str], name: str) -> tuple[int, str, list[str]]:
-    """The first line that names a script or command column. Whatever is above it is a title."""
+    """Of the lines that name a script or command column, the one that names the most options."""
+    found = []
     for at, line in enumerate(islice(lines, _HEADER_IS_WITHIN)):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
                 cells = _tidy(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-                if {"script", "command"} & set(map(option_name, cells)):
-                    return at, delimiter, cells
+                names = set(map(option_name, cells)) & Request.model_fields.keys()
+                if {"script", "command"} & names:
+                    found.append((len(names), (at, delimiter, cells)))
+    if found:
+        return max(found, key=lambda candidate: candidate[0])[1]
     raise InputError(
         f"{name} is neither JSON Lines, nor CSV with a `script` or `command` column in its header"
     )

@@ -14,7 +14,7 @@ from tracker.core.units import format_duration
 from tracker.duties import overview
 from tracker.duties.context import Context
 from tracker.schedulers.registry import Cluster
-from tracker.store import jobs, outbox, trouble
+from tracker.store import gates, jobs, outbox, trouble
 from tracker.store.outbox import Waiting
 
 LOST_ARE_LISTED_FOR = timedelta(days=7)
@@ -35,7 +35,7 @@ class Stuck:
 def find(context: Context) -> list[Stuck]:
     """Clusters come first, since their trouble is often the cause of their jobs'."""
     now, statuses = context.now(), overview.clusters(context)
-    of_jobs = list(_of_the_past(context))
+    of_jobs = list(_off_the_scheduler(context))
     for status in statuses:
         with context.database.read() as connection:
             tracked = jobs.with_scheduler(connection, status.name)
@@ -48,6 +48,21 @@ def find(context: Context) -> list[Stuck]:
         )
     of_clusters = [item for status in statuses for item in _of_cluster(context, status)]
     return of_clusters + sorted(of_jobs, key=lambda item: item.job_id or 0)
+
+
+def to_replay(context: Context) -> dict[int, bool]:
+    """The jobs that are stuck, or that nobody is tracking; and whether each is itself at fault."""
+    jobs_at_fault: dict[int, bool] = {}
+    for item in find(context):
+        if item.job_id:
+            at_fault = item.cause != "dead_effect"
+            jobs_at_fault[item.job_id] = at_fault or jobs_at_fault.get(item.job_id, False)
+        elif item.cause == "no_daemon":
+            with context.database.read() as connection:
+                jobs_at_fault |= {
+                    job.id: False for job in jobs.with_scheduler(connection, item.cluster)
+                }
+    return jobs_at_fault
 
 
 def _of_cluster(context: Context, status: overview.ClusterStatus) -> Iterator[Stuck]:
@@ -63,7 +78,7 @@ def _of_cluster(context: Context, status: overview.ClusterStatus) -> Iterator[St
 def _of_live(
     job: Tracked, cluster: Cluster | None, effect: Waiting | None, now: datetime
 ) -> Stuck | None:
-    patience = cluster.settings.patience if cluster else _UNKNOWN_CLUSTERS_PATIENCE
+    patience = _patience(cluster)
     attempt, id_ = job.attempt, job.id
 
     def stuck(cause: str, what: str, since: datetime, step: str, words: str | None) -> Stuck:
@@ -88,8 +103,9 @@ def _of_live(
     if job.policy.read_only:
         return None  # It is somebody else's to mend.
     if job.state is State.HELD and not job.suspended and now - job.changed_at >= patience:
-        step = f"`tracker release {id_}`, or `tracker cancel {id_}`"
-        return stuck("held", f"held ({job.reason})", job.changed_at, step, job.detail)
+        return stuck(
+            "held", f"held ({job.reason})", job.changed_at, _to_lift_a_hold(job), job.detail
+        )
     if job.state is State.SUBMITTED and cluster and cluster.can_never_start(job.detail or ""):
         step = f"`tracker cancel {id_}`, and submit a request that can be met"
         return stuck("cannot_start", "unable to start", job.changed_at, step, job.detail)
@@ -101,17 +117,23 @@ def _of_live(
     return None
 
 
-def _of_the_past(context: Context) -> Iterator[Stuck]:
+def _off_the_scheduler(context: Context) -> Iterator[Stuck]:
     with context.database.read() as connection:
         lost = set(trouble.lost(connection, context.now() - LOST_ARE_LISTED_FOR))
         unsettled = set(trouble.often_abandoned(connection, _TOO_MANY_ABANDONED))
         dead = trouble.dead_effects(connection)
-        tracked = jobs.several(connection, [*{*lost, *unsettled, *dead}])
+        held = set(gates.on_hold(connection))
+        tracked = jobs.several(connection, [*{*lost, *unsettled, *dead, *held}])
     for job in tracked:
         replay = f"`tracker replay {job.id}`"
         if job.id in lost:
             again = "" if job.policy.adopted else "; with --resubmit to run it again"
             yield Stuck(job.id, job.cluster, "lost", str(job.detail), replay + again)
+        if job.id in held and (age := context.now() - job.changed_at) >= _patience(
+            context.clusters.get(job.cluster)
+        ):
+            words = f"pending for {format_duration(age)}, and on hold"
+            yield Stuck(job.id, job.cluster, "held", words, _to_lift_a_hold(job))
         if job.id in unsettled:
             words = f"{job.deferrals} submissions in a row were not confirmed: {job.detail}"
             yield Stuck(job.id, job.cluster, "unsettled", words, f"mend the cause, then {replay}")
@@ -121,3 +143,11 @@ def _of_the_past(context: Context) -> Iterator[Stuck]:
                 f"`tracker logs --hooks {job.id}`" if effect.kind == Hook.CLEANUP else "the cause"
             )
             yield Stuck(job.id, job.cluster, "dead_effect", words, f"see to {look}, then {replay}")
+
+
+def _patience(cluster: Cluster | None) -> timedelta:
+    return cluster.settings.patience if cluster else _UNKNOWN_CLUSTERS_PATIENCE
+
+
+def _to_lift_a_hold(job: Tracked) -> str:
+    return f"`tracker release {job.id}`, or `tracker cancel {job.id}`"

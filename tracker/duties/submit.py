@@ -104,7 +104,9 @@ def _prepare(shift: Shift, bundle: Bundle, its_jobs: Sequence[Tracked]) -> Submi
     cluster, spec, first = shift.cluster, bundle.spec, its_jobs[0]
     files = shift.context.files(first)
     tasks = {job.array_index: job.id for job in its_jobs if job.array_index is not None}
-    directives = Script.read(spec.script).directives if spec.script else ()
+    directives = (
+        cluster.directives_for(Script.read(spec.script).directives, spec) if spec.script else ()
+    )
     environment = environments.load(shift.context.config.state_dir, spec.environment)
     return Submission(
         token=whole_of(files.token) if cluster.task_variable else files.token,

@@ -132,6 +132,10 @@ class Scheduler(ABC, Generic[S]):
     def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
         """Safe to repeat. Only a later poll shows that it worked."""
 
+    def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
+        """The directives, less any that the scheduler would refuse beside the job's options."""
+        return lines
+
     def look_up(self, native_ids: Sequence[str]) -> list[Listing]:
         """For adopting jobs of any user, ended ones too. An array's id means all of its tasks."""
         return self.survey(all_users=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from tracker.core.spec import Spec
-from tracker.core.states import Stage, State
+from tracker.core.states import Reason, Stage, State
 from tracker.store import jobs
 from tracker.store.database import chunks
 from tracker.store.tables import ATTEMPTS, JOBS
@@ -61,6 +61,20 @@ def active(connection: sa.Connection, cluster: str) -> Counter[Share]:
         for array_id, limit, number in connection.execute(count.where(condition)):
             counts[Share(array_id, limit)] += number
     return counts
+
+
+def held_tasks(connection: sa.Connection, cluster: str) -> Counter[Share]:
+    """The active ones that cannot start, and so do not count against their array's limit."""
+    keys = (JOBS.c.array_id, JOBS.c.array_limit)
+    query = sa.select(*keys, sa.func.count()).where(
+        jobs.live_on(cluster),
+        JOBS.c.state == State.HELD,
+        JOBS.c.reason.in_([Reason.USER, Reason.SCHEDULER]),
+        JOBS.c.wish.is_(None),
+    )
+    return Counter(
+        {Share(*key): number for *key, number in connection.execute(query.group_by(*keys))}
+    )
 
 
 def next_retry(connection: sa.Connection, cluster: str, after: datetime) -> datetime | None:

@@ -11,9 +11,8 @@ from tracker.store.tables import DEPENDENCIES, JOBS
 _OTHER = JOBS.alias("other")
 _WAITING = JOBS.c.stage == Stage.WAITING
 _NEEDS = DEPENDENCIES.join(_OTHER, _OTHER.c.id == DEPENDENCIES.c.on_job_id)
-_UNMET = _OTHER.c.ended_at.is_(None) | (
-    DEPENDENCIES.c.needs_success & (_OTHER.c.state != State.FINISHED)
-)
+_FELL_SHORT = DEPENDENCIES.c.needs_success & _OTHER.c.state.in_([State.FAILED, State.CANCELLED])
+_UNMET = _OTHER.c.ended_at.is_(None) | _OTHER.c.stage.is_not(None) | _FELL_SHORT
 _HAS_A_SLOT = JOBS.c.stage.in_([Stage.PREPARING, Stage.ACTIVE, Stage.CLEANING])
 
 
@@ -22,7 +21,7 @@ def doomed(connection: sa.Connection) -> dict[int, tuple[int, State]]:
     query = (
         sa.select(JOBS.c.id, _OTHER.c.id, _OTHER.c.state)
         .select_from(_NEEDS.join(JOBS, JOBS.c.id == DEPENDENCIES.c.job_id))
-        .where(_WAITING, JOBS.c.ended_at.is_(None), _UNMET, _OTHER.c.ended_at.is_not(None))
+        .where(_WAITING, _FELL_SHORT)
         .order_by(_OTHER.c.id.desc())
     )
     return {job: (other, state) for job, other, state in connection.execute(query)}
@@ -31,16 +30,25 @@ def doomed(connection: sa.Connection) -> dict[int, tuple[int, State]]:
 def line(
     connection: sa.Connection, clusters: Collection[str], now: datetime
 ) -> list[tuple[int, str | None]]:
-    """The jobs that wait for nothing but a slot, each with its group."""
+    """The jobs that wait for nothing but a slot, with their groups: cleanups, then the oldest."""
     unmet = sa.select(1).select_from(_NEEDS).where(DEPENDENCIES.c.job_id == JOBS.c.id, _UNMET)
-    query = sa.select(JOBS.c.id, JOBS.c.group_name).where(
+    free_to_go = sa.and_(
         _WAITING,
-        JOBS.c.cluster.in_(clusters),
         JOBS.c.wish.is_distinct_from(Action.HOLD),
         JOBS.c.not_before.is_(None) | (JOBS.c.not_before <= now),
-        JOBS.c.ended_at.is_not(None) | ~unmet.exists(),
+        ~unmet.exists(),
     )
-    return [(job, group) for job, group in connection.execute(query)]
+    query = sa.select(JOBS.c.id, JOBS.c.group_name).where(JOBS.c.cluster.in_(clusters))
+    return [
+        (job, group)
+        for condition in (JOBS.c.stage == Stage.DIRTY, free_to_go)
+        for job, group in sorted(connection.execute(query.where(condition)))
+    ]
+
+
+def on_hold(connection: sa.Connection) -> Sequence[int]:
+    query = sa.select(JOBS.c.id).where(_WAITING, JOBS.c.wish == Action.HOLD)
+    return connection.scalars(query).all()
 
 
 def slots_taken(connection: sa.Connection) -> dict[str, int]:

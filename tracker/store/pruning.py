@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tracker.core.spec import Spec
-from tracker.core.states import EffectStatus
+from tracker.core.states import EffectStatus, State
 from tracker.store import jobs
 from tracker.store.database import take_turn
 from tracker.store.tables import ATTEMPTS, DEPENDENCIES, JOBS, OUTBOX
@@ -59,12 +59,16 @@ def remaining(connection: sa.Connection) -> Iterator[tuple[int | None, Spec]]:
 
 def _can_go(before: datetime, now: datetime) -> sa.ColumnElement[bool]:
     other = JOBS.alias("other")
+    # By a replay, if it has ended. It would then find nothing to wait for, and run.
+    may_still_run = other.c.ended_at.is_(None) | (
+        (other.c.ended_at >= before) & (other.c.state != State.FINISHED)
+    )
     ties = (
         sa.select(1).where(OUTBOX.c.job_id == JOBS.c.id, OUTBOX.c.status == EffectStatus.WAITING),
         sa.select(1).where(ATTEMPTS.c.job_id == JOBS.c.id, ATTEMPTS.c.watch_until > now),
         sa.select(1)
         .select_from(DEPENDENCIES.join(other, other.c.id == DEPENDENCIES.c.job_id))
-        .where(DEPENDENCIES.c.on_job_id == JOBS.c.id, other.c.ended_at.is_(None)),
+        .where(DEPENDENCIES.c.on_job_id == JOBS.c.id, may_still_run),
     )
     return sa.and_(
         JOBS.c.ended_at.is_not(None),

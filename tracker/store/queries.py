@@ -116,7 +116,7 @@ def can_progress(connection: sa.Connection, cluster: str, now: datetime) -> bool
         | (JOBS.c.reason == Reason.SUSPENDED)
         | JOBS.c.wish.is_not(None)
     )
-    ungated = JOBS.c.stage.is_distinct_from(Stage.WAITING) | (JOBS.c.not_before > now)
+    ungated = JOBS.c.stage.is_(None) | (JOBS.c.stage == Stage.ACTIVE) | (JOBS.c.not_before > now)
     in_a_hook = (JOBS.c.cluster == cluster) & JOBS.c.stage.in_([Stage.PREPARING, Stage.CLEANING])
     return any(
         connection.scalar(sa.select(JOBS.c.id).where(condition).limit(1))

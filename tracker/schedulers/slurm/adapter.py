@@ -13,6 +13,7 @@ from tracker import limits
 from tracker.core.arrays import whole_of
 from tracker.core.errors import InputError
 from tracker.core.evidence import Answer, Listing, Record, Rejected, TryLater, Unclear
+from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.schedulers.base import (
@@ -160,6 +161,9 @@ class Slurm(Scheduler[SlurmSettings]):
             else:
                 refusals.update(answers.to_action(result, ids))
         return {id_: refusal for target, refusal in refusals.items() for id_ in targets[target]}
+
+    def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
+        return sbatch.without_rivals(lines, spec)
 
     def look_up(self, native_ids: Sequence[str]) -> list[Listing]:
         for native_id in native_ids:

@@ -1,11 +1,14 @@
 """The arguments and the environment with which sbatch is run."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
+from tracker.core.spec import Spec
 from tracker.schedulers.base import Submission
 from tracker.schedulers.slurm import options, records
 
+_MEMORY_PER = re.compile(r"(?<!\S)--mem-per-[cg]pu(=|\s+)\S+")
 _BREAK_THE_HANDSHAKE = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_RESTART_COUNT")
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER")
 """These come from the tracker, not the submitter, so that it polls the controller that it asked."""
@@ -41,8 +44,14 @@ def arguments(submission: Submission) -> list[str]:
     }
     ours = [f"--{name}={value}" for name, value in values.items() if value is not None]
     # The last value of a flag counts, and a user's flag that lacks its value swallows the next.
-    theirs = [*spec.scheduler_options, "--parsable"] if spec.scheduler_options else []
+    theirs = [*filter(None, without_rivals(spec.scheduler_options, spec))]
+    theirs += ["--parsable"] if theirs else []
     return ["--parsable", "--hold", *theirs, *ours, str(submission.wrapper)]
+
+
+def without_rivals(texts: Sequence[str], spec: Spec) -> Sequence[str]:
+    """sbatch refuses `--mem` beside `--mem-per-cpu`, where other flags would just win."""
+    return texts if spec.memory_mb is None else [_MEMORY_PER.sub("", text) for text in texts]
 
 
 def _export(asked: str | None, overridden: Sequence[str]) -> str | None:
