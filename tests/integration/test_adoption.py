@@ -6,7 +6,7 @@ import pytest
 
 from tracker import InputError, JobNotFoundError
 from tracker.duties import adopt
-from tracker.store import clusters, leases
+from tracker.store import leases
 
 SOMEONE = os.getuid() + 1
 NIGHTLY = {"kind": "queue", "cluster": "hpc", "name": "nightly-*", "labels": {"from": "cron"}}
@@ -98,7 +98,7 @@ def test_the_queue_source_adopts_what_matches_once_and_notes_an_outage(rig):
     rig.slurm.fail("squeue", "down")
     rig.advance(1)
     adopt.from_source(rig.context, rig.context.sources["cron"], lease)
-    assert rig.read(clusters.health)["source:cron"].unreachable
+    assert rig.stuck() == [(None, "unreachable")]
 
 
 def test_an_adopted_task_that_is_cancelled_out_of_its_range_is_not_lost(rig):

@@ -69,6 +69,7 @@ def replay(
     It is safe beside a daemon, and safe to repeat.
     """
     from tracker.cli import output
+    from tracker.duties import diagnosis
 
     everything = only_stuck and not references and not selecting.given(filters)
     jobs = None if everything else selecting.chosen(session, references, filters)
@@ -89,6 +90,9 @@ def replay(
         hint = "" if resubmit else "; --resubmit runs failed and cancelled jobs again"
         hint = "; `tracker stuck` has the next step" if only_stuck else hint
         say(f"Nothing to do for {count(len(results) - len(notable), 'job')}{hint}.")
+    moved = [result.id for result in results if result.actions and not dry_run]
+    if no_daemon := diagnosis.missing_daemon(session.context, moved):
+        say(no_daemon)
     sys.exit(1 if any(result.problem for result in results) else 0)
 
 

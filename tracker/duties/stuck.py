@@ -14,7 +14,7 @@ from tracker.core.units import format_duration
 from tracker.duties import overview
 from tracker.duties.context import Context
 from tracker.schedulers.registry import Cluster
-from tracker.store import gates, jobs, outbox, trouble
+from tracker.store import clusters, gates, jobs, leases, outbox, trouble
 from tracker.store.outbox import Waiting
 
 LOST_ARE_LISTED_FOR = timedelta(days=7)
@@ -47,7 +47,7 @@ def find(context: Context) -> list[Stuck]:
             None, (_of_live(job, cluster, waiting.get(job.id), now) for job in tracked)
         )
     of_clusters = [item for status in statuses for item in _of_cluster(context, status)]
-    return of_clusters + sorted(of_jobs, key=lambda item: item.job_id or 0)
+    return [*of_clusters, *_of_sources(context), *sorted(of_jobs, key=lambda i: i.job_id or 0)]
 
 
 def to_replay(context: Context) -> dict[int, bool]:
@@ -73,6 +73,15 @@ def _of_cluster(context: Context, status: overview.ClusterStatus) -> Iterator[St
         known = name in context.clusters
         step = "`tracker run --detach`" if known else f"put [clusters.{name}] back in the settings"
         yield Stuck(None, name, "no_daemon", f"nobody is tracking its live jobs ({live})", step)
+
+
+def _of_sources(context: Context) -> Iterator[Stuck]:
+    with context.database.read() as connection:
+        health = clusters.health(connection)
+    for name, source in context.sources.items():
+        if error := health.get(leases.for_source(name), clusters.Health()).error:
+            words = f"its source {name} cannot be read: {error}"
+            yield Stuck(None, source.cluster.name, "unreachable", words, "run `tracker doctor`")
 
 
 def _of_live(
