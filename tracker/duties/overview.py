@@ -30,7 +30,8 @@ def clusters(context: Context) -> list[ClusterStatus]:
         counts = queries.live_counts(connection)
         holders = leases.holders(connection)
     found = []
-    for name in sorted({*(context.config.clusters or healths), *counts}):
+    used = healths.keys() & context.clusters.keys()
+    for name in sorted({*(context.config.clusters or used), *counts}):
         health = healths.get(name, stored.Health())
         found.append(
             ClusterStatus(

@@ -1,5 +1,6 @@
 """Reads squeue and sacct with the free text that adopting a job needs, in front of each record."""
 
+import re
 from collections import defaultdict
 
 from tracker.core.arrays import whole_of
@@ -24,6 +25,8 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
         if row.count(separator) != len(_QUEUE_TEXTS):
             raise records.unreadable("squeue", row)
         owner, name, workdir, output, rest = row.split(separator)
+        # squeue names a task's default file as if it were a plain job's.
+        is_default = re.fullmatch(rf"[^/].*|{re.escape(workdir)}/slurm-\d+\.out|", output)
         if record := records.queue_row(rest, named_realm=False):
             listings.append(
                 Listing(
@@ -32,7 +35,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
                     name=name,
                     owner=owner,
                     workdir=workdir,
-                    output=output if output.startswith("/") else _default_output(record, workdir),
+                    output=_default_output(record, workdir) if is_default else output,
                 )
             )
     return listings
