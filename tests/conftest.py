@@ -32,6 +32,13 @@ def postgres_server():
         yield sandbox.environment["POSTGRES_SANDBOX_URL"]
 
 
+@pytest.fixture(scope="session")
+def slurm_sandbox():
+    enforcing = {"SLURM_SANDBOX_EXTRA_CONF": "AccountingStorageEnforce=limits,qos"}
+    with sandboxes.started("slurm", env=enforcing) as sandbox:
+        yield sandbox
+
+
 @pytest.fixture
 def postgres_url(postgres_server):
     name = f"test_{uuid.uuid4().hex}"

@@ -71,6 +71,7 @@ class AdoptOptions(TypedDict, total=False):
     labels: Mapping[str, str]
     output: PathLike | None
     error: PathLike | None
+    scheduler_log: PathLike | None
     cleanup: str | None
     read_only: bool
 

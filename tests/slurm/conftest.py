@@ -2,24 +2,15 @@
 
 import pytest
 
-from tests.support import sandboxes
 from tests.support.site import Site, eventually
-
-ENFORCING = {"SLURM_SANDBOX_EXTRA_CONF": "AccountingStorageEnforce=limits,qos"}
-
-
-@pytest.fixture(scope="session")
-def shared_sandbox():
-    with sandboxes.started("slurm", env=ENFORCING) as sandbox:
-        yield sandbox
 
 
 @pytest.fixture
-def slurm(shared_sandbox):
-    yield shared_sandbox
-    shared_sandbox.control("up")
-    shared_sandbox.run("scancel", "--user=root")
-    eventually(lambda: not shared_sandbox.run("squeue", "--noheader"))
+def slurm(slurm_sandbox):
+    yield slurm_sandbox
+    slurm_sandbox.control("up")
+    slurm_sandbox.run("scancel", "--user=root")
+    eventually(lambda: not slurm_sandbox.run("squeue", "--noheader"))
 
 
 @pytest.fixture

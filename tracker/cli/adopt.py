@@ -22,6 +22,7 @@ from tracker.cli.session import Session, count, pass_session, say
 @click.option("--key", metavar="KEY", help="For a single job.")
 @click.option("--output", metavar="FILE", help="Where `tracker logs` finds their output.")
 @click.option("--error", metavar="FILE", help="The same for a separate error file.")
+@click.option("--scheduler-log", metavar="FILE", help="Where Cobalt says how they end.")
 @pass_session
 def adopt(
     session: Session,

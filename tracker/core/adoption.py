@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tracker.core import rules
 from tracker.core.events import Event
-from tracker.core.evidence import Listing, Phase
+from tracker.core.evidence import Listing, Phase, latest_of
 from tracker.core.machine import Step
 from tracker.core.tracked import Attempt
 
@@ -17,6 +17,6 @@ def adopt(step: Step, listing: Listing, token: str) -> None:
     step.fire(Event("submit", detail="adopted", at=first.queued_at))
     if not listing.in_queue:
         phase = Phase.FAILED if record.phase is Phase.INTERRUPTED else record.phase
-        record = record._replace(phase=phase, restarts=len(listing.records) - 1)
+        record = latest_of(listing.records)._replace(phase=phase)
     rules.follow(step, record)
     rules.annotate(step, record)

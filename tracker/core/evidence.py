@@ -1,5 +1,6 @@
 """What schedulers and wrappers say about jobs, in words that are the same for all of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
@@ -53,6 +54,12 @@ class Record(NamedTuple):
     ended_at: datetime | None = None
 
 
+def latest_of(accounts: Sequence[Record]) -> Record:
+    """Of one job's records in accounting. Unless it counts its restarts, each was a run."""
+    last = accounts[-1]
+    return last._replace(restarts=len(accounts) - 1) if last.restarts is None else last
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Listing:
     """All that is needed to adopt a job."""
@@ -64,6 +71,7 @@ class Listing:
     owner: str
     workdir: str
     output: str | None
+    scheduler_log: str | None = None
 
     @property
     def native_id(self) -> str:

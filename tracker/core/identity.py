@@ -1,5 +1,6 @@
 """Whether a scheduler's record is about our job. Native ids alone cannot say: they are reused."""
 
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -26,6 +27,11 @@ def is_ours(job: Tracked, record: Record) -> bool:
     if record.restarts == 0:
         return record.queued_at == attempt.queued_at  # Only a requeue moves the submit time.
     return record.queued_at >= attempt.queued_at
+
+
+def short_forms(native_id: str) -> set[str]:
+    """What a person may type for it: `7` for a task `7_1`, a proc `7.0` or `7.pbs.example.org`."""
+    return {native_id, *(native_id[: cut.start()] for cut in re.finditer(r"[_.]", native_id))}
 
 
 def own_records(job: Tracked, records: Sequence[Record]) -> list[Record]:

@@ -29,6 +29,8 @@ class Policy(Stored):
     adopted: bool = False
     """Someone else submitted it."""
     read_only: bool = False
+    scheduler_log: str | None = None
+    """For an adopted job: the file in which its scheduler will say how it ended."""
 
     def delay(self, retry: int) -> timedelta:
         first = timedelta(seconds=self.retry_seconds)

@@ -206,6 +206,7 @@ class Terms(Strict):
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
     output: PathText | None = None
     error: PathText | None = None
+    scheduler_log: PathText | None = None
     cleanup: PathText | None = None
     read_only: bool = False
 

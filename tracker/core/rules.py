@@ -88,14 +88,15 @@ def _has_started(job: Tracked, record: Record) -> bool:
 
 
 def _catch_up(job: Tracked, record: Record, exits: Sequence[ExitFile]) -> Event | None:
-    """One move through a run that is over. A requeue sets the submit time, so that dates it."""
+    """One move through a run that is over. Slurm's requeue sets the submit time, which dates it."""
+    requeued_at = record.queued_at and max(record.queued_at, job.changed_at)
     run = next((file for file in exits if file.run == job.past_runs), None)
     if job.in_a_run:
-        at = run.written_at if run and run.status is not None else record.queued_at
+        at = run.written_at if run and run.status is not None else requeued_at
         return _leave_run(job, Event("requeue", at=at))
     missed = record._replace(
         detail="a run between two polls",
-        started_at=run.started_at if run else record.queued_at,
+        started_at=run.started_at if run else requeued_at,
         hosts=run.host if run else None,
     )
     return _towards_running(job, missed)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from tracker.core.evidence import ExitFile, Phase, Record
+from tracker.core.evidence import ExitFile, Phase, Record, latest_of
 from tracker.core.states import Action, Reason
 from tracker.core.tracked import Tracked
 
@@ -50,29 +50,31 @@ def of_missing(
 
     `array_is_known` says that the scheduler still knows other tasks that were submitted with it.
     """
-    last_run = max([job.past_runs, len(accounts) - 1, *(file.run for file in exits)])
+    account = latest_of(accounts) if accounts else None
+    restarts = (account.restarts or 0) if account else 0
+    last_run = max([job.past_runs, restarts, *(file.run for file in exits)])
     file = next((file for file in exits if file.run == last_run), None)
-    if accounts:
-        account = accounts[-1]._replace(restarts=len(accounts) - 1)
-        if account.phase.final:
-            return _with_true_exit_code(account, file)
-        if account.phase is Phase.INTERRUPTED and account.restarts == last_run:
-            return account._replace(phase=Phase.FAILED)
+    if account and account.phase.final and account.reason is not Reason.LOST:
+        return _with_true_exit_code(account, file)
+    if account and account.phase is Phase.INTERRUPTED and restarts == last_run:
+        return account._replace(phase=Phase.FAILED)
 
+    last_heard = f" (last heard: {account.detail})" if account else ""
     gone = Record(
         native_id=job.attempt.native_id or "",
         phase=Phase.FAILED,
-        detail="gone from the scheduler, with no record of how it ended",
+        detail=f"gone from the scheduler, with no record of how it ended{last_heard}",
         reason=Reason.LOST,
         restarts=last_run,
-        started_at=file.started_at if file else None,
+        started_at=file.started_at if file else account and account.started_at,
         hosts=file.host if file else None,
     )
     suspected = job.attempt.suspected if last_run == job.past_runs else None
     cancelled = job.wish is not None and job.wish.action is Action.CANCEL and job.wish.sent
     conclusive = cancelled or (file is not None and file.status is not None)
     # An account that is not final is only lagging, and will outrank whatever we conclude.
-    if not patience.is_spent_on(job) and (accounts or suspected or not conclusive):
+    lagging = account is not None and not account.phase.final
+    if not patience.is_spent_on(job) and (lagging or suspected or not conclusive):
         return None
     if suspected:
         return gone._replace(reason=suspected, detail=job.detail or gone.detail)
@@ -82,7 +84,8 @@ def of_missing(
     if file is not None and (file.signal or file.status is not None):
         # The scheduler's clock started before the wrapper's, so it is the better one if we saw it.
         began = (job.started_at if last_run == job.past_runs else None) or file.started_at
-        return _of_exit_file(gone, file, file.written_at - began, job.attempt.time_limit)
+        ended = _of_exit_file(gone, file, file.written_at - began, job.attempt.time_limit)
+        return ended._replace(detail=ended.detail + last_heard)
     if array_is_known and not (accounts or exits or job.attempt.runs):
         detail = "left its array without a trace, as a task does that is cancelled while pending"
         return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
@@ -90,13 +93,11 @@ def of_missing(
 
 
 def _with_true_exit_code(account: Record, file: ExitFile | None) -> Record:
-    """Accounting may drop an exit code's high bit, as Slurm's does before 25.11."""
-    if (
-        account.reason is Reason.EXIT_CODE
-        and file is not None
-        and file.status == (account.exit_code or 0) + _HIGH_BIT
-    ):
-        return account._replace(exit_code=file.status)
+    """Accounting may drop a code's high bit, as Slurm's did; or give a signal as a code."""
+    code = account.exit_code or 0
+    if account.reason is Reason.EXIT_CODE and file and file.status in (code, code + _HIGH_BIT):
+        reason = Reason.SIGNAL if file.killed else Reason.EXIT_CODE
+        return account._replace(reason=reason, exit_code=file.status)
     return account
 
 

@@ -20,7 +20,6 @@ from tracker.duties.context import Context, Shift
 from tracker.processes import Process
 from tracker.schedulers.base import CouldNotTellError
 from tracker.store import clusters, leases
-from tracker.store.clusters import Health
 from tracker.store.database import DatabaseError
 from tracker.store.leases import Holder, Lease, Role
 
@@ -124,9 +123,8 @@ class Crew:
                 self._leases[name] = lease
         for name, cluster in self._clusters.items():
             if name in self.taken and not self.taken[name].process.is_here:
-                with suppress(
-                    CouldNotTellError
-                ):  # The lease's holder meets it too, and reports it.
+                # The lease's holder meets the same error, and reports it.
+                with suppress(CouldNotTellError):
                     self._context.clusters[cluster].tend()
 
     def _employ(self, name: str, nudges: Mapping[str, int]) -> None:
@@ -140,7 +138,7 @@ class Crew:
             )
         elif (cluster := self._clusters[name]) in context.config.clusters or cluster in nudges:
             with context.database.read() as connection:
-                last_poll = clusters.health(connection).get(cluster, Health()).polled_at
+                last_poll = clusters.health_of(connection, cluster).polled_at
             shift = Shift(context, context.clusters[cluster], lease, self._stopping)
             worker = ClusterWorker(shift, last_poll, self._passes)
         else:

@@ -1,17 +1,20 @@
 """Starts to track jobs that someone else submitted."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from tracker import log
 from tracker.core import adoption
-from tracker.core.arrays import whole_of
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError
 from tracker.core.evidence import Listing
+from tracker.core.identity import short_forms
 from tracker.core.policy import Policy
 from tracker.core.request import Terms
 from tracker.core.spec import Spec
+from tracker.duties import places
 from tracker.duties.context import Context
 from tracker.duties.environments import EnvironmentFile
 from tracker.duties.intake import as_name
@@ -30,37 +33,33 @@ SOURCE = "adopt"
 
 
 def by_id(context: Context, cluster: Cluster, native_ids: Sequence[str], terms: Terms) -> list[int]:
-    """None is adopted unless all are found."""
-    try:
-        listings = cluster.look_up(native_ids)
-    except CouldNotTellError as error:
-        raise TrackerError(f"cannot ask {cluster.name}: {error}") from None
+    """None is adopted unless all are found. An id may leave out its task, proc or server."""
+    with _asking(cluster, terms):
+        listings = cluster.look_up(native_ids, _pattern(terms.scheduler_log))
     found: dict[str, list[Listing]] = {native_id: [] for native_id in native_ids}
-    for listing in listings:
-        own = listing.native_id
-        found[own if own in found else whole_of(own)].append(listing)
+    for listing in _by_id(listings):
+        for given in found.keys() & short_forms(listing.native_id):
+            found[given].append(listing)
     if missing := [native_id for native_id, its in found.items() if not its]:
-        raise JobNotFoundError(
-            f"{cluster.name} knows no job {missing[0]}, in its queue or accounts"
-        )
-    in_order = [listing for its in found.values() for listing in _by_id(its)]
-    return _adopt(context, context.database, cluster, SOURCE, in_order, terms)
+        where = "its queue; if it has ended, give its --scheduler-log"
+        where = where if cluster.keeps_outcomes_in_logs else "its queue or accounts"
+        raise JobNotFoundError(f"{cluster.name} knows no job {missing[0]}, in {where}")
+    in_order = {listing.native_id: listing for its in found.values() for listing in its}
+    return _adopt(context, context.database, cluster, SOURCE, list(in_order.values()), terms)
 
 
 def by_name(
     context: Context, cluster: Cluster, glob: str, terms: Terms, *, all_users: bool
 ) -> list[int]:
-    try:
+    with _asking(cluster, terms):
         listings = queue.named(cluster, glob, all_users=all_users)
-    except CouldNotTellError as error:
-        raise TrackerError(f"cannot ask {cluster.name}: {error}") from None
     return _adopt(context, context.database, cluster, SOURCE, _by_id(listings), terms)
 
 
 def from_source(context: Context, source: AnySource, lease: Lease) -> None:
     began = context.now()
     with context.database.read() as connection:
-        health = clusters.health(connection).get(lease.name, Health())
+        health = clusters.health_of(connection, lease.name)
     try:
         found = source.poll()
     except (CouldNotTellError, InputError) as error:
@@ -77,6 +76,16 @@ def untracked(context: Context, cluster: Cluster, listings: Sequence[Listing]) -
     with context.database.read() as connection:
         known = natives.tracked(connection, cluster.name, listings)
     return [listing for listing in listings if listing.native_id not in known]
+
+
+@contextmanager
+def _asking(cluster: Cluster, terms: Terms) -> Iterator[None]:
+    if terms.scheduler_log and not cluster.keeps_outcomes_in_logs:
+        raise InputError(f"{cluster.name} says itself how jobs end, so it takes no scheduler log")
+    try:
+        yield
+    except CouldNotTellError as error:
+        raise TrackerError(f"cannot ask {cluster.name}: {error}") from None
 
 
 def _adopt(
@@ -110,9 +119,11 @@ def _adopt(
 
 
 def _new_job(cluster: Cluster, listing: Listing, terms: Terms, environment: str) -> NewJob:
-    def pattern(given: str | None) -> str | None:
-        return patterns.absolute(given, str(Path.cwd())) if given else None
-
+    log = _pattern(terms.scheduler_log)
+    if log:
+        log = patterns.expand(
+            log, own_id=listing.native_id, name=listing.name, user=listing.owner, hosts=None
+        )
     return NewJob(
         key=terms.key,
         cluster=cluster.name,
@@ -124,8 +135,8 @@ def _new_job(cluster: Cluster, listing: Listing, terms: Terms, environment: str)
             argv=(),
             workdir=listing.workdir,
             environment=environment,
-            output=pattern(terms.output) or listing.output,
-            error=pattern(terms.error),
+            output=_pattern(terms.output) or listing.output,
+            error=_pattern(terms.error),
             cleanup=terms.cleanup,
         ),
         policy=Policy(
@@ -133,9 +144,14 @@ def _new_job(cluster: Cluster, listing: Listing, terms: Terms, environment: str)
             read_only=terms.read_only or listing.records[-1].uid is not None,
             gated=bool(terms.group or terms.cleanup),
             cleanup=bool(terms.cleanup),
+            scheduler_log=log or listing.scheduler_log,
         ),
         fingerprint=wrapper.new_token(),  # It is not tracked yet, so no key can be its already.
     )
+
+
+def _pattern(given: str | None) -> str | None:
+    return patterns.absolute(places.at_home(given), str(Path.cwd())) if given else None
 
 
 def _keep_environment(context: Context) -> str:
@@ -146,4 +162,6 @@ def _keep_environment(context: Context) -> str:
 
 
 def _by_id(listings: Sequence[Listing]) -> list[Listing]:
-    return sorted(listings, key=lambda job: [part.zfill(12) for part in job.native_id.split("_")])
+    return sorted(
+        listings, key=lambda job: [part.zfill(12) for part in re.split(r"[_.]", job.native_id)]
+    )

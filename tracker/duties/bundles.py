@@ -22,7 +22,7 @@ class Bundle(NamedTuple):
 
 def plan(context: Context, cluster: Cluster, most: int) -> list[Bundle]:
     """Oldest first, from at most so many rows."""
-    now, native = context.now(), cluster.task_variable is not None
+    now, native = context.now(), cluster.variables.task is not None
     with context.database.read() as connection:
         active = backlog.active(connection, cluster.name)
         most_active = cluster.settings.max_active

@@ -11,7 +11,6 @@ from tracker.core.units import format_duration
 from tracker.core.views import Job
 from tracker.duties.context import Context
 from tracker.store import backlog, clusters, gates, jobs, leases, queries
-from tracker.store.clusters import Health
 
 _MOST_NAMED = 5
 _START_A_DAEMON = "start one with `tracker run --detach`"
@@ -35,7 +34,7 @@ def why(context: Context, job_id: int) -> list[str]:
     with context.database.read() as connection:
         job = jobs.get(connection, job_id)
         effects = queries.effects(connection, job_id)
-        health = clusters.health(connection).get(job.cluster, Health())
+        health = clusters.health_of(connection, job.cluster)
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
 
     if job.state.ended:

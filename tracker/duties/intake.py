@@ -17,11 +17,11 @@ from tracker.core.tracked import Wish
 from tracker.duties import places
 from tracker.duties.context import Context
 from tracker.duties.environments import EnvironmentFile
-from tracker.duties.scripts import Script
 from tracker.files import describe
 from tracker.processes import user_name
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
+from tracker.schedulers.scripts import Script
 from tracker.store import arrivals, queries
 from tracker.store.arrivals import Added, NewJob
 
@@ -65,11 +65,7 @@ class _Intake:
     def prepare(self, where: str, request: Request) -> NewJob:
         cluster = self._cluster(request.cluster)
         script = self._script(request.script) if request.script else None
-        asked = cluster.interpret(
-            script.directives if script else (),
-            request.scheduler_options,
-            self._submitter | request.env,
-        )
+        asked = cluster.interpret(request, script, self._submitter | request.env)
         home = str(script.home(self._context.config.state_dir)) if script else None
         argv = (*script.interpreter, str(home), *request.args) if script else request.command or ()
         workdir = self._folder(request.workdir or asked.workdir or ".", "work directory")
@@ -107,7 +103,7 @@ class _Intake:
             array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
         )
         # Where the limit is ours to keep, held tasks wait at the gates: a release would break it.
-        throttled = bool(array and array.limit and not cluster.task_variable)
+        throttled = bool(array and array.limit and not cluster.variables.task)
         on_hold = request.hold or asked.hold
         rules = {
             "array": array,

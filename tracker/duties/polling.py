@@ -20,7 +20,7 @@ from tracker.core.states import State
 from tracker.core.tracked import Tracked
 from tracker.duties.context import Context
 from tracker.files import describe
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import CouldNotTellError, Sought
 from tracker.schedulers.registry import Cluster
 from tracker.store import clusters, jobs, watches
 from tracker.store.clusters import Health
@@ -53,7 +53,7 @@ class Poll:
         with context.database.read() as connection:
             tracked = jobs.with_scheduler(connection, cluster.name)
             watched = watches.realms(connection, cluster.name, began)
-            before = clusters.health(connection).get(cluster.name, Health())
+            before = clusters.health_of(connection, cluster.name)
         return cls(context, cluster, began, tracked, watched, before)
 
     @property
@@ -77,11 +77,16 @@ class Poll:
                 missing = judge.by_queue(its_jobs)
                 yield judge.take_steps()
                 if missing:
-                    native_ids = [str(job.attempt.native_id) for job in missing]
-                    judge.by_accounts(missing, self.cluster.accounting(realm, native_ids))
+                    sought = list(map(self._sought, missing))
+                    judge.by_accounts(missing, self.cluster.accounting(realm, sought))
                     yield judge.take_steps()
             except CouldNotTellError as error:
                 self.errors.append(str(error))
+
+    def _sought(self, job: Tracked) -> Sought:
+        attempt, policy = job.attempt, job.policy
+        log = policy.scheduler_log if policy.adopted else str(self.context.files(job).scheduler_log)
+        return Sought(str(attempt.native_id), attempt.queued_at or attempt.opened_at, log)
 
 
 class _Judge:

@@ -23,7 +23,6 @@ from tracker.duties.context import Context
 from tracker.duties.polling import Poll
 from tracker.processes import user_name
 from tracker.store import backlog, clusters, jobs, outbox, trouble
-from tracker.store.clusters import Health
 from tracker.store.outbox import Waiting
 
 
@@ -84,7 +83,7 @@ def _examine(
     error = "it is not in the settings"
     if asked and name in context.clusters:
         with context.database.read() as connection:
-            health = clusters.health(connection).get(name, Health())
+            health = clusters.health_of(connection, name)
         cluster = context.clusters[name]
         poll = Poll(context, cluster, context.now(), list(asked.values()), {}, health, user_name())
         steps = {step.job.id: step for batch in poll.steps() for step in batch}

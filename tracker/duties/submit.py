@@ -16,10 +16,10 @@ from tracker.core.tracked import Tracked
 from tracker.duties import bundles, environments
 from tracker.duties.bundles import Bundle
 from tracker.duties.context import Shift
-from tracker.duties.scripts import Script
 from tracker.files import describe
 from tracker.schedulers import wrapper
 from tracker.schedulers.base import Submission
+from tracker.schedulers.scripts import Script
 from tracker.store import jobs
 
 BATCH = 50
@@ -77,7 +77,7 @@ def _take_off(shift: Shift, planned: Sequence[Bundle]) -> dict[int, Tracked]:
 
 
 def _for_task(shift: Shift, answer: Answer, job: Tracked) -> Answer:
-    if isinstance(answer, Accepted) and shift.cluster.task_variable:
+    if isinstance(answer, Accepted) and shift.cluster.variables.task:
         return replace(answer, native_id=of_task(answer.native_id, job.array_index))
     return answer
 
@@ -108,18 +108,17 @@ def _prepare(shift: Shift, bundle: Bundle, its_jobs: Sequence[Tracked]) -> Submi
         cluster.directives_for(Script.read(spec.script).directives, spec) if spec.script else ()
     )
     environment = environments.load(shift.context.config.state_dir, spec.environment)
+    if cluster.variables.native_id:
+        umask = environment.limits.get("umask", 0o077)
+        files.write_environment(environment.variables, environment.overridden, umask)
     return Submission(
-        token=whole_of(files.token) if cluster.task_variable else files.token,
+        job_id=first.id,
+        token=whole_of(files.token) if cluster.variables.task else files.token,
         spec=spec,
-        wrapper=files.write_wrapper(
-            spec,
-            directives,
-            run_variable=cluster.run_variable,
-            task_variable=cluster.task_variable,
-            tasks=tasks,
-        ),
+        wrapper=files.write_wrapper(spec, directives, cluster.variables, tasks),
         directives=directives,
         default_output=files.output,
+        scheduler_log=files.scheduler_log,
         array=Array(tuple(tasks), bundle.limit) if tasks else None,
         array_id=first.array_id,
         environment=environment.variables,

@@ -3,18 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic import Field
 
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError
 from tracker.core.evidence import Answer, Listing, Record
+from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Duration, PositiveDuration, Strict
+from tracker.schedulers.scripts import Script
+from tracker.schedulers.wrapper import Variables
 from tracker.shell import Shell
 
 
@@ -58,6 +61,8 @@ class Asked:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Submission:
+    job_id: int
+    """Of an array, that of the first task in this submission."""
     token: str
     spec: Spec
     wrapper: Path
@@ -65,6 +70,8 @@ class Submission:
     """The comment lines at the top of the script, which the wrapper has too."""
     default_output: str
     """A pattern, like the spec's."""
+    scheduler_log: Path
+    """A private file for whatever the scheduler itself writes about the job."""
     array: Array | None
     """The tasks to submit. Without native arrays there is one, and `token` is its own."""
     array_id: int | None
@@ -73,6 +80,16 @@ class Submission:
     """The names of the variables that the user set for this job."""
     limits: dict[str, int]
     """The submitter's, as `tracker.limits` has them."""
+
+
+class Sought(NamedTuple):
+    """A job that has left the queue."""
+
+    native_id: str
+    since: datetime
+    """It was submitted no earlier, by the scheduler's clock or else by ours."""
+    scheduler_log: str | None
+    """The submission's, or the one that it was adopted with."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,10 +106,8 @@ class Scheduler(ABC, Generic[S]):
     """One cluster. Only one thread at a time submits or acts."""
 
     Settings: type[S]
-    run_variable: ClassVar[str | None] = None
-    """The variable in which a job finds how many runs came before its own."""
-    task_variable: ClassVar[str | None] = None
-    """If arrays are native: the one in which a task finds its index."""
+    variables: ClassVar[Variables] = Variables()
+    keeps_outcomes_in_logs: ClassVar[bool] = False
     default_variables: ClassVar[tuple[str, ...]] = ()
     """Prefixes of the submitter's variables that set defaults, even with `--export none`."""
 
@@ -112,9 +127,9 @@ class Scheduler(ABC, Generic[S]):
 
     @abstractmethod
     def interpret(
-        self, directives: Sequence[str], flags: Sequence[str], environment: Mapping[str, str]
+        self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> Asked:
-        """Raises `InputError` for whatever would break the handshake."""
+        """Raises `InputError` for whatever it cannot do, or would break the handshake."""
 
     @abstractmethod
     def submit(self, submission: Submission) -> Answer:
@@ -125,8 +140,12 @@ class Scheduler(ABC, Generic[S]):
         """All the jobs that it has of our user and of these, or `CouldNotTellError`."""
 
     @abstractmethod
-    def accounting(self, realm: str, native_ids: Sequence[str]) -> list[Record]:
-        """A record per run, oldest first; none if there is no accounting."""
+    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+        """A record per run, oldest first, or one that counts `restarts`; none if it has none.
+
+        One that is not final says that the verdict is still to come. A failure whose reason is
+        `lost` says that the job is over, and that the scheduler does not know how it fared.
+        """
 
     @abstractmethod
     def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
@@ -136,13 +155,16 @@ class Scheduler(ABC, Generic[S]):
         """The directives, less any that the scheduler would refuse beside the job's options."""
         return lines
 
-    def look_up(self, native_ids: Sequence[str]) -> list[Listing]:
-        """For adopting jobs of any user, ended ones too. An array's id means all of its tasks."""
-        return self.survey(all_users=True)
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+        """For adopting jobs of any user, ended ones too. An array's id means all of its tasks.
+
+        `scheduler_log` is a pattern, for a scheduler that keeps outcomes nowhere else.
+        """
+        raise self._nothing_to_adopt()
 
     def survey(self, *, all_users: bool) -> list[Listing]:
         """For adopting whatever is in the queue."""
-        raise InputError(f"only the tracker submits to {self.name}, so there is nothing to adopt")
+        raise self._nothing_to_adopt()
 
     def can_never_start(self, detail: str) -> bool:
         """Whether a queued job's `detail` says that waiting will not help."""
@@ -159,3 +181,6 @@ class Scheduler(ABC, Generic[S]):
     def forget(self, native_ids: Sequence[str]) -> None:
         """Removes whatever the adapter keeps about jobs that have been pruned."""
         return
+
+    def _nothing_to_adopt(self) -> InputError:
+        return InputError(f"only the tracker submits to {self.name}, so there is nothing to adopt")

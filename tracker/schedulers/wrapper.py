@@ -2,18 +2,20 @@
 
 import os
 import re
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from tracker.core.arrays import whole_of
 from tracker.core.evidence import ExitFile
 from tracker.core.spec import Spec
 from tracker.files import encode_text, write_private
-from tracker.schedulers import patterns
+from tracker.processes import user_name
+from tracker.schedulers import patterns, setting
+from tracker.schedulers.setting import quote
 
 TOKEN = r"[0-9a-f]{20}"
 NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
@@ -29,6 +31,17 @@ def new_token() -> str:
 def folder_of(state_dir: Path, job_id: int) -> Path:
     """An array's tasks share that of the first."""
     return state_dir / "jobs" / str(job_id // 1000) / str(job_id)
+
+
+class Variables(NamedTuple):
+    """The names of those by which a scheduler tells a job about itself."""
+
+    run: str | None = None
+    """How many runs came before this one. Without it, the wrapper counts the exit files."""
+    task: str | None = None
+    """A task's index, if arrays are native."""
+    native_id: str | None = None
+    """With this, the wrapper gives the job its environment and its output files."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,38 +67,67 @@ class AttemptFiles:
         task = "" if self.index is None else "_%a"
         return patterns.absolute(f"output-{whole_of(self.token)}{task}.log", str(self.home))
 
+    @property
+    def scheduler_log(self) -> Path:
+        """For whatever the scheduler itself writes about the attempt."""
+        return self.home / f"scheduler-{whole_of(self.token)}.log"
+
     def write_wrapper(
         self,
         spec: Spec,
         directives: Sequence[str],
-        *,
-        run_variable: str | None = None,
-        task_variable: str | None = None,
+        variables: Variables,
         tasks: Mapping[int, int] | None = None,
     ) -> Path:
         """`tasks` has the job id for each index, if the wrapper is to serve a native array."""
-        token, home = whole_of(self.token), _quote(str(self.home))
-        run = f'"${{{run_variable}:-0}}"' if run_variable else "0"
+        token, home = whole_of(self.token), quote(str(self.home))
         if self.index is None:
             identity = [f"export TRACKER_JOB_ID={self.job_id}"]
-            exit_file = f"{home}/exit-{token}-{run}"
+            exit_files = f"{home}/exit-{token}"
         else:
-            identity = self._as_a_task(spec, task_variable, tasks or {self.index: self.job_id})
-            exit_file = f"{home}/$TRACKER_ARRAY_INDEX/exit-{token}_$TRACKER_ARRAY_INDEX-{run}"
-        lines = [
-            "#!/bin/bash -p",
-            *directives,
-            "",
-            *identity,
-            f"tracker_command=({' '.join(map(_quote, spec.argv))})",
-            f"tracker_workdir={_quote(spec.workdir)}",
-            f"tracker_exit_file={exit_file}",
-            "",
-            _body(),
-        ]
+            identity = self._as_a_task(spec, variables.task, tasks or {self.index: self.job_id})
+            exit_files = f"{home}/$TRACKER_ARRAY_INDEX/exit-{token}_$TRACKER_ARRAY_INDEX"
+        values = {
+            "command": f"({' '.join(map(quote, spec.argv))})",
+            "workdir": quote(spec.workdir),
+            "exit_files": exit_files,
+            "runs": f'"${{{variables.run}:-0}}"' if variables.run else "",
+            **self._setting(spec, variables.native_id),
+        }
+        assignments = (f"tracker_{name}={value}" for name, value in values.items())
+        lines = ["#!/bin/bash -p", *directives, "", *identity, *assignments, "", _body()]
         path = self.home / f"tracker-{token}.sh"
         write_private(path, encode_text("\n".join(lines)))
+        path.chmod(0o700)
         return path
+
+    def write_environment(
+        self, variables: Mapping[str, str], overridden: Collection[str], umask: int
+    ) -> None:
+        """For a wrapper that is to load it. The umask applies to the output files too."""
+        text = f"umask {umask:03o}\n{setting.exports(variables, overridden)}"
+        write_private(self._environment, encode_text(text))
+
+    @property
+    def _environment(self) -> Path:
+        return self.home / "environment.sh"
+
+    def _setting(self, spec: Spec, id_variable: str | None) -> dict[str, str]:
+        if id_variable is None:
+            return {"environment": ""}
+        task = None if self.index is None else (str(self.array_id), self.index)
+        output = spec.output or self.output
+
+        def file_name(pattern: str) -> str:
+            return setting.file_name(pattern, name=spec.name, user=user_name(), task=task)
+
+        return {
+            "id": f"${id_variable}",
+            "environment": quote(str(self._environment)),
+            "output": file_name(output),
+            "error": file_name(spec.error or output),
+            "afresh": "1" if spec.output or spec.error else "",  # The default keeps every run's.
+        }
 
     def _as_a_task(self, spec: Spec, variable: str | None, tasks: Mapping[int, int]) -> list[str]:
         """It sees the whole array as Slurm would show it, however few were submitted with it."""
@@ -97,7 +139,7 @@ class AttemptFiles:
             *(f"export SLURM_ARRAY_TASK_{name}={value}" for name, value in shape),
             f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
             "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",
-            f"command -p mkdir -p {_quote(str(self.home))}/$TRACKER_ARRAY_INDEX 2>/dev/null",
+            f"command -p mkdir -p {quote(str(self.home))}/$TRACKER_ARRAY_INDEX 2>/dev/null",
         ]
 
     def exits(self) -> list[ExitFile]:
@@ -114,11 +156,6 @@ class AttemptFiles:
 @cache
 def _body() -> str:
     return Path(__file__).with_suffix(".sh").read_text()
-
-
-def _quote(word: str) -> str:
-    """sbatch refuses a script that holds a CRLF, even inside quotes."""
-    return shlex.quote(word).replace("\r", "'$'\\r''")
 
 
 def _parse(run: int, content: bytes) -> ExitFile | None:

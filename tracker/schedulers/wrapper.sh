@@ -22,13 +22,24 @@ tracker_forward() {
     tracker_note
 }
 
+# Where the scheduler does not, gives the job its submitter's variables and its output files.
+tracker_settle_in() {
+    source "$tracker_environment" || builtin exit 125
+    if [[ $tracker_afresh ]]; then
+        builtin : >"$tracker_output" 2>"$tracker_error" || builtin exit 125
+    fi
+    command exec >>"$tracker_output" 2>>"$tracker_error" || builtin exit 125
+}
+
 # The job's parent, which reports down a pipe. The job cannot simply run in the background: when a
 # signal interrupts `wait` just as the job ends, bash loses its status.
 tracker_parent() {
     trap : "${tracker_signals[@]}"
     (
         echo "pid $BASHPID"
-        exec -- "${tracker_command[@]}" >&3 2>&4 3>&- 4>&-
+        exec >&3 2>&4 3>&- 4>&-
+        [[ $tracker_environment ]] && tracker_settle_in
+        exec -- "${tracker_command[@]}"
     )
     echo "status $?"
 } 2>&1
@@ -46,6 +57,12 @@ tracker_run() {
     tracker_job='' tracker_status=${tracker_status:-137}
     [[ $tracker_notice ]] && ((tracker_status > 128)) && tracker_killed=1
 } 3>&1 4>&2
+
+if [[ ! $tracker_runs ]]; then
+    tracker_runs=0
+    while [[ -e $tracker_exit_files-$tracker_runs ]]; do ((++tracker_runs)); done
+fi
+tracker_exit_file=$tracker_exit_files-$tracker_runs
 
 tracker_clock
 tracker_started=$tracker_now tracker_job='' tracker_status='' tracker_killed='' tracker_signal=''

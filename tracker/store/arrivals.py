@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from tracker.core.arrays import Array
+from tracker.core.chunks import BATCH, chunks
 from tracker.core.errors import InputError
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
 from tracker.core.tracked import Wish
 from tracker.store import clusters, jobs
-from tracker.store.database import BATCH, Database, chunks, take_turn
+from tracker.store.database import Database, take_turn
 from tracker.store.leases import GATES
 from tracker.store.tables import DEPENDENCIES, JOBS
 

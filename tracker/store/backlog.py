@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from tracker.core.chunks import chunks
 from tracker.core.spec import Spec
 from tracker.core.states import Reason, Stage, State
 from tracker.store import jobs
-from tracker.store.database import chunks
 from tracker.store.tables import ATTEMPTS, JOBS
 
 

@@ -42,6 +42,10 @@ def health(connection: sa.Connection) -> dict[str, Health]:
     return {name: Health(*values) for name, *values in connection.execute(query)}
 
 
+def health_of(connection: sa.Connection, name: str) -> Health:
+    return health(connection).get(name, Health())
+
+
 def set_health(connection: sa.Connection, cluster: str, latest: Health) -> None:
     values = asdict(latest)
     insert = upsert(connection, CLUSTERS).values(name=cluster, nudges=0, **values)

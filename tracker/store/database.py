@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, TrackerError
 from tracker.files import make_private_folder
 
-BATCH = 500
 _BUSY_SECONDS = 30
 _GAP_SECONDS = 0.03
 _ADVISORY_LOCK = int.from_bytes(b"tracker")
@@ -91,10 +91,6 @@ class Database:
             connection.execution_options(writes=writes)
             with connection.begin():
                 yield connection
-
-
-def chunks(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def is_sqlite(connection: sa.Connection) -> bool:

@@ -12,13 +12,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from tracker import log
+from tracker.core.chunks import chunks
 from tracker.core.events import Change
 from tracker.core.machine import Step
 from tracker.core.policy import Policy
 from tracker.core.states import Stage, State
 from tracker.core.tracked import Attempt, Tracked, Wish
 from tracker.store import clusters, outbox
-from tracker.store.database import Database, chunks
+from tracker.store.database import Database
 from tracker.store.leases import GATES, Lease
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS
 

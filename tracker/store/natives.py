@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from tracker.core.chunks import chunks
 from tracker.core.evidence import Listing
-from tracker.store.database import chunks
 from tracker.store.tables import ATTEMPTS, JOBS
 
 _ATTEMPTS = sa.select(ATTEMPTS).join(JOBS).order_by(JOBS.c.id)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from tracker.core.chunks import chunks
 from tracker.core.machine import Step
 from tracker.core.states import EffectStatus
-from tracker.store.database import chunks
 from tracker.store.tables import OUTBOX
 
 # A literal, because a partial index is not used for a bound value.

@@ -8,12 +8,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, JobNotFoundError
 from tracker.core.request import Selection
 from tracker.core.states import Reason, Stage, State
 from tracker.core.views import AttemptRow, EffectRow, Job, Transition
 from tracker.store import jobs
-from tracker.store.database import chunks
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
 
 _LARGEST_ID = 2**63 - 1
@@ -51,6 +51,7 @@ def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
     for match in (
         ATTEMPTS.c.native_id == native_id,
         ATTEMPTS.c.native_id.startswith(f"{native_id}_", autoescape=True),
+        ATTEMPTS.c.native_id.startswith(f"{native_id}.", autoescape=True),
     ):
         if found := connection.scalars(query.where(match)).all():
             return sorted(found)

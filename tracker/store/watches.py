@@ -5,8 +5,8 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from tracker.core.chunks import chunks
 from tracker.core.states import Outcome, State
-from tracker.store.database import chunks
 from tracker.store.tables import ATTEMPTS, JOBS
 
 

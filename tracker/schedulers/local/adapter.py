@@ -10,6 +10,7 @@ from pydantic import Field
 from tracker import limits
 from tracker.core.errors import InputError
 from tracker.core.evidence import Accepted, Answer, Phase, Record, TryLater, Unclear
+from tracker.core.request import Request
 from tracker.core.states import Action, Reason
 from tracker.core.validation import Duration, PositiveDuration
 from tracker.processes import host_name, user_name
@@ -20,10 +21,12 @@ from tracker.schedulers.base import (
     CouldNotTellError,
     Refusal,
     Scheduler,
+    Sought,
     Submission,
 )
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Stage, Ticket
 from tracker.schedulers.local.staff import Staff
+from tracker.schedulers.scripts import Script
 from tracker.schedulers.slurm import options
 
 
@@ -45,11 +48,11 @@ class Local(Scheduler[LocalSettings]):
             raise InputError("jobs need /bin/bash, which is missing")
 
     def interpret(
-        self, directives: Sequence[str], flags: Sequence[str], environment: Mapping[str, str]
+        self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> Asked:
-        if flags:
+        if flags := request.scheduler_options:
             raise InputError(f"the local scheduler takes no scheduler options: {flags[0]!r}")
-        return Asked(realm=host_name(), array=options.array_in(directives))
+        return Asked(realm=host_name(), array=options.array_in(script.directives if script else ()))
 
     def submit(self, submission: Submission) -> Answer:
         asked = False
@@ -72,9 +75,9 @@ class Local(Scheduler[LocalSettings]):
         self._staff(realm).top_up()  # In case supervisors have died, as in a reboot.
         return records
 
-    def accounting(self, realm: str, native_ids: Sequence[str]) -> list[Record]:
+    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
         with self._staff(realm).at_the_spool() as spool:
-            entries = {native_id: spool.ended(int(native_id)) for native_id in native_ids}
+            entries = {job.native_id: spool.ended(int(job.native_id)) for job in jobs}
         return [
             _ended_record(native_id, realm, entry) for native_id, entry in entries.items() if entry
         ]

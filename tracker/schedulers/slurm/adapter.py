@@ -5,28 +5,31 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import Field
 
 from tracker import limits
 from tracker.core.arrays import whole_of
+from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.evidence import Answer, Listing, Record, Rejected, TryLater, Unclear
+from tracker.core.evidence import Answer, Listing, Record, TryLater
+from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.schedulers.base import (
     Asked,
-    ClusterSettings,
     CouldNotTellError,
     Refusal,
-    Scheduler,
+    Sought,
     Submission,
 )
+from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
+from tracker.schedulers.scripts import Script
 from tracker.schedulers.slurm import answers, listings, options, records
 from tracker.schedulers.slurm import submission as sbatch
-from tracker.shell import CommandError, NotStartedError, Result, TooLongError, find
+from tracker.schedulers.wrapper import Variables
+from tracker.shell import NotStartedError, Result, find
 
 _ID = re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII)
 _IDS_PER_QUERY = 5000
@@ -41,20 +44,6 @@ _NEVER_STARTS = re.compile(
 )
 
 
-def _not_relative(argv: tuple[str, ...]) -> tuple[str, ...]:
-    if "/" in argv[0] and not argv[0].startswith(("/", "~")):
-        raise ValueError(f"give {argv[0]!r} as a full path, or as a name that is on PATH")
-    return argv
-
-
-Argv = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
-    Field(min_length=1),
-    AfterValidator(_not_relative),
-]
-
-
 class Commands(Strict):
     sbatch: Argv = ("sbatch",)
     squeue: Argv = ("squeue",)
@@ -63,41 +52,37 @@ class Commands(Strict):
     scancel: Argv = ("scancel",)
 
 
-class SlurmSettings(ClusterSettings):
+class SlurmSettings(CommandSettings):
     accounting: bool = True
     commands: Commands = Field(default_factory=Commands)
 
 
-class Slurm(Scheduler[SlurmSettings]):
+class Slurm(CommandScheduler[SlurmSettings]):
     """Its realm is the name that `--clusters` takes, or empty for the default cluster."""
 
     Settings = SlurmSettings
-    run_variable = "SLURM_RESTART_COUNT"
-    task_variable = "SLURM_ARRAY_TASK_ID"
+    title = "Slurm"
+    variables = Variables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
 
     @cached_property
-    def _live_tasks(self) -> dict[tuple[str, str], set[str]]:
-        """By realm and array, as of the last poll."""
+    def _live_tasks(self) -> dict[str, dict[tuple[str, str], set[str]]]:
+        """For each query's realm, as of its last poll: by their own realm and array."""
         return {}
 
-    def check_installed(self) -> None:
-        for name, argv in self.settings.commands:
-            if name == "sacct" and not self.settings.accounting:
-                continue
-            try:
-                find(argv[0])
-            except NotStartedError as error:
-                raise InputError(
-                    f"the cluster {self.name!r} needs Slurm's {name}, but {error}; "
-                    f"mend PATH, or set clusters.{self.name}.commands.{name}"
-                ) from None
+    def needed_commands(self) -> dict[str, Sequence[str]]:
+        commands = super().needed_commands()
+        return {k: v for k, v in commands.items() if k != "sacct" or self.settings.accounting}
+
+    def command_environment(self) -> Mapping[str, str]:
+        environment = {k: v for k, v in self.environment.items() if not k.startswith(_FILTERS)}
+        return environment | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
     def interpret(
-        self, directives: Sequence[str], flags: Sequence[str], environment: Mapping[str, str]
+        self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> Asked:
-        flags = options.as_flags(flags)
-        found = options.read(directives, flags, environment)
+        flags = options.as_flags(request.scheduler_options)
+        found = options.read(script.directives if script else (), flags, environment)
         return Asked(
             options=flags,
             name=found.get("job-name"),
@@ -110,23 +95,19 @@ class Slurm(Scheduler[SlurmSettings]):
         )
 
     def submit(self, submission: Submission) -> Answer:
+        program, *more = self.settings.commands.sbatch
         try:
-            program, *more = self.settings.commands.sbatch
             argv = [find(program), *more, *sbatch.arguments(submission)]
-            if submission.limits != limits.current():  # sbatch passes on its own.
-                argv = limits.under(submission.limits, argv)
-            result = self.shell.run(
-                argv,
-                env=sbatch.environment(submission, self.environment),
-                cwd=submission.spec.workdir,  # It becomes the job's SLURM_SUBMIT_DIR.
-            )
-        except TooLongError as error:
-            return Rejected(str(error))
         except NotStartedError as error:
             return TryLater(str(error), outage=True)
-        except CommandError as error:
-            return Unclear(str(error))
-        return answers.to_submission(result)
+        if submission.limits != limits.current():  # sbatch passes on its own.
+            argv = limits.under(submission.limits, argv)
+        return self.hand_over(
+            argv,
+            answers.to_submission,
+            env=sbatch.environment(submission, self.environment),
+            cwd=submission.spec.workdir,  # It becomes the job's SLURM_SUBMIT_DIR.
+        )
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
         whose = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
@@ -137,10 +118,11 @@ class Slurm(Scheduler[SlurmSettings]):
         for record in found:
             if "_" in record.native_id and not record.phase.final:
                 tasks[record.realm, whole_of(record.native_id)].add(record.native_id)
-        self._live_tasks.update(tasks)
+        self._live_tasks[realm] = tasks
         return found
 
-    def accounting(self, realm: str, native_ids: Sequence[str]) -> list[Record]:
+    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+        native_ids = [job.native_id for job in jobs]
         texts = self._sacct(realm, native_ids, records.ACCOUNTING_FIELDS, records.SEPARATOR)
         return [record for text in texts for record in records.parse_accounting(text)]
 
@@ -165,7 +147,7 @@ class Slurm(Scheduler[SlurmSettings]):
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
         return sbatch.without_rivals(lines, spec)
 
-    def look_up(self, native_ids: Sequence[str]) -> list[Listing]:
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
         for native_id in native_ids:
             if not _ID.fullmatch(native_id):
                 raise InputError(f"{native_id!r} is not the id of a Slurm job")
@@ -206,7 +188,7 @@ class Slurm(Scheduler[SlurmSettings]):
             by_array[whole_of(native_id)].append(native_id)
         targets = {}
         for array, ids in by_array.items():
-            is_whole = set(ids) == self._live_tasks.get((realm, array))
+            is_whole = set(ids) == self._live_tasks.get(realm, {}).get((realm, array))
             targets.update({array: ids} if is_whole else {id_: [id_] for id_ in ids})
         return targets
 
@@ -239,13 +221,7 @@ class Slurm(Scheduler[SlurmSettings]):
         return texts
 
     def _run(self, command: Sequence[str], realm: str, arguments: Sequence[str]) -> Result:
-        environment = {k: v for k, v in self.environment.items() if not k.startswith(_FILTERS)}
-        environment.update(SLURM_TIME_FORMAT="%s", SLURM_BITSTR_LEN="0")
-        where = [f"--clusters={realm}"] if realm else []
-        try:
-            return self.shell.run([*command, *where, *arguments], env=environment, cwd="/")
-        except CommandError as error:
-            raise CouldNotTellError(str(error)) from error
+        return self.run([*command, *([f"--clusters={realm}"] if realm else []), *arguments])
 
 
 def _boundary() -> str:
@@ -261,7 +237,6 @@ def _trusted(result: Result) -> str:
     return result.stdout
 
 
-def _batches(native_ids: Iterable[str], size: int) -> Iterator[list[str]]:
+def _batches(native_ids: Iterable[str], size: int) -> Iterator[Sequence[str]]:
     """One malformed id would make Slurm refuse all the others."""
-    valid = [native_id for native_id in native_ids if _ID.fullmatch(native_id)]
-    return (valid[start : start + size] for start in range(0, len(valid), size))
+    return chunks([native_id for native_id in native_ids if _ID.fullmatch(native_id)], size)

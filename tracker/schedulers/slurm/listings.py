@@ -6,6 +6,7 @@ from collections import defaultdict
 from tracker.core.arrays import whole_of
 from tracker.core.evidence import Listing, Record
 from tracker.schedulers import patterns
+from tracker.schedulers.commands import unreadable
 from tracker.schedulers.slurm import records
 
 _QUEUE_TEXTS = ("UserName", "Name", "WorkDir", "StdOut")
@@ -23,7 +24,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
     listings = []
     for row in records.rows_of("squeue", text, terminator):
         if row.count(separator) != len(_QUEUE_TEXTS):
-            raise records.unreadable("squeue", row)
+            raise unreadable("squeue", row)
         owner, name, workdir, output, rest = row.split(separator)
         # squeue names a task's default file as if it were a plain job's.
         is_default = re.fullmatch(rf"[^/].*|{re.escape(workdir)}/slurm-\d+\.out|", output)
@@ -46,7 +47,7 @@ def parse_accounting(text: str, separator: str) -> list[Listing]:
     texts, found = {}, []
     for row in records.rows_of("sacct", text, separator):
         if row.count(separator) != len(ACCOUNTING_FIELDS) - 1:
-            raise records.unreadable("sacct", row)
+            raise unreadable("sacct", row)
         owner, name, workdir, *rest = row.split(separator)
         if record := records.accounting_row(records.SEPARATOR.join(rest)):
             found.append(record)

@@ -11,8 +11,7 @@ from tracker.core.evidence import Phase, Record
 from tracker.core.states import Reason
 from tracker.core.units import parse_time_limit
 from tracker.schedulers import wrapper
-from tracker.schedulers.base import CouldNotTellError
-from tracker.shell import summarize
+from tracker.schedulers.commands import unreadable
 
 STATES: dict[str, tuple[Phase, Reason | None]] = {
     "PENDING": (Phase.QUEUED, None),
@@ -236,8 +235,3 @@ def _limit(text: str) -> int | None:
         return int(parse_time_limit(text).total_seconds()) or None
     except ValueError:
         return None
-
-
-def unreadable(program: str, text: str) -> CouldNotTellError:
-    sample = summarize(text[:300].replace(SEPARATOR, "|"))
-    return CouldNotTellError(f"{program} printed something unexpected: {sample}")

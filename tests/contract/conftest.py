@@ -1,0 +1,60 @@
+"""Every scheduler, behind the same tests. `tests/support/backends` has what differs."""
+
+from importlib import import_module
+
+import pytest
+
+from tests.support.site import ROOT, Site
+
+CLASSES = {"slurm": "Slurm", "local": "Local"}
+SHIM = ROOT / "tests/support/shim.sh"
+
+
+class ShimmedSite(Site):
+    """Its scheduler's commands are counted, and can be made to fail."""
+
+    def use(self, backend, **settings):
+        quick = {"poll_interval": "0.3s", "min_query_interval": "0.1s"}
+        shimmed = {
+            name: ["/bin/sh", SHIM, self.folder, name, *argv]
+            for name, argv in backend.commands.items()
+        }
+        commands = {"commands": shimmed} if shimmed else {}
+        self.configure(hpc=quick | backend.settings | commands | settings)
+
+    def fault(self, kind, *commands):
+        for name in commands:
+            self.write(f"fault-{name}", kind)
+
+    def take_calls(self):
+        calls = self.folder / "calls"
+        names = calls.read_text().split() if calls.exists() else []
+        calls.unlink(missing_ok=True)
+        return names
+
+
+def pytest_generate_tests(metafunc):
+    names = list(CLASSES)
+    if metafunc.definition.get_closest_marker("not_local"):
+        names.remove("local")
+    shares_a_server = {"slurm", "htcondor"}
+    params = [
+        pytest.param(name, marks=[pytest.mark.xdist_group(name)] * (name in shares_a_server))
+        for name in names
+    ]
+    metafunc.parametrize("backend", params, indirect=True)
+
+
+@pytest.fixture
+def backend(request, tmp_path):
+    module = import_module(f"tests.support.backends.{request.param}")
+    backend = getattr(module, CLASSES[request.param])(request, tmp_path)
+    yield backend
+    backend.close()
+
+
+@pytest.fixture
+def site(tmp_path, backend):
+    with ShimmedSite(tmp_path) as site:
+        site.use(backend)
+        yield site

@@ -1,0 +1,65 @@
+"""What a job gets, and how its end is read."""
+
+import os
+
+import pytest
+
+ENDS = {
+    "true": ("finished", None, 0),
+    "exit 3": ("failed", "exit_code", 3),
+    "exit 137": ("failed", "exit_code", 137),
+    "sleep 0.1; kill -KILL $$": ("failed", "signal", 137),
+}
+ODD = "a b'c\"d $(touch pwned) $(Cluster) $$(OpSys) `id` #,=;\\ é"
+
+
+def test_each_end_is_the_true_one(site, backend):
+    jobs = site.api.submit_many({"command": command} for command in ENDS)
+    stubborn = "trap 'exit 0' TERM; sleep 600 & wait"
+    late = site.api.submit(command=stubborn, time=backend.short_limit)
+    site.api.wait([*jobs, late], timeout="4m")
+    assert {command: site.end(job) for command, job in zip(ENDS, jobs, strict=True)} == ENDS
+    assert site.end(late)[:2] == ("failed", "timeout")
+    assert site.events(jobs[0]) == ["submit", "hold", "release", "start", "finish"]
+    assert site.json("show", jobs[0].id)["attempts"][0]["runs"] == 1
+
+
+def test_a_job_has_its_folder_its_variables_and_its_text_as_given(site):
+    workdir = site.folder / "it's $HOME, 100%"
+    workdir.mkdir()
+    script = site.write(
+        "job.sh",
+        'printf "%s|" "$PWD" "$1" "$GIVEN" "$INHERITED" "$TRACKER_JOB_ID"; module; echo oh >&2',
+    )
+    inherited = {"INHERITED": f"{ODD}\nmore", "BASH_FUNC_module%%": "() { echo loaded\n}"}
+    options = ["--name", ODD, "--workdir", workdir, "--env", f"GIVEN={ODD}"]
+    options += ["--output", "out %j.log", "--error", "err"]
+    job = site.submit("--timeout", "2m", *options, script, ODD, env=inherited)
+
+    output = workdir / f"out {site.api.get(job).native_id}.log"
+    assert output.read_text() == f"{workdir}|{ODD}|{ODD}|{ODD}\nmore|{job}|loaded\n"
+    assert site.run("logs", job).stdout == output.read_text()
+    assert "oh\n" in (workdir / "err").read_text()
+    assert sorted(os.listdir(workdir)) == ["err", output.name]  # noqa: PTH208
+    assert not list(site.folder.rglob("pwned"))
+
+
+def test_an_array_has_a_job_and_a_log_for_each_task(site):
+    command = "echo task $TRACKER_ARRAY_INDEX; exit $TRACKER_ARRAY_INDEX"
+    tasks = site.api.wait(site.api.submit_many([{"command": command}], array="0-2"), timeout="2m")
+    assert [task.exit_code for task in tasks] == [0, 1, 2]
+    assert [site.run("logs", task.id).stdout for task in tasks] == [f"task {n}\n" for n in range(3)]
+
+
+def test_a_retry_is_a_new_attempt(site, backend):
+    site.use(backend, retry_delay="0s")
+    command = "[ -e tried ] || { touch tried; exit 1; }"
+    job = site.api.wait(site.api.submit(command=command, retries=1, retry_on="exit_code"))
+    assert (job.state, job.attempt) == ("finished", 2)
+
+
+@pytest.mark.not_local
+def test_a_refusal_fails_the_job_with_the_schedulers_words(site, backend):
+    job = site.api.wait(site.api.submit(command="true", **backend.refused), timeout="1m")
+    assert (job.state, job.reason) == ("failed", "rejected")
+    assert backend.refusal in job.detail

@@ -1,0 +1,44 @@
+from contextlib import contextmanager
+from typing import ClassVar
+
+from tests.support.backends.base import Backend
+from tests.support.site import eventually
+
+
+class Slurm(Backend):
+    settings: ClassVar = {"scheduler": "slurm"}
+    commands: ClassVar = {n: [n] for n in ("sbatch", "squeue", "sacct", "scontrol", "scancel")}
+    short_limit = "1m"
+    never_starts: ClassVar = {"scheduler_options": "--begin=now+1hour"}
+    refused: ClassVar = {"partition": "nope"}
+    refusal = "Invalid partition name"
+
+    def __init__(self, request, folder):
+        super().__init__(request, folder)
+        self.sandbox = request.getfixturevalue("slurm_sandbox")
+        conf = self.sandbox.environment["SLURM_CONF"]
+        request.getfixturevalue("monkeypatch").setenv("SLURM_CONF", conf)
+
+    def close(self):
+        self.sandbox.run("scancel", "--user=root")
+        eventually(lambda: not self.live_ids())
+
+    def live_ids(self):
+        return self.sandbox.run("squeue", "--noheader", "--format=%i").split()
+
+    def submit(self, script, name):
+        return self.sandbox.run("sbatch", "--parsable", f"--job-name={name}", script)
+
+    def cancel(self, native_id):
+        self.sandbox.run("scancel", native_id)
+
+    def hold(self, native_id):
+        self.sandbox.run("scontrol", "hold", native_id)
+
+    @contextmanager
+    def outage(self):
+        self.sandbox.control("stop", "slurmctld")
+        try:
+            yield
+        finally:
+            self.sandbox.control("up")

@@ -1,0 +1,12 @@
+"""Cuts long lists to a size that a query or a command can take."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+BATCH = 500
+
+T = TypeVar("T")
+
+
+def chunks(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

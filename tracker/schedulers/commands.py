@@ -1,0 +1,86 @@
+"""What the schedulers that are driven through their command-line tools have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, ClassVar, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from tracker.core.errors import InputError
+from tracker.core.evidence import Answer, Rejected, TryLater, Unclear
+from tracker.core.validation import Strict
+from tracker.schedulers.base import ClusterSettings, CouldNotTellError, Scheduler
+from tracker.shell import CommandError, NotStartedError, Result, TooLongError, find, summarize
+
+
+def _not_relative(argv: tuple[str, ...]) -> tuple[str, ...]:
+    if "/" in argv[0] and not argv[0].startswith(("/", "~")):
+        raise ValueError(f"give {argv[0]!r} as a full path, or as a name that is on PATH")
+    return argv
+
+
+Argv = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
+    Field(min_length=1),
+    AfterValidator(_not_relative),
+]
+
+
+class CommandSettings(ClusterSettings):
+    commands: Strict
+    """Each scheduler has its own model, with an `Argv` for each command."""
+
+
+S = TypeVar("S", bound=CommandSettings)
+
+
+class CommandScheduler(Scheduler[S]):
+    title: ClassVar[str]
+    """Its name in a sentence."""
+
+    def check_installed(self) -> None:
+        for name, argv in self.needed_commands().items():
+            try:
+                find(argv[0])
+            except NotStartedError as error:
+                raise InputError(
+                    f"the cluster {self.name!r} needs {self.title}'s {name}, but {error}; "
+                    f"mend PATH, or set clusters.{self.name}.commands.{name}"
+                ) from None
+
+    def needed_commands(self) -> dict[str, Sequence[str]]:
+        return dict(self.settings.commands)
+
+    def command_environment(self) -> Mapping[str, str]:
+        """For `run`. It must leave out whatever would hide jobs, or change how they are printed."""
+        return self.environment
+
+    def run(self, argv: Sequence[str]) -> Result:
+        """A query or an action. Raises `CouldNotTellError` unless it ran to its end."""
+        try:
+            return self.shell.run(argv, env=self.command_environment(), cwd="/")
+        except CommandError as error:
+            raise CouldNotTellError(str(error)) from error
+
+    def hand_over(
+        self,
+        argv: Sequence[str],
+        read: Callable[[Result], Answer],
+        *,
+        env: Mapping[str, str],
+        cwd: str,
+    ) -> Answer:
+        """Runs the command that submits a job. `read` is given what it said, if it got that far."""
+        try:
+            return read(self.shell.run(argv, env=env, cwd=cwd))
+        except TooLongError as error:
+            return Rejected(str(error))
+        except NotStartedError as error:
+            return TryLater(str(error), outage=True)
+        except CommandError as error:
+            return Unclear(str(error))
+
+
+def unreadable(program: str, text: str) -> CouldNotTellError:
+    sample = summarize(text[:300].replace("\x1f", "|"))
+    return CouldNotTellError(f"{program} printed something unexpected: {sample}")
