@@ -12,7 +12,17 @@ from tests.support.site import Site
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("quick")
 
-FOREIGN = ("TRACKER_", "XDG_", "SLURM_", "SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_", "PG")
+FOREIGN = (
+    "TRACKER_",
+    "XDG_",
+    "_CONDOR_",
+    "SLURM_",
+    "SBATCH_",
+    "SQUEUE_",
+    "SACCT_",
+    "SCANCEL_",
+    "PG",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +33,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
     monkeypatch.setenv("SLURM_CONF", os.devnull)
+    monkeypatch.setenv("CONDOR_CONFIG", os.devnull)
     monkeypatch.chdir(tmp_path)
 
 
@@ -36,6 +47,12 @@ def postgres_server():
 def slurm_sandbox():
     enforcing = {"SLURM_SANDBOX_EXTRA_CONF": "AccountingStorageEnforce=limits,qos"}
     with sandboxes.started("slurm", env=enforcing) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def condor_sandbox():
+    with sandboxes.started("condor") as sandbox:
         yield sandbox
 
 

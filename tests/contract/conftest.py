@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.site import ROOT, Site
 
-CLASSES = {"slurm": "Slurm", "local": "Local"}
+CLASSES = {"slurm": "Slurm", "htcondor": "HTCondor", "local": "Local"}
 SHIM = ROOT / "tests/support/shim.sh"
 
 
@@ -16,7 +16,7 @@ class ShimmedSite(Site):
     def use(self, backend, **settings):
         quick = {"poll_interval": "0.3s", "min_query_interval": "0.1s"}
         shimmed = {
-            name: ["/bin/sh", SHIM, self.folder, name, *argv]
+            name: ["/bin/bash", "-p", SHIM, self.folder, name, *argv]
             for name, argv in backend.commands.items()
         }
         commands = {"commands": shimmed} if shimmed else {}

@@ -5,8 +5,6 @@ import os
 import pytest
 
 from tracker import InputError, JobNotFoundError
-from tracker.duties import adopt
-from tracker.store import leases
 
 SOMEONE = os.getuid() + 1
 NIGHTLY = {"kind": "queue", "cluster": "hpc", "name": "nightly-*", "labels": {"from": "cron"}}
@@ -84,20 +82,19 @@ def test_a_read_only_job_or_another_users_is_followed_and_never_touched(rig, uid
 
 @pytest.mark.cluster(more={"sources": {"cron": NIGHTLY}})
 def test_the_queue_source_adopts_what_matches_once_and_notes_an_outage(rig):
-    lease = leases.take(rig.database, leases.for_source("cron"), rig.gates.holder)
     rig.slurm.add(7, Name="nightly-a", State="COMPLETED")
     rig.slurm.add("8_1", Name="nightly-b")
     rig.slurm.add(9, Name="other")
     rig.slurm.add(10, Name="nightly-c", UserID=SOMEONE)
     for _ in range(2):
-        adopt.from_source(rig.context, rig.context.sources["cron"], lease)
+        rig.gather("cron")
     assert [(job.native_id, job.state, job.source, job.labels) for job in rig.api.list()] == [
         ("7", "finished", "cron", {"from": "cron"}),
         ("8_1", "submitted", "cron", {"from": "cron"}),
     ]
     rig.slurm.fail("squeue", "down")
     rig.advance(1)
-    adopt.from_source(rig.context, rig.context.sources["cron"], lease)
+    rig.gather("cron")
     assert rig.stuck() == [(None, "unreachable")]
 
 

@@ -17,6 +17,7 @@ from tracker.duties import diagnosis, stuck
 from tracker.duties.admit import admit
 from tracker.duties.ask import ask
 from tracker.duties.context import Context, Shift
+from tracker.duties.gather import gather
 from tracker.duties.replay import replay
 from tracker.processes import Process
 from tracker.store import clusters, jobs, leases, queries
@@ -135,6 +136,10 @@ class Rig:
 
     def admit(self):
         admit(self.context, self.gates)
+
+    def gather(self, source):
+        lease = leases.take(self.database, leases.for_source(source), self.shift.lease.holder)
+        gather(self.context, self.context.sources[source], lease, self.shift.stopping)
 
     def replay(self, *ids, resubmit=None, dry_run=False):
         increase = None if resubmit is None else Increase(**resubmit)

@@ -70,6 +70,8 @@ def started(kind, *options, env=None):
             unavailable(f"the {kind} sandbox did not start: {up.stderr.strip()}{_logs(sandbox)}")
         exports = [shlex.split(line)[1] for line in sandbox.control("env").stdout.splitlines()]
         sandbox.environment = dict(export.split("=", 1) for export in exports)
+        if path := sandbox.environment.get("PATH"):
+            sandbox.environment["PATH"] = path.replace("$PATH", os.environ["PATH"])
         yield sandbox
     finally:
         sandbox.control("down", check=False)

@@ -31,6 +31,15 @@ class Phase(Enum):
         return self in (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED)
 
 
+class Allocation(NamedTuple):
+    """What a run was given, and on whose account. None is unknown."""
+
+    project: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    gpu_ids: str | None = None
+
+
 class Record(NamedTuple):
     """One line of a scheduler's queue or accounting. It need not be about a job of ours."""
 
@@ -52,6 +61,7 @@ class Record(NamedTuple):
     started_at: datetime | None = None
     """Set only if this run really began: never an estimate."""
     ended_at: datetime | None = None
+    allocation: Allocation | None = None
 
 
 def latest_of(accounts: Sequence[Record]) -> Record:
@@ -76,6 +86,15 @@ class Listing:
     @property
     def native_id(self) -> str:
         return self.records[-1].native_id
+
+
+class Sighting(NamedTuple):
+    """A source's news of a job, such as an event in a log."""
+
+    record: Record
+    at: datetime
+    owner: str | None = None
+    name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

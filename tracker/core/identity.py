@@ -7,6 +7,9 @@ from datetime import timedelta
 from tracker.core.evidence import Record
 from tracker.core.tracked import Tracked
 
+ANYONE = "?"
+"""The `uid` of a job that is known from a log, which need not name its owner."""
+
 _CLOCK_SKEW = timedelta(hours=1)
 
 
@@ -16,6 +19,9 @@ def is_ours(job: Tracked, record: Record) -> bool:
     A missing token disproves nothing, since jobs and site plugins rewrite what carries it.
     """
     attempt = job.attempt
+    if attempt.uid == ANYONE:  # Its submit time is the log's, or just when it was first seen.
+        queued, seen = record.queued_at, attempt.queued_at
+        return not (queued and seen) or queued <= seen + _CLOCK_SKEW
     if record.uid != attempt.uid:
         return False
     if record.token is not None and not job.policy.adopted:

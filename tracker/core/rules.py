@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tracker.core.events import TRACKER, Event
-from tracker.core.evidence import ExitFile, Phase, Record
+from tracker.core.evidence import Allocation, ExitFile, Phase, Record
 from tracker.core.machine import Step
 from tracker.core.states import Action, Reason, State
 from tracker.core.tracked import Tracked, Wish
@@ -18,6 +18,8 @@ _UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
 
 def follow(step: Step, record: Record, exits: Sequence[ExitFile] = ()) -> None:
     """`exits` give the times of runs that began and ended unseen."""
+    if record.allocation and step.job.has_open_attempt:
+        _note(step, record.allocation)
     while event := next_event(step.job, record, exits):
         step.fire(event)
 
@@ -73,6 +75,12 @@ def annotate(step: Step, record: Record) -> None:
         _is_given_up(job) and record.phase is not Phase.IMPOSSIBLE
     )
     step.job = job if keeps_detail else replace(job, detail=record.detail)
+
+
+def _note(step: Step, allocation: Allocation) -> None:
+    known = {name: value for name, value in allocation._asdict().items() if value is not None}
+    if any(getattr(step.job.attempt, name) != value for name, value in known.items()):
+        step.job = replace(step.job, latest=replace(step.job.attempt, **known))
 
 
 def _has_started(job: Tracked, record: Record) -> bool:

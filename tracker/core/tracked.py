@@ -48,6 +48,10 @@ class Attempt:
     """Until when an abandoned submission is expected to turn up late."""
     uid: str | None = None
     """Whose job it is, if not our own user's."""
+    project: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    gpu_ids: str | None = None
 
     @property
     def time_limit(self) -> timedelta | None:

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -28,6 +29,13 @@ def _positive(value: timedelta) -> timedelta:
     return value
 
 
+def _full(path: str) -> str:
+    if not path.startswith(("/", "~/")):
+        raise ValueError(f"give {path!r} as a full path")
+    return str(Path(path).expanduser())
+
+
+FullPath = Annotated[str, AfterValidator(_full)]
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 

@@ -70,6 +70,9 @@ class AttemptRow:
     submitted_at: datetime | None
     started_at: datetime | None
     ended_at: datetime | None
+    project: str | None
+    cpus: int | None
+    gpus: int | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -133,9 +133,8 @@ class Crew:
         if name == leases.GATES:
             worker = Gatekeeper(context, lease)
         elif name in self._sources:
-            worker = SourceWorker(
-                context, lease, context.sources[self._sources[name]], self._passes
-            )
+            source = context.sources[self._sources[name]]
+            worker = SourceWorker(context, lease, source, self._passes, self._stopping)
         elif (cluster := self._clusters[name]) in context.config.clusters or cluster in nudges:
             with context.database.read() as connection:
                 last_poll = clusters.health_of(connection, cluster).polled_at

@@ -98,7 +98,13 @@ def _attend(
 
     remaining = refresh(ids)
     if remaining and time.monotonic() < deadline:
-        with Crew(context, "command", cluster_names=_workable(context, remaining)) as crew:
+        followers = {name for name, source in context.sources.items() if source.follows}
+        with Crew(
+            context,
+            "command",
+            cluster_names=_workable(context, remaining),
+            source_names=followers & {job.source for job in remaining},
+        ) as crew:
             while remaining and time.monotonic() < deadline:
                 crew.tick()
                 began = time.monotonic()

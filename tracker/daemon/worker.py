@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from datetime import timedelta
 
 from tracker import log
-from tracker.duties import adopt
 from tracker.duties.context import Context
+from tracker.duties.gather import gather
 from tracker.schedulers.base import CouldNotTellError
 from tracker.sources.registry import AnySource
 from tracker.store.database import DatabaseError
@@ -73,12 +73,18 @@ class Worker(ABC):
 
 class SourceWorker(Worker):
     def __init__(
-        self, context: Context, lease: Lease, source: AnySource, passes: int | None
+        self,
+        context: Context,
+        lease: Lease,
+        source: AnySource,
+        passes: int | None,
+        stopping: threading.Event,
     ) -> None:
         super().__init__(context, lease, source.settings.poll_interval, passes)
         self._source = source
+        self._stopping = stopping
 
     def _work(self) -> None:
         if not self.finished:
-            adopt.from_source(self.context, self._source, self.lease)
+            gather(self.context, self._source, self.lease, self._stopping)
             self.passes += 1

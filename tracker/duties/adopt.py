@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-from tracker import log
 from tracker.core import adoption
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError
 from tracker.core.evidence import Listing
@@ -22,10 +20,8 @@ from tracker.schedulers import patterns, wrapper
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
 from tracker.sources import queue
-from tracker.sources.registry import AnySource
-from tracker.store import arrivals, clusters, jobs, natives
+from tracker.store import arrivals, jobs, natives
 from tracker.store.arrivals import NewJob
-from tracker.store.clusters import Health
 from tracker.store.database import Database, take_turn
 from tracker.store.leases import Lease
 
@@ -56,25 +52,20 @@ def by_name(
     return _adopt(context, context.database, cluster, SOURCE, _by_id(listings), terms)
 
 
-def from_source(context: Context, source: AnySource, lease: Lease) -> None:
-    began = context.now()
-    with context.database.read() as connection:
-        health = clusters.health_of(connection, lease.name)
-    try:
-        found = source.poll()
-    except (CouldNotTellError, InputError) as error:
-        log.warning("poll_failed", source=source.name, error=error)
-        health = replace(health, polled_at=began, error=str(error))
-    else:
-        _adopt(context, lease, source.cluster, source.name, _by_id(found.listings), found.terms)
-        health = Health(polled_at=began, reached_at=began)
-    with lease.write() as connection:
-        clusters.set_health(connection, lease.name, health)
+def take_in(
+    context: Context,
+    lease: Lease,
+    cluster: Cluster,
+    source: str,
+    listings: Sequence[Listing],
+    terms: Terms,
+) -> None:
+    _adopt(context, lease, cluster, source, _by_id(untracked(context, cluster, listings)), terms)
 
 
 def untracked(context: Context, cluster: Cluster, listings: Sequence[Listing]) -> list[Listing]:
     with context.database.read() as connection:
-        known = natives.tracked(connection, cluster.name, listings)
+        known = natives.tracked(connection, cluster.name, [job.records[0] for job in listings])
     return [listing for listing in listings if listing.native_id not in known]
 
 
@@ -105,7 +96,7 @@ def _adopt(
     for batch in writer.batches(listings):
         with writer.write() as connection:
             take_turn(connection)
-            ids |= natives.tracked(connection, cluster.name, batch)
+            ids |= natives.tracked(connection, cluster.name, [job.records[0] for job in batch])
             unknown = [listing for listing in batch if listing.native_id not in ids]
             new = [_new_job(cluster, listing, terms, environment) for listing in unknown]
             added = arrivals.insert(connection, source, new, context.now()).ids

@@ -120,6 +120,6 @@ def _clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Findi
 def _source(source: AnySource) -> Finding:
     check = f"source {source.name}"
     try:
-        return Finding(check, "ok", f"it answers; jobs that match: {len(source.poll().listings)}")
+        return Finding(check, "ok", source.examine())
     except (CouldNotTellError, InputError) as error:
         return Finding(check, "fault", str(error), f"mend its cluster, or [sources.{source.name}]")

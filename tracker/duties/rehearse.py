@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from tracker.core.arrays import MOST_JOBS, as_ranges
 from tracker.core.errors import InputError
 from tracker.core.states import EffectStatus
-from tracker.duties import admit, adopt, bundles, deliver, overview, strays
+from tracker.duties import admit, adopt, bundles, deliver, gather, overview, strays
 from tracker.duties.context import Context
 from tracker.duties.polling import Poll
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
+from tracker.sources.registry import AnySource
 from tracker.store import outbox
 
 
 def rehearse(context: Context) -> Iterator[str]:
     for source in context.sources.values():
         try:
-            for job in adopt.untracked(context, source.cluster, source.poll().listings):
-                yield f"{source.name}: would adopt {job.native_id} ({job.name})"
+            yield from (f"{source.name}: would {it}" for it in _of_source(context, source))
         except (CouldNotTellError, InputError) as error:
             yield f"{source.name}: could not tell: {error}"
 
@@ -34,6 +34,15 @@ def rehearse(context: Context) -> Iterator[str]:
     for status in overview.clusters(context):
         if status.name in context.clusters:
             yield from _on_cluster(context, context.clusters[status.name])
+
+
+def _of_source(context: Context, source: AnySource) -> Iterator[str]:
+    found = source.poll(gather.situation(context, source))
+    for job in adopt.untracked(context, source.cluster, found.listings):
+        yield f"adopt {job.native_id} ({job.name})"
+    if found.sightings:
+        number = len({sighting.record.native_id for sighting in found.sightings})
+        yield f"follow news of {number:,} jobs{', and read on' if found.more else ''}"
 
 
 def _on_cluster(context: Context, cluster: Cluster) -> Iterator[str]:

@@ -7,7 +7,7 @@ from pydantic import Field
 from tracker.core.evidence import Listing
 from tracker.core.request import LabelName, LabelValue, Terms, Word
 from tracker.schedulers.registry import Cluster
-from tracker.sources.base import Findings, Source, SourceSettings
+from tracker.sources.base import Findings, Situation, Source, SourceSettings
 
 
 class QueueSettings(SourceSettings):
@@ -21,10 +21,16 @@ class QueueSettings(SourceSettings):
 class Queue(Source[QueueSettings]):
     Settings = QueueSettings
 
-    def poll(self) -> Findings:
+    def poll(self, situation: Situation) -> Findings:
         settings = self.settings
         terms = Terms(group=settings.group, labels=settings.labels, read_only=settings.read_only)
-        return Findings(named(self.cluster, settings.name, all_users=settings.all_users), terms)
+        return Findings(listings=self._matching(), terms=terms)
+
+    def examine(self) -> str:
+        return f"it answers; jobs that match: {len(self._matching())}"
+
+    def _matching(self) -> list[Listing]:
+        return named(self.cluster, self.settings.name, all_users=self.settings.all_users)
 
 
 def named(cluster: Cluster, glob: str, *, all_users: bool) -> list[Listing]:

@@ -11,6 +11,8 @@ from tracker.sources.base import Source, SourceSettings
 
 AnySource = Source[SourceSettings]
 
+_NOT_SOURCES = ("submit", "adopt")
+
 
 def sources(config: Config, clusters: Mapping[str, Cluster]) -> dict[str, AnySource]:
     if not config.sources:
@@ -19,10 +21,13 @@ def sources(config: Config, clusters: Mapping[str, Cluster]) -> dict[str, AnySou
     found = {}
     for name, table in config.sources.items():
         cls, settings = kinds.load(name, table)
+        where = f"{config.file}: sources.{name}"
+        if name in _NOT_SOURCES:
+            raise InputError(f"{where}: that name is what `tracker {name}` gives its jobs")
         if settings.cluster not in clusters:
-            problem = (
-                f"there is no cluster {settings.cluster!r}; {suggest(settings.cluster, clusters)}"
-            )
-            raise InputError(f"{config.file}: sources.{name}.cluster: {problem}")
+            hint = suggest(settings.cluster, clusters)
+            raise InputError(f"{where}.cluster: there is no cluster {settings.cluster!r}; {hint}")
+        if cls.scheduler not in (None, clusters[settings.cluster].settings.scheduler):
+            raise InputError(f"{where}.cluster: its scheduler must be {cls.scheduler}")
         found[name] = cls(name, settings, clusters[settings.cluster])
     return found

@@ -37,6 +37,7 @@ class NewJob:
     policy: Policy
     fingerprint: str
     lane: str = ""
+    followed: bool = False
     wish: Wish | None = None
     array: Array | None = None
     after: Mapping[int, bool] = field(default_factory=dict)
@@ -78,7 +79,7 @@ def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: d
     ids = {job: list(islice(fresh, len(job.indices))) for job in unknown}
     _link(connection, ids)
     gates = [GATES] if any(job.policy.gated for job in unknown) else []
-    clusters.nudge(connection, [*gates, *(job.cluster for job in unknown)])
+    clusters.nudge(connection, [*gates, *(job.cluster for job in unknown if not job.followed)])
 
     by_key.update((job.key, own) for job, own in ids.items() if job.key)
     in_order = [id_ for job in new for id_ in (by_key[job.key] if job.key else ids[job])]
@@ -132,6 +133,7 @@ def _rows(job: NewJob, source: str, now: datetime) -> Iterator[dict[str, Any]]:
         "policy": None if job.policy == PLAIN else job.policy.to_json(),
         "fingerprint": job.fingerprint,
         "lane": job.lane,
+        "followed": job.followed,
         "state": State.PENDING,
         "stage": first_stage if job.policy.gated else None,
         "attempt": 0,

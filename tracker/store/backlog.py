@@ -49,10 +49,10 @@ def ready_like(
 
 
 def active(connection: sa.Connection, cluster: str) -> Counter[Share]:
-    """How many jobs the scheduler has, or may have."""
+    """How many of our user's jobs the scheduler has, or may have."""
     keys = (JOBS.c.array_id, JOBS.c.array_limit)
-    count = sa.select(*keys, sa.func.count()).where(jobs.live_on(cluster)).group_by(*keys)
-    in_flight = sa.select(ATTEMPTS.c.job_id).where(sa.text("in_flight"))
+    count = _count_ours(cluster).group_by(*keys)
+    in_flight = sa.select(ATTEMPTS.c.job_id).where(sa.text("in_flight")).correlate(None)
     counts: Counter[Share] = Counter()
     for condition in (
         JOBS.c.state.in_([State.SUBMITTED, State.HELD, State.RUNNING]),
@@ -66,8 +66,7 @@ def active(connection: sa.Connection, cluster: str) -> Counter[Share]:
 def held_tasks(connection: sa.Connection, cluster: str) -> Counter[Share]:
     """The active ones that cannot start, and so do not count against their array's limit."""
     keys = (JOBS.c.array_id, JOBS.c.array_limit)
-    query = sa.select(*keys, sa.func.count()).where(
-        jobs.live_on(cluster),
+    query = _count_ours(cluster).where(
         JOBS.c.state == State.HELD,
         JOBS.c.reason.in_([Reason.USER, Reason.SCHEDULER]),
         JOBS.c.wish.is_(None),
@@ -106,6 +105,12 @@ def specs(connection: sa.Connection, ids: Sequence[int]) -> dict[int, Spec]:
 
 def set_spec(connection: sa.Connection, job_id: int, spec: Spec) -> None:
     connection.execute(JOBS.update().filter_by(id=job_id).values(spec=spec.to_json()))
+
+
+def _count_ours(cluster: str) -> sa.Select[*tuple[Any, ...]]:
+    columns = (JOBS.c.array_id, JOBS.c.array_limit, sa.func.count())
+    ours = jobs.live_on(cluster) & ATTEMPTS.c.uid.is_(None)
+    return sa.select(*columns).select_from(jobs.WITH_LATEST_ATTEMPT).where(ours)
 
 
 def _ready(cluster: str, now: datetime, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:

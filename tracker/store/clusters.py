@@ -62,3 +62,15 @@ def nudge(connection: sa.Connection, clusters: Iterable[str]) -> None:
 
 def nudges(connection: sa.Connection) -> dict[str, int]:
     return dict(connection.execute(sa.select(CLUSTERS.c.name, CLUSTERS.c.nudges)).all())
+
+
+def cursor(connection: sa.Connection, name: str) -> str | None:
+    stored: str | None = connection.scalar(sa.select(CLUSTERS.c.cursor).filter_by(name=name))
+    return stored
+
+
+def set_cursor(connection: sa.Connection, name: str, latest: str | None) -> None:
+    insert = upsert(connection, CLUSTERS).values(name=name, nudges=0, cursor=latest)
+    connection.execute(
+        insert.on_conflict_do_update(index_elements=["name"], set_={"cursor": latest})
+    )

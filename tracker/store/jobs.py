@@ -42,8 +42,9 @@ def live_on(cluster: str) -> sa.ColumnElement[bool]:
 
 
 def with_scheduler(connection: sa.Connection, cluster: str) -> list[Tracked]:
-    """The live jobs that the cluster has, or may have."""
-    query = _SELECT.where(live_on(cluster), (JOBS.c.state != State.PENDING) | ATTEMPTS.c.in_flight)
+    """The live jobs that the cluster has, or may have, and that no source reports on."""
+    may_have = (JOBS.c.state != State.PENDING) | ATTEMPTS.c.in_flight
+    query = _SELECT.where(live_on(cluster), may_have, ~JOBS.c.followed)
     return sorted(map(_tracked, connection.execute(query)), key=lambda job: job.id)
 
 

@@ -88,6 +88,11 @@ def find(connection: sa.Connection, wanted: Selection) -> list[Job]:
     return [Job(**row._mapping) for row in connection.execute(query)][::-1]
 
 
+def live_from(connection: sa.Connection, source: str, cluster: str) -> list[Job]:
+    query = _JOBS.select().filter_by(source=source, cluster=cluster, ended_at=None)
+    return [Job(**row._mapping) for row in connection.execute(query.order_by(_JOBS.c.id))]
+
+
 def history(connection: sa.Connection, job_id: int) -> list[Transition]:
     return [Transition(**row) for row in _of_job(connection, _HISTORY, job_id, "id")]
 

@@ -104,6 +104,8 @@ class StoredJob(Table, table=True):
     array_id: int | None = _column(Id)
     array_index: int | None
     array_limit: int | None
+    followed: bool = Field(sa_column_kwargs={"server_default": sa.false()})
+    """Its source reports on it, so the cluster's polls leave it out."""
 
 
 class StoredDependency(Table, table=True):
@@ -144,6 +146,10 @@ class StoredAttempt(Table, table=True):
     ended_at: datetime | None
     watch_until: datetime | None
     uid: str | None
+    project: str | None
+    cpus: int | None
+    gpus: int | None
+    gpu_ids: str | None
 
 
 class StoredChange(Table, table=True):
@@ -210,6 +216,8 @@ class StoredCluster(Table, table=True):
     reached_at: datetime | None
     good_since: datetime | None
     error: str | None
+    cursor: str | None
+    """For a source: where it has got to, in its own terms."""
 
 
 JOBS, DEPENDENCIES, ATTEMPTS, HISTORY, OUTBOX, LEASES, CLUSTERS = (

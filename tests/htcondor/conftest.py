@@ -1,0 +1,20 @@
+"""A real HTCondor pool, for what the contract does not cover."""
+
+import pytest
+
+from tests.support.backends.htcondor import HTCondor
+from tests.support.site import Site
+
+
+@pytest.fixture
+def pool(request, tmp_path):
+    pool = HTCondor(request, tmp_path)
+    yield pool
+    pool.close()
+
+
+@pytest.fixture
+def site(tmp_path, pool):
+    with Site(tmp_path) as site:
+        site.configure(hpc=pool.settings | {"poll_interval": "0.3s", "min_query_interval": "0.1s"})
+        yield site

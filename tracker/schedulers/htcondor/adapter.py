@@ -1,0 +1,204 @@
+"""The `htcondor` scheduler: which commands are run, and about which jobs."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import Field
+
+from tracker.core.chunks import chunks
+from tracker.core.errors import InputError
+from tracker.core.evidence import Answer, Listing, Record, Rejected, TryLater
+from tracker.core.identity import ANYONE
+from tracker.core.request import Request
+from tracker.core.states import Action
+from tracker.core.validation import Strict
+from tracker.files import describe, encode_text, write_private
+from tracker.processes import user_name
+from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
+from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, unreadable
+from tracker.schedulers.htcondor import ads, answers, happenings
+from tracker.schedulers.htcondor import submission as submit_file
+from tracker.schedulers.htcondor.attributes import Attributes
+from tracker.schedulers.scripts import Script
+from tracker.schedulers.wrapper import Variables
+from tracker.shell import Result
+
+_ID = re.compile(r"\d{1,9}\.\d{1,9}", re.ASCII)
+"""The commands would take any other word for a user, and act on all of that user's jobs."""
+_IDS_PER_COMMAND = 2000
+_NO_HISTORY = re.compile(r"No history file is defined|Remote history is disabled", re.IGNORECASE)
+
+
+class Commands(Strict):
+    condor_submit: Argv = ("condor_submit",)
+    condor_q: Argv = ("condor_q",)
+    condor_history: Argv = ("condor_history",)
+    condor_hold: Argv = ("condor_hold",)
+    condor_release: Argv = ("condor_release",)
+    condor_rm: Argv = ("condor_rm",)
+
+
+class HTCondorSettings(CommandSettings):
+    user: str | None = Field(None, min_length=1)
+    commands: Commands = Field(default_factory=Commands)
+
+
+class HTCondor(CommandScheduler[HTCondorSettings]):
+    """One schedd. A record's `uid` is its owner's name."""
+
+    Settings = HTCondorSettings
+    title = "HTCondor"
+    variables = Variables(native_id=submit_file.NATIVE_ID)
+
+    @cached_property
+    def user(self) -> str:
+        """Who owns our jobs. HTCondor takes none from root, whose commands must switch user."""
+        if self.settings.user or os.geteuid():
+            return self.settings.user or user_name()
+        try:
+            name = _trusted(self.run(["condor_config_val", "USERNAME"])).strip()
+        except CouldNotTellError as error:
+            hint = f"as root, set clusters.{self.name}.user to the owner of the jobs"
+            raise CouldNotTellError(f"{error}; {hint}") from None
+        if not re.fullmatch(r"\S+", name):
+            raise unreadable("condor_config_val", name)
+        return name
+
+    def interpret(
+        self, request: Request, script: Script | None, environment: Mapping[str, str]
+    ) -> Asked:
+        return submit_file.interpret(request, script)
+
+    def submit(self, submission: Submission) -> Answer:
+        file = submission.wrapper.with_suffix(".sub")
+        try:
+            write_private(file, encode_text(submit_file.describe(submission)))
+        except InputError as error:
+            return Rejected(str(error))
+        except OSError as error:
+            return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
+        return self.hand_over(
+            [*self.settings.commands.condor_submit, "-terse", "-maxjobs", "1", str(file)],
+            answers.to_submission,
+            env=submit_file.environment(submission, self.environment),
+            cwd=submission.spec.workdir,
+        )
+
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+        whose = "true" if ANYONE in uids else _owned_by([self.user, *sorted(uids)])
+        return [ads.record(ad, self.user, in_queue=True) for ad in self._queue(whose, ads.RECORD)]
+
+    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+        """History forgets soon on a busy schedd. Then a job's own log still has its end."""
+        found = self._history_of([job.native_id for job in jobs], ads.RECORD)
+        records = [ads.record(ad, self.user, in_queue=False) for ad in found]
+        known = {record.native_id for record in records}
+        logged = (
+            happenings.end_in(Path(job.scheduler_log), job.native_id)
+            for job in jobs
+            if job.scheduler_log and job.native_id not in known
+        )
+        return [*records, *filter(None, logged)]
+
+    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
+        commands = self.settings.commands
+        refusals: dict[str, Refusal] = {}
+        for ids in chunks([id_ for id_ in native_ids if _ID.fullmatch(id_)], _IDS_PER_COMMAND):
+            argv = {
+                Action.CANCEL: [*commands.condor_rm, "-long", *ids],
+                Action.RELEASE: [*commands.condor_release, "-long", *ids],
+                # It would evict a job that has started since we looked.
+                Action.HOLD: [*commands.condor_hold, "-long", "-constraint", _idle_among(ids)],
+            }[action]
+            try:
+                refusals |= answers.to_action(self.run(argv), ids)
+            except CouldNotTellError as error:
+                refusals |= dict.fromkeys(ids, Refusal(str(error)))
+        return refusals
+
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+        """A cluster's number means all of its procs."""
+        for native_id in native_ids:
+            if not (_ID.fullmatch(native_id) or _ID.fullmatch(f"{native_id}.0")):
+                raise InputError(f"{native_id!r} is not the id of an HTCondor job")
+        listed = [
+            ad
+            for ids in chunks(native_ids, _IDS_PER_COMMAND)
+            for ad in self._queue(_among(ids), ads.LISTING)
+        ]
+        found = self._listings(listed, in_queue=True)
+        rest = [native_id for native_id in native_ids if native_id not in found]
+        ended = self._listings(self._history_of(rest, ads.LISTING), in_queue=False)
+        return list((ended | found).values())
+
+    def survey(self, *, all_users: bool) -> list[Listing]:
+        listed = self._queue("true" if all_users else _owned_by([self.user]), ads.LISTING)
+        return list(self._listings(listed, in_queue=True).values())
+
+    def ended_since(self, since: datetime) -> list[Listing]:
+        """Everyone's jobs, as far as history goes back."""
+        ended = self._history(f"EnteredCurrentStatus >= {int(since.timestamp())}", ads.LISTING)
+        return list(self._listings(ended or (), in_queue=False).values())
+
+    def examine(self) -> str:
+        self.queue("")
+        if self._history("true", ads.RECORD, most=1) is None:
+            return f"condor_q answers for {self.user}; there is no history"
+        return f"condor_q and condor_history answer for {self.user}"
+
+    def _listings(self, found: Iterable[Attributes], *, in_queue: bool) -> dict[str, Listing]:
+        listings = (ads.listing(ad, self.user, in_queue=in_queue) for ad in found)
+        return {listing.native_id: listing for listing in listings}
+
+    def _queue(self, constraint: str, attributes: Sequence[str]) -> list[Attributes]:
+        argv = [*self.settings.commands.condor_q, "-allusers", *_query(constraint, attributes)]
+        return ads.parse("condor_q", _trusted(self.run(argv)))
+
+    def _history_of(self, native_ids: Sequence[str], attributes: Sequence[str]) -> list[Attributes]:
+        found: list[Attributes] = []
+        for ids in chunks(native_ids, _IDS_PER_COMMAND):
+            most = len(ids) if all("." in id_ for id_ in ids) else None
+            found += self._history(_among(ids), attributes, most) or ()
+        return found
+
+    def _history(
+        self, constraint: str, attributes: Sequence[str], most: int | None = None
+    ) -> list[Attributes] | None:
+        """Oldest first; None if it is switched off. With `most`, it stops at the latest so many."""
+        argv = [*self.settings.commands.condor_history, *_query(constraint, attributes)]
+        result = self.run([*argv, "-match", str(most)] if most else argv)
+        if _NO_HISTORY.search(result.stderr):
+            return None
+        return ads.parse("condor_history", _trusted(result))[::-1]
+
+
+def _query(constraint: str, attributes: Sequence[str]) -> list[str]:
+    return ["-json", "-attributes", ",".join(attributes), "-constraint", constraint]
+
+
+def _among(native_ids: Sequence[str]) -> str:
+    """Of jobs, or of whole clusters."""
+    jobs = ",".join(f'"{id_}"' for id_ in native_ids if _ID.fullmatch(id_))
+    clusters = ",".join(id_ for id_ in native_ids if id_.isdigit())
+    return f'(member(strcat(ClusterId,".",ProcId),{{{jobs}}}) || member(ClusterId,{{{clusters}}}))'
+
+
+def _idle_among(native_ids: Sequence[str]) -> str:
+    return f"JobStatus == 1 && {_among(native_ids)}"
+
+
+def _owned_by(owners: Iterable[str]) -> str:
+    quoted = (re.sub(r'["\\]', r"\\\g<0>", owner) for owner in owners)
+    return "identicalMember(Owner,{" + ",".join(f'"{owner}"' for owner in quoted) + "})"
+
+
+def _trusted(result: Result) -> str:
+    """A query's output, unless it failed or said anything but a warning beside it."""
+    remarks = [line for line in result.stderr.splitlines() if line.strip()]
+    if result.status or not all(line.lower().startswith("warning") for line in remarks):
+        raise CouldNotTellError(result.complaint.partition("; Extra Info")[0])
+    return result.stdout

@@ -1,0 +1,144 @@
+"""Reads the job ads that condor_q and condor_history print."""
+
+import json
+import re
+from pathlib import PurePath
+
+from tracker.core.evidence import Listing, Phase, Record
+from tracker.core.states import Reason
+from tracker.schedulers import patterns, wrapper
+from tracker.schedulers.commands import unreadable
+from tracker.schedulers.htcondor.attributes import Attributes
+
+STATES: dict[int | None, tuple[str, Phase]] = {
+    1: ("Idle", Phase.QUEUED),
+    2: ("Running", Phase.RUNNING),
+    3: ("Removed", Phase.CANCELLED),
+    4: ("Completed", Phase.COMPLETED),
+    5: ("Held", Phase.HELD),
+    6: ("Transferring output", Phase.RUNNING),
+    7: ("Suspended", Phase.SUSPENDED),
+}
+REMOVED, COMPLETED, _IN_A_RUN = 3, 4, (2, 6, 7)
+
+SUBMITTED_ON_HOLD = 15
+_USERS_HOLDS = (1, SUBMITTED_ON_HOLD)
+_SPOOLING = 16
+
+TOKEN, TIME_LIMIT = "TrackerToken", "TrackerTimeLimit"
+"""The attributes that we give a job."""
+
+RECORD = (
+    *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "Owner", TOKEN, TIME_LIMIT),
+    *("QDate", "JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus", "ShadowBday"),
+    *("NumShadowStarts", "NumJobStarts", "RemoteHost", "LastRemoteHost"),
+    *("HoldReason", "HoldReasonCode", "RemoveReason", "ExitBySignal", "ExitSignal", "ExitCode"),
+    *("AcctGroup", "AccountingGroup", "CpusProvisioned", "GPUsProvisioned", "AssignedGPUs"),
+)
+LISTING = (*RECORD, "JobBatchName", "Cmd", "Iwd", "Out")
+
+_TOKEN = re.compile(rf"{wrapper.TOKEN}(_\d{{1,9}})?", re.ASCII)
+
+
+def parse(program: str, text: str) -> list[Attributes]:
+    """With no job to list, condor_q prints nothing at all."""
+    try:
+        found = json.loads(text, strict=False) if text.strip() else []
+        ads = [Attributes(ad) for ad in found] if isinstance(found, list) else None
+    except (ValueError, AttributeError, RecursionError):
+        ads = None
+    if ads is None or not all(ad.number("clusterid") for ad in ads):
+        raise unreadable(program, text)
+    return [ad for ad in ads if ad.number("procid") is not None]  # The rest are whole clusters.
+
+
+def record(ad: Attributes, user: str, *, in_queue: bool) -> Record:
+    """`user` is the tracker's own."""
+    status, before = ad.number("jobstatus"), ad.number("lastjobstatus")
+    if (status, before) == (REMOVED, COMPLETED):  # It had been left in the queue.
+        status = COMPLETED
+    word, phase = STATES.get(status, (f"JobStatus {status}", Phase.UNKNOWN))
+    began = status in (*_IN_A_RUN, COMPLETED) or (status == REMOVED and before in _IN_A_RUN)
+    # NumJobStarts lags behind a start, but it is all that a job without a shadow has.
+    starts = ad.number("numshadowstarts") or ad.number("numjobstarts") or 0
+    owner = ad.text("owner")
+    found = Record(
+        native_id=f"{ad.number('clusterid')}.{ad.number('procid')}",
+        phase=phase,
+        detail=word,
+        token=token(ad.text(TOKEN.lower())),
+        uid=None if owner == user else owner,
+        restarts=max(starts - began, 0),
+        hosts=ad.host if began else None,
+        time_limit_seconds=ad.number(TIME_LIMIT.lower()),
+        queued_at=ad.time("qdate"),
+        started_at=ad.time("jobcurrentstartdate") if began else None,
+        allocation=ad.allocation,
+    )
+    if phase is Phase.HELD:
+        return held(found, ad)
+    if not phase.final:
+        return found
+    found = found._replace(ended_at=ad.time("completiondate") or ad.time("enteredcurrentstatus"))
+    if status == COMPLETED:
+        signal = ad.number("exitsignal") if ad.flag("exitbysignal") else None
+        return exited(found, None if ad.flag("exitbysignal") else ad.number("exitcode"), signal)
+    if in_queue and began and "shadowbday" in ad:  # Its processes are still being stopped.
+        return found._replace(phase=Phase.ENDING, ended_at=None)
+    return removed(found, ad.text("removereason"))
+
+
+def listing(ad: Attributes, user: str, *, in_queue: bool) -> Listing:
+    workdir, output = ad.text("iwd") or "/", ad.text("out")
+    return Listing(
+        records=(record(ad, user, in_queue=in_queue),),
+        in_queue=in_queue,
+        name=name_of(ad) or "job",
+        owner=ad.text("owner") or "",
+        workdir=workdir,
+        output=patterns.literal(str(PurePath(workdir, output))) if output else None,
+    )
+
+
+def name_of(ad: Attributes) -> str | None:
+    return ad.text("jobbatchname") or PurePath(ad.text("cmd") or "").name or None
+
+
+def token(text: str | None) -> str | None:
+    return text if text and _TOKEN.fullmatch(text) else None
+
+
+def held(job: Record, ad: Attributes) -> Record:
+    code, why = ad.number("holdreasoncode"), ad.text("holdreason")
+    return job._replace(
+        phase=Phase.QUEUED if code == _SPOOLING else Phase.HELD,
+        reason=Reason.USER if code in _USERS_HOLDS else Reason.SCHEDULER,
+        detail=f"Held: {why}" if why else "Held",
+    )
+
+
+def exited(job: Record, code: int | None, signal: int | None) -> Record:
+    """HTCondor calls a job completed however it ended."""
+    reason: Reason | None
+    if signal:
+        reason, code, how = Reason.SIGNAL, 128 + signal % 128, f"signal {signal}"
+    elif code is None:
+        reason, how = Reason.LOST, "no exit status"
+    else:
+        reason, how = (Reason.EXIT_CODE if code else None), f"exit {code}"
+    phase = Phase.FAILED if reason else Phase.COMPLETED
+    return job._replace(phase=phase, reason=reason, exit_code=code, detail=f"Completed ({how})")
+
+
+def removed(job: Record, why: str | None) -> Record:
+    """The reason quotes the whole expression, of which our time limit may be just a part."""
+    if why and TIME_LIMIT in why and ("||" not in why or _reached_its_limit(job)):
+        detail = "Removed at its time limit"
+        return job._replace(phase=Phase.FAILED, reason=Reason.TIMEOUT, detail=detail)
+    return job._replace(phase=Phase.CANCELLED, detail=f"Removed: {why}" if why else "Removed")
+
+
+def _reached_its_limit(job: Record) -> bool:
+    if not (job.started_at and job.ended_at and job.time_limit_seconds):
+        return False
+    return (job.ended_at - job.started_at).total_seconds() >= job.time_limit_seconds

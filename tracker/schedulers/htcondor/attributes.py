@@ -1,0 +1,80 @@
+"""A job's or an event's attributes. Any may be missing, spelt in another case, or an expression."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from tracker.core.evidence import Allocation
+
+_LARGEST = 2**31
+_LATEST = 2**35
+_CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]+")
+_LONGEST_TEXT = 2000
+
+
+class Attributes:
+    """Names are asked for in lower case."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = {name.lower(): value for name, value in values.items()}
+
+    def __contains__(self, name: str) -> bool:
+        return self._values.get(name) is not None
+
+    def update(self, other: "Attributes") -> None:
+        self._values |= other._values
+
+    def number(self, name: str) -> int | None:
+        value = self._values.get(name)
+        return value if type(value) is int and 0 <= value < _LARGEST else None
+
+    def flag(self, name: str) -> bool | None:
+        value = self._values.get(name)
+        return value if isinstance(value, bool) else None
+
+    def text(self, name: str) -> str | None:
+        value = self._values.get(name)
+        if not isinstance(value, str) or value.startswith("/Expr("):
+            return None
+        return _CONTROL.sub(" ", value[:_LONGEST_TEXT]) or None
+
+    def time(self, name: str) -> datetime | None:
+        value = self._values.get(name)
+        is_sound = type(value) is int and 0 < value < _LATEST
+        return datetime.fromtimestamp(value, UTC) if is_sound else None  # type: ignore[arg-type]
+
+    def inner(self, name: str) -> "Attributes":
+        value = self._values.get(name)
+        return Attributes(value if isinstance(value, dict) else {})
+
+    @property
+    def host(self) -> str | None:
+        """Of the present run, or else of the last."""
+        slot = self.text("remotehost") or self.text("slotname") or self.text("lastremotehost")
+        if slot:
+            return slot.rpartition("@")[2]
+        address = self.text("executehost") or ""
+        found = re.search(r"[?&]alias=([\w.-]+)", address) or re.match(r"<(\S+):\d+[?>]", address)
+        return found[1] if found else None
+
+    @property
+    def project(self) -> str | None:
+        """`AccountingGroup` has the user's name at its end."""
+        group, owner = self.text("accountinggroup") or "", self.text("owner")
+        return self.text("acctgroup") or group.removesuffix(f".{owner}") or None
+
+    @property
+    def allocation(self) -> Allocation:
+        """What the slot has, which may be more than the job asked for."""
+        slot, gpu_ids = self.inner("executeprops"), self.text("assignedgpus")
+        ids = gpu_ids.replace(",", " ").split() if gpu_ids else []
+        counts = (self.number("gpusprovisioned"), slot.number("gpus"), self.number("gpus"))
+        return Allocation(
+            project=self.project,
+            cpus=self.number("cpusprovisioned") or slot.number("cpus") or self.number("cpus"),
+            gpus=len(ids) or next((count for count in counts if count is not None), None),
+            gpu_ids=",".join(ids) or None,
+        )

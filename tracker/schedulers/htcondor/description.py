@@ -1,0 +1,125 @@
+"""Reads submit commands, from a description file or a scheduler option, as far as we must."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from tracker.core.errors import InputError
+from tracker.schedulers import patterns
+
+INDEX = "TrackerIndex"
+"""Each task is a submission of its own, in which this macro stands in for `$(Process)`."""
+
+_QUEUE = re.compile(r"queue(?:\s+(?![\s=])(.*))?", re.IGNORECASE)
+_COMMAND = re.compile(r"(\+?[\w.]+)\s*=\s*(.*)", re.ASCII)
+_MACRO = re.compile(r"\$\(([\w.]+)(?::([^()]*))?\)")
+_PROCESS = re.compile(r"(?<!\$)(\$\w*\()(?:Process|ProcId|Step)\b", re.IGNORECASE)
+_LATE = {"cluster": "\0J", "clusterid": "\0J", "jobid": "\0j", INDEX.lower(): "\0a"}
+"""Macros that are fields of a file name's pattern. No script holds a NUL, so it can mark them."""
+_DEEPEST = 10
+_LONGEST_VALUE = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    lines: Sequence[str]
+    """All that comes before `queue`."""
+    queue: str
+
+    @classmethod
+    def of(cls, text: str | None, before: Sequence[str], after: Sequence[str]) -> Self:
+        """With no text, there are just the other commands."""
+        lines = list(_logical_lines(text or "queue"))
+        at, *others = [n for n, line in enumerate(lines) if _QUEUE.fullmatch(line)]
+        if others:
+            raise InputError("the description has several queue statements; submit each by itself")
+        renumbered = [_PROCESS.sub(rf"\1{INDEX}", line) for line in (*lines[:at], *after)]
+        return cls([*before, *renumbered], lines[at][len("queue") :].strip())
+
+    @property
+    def count(self) -> int:
+        count = self._resolve(self.queue or "1")
+        if not (count.isascii() and count.isdigit() and len(count) < 10):
+            raise InputError(
+                f"the tracker cannot count the jobs of `queue {self.queue[:60]}`. Use `queue N`; "
+                "or a plain `queue`, and --from with a row for each job and NAME=VALUE in its args"
+            )
+        if not int(count):
+            raise InputError("the description queues no job")
+        return int(count)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._commands().get(name))
+
+    def get(self, name: str) -> str | None:
+        """None too if it needs macros that only HTCondor can expand."""
+        value = self._resolve(self._commands().get(name, ""))
+        return None if re.search(r"\$\w*\(|\0", value) else value or None
+
+    def is_true(self, name: str) -> bool:
+        return (self.get(name) or "").lower() in ("true", "yes", "t", "y", "1")
+
+    def file(self, name: str, *, is_array: bool) -> str | None:
+        """As a pattern, from the folder in which the job is submitted."""
+        commands = self._commands()
+        path = self._resolve(commands.get(name, ""))
+        folder = self._resolve(commands.get("initialdir", ""))
+        if path and folder and not path.startswith("/"):
+            path = f"{folder}/{path}"
+        if not path or re.search(r"\$\w*\(|\\", path):
+            return None
+        return patterns.literal(path if is_array else path.replace("\0a", "0")).replace("\0", "%")
+
+    def _commands(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for match in filter(None, map(_COMMAND.fullmatch, self.lines)):
+            name = match[1].lower().replace("+", "my.")
+            around_itself = re.split(rf"(?i)\$\({re.escape(name)}\)", match[2], maxsplit=_DEEPEST)
+            found[name] = found.get(name, "").join(around_itself)[:_LONGEST_VALUE]
+        return found
+
+    def _resolve(self, value: str) -> str:
+        macros = self._commands() | _LATE
+
+        def expand(macro: re.Match[str]) -> str:
+            return macros.get(macro[1].lower(), macro[0] if macro[2] is None else macro[2])
+
+        for _ in range(_DEEPEST):
+            value = _MACRO.sub(expand, value)[:_LONGEST_VALUE]
+        return value
+
+
+def is_description(text: str) -> bool:
+    """A shell script has no `queue` command, and no spaces around its equals signs either."""
+    if text.startswith("#!"):
+        return False
+    lines = list(_logical_lines(text))
+    if any(_QUEUE.fullmatch(line) for line in lines):
+        return True
+    if any(re.match(r"(executable|universe)\s+=", line, re.IGNORECASE) for line in lines):
+        raise InputError("the submit description has no queue statement")
+    return False
+
+
+def as_command(option: str) -> str:
+    if not (option.isprintable() and _COMMAND.fullmatch(option.strip())) or option.endswith("\\"):
+        raise InputError(
+            f"the scheduler option {option!r} is not a submit command such as request_disk=2G"
+        )
+    return option.strip()
+
+
+def _logical_lines(text: str) -> Iterator[str]:
+    """Without comments, which may also stand between the parts of a continued line."""
+    begun = ""
+    for line in map(str.strip, text.split("\n")):
+        if line.startswith("#"):
+            continue
+        if line.endswith("\\"):
+            begun += line[:-1]
+        elif whole := (begun + line).strip():
+            yield whole
+            begun = ""
+    if begun.strip():
+        yield begun.strip()

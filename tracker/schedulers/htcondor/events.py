@@ -1,0 +1,118 @@
+"""Cuts an event log into events, whether it is JSON, classic text, or has been both."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from tracker.schedulers.htcondor.attributes import Attributes
+
+HEADER, JOB_AD = 8, 28
+LARGEST = 2**20
+"""A longer stretch with no end of an event in it is damage."""
+
+_END = re.compile(rb"\n(?:\}|\.\.\.)\r?\n")
+_JSON_START = re.compile(r'(?<!": )\{\r?\n  "')
+_TEXT_START = re.compile(
+    r"(\d{3}) \((-?\d{1,9})\.(-?\d{1,9})\.-?\d{1,9}\) ([\d/-]{5,10}[ T][\d:.]{8,15}Z?) ?(.*)",
+    re.ASCII,
+)
+_ASSIGNMENT = re.compile(r"^\t?(\w+) = (.*)$", re.MULTILINE)
+_SENTENCES = (
+    re.compile(r"^\t\(\d\) Normal termination \(return value (?P<ReturnValue>\d{1,9})\)", re.M),
+    re.compile(r"^\t\(\d\) Abnormal termination \(signal (?P<TerminatedBySignal>\d{1,3})\)", re.M),
+    re.compile(r"^\tCode (?P<HoldReasonCode>\d{1,9}) Subcode", re.M),
+    re.compile(r"\AJob executing on host: (?P<ExecuteHost>.*)"),
+    re.compile(r"^\tSlotName: (?P<SlotName>.*)", re.M),
+    re.compile(r"\AJob submitted from .*\n +(?P<LogNotes>.*)"),
+    re.compile(r"\AJob was held.*\n\t(?P<HoldReason>.*)"),
+    re.compile(r"\AJob was aborted.*\n\t(?P<Reason>.*)"),
+)
+"""What the text form says in words, by the names that the JSON form has for it."""
+
+
+class LogEvent(NamedTuple):
+    number: int
+    native_id: str | None
+    """None if it is not about one job."""
+    stamp: str
+    """Its time as written, perhaps with no zone or no year."""
+    attributes: Attributes
+
+
+class Stretch(NamedTuple):
+    start: int
+    end: int
+    event: LogEvent | None
+    damaged: bool
+    """It holds something besides an event, or in place of one."""
+
+
+def stretches(file: IO[bytes], offset: int) -> Iterator[Stretch]:
+    """From the offset on. What is still being written at the file's end is left for next time."""
+    file.seek(offset)
+    rest = b""
+    while block := file.read(LARGEST // 4):
+        data, start = rest + block, 0
+        for end in _END.finditer(data):
+            text = data[start : end.end()].decode(errors="replace")
+            yield Stretch(offset + start, offset + end.end(), *_parse(text))
+            start = end.end()
+        if len(data) - start > LARGEST:  # Keep its tail, where a good event may have begun.
+            yield Stretch(offset + start, offset + len(data) - LARGEST // 2, None, damaged=True)
+            start = len(data) - LARGEST // 2
+        rest, offset = data[start:], offset + start
+
+
+def _parse(text: str) -> tuple[LogEvent | None, bool]:
+    """The last event that begins in it. An earlier one was cut short, as by a full disk."""
+    is_json = text.rstrip().endswith("}")
+    starts = list((_JSON_START if is_json else _TEXT_START).finditer(text))
+    if not is_json:  # A line within an event may quote a header, but is indented or has a name.
+        starts = [s for s in starts if not _is_quoted(text, s)] or starts
+    if not starts:
+        return None, True
+    start = starts[-1]
+    event = _of_json(text[start.start() :]) if is_json else _of_text(start, text[start.start(5) :])
+    return event, event is None or bool(text[: start.start()].strip())
+
+
+def _is_quoted(text: str, start: re.Match[str]) -> bool:
+    line = text[text.rfind("\n", 0, start.start()) + 1 : start.start()]
+    return re.match(r'[\t ]|\w+ = "', line) is not None
+
+
+def _of_json(text: str) -> LogEvent | None:
+    try:
+        attributes = Attributes(json.loads(text, strict=False))
+    except (ValueError, RecursionError):
+        return None
+    number, stamp = attributes.number("eventtypenumber"), attributes.text("eventtime")
+    if number is None or stamp is None:
+        return None
+    cluster, proc = attributes.number("cluster"), attributes.number("proc")
+    return LogEvent(
+        number, _native_id(cluster or -1, -1 if proc is None else proc), stamp, attributes
+    )
+
+
+def _of_text(header: re.Match[str], body: str) -> LogEvent:
+    values = {name: _value(value.rstrip()) for name, value in _ASSIGNMENT.findall(body)}
+    for found in filter(None, (sentence.search(body) for sentence in _SENTENCES)):
+        name, words = str(found.lastgroup), found[1].strip()
+        values[name] = _value(words) if words.isdigit() else words
+    native_id = _native_id(int(header[2]), int(header[3]))
+    return LogEvent(int(header[1]), native_id, header[4], Attributes(values))
+
+
+def _native_id(cluster: int, proc: int) -> str | None:
+    return f"{cluster}.{proc}" if cluster > 0 and proc >= 0 else None
+
+
+def _value(text: str) -> Any:
+    """Of the simple kinds; an expression or a list counts as undefined."""
+    if text.isascii() and text.isdigit() and len(text) < 20:
+        return int(text)
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        return text[1:-1].replace('\\"', '"')
+    return {"true": True, "false": False}.get(text)

@@ -1,0 +1,193 @@
+"""What a job asks of HTCondor, and the description with which it is submitted."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from tracker.core.errors import InputError
+from tracker.core.request import Request
+from tracker.processes import user_name
+from tracker.schedulers import patterns
+from tracker.schedulers.base import Asked, Submission
+from tracker.schedulers.htcondor import ads
+from tracker.schedulers.htcondor.description import INDEX, Description, as_command, is_description
+from tracker.schedulers.scripts import Script
+from tracker.schedulers.slurm.options import array_in
+
+NATIVE_ID = "TRACKER_NATIVE_ID"
+NOTE_PREFIX = "tracker:"
+
+_THE_WRAPPERS = ("executable", "arguments", "args", "environment", "env", "initialdir")
+_THE_HANDSHAKES = ("my.jobstatus", "my.holdreasoncode", f"my.{ads.TOKEN.lower()}")
+_NOTHING = "$(TrackerNothing:)"
+"""It keeps spaces at the ends of a value, and a last backslash from continuing the line."""
+_UNFIT = re.compile(r"[\r\n]|\$\$")
+"""Nothing escapes a line's end, or the `$$(` that is expanded when the job is matched."""
+_UNFIT_FOR_A_PATH = re.compile(rf"{_UNFIT.pattern}|\\")
+_PAST_THE_LIMIT = f"JobStatus == 2 && time() - JobCurrentStartDate >= {ads.TIME_LIMIT}"
+
+
+def interpret(request: Request, script: Script | None) -> Asked:
+    _check_resources(request)
+    own = script.text if script and is_description(script.text) else None
+    options = tuple(map(as_command, request.scheduler_options))
+    description = Description.of(own, _macros(request.args) if own else (), options)
+    for name in (*_THE_HANDSHAKES, *(() if own else _THE_WRAPPERS)):
+        if name in description:
+            hint = "" if name in _THE_HANDSHAKES else "; to do so, submit a description file"
+            raise InputError(f"the tracker sets {name}, so the job cannot{hint}")
+
+    array = array_in(script.directives) if script and not own else None
+    if (count := description.count) > 1:
+        array = f"0-{count - 1}%{description.get('max_materialize') or ''}"
+    is_array = bool(array or request.array)
+    return Asked(
+        options=options,
+        name=(description.get("batch_name") or "").strip('"') or None,
+        output=description.file("output", is_array=is_array),
+        error=description.file("error", is_array=is_array),
+        hold=description.is_true("hold"),
+        array=array,
+    )
+
+
+def describe(submission: Submission) -> str:
+    """The user's commands, then ours, since the last value of each counts."""
+    spec = submission.spec
+    text = Script.read(spec.script).text if spec.script else None
+    own = text if text and is_description(text) else None
+    theirs = Description.of(own, _macros(spec.argv[2:]) if own else (), spec.scheduler_options)
+    ours = _as_described(submission, theirs) if own else _in_the_wrapper(submission, theirs)
+    ours |= _resources(submission, theirs) | _handshake(submission, theirs)
+    index = submission.array.indices[0] if submission.array else 0
+    commands = (f"{name} = {value}" for name, value in ours.items() if value is not None)
+    return "\n".join([f"{INDEX} = {index}", *theirs.lines, *commands, "queue", ""])
+
+
+def environment(submission: Submission, ours: Mapping[str, str]) -> dict[str, str]:
+    """The submitter's, for `getenv`; but the pool is the one that the tracker polls."""
+
+    def is_about_the_pool(name: str) -> bool:
+        return name == "CONDOR_CONFIG" or name.upper().startswith("_CONDOR_")
+
+    return {
+        **{k: v for k, v in submission.environment.items() if not is_about_the_pool(k)},
+        **{k: v for k, v in ours.items() if is_about_the_pool(k)},
+        **_identity(submission),
+    }
+
+
+def _check_resources(request: Request) -> None:
+    if request.partition:
+        raise InputError("HTCondor has no partitions; use --scheduler-option requirements=...")
+    if (request.nodes or 1) > 1:
+        raise InputError("for several nodes, submit a description file with universe = parallel")
+    if ":" in (request.gpus or ""):
+        raise InputError("give HTCondor a count of GPUs, and --scheduler-option require_gpus=...")
+
+
+def _macros(args: Sequence[str]) -> list[str]:
+    """condor_submit takes such arguments too."""
+    pairs = [re.fullmatch(r"([A-Za-z_]\w*)=(.*)", arg, re.ASCII | re.DOTALL) for arg in args]
+    if not all(pairs):
+        raise InputError("the arguments of a submit description must each be NAME=VALUE")
+    return [f"{pair[1]} = {_text(pair[2])}" for pair in pairs if pair]
+
+
+def _in_the_wrapper(submission: Submission, theirs: Description) -> dict[str, object]:
+    streams = _path(str(submission.scheduler_log.with_suffix(".out")))
+    workdir = submission.spec.workdir
+    return {
+        "executable": _path(str(submission.wrapper)),
+        "transfer_executable": "false",
+        "should_transfer_files": None if "should_transfer_files" in theirs else "NO",
+        "initialdir": "/"
+        if _UNFIT_FOR_A_PATH.search(workdir)
+        else _path(workdir),  # The wrapper enters it.
+        "environment": f'"{NATIVE_ID}=$(ClusterId).$(ProcId)"',
+        "output": streams,
+        "error": streams,
+    }
+
+
+def _as_described(submission: Submission, theirs: Description) -> dict[str, object]:
+    """There is no wrapper, since the job may run where the state folder is not."""
+    spec = submission.spec
+    output = spec.output or (None if "output" in theirs else submission.default_output)
+    passed = " ".join([*_identity(submission), *submission.overridden])
+    if (getenv := theirs.get("getenv") or "false").lower() not in ("false", "no"):
+        passed = f"{getenv} {passed}"
+    with_the_output = None if "error" in theirs else "$(output)"
+    return {
+        "output": _file(output, submission) if output else None,
+        "error": _file(spec.error, submission) if spec.error else with_the_output,
+        "getenv": None if theirs.is_true("getenv") else passed,
+    }
+
+
+def _resources(submission: Submission, theirs: Description) -> dict[str, object]:
+    spec = submission.spec
+    cpus = (spec.cpus or 1) * (spec.ntasks or 1) if spec.cpus or spec.ntasks else None
+    values: dict[str, object] = {
+        "batch_name": _text(re.sub(r"\$(?=\$)", "$ ", spec.name)),
+        "request_cpus": cpus,
+        "request_gpus": spec.gpus,
+        "request_memory": spec.memory_mb or None,
+        "accounting_group": spec.account and _text(spec.account),
+    }
+    if spec.time_seconds:
+        besides = "($(periodic_remove)) || " if "periodic_remove" in theirs else ""
+        values[f"My.{ads.TIME_LIMIT}"] = spec.time_seconds
+        values["periodic_remove"] = f"{besides}({_PAST_THE_LIMIT})"
+    return values
+
+
+def _handshake(submission: Submission, theirs: Description) -> dict[str, object]:
+    only_later_holds = f"HoldReasonCode =!= {ads.SUBMITTED_ON_HOLD} && ($(periodic_release))"
+    return {
+        "hold": "true",
+        f"My.{ads.TOKEN}": f'"{submission.token}"',
+        "submit_event_notes": f"{NOTE_PREFIX}{submission.token}",
+        "periodic_release": only_later_holds if "periodic_release" in theirs else None,
+        # A job that is materialized late would not be in the queue at first.
+        **{name: "" for name in ("max_materialize", "max_idle") if name in theirs},
+        # HTCondor takes one log of the user's, and a second under this name.
+        "dagman_log" if "log" in theirs else "log": _path(str(submission.scheduler_log)),
+    }
+
+
+def _identity(submission: Submission) -> dict[str, str]:
+    task = {"TRACKER_ARRAY_INDEX": str(submission.array.indices[0])} if submission.array else {}
+    return {"TRACKER_JOB_ID": str(submission.job_id), **task}
+
+
+def _file(pattern: str, submission: Submission) -> str:
+    task = (str(submission.array_id), submission.array.indices[0]) if submission.array else None
+    words = []
+    for part in patterns.parts(pattern):
+        if isinstance(part, str):
+            words.append(_path(part))
+        elif part.letter == "j":
+            words.append(f"$INT(ClusterId,%0{max(part.width - 2, 1)}d).0")
+        elif part.letter == "J" or (part.letter == "A" and not task):
+            words.append(f"$INT(ClusterId,%0{max(part.width, 1)}d)")
+        elif part.letter == "N":
+            raise InputError("a submit description's output cannot have %N in its name")
+        else:
+            name = submission.spec.name
+            words.append(
+                _path(part.value(own_id="", name=name, user=user_name(), hosts=None, task=task))
+            )
+    return "".join(words)
+
+
+def _path(value: str) -> str:
+    if _UNFIT_FOR_A_PATH.search(value):
+        raise InputError(f"HTCondor takes no path with a backslash, `$$` or a new line: {value!r}")
+    return _text(value)
+
+
+def _text(value: str) -> str:
+    if _UNFIT.search(value):
+        raise InputError(f"HTCondor cannot be given {value!r}, which has `$$` or several lines")
+    escaped = value.replace("$", "$(DOLLAR)")
+    return escaped if not re.search(r"^\s|[\s\\]$", value) else f"{_NOTHING}{escaped}{_NOTHING}"

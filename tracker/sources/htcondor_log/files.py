@@ -1,0 +1,80 @@
+"""A log and its rotated files, in order, each known by its first event."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.htcondor import events
+from tracker.schedulers.htcondor.events import Stretch
+
+_TAIL = 2**16
+
+
+@dataclass(frozen=True, slots=True)
+class LogFile:
+    path: Path
+    file: IO[bytes]
+    inode: int
+    size: int
+    written: datetime
+    first: Stretch
+    """What follows the header. That is rewritten in a rotation, and inodes are reused."""
+    digest: str
+
+    def after(self, offset: int) -> Iterator[Stretch]:
+        """Offsets count from the first event."""
+        return events.stretches(self.file, self.first.start + offset)
+
+    def offset_of_the_end(self) -> int:
+        near = max(self.size - _TAIL - self.first.start, 0)
+        return max((stretch.end - self.first.start for stretch in self.after(near)), default=near)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[list[LogFile]]:
+    """Oldest first, without those that have no event yet. Raises `OSError`."""
+    with ExitStack() as stack:
+        # Files move the way that we go, so in a rotation we may meet one twice, but miss none.
+        found = [_examine(path, stack.enter_context(path.open("rb")))]
+        for rotated in _rotated(path):
+            with suppress(FileNotFoundError):
+                found.append(_examine(rotated, stack.enter_context(rotated.open("rb"))))
+        yield list({file.inode: file for file in found if file}.values())[::-1]
+
+
+def _rotated(path: Path) -> list[Path]:
+    """Newest first. A pool that has changed how many it keeps has both kinds."""
+    name = re.compile(rf"{re.escape(path.name)}\.(\d+)", re.ASCII)
+    numbers = sorted(
+        int(m[1]) for other in path.parent.iterdir() if (m := name.fullmatch(other.name))
+    )
+    numbered = [path.with_name(f"{path.name}.{number}") for number in numbers]
+    old = path.with_name(f"{path.name}.old")
+    with suppress(FileNotFoundError):
+        if numbered and old.stat().st_mtime < numbered[0].stat().st_mtime:
+            return [*numbered, old]
+    return [old, *numbered]
+
+
+def _examine(path: Path, file: IO[bytes]) -> LogFile | None:
+    status = os.fstat(file.fileno())
+    if file.read(8).startswith((b"<c>", b"<?xml")):
+        if path.suffix[1:].isdigit() or path.suffix == ".old":
+            return None
+        raise CouldNotTellError(
+            f"{path} is XML; set EVENT_LOG_FORMAT_OPTIONS = JSON, and EVENT_LOG_USE_XML = false"
+        )
+    for stretch in events.stretches(file, 0):
+        if not (stretch.event and stretch.event.number == events.HEADER):
+            file.seek(stretch.start)
+            digest = hashlib.sha256(file.read(stretch.end - stretch.start)).hexdigest()[:32]
+            written = datetime.fromtimestamp(status.st_mtime, UTC)
+            return LogFile(path, file, status.st_ino, status.st_size, written, stretch, digest)
+    return None

@@ -1,0 +1,132 @@
+"""Reads on from where the last reading stopped, and notices when something was missed."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, tzinfo
+
+from tracker import log
+from tracker.core.stored import Stored
+from tracker.schedulers.htcondor import events, happenings
+from tracker.schedulers.htcondor.events import LogEvent
+from tracker.schedulers.htcondor.happenings import Clock
+from tracker.sources.base import MOST_SIGHTINGS
+from tracker.sources.htcondor_log.files import LogFile
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cursor(Stored):
+    """Times are in seconds since the epoch."""
+
+    digest: str | None = None
+    inode: int | None = None
+    began: float | None = None
+    """The time of that file's first event."""
+    offset: int = 0
+    last: float | None = None
+    """The time of the last event that was read."""
+    gap: float | None = None
+    """Events since then are missing, and no query has made up for them yet."""
+    check: float | None = None
+    """When the next query is due."""
+    checking: bool = False
+    """It is due, and all that was in the log has been stored."""
+
+
+class Reader:
+    def __init__(self, files: Sequence[LogFile], cursor: Cursor, zone: tzinfo | None) -> None:
+        self.cursor = cursor
+        self.more = False
+        self._files = files
+        self._zone = zone
+
+    def skip_to_the_end(self) -> None:
+        if self._files:
+            self._enter(self._files[-1], self._files[-1].offset_of_the_end())
+
+    def read(self) -> list[tuple[datetime, LogEvent]]:
+        """One batch. An event that has the job's attributes is merged into the one it repeats."""
+        batch: list[tuple[datetime, LogEvent]] = []
+        jobs = set()
+        with closing(self._events()) as unread:
+            for count, (at, event) in enumerate(unread):
+                previous = batch[-1][1] if batch else None
+                if previous and _repeats(event, previous):
+                    previous.attributes.update(event.attributes)
+                    continue
+                is_reused = event.number == happenings.SUBMITTED and event.native_id in jobs
+                if count >= MOST_SIGHTINGS or is_reused:
+                    self.more = True
+                    break
+                batch.append((at, event))
+                jobs.add(event.native_id)
+        return batch
+
+    def _events(self) -> Generator[tuple[datetime, LogEvent], None, None]:
+        """The cursor moves past an event only when the next is asked for, or there is none."""
+        for file in self._unread():
+            if file.digest != self.cursor.digest:
+                self._enter(file, 0)
+            last = self.cursor.last
+            clock = Clock(
+                self._zone, file.written, datetime.fromtimestamp(last, UTC) if last else None
+            )
+            offset = self.cursor.offset
+            try:
+                for stretch in file.after(offset):
+                    event = stretch.event
+                    at = clock.read(event.stamp) if event else None
+                    if stretch.damaged or not at:
+                        self._miss("log_damaged", file, last, byte=stretch.start)
+                    if at and event and event.native_id:
+                        yield at, event
+                    offset, last = stretch.end - file.first.start, at.timestamp() if at else last
+            finally:
+                self.cursor = replace(self.cursor, offset=offset, last=last)
+            if file is not self._files[-1] and file.first.start + offset < file.size:
+                self._miss("log_damaged", file, last, byte=file.first.start + offset)
+
+    def _unread(self) -> Sequence[LogFile]:
+        cursor, files = self.cursor, self._files
+        if cursor.digest is None:
+            return files
+        same = [n for n, file in enumerate(files) if file.digest == cursor.digest]
+        if not same:  # Rotated out of reach, or emptied.
+            later = [f for f in files if (self._began(f) or float("inf")) >= (cursor.began or 0)]
+            if later:
+                self._miss("log_gap", later[0], cursor.last)
+            return later
+        ours = next((n for n in same if files[n].inode == cursor.inode), same[-1])
+        file = files[ours]
+        is_shorter = file.first.start + cursor.offset > file.size
+        if is_shorter or file.inode != cursor.inode:  # As by logrotate's copytruncate.
+            self._miss("log_gap", file, cursor.last)
+            self._enter(file, file.offset_of_the_end() if is_shorter else cursor.offset)
+        return files[ours:]
+
+    def _enter(self, file: LogFile, offset: int) -> None:
+        self.cursor = replace(
+            self.cursor,
+            digest=file.digest,
+            inode=file.inode,
+            began=self._began(file),
+            offset=offset,
+        )
+
+    def _began(self, file: LogFile) -> float | None:
+        event = file.first.event
+        at = Clock(self._zone, file.written, None).read(event.stamp) if event else None
+        return at.timestamp() if at else None
+
+    def _miss(self, what: str, file: LogFile, since: float | None, **where: int) -> None:
+        log.warning(what, file=file.path, **where)
+        since = self.cursor.gap or since or self._began(file) or file.written.timestamp()
+        self.cursor = replace(self.cursor, gap=since)
+
+
+def _repeats(event: LogEvent, previous: LogEvent) -> bool:
+    return (
+        event.number == events.JOB_AD
+        and event.native_id == previous.native_id
+        and happenings.kind_of(event) == previous.number
+    )

@@ -1,0 +1,175 @@
+"""Turns a log's events into sightings, and asks the schedd for what the log leaves out."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BeforeValidator, Field, InstanceOf
+
+from tracker import log
+from tracker.core.evidence import Allocation, Listing, Phase, Record, Sighting
+from tracker.core.request import LabelName, LabelValue, Terms
+from tracker.core.states import Reason
+from tracker.core.validation import FullPath, PositiveDuration
+from tracker.files import describe
+from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.htcondor import ads, happenings
+from tracker.schedulers.htcondor.adapter import HTCondor
+from tracker.sources.base import Findings, Situation, Source, SourceSettings
+from tracker.sources.htcondor_log import files
+from tracker.sources.htcondor_log.reader import Cursor, Reader
+
+_AFTER_A_FAILED_QUERY = timedelta(minutes=1)
+_CLOCK_SKEW = timedelta(minutes=1)
+
+
+def _zone(name: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(str(name))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone such as Europe/Berlin or UTC") from None
+
+
+def _start(value: object) -> object:
+    try:
+        return value if value in ("beginning", "end") else datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError('must be "beginning", "end", or a time such as 2026-03-01T12:00') from None
+
+
+class LogSettings(SourceSettings):
+    path: FullPath
+    poll_interval: PositiveDuration = timedelta(seconds=5)
+    timezone: Annotated[InstanceOf[ZoneInfo], BeforeValidator(_zone)] | None = None
+    start_at: Annotated[Literal["beginning", "end"] | datetime, BeforeValidator(_start)] = (
+        "beginning"
+    )
+    check_interval: PositiveDuration = timedelta(hours=1)
+    labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
+
+
+class HTCondorLog(Source[LogSettings]):
+    Settings = LogSettings
+    scheduler = "htcondor"
+    follows = True
+
+    _failure: tuple[datetime, str] | None = None
+    """When the last query failed, and how."""
+
+    def poll(self, situation: Situation) -> Findings:
+        settings, now = self.settings, situation.now
+        first = Cursor(check=(now + settings.check_interval).timestamp())
+        cursor = Cursor.from_json(situation.cursor) if situation.cursor else first
+        if cursor.checking:
+            return self._check(replace(cursor, checking=False), situation)
+
+        with self._files() as found:
+            reader = Reader(found, cursor, settings.timezone)
+            if situation.cursor is None and settings.start_at == "end":
+                reader.skip_to_the_end()
+            batch = reader.read()
+        start = self._start_time()
+        sightings = [
+            Sighting(record, at, event.attributes.text("owner"), ads.name_of(event.attributes))
+            for at, event in batch
+            if (start is None or at >= start) and (record := happenings.record(event, at))
+        ]
+        is_due = reader.cursor.gap is not None or now.timestamp() >= (cursor.check or 0)
+        cursor = replace(reader.cursor, checking=is_due and not reader.more)
+        return self._findings(self._with_owners(sightings, now), cursor, more=reader.more or is_due)
+
+    def examine(self) -> str:
+        with self._files() as found:
+            return f"{self.settings.path} can be read; files with events: {len(found)}"
+
+    @contextmanager
+    def _files(self) -> Iterator[Sequence[files.LogFile]]:
+        try:
+            with files.opened(Path(self.settings.path)) as found:
+                yield found
+        except OSError as error:
+            raise CouldNotTellError(f"cannot read the event log: {describe(error)}") from None
+
+    def _start_time(self) -> datetime | None:
+        start = self.settings.start_at
+        if isinstance(start, str):
+            return None
+        return (start if start.tzinfo else start.replace(tzinfo=self.settings.timezone)).astimezone(
+            UTC
+        )
+
+    def _with_owners(self, sightings: list[Sighting], now: datetime) -> list[Sighting]:
+        """Most pools' logs do not say whose a job is. If the schedd does not either, so be it."""
+        nameless = [s.record.native_id for s in sightings if s.record.queued_at and not s.owner]
+        if not nameless:
+            return sightings
+        try:
+            with self._asking(now):
+                listings = {job.native_id: job for job in self.cluster.look_up(nameless, None)}
+        except CouldNotTellError:
+            return sightings
+        return [_named(s, listings.get(s.record.native_id)) for s in sightings]
+
+    def _check(self, cursor: Cursor, situation: Situation) -> Findings:
+        """The schedd's word on every job, for the events that were lost, noticed or not."""
+        now, live = situation.now, {str(job.native_id) for job in situation.live()}
+        try:
+            with self._asking(now):
+                listings = self._ask(live, cursor.gap)
+        except CouldNotTellError as error:
+            problem = f"cannot check the log against the schedd: {error}"
+            return replace(self._findings((), cursor), error=problem)
+        gone = live - {job.native_id for job in listings}
+        pause = self.cluster.settings.lost_after if gone else self.settings.check_interval
+        sightings = [
+            *(Sighting(job.records[-1], now, job.owner, job.name) for job in listings),
+            *(Sighting(_lost(native_id), now) for native_id in sorted(gone)),
+        ]
+        return self._findings(sightings, replace(cursor, gap=None, check=(now + pause).timestamp()))
+
+    def _findings(
+        self, sightings: Sequence[Sighting], cursor: Cursor, *, more: bool = False
+    ) -> Findings:
+        terms = Terms(labels=self.settings.labels)
+        return Findings(sightings=sightings, terms=terms, cursor=cursor.to_json(), more=more)
+
+    @contextmanager
+    def _asking(self, now: datetime) -> Iterator[None]:
+        """A schedd that hangs must not slow down each batch of the log."""
+        if self._failure and timedelta(0) <= now - self._failure[0] < _AFTER_A_FAILED_QUERY:
+            raise CouldNotTellError(self._failure[1])
+        try:
+            yield
+        except CouldNotTellError as error:
+            log.warning("query_failed", source=self.name, error=error)
+            self._failure = now, str(error)
+            raise
+
+    def _ask(self, live: Collection[str], gap: float | None) -> Sequence[Listing]:
+        """The queue first, since jobs move from there to history."""
+        assert isinstance(self.cluster, HTCondor)
+        found = {job.native_id: job for job in self.cluster.survey(all_users=True)}
+        if gap is None:  # Then the others are from before `start_at`, or next in the log.
+            found = {native_id: job for native_id, job in found.items() if native_id in live}
+        else:
+            since = datetime.fromtimestamp(gap, UTC) - _CLOCK_SKEW
+            found |= {job.native_id: job for job in self.cluster.ended_since(since)}
+        missing = [native_id for native_id in live if native_id not in found]
+        return [*found.values(), *self.cluster.look_up(missing, None)]
+
+
+def _named(sighting: Sighting, listing: Listing | None) -> Sighting:
+    if listing is None or sighting.record.queued_at is None:
+        return sighting
+    project = (listing.records[-1].allocation or Allocation()).project
+    record = sighting.record._replace(allocation=Allocation(project=project))
+    return Sighting(record, sighting.at, listing.owner, listing.name)
+
+
+def _lost(native_id: str) -> Record:
+    detail = "its end is not in the log, and the schedd has no record of it"
+    return Record(native_id, Phase.FAILED, detail, Reason.LOST)
