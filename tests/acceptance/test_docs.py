@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,9 @@ from tracker.cli.submit import submit
 from tracker.core.machine import diagram
 from tracker.duties import rows
 from tracker.schedulers import registry
-from tracker.schedulers.slurm.records import STATES
-from tracker.sources.queue import QueueSettings
+from tracker.schedulers.htcondor import ads as htcondor
+from tracker.schedulers.slurm import records as slurm
+from tracker.sources import registry as source_registry
 from tracker.store import sql
 
 
@@ -79,17 +81,36 @@ def test_the_researchers_and_the_operators_pages(site, monkeypatch):
     assert (site.folder / "tracker-backup.db").exists()
 
 
-def test_the_example_settings_load_and_every_setting_is_listed(tmp_path):
-    (tmp_path / "example.toml").write_text(*examples("docs/settings.md", "toml"))
-    clusters = registry.clusters(config.load("example.toml")).values()
-    models = [
-        config.FileSettings,
-        config.GroupSettings,
-        QueueSettings,
-        *(cluster.Settings for cluster in clusters),
+PAGES = sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if examples(name, "toml")])
+def test_the_example_settings_load(tmp_path, name):
+    (tmp_path / "example.toml").write_text("".join(examples(name, "toml")))
+    settings = config.load("example.toml")
+    found = source_registry.sources(settings, registry.clusters(settings))
+    assert found.keys() == settings.sources.keys()
+
+
+def test_every_setting_is_listed():
+    points = [
+        p for group in ("schedulers", "sources") for p in entry_points(group=f"tracker.{group}")
     ]
-    names = {name for model in models for name in model.model_fields}
-    assert {name for name in names if f"| `{name}` |" not in page("docs/settings.md")} == set()
+    models = {point.name: point.load().Settings for point in points}
+    models |= {"file": config.FileSettings, "group": config.GroupSettings}
+    for kind, model in models.items():
+        own = [name for name in PAGES if f'= "{kind}"' in page(name) or name == f"docs/{kind}.md"]
+        text = "".join(map(page, ["docs/settings.md", *own]))
+        assert [name for name in model.model_fields if f"| `{name}` |" not in text] == [], kind
+
+
+def test_every_link_leads_somewhere():
+    for name in ["README.md", *PAGES]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page(name)):
+            text = (ROOT / name).parent.joinpath(target or Path(name).name).read_text()
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            assert not anchor or anchor in anchors, (name, target, anchor)
 
 
 def test_every_option_of_submit_is_listed():
@@ -97,8 +118,10 @@ def test_every_option_of_submit_is_listed():
     assert [flag for flag in flags if flag not in page("docs/commands.md")] == []
 
 
-def test_every_slurm_state_is_listed():
-    assert [word for word in STATES if f"`{word}`" not in page("docs/schedulers.md")] == []
+def test_every_state_of_a_scheduler_is_listed():
+    states = {"slurm": slurm.STATES, "htcondor": [word for word, _ in htcondor.STATES.values()]}
+    for name, words in states.items():
+        assert [word for word in words if f"`{word}`" not in page(f"docs/{name}.md")] == []
 
 
 def test_the_views_and_the_recipes(rig):

@@ -77,7 +77,7 @@ def submit(
 ) -> None:
     """Submit a job, and print its id.
 
-    Options go before the script or program, and beat its #SBATCH lines. With --from they are
+    Options go before the script or program, and beat its directives. With --from they are
     every row's defaults.
     """
     from tracker.duties import diagnosis, intake
