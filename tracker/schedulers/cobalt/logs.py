@@ -1,0 +1,222 @@
+"""Reads a cobaltlog, the only place where Cobalt says how a job ended.
+
+Jobs may share one. qsub opens a section with `Jobid: N`, and the launcher lists the job's
+variables, its id among them. But the lines that tell the end name no job, and are written late:
+perhaps below the next job's heading. So each goes to the one job that it can be about.
+"""
+
+import errno
+import os
+import pwd
+import re
+import stat
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import BinaryIO
+
+from tracker.core.evidence import Phase, Record
+from tracker.core.states import Reason
+from tracker.schedulers.cobalt import records
+
+_LONGEST_LINE = 2**14
+_MOST_JOBS_AT_ONCE = 100
+_OVERRUN = timedelta(minutes=15)
+"""How long after its wall time a job may still be heard of."""
+
+_NO_END = "its log does not say how it ended"
+
+_STAMP = re.compile(r"\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \d{4} [+-]\d{4} \([^()]*\)")
+_HEADING = re.compile(r"Jobid: (\d{1,10})$", re.ASCII)
+_FACTS = re.compile(
+    r"qsub (?P<qsub>.*)|submitted with cwd set to: (?P<cwd>.+)|Command: '?(?P<command>[^']*)"
+    r"|Info: stdout sent to (?P<stdout>.+)|USER=(?P<user>.+)|COBALT_PARTNAME=(?P<hosts>.+)"
+    r"|COBALT_JOBID=(?P<id>\d{1,10})$"
+    r"|COBALT_STARTTIME=(?P<start>\d{1,10})\b|COBALT_ENDTIME=(?P<deadline>\d{1,10})\b",
+    re.ASCII,
+)
+_NEWS = re.compile(r"(?:Info|Warning|ERROR): (.*)")
+_EXIT = re.compile(r"task completed normally with an exit code of (?:(-?\d{1,9})|\w+);", re.ASCII)
+_TIMEOUT = re.compile(r"maximum execution time exceeded")
+_DELETE = re.compile(r"(user|forced) delete requested|user delete with signal|pending user delete")
+_NO_LAUNCH = re.compile(r"execution failure|process group creation failed")
+_BEFORE_THE_START = re.compile(
+    rf"user delete (requested;|with|.* now pending)|pending user delete|{_NO_LAUNCH.pattern}"
+)
+
+
+@dataclass(slots=True)
+class Story:
+    """What a log tells of one job."""
+
+    record: Record
+    """Not final, until the log has the end."""
+    owner: str
+    """Of the file."""
+    submission: dict[str, str] = field(default_factory=dict)
+    launch: dict[str, str] = field(default_factory=dict)
+    """Empty unless a run has begun."""
+
+    @property
+    def user(self) -> str:
+        return self.launch.get("user", self.owner)
+
+    @property
+    def was_stopped(self) -> bool:
+        return self.record.phase is Phase.CANCELLED or self.record.reason is Reason.TIMEOUT
+
+    def account(self) -> Record:
+        return self.record._replace(
+            uid=records.uid_of(self.user),
+            hosts=self.launch.get("hosts"),
+            started_at=_epoch(self.launch.get("start")) or self.record.started_at,
+        )
+
+    def is_long_over(self, now: datetime | None) -> bool:
+        deadline = _epoch(self.launch.get("deadline"))
+        return bool(now and deadline and now > deadline + _OVERRUN)
+
+    def note(
+        self, phase: Phase, reason: Reason | None, detail: str, at: datetime | None = None
+    ) -> None:
+        self.record = self.record._replace(
+            phase=phase, reason=reason, detail=detail, ended_at=at, exit_code=None
+        )
+
+    def end(self, news: str, at: datetime | None) -> None:
+        if self.was_stopped:
+            return  # A kill that took two tries is followed by "completed normally".
+        if _TIMEOUT.match(news):
+            self.note(Phase.FAILED, Reason.TIMEOUT, news, at)
+        elif _DELETE.match(news):
+            self.note(Phase.CANCELLED, None, news, at)
+        elif not (ended := _EXIT.match(news)):
+            self.note(Phase.FAILED, Reason.SCHEDULER, news, at)
+        elif self.record.phase.final:
+            self.note(Phase.FAILED, Reason.LOST, "its log has more ends than jobs", at)
+        elif ended[1] is None:
+            self.note(Phase.FAILED, Reason.LOST, news, at)
+        else:
+            code = int(ended[1])
+            phase, reason = (Phase.FAILED, Reason.EXIT_CODE) if code else (Phase.COMPLETED, None)
+            self.note(phase, reason, news, at)
+            self.record = self.record._replace(exit_code=code)
+
+
+def read(path: str, native_ids: Collection[str]) -> dict[str, Story]:
+    """Of each id that the log has, the latest job. Raises `OSError`."""
+    # Opening a named pipe would otherwise block, for good.
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", path)
+        reader = _Reader(native_ids, _name_of(status.st_uid))
+        for line in _lines(file):
+            reader.take(line)
+    return reader.found
+
+
+def awaited(native_id: str, why: str) -> Record:
+    """Says that a job's verdict is still to come."""
+    return Record(native_id, Phase.ENDING, why)
+
+
+class _Reader:
+    def __init__(self, wanted: Collection[str], owner: str) -> None:
+        self.found: dict[str, Story] = {}
+        self._wanted = wanted
+        self._owner = owner
+        self._recent: deque[Story] = deque(maxlen=_MOST_JOBS_AT_ONCE)
+        self._last_to_end: list[Story] = []
+        self._launch: dict[str, str] = {}
+        """The latest. Some of its facts come before the id that says whose it is."""
+
+    def take(self, line: str) -> None:
+        stamp = match[0] if (match := _STAMP.match(line)) else ""
+        text = line.removeprefix(stamp).lstrip()
+        if heading := _HEADING.match(line):
+            self._begin(heading[1])
+        elif (fact := _FACTS.match(text)) and fact.lastgroup:
+            self._learn(fact.lastgroup, fact[fact.lastgroup], stamp)
+        elif news := _NEWS.match(text):
+            self._hear(news[1], records.time_of(stamp))
+
+    def _begin(self, native_id: str) -> Story:
+        story = Story(awaited(native_id, _NO_END), self._owner)
+        self._recent.append(story)
+        if native_id in self._wanted:
+            self.found[native_id] = story
+        return story
+
+    def _learn(self, name: str, value: str, stamp: str) -> None:
+        if name in ("qsub", "cwd"):
+            if self._recent:
+                story = self._recent[-1]
+                story.submission[name] = value
+                story.record = story.record._replace(queued_at=records.time_of(stamp))
+        elif name == "command":
+            self._launch = {name: value}
+        elif name == "id":
+            self._start(value, records.time_of(stamp))
+        else:
+            self._launch[name] = value
+
+    def _start(self, native_id: str, at: datetime | None) -> None:
+        known = (story for story in reversed(self._recent) if story.record.native_id == native_id)
+        story = next(known, None) or self._begin(native_id)
+        if "id" in self._launch:
+            self._launch = {}
+        self._launch["id"] = native_id
+        story.launch = self._launch
+        story.record = story.record._replace(started_at=at)
+        if len(self._recent) > 1:
+            story.note(Phase.ENDING, None, _NO_END)  # Any end so far was another job's.
+
+    def _hear(self, news: str, at: datetime | None) -> None:
+        if news.startswith("job successfully preempted"):
+            for story in self._subjects(news, at)[:1]:
+                restarts = (story.record.restarts or 0) + 1
+                story.record = story.record._replace(restarts=restarts, started_at=None)
+                story.launch = {}
+        elif any(kind.match(news) for kind in (_EXIT, _TIMEOUT, _DELETE, _NO_LAUNCH)):
+            self._last_to_end = subjects = self._subjects(news, at)
+            if len(subjects) == 1:
+                subjects[0].end(news, at)
+                return
+            ids = ", ".join(story.record.native_id for story in subjects)
+            for story in subjects:
+                why = f"jobs {ids} used one log at once, so there is no telling which ended how"
+                story.note(Phase.FAILED, Reason.LOST, why)
+
+    def _subjects(self, news: str, at: datetime | None) -> list[Story]:
+        """The jobs that a line may be about."""
+        live = [story for story in self._recent if not story.record.phase.final]
+        waiting = [story for story in live if not story.launch]
+        running = [story for story in live if story.launch]
+        running = [story for story in running if not story.is_long_over(at)] or running
+        ended = self._last_to_end  # Some ends take two lines.
+        if _BEFORE_THE_START.match(news):
+            return waiting or [story for story in ended if not story.launch] or running
+        dying = [story for story in ended if story.launch and story.was_stopped]
+        return running or (dying if _EXIT.match(news) else []) or waiting or ended
+
+
+def _lines(file: BinaryIO) -> Iterator[str]:
+    """Of a long line, only the start."""
+    starts_a_line = True
+    while piece := file.readline(_LONGEST_LINE):
+        if starts_a_line:
+            yield piece.decode("utf-8-sig", "replace").replace("\0", "").rstrip()
+        starts_a_line = piece.endswith(b"\n")
+
+
+def _epoch(seconds: str | None) -> datetime | None:
+    return datetime.fromtimestamp(int(seconds), UTC) if seconds else None
+
+
+def _name_of(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
