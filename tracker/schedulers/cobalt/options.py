@@ -1,0 +1,134 @@
+"""Reads qsub's options where users put them: in `#COBALT` lines, and among a job's flags."""
+
+import optparse
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from typing import NoReturn
+
+from tracker.core.errors import InputError
+from tracker.core.request import Request
+from tracker.schedulers import patterns
+from tracker.schedulers.base import Asked
+
+_SWITCHES = (
+    "-d --debug, -v --verbose, -h --held, -I --interactive, --preemptable, --run_project, "
+    "--disable_preboot"
+)
+_WITH_A_VALUE = (
+    "-n --nodecount, --proccount, -t --time, -q --queue, -A --project, -M --notify, -u --umask, "
+    "--cwd, -O --outputprefix, -o --output, -e --error, -i --inputfile, --debuglog, --jobname, "
+    "--env, --mode, --attrs, --dependencies, --run_users --user_list, --geometry, --kernel, "
+    "-K --kerneloptions, --ion_kernel, --ion_kerneloptions"
+)
+
+_OURS = ("jobname", "cwd", "outputprefix", "output", "error", "held", "env", "debuglog")
+"""The tracker sees to these itself, so qsub is not given the user's."""
+_REFUSED = {
+    "interactive": "an interactive job (-I) needs a terminal; run qsub itself for that",
+    "mode": "the tracker's jobs are scripts, so qsub's --mode can only be 'script'",
+    "umask": "a job has its submitter's umask; in place of qsub's -u, run `umask` in the script",
+}
+_OWN_ID = re.compile(r"\$(?:jobid|\{jobid\}|COBALT_JOBID)")
+_VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
+
+
+def interpret(request: Request, directives: Sequence[str]) -> Asked:
+    """Flags beat directives. What qsub is to be given, from either, ends up in `options`."""
+    _check_resources(request)
+    flags = [word for flag in request.scheduler_options for word in _flag_words(flag)]
+    given = [*_scan(_directive_words(directives), "#COBALT"), *_scan(flags, "scheduler options")]
+    found = dict(given)
+    if found.get("mode") == "script":
+        del found["mode"]
+    for name, why in _REFUSED.items():
+        if name in found:
+            raise InputError(why)
+
+    prefix = found.get("outputprefix")
+    output = found.get("output", prefix and f"{prefix}.output")
+    error = found.get("error", prefix and f"{prefix}.error")
+    return Asked(
+        name=found.get("jobname"),
+        workdir=found.get("cwd"),
+        output=output and _pattern(output),
+        error=error and _pattern(error),
+        hold="held" in found,
+        env=dict(pair for name, text in given if name == "env" for pair in _variables(text)),
+        options=as_flags({k: v for k, v in found.items() if k not in _OURS}),
+    )
+
+
+def as_flags(options: Mapping[str, object]) -> tuple[str, ...]:
+    """One word each, so that no value can be taken for an option. A switch's value is None."""
+    return tuple(f"--{k}" if value is None else f"--{k}={value}" for k, value in options.items())
+
+
+def from_flags(flags: Sequence[str]) -> dict[str, str | None]:
+    parts = (flag.removeprefix("--").partition("=") for flag in flags)
+    return {name: value if equals else None for name, equals, value in parts}
+
+
+def _check_resources(request: Request) -> None:
+    gpus = None if request.gpus == "0" else request.gpus
+    for name, value in {"cpus": request.cpus, "memory": request.memory, "gpus": gpus}.items():
+        if value is not None:
+            raise InputError(
+                f"Cobalt gives out whole nodes, so it has no use for --{name}; "
+                "choose them with --nodes, --partition or --scheduler-option=--attrs=..."
+            )
+
+
+def _directive_words(lines: Sequence[str]) -> list[str]:
+    """As in qsub, quotes mean nothing. Unlike there, a line may end in a comment."""
+    words: list[str] = []
+    for marker, *rest in filter(None, map(str.split, lines)):
+        if marker == "#COBALT":
+            words += takewhile(lambda word: not word.startswith("#"), rest)
+    return words
+
+
+def _flag_words(flag: str) -> Sequence[str]:
+    """A flag and its value may come as one piece of text, as in `-q debug`."""
+    spaced = re.fullmatch(r"(--?\w+)\s+(.+)", flag, re.DOTALL)
+    return spaced.groups() if spaced else [flag]
+
+
+def _scan(words: Sequence[str], where: str) -> list[tuple[str, str | None]]:
+    """Each option by its full name. qsub uses optparse too, so abbreviations work as there."""
+    found = []
+
+    class Parser(optparse.OptionParser):
+        def error(self, msg: str) -> NoReturn:
+            raise InputError(f"{where}: {msg}")
+
+    def note(option: optparse.Option, _written: str, value: str | None, _parser: object) -> None:
+        found.append((option.get_opt_string().removeprefix("--"), value))
+
+    parser = Parser(add_help_option=False)
+    for spellings in _SWITCHES.split(","):
+        parser.add_option(*spellings.split(), action="callback", callback=note)
+    for spellings in _WITH_A_VALUE.split(","):
+        parser.add_option(*spellings.split(), action="callback", callback=note, type="string")
+    if stray := parser.parse_args(list(words))[1]:
+        parser.error(f"{stray[0]!r} is neither an option of qsub's nor the value of one")
+    return found
+
+
+def _variables(text: str | None) -> Iterator[tuple[str, str]]:
+    r"""From `A=1:B=/bin:/usr/bin`, in which `\:` and `\=` stand for themselves."""
+    for item in re.split(r"(?<!\\):(?=\w+=)", text or ""):
+        if not (variable := _VARIABLE.fullmatch(item)):
+            raise InputError("qsub's --env takes NAME=VALUE, or several with colons between them")
+        if _OWN_ID.search(variable[2]):
+            raise InputError(
+                f"--env cannot put the job's id in {variable[1]}; use $COBALT_JOBID in the script"
+            )
+        yield variable[1], re.sub(r"\\([:=])", r"\1", variable[2])
+
+
+def _pattern(path: str) -> str:
+    pieces = _OWN_ID.split(path)
+    if pieces[1:] and "\\" in path:
+        raise InputError(f"the job's id cannot be put in {path!r}, which has a backslash")
+    return "%j".join(map(patterns.literal, pieces))

@@ -1,0 +1,43 @@
+"""The arguments with which qsub is run."""
+
+import math
+import re
+from datetime import timedelta
+from pathlib import Path
+
+from tracker.schedulers.base import Submission
+from tracker.schedulers.cobalt import options, records
+
+
+def arguments(submission: Submission, default_time: timedelta) -> list[str]:
+    spec, log = submission.spec, submission.scheduler_log
+    defaults = {"nodecount": 1, "time": _minutes(default_time.total_seconds())}
+    theirs = options.from_flags(spec.scheduler_options)
+    stdin = theirs.get("inputfile")
+    ours = {
+        "mode": "script",
+        "jobname": _in_ascii(spec.name),
+        "env": f"{records.TOKEN_VARIABLE}={submission.token}",
+        # qsub drops the spaces from a command's path, but not from this. The wrapper moves on.
+        "cwd": submission.wrapper.parent,
+        "inputfile": Path(spec.workdir, stdin) if stdin else None,
+        "debuglog": log,
+        "output": log.with_suffix(".output"),
+        "error": log.with_suffix(".error"),
+        "nodecount": spec.nodes,
+        "proccount": spec.ntasks,
+        "time": None if spec.time_seconds is None else _minutes(spec.time_seconds),
+        "queue": spec.partition,
+        "project": spec.account,
+    }
+    chosen = defaults | theirs | {name: value for name, value in ours.items() if value is not None}
+    return ["--held", *options.as_flags(chosen), submission.wrapper.name]
+
+
+def _minutes(seconds: float) -> int:
+    return math.ceil(seconds / 60)
+
+
+def _in_ascii(name: str) -> str:
+    """One name with any other character would crash `qstat -f` for every user of the cluster."""
+    return re.sub(r"[^ -~]", "_", name)
