@@ -1,0 +1,192 @@
+"""The `cobalt` scheduler: which commands are run, and which logs are read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import timedelta
+
+from pydantic import Field
+
+from tracker.core.chunks import chunks
+from tracker.core.errors import InputError
+from tracker.core.evidence import Answer, Listing, Record, Rejected
+from tracker.core.request import PathText, Request, TimeLimit
+from tracker.core.spec import Spec
+from tracker.core.states import Action
+from tracker.core.validation import Strict
+from tracker.files import describe
+from tracker.processes import user_name
+from tracker.schedulers import patterns
+from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
+from tracker.schedulers.cobalt import answers, listings, logs, options, records
+from tracker.schedulers.cobalt import submission as qsub
+from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
+from tracker.schedulers.scripts import Script
+from tracker.schedulers.wrapper import Variables
+
+_ID = re.compile(r"[1-9]\d{0,8}", re.ASCII)
+_IDS_PER_COMMAND = 500
+_CLOCK_SKEW = timedelta(hours=1)
+
+
+class _UnprintableError(CouldNotTellError):
+    pass
+
+
+class Commands(Strict):
+    qsub: Argv = ("qsub",)
+    qstat: Argv = ("qstat",)
+    qhold: Argv = ("qhold",)
+    qrls: Argv = ("qrls",)
+    qdel: Argv = ("qdel",)
+
+
+class CobaltSettings(CommandSettings):
+    default_time: TimeLimit = timedelta(0)
+    """To Cobalt, 0 is the longest that the queue allows."""
+    scheduler_log: PathText | None = None
+    commands: Commands = Field(default_factory=Commands)
+
+
+class Cobalt(CommandScheduler[CobaltSettings]):
+    """It has one realm, and no accounting but each job's log."""
+
+    Settings = CobaltSettings
+    title = "Cobalt"
+    variables = Variables(native_id="COBALT_JOBID")
+    keeps_outcomes_in_logs = True
+
+    def command_environment(self) -> Mapping[str, str]:
+        return {**self.environment, "TZ": "UTC"}  # Without pytz, Cobalt gets other offsets wrong.
+
+    def interpret(
+        self, request: Request, script: Script | None, environment: Mapping[str, str]
+    ) -> Asked:
+        return options.interpret(request, script.directives if script else ())
+
+    def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
+        """None: they are among the job's options by now.
+
+        qsub puts directives before its arguments, so one stray word would make it ignore the hold.
+        """
+        return ()
+
+    def submit(self, submission: Submission) -> Answer:
+        arguments = qsub.arguments(submission, self.settings.default_time)
+        argv = [*self.settings.commands.qsub, *arguments]
+        answer = self.hand_over(
+            argv, answers.to_submission, env=self.command_environment(), cwd=submission.spec.workdir
+        )
+        untimed = "--time=0" in arguments
+        if untimed and isinstance(answer, Rejected) and "walltime" in answer.message.lower():
+            hint = f"give the job a --time, or set clusters.{self.name}.default_time"
+            return Rejected(f"{answer.message} ({hint})")
+        return answer
+
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+        rows = self._qstat(records.Form(), [] if uids else _only_ours())  # It takes only one user.
+        return [job for job in map(records.of_row, rows) if job.uid is None or job.uid in uids]
+
+    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+        by_log = defaultdict(list)
+        for job in jobs:
+            if job.scheduler_log:
+                by_log[job.scheduler_log].append(job)
+        return [record for log, its_jobs in by_log.items() for record in _accounts(log, its_jobs)]
+
+    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
+        refusals: dict[str, Refusal] = {}
+        for ids in chunks(native_ids, _IDS_PER_COMMAND):
+            try:
+                refusals |= self._act(action, ids)
+            except CouldNotTellError as error:
+                refusals |= dict.fromkeys(ids, Refusal(str(error)))
+        return refusals
+
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+        for native_id in native_ids:
+            if not _ID.fullmatch(native_id):
+                raise InputError(f"{native_id!r} is not the id of a Cobalt job")
+        wanted = list(dict.fromkeys(native_ids))
+        found = [job for ids in chunks(wanted, _IDS_PER_COMMAND) for job in self._listings(ids)]
+        gone = set(wanted) - {listing.native_id for listing in found}
+        return [*found, *(_ended(gone, scheduler_log) if scheduler_log else ())]
+
+    def survey(self, *, all_users: bool) -> list[Listing]:
+        return self._listings([] if all_users else _only_ours())
+
+    def can_never_start(self, detail: str) -> bool:
+        return detail == "dep_fail"
+
+    def examine(self) -> str:
+        self.queue("")
+        return "qstat answers"
+
+    def _act(self, action: Action, ids: Sequence[str]) -> dict[str, Refusal]:
+        commands = self.settings.commands
+        command = {
+            Action.HOLD: commands.qhold,
+            Action.RELEASE: commands.qrls,
+            Action.CANCEL: commands.qdel,
+        }[action]
+        result = self.run([*command, *ids])
+        if started := answers.pending_holds(result):
+            self.run([*commands.qrls, *started])  # Or they would not resume after a preemption.
+        return answers.to_action(result, ids)
+
+    def _listings(self, which: Sequence[str]) -> list[Listing]:
+        try:
+            rows = self._qstat(records.Form(*listings.TEXTS), which)
+        except _UnprintableError:
+            rows = self._with_texts(self._qstat(records.Form(), which))
+        return [listings.of_row(row, self.settings.scheduler_log) for row in rows]
+
+    def _with_texts(self, rows: Sequence[records.Row]) -> list[records.Row]:
+        """Asks in halves, so that only the jobs that qstat cannot print go without."""
+        form, whole = records.Form(*listings.TEXTS), []
+        for half in filter(None, (rows[::2], rows[1::2])):
+            try:
+                whole += self._qstat(form, [row["JobID"] for row in half])
+            except _UnprintableError:
+                whole += self._with_texts(half) if half[1:] else half
+        return whole
+
+    def _qstat(self, form: records.Form, which: Sequence[str]) -> list[records.Row]:
+        result = self.run([*self.settings.commands.qstat, "-l", "--header", form.header, *which])
+        by_id = any(map(_ID.fullmatch, which))
+        if by_id and (result.status, result.stdout, result.stderr) == (1, "", ""):
+            return []  # All are gone. An outage exits with 1 too, but says so.
+        if "UnicodeEncodeError" in result.stderr:
+            raise _UnprintableError("qstat crashed on a job that has text other than ASCII")
+        if result.status or result.stderr.strip():
+            raise CouldNotTellError(result.complaint)
+        return list(form.rows(result.stdout))
+
+
+def _only_ours() -> list[str]:
+    return [f"--user={user_name()}"]
+
+
+def _accounts(log: str, jobs: Sequence[Sought]) -> Iterator[Record]:
+    try:
+        stories, why = logs.read(log, {job.native_id for job in jobs}), f"it is not in {log}"
+    except OSError as error:
+        stories, why = {}, f"cannot read its log {describe(error)}"
+    for job in jobs:
+        record = stories[job.native_id].account() if job.native_id in stories else None
+        if record is None or (record.queued_at or job.since) < job.since - _CLOCK_SKEW:
+            yield logs.awaited(job.native_id, why)
+        else:  # The log's submit time is by qsub's clock, so it would not match the queue's.
+            yield record._replace(queued_at=None)
+
+
+def _ended(native_ids: Collection[str], pattern: str) -> Iterator[Listing]:
+    by_log = defaultdict(set)
+    for id_ in native_ids:
+        by_log[patterns.expand(pattern, own_id=id_, name="", user=user_name(), hosts=None)].add(id_)
+    for log, ids in by_log.items():
+        try:
+            yield from (listings.of_story(story, log) for story in logs.read(log, ids).values())
+        except OSError as error:
+            problem = f"job {min(ids)} is not in the queue, and its log cannot be read"
+            raise InputError(f"{problem}: {describe(error)}") from None

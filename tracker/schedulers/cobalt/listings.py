@@ -1,0 +1,54 @@
+"""What adopting a job needs: from qstat while it is there, and from its log afterwards."""
+
+import os
+import re
+from pathlib import PurePath
+
+from tracker.core.evidence import Listing
+from tracker.schedulers import patterns
+from tracker.schedulers.cobalt import records
+from tracker.schedulers.cobalt.logs import Story
+
+TEXTS = ("JobName", "Command", "OutputDir", "OutputPath")
+
+_NAME = re.compile(r"(?<!\S)--jobname[= ](\S+)")
+
+
+def of_row(row: records.Row, usual_log: str | None) -> Listing:
+    """`usual_log` is a pattern, relative to the job's folder."""
+    job, owner = records.of_row(row), row["User"]
+    if "JobName" not in row:  # qstat could not print its texts.
+        return Listing(
+            records=(job,), in_queue=True, name="", owner=owner, workdir="/", output=None
+        )
+    native_id, workdir = job.native_id, row["OutputDir"]
+    name = records.given(row["JobName"]) or PurePath(row["Command"]).name
+    output = records.given(row["OutputPath"]) or f"{workdir}/{native_id}.output"
+    # qstat does not say where the log is, but qsub has made it by now.
+    logs = [f"{workdir}/{native_id}.cobaltlog", f"{output.removesuffix('.output')}.cobaltlog"]
+    if usual_log:
+        usual = patterns.expand(usual_log, own_id=native_id, name=name, user=owner, hosts=None)
+        logs.append(str(PurePath(workdir, usual)))
+    return Listing(
+        records=(job,),
+        in_queue=True,
+        name=name,
+        owner=owner,
+        workdir=workdir,
+        output=patterns.literal(output),
+        scheduler_log=next(filter(os.path.isfile, logs), logs[0]),
+    )
+
+
+def of_story(story: Story, log: str) -> Listing:
+    named = _NAME.search(story.submission.get("qsub", ""))
+    output = story.launch.get("stdout")
+    return Listing(
+        records=(story.account(),),
+        in_queue=False,
+        name=named[1] if named else PurePath(story.launch.get("command", "")).name,
+        owner=story.user,
+        workdir=story.submission.get("cwd") or str(PurePath(log).parent),
+        output=output and patterns.literal(output),
+        scheduler_log=log,
+    )
