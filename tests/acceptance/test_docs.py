@@ -15,6 +15,7 @@ from tracker.cli.submit import submit
 from tracker.core.machine import diagram
 from tracker.duties import rows
 from tracker.schedulers import registry
+from tracker.schedulers.cobalt import records as cobalt
 from tracker.schedulers.htcondor import ads as htcondor
 from tracker.schedulers.slurm import records as slurm
 from tracker.sources import registry as source_registry
@@ -120,6 +121,7 @@ def test_every_option_of_submit_is_listed():
 
 def test_every_state_of_a_scheduler_is_listed():
     states = {"slurm": slurm.STATES, "htcondor": [word for word, _ in htcondor.STATES.values()]}
+    states |= {"cobalt": cobalt.STATES}
     for name, words in states.items():
         assert [word for word in words if f"`{word}`" not in page(f"docs/{name}.md")] == []
 

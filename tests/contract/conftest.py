@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.site import ROOT, Site
 
-CLASSES = {"slurm": "Slurm", "htcondor": "HTCondor", "local": "Local"}
+CLASSES = {"slurm": "Slurm", "htcondor": "HTCondor", "cobalt": "Cobalt", "local": "Local"}
 SHIM = ROOT / "tests/support/shim.sh"
 
 

@@ -66,6 +66,8 @@ class _Intake:
         cluster = self._cluster(request.cluster)
         script = self._script(request.script) if request.script else None
         asked = cluster.interpret(request, script, self._submitter | request.env)
+        if asked.env:
+            request = request.model_copy(update={"env": {**asked.env, **request.env}})
         home = str(script.home(self._context.config.state_dir)) if script else None
         argv = (*script.interpreter, str(home), *request.args) if script else request.command or ()
         workdir = self._folder(request.workdir or asked.workdir or ".", "work directory")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -57,6 +57,8 @@ class Asked:
     hold: bool = False
     realm: str = ""
     array: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that beat the submitter's, and yield to the request's."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
