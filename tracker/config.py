@@ -1,4 +1,4 @@
-"""Finds and reads the settings. Each scheduler and each kind of source checks its own tables."""
+"""Finds and reads the settings. Each scheduler, source and reporter checks its own table."""
 
 import os
 import re
@@ -13,11 +13,13 @@ from typing import Any
 import platformdirs
 from pydantic import Field
 
+from tracker import credentials
 from tracker.core.errors import InputError
 from tracker.core.validation import PositiveDuration, Strict, suggest, validate
 from tracker.files import decode_text
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_KINDS = ("clusters", "sources", "reporters")
 
 
 class GroupSettings(Strict):
@@ -39,6 +41,7 @@ class FileSettings(Strict):
     clusters: dict[str, dict[str, Any]] = Field(default_factory=dict)
     groups: dict[str, dict[str, Any]] = Field(default_factory=dict)
     sources: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    reporters: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,7 @@ class Config:
     clusters: Mapping[str, Mapping[str, Any]]
     groups: Mapping[str, GroupSettings]
     sources: Mapping[str, Mapping[str, Any]]
+    reporters: Mapping[str, Mapping[str, Any]]
 
     def group(self, name: str | None) -> GroupSettings:
         """Its own table, or else that of the longest pattern that matches it."""
@@ -69,7 +73,9 @@ class Config:
         names = {"TRACKER_DATABASE"}
         if isinstance(self.database, str):
             names.add("PGPASSWORD")
-        return {k: v for k, v in environment.items() if k not in names and v != self.database}
+        tables = (*self.sources.values(), *self.reporters.values())
+        secrets = {self.database, *credentials.named_in(tables)}
+        return {k: v for k, v in environment.items() if k not in names and v.strip() not in secrets}
 
 
 def default_file() -> Path:
@@ -84,9 +90,9 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
     if not named and not file.exists():
         return _combine(FileSettings(), None)
     settings = validate(FileSettings, _read(file), noun="setting", where=str(file))
-    for section, tables in (("clusters", settings.clusters), ("sources", settings.sources)):
-        for name, table in tables.items():
-            if misplaced := table.keys() & FileSettings.model_fields.keys():
+    for section in _KINDS:
+        for name, table in getattr(settings, section).items():
+            if misplaced := table.keys() & FileSettings.model_fields.keys() - {"groups", *_KINDS}:
                 key = f"{section}.{name}.{min(misplaced)}"
                 raise InputError(
                     f"{file}: unknown setting {key!r}; move it above the first [table]"
@@ -146,6 +152,7 @@ def _combine(settings: FileSettings, file: Path | None) -> Config:
             for name, t in settings.groups.items()
         },
         sources=settings.sources,
+        reporters=settings.reporters,
     )
 
 

@@ -14,11 +14,10 @@ from tracker import config
 from tracker.cli.submit import submit
 from tracker.core.machine import diagram
 from tracker.duties import rows
-from tracker.schedulers import registry
+from tracker.duties.context import connections
 from tracker.schedulers.cobalt import records as cobalt
 from tracker.schedulers.htcondor import ads as htcondor
 from tracker.schedulers.slurm import records as slurm
-from tracker.sources import registry as source_registry
 from tracker.store import sql
 
 
@@ -89,13 +88,16 @@ PAGES = sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))
 def test_the_example_settings_load(tmp_path, name):
     (tmp_path / "example.toml").write_text("".join(examples(name, "toml")))
     settings = config.load("example.toml")
-    found = source_registry.sources(settings, registry.clusters(settings))
-    assert found.keys() == settings.sources.keys()
+    _, sources, reporters = connections(settings)
+    assert sources.keys() == settings.sources.keys()
+    assert reporters.keys() >= settings.reporters.keys()
 
 
 def test_every_setting_is_listed():
     points = [
-        p for group in ("schedulers", "sources") for p in entry_points(group=f"tracker.{group}")
+        p
+        for group in ("schedulers", "sources", "reporters")
+        for p in entry_points(group=f"tracker.{group}")
     ]
     models = {point.name: point.load().Settings for point in points}
     models |= {"file": config.FileSettings, "group": config.GroupSettings}

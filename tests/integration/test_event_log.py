@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from threading import Event
 
@@ -70,7 +69,7 @@ class Pool:
         if self.context:
             leases.give_back(self.context.database, self.lease.holder)
             self.context.close()
-        self.context = replace(Context.open(config.load(self.site.config)), now=lambda: self.now)
+        self.context = Context.open(config.load(self.site.config), lambda: self.now)
         self.api = Tracker(self.context)
         holder = leases.Holder.new("daemon", Process.of(1), self.now)
         self.lease = leases.take(self.context.database, "source:pool", holder)

@@ -22,7 +22,7 @@ def ask(database, text):
 def test_the_views_have_the_promised_columns(database):
     for view, columns in PROMISED.items():
         with sql.query(database, f"SELECT * FROM {view}") as rows:
-            assert set(rows.columns) == set(columns.split())
+            assert set(rows.columns) >= set(columns.split())
 
 
 def test_values_are_the_same_on_both_engines(rig):

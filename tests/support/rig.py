@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from tracker.duties.ask import ask
 from tracker.duties.context import Context, Shift
 from tracker.duties.gather import gather
 from tracker.duties.replay import replay
+from tracker.duties.report import Round
 from tracker.processes import Process
 from tracker.store import clusters, jobs, leases, queries
 from tracker.store.tables import Table
@@ -118,8 +118,12 @@ class Rig:
         self.slurm = FakeSlurm(folder)
         self.site = Site(folder)
         cluster = {"scheduler": "slurm", "commands": self.slurm.commands} | settings
-        self.site.configure(settings={"database": database} | (more or {}), hpc=cluster)
-        self.context = replace(Context.open(config.load(self.site.config)), now=lambda: self.now)
+        self._settings, self._cluster = {"database": database} | (more or {}), cluster
+        self._open()
+
+    def _open(self):
+        self.site.configure(settings=self._settings, hpc=self._cluster)
+        self.context = Context.open(config.load(self.site.config), lambda: self.now)
         self.database = self.context.database
         self.api = Tracker(self.context)
         self.restart()
@@ -140,6 +144,18 @@ class Rig:
     def gather(self, source):
         lease = leases.take(self.database, leases.for_source(source), self.shift.lease.holder)
         gather(self.context, self.context.sources[source], lease, self.shift.stopping)
+
+    def report(self, reporter):
+        """One round of deliveries. Returns until when the service is to be left alone."""
+        lease = leases.take(self.database, leases.for_reporter(reporter), self.shift.lease.holder)
+        return Round(self.context, self.context.reporters[reporter], lease).run()
+
+    def reconfigure(self, **more):
+        """For settings that a test knows only once it runs, such as a fake server's URL."""
+        leases.give_back(self.database, self.shift.lease.holder)
+        self.context.close()
+        self._settings |= more
+        self._open()
 
     def replay(self, *ids, resubmit=None, dry_run=False):
         increase = None if resubmit is None else Increase(**resubmit)

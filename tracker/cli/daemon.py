@@ -63,13 +63,14 @@ def run(
 @format_options("json")
 @pass_session
 def status(session: Session, form: str | None) -> None:
-    """Say whether a daemon is running, and how each cluster is."""
+    """Say whether a daemon is running, and how each cluster, source and reporter is."""
     from tracker.cli import output
     from tracker.daemon import service
     from tracker.duties import overview
 
     context = session.context
     daemons, clusters, now = service.daemons(context), overview.clusters(context), context.now()
+    services = overview.services(context)
     if form:
         output.print_json(
             {
@@ -80,6 +81,7 @@ def status(session: Session, form: str | None) -> None:
                 ],
                 "database": str(context.database),
                 "clusters": list(map(output.as_row, clusters)),
+                "services": list(map(output.as_row, services)),
             }
         )
         return
@@ -103,6 +105,21 @@ def status(session: Session, form: str | None) -> None:
             for cluster in clusters
         )
         output.print_table(("CLUSTER", "HEALTH", "REACHED", *numbers), rows, right=numbers)
+    if services:
+        click.echo()
+        lines = (
+            (
+                f"{it.kind} {it.name}",
+                it.health,
+                it.reached_at and f"{format_duration(now - it.reached_at)} ago",
+                it.waiting if it.kind == "reporter" else None,
+            )
+            for it in services
+        )
+        output.print_table(("SERVICE", "HEALTH", "REACHED", "WAITING"), lines, right=["WAITING"])
+    for it in services:
+        if it.error:
+            click.echo(f"\n{it.name}: {output.cell(it.error).plain}")
     for cluster in clusters:
         if cluster.error:
             click.echo(f"\n{cluster.name}: {output.cell(cluster.error).plain}")

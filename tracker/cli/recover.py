@@ -37,7 +37,8 @@ def stuck(session: Session, form: str | None) -> None:
     for item in found:
         what = f"Job {item.job_id} ({jobs[item.job_id].name})" if item.job_id else "Cluster"
         where = f"on {item.cluster}" if item.job_id else item.cluster
-        click.secho(inert(f"{what} {where}: {item.cause.replace('_', ' ')}"), bold=True)
+        title = item.service[0].upper() + item.service[1:] if item.service else f"{what} {where}"
+        click.secho(inert(f"{title}: {item.cause.replace('_', ' ')}"), bold=True)
         click.echo(inert(f"  {item.explanation}\n  Next: {item.next_step}"))
     if not found:
         say("Nothing is stuck.")
@@ -100,7 +101,7 @@ def replay(
 @format_options("json")
 @pass_session
 def doctor(session: Session, form: str | None) -> None:
-    """Check the settings, the database and each scheduler. Exits with 1 on a fault."""
+    """Check the settings, the database, each scheduler and service. Exits with 1 on a fault."""
     from tracker.cli import output
     from tracker.duties.doctor import examine
 

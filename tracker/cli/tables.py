@@ -104,8 +104,8 @@ def print_past(
     ]:
         print()
         output.print_table(
-            ("EFFECT", "STATUS", "TRIES", "LAST ERROR"),
-            ((e.kind, e.status, e.tries, e.last_error) for e in open_effects),
+            ("EFFECT", "TARGET", "STATUS", "TRIES", "LAST ERROR"),
+            ((e.kind, e.target, e.status, e.tries, e.last_error) for e in open_effects),
             flexible=("LAST ERROR",),
         )
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from tracker.core import reports
 from tracker.core.events import TRACKER, Change, Draft, Event, NewEffect
 from tracker.core.states import Action, EffectStatus, Hook, Outcome, Reason, Stage, State
 from tracker.core.tracked import Wish
@@ -95,6 +96,14 @@ def retried(step: Draft, event: Event) -> None:
     _leave_slot(step)
 
 
+def reported(step: Draft, event: Event) -> None:
+    if targets := step.job.targets:
+        topic = reports.topic(event.name, step.before, step.job)
+        if wanting := [target for target, topics in targets.items() if topic in topics]:
+            report = reports.Report.of(event.name, step.before, step.job)
+            step.reports += [(target, report) for target in wanting]
+
+
 def admitted(step: Draft, event: Event) -> None:
     if step.job.stage is Stage.DIRTY:
         _run_hook(step, Hook.CLEANUP, Stage.CLEANING)
@@ -147,7 +156,12 @@ def _close_wish(step: Draft, status: EffectStatus) -> None:
 def _close_attempt(step: Draft, outcome: Outcome, at: datetime, exit_code: int | None) -> None:
     if step.job.has_open_attempt:
         step.job = step.job.with_attempt(
-            outcome=outcome, ended_at=at, exit_code=exit_code, in_flight=False, doubt_since=None
+            outcome=outcome,
+            ended_at=at,
+            exit_code=exit_code,
+            in_flight=False,
+            doubt_since=None,
+            verdict=None,
         )
 
 

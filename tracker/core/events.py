@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from tracker.core.reports import Report
 from tracker.core.states import Action, EffectStatus, Hook, Reason, State
 from tracker.core.tracked import Tracked, Wish
 
@@ -62,11 +63,15 @@ class Draft:
     history: list[Change] = field(default_factory=list)
     effects: list[NewEffect] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
+    reports: list[tuple[str, Report]] = field(default_factory=list)
+    """Each with its target."""
+    before: Tracked = field(init=False)
+    """The job as the present event found it."""
     settled: EffectStatus | None = None
     """What became of the effect that was waiting for the scheduler when the job was read."""
 
     def __post_init__(self) -> None:
-        self.job = self.base
+        self.job = self.before = self.base
         self.state = self.base.state.value
 
     @property

@@ -28,7 +28,10 @@ _MOVES: dict[Move, tuple[tuple[State, ...], State, tuple[on.Callback, ...]]] = {
     "cancel": (_LIVE, _CANCELLED, (on.enter, on.ended)),
     "retry": ((*_WITH_SCHEDULER, _FAILED, _CANCELLED), _PENDING, (on.enter, on.retried)),
 }
-"""For each event: the states that it leaves, the one that it enters, and its callbacks in order."""
+"""For each event: the states that it leaves, the one that it enters, and its callbacks in order.
+
+Last of all, each is reported.
+"""
 
 _INNER_MOVES: dict[InnerMove, tuple[tuple[State, ...], on.Callback]] = {
     "wish": (_LIVE, on.wished),
@@ -45,6 +48,7 @@ class Step(Draft):
 
     def fire(self, event: Event) -> None:
         """Raises `transitions.MachineError` if the job's state does not allow the event."""
+        self.before = self.job
         _MACHINE.events[event.name].trigger(self, event)
 
 
@@ -64,9 +68,8 @@ def _build() -> Machine:
         send_event=True,
     )
     for move, (sources, dest, callbacks) in _MOVES.items():
-        machine.add_transition(
-            move, [s.value for s in sources], dest.value, after=[_adapt(c) for c in callbacks]
-        )
+        after = map(_adapt, (*callbacks, on.reported))
+        machine.add_transition(move, [s.value for s in sources], dest.value, after=[*after])
     for inner, (sources, callback) in _INNER_MOVES.items():
         machine.add_transition(inner, [s.value for s in sources], None, after=_adapt(callback))
     return machine

@@ -29,6 +29,8 @@ class Policy(Stored):
     adopted: bool = False
     """Someone else submitted it."""
     read_only: bool = False
+    reviewed: tuple[str, ...] = ()
+    """The ends that wait for a second opinion: `finished`, or reasons for a failure."""
     scheduler_log: str | None = None
     """For an adopted job: the file in which its scheduler will say how it ended."""
 

@@ -57,6 +57,8 @@ def obstacle(job: Tracked, listed: Record | None) -> str | None:
         return "it was adopted, so the tracker has no script to submit"
     if listed is not None and not listed.phase.final:
         return f"the scheduler still has it ({listed.detail})"
+    if job.verdict:
+        return "its result is not known yet"
     if not job.state.ended:
         return "it is missing, but not for long enough to be sure that it is over"
     return None

@@ -11,7 +11,7 @@ from tracker.core.events import TRACKER, Event
 from tracker.core.evidence import Allocation, ExitFile, Phase, Record
 from tracker.core.machine import Step
 from tracker.core.states import Action, Reason, State
-from tracker.core.tracked import Tracked, Wish
+from tracker.core.tracked import Tracked, Verdict, Wish
 
 _UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
 
@@ -22,10 +22,15 @@ def follow(step: Step, record: Record, exits: Sequence[ExitFile] = ()) -> None:
         _note(step, record.allocation)
     while event := next_event(step.job, record, exits):
         step.fire(event)
+    if step.job.has_open_attempt and _is_for_review(step.job, record):
+        state = State.FINISHED if record.phase is Phase.COMPLETED else State.FAILED
+        ended_at = record.ended_at or step.now
+        verdict = Verdict(state, record.reason, record.detail, record.exit_code, ended_at, step.now)
+        step.job = step.job.with_attempt(verdict=step.job.verdict or verdict, doubt_since=None)
 
 
 def next_event(job: Tracked, record: Record, exits: Sequence[ExitFile] = ()) -> Event | None:
-    if not job.has_open_attempt or record.phase is Phase.UNKNOWN:
+    if not job.has_open_attempt or job.verdict or record.phase is Phase.UNKNOWN:
         return None
     if missed_a_requeue(job, record):
         return _catch_up(job, record, exits)
@@ -41,9 +46,22 @@ def next_event(job: Tracked, record: Record, exits: Sequence[ExitFile] = ()) -> 
         case Phase.SUSPENDED if not job.suspended:
             return Event("hold", Reason.SUSPENDED, record.detail)
         case Phase.COMPLETED | Phase.FAILED | Phase.CANCELLED:
-            return _end(job, record)
+            return None if _is_for_review(job, record) else end(job, record)
         case _:
             return None
+
+
+def end(job: Tracked, record: Record) -> Event:
+    event = Event("fail", record.reason, record.detail, record.ended_at, exit_code=record.exit_code)
+    if record.phase is Phase.COMPLETED:
+        return replace(event, name="finish")
+    if record.phase is Phase.FAILED:
+        return replace(event, name="retry") if job.may_retry(record.reason) else event
+    if _is_given_up(job):
+        return replace(event, reason=Reason.REJECTED, detail=job.detail)
+    if job.wish is not None and job.wish.action is Action.CANCEL:
+        return replace(event, name="cancel", reason=job.wish.reason, actor=job.wish.actor)
+    return replace(event, name="cancel", reason=record.reason or Reason.SCHEDULER)
 
 
 def missed_a_requeue(job: Tracked, record: Record) -> bool:
@@ -154,17 +172,9 @@ def _while_held(job: Tracked, record: Record) -> Event | None:
     return Event("grant") if job.wants(Action.HOLD) else None
 
 
-def _end(job: Tracked, record: Record) -> Event:
-    end = Event("fail", record.reason, record.detail, record.ended_at, exit_code=record.exit_code)
-    if record.phase is Phase.COMPLETED:
-        return replace(end, name="finish")
-    if record.phase is Phase.FAILED:
-        return replace(end, name="retry") if job.may_retry(record.reason) else end
-    if _is_given_up(job):
-        return replace(end, reason=Reason.REJECTED, detail=job.detail)
-    if job.wish is not None and job.wish.action is Action.CANCEL:
-        return replace(end, name="cancel", reason=job.wish.reason, actor=job.wish.actor)
-    return replace(end, name="cancel", reason=Reason.SCHEDULER)
+def _is_for_review(job: Tracked, record: Record) -> bool:
+    how = State.FINISHED if record.phase is Phase.COMPLETED else record.reason
+    return record.phase in (Phase.COMPLETED, Phase.FAILED) and how in job.policy.reviewed
 
 
 def _is_given_up(job: Tracked) -> bool:

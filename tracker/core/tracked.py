@@ -1,11 +1,28 @@
 """A job as the rules see it: all that can change during its life, and nothing else."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Self, TypedDict, Unpack
 
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.states import Action, Outcome, Reason, Stage, State
+
+Targets = Mapping[str, tuple[str, ...]]
+"""The reporters that follow a job, each with the topics that it wants."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """How a job ended. It is stored; new fields need defaults."""
+
+    state: State
+    reason: Reason | None
+    detail: str
+    exit_code: int | None
+    ended_at: datetime
+    heard_at: datetime
+    """When the tracker learnt that it had."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +69,8 @@ class Attempt:
     cpus: int | None = None
     gpus: int | None = None
     gpu_ids: str | None = None
+    verdict: Verdict | None = None
+    """The scheduler's, while the job waits for a second opinion."""
 
     @property
     def time_limit(self) -> timedelta | None:
@@ -74,6 +93,7 @@ class AttemptChanges(TypedDict, total=False):
     exit_code: int | None
     ended_at: datetime | None
     watch_until: datetime | None
+    verdict: Verdict | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +115,7 @@ class Tracked:
     array_id: int | None = None
     array_index: int | None = None
     policy: Policy = PLAIN
+    targets: Targets | None = None
     wish: Wish | None = None
     latest: Attempt | None = None
 
@@ -112,6 +133,10 @@ class Tracked:
     @property
     def in_flight(self) -> bool:
         return self.latest is not None and self.latest.in_flight
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.latest.verdict if self.latest else None
 
     @property
     def suspended(self) -> bool:

@@ -14,6 +14,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from tracker import log
 from tracker.daemon.cluster import ClusterWorker
+from tracker.daemon.courier import Courier
 from tracker.daemon.gatekeeper import Gatekeeper
 from tracker.daemon.worker import SourceWorker, Worker
 from tracker.duties.context import Context, Shift
@@ -58,7 +59,8 @@ class Crew:
         self._context = context
         self._clusters = {leases.for_cluster(name): name for name in cluster_names}
         self._sources = {leases.for_source(name): name for name in source_names}
-        self._names = [leases.GATES, *self._sources, *self._clusters]
+        self._reporters = {leases.for_reporter(name): it for name, it in context.reporters.items()}
+        self._names = [leases.GATES, *self._sources, *self._clusters, *self._reporters]
         self._passes = passes
         self._leases: dict[str, Lease] = {}
         self._next_claim = 0.0
@@ -82,6 +84,8 @@ class Crew:
             if not all(w.resting.wait(deadline - time.monotonic()) for w in self.workers.values()):
                 for cluster in self._context.clusters.values():
                     aborts.enter_context(cluster.shell.aborting())
+                for reporter in self._reporters.values():
+                    aborts.enter_context(reporter.aborting())
             self._scheduler.shutdown(wait=True)
         try:
             leases.give_back(self._context.database, self.holder)
@@ -96,19 +100,28 @@ class Crew:
             self._claim()
         # Noted before the nudges are read, so that these include all that those passes left.
         gatekeeper = self.workers.get(leases.GATES)
-        admitted = leases.GATES not in self._leases or bool(gatekeeper and gatekeeper.passes)
-        others = [worker.finished for worker in self.workers.values() if worker is not gatekeeper]
+        gathered = all(
+            name in self.workers and self.workers[name].passes
+            for name in self._leases.keys() & {leases.GATES, *self._sources}
+        )
+        others = [worker.finished for worker in self.workers.values()]
         with self._context.database.read() as connection:
             nudges = clusters.nudges(connection)
 
-        for name in [name for name in self._leases if name not in self.workers]:
-            # A single pass should submit what the gates admit, so it waits for them.
-            if admitted or self._passes is None or name == leases.GATES:
-                self._employ(name, nudges)
         for name, worker in self.workers.items():
             worker.nudges = nudges.get(self._clusters.get(name, name), 0)
+        # A single pass should submit what the sources find and the gates admit, so it waits.
+        admitted = gathered and (gatekeeper is None or gatekeeper.finished)
+        for name in [name for name in self._leases if name not in self.workers]:
+            if self._passes is None or name not in self._clusters or admitted:
+                self._employ(name, nudges)
         self.finished = admitted and all(others) and all(w.finished for w in self.workers.values())
         self._wake()
+
+    @property
+    def has_reported(self) -> bool:
+        """As of the last tick, no reporter of ours has anything that it could deliver now."""
+        return all(w.finished for name, w in self.workers.items() if name in self._reporters)
 
     def _claim(self) -> None:
         self._next_claim = time.monotonic() + _CLAIM_SECONDS
@@ -132,6 +145,8 @@ class Crew:
         worker: Worker
         if name == leases.GATES:
             worker = Gatekeeper(context, lease)
+        elif name in self._reporters:
+            worker = Courier(context, lease, self._reporters[name], self._stopping)
         elif name in self._sources:
             source = context.sources[self._sources[name]]
             worker = SourceWorker(context, lease, source, self._passes, self._stopping)
@@ -142,6 +157,7 @@ class Crew:
             worker = ClusterWorker(shift, last_poll, self._passes)
         else:
             return  # A scheduler that is not configured, and was never given a job.
+        worker.nudges = nudges.get(self._clusters.get(name, name), 0)
         self.workers[name] = worker
         seconds = worker.interval.total_seconds()
         self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name)

@@ -10,7 +10,7 @@ from pathlib import Path
 from tracker import log, shell
 from tracker.core.errors import TrackerError
 from tracker.daemon.crew import Crew
-from tracker.duties import admit
+from tracker.duties import admit, audience
 from tracker.duties.context import Context
 from tracker.files import make_private_folder
 from tracker.processes import Process, host_name
@@ -35,6 +35,7 @@ def run(
     endless = passes is None and not until_idle
     if endless:
         _refuse_a_second(_the_daemon(context))
+    audience.refresh(context)
     with Crew(
         context, role, cluster_names=context.clusters, source_names=context.sources, passes=passes
     ) as crew:
@@ -126,7 +127,10 @@ def _is_idle(context: Context, crew: Crew) -> bool:
     if not all(worker.passes and worker.resting.is_set() for worker in crew.workers.values()):
         return False
     # A job can pass from one of these to the other, and back, while we look.
-    return not (_any_moving(context) or any(admit.plan(context)) or _any_moving(context))
+    if _any_moving(context) or any(admit.plan(context)) or _any_moving(context):
+        return False
+    crew.tick()
+    return crew.has_reported
 
 
 def _any_moving(context: Context) -> bool:

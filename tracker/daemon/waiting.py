@@ -11,9 +11,10 @@ from tracker.core.views import Job
 from tracker.daemon.crew import Crew
 from tracker.duties.ask import ask
 from tracker.duties.context import Context
-from tracker.store import clusters, leases, queries
+from tracker.store import clusters, leases, queries, reports
 
 _TICK_SECONDS = 0.1
+_REPORTS_SECONDS = 15
 
 Progress = Callable[[Sequence[Job]], None]
 
@@ -97,7 +98,7 @@ def _attend(
         return awaited([job for job in fresh if not _is_over(job)])
 
     remaining = refresh(ids)
-    if remaining and time.monotonic() < deadline:
+    if (remaining or _has_reports(context)) and time.monotonic() < deadline:
         followers = {name for name, source in context.sources.items() if source.follows}
         with Crew(
             context,
@@ -111,7 +112,25 @@ def _attend(
                 remaining = refresh([job.id for job in remaining])
                 # With very many jobs, looking at them must not crowd out the work.
                 time.sleep(max(_TICK_SECONDS, 3 * (time.monotonic() - began)) if remaining else 0)
+            _see_the_reports_out(crew, min(deadline, time.monotonic() + _REPORTS_SECONDS))
     return [jobs[id_] for id_ in ids]
+
+
+def _has_reports(context: Context) -> bool:
+    if not context.reporters:
+        return False
+    with context.database.read() as connection:
+        unattended = reports.backlogs(connection).keys() - leases.holders(connection).keys()
+    return any(leases.for_reporter(name) in unattended for name in context.reporters)
+
+
+def _see_the_reports_out(crew: Crew, deadline: float) -> None:
+    """Those that cannot be delivered soon are left for the next daemon or command."""
+    while time.monotonic() < deadline:
+        crew.tick()
+        if crew.has_reported:
+            return
+        time.sleep(_TICK_SECONDS)
 
 
 def _workable(context: Context, jobs: Sequence[Job]) -> set[str]:

@@ -3,23 +3,25 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tracker.core import adoption
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError
 from tracker.core.evidence import Listing
 from tracker.core.identity import short_forms
-from tracker.core.policy import Policy
 from tracker.core.request import Terms
 from tracker.core.spec import Spec
-from tracker.duties import places
+from tracker.duties import audience, places
 from tracker.duties.context import Context
 from tracker.duties.environments import EnvironmentFile
 from tracker.duties.intake import as_name
+from tracker.reporters.base import Subject
 from tracker.schedulers import patterns, wrapper
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
 from tracker.sources import queue
+from tracker.sources.base import Adoption
 from tracker.store import arrivals, jobs, natives
 from tracker.store.arrivals import NewJob
 from tracker.store.database import Database, take_turn
@@ -41,7 +43,7 @@ def by_id(context: Context, cluster: Cluster, native_ids: Sequence[str], terms: 
         where = where if cluster.keeps_outcomes_in_logs else "its queue or accounts"
         raise JobNotFoundError(f"{cluster.name} knows no job {missing[0]}, in {where}")
     in_order = {listing.native_id: listing for its in found.values() for listing in its}
-    return _adopt(context, context.database, cluster, SOURCE, list(in_order.values()), terms)
+    return _on_terms(context, cluster, list(in_order.values()), terms)
 
 
 def by_name(
@@ -49,24 +51,20 @@ def by_name(
 ) -> list[int]:
     with _asking(cluster, terms):
         listings = queue.named(cluster, glob, all_users=all_users)
-    return _adopt(context, context.database, cluster, SOURCE, _by_id(listings), terms)
+    return _on_terms(context, cluster, _by_id(listings), terms)
 
 
 def take_in(
-    context: Context,
-    lease: Lease,
-    cluster: Cluster,
-    source: str,
-    listings: Sequence[Listing],
-    terms: Terms,
+    context: Context, lease: Lease, cluster: Cluster, source: str, found: Sequence[Adoption]
 ) -> None:
-    _adopt(context, lease, cluster, source, _by_id(untracked(context, cluster, listings)), terms)
+    new = sorted(untracked(context, cluster, found), key=lambda it: _order(it.listing))
+    _adopt(context, lease, cluster, source, new)
 
 
-def untracked(context: Context, cluster: Cluster, listings: Sequence[Listing]) -> list[Listing]:
+def untracked(context: Context, cluster: Cluster, found: Sequence[Adoption]) -> list[Adoption]:
     with context.database.read() as connection:
-        known = natives.tracked(connection, cluster.name, [job.records[0] for job in listings])
-    return [listing for listing in listings if listing.native_id not in known]
+        known = natives.tracked(connection, cluster.name, [it.listing.records[0] for it in found])
+    return [it for it in found if it.listing.native_id not in known]
 
 
 @contextmanager
@@ -79,37 +77,50 @@ def _asking(cluster: Cluster, terms: Terms) -> Iterator[None]:
         raise TrackerError(f"cannot ask {cluster.name}: {error}") from None
 
 
-def _adopt(
-    context: Context,
-    writer: Lease | Database,
-    cluster: Cluster,
-    source: str,
-    listings: Sequence[Listing],
-    terms: Terms,
+def _on_terms(
+    context: Context, cluster: Cluster, listings: Sequence[Listing], terms: Terms
 ) -> list[int]:
     if terms.key and len(listings) > 1:
         raise InputError(f"a key names one job, and there are {len(listings)} to adopt")
     if terms.cleanup and any(listing.records[-1].uid for listing in listings):
         raise InputError("a cleanup cannot be run in another user's work directory")
     environment = _keep_environment(context) if terms.cleanup else ""
+    found = [Adoption(listing, terms) for listing in listings]
+    return _adopt(context, context.database, cluster, SOURCE, found, environment)
+
+
+def _adopt(
+    context: Context,
+    writer: Lease | Database,
+    cluster: Cluster,
+    source: str,
+    found: Sequence[Adoption],
+    environment: str = "",
+) -> list[int]:
     ids: dict[str, int] = {}
-    for batch in writer.batches(listings):
+    for batch in writer.batches(found):
         with writer.write() as connection:
             take_turn(connection)
-            ids |= natives.tracked(connection, cluster.name, [job.records[0] for job in batch])
-            unknown = [listing for listing in batch if listing.native_id not in ids]
-            new = [_new_job(cluster, listing, terms, environment) for listing in unknown]
+            ids |= natives.tracked(
+                connection, cluster.name, [it.listing.records[0] for it in batch]
+            )
+            unknown = [it for it in batch if it.listing.native_id not in ids]
+            new = [_new_job(context, cluster, source, it, environment) for it in unknown]
             added = arrivals.insert(connection, source, new, context.now()).ids
             steps = jobs.begin_steps(connection, added, context.now())
-            for step, listing in zip(steps, unknown, strict=True):
-                adoption.adopt(step, listing, wrapper.new_token())
-                ids[listing.native_id] = step.job.id
+            for step, it in zip(steps, unknown, strict=True):
+                adoption.adopt(step, it.listing, wrapper.new_token())
+                ids[it.listing.native_id] = step.job.id
             jobs.write(connection, steps)
+            arrivals.announce(connection, new)
         jobs.announce(steps)
-    return [ids[listing.native_id] for listing in listings]
+    return [ids[it.listing.native_id] for it in found]
 
 
-def _new_job(cluster: Cluster, listing: Listing, terms: Terms, environment: str) -> NewJob:
+def _new_job(
+    context: Context, cluster: Cluster, source: str, found: Adoption, environment: str
+) -> NewJob:
+    listing, terms, policy = found
     log = _pattern(terms.scheduler_log)
     if log:
         log = patterns.expand(
@@ -130,7 +141,9 @@ def _new_job(cluster: Cluster, listing: Listing, terms: Terms, environment: str)
             error=_pattern(terms.error),
             cleanup=terms.cleanup,
         ),
-        policy=Policy(
+        targets=audience.targets(context, Subject(cluster.name, source, terms.group, terms.labels)),
+        policy=replace(
+            policy,
             adopted=True,
             read_only=terms.read_only or listing.records[-1].uid is not None,
             gated=bool(terms.group or terms.cleanup),
@@ -153,6 +166,8 @@ def _keep_environment(context: Context) -> str:
 
 
 def _by_id(listings: Sequence[Listing]) -> list[Listing]:
-    return sorted(
-        listings, key=lambda job: [part.zfill(12) for part in re.split(r"[_.]", job.native_id)]
-    )
+    return sorted(listings, key=_order)
+
+
+def _order(listing: Listing) -> list[str]:
+    return [part.zfill(12) for part in re.split(r"[_.]", listing.native_id)]

@@ -12,6 +12,8 @@ from tracker.config import Config
 from tracker.core.errors import InputError
 from tracker.core.tracked import Tracked
 from tracker.files import describe, make_private_folder
+from tracker.reporters import registry as reporter_registry
+from tracker.reporters.base import AnyReporter
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
 from tracker.schedulers.wrapper import AttemptFiles
@@ -34,14 +36,14 @@ class Context:
     database: Database
     clusters: Mapping[str, Cluster]
     sources: Mapping[str, AnySource]
-    now: Callable[[], datetime] = utc_now
+    reporters: Mapping[str, AnyReporter]
+    now: Callable[[], datetime]
 
     @classmethod
-    def open(cls, config: Config) -> Self:
-        clusters = registry.clusters(config)  # Bad settings are found before anything is created.
-        sources = source_registry.sources(config, clusters)
+    def open(cls, config: Config, now: Callable[[], datetime] = utc_now) -> Self:
+        outside = connections(config, now)  # Bad settings are found before anything is created.
         prepare_state_dir(config.state_dir)
-        return cls(config, schema.open_current(config), clusters, sources)
+        return cls(config, schema.open_current(config), *outside, now)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -49,6 +51,8 @@ class Context:
         return self.config.without_secrets(os.environ)
 
     def close(self) -> None:
+        for reporter in self.reporters.values():
+            reporter.close()
         self.database.close()
 
     def files(self, job: Tracked) -> AttemptFiles:
@@ -64,6 +68,17 @@ class Shift:
     cluster: Cluster
     lease: Lease
     stopping: threading.Event = field(default_factory=threading.Event)
+
+
+def connections(
+    config: Config, now: Callable[[], datetime] = utc_now
+) -> tuple[Mapping[str, Cluster], Mapping[str, AnySource], Mapping[str, AnyReporter]]:
+    """All that the settings name, checked and not yet spoken to."""
+    clusters = registry.clusters(config)
+    reporters = reporter_registry.reporters(config, clusters, now)
+    sources = source_registry.sources(config, clusters, now)
+    companions = {r.name: r for source in sources.values() for r in source.companions(reporters)}
+    return clusters, sources, reporters | companions
 
 
 def prepare_state_dir(folder: Path) -> None:

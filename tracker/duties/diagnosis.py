@@ -15,6 +15,10 @@ from tracker.store import backlog, clusters, gates, jobs, leases, queries
 _MOST_NAMED = 5
 _START_A_DAEMON = "start one with `tracker run --detach`"
 
+_CANCELS: dict[Reason | None, str] = {
+    Reason.SCHEDULER: " outside the tracker",
+    Reason.UPSTREAM: " because its source no longer wanted it",
+}
 _FAILURES: dict[Reason | None, str] = {
     Reason.TIMEOUT: "It ran out of time",
     Reason.OUT_OF_MEMORY: "It ran out of memory",
@@ -46,9 +50,11 @@ def why(context: Context, job_id: int) -> list[str]:
         lines.append("It can never start, so the tracker is cancelling it.")
     elif job.wish and job.wish.reason is not Reason.HANDSHAKE and job.state is not State.PENDING:
         lines.append(f"{job.wish.actor} asked for a {job.wish.action}, which is not confirmed yet.")
-    last = effects[-1] if effects else None
-    if last and last.last_error and last.status in (EffectStatus.WAITING, EffectStatus.DEAD):
-        lines.append(f"The last {last.kind} failed{_quoting(last.last_error)}")
+    for last in {effect.target: effect for effect in effects if effect.last_error}.values():
+        kind, _, name = last.target.partition(":")
+        what = f"report to {name}" if kind == "reporter" else last.kind
+        if last.status in (EffectStatus.WAITING, EffectStatus.DEAD):
+            lines.append(f"The last {what} failed{_quoting(last.last_error)}")
     if health.error and not job.state.ended:
         lines.append(f"The cluster {job.cluster} is {health.word}{_quoting(health.error)}")
     if not attended and (job.stage or not job.state.ended):
@@ -87,7 +93,7 @@ def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str
     if state is State.CANCELLED:
         if reason is Reason.SUSPENDED:
             return "It was cancelled because it was suspended."
-        how = " outside the tracker" if reason is Reason.SCHEDULER else ""
+        how = _CANCELS.get(reason, "")
         return (
             "It was cancelled on request."
             if reason is Reason.USER
@@ -150,6 +156,8 @@ def _naming(ids: Sequence[int]) -> str:
 
 def _of_live(job: Tracked, now: datetime) -> str:
     attempt, length = job.attempt, format_duration(now - job.changed_at)
+    if job.verdict:
+        return f"The scheduler is done with it ({job.verdict.detail}); its result is being checked."
     if attempt.suspected:
         return f"Its run was interrupted, and it may yet be requeued{_quoting(job.detail)}"
     if attempt.doubt_since:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +12,10 @@ from typing import Literal
 from tracker import config as settings
 from tracker.config import Config
 from tracker.core.errors import InputError, TrackerError
-from tracker.schedulers import registry
+from tracker.duties.context import connections
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
-from tracker.sources import registry as source_registry
-from tracker.sources.registry import AnySource
+from tracker.sources.base import FAILURES
 from tracker.store import leases, placement, schema
 
 _LITTLE_SPACE = 100 * 2**20
@@ -33,8 +32,7 @@ class Finding:
 def examine(config_file: str | None) -> Iterator[Finding]:
     try:
         config = settings.load(config_file)
-        clusters = registry.clusters(config)
-        sources = source_registry.sources(config, clusters)
+        clusters, sources, reporters = connections(config)
     except InputError as error:
         yield Finding("settings", "fault", str(error), "edit the file; nothing else can be checked")
         return
@@ -42,7 +40,11 @@ def examine(config_file: str | None) -> Iterator[Finding]:
     yield _state_folder(config.state_dir)
     yield from _database(config)
     yield from _clusters(config, clusters)
-    yield from map(_source, sources.values())
+    for name, source in sources.items():
+        yield _service("source", name, source.examine)
+    for name, reporter in reporters.items():
+        with closing(reporter):
+            yield _service("reporter", name, reporter.examine)
 
 
 def _settings(config: Config) -> Finding:
@@ -117,9 +119,10 @@ def _clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Findi
             yield Finding(check, "fault", str(error), fix)
 
 
-def _source(source: AnySource) -> Finding:
-    check = f"source {source.name}"
+def _service(kind: str, name: str, examine: Callable[[], str]) -> Finding:
+    owner, is_companion, _ = name.partition("/")
+    table = f"[sources.{owner}]" if is_companion else f"[{kind}s.{name}]"
     try:
-        return Finding(check, "ok", source.examine())
-    except (CouldNotTellError, InputError) as error:
-        return Finding(check, "fault", str(error), f"mend its cluster, or [sources.{source.name}]")
+        return Finding(f"{kind} {name}", "ok", examine())
+    except FAILURES as error:
+        return Finding(f"{kind} {name}", "fault", str(error), f"mend that, or {table}")

@@ -1,7 +1,7 @@
 """Applies a source's sightings to the jobs that it reports on, and starts to track the new ones."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
@@ -10,10 +10,12 @@ from tracker.core.evidence import Sighting
 from tracker.core.identity import ANYONE
 from tracker.core.machine import Step
 from tracker.core.policy import Policy
-from tracker.core.request import Terms
 from tracker.core.spec import Spec
+from tracker.core.tracked import Targets
+from tracker.duties import audience
 from tracker.duties.context import Context
 from tracker.duties.intake import as_name
+from tracker.reporters.base import Subject
 from tracker.schedulers import wrapper
 from tracker.sources.registry import AnySource
 from tracker.store import arrivals, jobs, natives
@@ -28,7 +30,7 @@ def apply(
     connection: sa.Connection,
     source: AnySource,
     sightings: Sequence[Sighting],
-    terms: Terms,
+    labels: Mapping[str, str],
 ) -> list[Step]:
     """In the caller's transaction. Jobs that are tracked in another way are left to that."""
     by_job: dict[str, list[Sighting]] = defaultdict(list)
@@ -45,7 +47,9 @@ def apply(
     natives.rename(connection, {id_: n for id_, n in late_names.items() if n[0] != ANYONE})
 
     unknown = [its for native_id, its in by_job.items() if native_id not in known]
-    new = [_new_job(cluster.name, its, terms) for its in unknown]
+    subject = Subject(cluster.name, source.name, None, labels)
+    targets = audience.targets(context, subject)
+    new = [_new_job(subject, targets, its) for its in unknown]
     ours |= zip(arrivals.insert(connection, source.name, new, now).ids, unknown, strict=True)
 
     steps = jobs.begin_steps(connection, list(ours), now)
@@ -66,14 +70,15 @@ def _names(sightings: Sequence[Sighting]) -> tuple[str, str]:
     return as_name(owner), as_name(name)
 
 
-def _new_job(cluster: str, sightings: Sequence[Sighting], terms: Terms) -> NewJob:
+def _new_job(subject: Subject, targets: Targets | None, sightings: Sequence[Sighting]) -> NewJob:
     owner, name = _names(sightings)
     return NewJob(
         key=None,
-        cluster=cluster,
+        cluster=subject.cluster,
         owner=owner,
         group=None,
-        labels=terms.labels,
+        labels=subject.labels,
+        targets=targets,
         spec=Spec(name=name, argv=(), workdir="", environment=""),
         policy=_POLICY,
         fingerprint="",

@@ -5,15 +5,15 @@ from dataclasses import replace
 from threading import Event
 
 from tracker import log
+from tracker.core import review, wishes
 from tracker.core.chunks import chunks
-from tracker.core.errors import InputError
-from tracker.core.views import Job
-from tracker.duties import adopt, follow
+from tracker.core.machine import Step
+from tracker.core.states import Action, Reason
+from tracker.duties import adopt, follow, orders
 from tracker.duties.context import Context
-from tracker.schedulers.base import CouldNotTellError
-from tracker.sources.base import MOST_SIGHTINGS, Findings, Situation
+from tracker.sources.base import FAILURES, MOST_SIGHTINGS, Findings, Live, Situation
 from tracker.sources.registry import AnySource
-from tracker.store import clusters, jobs, leases, queries
+from tracker.store import arrivals, clusters, jobs, leases, queries
 from tracker.store.clusters import Health
 from tracker.store.leases import Lease
 
@@ -24,12 +24,16 @@ def gather(context: Context, source: AnySource, lease: Lease, stopping: Event) -
     with context.database.read() as connection:
         before = clusters.health_of(connection, lease.name)
     try:
-        while (found := _poll(context, source, lease)).more and not stopping.is_set():
+        while (found := _poll(context, source, lease)) and found.more and not stopping.is_set():
             pass
-    except (CouldNotTellError, InputError) as error:
+    except FAILURES as error:
         health = replace(before, polled_at=began, error=str(error))
     else:
+        if found is None:
+            return
         health = Health(polled_at=began, reached_at=began, error=found.error)
+    if health.error and stopping.is_set():  # Then it may be we who cut it short.
+        return
     with lease.write() as connection:
         clusters.set_health(connection, lease.name, health)
     if health.error and health.error != before.error:
@@ -39,25 +43,52 @@ def gather(context: Context, source: AnySource, lease: Lease, stopping: Event) -
 
 
 def situation(context: Context, source: AnySource) -> Situation:
-    def live() -> Sequence[Job]:
+    def live() -> Sequence[Live]:
         with context.database.read() as connection:
-            return queries.live_from(connection, source.name, source.cluster.name)
+            verdicts = jobs.verdicts(connection)
+            found = queries.live_from(connection, source.name, source.cluster.name)
+        return [Live(job, verdicts.get(job.id)) for job in found]
+
+    def known(keys: Sequence[str]) -> set[str]:
+        with context.database.read() as connection:
+            return arrivals.known_keys(connection, source.name, keys)
 
     with context.database.read() as connection:
         cursor = clusters.cursor(connection, leases.for_source(source.name))
-    return Situation(context.now(), cursor, live)
+    return Situation(context.now(), cursor, live, known)
 
 
-def _poll(context: Context, source: AnySource, lease: Lease) -> Findings:
+def _poll(context: Context, source: AnySource, lease: Lease) -> Findings | None:
+    """The cursor goes with the sightings. All the rest is found again if it is not stored."""
     asked = situation(context, source)
-    found = source.poll(asked)
-    adopt.take_in(context, lease, source.cluster, source.name, found.listings, found.terms)
+    if (found := source.poll(asked)) is None:
+        return None
+    _steer(context, source, lease, found)
+    adopt.take_in(context, lease, source.cluster, source.name, found.adoptions)
+    orders.place(context, lease, source.name, found.orders)
     if found.sightings or found.cursor != asked.cursor:
         batches = list(chunks(found.sightings, MOST_SIGHTINGS)) or [()]
         for batch in batches:
             with lease.write() as connection:
-                steps = follow.apply(context, connection, source, batch, found.terms)
+                steps = follow.apply(context, connection, source, batch, found.labels)
                 if batch is batches[-1]:
                     clusters.set_cursor(connection, lease.name, found.cursor)
             jobs.announce(steps)
     return found
+
+
+def _steer(context: Context, source: AnySource, lease: Lease, found: Findings) -> None:
+    def decide(step: Step) -> None:
+        job = step.job
+        if job.id in found.verdicts:
+            review.conclude(step, *found.verdicts[job.id])
+        elif event := wishes.event_for(
+            job, Action.CANCEL, source.name, Reason.UPSTREAM, found.cancels[job.id]
+        ):
+            step.fire(event)
+            log.info("upstream_cancel", job=job.id, source=source.name, why=found.cancels[job.id])
+
+    steps = jobs.update(lease, sorted({*found.verdicts, *found.cancels}), context.now(), decide)
+    if any(step.changed for step in steps):  # Once, so that the cancels go out in one batch.
+        with lease.write() as connection:
+            clusters.nudge(connection, [source.cluster.name])

@@ -14,11 +14,12 @@ from tracker.core.request import LONGEST_WORD, SHELL, Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason
 from tracker.core.tracked import Wish
-from tracker.duties import places
+from tracker.duties import audience, places
 from tracker.duties.context import Context
 from tracker.duties.environments import EnvironmentFile
 from tracker.files import describe
 from tracker.processes import user_name
+from tracker.reporters.base import Subject
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
 from tracker.schedulers.scripts import Script
@@ -31,7 +32,7 @@ SOURCE = "submit"
 
 def create(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
     """Each request comes with how a message should refer to it, if there are several."""
-    intake = _Intake(context)
+    intake = Intake(context, SOURCE)
     jobs, count, dependencies = [], 0, 0
     for where, request in requests:
         try:
@@ -50,8 +51,11 @@ def create(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
     return intake.store(jobs)
 
 
-class _Intake:
-    def __init__(self, context: Context) -> None:
+class Intake:
+    """For jobs that are created together."""
+
+    def __init__(self, context: Context, source: str) -> None:
+        self._source = source
         self._context = context
         self._submitter = context.environment
         self._environments = EnvironmentFile(context.config.state_dir, self._submitter)
@@ -107,6 +111,7 @@ class _Intake:
         # Where the limit is ours to keep, held tasks wait at the gates: a release would break it.
         throttled = bool(array and array.limit and not cluster.variables.task)
         on_hold = request.hold or asked.hold
+        subject = Subject(cluster.name, self._source, request.group, request.labels)
         rules = {
             "array": array,
             "group": request.group,
@@ -126,26 +131,30 @@ class _Intake:
             array=array,
             after=after,
             fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
+            targets=audience.targets(self._context, subject),
             lane=_lane(spec, script),
             wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
         )
 
     def store(self, jobs: list[NewJob]) -> Added:
-        context = self._context
+        self.keep_files()
         try:
-            for script in self._scripts.values():
-                script.keep(context.config.state_dir)
-            self._environments.save()
-        except OSError as error:
-            raise TrackerError(f"cannot write to the state folder: {describe(error)}") from error
-        try:
-            added = arrivals.add(context.database, SOURCE, jobs, context.now())
+            added = arrivals.add(self._context.database, self._source, jobs, self._context.now())
         except InputError:
             self._environments.discard()
             raise
         if not added.created:
             self._environments.discard()
         return added
+
+    def keep_files(self) -> None:
+        """Before any row that names them."""
+        try:
+            for script in self._scripts.values():
+                script.keep(self._context.config.state_dir)
+            self._environments.save()
+        except OSError as error:
+            raise TrackerError(f"cannot write to the state folder: {describe(error)}") from error
 
     def _usable_cluster(self, name: str | None) -> Cluster:
         cluster = registry.choose(self._context.config, self._context.clusters, name)

@@ -1,4 +1,4 @@
-"""How each cluster is, and what it has to do."""
+"""How each cluster, source and reporter is, and what it has to do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from datetime import datetime
 from tracker.core.states import State
 from tracker.duties.context import Context
 from tracker.store import clusters as stored
-from tracker.store import leases, queries
+from tracker.store import leases, queries, reports
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,6 +21,47 @@ class ClusterStatus:
     """Some process holds its lease."""
     jobs: Mapping[State, int]
     """The live ones."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServiceStatus:
+    kind: str
+    """`source` or `reporter`."""
+    name: str
+    health: str
+    error: str | None
+    reached_at: datetime | None
+    attended: bool
+    waiting: int
+    """How many reports do."""
+    oldest: datetime | None
+
+
+def services(context: Context) -> list[ServiceStatus]:
+    """Those that are configured, or that reports wait for."""
+    with context.database.read() as connection:
+        healths = stored.health(connection)
+        backlogs = reports.backlogs(connection)
+        holders = leases.holders(connection)
+    named = [*map(leases.for_source, context.sources), *map(leases.for_reporter, context.reporters)]
+    found = []
+    for lease in dict.fromkeys([*named, *backlogs]):
+        kind, _, name = lease.partition(":")
+        health, backlog = healths.get(lease, stored.Health()), backlogs.get(lease)
+        is_idle = kind == "reporter" and not backlog
+        found.append(
+            ServiceStatus(
+                kind=kind,
+                name=name,
+                health="idle" if is_idle else health.word,
+                error=None if is_idle else health.error,
+                reached_at=health.reached_at,
+                attended=lease in holders,
+                waiting=backlog.waiting if backlog else 0,
+                oldest=backlog.oldest if backlog else None,
+            )
+        )
+    return found
 
 
 def clusters(context: Context) -> list[ClusterStatus]:

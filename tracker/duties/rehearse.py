@@ -3,22 +3,21 @@
 from collections.abc import Iterator
 
 from tracker.core.arrays import MOST_JOBS, as_ranges
-from tracker.core.errors import InputError
 from tracker.core.states import EffectStatus
 from tracker.duties import admit, adopt, bundles, deliver, gather, overview, strays
 from tracker.duties.context import Context
 from tracker.duties.polling import Poll
-from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
+from tracker.sources.base import FAILURES, Findings
 from tracker.sources.registry import AnySource
-from tracker.store import outbox
+from tracker.store import leases, outbox, reports
 
 
 def rehearse(context: Context) -> Iterator[str]:
     for source in context.sources.values():
         try:
             yield from (f"{source.name}: would {it}" for it in _of_source(context, source))
-        except (CouldNotTellError, InputError) as error:
+        except FAILURES as error:
             yield f"{source.name}: could not tell: {error}"
 
     gates = admit.plan(context)
@@ -31,15 +30,29 @@ def rehearse(context: Context) -> Iterator[str]:
     for hook in hooks:
         yield f"job {hook.job_id}: would see its {hook.kind} through"
 
+    with context.database.read() as connection:
+        backlogs = reports.backlogs(connection)
+    for name in context.reporters:
+        if backlog := backlogs.get(leases.for_reporter(name)):
+            yield f"{name}: would be sent its waiting reports ({backlog.waiting:,})"
+
     for status in overview.clusters(context):
         if status.name in context.clusters:
             yield from _on_cluster(context, context.clusters[status.name])
 
 
 def _of_source(context: Context, source: AnySource) -> Iterator[str]:
-    found = source.poll(gather.situation(context, source))
-    for job in adopt.untracked(context, source.cluster, found.listings):
-        yield f"adopt {job.native_id} ({job.name})"
+    found = source.poll(gather.situation(context, source)) or Findings()
+    for listing, *_ in adopt.untracked(context, source.cluster, found.adoptions):
+        yield f"adopt {listing.native_id} ({listing.name})"
+    for request, _, problem in found.orders:
+        what = f"{request.name} ({request.key})"
+        flags = " ".join(request.scheduler_options)
+        yield f"reject {what}: {problem}" if problem else f"submit {what} {flags}".rstrip()
+    for job_id, why in found.cancels.items():
+        yield f"cancel job {job_id}: {why}"
+    for job_id, (_, final) in found.verdicts.items():
+        yield f"end job {job_id} as {final.state}: {final.detail}"
     if found.sightings:
         number = len({sighting.record.native_id for sighting in found.sightings})
         yield f"follow news of {number:,} jobs{', and read on' if found.more else ''}"

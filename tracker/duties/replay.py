@@ -22,7 +22,7 @@ from tracker.core.views import Replayed
 from tracker.duties.context import Context
 from tracker.duties.polling import Poll
 from tracker.processes import user_name
-from tracker.store import backlog, clusters, jobs, outbox, trouble
+from tracker.store import backlog, clusters, jobs, outbox, reports, trouble
 from tracker.store.outbox import Waiting
 
 
@@ -49,6 +49,7 @@ def replay(
     with context.database.read() as connection:
         tracked = jobs.several(connection, list(set(ids)))
         dead = trouble.dead_effects(connection)
+        untold = reports.dead(connection)
     by_cluster = defaultdict(list)
     for job in tracked:
         by_cluster[job.cluster].append(job)
@@ -58,6 +59,13 @@ def replay(
         cases |= _examine(context, cluster, its_jobs, dead, again)
     if not dry_run:
         _commit(context, cases, resubmit)
+    untold = {job_id: targets for job_id, targets in untold.items() if job_id in cases}
+    for job_id, targets in untold.items():
+        cases[job_id].actions += [f"revive its reports to {t.partition(':')[2]}" for t in targets]
+    if untold and not dry_run:
+        with context.database.write() as connection:
+            reports.revive(connection, list(untold), context.now())
+            clusters.nudge(connection, (target for its in untold.values() for target in its))
     return [Replayed(id=i, actions=tuple(cases[i].actions), problem=cases[i].problem) for i in ids]
 
 
@@ -73,6 +81,8 @@ def _examine(
     def is_worth_asking(job: Tracked) -> bool:
         # A submission in flight is for the lease's holder to settle: it may be under way.
         if job.latest is None or job.latest.native_id is None or job.state is State.PENDING:
+            return False
+        if job.verdict:
             return False
         return job.id in again if job.state is State.CANCELLED else job.state is not State.FINISHED
 

@@ -14,22 +14,25 @@ from tracker.core.units import format_duration
 from tracker.duties import overview
 from tracker.duties.context import Context
 from tracker.schedulers.registry import Cluster
-from tracker.store import clusters, gates, jobs, leases, outbox, trouble
+from tracker.store import gates, jobs, outbox, reports, trouble
 from tracker.store.outbox import Waiting
 
 LOST_ARE_LISTED_FOR = timedelta(days=7)
 _TOO_MANY_ABANDONED = 3
+_LONGEST_REVIEW = timedelta(minutes=30)
 _UNKNOWN_CLUSTERS_PATIENCE = timedelta(minutes=5)
 
 
 @dataclass(frozen=True, slots=True)
 class Stuck:
     job_id: int | None
-    """None if the trouble is a whole cluster's."""
-    cluster: str
+    """None if the trouble is a whole cluster's, source's or reporter's."""
+    cluster: str | None
     cause: str
     explanation: str
     next_step: str
+    service: str | None = None
+    """Such as `source ci`."""
 
 
 def find(context: Context) -> list[Stuck]:
@@ -47,7 +50,7 @@ def find(context: Context) -> list[Stuck]:
             None, (_of_live(job, cluster, waiting.get(job.id), now) for job in tracked)
         )
     of_clusters = [item for status in statuses for item in _of_cluster(context, status)]
-    return [*of_clusters, *_of_sources(context), *sorted(of_jobs, key=lambda i: i.job_id or 0)]
+    return [*of_clusters, *_of_services(context), *sorted(of_jobs, key=lambda i: i.job_id or 0)]
 
 
 def to_replay(context: Context) -> dict[int, bool]:
@@ -57,7 +60,7 @@ def to_replay(context: Context) -> dict[int, bool]:
         if item.job_id:
             at_fault = item.cause != "dead_effect"
             jobs_at_fault[item.job_id] = at_fault or jobs_at_fault.get(item.job_id, False)
-        elif item.cause == "no_daemon":
+        elif item.cause == "no_daemon" and item.cluster and not item.service:
             with context.database.read() as connection:
                 jobs_at_fault |= {
                     job.id: False for job in jobs.with_scheduler(connection, item.cluster)
@@ -75,13 +78,18 @@ def _of_cluster(context: Context, status: overview.ClusterStatus) -> Iterator[St
         yield Stuck(None, name, "no_daemon", f"nobody is tracking its live jobs ({live})", step)
 
 
-def _of_sources(context: Context) -> Iterator[Stuck]:
-    with context.database.read() as connection:
-        health = clusters.health(connection)
-    for name, source in context.sources.items():
-        if error := health.get(leases.for_source(name), clusters.Health()).error:
-            words = f"its source {name} cannot be read: {error}"
-            yield Stuck(None, source.cluster.name, "unreachable", words, "run `tracker doctor`")
+def _of_services(context: Context) -> Iterator[Stuck]:
+    for status in overview.services(context):
+        which, source = f"{status.kind} {status.name}", context.sources.get(status.name)
+        cluster = source.cluster.name if source and status.kind == "source" else None
+        if status.oldest and not status.attended:
+            step = "`tracker run --detach`"
+            if status.name not in context.reporters:
+                step = "put it back in the settings; else a daemon gives them up after a day"
+            words = f"nobody is delivering its reports ({status.waiting})"
+            yield Stuck(None, None, "no_daemon", words, step, which)
+        elif status.error:
+            yield Stuck(None, cluster, "unreachable", status.error, "run `tracker doctor`", which)
 
 
 def _of_live(
@@ -132,7 +140,9 @@ def _off_the_scheduler(context: Context) -> Iterator[Stuck]:
         unsettled = set(trouble.often_abandoned(connection, _TOO_MANY_ABANDONED))
         dead = trouble.dead_effects(connection)
         held = set(gates.on_hold(connection))
-        tracked = jobs.several(connection, [*{*lost, *unsettled, *dead, *held}])
+        untold = reports.dead(connection)
+        verdicts = jobs.verdicts(connection)
+        tracked = jobs.several(connection, [*{*lost, *unsettled, *dead, *held, *untold, *verdicts}])
     for job in tracked:
         replay = f"`tracker replay {job.id}`"
         if job.id in lost:
@@ -146,6 +156,15 @@ def _off_the_scheduler(context: Context) -> Iterator[Stuck]:
         if job.id in unsettled:
             words = f"{job.deferrals} submissions in a row were not confirmed: {job.detail}"
             yield Stuck(job.id, job.cluster, "unsettled", words, f"mend the cause, then {replay}")
+        if job.verdict and (age := context.now() - job.verdict.heard_at) >= _LONGEST_REVIEW:
+            words = f"it ended {format_duration(age)} ago, and its result is still not known"
+            step = f"mend its source, or `tracker cancel {job.id}`"
+            yield Stuck(job.id, job.cluster, "unsettled", words, step)
+        for target, error in untold.get(job.id, {}).items():
+            words = f"its report to {target.partition(':')[2]} was given up: {error}"
+            yield Stuck(
+                job.id, job.cluster, "dead_effect", words, f"see to the cause, then {replay}"
+            )
         for effect in dead.get(job.id, ()):
             words = f"its {effect.kind} was given up: {effect.last_error or 'it had no effect'}"
             look = (

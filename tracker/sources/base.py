@@ -1,18 +1,24 @@
 """What the tracker needs from a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from tracker.core.errors import InputError, ServiceError
 from tracker.core.evidence import Listing, Sighting
-from tracker.core.request import Terms
+from tracker.core.policy import PLAIN, Policy
+from tracker.core.request import Request, Terms
+from tracker.core.tracked import Verdict
 from tracker.core.validation import PositiveDuration, Strict
 from tracker.core.views import Job
+from tracker.reporters.base import AnyReporter
+from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
 
 MOST_SIGHTINGS = 2000
+FAILURES = (CouldNotTellError, ServiceError, InputError)
 
 
 class SourceSettings(Strict):
@@ -21,21 +27,51 @@ class SourceSettings(Strict):
     poll_interval: PositiveDuration = timedelta(seconds=30)
 
 
+class Live(NamedTuple):
+    job: Job
+    verdict: Verdict | None
+    """The scheduler's, if the job waits for the source's own."""
+
+
 class Situation(NamedTuple):
     now: datetime
     cursor: str | None
     """That of the last findings that were stored."""
-    live: Callable[[], Sequence[Job]]
+    live: Callable[[], Sequence[Live]]
     """Reads the source's jobs that have not ended."""
+    known: Callable[[Sequence[str]], Collection[str]]
+    """Reads which of these keys its jobs have, ended or not."""
+
+
+class Adoption(NamedTuple):
+    listing: Listing
+    terms: Terms
+    policy: Policy = PLAIN
+    """What the source wants besides."""
+
+
+class Order(NamedTuple):
+    """A job to submit. One whose key is known is skipped."""
+
+    request: Request
+    policy: Policy = PLAIN
+    problem: str | None = None
+    """Why it cannot be run. It is stored all the same, and fails as `rejected`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Findings:
-    listings: Sequence[Listing] = ()
-    """Jobs to adopt. Those that are tracked already are skipped."""
+    adoptions: Sequence[Adoption] = ()
+    """Those that are tracked already are skipped."""
+    orders: Sequence[Order] = ()
+    cancels: Mapping[int, str] = field(default_factory=dict)
+    """By job, with the cause."""
+    verdicts: Mapping[int, tuple[Verdict, Verdict]] = field(default_factory=dict)
+    """By job: the scheduler's, and the final one."""
     sightings: Sequence[Sighting] = ()
     """In order. Up to `MOST_SIGHTINGS` are stored in one transaction with the cursor."""
-    terms: Terms = field(default_factory=Terms)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """For the jobs that are sighted for the first time."""
     cursor: str | None = None
     more: bool = False
     """It should be polled again at once."""
@@ -53,15 +89,22 @@ class Source(ABC, Generic[S]):
     follows: ClassVar[bool] = False
     """Its jobs move by its sightings, not by the cluster's polls."""
 
-    def __init__(self, name: str, settings: S, cluster: Cluster) -> None:
+    def __init__(
+        self, name: str, settings: S, cluster: Cluster, now: Callable[[], datetime]
+    ) -> None:
         self.name = name
         self.settings = settings
         self.cluster = cluster
+        self.now = now
+
+    def companions(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
+        """Reporters of its own, which tell the upstream about its jobs."""
+        return ()
 
     @abstractmethod
-    def poll(self, situation: Situation) -> Findings:
-        """Changes nothing outside. Raises `CouldNotTellError`."""
+    def poll(self, situation: Situation) -> Findings | None:
+        """Changes nothing outside. None if it is too soon to ask. Raises one of `FAILURES`."""
 
     @abstractmethod
     def examine(self) -> str:
-        """Says how it is, for `tracker doctor`; or raises `CouldNotTellError`."""
+        """Says how it is, for `tracker doctor`; or raises as `poll` does."""

@@ -7,7 +7,7 @@ from pydantic import Field
 from tracker.core.evidence import Listing
 from tracker.core.request import LabelName, LabelValue, Terms, Word
 from tracker.schedulers.registry import Cluster
-from tracker.sources.base import Findings, Situation, Source, SourceSettings
+from tracker.sources.base import Adoption, Findings, Situation, Source, SourceSettings
 
 
 class QueueSettings(SourceSettings):
@@ -24,7 +24,7 @@ class Queue(Source[QueueSettings]):
     def poll(self, situation: Situation) -> Findings:
         settings = self.settings
         terms = Terms(group=settings.group, labels=settings.labels, read_only=settings.read_only)
-        return Findings(listings=self._matching(), terms=terms)
+        return Findings(adoptions=[Adoption(listing, terms) for listing in self._matching()])
 
     def examine(self) -> str:
         return f"it answers; jobs that match: {len(self._matching())}"

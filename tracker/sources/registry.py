@@ -1,6 +1,7 @@
 """From settings to sources. Their kinds are found by the `tracker.sources` entry points."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 
 from tracker.config import Config
 from tracker.core.errors import InputError
@@ -14,7 +15,9 @@ AnySource = Source[SourceSettings]
 _NOT_SOURCES = ("submit", "adopt")
 
 
-def sources(config: Config, clusters: Mapping[str, Cluster]) -> dict[str, AnySource]:
+def sources(
+    config: Config, clusters: Mapping[str, Cluster], now: Callable[[], datetime]
+) -> dict[str, AnySource]:
     if not config.sources:
         return {}
     kinds = Kinds("tracker.sources", section="sources", key="kind", file=config.file)
@@ -29,5 +32,5 @@ def sources(config: Config, clusters: Mapping[str, Cluster]) -> dict[str, AnySou
             raise InputError(f"{where}.cluster: there is no cluster {settings.cluster!r}; {hint}")
         if cls.scheduler not in (None, clusters[settings.cluster].settings.scheduler):
             raise InputError(f"{where}.cluster: its scheduler must be {cls.scheduler}")
-        found[name] = cls(name, settings, clusters[settings.cluster])
+        found[name] = cls(name, settings, clusters[settings.cluster], now)
     return found

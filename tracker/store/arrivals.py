@@ -15,7 +15,7 @@ from tracker.core.errors import InputError
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
-from tracker.core.tracked import Wish
+from tracker.core.tracked import Targets, Wish
 from tracker.store import clusters, jobs
 from tracker.store.database import Database, take_turn
 from tracker.store.leases import GATES
@@ -38,6 +38,7 @@ class NewJob:
     fingerprint: str
     lane: str = ""
     followed: bool = False
+    targets: Targets | None = None
     wish: Wish | None = None
     array: Array | None = None
     after: Mapping[int, bool] = field(default_factory=dict)
@@ -56,7 +57,16 @@ class Added(NamedTuple):
 
 def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
     with database.write() as connection:
-        return insert(connection, source, new, now)
+        added = insert(connection, source, new, now)
+        if added.created:
+            announce(connection, new)
+        return added
+
+
+def announce(connection: sa.Connection, new: Sequence[NewJob]) -> None:
+    """Wakes whoever is to take them on. It comes last, so that locks are taken in one order."""
+    gates = [GATES] if any(job.policy.gated for job in new) else []
+    clusters.nudge(connection, [*gates, *(job.cluster for job in new)])
 
 
 def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: datetime) -> Added:
@@ -78,12 +88,14 @@ def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: d
     fresh = iter(added.all())
     ids = {job: list(islice(fresh, len(job.indices))) for job in unknown}
     _link(connection, ids)
-    gates = [GATES] if any(job.policy.gated for job in unknown) else []
-    clusters.nudge(connection, [*gates, *(job.cluster for job in unknown if not job.followed)])
 
     by_key.update((job.key, own) for job, own in ids.items() if job.key)
     in_order = [id_ for job in new for id_ in (by_key[job.key] if job.key else ids[job])]
     return Added(in_order, sum(map(len, ids.values())))
+
+
+def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> set[str]:
+    return set(_known_keys(connection, source, keys)[1])
 
 
 def _link(connection: sa.Connection, ids: Mapping[NewJob, Sequence[int]]) -> None:
@@ -134,6 +146,7 @@ def _rows(job: NewJob, source: str, now: datetime) -> Iterator[dict[str, Any]]:
         "fingerprint": job.fingerprint,
         "lane": job.lane,
         "followed": job.followed,
+        "targets": job.targets,
         "state": State.PENDING,
         "stage": first_stage if job.policy.gated else None,
         "attempt": 0,

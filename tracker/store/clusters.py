@@ -1,7 +1,7 @@
 """Each cluster's health, and the nudges by which commands wake whoever works on it.
 
-Sources and the gates have rows here too, under the names of their leases. Those have a colon, which
-no cluster's name has.
+Sources, reporters and the gates have rows here too, under the names of their leases. Those have a
+colon, which no cluster's name has.
 """
 
 from collections.abc import Iterable

@@ -17,14 +17,14 @@ from tracker.core.events import Change
 from tracker.core.machine import Step
 from tracker.core.policy import Policy
 from tracker.core.states import Stage, State
-from tracker.core.tracked import Attempt, Tracked, Wish
+from tracker.core.tracked import Attempt, Tracked, Verdict, Wish
 from tracker.store import clusters, outbox
 from tracker.store.database import Database
 from tracker.store.leases import GATES, Lease
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS
 
 _JOB = [field.name for field in fields(Tracked) if field.name not in ("wish", "latest")]
-_FIXED = ("id", "cluster", "array_id", "array_index", "policy")
+_FIXED = ("id", "cluster", "array_id", "array_index", "policy", "targets")
 _WISH = ["wish", "wish_reason", "wish_actor", "wish_sent"]
 _ATTEMPT = [field.name for field in fields(Attempt)]
 _CHANGE = [field.name for field in fields(Change)]
@@ -44,8 +44,16 @@ def live_on(cluster: str) -> sa.ColumnElement[bool]:
 def with_scheduler(connection: sa.Connection, cluster: str) -> list[Tracked]:
     """The live jobs that the cluster has, or may have, and that no source reports on."""
     may_have = (JOBS.c.state != State.PENDING) | ATTEMPTS.c.in_flight
-    query = _SELECT.where(live_on(cluster), may_have, ~JOBS.c.followed)
+    query = _SELECT.where(
+        live_on(cluster), may_have, ~JOBS.c.followed, ATTEMPTS.c.verdict.is_(None)
+    )
     return sorted(map(_tracked, connection.execute(query)), key=lambda job: job.id)
+
+
+def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
+    """Of the jobs that wait for a second opinion."""
+    query = sa.select(ATTEMPTS.c.job_id, ATTEMPTS.c.verdict).where(ATTEMPTS.c.verdict.is_not(None))
+    return dict(connection.execute(query).all())
 
 
 def get(connection: sa.Connection, job_id: int) -> Tracked:
@@ -128,8 +136,8 @@ def write(connection: sa.Connection, steps: Sequence[Step]) -> None:
         if rows:
             connection.execute(statement, rows)
     outbox.record(connection, steps)
-    if any(map(_concerns_the_gates, steps)):
-        clusters.nudge(connection, [GATES])
+    gates = [GATES] if any(map(_concerns_the_gates, steps)) else []
+    clusters.nudge(connection, [*gates, *(target for s in steps for target, _ in s.reports)])
 
 
 def announce(steps: Sequence[Step]) -> None:

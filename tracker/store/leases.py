@@ -73,6 +73,11 @@ def for_source(source: str) -> str:
     return f"source:{source}"
 
 
+def for_reporter(reporter: str) -> str:
+    """It is also the target of that reporter's effects."""
+    return f"reporter:{reporter}"
+
+
 def for_daemon(host: str) -> str:
     return f"daemon:{host}"
 

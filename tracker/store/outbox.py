@@ -12,8 +12,8 @@ from tracker.core.states import EffectStatus
 from tracker.store.tables import OUTBOX
 
 # A literal, because a partial index is not used for a bound value.
-_WAITING = OUTBOX.c.status == sa.literal_column("'waiting'")
-
+WAITING = OUTBOX.c.status == sa.literal_column("'waiting'")
+IS_REPORT = OUTBOX.c.report.is_not(None)
 
 HOOKS = "hooks"
 """The target of prepare and cleanup."""
@@ -45,7 +45,7 @@ def record(connection: sa.Connection, steps: Sequence[Step]) -> None:
             OUTBOX.c.job_id == sa.bindparam("job"),
             # Not a plain comparison, which would tempt SQLite to walk the target's whole backlog.
             OUTBOX.c.target + "" == sa.bindparam("whose"),
-            _WAITING,
+            WAITING,
         )
         connection.execute(update.values(next_try_at=None), settled)
     new = [
@@ -54,6 +54,11 @@ def record(connection: sa.Connection, steps: Sequence[Step]) -> None:
         for effect in step.effects
     ]
     new += [_row(step, HOOKS, hook, EffectStatus.WAITING) for step in steps for hook in step.hooks]
+    new += [
+        _row(step, target, report.event, EffectStatus.WAITING) | {"report": report}
+        for step in steps
+        for target, report in step.reports
+    ]
     if new:
         connection.execute(OUTBOX.insert(), new)
 
@@ -73,7 +78,7 @@ def supersede(connection: sa.Connection, effect_ids: Sequence[int]) -> None:
 def hurry(connection: sa.Connection, job_ids: Sequence[int], now: datetime) -> None:
     """Makes their waiting effects due."""
     for chunk in chunks(job_ids):
-        update = OUTBOX.update().where(OUTBOX.c.job_id.in_(chunk), _WAITING)
+        update = OUTBOX.update().where(OUTBOX.c.job_id.in_(chunk), WAITING)
         connection.execute(update.values(next_try_at=now))
 
 
@@ -87,7 +92,7 @@ def due(connection: sa.Connection, target: str, now: datetime) -> list[Waiting]:
 
 def next_try(connection: sa.Connection, target: str, after: datetime) -> datetime | None:
     query = sa.select(sa.func.min(OUTBOX.c.next_try_at)).where(
-        OUTBOX.c.target == target, _WAITING, OUTBOX.c.next_try_at > after
+        OUTBOX.c.target == target, WAITING, OUTBOX.c.next_try_at > after
     )
     soonest: datetime | None = connection.scalar(query)
     return soonest
@@ -95,7 +100,7 @@ def next_try(connection: sa.Connection, target: str, after: datetime) -> datetim
 
 def count_try(connection: sa.Connection, next_tries: Mapping[int, datetime]) -> None:
     if next_tries:
-        update = OUTBOX.update().where(OUTBOX.c.id == sa.bindparam("effect"), _WAITING)
+        update = OUTBOX.update().where(OUTBOX.c.id == sa.bindparam("effect"), WAITING)
         rows = [{"effect": id_, "next_try_at": at} for id_, at in next_tries.items()]
         connection.execute(update.values(tries=OUTBOX.c.tries + 1), rows)
 
@@ -107,7 +112,7 @@ def note_errors(connection: sa.Connection, errors: Mapping[int, str]) -> None:
 
 
 def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Waiting]:
-    query = sa.select(*(OUTBOX.c[name] for name in Waiting._fields)).where(_WAITING, *conditions)
+    query = sa.select(*(OUTBOX.c[name] for name in Waiting._fields)).where(WAITING, *conditions)
     return [Waiting(*row) for row in connection.execute(query.order_by(OUTBOX.c.id))]
 
 
@@ -119,6 +124,7 @@ def _row(step: Step, target: str, kind: str, status: EffectStatus) -> dict[str, 
         "kind": str(kind),
         "status": status,
         "tries": 0,
+        "report": None,
         "created_at": step.now,
         "next_try_at": step.now if status is EffectStatus.WAITING else None,
     }

@@ -5,18 +5,12 @@ from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import JSONB
 from sqlmodel import Field, SQLModel
 
+from tracker.core.reports import Report
 from tracker.core.states import Action, EffectStatus, Outcome, Reason, Stage, State
-
-Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-Labels = sa.JSON().with_variant(JSONB(), "postgresql")
-
-
-def words(kind: type[StrEnum]) -> sa.Enum:
-    """An enum that is stored as its values, in plain text."""
-    return sa.Enum(kind, native_enum=False, length=32, values_callable=lambda e: list(map(str, e)))
+from tracker.core.tracked import Targets, Verdict
+from tracker.store.columns import Id, Labels, Packed, words
 
 
 def _column(type_: sa.types.TypeEngine[Any], **options: Any) -> Any:
@@ -106,6 +100,7 @@ class StoredJob(Table, table=True):
     array_limit: int | None
     followed: bool = Field(sa_column_kwargs={"server_default": sa.false()})
     """Its source reports on it, so the cluster's polls leave it out."""
+    targets: Targets | None = _column(Packed(Targets))
 
 
 class StoredDependency(Table, table=True):
@@ -123,6 +118,7 @@ class StoredAttempt(Table, table=True):
     __table_args__ = (
         _index("uq_tracker_attempts_open", "job_id", where="outcome IS NULL"),
         _index("ix_tracker_attempts_in_flight", "job_id", where="in_flight"),
+        _index("ix_tracker_attempts_in_review", "job_id", where="verdict IS NOT NULL"),
         _index("ix_tracker_attempts_watched", "watch_until", where="watch_until IS NOT NULL"),
     )
 
@@ -150,6 +146,7 @@ class StoredAttempt(Table, table=True):
     cpus: int | None
     gpus: int | None
     gpu_ids: str | None
+    verdict: Verdict | None = _column(Packed(Verdict))
 
 
 class StoredChange(Table, table=True):
@@ -174,6 +171,7 @@ class StoredEffect(Table, table=True):
     __table_args__ = (
         _one_of("status", EffectStatus),
         _index("ix_tracker_outbox_waiting", "target", "next_try_at", where="status = 'waiting'"),
+        _index("ix_tracker_outbox_in_order", "target", "id", where="status = 'waiting'"),
         _index("ix_tracker_outbox_dead", "job_id", where="status = 'dead'"),
         {"sqlite_autoincrement": True},
     )
@@ -188,6 +186,18 @@ class StoredEffect(Table, table=True):
     last_error: str | None
     created_at: datetime
     next_try_at: datetime | None
+    report: Report | None = _column(Packed(Report))
+    failing_since: datetime | None
+
+
+class StoredMemo(Table, table=True):
+    """What a reporter remembers of a job, such as the id of its comment."""
+
+    __tablename__ = "tracker_memos"
+
+    job_id: int = _job_id(primary_key=True)
+    target: str = Field(primary_key=True)
+    text: str
 
 
 class StoredLease(Table, table=True):
@@ -220,7 +230,7 @@ class StoredCluster(Table, table=True):
     """For a source: where it has got to, in its own terms."""
 
 
-JOBS, DEPENDENCIES, ATTEMPTS, HISTORY, OUTBOX, LEASES, CLUSTERS = (
+JOBS, DEPENDENCIES, ATTEMPTS, HISTORY, OUTBOX, MEMOS, LEASES, CLUSTERS = (
     Table.metadata.tables[f"tracker_{name}"]
-    for name in ("jobs", "dependencies", "attempts", "history", "outbox", "leases", "clusters")
+    for name in "jobs dependencies attempts history outbox memos leases clusters".split()  # noqa: SIM905
 )

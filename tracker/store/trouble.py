@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from tracker.core.states import Action, Hook, State
 from tracker.store import jobs
-from tracker.store.outbox import Waiting
+from tracker.store.outbox import IS_REPORT, Waiting
 from tracker.store.tables import ATTEMPTS, JOBS, OUTBOX
 
 
@@ -28,7 +28,9 @@ def dead_effects(connection: sa.Connection) -> dict[int, list[Waiting]]:
     query = (
         sa.select(*(OUTBOX.c[name] for name in Waiting._fields))
         .join(JOBS)
-        .where(OUTBOX.c.status == sa.literal_column("'dead'"), undone, ~replaced.exists())
+        .where(
+            OUTBOX.c.status == sa.literal_column("'dead'"), ~IS_REPORT, undone, ~replaced.exists()
+        )
     )
     found = defaultdict(list)
     for row in connection.execute(query):

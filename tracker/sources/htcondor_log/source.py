@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, InstanceOf
 
 from tracker import log
 from tracker.core.evidence import Allocation, Listing, Phase, Record, Sighting
-from tracker.core.request import LabelName, LabelValue, Terms
+from tracker.core.request import LabelName, LabelValue
 from tracker.core.states import Reason
 from tracker.core.validation import FullPath, PositiveDuration
 from tracker.files import describe
@@ -116,7 +116,7 @@ class HTCondorLog(Source[LogSettings]):
 
     def _check(self, cursor: Cursor, situation: Situation) -> Findings:
         """The schedd's word on every job, for the events that were lost, noticed or not."""
-        now, live = situation.now, {str(job.native_id) for job in situation.live()}
+        now, live = situation.now, {str(job.native_id) for job, _ in situation.live()}
         try:
             with self._asking(now):
                 listings = self._ask(live, cursor.gap)
@@ -134,8 +134,8 @@ class HTCondorLog(Source[LogSettings]):
     def _findings(
         self, sightings: Sequence[Sighting], cursor: Cursor, *, more: bool = False
     ) -> Findings:
-        terms = Terms(labels=self.settings.labels)
-        return Findings(sightings=sightings, terms=terms, cursor=cursor.to_json(), more=more)
+        labels = self.settings.labels
+        return Findings(sightings=sightings, labels=labels, cursor=cursor.to_json(), more=more)
 
     @contextmanager
     def _asking(self, now: datetime) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""The outside services that both a source and a reporter call."""

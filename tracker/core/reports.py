@@ -1,0 +1,77 @@
+"""What reporters are told about a transition, and which of them want to be."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+from tracker.core.evidence import Allocation
+from tracker.core.states import Reason, Stage, State
+from tracker.core.tracked import Tracked
+
+HANDSHAKE = "handshake"
+"""The topic of the tracker's own hold and its release. Any other move's is the state it enters."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """A transition, with all that a later one may change. Stored: new fields need defaults."""
+
+    event: str
+    from_state: State
+    state: State
+    at: datetime
+    reason: Reason | None = None
+    detail: str | None = None
+    exit_code: int | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    stage: Stage | None = None
+    is_handshake: bool = False
+    attempt: int = 0
+    native_id: str | None = None
+    submitted_at: datetime | None = None
+    first_started_at: datetime | None = None
+    runs: int = 0
+    hosts: str | None = None
+    time_limit_seconds: int | None = None
+    allocation: Mapping[str, str | int | bool] | None = None
+    """The fields of `Allocation` that are known."""
+    run_began: datetime | None = None
+    """When the run began that this transition starts, suspends, resumes or ends."""
+    was_in_a_run: bool = False
+    is_in_a_run: bool = False
+
+    @classmethod
+    def of(cls, event: str, before: Tracked, job: Tracked) -> Self:
+        attempt = job.latest
+        given = {name: getattr(attempt, name, None) for name in Allocation._fields}
+        return cls(
+            event=event,
+            from_state=before.state,
+            state=job.state,
+            at=job.changed_at,
+            reason=job.reason,
+            detail=job.detail,
+            exit_code=attempt.exit_code if attempt and event == "retry" else job.exit_code,
+            started_at=job.started_at,
+            ended_at=job.ended_at,
+            stage=job.stage,
+            is_handshake=topic(event, before, job) == HANDSHAKE,
+            attempt=attempt.number if attempt else 0,
+            native_id=attempt.native_id if attempt else None,
+            submitted_at=(attempt.queued_at or attempt.submitted_at) if attempt else None,
+            first_started_at=attempt.started_at if attempt else None,
+            runs=attempt.runs if attempt else 0,
+            hosts=attempt.hosts if attempt else None,
+            time_limit_seconds=attempt.time_limit_seconds if attempt else None,
+            allocation={name: value for name, value in given.items() if value is not None} or None,
+            run_began=(before if before.in_a_run else job).started_at,
+            was_in_a_run=before.in_a_run,
+            is_in_a_run=job.in_a_run,
+        )
+
+
+def topic(event: str, before: Tracked, job: Tracked) -> str:
+    reason = before.reason if event == "release" else job.reason
+    return HANDSHAKE if reason is Reason.HANDSHAKE else job.state.value

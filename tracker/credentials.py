@@ -1,0 +1,46 @@
+"""Secrets, which settings name by a variable or a file. They are read anew for each use."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from tracker.core.errors import InputError
+from tracker.files import decode_text
+
+
+def one_of(name: str, variable: str | None, file: str | None, *, required: bool = True) -> None:
+    """Checks the settings `NAME_env` and `NAME_file`."""
+    if (variable and file) or (required and not variable and not file):
+        raise ValueError(
+            f"give {'either' if required else 'only one of'} {name}_env or {name}_file"
+        )
+    if variable and not (variable.isascii() and variable.isidentifier() and len(variable) < 40):
+        raise ValueError(f"{name}_env must be the name of a variable, not its value")
+
+
+def read(name: str, variable: str | None, file: str | None) -> str:
+    """One word, fit for a header. No message quotes it."""
+    where = f"${variable}" if variable else str(file)
+    try:
+        secret = os.environ.get(variable, "") if variable else decode_text(Path(where).read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read the {name} in {where}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"the {name} in {where} is not text") from None
+    if not (secret := secret.strip()):
+        raise InputError(f"there is no {name} in {where}")
+    if not (secret.isascii() and secret.isprintable()):
+        raise InputError(f"the {name} in {where} must be one line of ASCII")
+    return secret
+
+
+def named_in(tables: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    """The values of all the secrets that these settings name, as far as they can be had."""
+    for table in tables:
+        for key, value in table.items():
+            with suppress(InputError, ValueError, RuntimeError):
+                if key.endswith("_env") and os.environ.get(str(value)):
+                    yield os.environ[str(value)].strip()
+                elif key.endswith("_file"):
+                    yield read(key, None, str(Path(str(value)).expanduser()))

@@ -1,0 +1,48 @@
+"""The worker that delivers one reporter's reports, apart from everything else."""
+
+import threading
+from datetime import datetime, timedelta
+
+from tracker.daemon.worker import Worker
+from tracker.duties.context import Context
+from tracker.duties.report import Round
+from tracker.reporters.base import AnyReporter
+from tracker.store import outbox
+from tracker.store.leases import Lease
+
+_INTERVAL = timedelta(seconds=30)
+
+
+class Courier(Worker):
+    """It has no set number of passes, since it must follow up whatever the others' passes queue."""
+
+    def __init__(
+        self, context: Context, lease: Lease, reporter: AnyReporter, stopping: threading.Event
+    ) -> None:
+        super().__init__(context, lease, _INTERVAL, None)
+        self._reporter = reporter
+        self._stopping = stopping
+        self._paused_until: datetime | None = None
+        self._next_try: datetime | None = None
+
+    @property
+    def finished(self) -> bool:
+        """It has nothing to do just now."""
+        return self.resting.is_set() and not self.is_due()
+
+    def is_due(self) -> bool:
+        now = self.context.now()
+        if self._paused_until:
+            return self._paused_until <= now
+        return not self.passes or self.is_nudged or bool(self._next_try and self._next_try <= now)
+
+    def _work(self) -> None:
+        began = self.context.now()
+        if self._paused_until and began < self._paused_until:
+            return
+        self._take_nudges()
+        self._paused_until = self._next_try = None
+        self._paused_until = Round(self.context, self._reporter, self.lease, self._stopping).run()
+        with self.context.database.read() as connection:
+            self._next_try = outbox.next_try(connection, self.lease.name, began)
+        self.passes += 1

@@ -1,0 +1,27 @@
+"""From settings to reporters. Their kinds are found by the `tracker.reporters` entry points."""
+
+import os
+from collections.abc import Callable, Collection
+from datetime import datetime
+
+from tracker.config import Config
+from tracker.core.errors import InputError
+from tracker.core.validation import suggest
+from tracker.kinds import Kinds
+from tracker.reporters.base import AnyReporter
+
+
+def reporters(
+    config: Config, clusters: Collection[str], now: Callable[[], datetime]
+) -> dict[str, AnyReporter]:
+    if not config.reporters:
+        return {}
+    kinds = Kinds("tracker.reporters", section="reporters", key="kind", file=config.file)
+    environment, found = config.without_secrets(os.environ), {}
+    for name, table in config.reporters.items():
+        cls, settings = kinds.load(name, table)
+        found[name] = reporter = cls(name, settings, environment, now)
+        for cluster in set(reporter.clusters_named()) - set(clusters):
+            problem = f"there is no cluster {cluster!r}; {suggest(cluster, clusters)}"
+            raise InputError(f"{config.file}: reporters.{name}: {problem}")
+    return found

@@ -1,0 +1,48 @@
+"""The types of the tables' columns, which are the same on SQLite and PostgreSQL."""
+
+import json
+from collections.abc import Callable
+from enum import StrEnum
+from functools import cache, lru_cache
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+from sqlalchemy.dialects.postgresql import JSONB
+
+Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+Labels = sa.JSON().with_variant(JSONB(), "postgresql")
+
+
+def words(kind: type[StrEnum]) -> sa.Enum:
+    """An enum that is stored as its values, in plain text."""
+    return sa.Enum(kind, native_enum=False, length=32, values_callable=lambda e: list(map(str, e)))
+
+
+class Packed(sa.TypeDecorator[Any]):
+    """A value of any type that pydantic knows, as JSON text. Equal texts share one value."""
+
+    impl = sa.String
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        if value is None:
+            return None
+        return json.dumps(
+            _adapter(self.kind).dump_python(value, mode="json", exclude_defaults=True)
+        )
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else _unpack(self.kind, value)
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+@lru_cache(maxsize=64)
+def _unpack(kind: Any, text: str) -> Any:
+    return _adapter(kind).validate_python(json.loads(text))
