@@ -1,0 +1,183 @@
+"""The `pbs` scheduler: which commands are run, and in what environment."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+
+from pydantic import Field
+
+from tracker.core.chunks import chunks
+from tracker.core.errors import InputError
+from tracker.core.evidence import Answer, Listing, Phase, Record, Rejected
+from tracker.core.request import Request, Word
+from tracker.core.spec import Spec
+from tracker.core.states import Action
+from tracker.core.validation import Strict
+from tracker.processes import user_name
+from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
+from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
+from tracker.schedulers.pbs import answers, options, output, records, resources
+from tracker.schedulers.pbs import submission as qsub
+from tracker.schedulers.pbs.output import Attributes, NoHistoryError
+from tracker.schedulers.scripts import Script
+from tracker.schedulers.wrapper import Variables
+
+_IDS_PER_QUERY = 1000
+_IDS_PER_ACTION = 200
+"""qhold and qrls connect anew for each."""
+
+
+class Commands(Strict):
+    qsub: Argv = ("qsub",)
+    qselect: Argv = ("qselect",)
+    qstat: Argv = ("qstat",)
+    qhold: Argv = ("qhold",)
+    qrls: Argv = ("qrls",)
+    qdel: Argv = ("qdel",)
+
+
+class PbsSettings(CommandSettings):
+    gpu_resource: Word = "ngpus"
+    gpu_type_resource: Word | None = None
+    commands: Commands = Field(default_factory=Commands)
+
+
+class Pbs(CommandScheduler[PbsSettings]):
+    """Its realm is the server of a destination such as `workq@server`, or empty for the default."""
+
+    Settings = PbsSettings
+    title = "PBS"
+    variables = Variables(native_id="PBS_JOBID")
+
+    @cached_property
+    def _elsewhere(self) -> defaultdict[str, set[str]]:
+        """By realm: live jobs that qselect does not list, since another server has them."""
+        return defaultdict(set)
+
+    @property
+    def _gpu(self) -> resources.GpuNames:
+        return resources.GpuNames(self.settings.gpu_resource, self.settings.gpu_type_resource)
+
+    def command_environment(self) -> Mapping[str, str]:
+        """qstat prints local times, with no offset."""
+        return {**self.environment, "TZ": "UTC"}
+
+    def interpret(
+        self, request: Request, script: Script | None, environment: Mapping[str, str]
+    ) -> Asked:
+        asked = options.interpret(request, script, environment)
+        # A size that cannot be written is refused now, and not when the job's turn comes.
+        size = resources.Size(
+            request.cpus, request.ntasks, request.nodes, request.gpus, request.memory
+        )
+        resources.with_size(options.Options.parse(asked.options).resources, size, self._gpu)
+        return asked
+
+    def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
+        """Ours are among the job's options by now."""
+        return [line for line in lines if not line.startswith(options.PREFIX)]
+
+    def submit(self, submission: Submission) -> Answer:
+        try:
+            arguments = qsub.arguments(submission, self._gpu)
+        except InputError as error:  # A replay has changed its size.
+            return Rejected(str(error))
+        return self.hand_over(
+            [*self.settings.commands.qsub, *arguments],
+            partial(answers.to_submission, realm=submission.spec.realm),
+            env=qsub.environment(submission, self.environment),
+            cwd=submission.spec.workdir,  # It becomes the job's PBS_O_WORKDIR.
+        )
+
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+        listed = self._qselect(realm, [user_name(), *sorted(uids)])
+        jobs = self._qstat([*listed, *self._elsewhere[realm]], "-t")
+        self._elsewhere[realm] &= jobs.keys() - listed
+        return [records.record(id_, job, realm) for id_, job in jobs.items()]
+
+    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+        history = self._history([job.native_id for job in jobs])
+        found = [records.record(id_, job, realm) for id_, job in history.items()]
+        self._elsewhere[realm] |= {record.native_id for record in found if not record.phase.final}
+        return found
+
+    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
+        refusals = {}
+        for ids in _batches(native_ids, _IDS_PER_ACTION):
+            try:
+                refusals.update(self._act(action, ids))
+            except CouldNotTellError as error:
+                refusals.update(dict.fromkeys(ids, Refusal(str(error))))
+        return refusals
+
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+        """An array is adopted as one job, and a subjob as another."""
+        for native_id in native_ids:
+            if not output.is_id(native_id):
+                raise InputError(
+                    f"{native_id!r} is not the id of a PBS job, such as 7, 7.server, 7[] or 7[1]"
+                )
+        return [records.listing(*job) for job in self._history(native_ids).items()]
+
+    def survey(self, *, all_users: bool) -> list[Listing]:
+        listed = self._qselect("", [] if all_users else [user_name()])
+        return [records.listing(*job) for job in self._qstat(listed).items()]
+
+    def can_never_start(self, detail: str) -> bool:
+        return "Can Never Run" in detail
+
+    def examine(self) -> str:
+        self.queue("")
+        try:
+            self._qstat(["0"], "-x")
+        except NoHistoryError:
+            return "qselect and qstat answer; there is no job history"
+        return "qselect and qstat answer, with job history"
+
+    def _act(self, action: Action, native_ids: Sequence[str]) -> dict[str, Refusal]:
+        commands = self.settings.commands
+        match action:
+            case Action.CANCEL:
+                argv = commands.qdel
+            case Action.RELEASE:
+                argv = (*commands.qrls, "-h", "u")
+            case Action.HOLD:
+                argv = (*commands.qhold, "-h", "u")
+                # qhold has a running job checkpointed and stopped, and the poll may be long ago.
+                now = (records.record(*job) for job in self._qstat(native_ids).items())
+                native_ids = [job.native_id for job in now if job.phase is Phase.QUEUED]
+        return answers.to_action(self.run([*argv, *native_ids]), native_ids) if native_ids else {}
+
+    def _qselect(self, realm: str, users: Sequence[str]) -> list[str]:
+        """The ids of live jobs. qstat's own `-u` would turn its JSON into a table."""
+        arguments = ["-u", ",".join(users)] if users else []
+        arguments += ["-q", f"@{realm}"] if realm else []
+        return output.of_qselect(self.run([*self.settings.commands.qselect, *arguments]))
+
+    def _history(self, native_ids: Sequence[str]) -> dict[str, Attributes]:
+        try:
+            return self._qstat(native_ids, "-x")
+        except NoHistoryError:
+            return self._qstat(native_ids)
+
+    def _qstat(self, native_ids: Iterable[str], *flags: str) -> dict[str, Attributes]:
+        """Leaves out only jobs that qstat has called unknown or finished, by name.
+
+        `-E` makes one request of many ids, and is silent on those that it finds no job for. They
+        get a second look, in the form that every release answers for each id.
+        """
+        qstat, jobs = [*self.settings.commands.qstat, "-f", *flags], {}
+        for ids in _batches(native_ids, _IDS_PER_QUERY):
+            reply = output.of_json(self.run([*qstat, "-E", "-F", "json", *ids]))
+            jobs.update(reply.jobs)
+            if rest := reply.silent_on(ids):
+                reply = output.of_text(self.run([*qstat, *rest]))
+                jobs.update(reply.jobs)
+                if unread := reply.silent_on(rest):
+                    raise CouldNotTellError(f"qstat gave no readable answer about {unread[0]}")
+        return jobs
+
+
+def _batches(native_ids: Iterable[str], size: int) -> Iterator[Sequence[str]]:
+    """A word that is no id would be taken for a queue, or for a flag."""
+    return chunks(list(filter(output.is_id, dict.fromkeys(native_ids))), size)

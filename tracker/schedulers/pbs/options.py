@@ -1,0 +1,206 @@
+"""Reads qsub's options from `#PBS` lines and scheduler options, and sorts out whose they are.
+
+All that are left for PBS go on qsub's command line. The wrapper has no `#PBS` lines, so nothing
+reaches PBS that was not read here.
+"""
+
+import getopt
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
+from typing import Self
+
+from tracker.core.errors import InputError
+from tracker.core.request import Request
+from tracker.schedulers import patterns
+from tracker.schedulers.base import Asked
+from tracker.schedulers.scripts import Script
+
+PREFIX = "#PBS"
+
+_GRAMMAR = "a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:P:q:r:R:S:u:v:VW:Xz"
+_TAKEN_OVER = ("-N", "-o", "-e", "-j", "-h", "-J", "-v", "-V", "-k", "-R", "-f", "-z")
+"""The tracker does what these ask for, or leaves them nothing to do."""
+_INTERACTIVE = "an interactive job cannot be tracked; run qsub itself for that"
+_REFUSED = {
+    "-I": _INTERACTIVE,
+    "-X": _INTERACTIVE,
+    "-C": "the tracker reads only #PBS lines",
+    "-u": "the job must run as you, since its files are private",
+    "-W interactive": _INTERACTIVE,
+    "-W block": "it would block the tracker; use `tracker submit --wait`",
+    "-W hold_types": "the tracker must submit on a hold of its own; use --hold",
+    "-W variable_list": "it would replace the tracker's token; use --env",
+    "-W array_indices_submitted": "use -J or --array",
+}
+_ITEM = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^,])+""", re.DOTALL)
+_ATTRIBUTE = re.compile(r"(?:^|,)\s*(\w+)\s*=\s*([^,]*)")
+_MOST_AT_ONCE = re.compile(r"(?:^|,)\s*max_run_subjobs\s*=\s*([^,]*)")
+
+
+@dataclass(slots=True)
+class Options:
+    flags: dict[str, str] = field(default_factory=dict)
+    """All but the two that may be repeated."""
+    resources: dict[str, str] = field(default_factory=dict)
+    """Those of `-l`."""
+    attributes: list[str] = field(default_factory=list)
+    """Each `-W`, whole: only PBS knows which of its commas belong to a value."""
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> Self:
+        try:
+            pairs, stray = getopt.getopt(list(words), _GRAMMAR)
+        except getopt.GetoptError as error:
+            raise InputError(f"qsub's {error.msg}") from None
+        if stray:
+            raise InputError(f"{stray[0]!r} is not an option of qsub, such as -q workq")
+        options = cls()
+        for flag, value in pairs:
+            if flag == "-l":
+                options.resources |= {name: amount or "" for name, amount in _items(value)}
+            elif flag == "-W":
+                options.attributes.append(value)
+            else:
+                options.flags[flag] = value
+        return options
+
+    def over(self, other: "Options") -> "Options":
+        return Options(
+            other.flags | self.flags,
+            other.resources | self.resources,
+            other.attributes + self.attributes,
+        )
+
+    def words(self) -> tuple[str, ...]:
+        """Only for flags that take a value."""
+        resources = (
+            f"{name}={amount}".removesuffix("=") for name, amount in self.resources.items()
+        )
+        pairs = [*self.flags.items()]
+        pairs += [("-l", resource) for resource in resources]
+        pairs += [("-W", attribute) for attribute in self.attributes]
+        return tuple(word for pair in pairs for word in pair)
+
+
+def interpret(request: Request, script: Script | None, environment: Mapping[str, str]) -> Asked:
+    given = Options.parse([word for text in request.scheduler_options for word in _apart(text)])
+    options = given.over(_directives(script.text)) if script else given
+    _check(options, script)
+    flags, array = options.flags, _array(options)
+    output, error = _outputs(flags, request.workdir or ".", array=bool(array or request.array))
+    return Asked(
+        options=_left_for_pbs(options).words(),
+        name=flags.get("-N"),
+        output=output,
+        error=error,
+        hold="-h" in flags,
+        realm=(request.partition or flags.get("-q", "")).partition("@")[2],
+        array=array,
+        variables=dict(_variables(flags.get("-v", ""), environment)),
+    )
+
+
+def _directives(text: str) -> Options:
+    """As in qsub, the last value of a flag counts, and the first of a resource."""
+    found = Options()
+    for line in _header(text):
+        try:
+            options = Options.parse(_split(line.removeprefix(PREFIX)))
+        except InputError as error:
+            raise InputError(f"cannot read {line!r}: {error}") from None
+        options.resources |= found.resources
+        found = options.over(found)
+    return found
+
+
+def _header(text: str) -> Iterator[str]:
+    """The directives before the first command. One may be indented, or go on in the next line."""
+    lines = map(str.strip, text.split("\n"))
+    for line in takewhile(lambda line: line[:1] in ("", "#", ":"), lines):
+        if line.startswith(PREFIX):
+            while line.endswith("\\"):
+                line = line[:-1] + next(lines, "")
+            yield line
+
+
+def _apart(text: str) -> list[str]:
+    """A scheduler option may be one word, or be written as in a directive: `-q workq`."""
+    return _split(text) if re.match(r"-\w+\s", text) else [text]
+
+
+def _split(text: str) -> list[str]:
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        return list(takewhile(lambda word: not word.startswith("#"), lexer))
+    except ValueError as error:
+        raise InputError(str(error).lower()) from None
+
+
+def _items(text: str) -> Iterator[tuple[str, str | None]]:
+    """Of a list such as `a=1,b="2,3",c`."""
+    for item in _ITEM.findall(text):
+        name, equals, value = item.partition("=")
+        yield name.strip(), value.strip() if equals else None
+
+
+def _check(options: Options, script: Script | None) -> None:
+    attributes = (pair for text in options.attributes for pair in _ATTRIBUTE.findall(text))
+    used = [f"-W {name.lower()}" for name, value in attributes if value.lower() != "false"]
+    for option in (*options.flags, *used):
+        if option in _REFUSED:
+            raise InputError(f"qsub's {option} is refused: {_REFUSED[option]}")
+    shell = options.flags.get("-S", "bash").partition("@")[0]
+    if script and not script.text.startswith("#!") and Path(shell).name not in ("bash", "sh"):
+        raise InputError(f"-S does not choose what runs the script; start it with #!{shell}")
+
+
+def _left_for_pbs(options: Options) -> Options:
+    flags = {flag: value for flag, value in options.flags.items() if flag not in _TAKEN_OVER}
+    if "-m" in flags:  # Mail about subjobs is refused for a job that is no array.
+        flags["-m"] = flags["-m"].replace("j", "")
+    attributes = (_MOST_AT_ONCE.sub("", text).lstrip(",") for text in options.attributes)
+    return Options(flags, options.resources, list(filter(None, attributes)))
+
+
+def _array(options: Options) -> str | None:
+    indices, limits = options.flags.get("-J"), _MOST_AT_ONCE.findall(",".join(options.attributes))
+    return f"{indices}%{limits[-1]}" if indices and limits else indices
+
+
+def _outputs(
+    flags: Mapping[str, str], workdir: str, *, array: bool
+) -> tuple[str | None, str | None]:
+    """The patterns for the output and the errors, which go together unless both are named."""
+
+    def pattern(stream: str) -> str | None:
+        path = re.sub(r"^[\w.-]+:", "", flags.get(f"-{stream}", ""))  # Less any host.
+        written = "%a".join(map(patterns.literal, path.split("^array_index^")))
+        if path and (path.endswith("/") or Path(workdir, path).is_dir()):
+            return f"{written.rstrip('/')}/%x.{stream}{'%A.%a' if array else '%J'}"
+        return written or None
+
+    match flags.get("-j", "n"):
+        case "oe":
+            return pattern("o"), None
+        case "eo":
+            return pattern("e"), None
+        case "n":
+            return pattern("o"), pattern("e")
+        case other:
+            raise InputError(f"qsub's -j takes oe, eo or n, not {other!r}")
+
+
+def _variables(text: str, environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for name, value in _items(text):
+        if not (name.isascii() and name.isidentifier()):
+            raise InputError(f"{name!r}, in qsub's -v, is not the name of a variable")
+        if value is not None:
+            quoted = re.fullmatch(r"""(["'])(.*)\1""", value, re.DOTALL)
+            yield name, quoted[2] if quoted else value.replace("\\,", ",")
+        elif name in environment:
+            yield name, environment[name]

@@ -1,0 +1,131 @@
+"""Writes the tracker's options into a job's resources, and keeps whatever else it asked for."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tracker.core.errors import InputError
+
+_PER_CHUNK = ("ncpus", "mpiprocs", "ompthreads", "mem", "vmem", "ngpus", "arch", "host", "vnode")
+"""A job may ask for these without `select`, but not beside it."""
+_NODES = re.compile(r"([0-9]{1,9})(?::ppn=([0-9]{1,9}))?")
+
+
+class Size(NamedTuple):
+    cpus: int | None
+    """For each task."""
+    ntasks: int | None
+    nodes: int | None
+    gpus: str | None
+    """In all, as `2` or `a100:2`."""
+    memory_mb: int | None
+    """For each chunk."""
+
+
+class GpuNames(NamedTuple):
+    """Each site defines its own resources for GPUs."""
+
+    number: str
+    type: str | None
+
+
+@dataclass(slots=True)
+class _Chunk:
+    count: int | None
+    amounts: dict[str, str]
+
+    def __str__(self) -> str:
+        return ":".join([str(self.count or 1), *map("=".join, self.amounts.items())])
+
+
+def with_time(resources: Mapping[str, str], seconds: int | None) -> dict[str, str]:
+    """A limit of 0 is none, which leaves it to the queue."""
+    if seconds is None:
+        return dict(resources)
+    rivals = ("walltime", "min_walltime", "max_walltime")
+    rest = {name: amount for name, amount in resources.items() if name not in rivals}
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return rest | ({"walltime": clock} if seconds else {})
+
+
+def with_size(resources: Mapping[str, str], size: Size, gpu: GpuNames) -> dict[str, str]:
+    rest = dict(resources)
+    if not any(size):
+        return rest
+    apart = "nodes" in rest or (size.nodes or 0) > 1
+    chunks = _take_chunks(rest, gpu)
+    if chunks[1:] and (size.nodes or size.ntasks or size.gpus):
+        raise InputError(
+            "--nodes, --ntasks and --gpus cannot be spread over several kinds of chunk; "
+            "change the select statement itself"
+        )
+    for chunk in chunks:
+        _resize(chunk, size, gpu)
+    return ({"place": "scatter"} if apart else {}) | rest | {"select": "+".join(map(str, chunks))}
+
+
+def _take_chunks(resources: dict[str, str], gpu: GpuNames) -> list[_Chunk]:
+    """Removes them, in whichever of PBS's three styles they were asked for."""
+    if "select" in resources:
+        return [_chunk(text) for text in resources.pop("select").split("+")]
+    amounts = {name: resources.pop(name) for name in (*_PER_CHUNK, gpu.number) if name in resources}
+    if "nodes" not in resources:
+        return [_Chunk(None, amounts)]
+    nodes = _NODES.fullmatch(written := resources.pop("nodes"))
+    if nodes is None or (amounts and int(nodes[1]) > 1):  # They would be totals, in any unit.
+        raise InputError(
+            f"the tracker's options cannot be combined with this use of -l nodes={written}; "
+            "write it as -l select="
+        )
+    per_node = dict.fromkeys(("ncpus", "mpiprocs"), nodes[2]) if nodes[2] else {}
+    return [_Chunk(int(nodes[1]), amounts | per_node)]
+
+
+def _chunk(text: str) -> _Chunk:
+    """From `2:ncpus=8:mem=4gb`, where the count may be left out."""
+    parts = re.split(r":(?=[\w-]+=)", text)
+    count = int(parts.pop(0)) if re.fullmatch(r"[0-9]{1,9}", parts[0]) else 1
+    pairs = (part.partition("=") for part in parts)
+    return _Chunk(count, {name: amount for name, _, amount in pairs})
+
+
+def _resize(chunk: _Chunk, size: Size, gpu: GpuNames) -> None:
+    chunk.count = count = size.nodes or chunk.count or size.ntasks or 1
+    amounts = chunk.amounts
+    if size.ntasks:
+        amounts["mpiprocs"] = str(_share(size.ntasks, count, "tasks"))
+    if size.cpus:
+        amounts["ompthreads"] = str(size.cpus)
+    needed = _count(amounts, "mpiprocs") * _count(amounts, "ompthreads")
+    if size.cpus or (size.ntasks and needed > _count(amounts, "ncpus")):
+        amounts["ncpus"] = str(needed)
+    if size.memory_mb:
+        amounts["mem"] = f"{size.memory_mb}mb"
+    if size.gpus:
+        kind, _, number = size.gpus.rpartition(":")
+        amounts[gpu.number] = str(_share(int(number), count, "GPUs"))
+        if not int(number):  # The site need not have the resource at all.
+            del amounts[gpu.number]
+        elif kind and gpu.type:
+            amounts[gpu.type] = kind
+        elif kind:
+            raise InputError("to ask for a type of GPU, set the cluster's gpu_type_resource")
+    if not amounts:
+        amounts["ncpus"] = "1"
+
+
+def _share(total: int, chunks: int, what: str) -> int:
+    if total % chunks:
+        raise InputError(
+            f"{total} {what} cannot be spread evenly over {chunks} chunks; "
+            f"give --nodes a number that divides {total}"
+        )
+    return total // chunks
+
+
+def _count(amounts: Mapping[str, str], name: str) -> int:
+    text = amounts.get(name, "1")
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise InputError(f"{name}={text}, in the job's resources, is not a number")
+    return int(text)

@@ -1,0 +1,45 @@
+"""The arguments and the environment with which qsub is run."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from tracker.schedulers.base import Submission
+from tracker.schedulers.pbs import resources
+from tracker.schedulers.pbs.options import Options
+from tracker.schedulers.pbs.records import TOKEN_VARIABLE
+from tracker.schedulers.pbs.resources import GpuNames, Size
+
+_LONGEST_NAME = 230
+_OF_THE_SUBMITTER = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
+"""qsub hands these on as `PBS_O_HOME` and so on, and reads `-a` in that zone."""
+
+
+def environment(submission: Submission, ours: Mapping[str, str]) -> dict[str, str]:
+    """It is the tracker's, so that it polls the server that it asked."""
+    theirs = {k: v for k, v in submission.environment.items() if k in _OF_THE_SUBMITTER}
+    kept = {k: v for k, v in ours.items() if k != "PBS_DPREFIX"}
+    return kept | theirs | {"PWD": submission.spec.workdir}
+
+
+def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
+    spec = submission.spec
+    options = Options.parse(spec.scheduler_options)
+    size = Size(spec.cpus, spec.ntasks, spec.nodes, spec.gpus, spec.memory_mb)
+    options.resources = resources.with_size(options.resources, size, gpu)
+    options.resources = resources.with_time(options.resources, spec.time_seconds)
+    variables = f"{TOKEN_VARIABLE}={submission.token}"
+    if submission.array:
+        variables += f",PBS_ARRAY_INDEX={submission.array.indices[0]}"
+    log = str(submission.scheduler_log)
+    ours = {
+        "-N": re.sub(r"[^A-Za-z0-9_+.-]", "_", spec.name)[:_LONGEST_NAME],
+        "-q": spec.partition,
+        "-A": spec.account,
+        "-j": "oe",
+        "-o": log if log.isascii() and log.isprintable() else os.devnull,  # qsub takes no other.
+        "-v": variables,
+    }
+    options.flags |= {flag: value for flag, value in ours.items() if value is not None}
+    # Without -f, qsub leaves the submission to a daemon of its own, which a time-out would miss.
+    return ["-f", "-h", *options.words(), str(submission.wrapper)]
