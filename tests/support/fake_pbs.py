@@ -1,0 +1,414 @@
+"""PBS's commands, for a server that is one JSON file: fake_pbs.py FILE COMMAND ARGUMENT...
+
+Its messages, exit statuses and oddities are those of OpenPBS, and its jobs really run.
+"""
+
+import fcntl
+import getopt
+import json
+import os
+import pwd
+import re
+import signal
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+SERVER = "pbs01.cluster.example.org"
+USER = pwd.getpwuid(os.getuid()).pw_name
+NEW_SERVER = {
+    "jobs": {},
+    "scripts": {},
+    "sessions": {},  # Of the jobs that run.
+    "moved": {},  # The jobs that another server has taken.
+    "calls": [],
+    "next_id": 101,
+    "up": True,
+    "scheduling": True,
+    "history": True,
+    "max_queued": None,
+    "json": "valid",  # Or "first only", or None for a release that has none.
+    "limit_status": -29,  # Before 22.05, that of the signal.
+}
+ERRORS = {
+    "Unknown Job Id": 15001,
+    "Invalid request": 15004,
+    "Unauthorized Request ": 15007,
+    "Illegal attribute or resource value": 15014,
+    "Unknown queue": 15018,
+    "Unknown resource": 15035,
+    '"-lresource=" cannot be used with "select" or "place", resource is': 15109,
+    "Job has finished": 15139,
+    "PBS is not configured to maintain job history": 15140,
+    "would exceed complex's per-user limit": 15142,
+}
+PER_CHUNK = {"ncpus", "mpiprocs", "ompthreads", "mem", "ngpus"}
+TIMES = {"ctime", "qtime", "mtime", "stime", "obittime"}
+QSUB_OPTIONS = "a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:q:r:R:S:u:v:VW:XzP:"
+KILL_DELAY = 2
+
+
+class RefusedError(Exception):
+    def __init__(self, error, about=""):
+        super().__init__(f"{error}: {about}" if about else error)
+        self.status = ERRORS.get(error, 2) % 256
+
+
+@contextmanager
+def editing(path):
+    with open(path, "r+") as file:  # noqa: PTH123 (pathlib is slow to import)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        server = json.load(file)
+        yield server
+        file.seek(0)
+        file.write(json.dumps(server))
+        file.truncate()
+
+
+def complain(text):
+    print(text, file=sys.stderr)
+
+
+def full_id(given):
+    number, _, host = given.partition(".")
+    return f"{number}.{SERVER}" if f"{SERVER}.".startswith(f"{host}.") or not host else given
+
+
+def find(server, native_id, history=False):
+    if history and not server["history"]:
+        raise RefusedError("PBS is not configured to maintain job history")
+    job = server["jobs"].get(native_id)
+    if job is None or (job["job_state"] == "M" and job["substate"] == 94 and not history):
+        raise RefusedError("Unknown Job Id")
+    if job["job_state"] in "FM" and not history:
+        raise RefusedError("Job has finished")
+    return job
+
+
+def settle(job):
+    """Works out the state of a job that is not running."""
+    if job["Hold_Types"] != "n":
+        job.update(job_state="H", substate=22 if "depend" in job else 20)
+    elif "Execution_Time" in job:
+        job.update(job_state="W", substate=30)
+    else:
+        job.update(job_state="Q", substate=10)
+        job.pop("stime", None)
+
+
+def finish(server, native_id, substate, **attributes):
+    now = int(time.time())
+    server["jobs"][native_id].update(job_state="F", substate=substate, mtime=now, **attributes)
+    if not server["history"]:
+        del server["jobs"][native_id]
+
+
+def qsub(server, arguments):
+    given, (path,) = getopt.getopt(arguments, QSUB_OPTIONS)
+    with open(path, errors="surrogateescape", newline="") as file:  # noqa: PTH123
+        script = file.read()
+    header = re.match(r"(\s*#.*\n)*", script)[0]
+    lines = re.findall(r"^\s*#PBS(.*)", header, re.MULTILINE)
+    pairs = [*getopt.getopt(" ".join(lines).split(), QSUB_OPTIONS)[0], *given]
+    flags = dict(pairs)
+    listed = (item for flag, value in pairs if flag == "-l" for item in value.split(","))
+    resources = dict(item.split("=", 1) for item in listed)
+    name = flags.get("-N", path.rpartition("/")[2])
+    check(server, flags, resources, name)
+
+    number, now, here = server["next_id"], int(time.time()), os.environ.get("PWD", "")
+    here = here if os.path.realpath(here) == os.getcwd() else os.getcwd()  # noqa: PTH109
+    variables = {f"PBS_O_{n}": os.environ[n] for n in ("HOME", "PATH") if n in os.environ}
+    variables |= dict(os.environ) if "-V" in flags else {}
+    variables |= dict(item.split("=", 1) for item in flags.get("-v", "").split(",") if item)
+    depend = [value[7:] for flag, value in pairs if flag == "-W" and value.startswith("depend=")]
+    job = {
+        "Job_Name": name,
+        "Job_Owner": f"{USER}@login1.cluster.example.org",
+        "job_state": "T",
+        "queue": flags.get("-q", "workq").partition("@")[0],
+        "ctime": now,
+        "Hold_Types": ("u" if "-h" in flags else "") + ("s" if depend else "") or "n",
+        "mtime": now,
+        "Output_Path": "login1:" + flags.get("-o", f"{here}/{name}.o{number}"),
+        "qtime": now,
+        "Resource_List": resources,
+        "Variable_List": variables | {"PBS_O_WORKDIR": here},
+        "Submit_arguments": " ".join(arguments),
+    }
+    job |= {"depend": depend[-1]} if depend else {}
+    job |= {"Execution_Time": flags["-a"]} if "-a" in flags else {}
+    job |= {"Account_Name": flags["-A"]} if "-A" in flags else {}
+    settle(job)
+    native_id = f"{number}.{SERVER}"
+    server["next_id"] += 1
+    server["jobs"][native_id], server["scripts"][native_id] = job, script
+    print(native_id)
+
+
+def check(server, flags, resources, name):
+    if "-J" in flags or "-I" in flags:
+        raise NotImplementedError("the tracker must never pass these on")
+    if not re.fullmatch(r"[A-Za-z0-9_+.-]{1,230}", name):
+        raise RefusedError("illegal -N value")
+    if not flags.get("-o", "").isascii():
+        raise RefusedError("illegal -o value")
+    if not re.fullmatch(r"\d+:\d\d:\d\d", resources.get("walltime", "0:00:00")):
+        raise RefusedError("Illegal attribute or resource value")
+    in_chunks = set(re.findall(r"(\w+)=", resources.get("select", "")))
+    for unknown in (
+        {*resources} - {"select", "place", "walltime", "nodes"} | in_chunks
+    ) - PER_CHUNK:
+        raise RefusedError("Unknown resource", unknown)
+    for rival in resources.keys() & {*PER_CHUNK, "nodes"} if "select" in resources else ():
+        raise RefusedError(
+            '"-lresource=" cannot be used with "select" or "place", resource is', rival
+        )
+    if flags.get("-q", "").partition("@")[0] not in ("", "workq", "debug"):
+        raise RefusedError("Unknown queue")
+    if sum(job["job_state"] != "F" for job in server["jobs"].values()) == server["max_queued"]:
+        raise RefusedError("would exceed complex's per-user limit")
+
+
+def qselect(server, arguments):
+    flags = dict(getopt.getopt(arguments, "u:q:")[0])
+    for native_id, job in server["jobs"].items():
+        owner = job["Job_Owner"].partition("@")[0]
+        listed = job["job_state"] not in "FM" and not re.search(r"\[\d", native_id)
+        if listed and owner in flags.get("-u", owner).split(","):
+            print(native_id)
+
+
+def qstat(server, arguments):
+    pairs, ids = getopt.getopt(arguments, "ftxEF:" if server["json"] else "ftx")
+    flags, ids, status, replies = dict(pairs), [*map(full_id, ids)], 0, []
+    for request in [ids] if "-E" in flags else [[native_id] for native_id in ids]:
+        found, error = look(server, request, flags)
+        if found:
+            replies.append(found)
+        elif error.status == ERRORS["Job has finished"] % 256:
+            hint = "use -x or -H to obtain historical job information"
+            complain(f"qstat: {request[-1]} {error}, {hint}")
+        else:
+            complain(f"qstat: {error} {request[-1]}")
+        status = status if found else error.status
+    jobs = {native_id: shown(job) for found in replies for native_id, job in found.items()}
+    if "-F" in flags:
+        first_only = server["json"] == "first only"
+        print(as_json(dict([*jobs.items()][:1]) if first_only else jobs))
+    else:
+        sys.stdout.writelines(map(as_text if "-f" in flags else as_row, jobs, jobs.values()))
+    return 0 if "-x" in flags and not server["history"] else status
+
+
+def look(server, native_ids, flags):
+    """One request. If it finds any job, it says nothing of the others."""
+    found, error = {}, None
+    for native_id in native_ids:
+        try:
+            found[native_id] = find(server, native_id, history="-x" in flags)
+        except RefusedError as refusal:
+            error = refusal
+        if "-t" in flags and "[]" in native_id and native_id in found:
+            array = native_id.partition("]")[0]
+            found |= {id_: job for id_, job in server["jobs"].items() if id_.startswith(array)}
+    if not found and str(error) == "Unknown Job Id" and native_ids[-1] in server["moved"]:
+        found[native_ids[-1]] = server["moved"][native_ids[-1]]
+    return found, error
+
+
+def shown(job):
+    return {name: time.ctime(value) if name in TIMES else value for name, value in job.items()}
+
+
+def as_json(jobs):
+    """Whatever looks like a number is printed as one, and a backslash is not escaped."""
+    head = {"timestamp": int(time.time()), "pbs_version": "23.06.06", "pbs_server": SERVER}
+    text = json.dumps(head | ({"Jobs": jobs} if jobs else {}), indent=4, separators=(",", ":"))
+    return re.sub(r':"(\d+(?:[.e]\d+)?)"(?=,?\n)', r":\1", text).replace("\\\\", "\\")
+
+
+def as_text(native_id, job):
+    lines = []
+    for name, value in job.items():
+        if name == "Variable_List":
+            escaped = (re.sub(r"""([,\\'"])""", r"\\\1", f"{k}={v}") for k, v in value.items())
+            lines.append(f"    {name} = {','.join(escaped)}")
+        elif isinstance(value, dict):
+            lines += [f"    {name}.{key} = {inner}" for key, inner in value.items()]
+        else:
+            lines.append(f"    {name} = {value}")
+    wrapped = ("\n\t".join([s[:79], *re.findall(r"(?s).{1,70}", s[79:])]) for s in lines)
+    return "\n".join([f"Job Id: {native_id}", *wrapped, "\n"])
+
+
+def as_row(native_id, job):
+    return f"{native_id[:13]}*  {job['Job_Name'][:16]}  {job['job_state']}\n"
+
+
+def for_each(command, act):
+    def run(server, arguments):
+        pairs, ids = getopt.getopt(arguments, "" if command == "qdel" else "h:")
+        status = 0
+        for native_id in map(full_id, ids):
+            try:
+                job = find(server, native_id)
+                if not job["Job_Owner"].startswith(f"{USER}@"):
+                    raise RefusedError("Unauthorized Request ")
+                if command != "qdel" and re.search(r"\[\d", native_id):
+                    raise RefusedError("Invalid request")
+                act(server, native_id, set(dict(pairs).get("-h", "u")))
+            except RefusedError as error:
+                complain(f"{command}: {error} {native_id}")
+                status = error.status
+        return status
+
+    return run
+
+
+def hold(server, native_id, types):
+    job = server["jobs"][native_id]
+    job["Hold_Types"] = "".join(t for t in "uos" if t in types or t in job["Hold_Types"])
+    if job["job_state"] == "R":  # As where jobs can be checkpointed.
+        stop(server, native_id, substate=60)
+    else:
+        settle(job)
+
+
+def release(server, native_id, types):
+    job = server["jobs"][native_id]
+    job["Hold_Types"] = "".join(t for t in job["Hold_Types"] if t not in types) or "n"
+    if job["job_state"] == "H":
+        settle(job)
+
+
+def delete(server, native_id, _):
+    if native_id in server["sessions"]:
+        stop(server, native_id, substate=91)
+    else:
+        finish(server, native_id, 91)
+
+
+def rerun(server, native_id, _):
+    stop(server, native_id, substate=60)
+
+
+def stop(server, native_id, substate):
+    server["jobs"][native_id].update(job_state="E", substate=substate)
+
+
+def schedule(server):
+    """Returns the jobs that are to start."""
+    queued = [id_ for id_ in server["scripts"] if server["jobs"].get(id_, {}).get("substate") == 10]
+    for native_id in queued if server["scheduling"] else ():
+        job = server["jobs"][native_id]
+        job.update(job_state="R", substate=42, stime=int(time.time()), exec_host="n1/0*2+n2/0*2")
+        job.update(run_count=job.get("run_count", 0) + 1, comment="Job run on (n1:ncpus=2)")
+        server["sessions"][native_id] = None
+        yield native_id
+
+
+def launch(server, native_id, path):
+    """A shell in the home folder reads the name of a copy of the script, and stays its parent."""
+    import subprocess
+
+    job, copy = server["jobs"][native_id], f"{path}.{native_id}.SC"
+    with open(copy, "w", errors="surrogateescape") as file:  # noqa: PTH123
+        file.write(server["scripts"][native_id])
+        os.fchmod(file.fileno(), 0o700)
+    own = {"PATH": "/usr/bin:/bin", "PBS_JOBID": native_id, "PBS_JOBNAME": job["Job_Name"]}
+    with open(job["Output_Path"].partition(":")[2], "a") as log:  # noqa: PTH123
+        shell = subprocess.Popen(
+            "/bin/bash",
+            env=job["Variable_List"] | own,
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    with shell.stdin:
+        shell.stdin.write(f"'{copy}'\n".encode())
+    server["sessions"][native_id] = shell.pid
+    return shell
+
+
+def mom(path, native_id):
+    """Sees one run of a job to its end."""
+    with editing(path) as server:
+        shell, began = launch(server, native_id, path), time.monotonic()
+        clock = server["jobs"][native_id]["Resource_List"].get("walltime", "9:00:00").split(":")
+    limit = sum(int(part) * unit for part, unit in zip(clock, (3600, 60, 1), strict=True))
+    late = stopped = False
+    while shell.poll() is None and not (late or stopped):
+        time.sleep(0.1)
+        late = time.monotonic() - began > limit + 0.5
+        with editing(path) as server:
+            stopped = server["jobs"][native_id]["job_state"] == "E"
+    used = time.strftime("%H:%M:%S", time.gmtime(time.monotonic() - began))
+    end_session(shell)
+    status = shell.returncode if shell.returncode >= 0 else 256 - shell.returncode
+    with editing(path) as server:
+        job = server["jobs"][native_id]
+        del server["sessions"][native_id]
+        status = (server["limit_status"] or status) if late else status
+        if job["substate"] == 60:
+            settle(job)
+        else:
+            substate = 91 if job["substate"] == 91 else 93 if status else 92
+            ended = {"obittime": int(time.time()), "resources_used": {"walltime": used}}
+            finish(server, native_id, substate, Exit_status=status, **ended)
+
+
+def end_session(shell):
+    deadline = time.monotonic() + KILL_DELAY
+    with suppress(ProcessLookupError):
+        os.killpg(shell.pid, signal.SIGTERM)
+        while time.monotonic() < deadline:
+            time.sleep(0.02)
+            shell.poll()
+            os.killpg(shell.pid, 0)
+        os.killpg(shell.pid, signal.SIGKILL)
+    shell.wait()
+
+
+COMMANDS = {
+    "qsub": qsub,
+    "qselect": qselect,
+    "qstat": qstat,
+    "qhold": for_each("qhold", hold),
+    "qrls": for_each("qrls", release),
+    "qdel": for_each("qdel", delete),
+    "qrerun": for_each("qrerun", rerun),
+}
+
+
+def answer(server, command, arguments):
+    server["calls"].append([command, *arguments])
+    if not server["up"]:
+        complain(f"Connection refused\n{command}: cannot connect to server {SERVER} (errno=15010)")
+        return 255 if command == "qstat" else 15010 % 256
+    try:
+        return COMMANDS[command](server, arguments)
+    except getopt.GetoptError as error:
+        complain(f"{command}: invalid option -- '{error.opt}'\nusage: {command} [options]")
+        return 2
+    except RefusedError as error:
+        complain(f"{command}: {error}")
+        return error.status
+
+
+def main(path, command, *arguments):
+    if command == "mom":
+        return mom(path, *arguments)
+    with editing(path) as server:
+        status = answer(server, command, list(arguments))
+        for native_id in schedule(server):
+            quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
+            argv = [sys.executable, "-IS", __file__, path, "mom", native_id]
+            os.posix_spawn(sys.executable, argv, {}, file_actions=quiet, setsid=True)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
