@@ -222,18 +222,24 @@ def shown(job):
 
 
 def as_json(jobs):
-    """Whatever looks like a number is printed as one, and a backslash is not escaped."""
+    """Whatever looks like a number is printed as one. Variables keep some of qsub's escapes."""
+    jobs = {id_: with_escapes(job, "\\'\"") for id_, job in jobs.items()}
     head = {"timestamp": int(time.time()), "pbs_version": "23.06.06", "pbs_server": SERVER}
     text = json.dumps(head | ({"Jobs": jobs} if jobs else {}), indent=4, separators=(",", ":"))
-    return re.sub(r':"(\d+(?:[.e]\d+)?)"(?=,?\n)', r":\1", text).replace("\\\\", "\\")
+    return re.sub(r':"(\d+(?:[.e]\d+)?)"(?=,?\n)', r":\1", text)
+
+
+def with_escapes(job, special):
+    table = {ord(character): f"\\{character}" for character in special}
+    variables = {k: v.translate(table) for k, v in job.get("Variable_List", {}).items()}
+    return job | {"Variable_List": variables}
 
 
 def as_text(native_id, job):
     lines = []
-    for name, value in job.items():
+    for name, value in with_escapes(job, "\\'\",").items():
         if name == "Variable_List":
-            escaped = (re.sub(r"""([,\\'"])""", r"\\\1", f"{k}={v}") for k, v in value.items())
-            lines.append(f"    {name} = {','.join(escaped)}")
+            lines.append(f"    {name} = {','.join(map('='.join, value.items()))}")
         elif isinstance(value, dict):
             lines += [f"    {name}.{key} = {inner}" for key, inner in value.items()]
         else:

@@ -57,10 +57,12 @@ def test_text_is_unwrapped_and_a_variable_cannot_pose_as_an_attribute():
 
 
 @given(st.text("ab ,=\\'\"é#:", min_size=1, max_size=300))
-def test_any_work_directory_survives_the_wrapping(workdir):
+def test_any_work_directory_survives_either_form(workdir):
     job = JOB | {"Variable_List": {"PBS_O_WORKDIR": workdir, "Z": "z"}}
-    (read,) = output.of_text(said(fake_pbs.as_text("7.pbs", job))).jobs.values()
-    assert read["Variable_List.PBS_O_WORKDIR"] == workdir
+    as_text = output.of_text(said(fake_pbs.as_text("7.pbs", job)))
+    as_json = output.of_json(said(fake_pbs.as_json({"7.pbs": job})))
+    assert as_text == as_json
+    assert as_text.jobs["7.pbs"]["Variable_List.PBS_O_WORKDIR"] == workdir
 
 
 def test_a_name_that_json_has_as_a_number_stays_as_it_was_written():

@@ -19,6 +19,7 @@ Attributes = dict[str, str]
 _HEADING = re.compile(rf"(?:\A\s*|\n\n+)Job Id: ({ID})$", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"^    ([\w.-]+) = (.*)$", re.MULTILINE)
 _VARIABLE = re.compile(r"([^,=]+)=((?:\\.|[^,\\])*)")
+_ESCAPE = re.compile(r"""\\([,'"\\])""")
 _GONE = re.compile(rf"qstat: (?:Unknown Job Id ({ID})|({ID}) Job has finished, use -x .*)")
 _GONE_STATUSES = (35, 153)
 _NO_HISTORY = "qstat: PBS is not configured to maintain job history"
@@ -94,7 +95,9 @@ def _gone(result: Result) -> list[str]:
 
 def _flattened(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for name, value in job.items():
-        if isinstance(value, dict):
+        if name == "Variable_List":
+            yield from _variables(value.items())
+        elif isinstance(value, dict):
             yield from ((f"{name}.{key}", str(inner)) for key, inner in value.items())
         else:
             yield name, str(value)
@@ -105,9 +108,14 @@ def _attributes(block: str) -> Attributes:
     found: Attributes = {}
     for name, value in _ATTRIBUTE.findall(block.replace("\n\t", "")):
         found.setdefault(name, value)
-    for name, value in _VARIABLE.findall(found.pop("Variable_List", "")):
-        found[f"Variable_List.{name}"] = re.sub(r"\\(.)", r"\1", value)
+    found.update(_variables(_VARIABLE.findall(found.pop("Variable_List", ""))))
     return found
+
+
+def _variables(pairs: Iterable[tuple[str, object]]) -> Iterator[tuple[str, str]]:
+    """qsub's own escapes are still there, even in JSON."""
+    for name, value in pairs:
+        yield f"Variable_List.{name}", _ESCAPE.sub(r"\1", str(value))
 
 
 def _whole(jobs: dict[str, Attributes]) -> dict[str, Attributes]:

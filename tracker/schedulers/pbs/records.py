@@ -121,7 +121,8 @@ def _without_status(found: Record, *, failed: bool) -> Record:
         return found._replace(reason=Reason.NODE_FAILURE if failed else Reason.LOST)
     if failed:
         return found._replace(reason=Reason.SCHEDULER)
-    return found._replace(phase=Phase.CANCELLED)  # As when a dependency can no longer be met.
+    why = "removed before it ran, as when a dependency cannot be met"
+    return found._replace(phase=Phase.CANCELLED, detail=f"{found.detail}: {why}")
 
 
 def _with_status(found: Record, status: int, job: Attributes) -> Record:
