@@ -17,6 +17,7 @@ from tracker.duties import rows
 from tracker.duties.context import connections
 from tracker.schedulers.cobalt import records as cobalt
 from tracker.schedulers.htcondor import ads as htcondor
+from tracker.schedulers.pbs import records as pbs
 from tracker.schedulers.slurm import records as slurm
 from tracker.store import sql
 
@@ -123,7 +124,7 @@ def test_every_option_of_submit_is_listed():
 
 def test_every_state_of_a_scheduler_is_listed():
     states = {"slurm": slurm.STATES, "htcondor": [word for word, _ in htcondor.STATES.values()]}
-    states |= {"cobalt": cobalt.STATES}
+    states |= {"cobalt": cobalt.STATES, "pbs": pbs.STATES}
     for name, words in states.items():
         assert [word for word in words if f"`{word}`" not in page(f"docs/{name}.md")] == []
 

@@ -6,7 +6,13 @@ import pytest
 
 from tests.support.site import ROOT, Site
 
-CLASSES = {"slurm": "Slurm", "htcondor": "HTCondor", "cobalt": "Cobalt", "local": "Local"}
+CLASSES = {
+    "slurm": "Slurm",
+    "htcondor": "HTCondor",
+    "cobalt": "Cobalt",
+    "pbs": "Pbs",
+    "local": "Local",
+}
 SHIM = ROOT / "tests/support/shim.sh"
 
 

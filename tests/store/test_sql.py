@@ -9,7 +9,7 @@ PROMISED = {
     "stage array_id array_index",
     "history": "id job_id event from_state to_state reason detail actor occurred_at recorded_at",
     "attempts": "job_id attempt native_id runs hosts outcome exit_code submitted_at started_at "
-    "ended_at",
+    "ended_at project cpus gpus",
     "effects": "id job_id target kind status tries last_error next_try_at",
 }
 
@@ -22,7 +22,7 @@ def ask(database, text):
 def test_the_views_have_the_promised_columns(database):
     for view, columns in PROMISED.items():
         with sql.query(database, f"SELECT * FROM {view}") as rows:
-            assert set(rows.columns) >= set(columns.split())
+            assert set(rows.columns) == set(columns.split())
 
 
 def test_values_are_the_same_on_both_engines(rig):

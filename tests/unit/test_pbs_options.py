@@ -47,7 +47,7 @@ def test_what_the_tracker_does_itself_does_not_reach_qsub():
 
 def test_variables_are_kept_off_the_command_line():
     found = asked("""#PBS -v "A=1=2,B='x,y',MINE,UNSET,C=" """)
-    assert found.variables == {"A": "1=2", "B": "x,y", "MINE": "me", "C": ""}
+    assert found.env == {"A": "1=2", "B": "x,y", "MINE": "me", "C": ""}
     assert found.options == ()
 
 

@@ -50,4 +50,12 @@ def of_task(whole: str, index: int | None) -> str:
 
 
 def whole_of(task: str) -> str:
-    return task.partition("_")[0]
+    return split_task(task)[0]
+
+
+def split_task(task: str) -> tuple[str, int | None]:
+    """An id such as `7.pbs_2` is no task's."""
+    whole, _, index = task.partition("_")
+    if whole.isalnum() and (index.isdecimal() or index.startswith("[")):
+        return whole, int(index) if index.isdecimal() else None
+    return task, None

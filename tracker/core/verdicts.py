@@ -53,7 +53,7 @@ def of_missing(
     account = latest_of(accounts) if accounts else None
     restarts = (account.restarts or 0) if account else 0
     last_run = max([job.past_runs, restarts, *(file.run for file in exits)])
-    file = next((file for file in exits if file.run == last_run), None)
+    file = _file_of(job, last_run, exits)
     if account and account.phase.final and account.reason is not Reason.LOST:
         return _with_true_exit_code(account, file)
     if account and account.phase is Phase.INTERRUPTED and restarts == last_run:
@@ -90,6 +90,14 @@ def of_missing(
         detail = "left its array without a trace, as a task does that is cancelled while pending"
         return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
     return gone
+
+
+def _file_of(job: Tracked, run: int, exits: Sequence[ExitFile]) -> ExitFile | None:
+    """A wrapper that counts runs itself misses a launch that failed. Then its time tells."""
+    since = job.started_at if run == job.past_runs else None
+    numbered = (file for file in exits if file.run == run)
+    timed = (file for file in exits if since and file.started_at >= since)
+    return next(numbered, None) or max(timed, key=lambda file: file.run, default=None)
 
 
 def _with_true_exit_code(account: Record, file: ExitFile | None) -> Record:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from tracker.core.arrays import split_task
 from tracker.core.states import Hook, Reason
 from tracker.core.views import Job
 from tracker.duties import hooks
@@ -29,10 +30,11 @@ def locate(context: Context, job: Job) -> Outputs | None:
     native_id, exits = attempt.native_id, files.exits()
     if not attempt.runs and not exits:
         return None
-    array, is_task, index = native_id.partition("_")
-    own_id = next((file.own_id for file in exits if file.own_id and is_task), native_id)
-    task = (array, int(index)) if is_task else None
-    if job.array_index is not None and not is_task:  # Its scheduler has no arrays.
+    array, index = split_task(native_id)
+    own_id, task = native_id, None
+    if index is not None:
+        own_id, task = next((file.own_id for file in exits if file.own_id), own_id), (array, index)
+    elif job.array_index is not None:  # Its scheduler has no arrays.
         task = (str(job.array_id), job.array_index)
 
     def path(pattern: str) -> Path:

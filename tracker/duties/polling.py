@@ -12,7 +12,7 @@ from datetime import datetime
 
 from tracker import log
 from tracker.core import handshake, identity, recovery, rules, verdicts
-from tracker.core.arrays import whole_of
+from tracker.core.arrays import split_task, whole_of
 from tracker.core.events import TRACKER
 from tracker.core.evidence import Accepted, Record
 from tracker.core.machine import Step
@@ -129,7 +129,8 @@ class _Judge:
 
     def by_accounts(self, missing: Sequence[Tracked], records: Sequence[Record]) -> None:
         accounts = _by_native_id(records)
-        arrays = {whole_of(r.native_id) for r in (*self._queue, *records) if "_" in r.native_id}
+        tasks = (split_task(r.native_id) for r in (*self._queue, *records) if "_" in r.native_id)
+        arrays = {array for array, index in tasks if index is not None}
         for job in missing:
             with self._step(job) as step:
                 own = identity.own_records(job, accounts[str(job.attempt.native_id)])

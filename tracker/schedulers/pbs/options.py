@@ -100,7 +100,7 @@ def interpret(request: Request, script: Script | None, environment: Mapping[str,
         hold="-h" in flags,
         realm=(request.partition or flags.get("-q", "")).partition("@")[2],
         array=array,
-        variables=dict(_variables(flags.get("-v", ""), environment)),
+        env=dict(_variables(flags.get("-v", ""), environment)),
     )
 
 
