@@ -19,6 +19,7 @@ from tracker.schedulers.cobalt import records as cobalt
 from tracker.schedulers.htcondor import ads as htcondor
 from tracker.schedulers.pbs import records as pbs
 from tracker.schedulers.slurm import records as slurm
+from tracker.sources.buildkite import tags
 from tracker.store import sql
 
 
@@ -127,6 +128,12 @@ def test_every_state_of_a_scheduler_is_listed():
     states |= {"cobalt": cobalt.STATES, "pbs": pbs.STATES}
     for name, words in states.items():
         assert [word for word in words if f"`{word}`" not in page(f"docs/{name}.md")] == []
+
+
+def test_the_allowed_buildkite_tags_are_those_listed():
+    rows = re.findall(r"^\| `(slurm_|pbs_)` \| (.*) \|$", page("docs/buildkite.md"), re.MULTILINE)
+    listed = [prefix + name for prefix, names in rows for name in re.findall(r"\w+", names)]
+    assert sorted(listed) == sorted(tags.ALLOWED)
 
 
 def test_the_views_and_the_recipes(rig):

@@ -82,6 +82,7 @@ class Listing:
     workdir: str
     output: str | None
     scheduler_log: str | None = None
+    comment: str | None = None
 
     @property
     def native_id(self) -> str:

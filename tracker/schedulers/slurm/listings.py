@@ -9,7 +9,7 @@ from tracker.schedulers import patterns
 from tracker.schedulers.commands import unreadable
 from tracker.schedulers.slurm import records
 
-_QUEUE_TEXTS = ("UserName", "Name", "WorkDir", "StdOut")
+_QUEUE_TEXTS = ("UserName", "Name", "WorkDir", "StdOut", "Comment")
 _ACCOUNTING_TEXTS = ("User", "JobName", "WorkDir")
 ACCOUNTING_FIELDS = (*_ACCOUNTING_TEXTS, *records.ACCOUNTING_FIELDS)
 
@@ -25,7 +25,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
     for row in records.rows_of("squeue", text, terminator):
         if row.count(separator) != len(_QUEUE_TEXTS):
             raise unreadable("squeue", row)
-        owner, name, workdir, output, rest = row.split(separator)
+        owner, name, workdir, output, comment, rest = row.split(separator)
         # squeue names a task's default file as if it were a plain job's.
         is_default = re.fullmatch(rf"[^/].*|{re.escape(workdir)}/slurm-\d+\.out|", output)
         if record := records.queue_row(rest, named_realm=False):
@@ -37,6 +37,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
                     owner=owner,
                     workdir=workdir,
                     output=_default_output(record, workdir) if is_default else output,
+                    comment=None if comment == "(null)" else comment,
                 )
             )
     return listings

@@ -1,0 +1,119 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tracker.core.errors import InputError
+from tracker.core.request import Request
+from tracker.core.validation import validate
+from tracker.schedulers.pbs import options as qsub
+from tracker.schedulers.slurm import options as sbatch
+from tracker.sources.buildkite import tags
+from tracker.sources.buildkite.settings import BuildkiteSettings
+
+REQUIRED = {
+    "kind": "buildkite",
+    "cluster": "c",
+    "organization": "o",
+    "queue": "q",
+    "token_env": "T",
+}
+DEFAULTS = {"partition": "cpu", "gpu_partition": "gpu", "account": "lab", "exclude": "n[1-3]"}
+DEFAULTS |= {"reservation": "cpus", "gpu_reservation": "gpus", "gpu_type": "p100"}
+
+
+def site(**more):
+    return validate(BuildkiteSettings, REQUIRED | more, noun="setting")
+
+
+def read(text, scheduler="slurm", **more):
+    given = dict(tag.split("=", 1) for tag in text.split())
+    return tags.resources(given, "URL", scheduler, site(**DEFAULTS | more))
+
+
+@pytest.mark.parametrize(
+    ("given", "partition", "flags"),
+    [
+        ("", "cpu", "--reservation=cpus"),
+        ("slurm_exclusive=True slurm_mem=8G", "cpu", "--exclusive --mem=8G --reservation=cpus"),
+        ("slurm_reservation=false partition=fast slurm_partition=x", "fast", "--partition=x"),
+        ("slurm_reservation=mine pbs_q=other", "cpu", "--reservation=mine"),
+        ("slurm_gpus=2", "gpu", "--reservation=gpus --gres=gpu:p100:2"),
+        ("slurm_gpus_per_task=2 slurm_ntasks=2", "gpu", "--ntasks=2 --gres=gpu:p100:4"),
+        ("slurm_gpus_per_node=1 slurm_nodes=3", "gpu", "--nodes=3 --gres=gpu:p100:3"),
+        ("slurm_gres=gpu:1", "gpu", "--gres=gpu:1 --reservation=gpus"),
+        ("slurm_gres=gpu:h100:1", "gpu", "--gres=gpu:h100:1"),
+        ("slurm_gpus=h100:1", "gpu", "--gpus=h100:1"),
+    ],
+)
+def test_slurm_tags(given, partition, flags):
+    found = read(given)
+    assert found.scheduler_options == ("--comment=URL", *flags.split(), "--exclude=n[1-3]")
+    assert found[1:] == (partition, "lab", timedelta(minutes=65))
+
+
+def test_tags_replace_the_defaults():
+    found = read("exclude=false slurm_time=2:00 slurm_account=x", allow_tags=["slurm_account"])
+    assert found.scheduler_options[1:] == ("--time=2:00", "--account=x", "--reservation=cpus")
+    assert (found.account, found.time) == (None, None)
+
+
+def test_pbs_tags_are_options_that_the_adapter_takes():
+    found = read("pbs_l_select=2:ngpus=4 slurm_wrap=x", "pbs")
+    assert found == (("-m n", "-l select=2:ngpus=4"), "gpu", "lab", timedelta(minutes=65))
+    asked = qsub.interpret(Request(command="true", **found._asdict()), None, {})
+    assert "select=2:ngpus=4" in " ".join(asked.options)
+    assert read("pbs_q=preempt pbs_l_walltime=1:00", "pbs")[1::2] == (None, None)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        *("slurm_output=x", "slurm_out=x", "slurm_export=ALL", "slurm_comment=x", "slurm_qos=high"),
+        *("slurm_time=true", "slurm_mem=$(id)", "slurm_nodelist=/etc/shadow", "slurm_mem="),
+        *("partition=--wrap=id", "slurm_gpus=many", "pbs_v=A=b", "pbs_l_mem=1gb,other=1"),
+    ],
+)
+def test_what_a_pull_request_may_not_ask_for(given):
+    with pytest.raises(InputError):
+        read(given, "pbs" if given.startswith("pbs") else "slurm")
+
+
+@given(st.dictionaries(st.sampled_from(tags.ALLOWED), st.text("ao1 -=,:/\n$") | st.just("true")))
+def test_no_value_reaches_an_option_of_the_trackers(given):
+    try:
+        flags = tags.resources(given, "URL", "slurm", site(**DEFAULTS)).scheduler_options
+    except InputError:
+        return
+    assert sbatch.as_flags(flags) == flags
+    assert sbatch.read((), flags, {}) == {"comment": "URL"}
+
+
+def test_modules():
+    assert tags.modules({"modules": " julia/1.10  cuda/12.2 "}) == "julia/1.10 cuda/12.2"
+    for value in ("a,error=x", "$(id)", "-f x", "/tmp/mine", "a\nb", "a" * 100_000 + "!"):
+        with pytest.raises(InputError):
+            tags.modules({"modules": value})
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"allow_tags": ["slurm_out"]}, "override the handshake"),
+        ({"allow_tags": ["pbs_v"]}, "override the handshake"),
+        ({"allow_tags": ["qos"]}, "such as slurm_qos"),
+        ({"output": "/logs/{build}/x"}, "did you mean 'build_id'"),
+        ({"output": "logs/x"}, "full path"),
+        ({"token_file": "/t"}, "either token_env or token_file"),
+        ({"token_env": "bkua_0123456789abcdef0123456789abcdef01234567"}, "not its value"),
+    ],
+)
+def test_bad_settings(settings, words):
+    with pytest.raises(InputError, match=words):
+        site(**settings)
+
+
+def test_the_agent_token_goes_only_where_the_api_is():
+    assert site().stacks_url == "https://agent.buildkite.com/v3"
+    assert site(api_url="http://ci.example:8/v2").stacks_url == "http://ci.example:8/v3"

@@ -1,0 +1,167 @@
+"""Buildkite's REST API, and the one call of its Stacks API that fails a job with no agent."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tracker import log
+from tracker.clients.allowance import Allowance
+from tracker.core.errors import PassingError, UnreachableError
+from tracker.http import Http, Reply
+
+ID = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
+"""Ids and slugs go into paths, names and commands."""
+
+_LONGEST_DETAIL = 4000
+_AFTER_A_429 = timedelta(minutes=1)
+
+Id = Annotated[str, Field(pattern=f"^{ID}$")]
+
+
+class _Lenient(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Agent(_Lenient):
+    name: str | None = None
+
+
+class Pipeline(_Lenient):
+    slug: Id
+
+
+class Build(_Lenient):
+    id: Id
+    number: int
+    state: str
+    pipeline: Pipeline
+    branch: str | None = None
+
+
+class Step(_Lenient):
+    """Buildkite calls it a job. A retry is another one, with another id."""
+
+    id: Id
+    state: str
+    web_url: Annotated[str, Field(pattern=r"^https?://[!-~]{1,900}$")]
+    name: str | None = None
+    agent_query_rules: list[str] | None = None
+    agent: Agent | None = None
+    exit_status: int | None = None
+    soft_failed: bool | None = None
+    build: Build | None = None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        pairs = (rule.partition("=") for rule in self.agent_query_rules or ())
+        return {name: value for name, equals, value in pairs if equals}
+
+
+@dataclass(frozen=True, slots=True)
+class Rest:
+    http: Http
+    url: str
+    """That of the organization."""
+    token: Callable[[], str]
+    allowance: Allowance
+    caller: str
+    now: Callable[[], datetime]
+
+    @property
+    def requests_left(self) -> int:
+        return self.allowance.left(self.caller)
+
+    def pages(self, states: Sequence[str], since: datetime) -> Iterator[list[Step]]:
+        """Of builds, newest first, for as long as the allowance lasts. A step may come twice."""
+        query = {"state[]": states, "created_from": f"{since:%Y-%m-%dT%H:%M:%SZ}", "per_page": 100}
+        url: str | None = f"{self.url}/builds?{urlencode(query, doseq=True)}"
+        seen: set[str] = set()
+        while url and url not in seen and (self.requests_left or not seen):
+            seen.add(url)
+            reply = self._call("GET", url).check(self.now())
+            if not isinstance(builds := reply.json(), list):
+                raise PassingError(f"{reply.host} did not answer with a list of builds")
+            yield [step for build in builds for step in _steps_of(build)]
+            url = reply.next_page
+
+    def step(self, step_id: str) -> Step | None:
+        found = self._get(f"jobs/{step_id}")
+        step = None if found is None else _step(found, None)
+        if found is not None and (step is None or step.id != step_id):
+            raise PassingError(f"the answer about job {step_id} cannot be read")
+        return step
+
+    def steps_of(self, pipeline: str, number: str) -> list[Step]:
+        found = self._get(f"pipelines/{pipeline}/builds/{number}?include_retried_jobs=true")
+        return [] if found is None else list(_steps_of(found))
+
+    def annotate(self, pipeline: str, number: str, context: str, html: str) -> None:
+        """It replaces any with the same context."""
+        url = f"{self.url}/pipelines/{pipeline}/builds/{number}/annotations"
+        body = {"body": html, "style": "error", "context": context}
+        self._call("POST", url, body).check(self.now())
+
+    def _get(self, path: str) -> Any:
+        reply = self._call("GET", f"{self.url}/{path}")
+        return None if reply.status == 404 else reply.check(self.now()).json()
+
+    def _call(self, method: str, url: str, body: Mapping[str, Any] | None = None) -> Reply:
+        headers = {"Authorization": f"Bearer {self.token()}"}
+        self.allowance.spend(self.caller)
+        reply = self.http.request(method, url, headers=headers, body=body)
+        pauses = [
+            reply.seconds(f"{limit}-reset") or _AFTER_A_429
+            for limit in ("ratelimit", "ratelimit-user")
+            if reply.headers.get(f"{limit}-remaining", "").strip() == "0"
+        ]
+        if reply.status == 429:
+            pause = max(pauses, default=reply.retry_after(self.now()) or _AFTER_A_429)
+            self.allowance.pause(pause)
+            raise UnreachableError(reply.complaint, pause)
+        if pauses:
+            self.allowance.pause(max(pauses))
+        return reply
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    http: Http
+    url: str
+    token: str
+    key: str
+    now: Callable[[], datetime]
+
+    def fail(self, queue: str, step_id: str, why: str) -> None:
+        registration = {"key": self.key, "type": "custom", "queue_key": queue, "metadata": {}}
+        self._post("register", registration)
+        detail = why.encode(errors="replace")[:_LONGEST_DETAIL].decode(errors="ignore")
+        self._post(f"{self.key}/jobs/{step_id}/finish", {"exit_status": -1, "detail": detail})
+
+    def _post(self, path: str, body: Mapping[str, Any]) -> None:
+        headers = {"Authorization": f"Token {self.token}"}
+        url = f"{self.url}/stacks/{path}"
+        self.http.request("POST", url, headers=headers, body=body).check(self.now())
+
+
+def _steps_of(found: Any) -> Iterator[Step]:
+    """Those that run a script. One that cannot be read hides no other."""
+    try:
+        build = Build.model_validate(found)
+    except ValidationError as error:
+        log.warning("build_unreadable", field=error.errors()[0]["loc"])
+        return
+    jobs = found.get("jobs")
+    for job in jobs if isinstance(jobs, list) else ():
+        if isinstance(job, dict) and job.get("type") == "script" and (step := _step(job, build)):
+            yield step
+
+
+def _step(found: Any, build: Build | None) -> Step | None:
+    try:
+        return Step.model_validate({**found, "build": build} if isinstance(found, dict) else found)
+    except ValidationError:
+        return None

@@ -1,0 +1,80 @@
+"""Tells Buildkite of a job that ended without its step's result, so that the step does not hang."""
+
+import html
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from tracker.clients.buildkite import Rest, Stack
+from tracker.core.errors import InputError, RefusedError
+from tracker.core.states import Reason, State
+from tracker.core.views import Job
+from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.sources.buildkite import fates
+from tracker.sources.buildkite.launch import BUILD, PIPELINE
+from tracker.sources.buildkite.settings import BuildkiteSettings
+
+_NO_TOKEN = "a step cannot be failed without the agent token; set agent_token_file"
+
+
+class Failures(Reporter[ReporterSettings]):
+    def __init__(self, source: str, site: BuildkiteSettings, rest: Rest) -> None:
+        settings = ReporterSettings(kind=site.kind, timeout=site.timeout)
+        super().__init__(f"{source}/failures", settings, {}, rest.now)
+        self.http = rest.http  # So that it is aborted and closed with this reporter.
+        self._source, self._site = source, site
+        self._rest = replace(rest, caller=self.name)
+
+    def topics(self, job: Subject) -> Collection[str]:
+        return (State.FAILED, State.CANCELLED) if job.source == self._source else ()
+
+    def deliver(self, notices: Sequence[Notice], memo: str | None) -> None:
+        job = notices[-1].job
+        was_asked_for = job.state is State.CANCELLED and job.reason is Reason.UPSTREAM
+        if (job.detail or "").startswith(fates.KNOWN_THERE) or (
+            was_asked_for and not job.exit_code
+        ):
+            return
+        why = _explanation(job)
+        try:
+            self._fail(str(job.key), why)
+        finally:  # If the step cannot be failed, its page at least says why it waits.
+            self._annotate(job, why)
+
+    def examine(self) -> str:
+        if self._site.agent_token() is None:
+            raise InputError(_NO_TOKEN)
+        return "it has an agent token with which to fail steps"
+
+    def _fail(self, step_id: str, why: str) -> None:
+        """If an agent has the step, Buildkite will notice that it is gone."""
+        if not self._is_unclaimed(step_id):
+            return
+        if (token := self._site.agent_token()) is None:
+            raise RefusedError(_NO_TOKEN)
+        key = re.sub(r"[^\w-]", "-", f"tracker-{self._source}")
+        try:
+            Stack(self.http, self._site.stacks_url, token, key, self.now).fail(
+                self._site.queue, step_id, why
+            )
+        except RefusedError:
+            if self._is_unclaimed(step_id):  # Else somebody got there first.
+                raise
+
+    def _is_unclaimed(self, step_id: str) -> bool:
+        step = self._rest.step(step_id)
+        return step is not None and step.state in fates.UNCLAIMED
+
+    def _annotate(self, job: Job, why: str) -> None:
+        """In a `<pre>`, where neither Markdown nor HTML is read into anyone's text."""
+        step = job.labels.get("buildkite_step", job.key)
+        body = f"<pre>{html.escape(f'{step}: {why}')}</pre>"
+        self._rest.annotate(job.labels[PIPELINE], job.labels[BUILD], f"tracker-{job.key}", body)
+
+
+def _explanation(job: Job) -> str:
+    which = f"job {job.native_id}" if job.native_id else "its job"
+    how = "was rejected" if job.reason is Reason.REJECTED else f"{job.state} ({job.reason})"
+    how = f"was {how}" if job.state is State.CANCELLED else how
+    words = f": {job.detail}" if job.detail else ""
+    return f"On {job.cluster}, {which} {how}{words} [tracker show {job.id}]"

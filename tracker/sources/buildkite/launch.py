@@ -1,0 +1,128 @@
+"""The job that runs one step: a new one, or one that slurm-buildkite left in the queue."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+
+from tracker import credentials
+from tracker.clients.buildkite import ID, Step
+from tracker.core.errors import InputError
+from tracker.core.evidence import Listing
+from tracker.core.policy import Policy
+from tracker.core.request import LONGEST_WORD, Request, Terms
+from tracker.core.states import Reason, State
+from tracker.core.validation import validate
+from tracker.schedulers.registry import Cluster
+from tracker.sources.base import Adoption, Order
+from tracker.sources.buildkite import fates, tags
+from tracker.sources.buildkite.settings import BuildkiteSettings
+
+PIPELINE, BUILD = "buildkite_pipeline", "buildkite_build"
+"""Labels."""
+
+_REVIEWED = Policy(reviewed=(State.FINISHED, Reason.EXIT_CODE))
+_TRIES_WHILE_NOT_READY = 10
+_WITH_TOKEN = (
+    'BUILDKITE_AGENT_TOKEN=$(tr -d "[:space:]" <"$0") && export BUILDKITE_AGENT_TOKEN && exec "$@"'
+)
+_POLLERS_NAME = "buildkite"
+_URL = re.compile(
+    rf"https?://[!-~]+?/(?P<organization>{ID})/(?P<pipeline>{ID})/builds/(?P<number>\d{{1,12}})"
+    rf"[!-~]{{0,100}}#(?P<id>{ID})",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Launcher:
+    site: BuildkiteSettings
+    cluster: Cluster
+    today: date
+
+    def order(self, step: Step) -> Order:
+        assert step.build is not None
+        site, build = self.site, step.build
+        fields = self._fields(build.pipeline.slug, str(build.number), step.id, build.id)
+        plain = {
+            "cluster": self.cluster.name,
+            "name": f"{build.pipeline.slug}-{build.number}",
+            "key": step.id,
+            "group": site.group.format_map(fields),
+            "labels": self._labels(fields, step.web_url, step),
+            "workdir": site.workdir,
+            "output": site.output and site.output.format_map(fields),
+            "command": site.agent_command,
+        }
+        variables = self._variables()
+        try:
+            scheduler = self.cluster.settings.scheduler
+            resources = tags.resources(step.tags, step.web_url, scheduler, site)._asdict()
+            given = plain | resources | {"command": self._command(step), "env": variables}
+            request = validate(Request, given, noun="option")
+        except InputError as error:
+            return Order(validate(Request, plain, noun="option"), problem=str(error))
+        policy = replace(
+            _REVIEWED,
+            retries=_TRIES_WHILE_NOT_READY,
+            retry_on=(Reason.UPSTREAM,),
+            retry_seconds=self.cluster.settings.retry_delay.total_seconds(),
+        )
+        return Order(request, policy)
+
+    def adoption(self, listing: Listing, listed: Mapping[str, Step]) -> Adoption | None:
+        """If it is a live job of slurm-buildkite's, and not known to be another queue's."""
+        url = _URL.fullmatch(listing.comment or "")
+        if not url or listing.name != _POLLERS_NAME or listing.records[-1].phase.final:
+            return None
+        step, site = listed.get(url["id"]), self.site
+        if url["organization"] != site.organization or (
+            step and step.tags.get("queue") != site.queue
+        ):
+            return None
+        build_id = step.build.id if step and step.build else ""
+        fields = self._fields(url["pipeline"], url["number"], url["id"], build_id)
+        labels = self._labels(fields, url[0], step)
+        terms = Terms(key=url["id"], group=site.group.format_map(fields), labels=labels)
+        return Adoption(listing, terms, _REVIEWED)
+
+    def _command(self, step: Step) -> list[str]:
+        site, modules = self.site, tags.modules(step.tags)
+        program, *more = site.agent_command
+        command = [os.path.expanduser(program), *more]  # noqa: PTH111 (as `shell.find` does)
+        command += ["start", "--acquire-job", step.id]
+        command += ["--name", fates.agent_name(site.queue, step.id)]
+        command += ["--tags", f"queue={site.queue}" + (f",modules={modules}" if modules else "")]
+        command += ["--config", site.agent_config] if site.agent_config else []
+        if site.agent_token_file:  # Read on the node, so that it is in no file of ours.
+            return ["/bin/bash", "-c", _WITH_TOKEN, site.agent_token_file, *command]
+        return command
+
+    def _variables(self) -> dict[str, str]:
+        if variable := self.site.agent_token_env:
+            return {"BUILDKITE_AGENT_TOKEN": credentials.read("agent token", variable, None)}
+        return {}
+
+    def _fields(self, pipeline: str, number: str, step_id: str, build_id: str) -> dict[str, str]:
+        return {
+            "pipeline": pipeline,
+            "build_id": build_id,
+            "build_number": number,
+            "job_id": step_id,
+            "date": self.today.isoformat(),
+        }
+
+    def _labels(self, fields: Mapping[str, str], url: str, step: Step | None) -> dict[str, str]:
+        texts = {
+            PIPELINE: fields["pipeline"],
+            BUILD: fields["build_number"],
+            "buildkite_step": step and step.name,
+            "buildkite_branch": step and step.build and step.build.branch,
+        }
+        printable = {
+            name: "".join(c if c.isprintable() else " " for c in text[:LONGEST_WORD])
+            for name, text in texts.items()
+            if text
+        }
+        return self.site.labels | printable | {"buildkite_url": url}

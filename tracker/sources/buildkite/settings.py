@@ -1,0 +1,134 @@
+"""The `buildkite` source's settings, and the tokens that they name."""
+
+import os
+import re
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from string import Formatter
+from typing import Annotated, Self
+from urllib.parse import urljoin
+
+from pydantic import AfterValidator, Field, model_validator
+
+from tracker import credentials
+from tracker.clients.buildkite import ID
+from tracker.core.request import LabelName, LabelValue, TimeLimit, Word
+from tracker.core.validation import FullPath, PositiveDuration, suggest
+from tracker.http import Url
+from tracker.schedulers.commands import Argv
+from tracker.sources.base import SourceSettings
+
+FIELDS = ("pipeline", "build_id", "build_number", "job_id", "date")
+"""For templates. None is text that a pull request can choose."""
+
+_API = "https://api.buildkite.com/v2"
+_AGENT_API = "https://agent.buildkite.com/v3"
+_AGENT_CONFIGS = (
+    "~/.buildkite-agent/buildkite-agent.cfg",
+    "/etc/buildkite-agent/buildkite-agent.cfg",
+)
+_TOKEN_LINE = re.compile(r"""^\s*(?:export\s+)?token\s*[=:]\s*["']?([!#-&(-~]+)""", re.MULTILINE)
+
+_NEVER_SLURM = (
+    *("array", "chdir", "clusters", "comment", "error", "export-file", "get-user-env", "gid"),
+    *("hold", "input", "job-name", "open-mode", "output", "parsable", "test-only", "uid", "wait"),
+    "wrap",
+)
+_NEVER_PBS = "CIJNSVWXehjkouv"
+
+
+def _template(text: str) -> str:
+    try:
+        fields = [parts for parts in Formatter().parse(text) if parts[1] is not None]
+    except ValueError as error:
+        raise ValueError(f"{error}; write a brace twice to keep it") from None
+    for _, name, form, conversion in fields:
+        if name not in FIELDS or form or conversion:
+            raise ValueError(f"there is no field {{{name}}}; {suggest(name or '', FIELDS)}")
+    return text
+
+
+def _harmless(tag: str) -> str:
+    scheduler, _, name = tag.partition("_")
+    if not re.fullmatch(r"(slurm|pbs_l)_[a-z][\w-]+|pbs_[A-Za-z]", tag, re.ASCII):
+        raise ValueError(f"{tag!r} is not a tag such as slurm_qos, pbs_A or pbs_l_scratch")
+    # sbatch takes any start of an option's name.
+    is_ours = any(option.startswith(name.replace("_", "-")) for option in _NEVER_SLURM)
+    if is_ours if scheduler == "slurm" else name in _NEVER_PBS:
+        raise ValueError(
+            f"{tag} would let a pull request override the handshake, output or variables"
+        )
+    return tag
+
+
+def _one_word(text: str) -> str:
+    if re.search(r"[\s,]", text):
+        raise ValueError("must be one word, with no commas")
+    return text
+
+
+class BuildkiteSettings(SourceSettings):
+    organization: Annotated[str, Field(pattern=f"^{ID}$")]
+    queue: Annotated[Word, AfterValidator(_one_word)]
+    token_env: str | None = None
+    token_file: FullPath | None = None
+    api_url: Url = _API
+    lookback: PositiveDuration = timedelta(hours=96)
+    requests_per_minute: int = Field(45, ge=6)
+    timeout: PositiveDuration = timedelta(seconds=30)
+    adopt_queued: bool = True
+
+    agent_command: Argv = ("buildkite-agent",)
+    agent_config: FullPath | None = None
+    agent_token_env: str | None = None
+    agent_token_file: FullPath | None = None
+    agent_api_url: Url | None = None
+    workdir: FullPath = Field("~/", validate_default=True)
+    output: Annotated[FullPath, AfterValidator(_template)] | None = None
+    group: Annotated[Word, AfterValidator(_template)] = "{pipeline}"
+    labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
+
+    allow_tags: tuple[Annotated[str, AfterValidator(_harmless)], ...] = ()
+    default_time: TimeLimit = timedelta(minutes=65)
+    partition: Word | None = None
+    gpu_partition: Word | None = None
+    reservation: Word | None = None
+    gpu_reservation: Word | None = None
+    gpu_reservation_max: int = Field(2, ge=1)
+    gpu_type: Word | None = None
+    account: Word | None = None
+    exclude: Annotated[LabelValue, AfterValidator(_one_word)] | None = None
+
+    @model_validator(mode="after")
+    def _secrets(self) -> Self:
+        credentials.one_of("token", self.token_env, self.token_file)
+        credentials.one_of(
+            "agent_token", self.agent_token_env, self.agent_token_file, required=False
+        )
+        return self
+
+    @property
+    def stacks_url(self) -> str:
+        """A token for some other server must not go to Buildkite's."""
+        is_buildkite = self.api_url.rstrip("/") == _API
+        url = self.agent_api_url or (_AGENT_API if is_buildkite else urljoin(self.api_url, "/v3"))
+        return url.rstrip("/")
+
+    def token(self) -> str:
+        return credentials.read("Buildkite API token", self.token_env, self.token_file)
+
+    def agent_token(self) -> str | None:
+        """The one that is named, or else the one that the agent would find."""
+        if self.agent_token_env or self.agent_token_file:
+            return credentials.read("agent token", self.agent_token_env, self.agent_token_file)
+        if os.environ.get("BUILDKITE_AGENT_TOKEN"):
+            return credentials.read("agent token", "BUILDKITE_AGENT_TOKEN", None)
+        named = self.agent_config or os.environ.get("BUILDKITE_AGENT_CONFIG")
+        for file in [named] if named else _AGENT_CONFIGS:
+            with suppress(OSError):
+                found = _TOKEN_LINE.search(Path(file).expanduser().read_text(errors="replace"))
+                if found and found[1].startswith("file://"):
+                    return credentials.read("agent token", None, found[1].removeprefix("file://"))
+                return found[1] if found else None
+        return None

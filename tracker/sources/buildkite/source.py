@@ -1,0 +1,125 @@
+"""Polls the organization's builds, and decides what to submit, adopt, cancel and conclude."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tracker import log
+from tracker.clients.allowance import Allowance
+from tracker.clients.buildkite import Rest, Step
+from tracker.core.errors import InputError
+from tracker.core.stored import Stored
+from tracker.http import Http
+from tracker.reporters.base import AnyReporter
+from tracker.schedulers.base import CouldNotTellError
+from tracker.shell import NotStartedError, find
+from tracker.sources.base import Adoption, Findings, Order, Situation, Source
+from tracker.sources.buildkite import fates
+from tracker.sources.buildkite.failures import Failures
+from tracker.sources.buildkite.inquiry import UNDER_WAY, Inquiry
+from tracker.sources.buildkite.launch import Launcher
+from tracker.sources.buildkite.settings import BuildkiteSettings
+
+_MOST_REMEMBERED = 5000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Cursor(Stored):
+    queueless: tuple[str, ...] = ()
+    """The listed steps that have been logged for naming no queue."""
+    asked_last: int = 0
+    """When there are too many to ask about at once, the jobs after this one come first."""
+
+
+class Buildkite(Source[BuildkiteSettings]):
+    Settings = BuildkiteSettings
+
+    @cached_property
+    def _rest(self) -> Rest:
+        site = self.settings
+        url = f"{site.api_url.rstrip('/')}/organizations/{site.organization}"
+        allowance = Allowance(site.requests_per_minute, self.now)
+        return Rest(Http(site.timeout), url, site.token, allowance, self.name, self.now)
+
+    def companions(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
+        return [Failures(self.name, self.settings, self._rest)]
+
+    def poll(self, situation: Situation) -> Findings | None:
+        if not self._rest.requests_left:
+            return None
+        cursor, now = _Cursor.from_json(situation.cursor or "{}"), situation.now
+        live = situation.live()  # First, so that Buildkite's word is the later one.
+        said = Inquiry(self._rest, now - self.settings.lookback)
+        asked_last = said.ask_after(live, cursor.asked_last)
+
+        cancels, verdicts = {}, {}
+        for job, verdict in (it for it in live if not said.lacks(it)):
+            step = said.steps.get(str(job.key))
+            if verdict:
+                if final := fates.final(verdict, step, now):
+                    verdicts[job.id] = verdict, final
+            elif step and (cause := fates.cause_to_cancel(step, job.state)):
+                cancels[job.id] = cause
+        adoptions, orders = self._newcomers(said.listed, situation, said.errors)
+        return Findings(
+            adoptions=adoptions,
+            orders=orders,
+            cancels=cancels,
+            verdicts=verdicts,
+            cursor=_Cursor(
+                queueless=self._queueless(said.listed, cursor), asked_last=asked_last
+            ).to_json(),
+            error=said.errors[0] if said.errors else None,
+        )
+
+    def examine(self) -> str:
+        steps = next(self._rest.pages(UNDER_WAY, self.now() - self.settings.lookback))
+        try:
+            find(self.settings.agent_command[0])
+        except NotStartedError as error:
+            raise InputError(f"agent_command: {error}") from None
+        ours = sum(step.tags.get("queue") == self.settings.queue for step in steps)
+        return f"Buildkite answers; steps for the queue {self.settings.queue}: {ours}"
+
+    def _newcomers(
+        self, listed: Mapping[str, Step], situation: Situation, errors: list[str]
+    ) -> tuple[list[Adoption], list[Order]]:
+        launcher = Launcher(self.settings, self.cluster, situation.now.astimezone().date())
+        ready = [
+            step
+            for step in listed.values()
+            if step.state == fates.READY and step.tags.get("queue") == self.settings.queue
+        ]
+        ready.sort(key=lambda step: step.build.number if step.build else 0)  # Oldest first.
+        self.cluster.check_installed()
+        try:
+            queued = self._left_in_the_queue(launcher, listed)
+        except CouldNotTellError as error:  # Then any of them may be submitted already.
+            errors.append(f"cannot look for jobs to adopt: {error}")
+            return [], []
+        known = situation.known([*queued, *(step.id for step in ready)])
+        return (
+            [adoption for key, adoption in queued.items() if key not in known],
+            [
+                launcher.order(step)
+                for step in ready
+                if step.id not in known and step.id not in queued
+            ],
+        )
+
+    def _left_in_the_queue(
+        self, launcher: Launcher, listed: Mapping[str, Step]
+    ) -> dict[str, Adoption]:
+        if not self.settings.adopt_queued or self.cluster.settings.scheduler != "slurm":
+            return {}
+        found = (launcher.adoption(job, listed) for job in self.cluster.survey(all_users=False))
+        return {str(adoption.terms.key): adoption for adoption in found if adoption}
+
+    def _queueless(self, listed: Mapping[str, Step], cursor: _Cursor) -> tuple[str, ...]:
+        """They are remembered beyond the listing, from which a shifting page can hide them."""
+        logged = dict.fromkeys(cursor.queueless)
+        for step in listed.values():
+            if step.state == fates.READY and "queue" not in step.tags and step.id not in logged:
+                log.warning("no_queue", source=self.name, url=step.web_url)
+                logged[step.id] = None
+        return tuple(logged)[-_MOST_REMEMBERED:]

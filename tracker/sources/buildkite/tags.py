@@ -1,0 +1,157 @@
+"""From a step's agent tags to its resources, as slurm-buildkite reads them.
+
+Whoever opens a pull request writes the tags. So only listed names pass, with values that cannot be
+a path, another option or a second word.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import NamedTuple
+
+from tracker.core.errors import InputError
+from tracker.sources.buildkite.settings import BuildkiteSettings
+
+SWITCHES = ("slurm_contiguous", "slurm_exclusive", "slurm_oversubscribe")
+ALLOWED = (
+    *SWITCHES,
+    *("slurm_time", "slurm_time_min", "slurm_nodes", "slurm_ntasks", "slurm_ntasks_per_node"),
+    *("slurm_tasks_per_node", "slurm_ntasks_per_core", "slurm_ntasks_per_socket"),
+    *("slurm_ntasks_per_gpu", "slurm_cpus_per_task", "slurm_cpus_per_gpu", "slurm_mincpus"),
+    *("slurm_sockets_per_node", "slurm_cores_per_socket", "slurm_threads_per_core", "slurm_hint"),
+    *("slurm_mem", "slurm_mem_per_cpu", "slurm_mem_per_gpu", "slurm_tmp", "slurm_distribution"),
+    *("slurm_gpus", "slurm_gpus_per_task", "slurm_gpus_per_node", "slurm_gpus_per_socket"),
+    *("slurm_gpu_bind", "slurm_gres", "slurm_gres_flags", "slurm_constraint", "slurm_partition"),
+    *("slurm_reservation", "slurm_nodelist", "slurm_exclude"),
+    *("pbs_q", "pbs_l_select", "pbs_l_place", "pbs_l_walltime", "pbs_l_nodes", "pbs_l_ncpus"),
+    *("pbs_l_ngpus", "pbs_l_gpu_type", "pbs_l_mem"),
+)
+
+_SLURM_VALUE = re.compile(r"[\w\[(][\w.,:+*&|()\[\]=@-]{0,254}", re.ASCII)
+_PBS_VALUE = re.compile(r"\w[\w.:+=@-]{0,254}", re.ASCII)
+"""After a comma, `-l` would take another resource."""
+_MODULES = re.compile(r"( *\w[\w./+@:-]{0,199}(?= |$)){0,50} *", re.ASCII)
+_GPU_COUNTS = {"gpus": None, "gpus-per-task": "ntasks", "gpus-per-node": "nodes"}
+"""Each with the option that it is multiplied by."""
+
+
+class Resources(NamedTuple):
+    scheduler_options: tuple[str, ...]
+    partition: str | None
+    account: str | None
+    time: timedelta | None
+
+
+def resources(
+    tags: Mapping[str, str], url: str, scheduler: str, site: BuildkiteSettings
+) -> Resources:
+    """Raises `InputError`. Another scheduler's tags are ignored."""
+    if scheduler in _READERS:
+        return _READERS[scheduler](tags, url, site)
+    return Resources((), site.partition, site.account, site.default_time)
+
+
+def modules(tags: Mapping[str, str]) -> str:
+    """The agent splits its tags at commas, and hooks tend to use this one unquoted."""
+    return " ".join(_checked("modules", tags.get("modules", ""), _MODULES).split())
+
+
+def _for_slurm(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
+    own = _allowed(tags, "slurm_", _SLURM_VALUE, site)
+    options = {name.replace("_", "-"): value for name, value in own.items()}
+    wants_gpus = _mentions_gpus(options)
+    if "reservation" not in options:
+        reservation = _gpu_reservation(options, site) if wants_gpus else site.reservation
+        options |= {"reservation": reservation} if reservation else {}
+    elif options["reservation"].lower() == "false":
+        del options["reservation"]
+    if wants_gpus and site.gpu_type and "gres" not in options and not _gpu_type(options):
+        gres = f"gpu:{site.gpu_type}:{_gpu_count(options)}"
+        options = {k: v for k, v in options.items() if k not in _GPU_COUNTS} | {"gres": gres}
+    if site.exclude and tags.get("exclude", "true") == "true":
+        options["exclude"] = site.exclude
+
+    flags = (f"--{k}" if v.lower() == "true" else f"--{k}={v}" for k, v in options.items())
+    asked = "partition" in tags and _checked("partition", tags["partition"], _SLURM_VALUE)
+    return Resources(
+        scheduler_options=(f"--comment={url}", *flags),
+        partition=asked or _partition(site, wants_gpus),
+        account=None if "account" in options else site.account,
+        time=None if "time" in options else site.default_time,
+    )
+
+
+def _for_pbs(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
+    options = _allowed(tags, "pbs_", _PBS_VALUE, site)
+    flags = (f"-l {k[2:]}={v}" if k.startswith("l_") else f"-{k} {v}" for k, v in options.items())
+    return Resources(
+        scheduler_options=("-m n", *flags),
+        partition=None if "q" in options else _partition(site, _mentions_gpus(options)),
+        account=None if "A" in options else site.account,
+        time=None if "l_walltime" in options else site.default_time,
+    )
+
+
+_READERS: dict[str, Callable[[Mapping[str, str], str, BuildkiteSettings], Resources]] = {
+    "slurm": _for_slurm,
+    "pbs": _for_pbs,
+}
+
+
+def _allowed(
+    tags: Mapping[str, str], prefix: str, values: re.Pattern[str], site: BuildkiteSettings
+) -> dict[str, str]:
+    """By their names without the prefix."""
+    found = {}
+    for tag, value in tags.items():
+        if not tag.startswith(prefix):
+            continue
+        name = tag.replace("-", "_")
+        if name not in ALLOWED and name not in site.allow_tags:
+            raise InputError(
+                f"the tag {tag[:100]!r} is not allowed; the site can add it to allow_tags"
+            )
+        # sbatch would take the next option for the missing value.
+        if value.lower() == "true" and name in ALLOWED and name not in SWITCHES:
+            raise InputError(f"the tag {tag} needs a value other than true")
+        found[name.removeprefix(prefix)] = _checked(tag, value, values)
+    return found
+
+
+def _checked(tag: str, value: str, pattern: re.Pattern[str]) -> str:
+    if not pattern.fullmatch(value):
+        raise InputError(f"the tag {tag} cannot have the value {value[:100]!r}")
+    return value
+
+
+def _mentions_gpus(options: Mapping[str, str]) -> bool:
+    return any("gpu" in name or "gpu" in value for name, value in options.items())
+
+
+def _partition(site: BuildkiteSettings, wants_gpus: bool) -> str | None:
+    return (wants_gpus and site.gpu_partition) or site.partition
+
+
+def _gpu_reservation(options: Mapping[str, str], site: BuildkiteSettings) -> str | None:
+    """A job that is too large for it, or wants other GPUs, would only block it."""
+    if not site.gpu_reservation or _gpu_count(options) > site.gpu_reservation_max:
+        return None
+    fits = not site.gpu_type or _gpu_type(options) in (None, site.gpu_type)
+    return site.gpu_reservation if fits else None
+
+
+def _gpu_type(options: Mapping[str, str]) -> str | None:
+    """From `--gres=gpu:TYPE:N`, or `--gpus=TYPE:N` and its like."""
+    typed = (options.get("gres", "").partition(":")[2], *(options.get(k, "") for k in _GPU_COUNTS))
+    return next((value.partition(":")[0] for value in typed if ":" in value), None)
+
+
+def _gpu_count(options: Mapping[str, str]) -> int:
+    def number(name: str | None) -> int:
+        text = options.get(name or "", "1").rpartition(":")[2]
+        if not (text.isdigit() and len(text) < 10):
+            raise InputError(f"cannot count the GPUs, since --{name} is not a number")
+        return int(text)
+
+    name = next((name for name in _GPU_COUNTS if name in options), None)
+    return number(name) * number(_GPU_COUNTS[name]) if name else 1
