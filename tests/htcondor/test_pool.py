@@ -84,12 +84,34 @@ def test_a_description_file_is_submitted_as_it_is_and_queue_n_is_an_array(site, 
     assert "Job terminated" in (site.folder / "all.log").read_text()
 
 
-def test_a_jobs_own_periodic_release_does_not_lift_the_first_hold(site, pool):
-    options = {"scheduler_options": "periodic_release=true", "hold": True}
-    held = site.drive(site.api.submit(command="true", **options), "held")
-    witness = site.api.submit(command="sleep 600", time="2s")  # Ended by a periodic expression.
-    site.api.wait(witness, timeout="1m")
-    assert site.end(held) == ("held", "user", None)
+def test_a_jobs_own_expressions_neither_lift_the_first_hold_nor_undo_the_time_limit(site, pool):
+    spellings = ("periodic_release=true", "PeriodicRelease=true", "+PeriodicRelease=true")
+    held = site.api.submit_many(
+        ({"scheduler_options": s} for s in spellings), command="true", hold=True
+    )
+    limited = site.api.submit(
+        command="sleep 600", time="2s", scheduler_options="+PeriodicRemove=false"
+    )
+    assert site.api.wait(limited, timeout="1m").reason == "timeout"
+    assert [site.end(job) for job in held] == [("held", "user", None)] * 3
+
+
+def test_aliases_and_conditions_mean_what_they_do_to_condor_submit(site):
+    lines = ["executable = /bin/echo", "arguments = $(Step)", "initial_dir = run$(Process)"]
+    lines += ["stdout = o.txt", "UserLog = log", "max_idle = 1", "if false"]
+    lines += ["periodic_release = true", "error = /no/such", "endif", "queue 2"]
+    for index in range(2):
+        (site.folder / f"run{index}").mkdir()
+    site.run("submit", "--timeout", "1m", site.write("job.sub", "\n".join(lines)))
+    assert [(site.folder / f"run{n}/o.txt").read_text() for n in range(2)] == ["0\n", "1\n"]
+    assert site.run("logs", 2).stdout == "1\n"
+    assert (site.folder / "run1/log").exists()
+
+
+def test_a_pool_that_keeps_no_history(site, monkeypatch):
+    monkeypatch.setenv("_CONDOR_HISTORY", "")
+    assert "there is no history" in site.run("doctor").stdout
+    site.run("submit", "--timeout", "1m", "--", "sh", "-c", "exit 6", status=6)
 
 
 def test_a_hold_by_htcondor_shows_its_reason(site):

@@ -293,6 +293,32 @@ def test_a_log_without_owners_gets_them_from_the_schedd(pool):
     assert (job.owner, job.name, pool.attempt("2.0").project) == ("ada", "fold", "bio")
 
 
+def test_an_owner_is_made_up_for_after_the_job_has_ended_whatever_the_zone(pool):
+    pool.configure(timezone="Asia/Tokyo")
+    pool.poll(TEXT, event(5, 2, 10))
+    assert pool.api.get(1).owner == "?"
+    pool.answers(
+        history=[ad(2, 4, ExitCode=0, Owner="ada", AcctGroup="bio", LastRemoteHost="s@n1")]
+    )
+    pool.poll(later=timedelta(minutes=2))
+    assert [job.owner for job in pool.api.list()] == ["ada"]
+    assert (pool.attempt("2.0").project, pool.attempt("2.0").hosts) == ("bio", "n1")
+
+
+def test_a_job_that_was_submitted_on_hold_is_held(pool, caplog):
+    pool.configure(timezone="Europe/Berlin")
+    pool.answers(queue=[ad(2, 5, Owner="ada", HoldReasonCode=15)])
+    pool.poll(event(0, 1), event(28, 1, TriggerEventTypeNumber=0, HoldReasonCode=15), TEXT)
+    assert pool.states() == {"1.0": "held", "2.0": "held"}
+    assert "timezone_wrong" in caplog.text
+
+
+def test_neither_a_submission_nor_a_release_ends_a_run(pool):
+    for _ in range(2):
+        pool.poll(event(0, 1), event(13, 1), event(1, 1))
+    assert pool.events("1.0") == ["submit", "start"]
+
+
 def test_its_jobs_are_read_only(pool):
     pool.poll(event(0, 1))
     assert "read-only" in pool.site.run("cancel", 1, status=1).stderr
@@ -300,7 +326,12 @@ def test_its_jobs_are_read_only(pool):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [(None, "No such file"), (b"<c>\n</c>\n", "EVENT_LOG_FORMAT_OPTIONS")]
+    ("content", "words"),
+    [
+        (None, "No such file"),
+        (b"<c>\n</c>\n", "EVENT_LOG_FORMAT_OPTIONS"),
+        (b"12/25/26 Sent ad\n" * 99, "not an event log"),
+    ],
 )
 def test_a_log_that_cannot_be_read_is_reported(pool, content, words):
     pool.log.write_bytes(content) if content else pool.log.unlink()

@@ -95,6 +95,8 @@ def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
         say(f"No hook of job {job.id} has run.")
     elif tail.paths:
         raise TrackerError(f"the output of job {job.id} is missing: {tail.paths[0]}")
+    elif job.started_at:
+        raise TrackerError(f"it is not known where the output of job {job.id} went")
     else:
         say(" ".join([f"Job {job.id} has no output.", *diagnosis.why(session.context, job.id)]))
 

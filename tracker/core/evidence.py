@@ -96,6 +96,8 @@ class Sighting(NamedTuple):
     at: datetime
     owner: str | None = None
     name: str | None = None
+    before_a_run: bool = False
+    """It cannot be what ended one, as a submission or a release cannot."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,11 @@ def begin(step: Step, first: Sighting, token: str) -> None:
 def see(step: Step, sighting: Sighting, lost_after: timedelta) -> None:
     job, record = step.job, sighting.record
     if not job.has_open_attempt:
+        if record.allocation and record.restarts is not None:  # A query knows what the log did not.
+            step.job = job.with_attempt(hosts=job.attempt.hosts or record.hosts)
+            rules.note(step, record.allocation)
+        return
+    if sighting.before_a_run and job.in_a_run:
         return
     if record.reason is Reason.LOST:
         since = job.attempt.doubt_since or step.now

@@ -19,7 +19,7 @@ _UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
 def follow(step: Step, record: Record, exits: Sequence[ExitFile] = ()) -> None:
     """`exits` give the times of runs that began and ended unseen."""
     if record.allocation and step.job.has_open_attempt:
-        _note(step, record.allocation)
+        note(step, record.allocation)
     while event := next_event(step.job, record, exits):
         step.fire(event)
     if step.job.has_open_attempt and _is_for_review(step.job, record):
@@ -75,6 +75,12 @@ def cancel_if_suspended(step: Step) -> None:
         step.fire(Event("wish", wish=Wish(Action.CANCEL, Reason.SUSPENDED, TRACKER)))
 
 
+def note(step: Step, allocation: Allocation) -> None:
+    known = {name: value for name, value in allocation._asdict().items() if value is not None}
+    if any(getattr(step.job.attempt, name) != value for name, value in known.items()):
+        step.job = replace(step.job, latest=replace(step.job.attempt, **known))
+
+
 def annotate(step: Step, record: Record) -> None:
     """Keeps the facts in a queue's record that are no event."""
     job, attempt = step.job, step.job.attempt
@@ -93,12 +99,6 @@ def annotate(step: Step, record: Record) -> None:
         _is_given_up(job) and record.phase is not Phase.IMPOSSIBLE
     )
     step.job = job if keeps_detail else replace(job, detail=record.detail)
-
-
-def _note(step: Step, allocation: Allocation) -> None:
-    known = {name: value for name, value in allocation._asdict().items() if value is not None}
-    if any(getattr(step.job.attempt, name) != value for name, value in known.items()):
-        step.job = replace(step.job, latest=replace(step.job.attempt, **known))
 
 
 def _has_started(job: Tracked, record: Record) -> bool:

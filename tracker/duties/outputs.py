@@ -25,7 +25,7 @@ def locate(context: Context, job: Job) -> Outputs | None:
     if job.reason is Reason.PREPARE_FAILED:
         return Outputs(hooks.log_of(context, tracked, Hook.PREPARE), None)
     attempt, files = tracked.latest, context.files(tracked)
-    if attempt is None or attempt.native_id is None:
+    if attempt is None or attempt.native_id is None or (tracked.policy.adopted and not spec.output):
         return None
     native_id, exits = attempt.native_id, files.exits()
     if not attempt.runs and not exits:

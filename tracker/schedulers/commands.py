@@ -1,14 +1,17 @@
 """What the schedulers that are driven through their command-line tools have in common."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.evidence import Answer, Rejected, TryLater, Unclear
+from tracker.core.states import Action
 from tracker.core.validation import Strict
-from tracker.schedulers.base import ClusterSettings, CouldNotTellError, Scheduler
+from tracker.schedulers.base import ClusterSettings, CouldNotTellError, Refusal, Scheduler
 from tracker.shell import CommandError, NotStartedError, Result, TooLongError, find, summarize
 
 
@@ -37,6 +40,7 @@ S = TypeVar("S", bound=CommandSettings)
 class CommandScheduler(Scheduler[S]):
     title: ClassVar[str]
     """Its name in a sentence."""
+    ids_per_action: ClassVar[int] = 500
 
     def check_installed(self) -> None:
         for name, argv in self.needed_commands().items():
@@ -47,6 +51,19 @@ class CommandScheduler(Scheduler[S]):
                     f"the cluster {self.name!r} needs {self.title}'s {name}, but {error}; "
                     f"mend PATH, or set clusters.{self.name}.commands.{name}"
                 ) from None
+
+    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
+        refusals: dict[str, Refusal] = {}
+        for ids in chunks(native_ids, self.ids_per_action):
+            try:
+                refusals |= self.act_on(action, realm, ids)
+            except CouldNotTellError as error:
+                refusals |= dict.fromkeys(ids, Refusal(str(error)))
+        return refusals
+
+    @abstractmethod
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+        """As many as fit one command."""
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
         return dict(self.settings.commands)

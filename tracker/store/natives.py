@@ -1,6 +1,7 @@
 """Which of a scheduler's jobs are tracked already."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 import sqlalchemy as sa
 
@@ -9,6 +10,7 @@ from tracker.core.evidence import Record
 from tracker.core.identity import ANYONE
 from tracker.store.tables import ATTEMPTS, JOBS
 
+_WRONG_ZONE = timedelta(hours=26)
 _ATTEMPTS = sa.select(ATTEMPTS).join(JOBS).order_by(JOBS.c.id)
 
 
@@ -23,7 +25,11 @@ def tracked(connection: sa.Connection, cluster: str, firsts: Sequence[Record]) -
         same_id = ATTEMPTS.c.native_id.in_(records) & (JOBS.c.cluster == cluster)
         for row in connection.execute(_ATTEMPTS.where(same_id)):
             record = records[row.native_id]
-            reused = row.ended_at and record.queued_at and record.queued_at > row.ended_at
+            # A log's times are only as good as its time zone, where a query's are exact.
+            slack = (
+                _WRONG_ZONE if row.uid == ANYONE and record.restarts is not None else timedelta(0)
+            )
+            reused = row.ended_at and record.queued_at and record.queued_at > row.ended_at + slack
             same_owner = row.uid == record.uid or ANYONE in (row.uid, record.uid)
             if same_owner and row.realm == record.realm and not reused:
                 found[row.native_id] = row.job_id

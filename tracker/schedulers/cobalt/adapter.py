@@ -94,14 +94,17 @@ class Cobalt(CommandScheduler[CobaltSettings]):
                 by_log[job.scheduler_log].append(job)
         return [record for log, its_jobs in by_log.items() for record in _accounts(log, its_jobs)]
 
-    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
-        refusals: dict[str, Refusal] = {}
-        for ids in chunks(native_ids, _IDS_PER_COMMAND):
-            try:
-                refusals |= self._act(action, ids)
-            except CouldNotTellError as error:
-                refusals |= dict.fromkeys(ids, Refusal(str(error)))
-        return refusals
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+        commands = self.settings.commands
+        command = {
+            Action.HOLD: commands.qhold,
+            Action.RELEASE: commands.qrls,
+            Action.CANCEL: commands.qdel,
+        }[action]
+        result = self.run([*command, *ids])
+        if started := answers.pending_holds(result):
+            self.run([*commands.qrls, *started])  # Or they would not resume after a preemption.
+        return answers.to_action(result, ids)
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
         for native_id in native_ids:
@@ -121,18 +124,6 @@ class Cobalt(CommandScheduler[CobaltSettings]):
     def examine(self) -> str:
         self.queue("")
         return "qstat answers"
-
-    def _act(self, action: Action, ids: Sequence[str]) -> dict[str, Refusal]:
-        commands = self.settings.commands
-        command = {
-            Action.HOLD: commands.qhold,
-            Action.RELEASE: commands.qrls,
-            Action.CANCEL: commands.qdel,
-        }[action]
-        result = self.run([*command, *ids])
-        if started := answers.pending_holds(result):
-            self.run([*commands.qrls, *started])  # Or they would not resume after a preemption.
-        return answers.to_action(result, ids)
 
     def _listings(self, which: Sequence[str]) -> list[Listing]:
         try:

@@ -30,7 +30,7 @@ from tracker.shell import Result
 _ID = re.compile(r"\d{1,9}\.\d{1,9}", re.ASCII)
 """The commands would take any other word for a user, and act on all of that user's jobs."""
 _IDS_PER_COMMAND = 2000
-_NO_HISTORY = re.compile(r"No history file is defined|Remote history is disabled", re.IGNORECASE)
+_NO_HISTORY = re.compile(r"HISTORY is unset|No history file is defined|history is disabled")
 
 
 class Commands(Strict):
@@ -104,21 +104,15 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         )
         return [*records, *filter(None, logged)]
 
-    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
-        commands = self.settings.commands
-        refusals: dict[str, Refusal] = {}
-        for ids in chunks([id_ for id_ in native_ids if _ID.fullmatch(id_)], _IDS_PER_COMMAND):
-            argv = {
-                Action.CANCEL: [*commands.condor_rm, "-long", *ids],
-                Action.RELEASE: [*commands.condor_release, "-long", *ids],
-                # It would evict a job that has started since we looked.
-                Action.HOLD: [*commands.condor_hold, "-long", "-constraint", _idle_among(ids)],
-            }[action]
-            try:
-                refusals |= answers.to_action(self.run(argv), ids)
-            except CouldNotTellError as error:
-                refusals |= dict.fromkeys(ids, Refusal(str(error)))
-        return refusals
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+        commands, ids = self.settings.commands, list(filter(_ID.fullmatch, ids))
+        argv = {
+            Action.CANCEL: [*commands.condor_rm, "-long", *ids],
+            Action.RELEASE: [*commands.condor_release, "-long", *ids],
+            # It would evict a job that has started since we looked.
+            Action.HOLD: [*commands.condor_hold, "-long", "-constraint", _idle_among(ids)],
+        }[action]
+        return answers.to_action(self.run(argv), ids) if ids else {}
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
         """A cluster's number means all of its procs."""
@@ -200,5 +194,7 @@ def _trusted(result: Result) -> str:
     """A query's output, unless it failed or said anything but a warning beside it."""
     remarks = [line for line in result.stderr.splitlines() if line.strip()]
     if result.status or not all(line.lower().startswith("warning") for line in remarks):
-        raise CouldNotTellError(result.complaint.partition("; Extra Info")[0])
+        if "condor_schedd is not" in result.stderr:
+            raise CouldNotTellError(f"{result.program} cannot find the schedd; is it running?")
+        raise CouldNotTellError(result.complaint)
     return result.stdout

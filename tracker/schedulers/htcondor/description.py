@@ -17,6 +17,20 @@ _MACRO = re.compile(r"\$\(([\w.]+)(?::([^()]*))?\)")
 _PROCESS = re.compile(r"(?<!\$)(\$\w*\()(?:Process|ProcId|Step)\b", re.IGNORECASE)
 _LATE = {"cluster": "\0J", "clusterid": "\0J", "jobid": "\0j", INDEX.lower(): "\0a"}
 """Macros that are fields of a file name's pattern. No script holds a NUL, so it can mark them."""
+_ALIASES = {
+    **dict.fromkeys(("initial_dir", "iwd", "job_iwd"), "initialdir"),
+    **dict.fromkeys(("periodicrelease", "my.periodicrelease"), "periodic_release"),
+    **dict.fromkeys(("periodicremove", "my.periodicremove"), "periodic_remove"),
+    **dict.fromkeys(("jobbatchname", "my.jobbatchname"), "batch_name"),
+    **dict.fromkeys(("materialize_max_idle", "jobmaterializemaxidle"), "max_idle"),
+    "stdout": "output",
+    "stderr": "error",
+    "get_env": "getenv",
+    "jobmaterializelimit": "max_materialize",
+}
+"""Of the commands that we read or set."""
+_UNCERTAIN = "$UNCERTAIN()"
+"""The value of a command under an `if`, which only HTCondor can decide."""
 _DEEPEST = 10
 _LONGEST_VALUE = 10_000
 
@@ -34,8 +48,15 @@ class Description:
         at, *others = [n for n, line in enumerate(lines) if _QUEUE.fullmatch(line)]
         if others:
             raise InputError("the description has several queue statements; submit each by itself")
-        renumbered = [_PROCESS.sub(rf"\1{INDEX}", line) for line in (*lines[:at], *after)]
-        return cls([*before, *renumbered], lines[at][len("queue") :].strip())
+        if any(re.match(r"include\b[\w\s]*:", line, re.IGNORECASE) for line in lines[:at]):
+            raise InputError(
+                "the tracker cannot follow an `include`; put its lines in the description"
+            )
+        renumbered = (_PROCESS.sub(rf"\1{INDEX}", line) for line in (*lines[:at], *after))
+        return cls(
+            [*before, *(form for line in renumbered for form in _by_its_first_name(line))],
+            lines[at][len("queue") :].strip(),
+        )
 
     @property
     def count(self) -> int:
@@ -73,10 +94,15 @@ class Description:
 
     def _commands(self) -> dict[str, str]:
         found: dict[str, str] = {}
-        for match in filter(None, map(_COMMAND.fullmatch, self.lines)):
-            name = match[1].lower().replace("+", "my.")
-            around_itself = re.split(rf"(?i)\$\({re.escape(name)}\)", match[2], maxsplit=_DEEPEST)
-            found[name] = found.get(name, "").join(around_itself)[:_LONGEST_VALUE]
+        depth = 0
+        for line in self.lines:
+            if match := _COMMAND.fullmatch(line):
+                name = _name(match)
+                around = re.split(rf"(?i)\$\({re.escape(name)}\)", match[2], maxsplit=_DEEPEST)
+                value = found.get(name, "").join(around)[:_LONGEST_VALUE]
+                found[name] = _UNCERTAIN if depth else value
+            else:
+                depth += {"if": 1, "endif": -1}.get(line.split()[0].lower(), 0)
         return found
 
     def _resolve(self, value: str) -> str:
@@ -108,6 +134,20 @@ def as_command(option: str) -> str:
             f"the scheduler option {option!r} is not a submit command such as request_disk=2G"
         )
     return option.strip()
+
+
+def _name(command: re.Match[str]) -> str:
+    return command[1].lower().replace("+", "my.")
+
+
+def _by_its_first_name(line: str) -> list[str]:
+    """An attribute would beat our command, so it goes. Another alias may be in use as a macro."""
+    command = _COMMAND.fullmatch(line)
+    if not command or (name := _name(command)) not in _ALIASES:
+        return [line]
+    if name.startswith("my."):
+        return [f"{_ALIASES[name]} = {command[2]}"]
+    return [line, f"{_ALIASES[name]} = $({name})"]
 
 
 def _logical_lines(text: str) -> Iterator[str]:

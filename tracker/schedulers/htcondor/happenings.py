@@ -5,12 +5,12 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 
-from tracker.core.evidence import Phase, Record
+from tracker.core.evidence import Phase, Record, Sighting
 from tracker.schedulers.htcondor import ads, events
 from tracker.schedulers.htcondor.events import LogEvent
 from tracker.schedulers.htcondor.submission import NOTE_PREFIX
 
-SUBMITTED, _EXECUTING, _TERMINATED, _ABORTED, _HELD = 0, 1, 5, 9, 12
+SUBMITTED, _EXECUTING, _TERMINATED, _ABORTED, _HELD, _RELEASED = 0, 1, 5, 9, 12, 13
 PHASES: dict[int | None, tuple[Phase, str]] = {
     SUBMITTED: (Phase.QUEUED, "Idle"),
     _EXECUTING: (Phase.RUNNING, "Running"),
@@ -21,7 +21,7 @@ PHASES: dict[int | None, tuple[Phase, str]] = {
     10: (Phase.SUSPENDED, "Suspended"),
     11: (Phase.RUNNING, "Running"),
     _HELD: (Phase.HELD, "Held"),
-    13: (Phase.QUEUED, "Released"),
+    _RELEASED: (Phase.QUEUED, "Released"),
     24: (Phase.QUEUED, "Its node was lost"),
 }
 
@@ -86,7 +86,7 @@ def record(event: LogEvent, at: datetime) -> Record | None:
         started_at=at if kind == _EXECUTING else None,
         allocation=ad.allocation,
     )
-    if kind == _HELD:
+    if kind == _HELD or (kind == SUBMITTED and ad.number("holdreasoncode")):
         return ads.held(found, ad)
     if kind == _ABORTED:
         return ads.removed(found._replace(ended_at=at), ad.text("reason"))
@@ -94,6 +94,12 @@ def record(event: LogEvent, at: datetime) -> Record | None:
         found = found._replace(ended_at=at, started_at=ad.time("jobcurrentstartdate"))
         return ads.exited(found, ad.number("returnvalue"), ad.number("terminatedbysignal"))
     return found
+
+
+def sighting(event: LogEvent, at: datetime) -> Sighting | None:
+    found, ad = record(event, at), event.attributes
+    before_a_run = kind_of(event) in (SUBMITTED, _RELEASED)
+    return found and Sighting(found, at, ad.text("owner"), ads.name_of(ad), before_a_run)
 
 
 def end_in(log: Path, native_id: str) -> Record | None:

@@ -18,6 +18,10 @@ NOTE_PREFIX = "tracker:"
 
 _THE_WRAPPERS = ("executable", "arguments", "args", "environment", "env", "initialdir")
 _THE_HANDSHAKES = ("my.jobstatus", "my.holdreasoncode", f"my.{ads.TOKEN.lower()}")
+_LATE = (
+    *("max_materialize", "JobMaterializeLimit"),
+    *("max_idle", "materialize_max_idle", "JobMaterializeMaxIdle"),
+)
 _NOTHING = "$(TrackerNothing:)"
 """It keeps spaces at the ends of a value, and a last backslash from continuing the line."""
 _UNFIT = re.compile(r"[\r\n]|\$\$")
@@ -34,7 +38,10 @@ def interpret(request: Request, script: Script | None) -> Asked:
     for name in (*_THE_HANDSHAKES, *(() if own else _THE_WRAPPERS)):
         if name in description:
             hint = "" if name in _THE_HANDSHAKES else "; to do so, submit a description file"
-            raise InputError(f"the tracker sets {name}, so the job cannot{hint}")
+            raise InputError(f"a job cannot set {name}, since the tracker does{hint}")
+    for name in ("hold", *(["getenv"] if request.env else ())):
+        if name in description and description.get(name) is None:
+            raise InputError(f"the tracker must know the value of {name}; write it plainly")
 
     array = array_in(script.directives) if script and not own else None
     if (count := description.count) > 1:
@@ -112,15 +119,23 @@ def _in_the_wrapper(submission: Submission, theirs: Description) -> dict[str, ob
 def _as_described(submission: Submission, theirs: Description) -> dict[str, object]:
     """There is no wrapper, since the job may run where the state folder is not."""
     spec = submission.spec
-    output = spec.output or (None if "output" in theirs else submission.default_output)
     passed = " ".join([*_identity(submission), *submission.overridden])
-    if (getenv := theirs.get("getenv") or "false").lower() not in ("false", "no"):
+    getenv = theirs.get("getenv") if "getenv" in theirs else "false"
+    if getenv and getenv.lower() not in ("false", "no"):
         passed = f"{getenv} {passed}"
-    with_the_output = None if "error" in theirs else "$(output)"
+
+    def stream(name: str, pattern: str | None, default: str) -> str:
+        """Where the spec has only our reading of their command, that command stands."""
+        read = theirs.file(name, is_array=submission.array is not None)
+        if pattern and pattern != (read and patterns.absolute(read, spec.workdir)):
+            return _file(pattern, submission)
+        return f"$({name}:$({default}))"
+
     return {
-        "output": _file(output, submission) if output else None,
-        "error": _file(spec.error, submission) if spec.error else with_the_output,
-        "getenv": None if theirs.is_true("getenv") else passed,
+        "TrackerOutput": _file(submission.default_output, submission),
+        "output": stream("output", spec.output, "TrackerOutput"),
+        "error": stream("error", spec.error, "output"),
+        "getenv": passed if getenv and not theirs.is_true("getenv") else None,
     }
 
 
@@ -135,23 +150,23 @@ def _resources(submission: Submission, theirs: Description) -> dict[str, object]
         "accounting_group": spec.account and _text(spec.account),
     }
     if spec.time_seconds:
-        besides = "($(periodic_remove)) || " if "periodic_remove" in theirs else ""
+        besides = "($(periodic_remove:false)) || " if "periodic_remove" in theirs else ""
         values[f"My.{ads.TIME_LIMIT}"] = spec.time_seconds
         values["periodic_remove"] = f"{besides}({_PAST_THE_LIMIT})"
     return values
 
 
 def _handshake(submission: Submission, theirs: Description) -> dict[str, object]:
-    only_later_holds = f"HoldReasonCode =!= {ads.SUBMITTED_ON_HOLD} && ($(periodic_release))"
+    only_later_holds = f"HoldReasonCode =!= {ads.SUBMITTED_ON_HOLD} && ($(periodic_release:false))"
     return {
         "hold": "true",
         f"My.{ads.TOKEN}": f'"{submission.token}"',
         "submit_event_notes": f"{NOTE_PREFIX}{submission.token}",
         "periodic_release": only_later_holds if "periodic_release" in theirs else None,
         # A job that is materialized late would not be in the queue at first.
-        **{name: "" for name in ("max_materialize", "max_idle") if name in theirs},
+        **dict.fromkeys(_LATE if "max_materialize" in theirs or "max_idle" in theirs else (), ""),
         # HTCondor takes one log of the user's, and a second under this name.
-        "dagman_log" if "log" in theirs else "log": _path(str(submission.scheduler_log)),
+        "dagman_log": _path(str(submission.scheduler_log)),
     }
 
 

@@ -23,8 +23,6 @@ from tracker.schedulers.scripts import Script
 from tracker.schedulers.wrapper import Variables
 
 _IDS_PER_QUERY = 1000
-_IDS_PER_ACTION = 200
-"""qhold and qrls connect anew for each."""
 
 
 class Commands(Strict):
@@ -47,6 +45,7 @@ class Pbs(CommandScheduler[PbsSettings]):
 
     Settings = PbsSettings
     title = "PBS"
+    ids_per_action = 200  # qhold and qrls connect anew for each.
     variables = Variables(native_id="PBS_JOBID")
 
     @cached_property
@@ -101,14 +100,19 @@ class Pbs(CommandScheduler[PbsSettings]):
         self._elsewhere[realm] |= {record.native_id for record in found if not record.phase.final}
         return found
 
-    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
-        refusals = {}
-        for ids in _batches(native_ids, _IDS_PER_ACTION):
-            try:
-                refusals.update(self._act(action, ids))
-            except CouldNotTellError as error:
-                refusals.update(dict.fromkeys(ids, Refusal(str(error))))
-        return refusals
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+        commands, ids = self.settings.commands, list(filter(output.is_id, ids))
+        match action:
+            case Action.CANCEL:
+                argv = commands.qdel
+            case Action.RELEASE:
+                argv = (*commands.qrls, "-h", "u")
+            case Action.HOLD:
+                argv = (*commands.qhold, "-h", "u")
+                # qhold has a running job checkpointed and stopped, and the poll may be long ago.
+                now = (records.record(*job) for job in self._qstat(ids).items())
+                ids = [job.native_id for job in now if job.phase is Phase.QUEUED]
+        return answers.to_action(self.run([*argv, *ids]), ids) if ids else {}
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
         """An array is adopted as one job, and a subjob as another."""
@@ -133,20 +137,6 @@ class Pbs(CommandScheduler[PbsSettings]):
         except NoHistoryError:
             return "qselect and qstat answer; there is no job history"
         return "qselect and qstat answer, with job history"
-
-    def _act(self, action: Action, native_ids: Sequence[str]) -> dict[str, Refusal]:
-        commands = self.settings.commands
-        match action:
-            case Action.CANCEL:
-                argv = commands.qdel
-            case Action.RELEASE:
-                argv = (*commands.qrls, "-h", "u")
-            case Action.HOLD:
-                argv = (*commands.qhold, "-h", "u")
-                # qhold has a running job checkpointed and stopped, and the poll may be long ago.
-                now = (records.record(*job) for job in self._qstat(native_ids).items())
-                native_ids = [job.native_id for job in now if job.phase is Phase.QUEUED]
-        return answers.to_action(self.run([*argv, *native_ids]), native_ids) if native_ids else {}
 
     def _qselect(self, realm: str, users: Sequence[str]) -> list[str]:
         """The ids of live jobs. qstat's own `-u` would turn its JSON into a table."""

@@ -33,7 +33,6 @@ from tracker.shell import NotStartedError, Result, find
 
 _ID = re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII)
 _IDS_PER_QUERY = 5000
-_IDS_PER_ACTION = 500
 
 _FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG")
 """Variables that would hide jobs from a query, or make an action do nothing."""
@@ -127,22 +126,17 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return [record for text in texts for record in records.parse_accounting(text)]
 
     def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
+        targets = self._targets(realm, list(filter(_ID.fullmatch, native_ids)))
+        refusals = super().act(action, realm, list(targets))
+        return {id_: refusal for target, refusal in refusals.items() for id_ in targets[target]}
+
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
         commands = self.settings.commands
+        if action is Action.CANCEL:
+            return answers.to_action(self._run(commands.scancel, realm, ids), ids)
         # A plain `hold` by an operator would be one that the job's owner cannot lift.
         verb = "uhold" if action is Action.HOLD else "release"
-        targets = self._targets(realm, native_ids)
-        refusals = {}
-        for ids in _batches(targets, _IDS_PER_ACTION):
-            try:
-                if action is Action.CANCEL:
-                    result = self._run(commands.scancel, realm, ids)
-                else:
-                    result = self._run(commands.scontrol, realm, [verb, ",".join(ids)])
-            except CouldNotTellError as error:
-                refusals.update(dict.fromkeys(ids, Refusal(str(error))))
-            else:
-                refusals.update(answers.to_action(result, ids))
-        return {id_: refusal for target, refusal in refusals.items() for id_ in targets[target]}
+        return answers.to_action(self._run(commands.scontrol, realm, [verb, ",".join(ids)]), ids)
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
         return sbatch.without_rivals(lines, spec)

@@ -15,6 +15,11 @@ from tracker.schedulers.htcondor import events
 from tracker.schedulers.htcondor.events import Stretch
 
 _TAIL = 2**16
+_LONGER_THAN_AN_EVENT = 1000
+
+
+class _ForeignError(CouldNotTellError):
+    """The file is in no form that we read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +49,7 @@ def opened(path: Path) -> Iterator[list[LogFile]]:
         # Files move the way that we go, so in a rotation we may meet one twice, but miss none.
         found = [_examine(path, stack.enter_context(path.open("rb")))]
         for rotated in _rotated(path):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, _ForeignError):
                 found.append(_examine(rotated, stack.enter_context(rotated.open("rb"))))
         yield list({file.inode: file for file in found if file}.values())[::-1]
 
@@ -65,12 +70,13 @@ def _rotated(path: Path) -> list[Path]:
 
 def _examine(path: Path, file: IO[bytes]) -> LogFile | None:
     status = os.fstat(file.fileno())
-    if file.read(8).startswith((b"<c>", b"<?xml")):
-        if path.suffix[1:].isdigit() or path.suffix == ".old":
-            return None
-        raise CouldNotTellError(
-            f"{path} is XML; set EVENT_LOG_FORMAT_OPTIONS = JSON, and EVENT_LOG_USE_XML = false"
-        )
+    start = file.read(_TAIL)
+    if start.startswith((b"<c>", b"<?xml")):
+        raise _ForeignError(f"{path} is XML; set EVENT_LOG_FORMAT_OPTIONS = JSON in its place")
+    if len(start) > _LONGER_THAN_AN_EVENT and not re.search(
+        rb'\n\.\.\.\r?\n|"EventTime"|\0', start
+    ):
+        raise _ForeignError(f"{path} is not an event log; see `condor_config_val EVENT_LOG`")
     for stretch in events.stretches(file, 0):
         if not (stretch.event and stretch.event.number == events.HEADER):
             file.seek(stretch.start)

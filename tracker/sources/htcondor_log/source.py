@@ -17,13 +17,14 @@ from tracker.core.states import Reason
 from tracker.core.validation import FullPath, PositiveDuration
 from tracker.files import describe
 from tracker.schedulers.base import CouldNotTellError
-from tracker.schedulers.htcondor import ads, happenings
+from tracker.schedulers.htcondor import happenings
 from tracker.schedulers.htcondor.adapter import HTCondor
 from tracker.sources.base import Findings, Situation, Source, SourceSettings
 from tracker.sources.htcondor_log import files
 from tracker.sources.htcondor_log.reader import Cursor, Reader
 
 _AFTER_A_FAILED_QUERY = timedelta(minutes=1)
+_ZONE_STEP = timedelta(minutes=14)
 _CLOCK_SKEW = timedelta(minutes=1)
 
 
@@ -73,14 +74,15 @@ class HTCondorLog(Source[LogSettings]):
                 reader.skip_to_the_end()
             batch = reader.read()
         start = self._start_time()
-        sightings = [
-            Sighting(record, at, event.attributes.text("owner"), ads.name_of(event.attributes))
-            for at, event in batch
-            if (start is None or at >= start) and (record := happenings.record(event, at))
-        ]
-        is_due = reader.cursor.gap is not None or now.timestamp() >= (cursor.check or 0)
-        cursor = replace(reader.cursor, checking=is_due and not reader.more)
-        return self._findings(self._with_owners(sightings, now), cursor, more=reader.more or is_due)
+        found_now = (happenings.sighting(e, at) for at, e in batch if start is None or at >= start)
+        sightings, cursor = list(filter(None, found_now)), reader.cursor
+        try:
+            sightings = self._with_owners(sightings, now)
+        except CouldNotTellError:  # The check will make up for it.
+            cursor = replace(cursor, gap=cursor.gap or sightings[0].at.timestamp())
+        is_due = cursor.gap is not None or now.timestamp() >= (cursor.check or 0)
+        cursor = replace(cursor, checking=is_due and not reader.more)
+        return self._findings(sightings, cursor, more=reader.more or is_due)
 
     def examine(self) -> str:
         with self._files() as found:
@@ -103,15 +105,16 @@ class HTCondorLog(Source[LogSettings]):
         )
 
     def _with_owners(self, sightings: list[Sighting], now: datetime) -> list[Sighting]:
-        """Most pools' logs do not say whose a job is. If the schedd does not either, so be it."""
-        nameless = [s.record.native_id for s in sightings if s.record.queued_at and not s.owner]
+        """Most pools' logs do not say whose a job is."""
+        nameless = {s.record.native_id: s for s in sightings if s.record.queued_at and not s.owner}
         if not nameless:
             return sightings
-        try:
-            with self._asking(now):
-                listings = {job.native_id: job for job in self.cluster.look_up(nameless, None)}
-        except CouldNotTellError:
-            return sightings
+        with self._asking(now):
+            listings = {job.native_id: job for job in self.cluster.look_up(list(nameless), None)}
+        for native_id in list(nameless.keys() & listings.keys())[:1]:
+            logged, true = nameless[native_id].at, listings[native_id].records[0].queued_at
+            if true and abs(logged - true) > _ZONE_STEP:
+                log.warning("timezone_wrong", source=self.name, logged=logged, submitted=true)
         return [_named(s, listings.get(s.record.native_id)) for s in sightings]
 
     def _check(self, cursor: Cursor, situation: Situation) -> Findings:
@@ -123,6 +126,7 @@ class HTCondorLog(Source[LogSettings]):
         except CouldNotTellError as error:
             problem = f"cannot check the log against the schedd: {error}"
             return replace(self._findings((), cursor), error=problem)
+        now = self.now()  # The answer may cover events that were logged while we waited for it.
         gone = live - {job.native_id for job in listings}
         pause = self.cluster.settings.lost_after if gone else self.settings.check_interval
         sightings = [
@@ -165,9 +169,12 @@ class HTCondorLog(Source[LogSettings]):
 def _named(sighting: Sighting, listing: Listing | None) -> Sighting:
     if listing is None or sighting.record.queued_at is None:
         return sighting
-    project = (listing.records[-1].allocation or Allocation()).project
+    listed = listing.records[-1]
+    project = (listed.allocation or Allocation()).project
     record = sighting.record._replace(allocation=Allocation(project=project))
-    return Sighting(record, sighting.at, listing.owner, listing.name)
+    if listed.phase is Phase.HELD and not listed.restarts:  # Submitting on hold logs no event.
+        record = record._replace(phase=listed.phase, reason=listed.reason, detail=listed.detail)
+    return sighting._replace(record=record, owner=listing.owner, name=listing.name)
 
 
 def _lost(native_id: str) -> Record:
