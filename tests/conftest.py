@@ -74,9 +74,23 @@ def database_setting(request, tmp_path):
 
 
 @pytest.fixture
-def site(tmp_path):
+def engine():
+    """That of a `site`. Each suite chooses its own, unless `--database` says."""
+    return "sqlite"
+
+
+@pytest.fixture
+def site_database(request, engine):
+    wanted = request.config.getoption("--database") or engine
+    if wanted == "sqlite" or request.node.get_closest_marker("sqlite"):
+        return None
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def site(tmp_path, site_database):
     """An installation with one local cluster, used through the command line."""
-    with Site(tmp_path) as site:
+    with Site(tmp_path, site_database) as site:
         site.configure(here={"scheduler": "local", "poll_interval": "0.2s", "max_running": 4})
         yield site
 
@@ -90,6 +104,10 @@ def rig(tmp_path, database_setting, caplog, request):
     rig.context.close()
     crashes = [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
     assert not crashes, "the duties carry on after a crash, but no test should cause one"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--database", choices=["sqlite", "postgres"], help="for every end-to-end test")
 
 
 def pytest_collection_modifyitems(items):

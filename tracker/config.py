@@ -82,6 +82,10 @@ def default_file() -> Path:
     return platformdirs.user_config_path("tracker") / "config.toml"
 
 
+def is_postgresql(text: str) -> bool:
+    return re.match(r"postgres(ql)?(\+psycopg)?://", text) is not None
+
+
 def load(path: str | os.PathLike[str] | None = None) -> Config:
     """The current folder is never searched: it may be someone else's checkout."""
     here = Path()
@@ -114,7 +118,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot read the settings in {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:  # Not only TOMLDecodeError, for a huge number.
         raise InputError(f"{file} is not valid TOML: {error}") from None
 
 
@@ -157,7 +161,7 @@ def _combine(settings: FileSettings, file: Path | None) -> Config:
 
 
 def _database(text: str, base: Path, where: str) -> Path | str:
-    if re.match(r"postgres(ql)?(\+psycopg)?://", text):
+    if is_postgresql(text):
         return text
     path = text.removeprefix("sqlite:///")
     if not path or path == ":memory:" or re.search(r"://|\bpassword=", path):

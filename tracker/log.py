@@ -24,6 +24,15 @@ class _Stderr(logging.Handler):
             sys.stderr.write(f"{self.format(record)}\n")
 
 
+class _File(WatchedFileHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            super().emit(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """A full disk costs lines of the log, and is no reason for a traceback."""
+
+
 def info(action: str, **fields: object) -> None:
     _emit(logging.INFO, action, fields)
 
@@ -45,7 +54,7 @@ def to_file(path: Path) -> None:
     """The file is opened again when logrotate moves it."""
     make_private_folder(path.parent)
     path.touch(mode=0o600)
-    _attach(WatchedFileHandler(path, encoding="utf-8"), logging.INFO)
+    _attach(_File(path, encoding="utf-8"), logging.INFO)
 
 
 def _attach(handler: logging.Handler, level: int) -> None:

@@ -50,7 +50,7 @@ def test_detach_status_and_stop(site):
         site.run("run", "--detach")
         (daemon,) = site.json("status")["daemons"]
         assert f"pid {daemon['pid']}" in site.run("status").stdout
-        for second in (["run"], ["run", "--detach"]):
+        for second in [["run", "--detach"]] + [["run"]] * (not site.database):
             assert "already running" in site.run(*second, status=1).stderr
         assert "lease_taken lease=cluster:here" in site.run("run", "--once").stderr
         site.run("submit", "--wait", "--", "true")

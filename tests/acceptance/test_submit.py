@@ -69,6 +69,7 @@ def test_output_and_errors_go_where_they_are_told(site):
     assert (logs.stdout, logs.stderr) == (f"{site.folder}/100%job\n", "oops\n")
 
 
+@pytest.mark.sqlite
 def test_a_job_gets_the_submitters_environment_and_the_database_does_not(site):
     mine = {"LOADED": "hunter2", "TRACKER_DATABASE": str(site.state / "tracker.db")}
     everything = site.submit("--env", "GIVEN=swordfish", "--", "env", env=mine)

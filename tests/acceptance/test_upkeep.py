@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import psycopg
+import pytest
 
 from tests.support.rig import FakeSlurm
 
@@ -36,6 +37,7 @@ def test_the_doctor_names_each_fault_and_its_fix(site):
     assert "did you mean 'state_dir'" in faults(site)["settings"]
 
 
+@pytest.mark.sqlite
 def test_a_backup_taken_beside_a_daemon_opens_whole(site):
     site.start("run").stderr.readline()
     site.run("submit", "--wait", "--", "true")

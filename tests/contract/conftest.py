@@ -60,7 +60,13 @@ def backend(request, tmp_path):
 
 
 @pytest.fixture
-def site(tmp_path, backend):
-    with ShimmedSite(tmp_path) as site:
+def engine():
+    """Each scheduler's own tests run on SQLite."""
+    return "postgres"
+
+
+@pytest.fixture
+def site(tmp_path, backend, site_database):
+    with ShimmedSite(tmp_path, site_database) as site:
         site.use(backend)
         yield site

@@ -14,7 +14,7 @@ def pool(request, tmp_path):
 
 
 @pytest.fixture
-def site(tmp_path, pool):
-    with Site(tmp_path) as site:
+def site(tmp_path, pool, site_database):
+    with Site(tmp_path, site_database) as site:
         site.configure(hpc=pool.settings | {"poll_interval": "0.3s", "min_query_interval": "0.1s"})
         yield site

@@ -14,8 +14,8 @@ def slurm(slurm_sandbox):
 
 
 @pytest.fixture
-def site(tmp_path, slurm, monkeypatch):
+def site(tmp_path, slurm, monkeypatch, site_database):
     monkeypatch.setenv("SLURM_CONF", slurm.environment["SLURM_CONF"])
-    with Site(tmp_path) as site:
+    with Site(tmp_path, site_database) as site:
         site.configure(hpc={"scheduler": "slurm", "poll_interval": "1s"})
         yield site

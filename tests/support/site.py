@@ -36,7 +36,8 @@ def is_alive(pid):
 
 
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, database=None):
+        self.database = {"database": database} if database else {}
         self.folder = folder
         self.state = folder / "state"
         self.config = folder / "tracker.toml"
@@ -62,7 +63,12 @@ class Site:
                     os.killpg(leader.pid, signal.SIGKILL)
 
     def configure(self, *, settings=None, **clusters):
-        values = {"state_dir": self.state, **(settings or {}), "clusters": clusters}
+        values = {
+            "state_dir": self.state,
+            **self.database,
+            **(settings or {}),
+            "clusters": clusters,
+        }
         self.config.write_text("".join(f"{key} = {toml(value)}\n" for key, value in values.items()))
 
     @property

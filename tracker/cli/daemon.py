@@ -55,6 +55,7 @@ def run(
             context,
             passes=1 if once else passes,
             until_idle=until_idle,
+            may_stand_by=not (detached or context.database.path),
             told_to_stop=lambda: bool(received),
         )
 

@@ -79,6 +79,33 @@ def backup(session: Session, file: Path) -> None:
 
 
 @db.command()
+@click.argument("url")
+@pass_session
+def copy(session: Session, url: str) -> None:
+    """Copy all that is in the SQLite file into the empty PostgreSQL database at URL.
+
+    Stop the daemon first. Keep the password in ~/.pgpass or PGPASSWORD, since others can read a
+    command line.
+    """
+    from dataclasses import replace
+
+    from tracker.config import is_postgresql
+    from tracker.store import schema, transfer
+
+    config = session.config
+    if not is_postgresql(url):
+        raise InputError("the URL should look like postgresql://user@host:5432/name")
+    if not isinstance(config.database, Path):
+        raise InputError("the database is PostgreSQL already; copy it with `tracker db backup`")
+    if not config.database.exists():
+        raise TrackerError(f"there is no database {config.database}; are these the right settings?")
+    source = session.context.database
+    with closing(schema.open_current(replace(config, database=url))) as target:
+        say(f"Copied {count(transfer.copy(source, target), 'job')} to {target}.")
+    say(f"Now set `database` to it. A daemon on {source} too would run pending jobs twice.")
+
+
+@db.command()
 @duration_option("--older-than", required=True, help="Those that ended before, say, 90d ago.")
 @click.option("--dry-run", is_flag=True, help="Count them, and delete nothing.")
 @pass_session

@@ -13,6 +13,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from tracker import log
+from tracker.daemon.clock import ClockWatch
 from tracker.daemon.cluster import ClusterWorker
 from tracker.daemon.courier import Courier
 from tracker.daemon.gatekeeper import Gatekeeper
@@ -64,6 +65,7 @@ class Crew:
         self._passes = passes
         self._leases: dict[str, Lease] = {}
         self._next_claim = 0.0
+        self._clock = ClockWatch(context)
         self._stopping = threading.Event()
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
@@ -93,6 +95,8 @@ class Crew:
             log.warning("leases_kept", error=error)
 
     def tick(self) -> None:
+        if self._clock.check():
+            self._renew()  # SQLite's leases go by the same clock.
         for name in [name for name, worker in self.workers.items() if worker.deposed]:
             self._scheduler.remove_job(name)
             del self.workers[name], self._leases[name]

@@ -10,12 +10,12 @@ from pathlib import Path
 from tracker import log, shell
 from tracker.core.errors import TrackerError
 from tracker.daemon.crew import Crew
+from tracker.daemon.outage import Outage
 from tracker.duties import admit, audience
 from tracker.duties.context import Context
 from tracker.files import make_private_folder
 from tracker.processes import Process, host_name
 from tracker.store import leases, queries, watches
-from tracker.store.database import DatabaseError
 from tracker.store.leases import Holder, Role
 
 _TICK_SECONDS = 0.25
@@ -28,12 +28,16 @@ def run(
     *,
     passes: int | None = None,
     until_idle: bool = False,
+    may_stand_by: bool = False,
     role: Role = "daemon",
     told_to_stop: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Jobs carry on when it returns. With neither limit, it is this host's one daemon."""
+    """Jobs carry on when it returns. With neither limit, it is this host's daemon.
+
+    With `may_stand_by` it can be a further one, which takes over whatever another lets go.
+    """
     endless = passes is None and not until_idle
-    if endless:
+    if endless and not may_stand_by:
         _refuse_a_second(_the_daemon(context))
     audience.refresh(context)
     with Crew(
@@ -41,26 +45,21 @@ def run(
     ) as crew:
         crew.tick()  # First, so that whoever sees the daemon also sees its clusters attended.
         if endless:
-            _become_the_daemon(context, crew.holder)
+            _become_a_daemon(context, crew.holder, may_stand_by=may_stand_by)
         log.info("started", pid=os.getpid(), database=context.database)
         for name, holder in crew.taken.items():
             log.info("lease_taken", lease=name, by=holder)
         _warn_of_unknown_clusters(context)
 
-        complaint = None
+        outage = Outage()
         while not told_to_stop():
             time.sleep(_TICK_SECONDS)
-            try:
+            with outage.riding_it_out():
                 crew.tick()
-                if passes is not None and crew.finished:
+                if (passes is not None and crew.finished) or (
+                    until_idle and _is_idle(context, crew)
+                ):
                     break
-                if until_idle and _is_idle(context, crew):
-                    break
-                complaint = None
-            except DatabaseError as error:
-                if complaint != str(error):
-                    log.warning("database_failed", error=error)
-                complaint = str(error)
     log.info("stopped", pid=os.getpid())
 
 
@@ -109,13 +108,20 @@ def stop(process: Process) -> None:
 
 
 def _the_daemon(context: Context) -> Holder | None:
+    """This host's; or any one of them."""
+    ours = leases.for_daemon(host_name())
     with context.database.read() as connection:
-        return leases.holders(connection).get(leases.for_daemon(host_name()))
+        holders = sorted(leases.holders(connection).items())
+    return next((holder for name, holder in holders if name.partition("/")[0] == ours), None)
 
 
-def _become_the_daemon(context: Context, holder: Holder) -> None:
-    while not leases.take(context.database, leases.for_daemon(host_name()), holder):
-        _refuse_a_second(_the_daemon(context))
+def _become_a_daemon(context: Context, holder: Holder, *, may_stand_by: bool) -> None:
+    name = leases.for_daemon(host_name())
+    while not leases.take(context.database, name, holder):
+        if may_stand_by:
+            name = f"{name}/{holder.id}"
+        else:
+            _refuse_a_second(_the_daemon(context))
 
 
 def _refuse_a_second(daemon: Holder | None) -> None:

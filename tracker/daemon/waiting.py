@@ -9,12 +9,14 @@ from tracker.core.states import Action, State
 from tracker.core.units import format_duration
 from tracker.core.views import Job
 from tracker.daemon.crew import Crew
+from tracker.daemon.outage import Outage
 from tracker.duties.ask import ask
 from tracker.duties.context import Context
 from tracker.store import clusters, leases, queries, reports
 
 _TICK_SECONDS = 0.1
 _REPORTS_SECONDS = 15
+_LONGEST_OUTAGE_SECONDS = 600
 
 Progress = Callable[[Sequence[Job]], None]
 
@@ -106,12 +108,17 @@ def _attend(
             cluster_names=_workable(context, remaining),
             source_names=followers & {job.source for job in remaining},
         ) as crew:
+            outage = Outage(_LONGEST_OUTAGE_SECONDS)
             while remaining and time.monotonic() < deadline:
-                crew.tick()
                 began = time.monotonic()
-                remaining = refresh([job.id for job in remaining])
+                with outage.riding_it_out():
+                    crew.tick()
+                    began = time.monotonic()
+                    remaining = refresh([job.id for job in remaining])
                 # With very many jobs, looking at them must not crowd out the work.
-                time.sleep(max(_TICK_SECONDS, 3 * (time.monotonic() - began)) if remaining else 0)
+                time.sleep(
+                    min(max(_TICK_SECONDS, 3 * (time.monotonic() - began)), 10) if remaining else 0
+                )
             _see_the_reports_out(crew, min(deadline, time.monotonic() + _REPORTS_SECONDS))
     return [jobs[id_] for id_ in ids]
 

@@ -56,7 +56,7 @@ class Added(NamedTuple):
 
 
 def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
-    with database.write() as connection:
+    with database.write(patient=sum(len(job.indices) for job in new) > 100 * BATCH) as connection:
         added = insert(connection, source, new, now)
         if added.created:
             announce(connection, new)

@@ -1,5 +1,6 @@
 """Connections and transactions, which behave the same on SQLite and PostgreSQL."""
 
+import re
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,24 @@ from tracker.files import make_private_folder
 
 _BUSY_SECONDS = 30
 _GAP_SECONDS = 0.03
+_STALL_SECONDS = 10
+_WRITERS_LIMITS = (
+    f"SELECT set_config('idle_in_transaction_session_timeout', '{_STALL_SECONDS}s', true), "
+    f"set_config('lock_timeout', '{_BUSY_SECONDS}s', true)"
+)
+_CONNECTION = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+"""So that a server that has vanished is noticed in seconds. A URL's own values beat these."""
+_HINTS = {
+    "is full|No space left": "make room; nothing that was stored is lost",
+    "is locked|lock timeout": f"another process has been writing to it for {_BUSY_SECONDS} seconds",
+    "malformed|not a database": "it is damaged; restore a backup",
+}
 _ADVISORY_LOCK = int.from_bytes(b"tracker")
 
 T = TypeVar("T")
@@ -42,9 +61,16 @@ class Database:
     def read(self) -> AbstractContextManager[sa.Connection]:
         return self._transaction(writes=False)
 
-    def write(self) -> AbstractContextManager[sa.Connection]:
-        """Never run a command or make a request inside: on SQLite, all other writers wait."""
-        return self._transaction(writes=True)
+    @contextmanager
+    def write(self, *, patient: bool = False) -> Iterator[sa.Connection]:
+        """Never run a command or make a request inside: on SQLite, all other writers wait.
+
+        Unless it is `patient`, PostgreSQL ends one that stalls, as in a process that is frozen.
+        """
+        with self._transaction(writes=True) as connection:
+            if not (self.path or patient):
+                connection.exec_driver_sql(_WRITERS_LIMITS)
+            yield connection
 
     def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
         """For a transaction each. SQLite's lock is not fair, so others get a gap to write in."""
@@ -80,7 +106,8 @@ class Database:
             yield
         except (sa.exc.DBAPIError, sqlite3.Error) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())
-            raise DatabaseError(f"cannot use the database {self}: {cause}") from error
+            hint = "".join(f" ({h})" for signs, h in _HINTS.items() if re.search(signs, cause))
+            raise DatabaseError(f"cannot use the database {self}: {cause}{hint}") from error
 
     def close(self) -> None:
         self.engine.dispose()
@@ -145,7 +172,7 @@ def _postgres(text: str) -> sa.Engine:
         ) from None
     try:
         return sa.create_engine(
-            url.update_query_dict({"connect_timeout": url.query.get("connect_timeout", "10")}),
+            url.update_query_dict({k: v for k, v in _CONNECTION.items() if k not in url.query}),
             max_overflow=-1,
             pool_pre_ping=True,
             hide_parameters=True,

@@ -1,0 +1,135 @@
+"""What goes wrong with the host itself: a clear message, nothing lost, and recovery by itself."""
+
+import os
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
+from datetime import timedelta
+
+import pytest
+
+from tests.support import sandboxes
+from tests.support.site import eventually
+from tracker import shell
+from tracker.daemon.clock import ClockWatch
+from tracker.store import database
+from tracker.store.database import DatabaseError
+
+pytestmark = pytest.mark.sqlite
+
+UNTIL_TOLD = "echo ran >> runs; until [ -e go ]; do sleep 0.05; done"
+
+
+@pytest.fixture
+def small_disk(site):
+    """The state folder is on it."""
+    site.state.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=4m,mode=700", "tmpfs", site.state]
+    if subprocess.run(mount, capture_output=True).returncode:
+        sandboxes.unavailable("a small file system cannot be mounted without root")
+    yield site.state
+    subprocess.run(["umount", "--lazy", site.state], check=True)
+
+
+def test_a_full_disk(site, small_disk):
+    log = {"log_file": small_disk / "daemon.log"}
+    site.configure(
+        settings=log, here={"scheduler": "local", "poll_interval": "0.2s", "max_running": 1}
+    )
+    daemon = site.start("run")
+    jobs = [site.submit("--", "sh", "-c", UNTIL_TOLD) for _ in range(2)]
+    site.until(jobs[0], "running")
+    site.until(jobs[1], "submitted")
+
+    with suppress(OSError), (small_disk / "ballast").open("wb", buffering=0) as ballast:
+        while True:
+            ballast.write(os.urandom(4096))
+    assert "No space left" in site.run("submit", "--", "true", status=1).stderr
+    site.write("go", "")
+    said = next(line for line in daemon.stderr if "failed" in line or "Traceback" in line)
+    assert "make room" in said
+
+    (small_disk / "ballast").unlink()
+    assert [job.state for job in site.api.wait(jobs, timeout="2m")] == ["finished"] * 2
+    assert len(site.api.list()) == 2
+    assert (site.folder / "runs").read_text() == "ran\n" * 2
+    daemon.terminate()
+    assert "Traceback" not in daemon.stderr.read()
+
+
+def test_a_locked_database_is_waited_for_and_then_named(site, monkeypatch):
+    monkeypatch.setattr(database, "_BUSY_SECONDS", 0.2)
+    job = site.api.submit(command="true")
+    with closing(sqlite3.connect(site.state / "tracker.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert site.json("list")[0]["id"] == job.id
+        with pytest.raises(DatabaseError, match="another process has been writing"):
+            site.api.submit(command="true")
+        patient = site.start("submit", "--", "true")
+        eventually(lambda: len(list(site.state.glob("environments/*.json"))) > 1)
+    assert patient.communicate()[0] == "2\n"
+
+
+@pytest.mark.parametrize("offset", [0, 4096])
+def test_a_damaged_database_is_named_and_left_as_it_is(site, offset):
+    site.run("submit", "--wait", "--", "true")
+    file = site.state / "tracker.db"
+    content = file.read_bytes()
+    file.write_bytes(damaged := content[:offset] + b"\xa5" * (len(content) - offset))
+    for command in (["list"], ["submit", "--", "true"], ["run", "--once"], ["db", "upgrade"]):
+        assert "it is damaged; restore a backup" in site.run(*command, status=1).stderr
+    assert "damaged" in site.run("doctor", status=1).stdout
+    assert file.read_bytes() == damaged
+
+
+def test_a_clock_that_jumps_ahead_makes_no_job_lost(rig):
+    watch, job = ClockWatch(rig.context), rig.running()
+    rig.slurm.purge()
+    rig.poll()
+    watch.check()
+    rig.advance(86400)
+    assert watch.check()
+    rig.poll(1)
+    assert rig.where(job) == ("running", None)
+    rig.slurm.account("COMPLETED")
+    rig.poll(1)
+    assert rig.where(job) == ("finished", None)
+
+
+def test_a_clock_that_was_set_back_while_no_daemon_ran_leaves_no_job_waiting_for_it(rig):
+    rig.slurm.fail("sbatch", "sbatch: error: Batch job submission failed: Slurm is in standby mode")
+    job = rig.submit()
+    rig.poll()
+    rig.slurm.mend()
+    rig.now -= timedelta(days=365)
+    rig.restart()
+    assert ClockWatch(rig.context).check()
+    rig.poll()
+    assert rig.where(job) == ("submitted", None)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"), [(["sleep", "600"], "no answer within"), (["yes"], "printed more than")]
+)
+def test_a_command_that_hangs_or_prints_without_end_changes_no_job(
+    rig, monkeypatch, command, words
+):
+    job = rig.running()
+    monkeypatch.setattr(shell, "MOST_OUTPUT", 2**20)
+    with monkeypatch.context() as patch:
+        cluster = rig.context.clusters["hpc"]
+        broken = shell.Shell(timedelta(seconds=0.3 if "sleep" in command else 60))
+        patch.setattr(cluster.shell, "run", lambda _, **options: broken.run(command, **options))
+        rig.poll(3600)
+    assert (rig.where(job), words in rig.health().error) == (("running", None), True)
+    rig.poll(3600)
+    assert rig.health().error is None
+
+
+def test_twenty_commands_that_wait_at_once_with_no_daemon(site, database_setting):
+    site.env["TRACKER_DATABASE"] = database_setting
+    script = "echo $0 >> runs; exit $0"
+    waiting = [site.start("submit", "--wait", "--", "sh", "-c", script, n) for n in range(20)]
+    said = [process.communicate(timeout=200)[1] for process in waiting]
+    assert [process.returncode for process in waiting] == list(range(20)), said
+    assert sorted(map(int, (site.folder / "runs").read_text().split())) == list(range(20))

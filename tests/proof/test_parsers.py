@@ -1,0 +1,295 @@
+"""Whatever bytes a parser is given, it has a result or a proper refusal, and never crashes.
+
+Random bytes seldom get past the first check, so most inputs are good ones with damage.
+"""
+
+import io
+import json
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support import fake_pbs
+from tests.support.site import ROOT
+from tracker import config
+from tracker.clients import buildkite
+from tracker.core import units
+from tracker.core.arrays import Array
+from tracker.core.errors import InputError
+from tracker.core.request import Request
+from tracker.duties import rows
+from tracker.duties.context import connections
+from tracker.schedulers import patterns, setting, wrapper
+from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.cobalt import answers as cobalt_answers
+from tracker.schedulers.cobalt import listings as cobalt_listings
+from tracker.schedulers.cobalt import logs as cobalt_logs
+from tracker.schedulers.cobalt import records as cobalt
+from tracker.schedulers.htcondor import ads, events, happenings
+from tracker.schedulers.htcondor import answers as condor_answers
+from tracker.schedulers.pbs import answers as pbs_answers
+from tracker.schedulers.pbs import output as pbs_output
+from tracker.schedulers.pbs import records as pbs
+from tracker.schedulers.scripts import Script
+from tracker.schedulers.slurm import answers as slurm_answers
+from tracker.schedulers.slurm import listings, records
+from tracker.shell import Result, _decode
+
+NASTY = [
+    b"\0",
+    b"\xff",
+    b"\n",
+    b"\r",
+    b"\x1f",
+    b'"',
+    b"'",
+    b"\\",
+    b"-",
+    b"%",
+    b"$(",
+    b"[",
+    b"{",
+    b"=",
+]
+NASTY += [
+    b"",
+    b" ",
+    b":",
+    b",",
+    b"0",
+    b"-1",
+    b"9" * 12,
+    b"9" * 5000,
+    b"1e999",
+    b"null",
+    b"[]",
+    b"true",
+]
+NASTY += ["²".encode(), "٣".encode(), b"\\ud800", b"\\u0000"]
+PARSERS = {}
+
+
+def parser(*samples, refuses=()):
+    def register(function):
+        PARSERS[function.__name__] = function, [s.encode() for s in samples], refuses
+        return function
+
+    return register
+
+
+def said(content, status=0, stream="stdout"):
+    return Result("program", status, **{"stdout": "", "stderr": "", stream: _decode(content)})
+
+
+def as_file(content):
+    Path("input").write_bytes(content)
+    return "input"
+
+
+RECORD = "RUNNING|0:0|0|5|1772366400|1772366400|N/A|1-10:00|home|0|n[1-2]|None|/a/b.sh|hi"
+ACCOUNT = "CANCELLED by 1|3:9|1772366400|1772366401|1772366409|0|n1|note|sbatch a.sh|\n"
+
+
+@parser(f"7_1|{RECORD}END\n8+0|{RECORD}END\n".replace("|", "\x1f"), refuses=CouldNotTellError)
+def squeue(content):
+    records.parse_queue(_decode(content), "END", named_realm=False)
+
+
+@parser(f"7|{ACCOUNT}8_[1-3,7%2]|{ACCOUNT}".replace("|", "\x1f"), refuses=CouldNotTellError)
+def sacct(content):
+    records.parse_accounting(_decode(content))
+
+
+@parser(f"ada|a|/w|8_[1-3]|{ACCOUNT}ada|a|/w|8_4|{ACCOUNT}", refuses=CouldNotTellError)
+def sacct_for_adoption(content):
+    listings.parse_accounting(_decode(content), "|")
+
+
+@parser(
+    "101;alpha\n",
+    "12.0 - 12.0\nActionResult = 1\njob_12_0 = 5\n",
+    "7.server\n",
+    "sbatch: error: Batch job submission failed: Socket timed out for job 7\n",
+    "qdel: Unauthorized Request 7.server\nqsub: would exceed limit\n",
+)
+def answers_to_requests(content):
+    for result in (said(content), said(content, 1, "stderr")):
+        for module in (slurm_answers, condor_answers, cobalt_answers):
+            module.to_submission(result)
+            module.to_action(result, ["7", "12.0"])
+        pbs_answers.to_submission(result, "")
+        pbs_answers.to_action(result, ["7.server"])
+
+
+AD = {"ClusterId": 1, "ProcId": 0, "JobStatus": 4, "ExitCode": 3, "QDate": 1772366400, "Out": "o"}
+AD |= {
+    "ExitBySignal": True,
+    "ExitSignal": 9,
+    "RemoteHost": "s@n",
+    "AssignedGPUs": "a,b",
+    "Cmd": "/c",
+}
+
+
+@parser(json.dumps([AD, AD | {"JobStatus": 3}], indent=1), refuses=CouldNotTellError)
+def condor_q(content):
+    for ad in ads.parse("condor_q", _decode(content)):
+        ads.listing(ad, "me", in_queue=True)
+
+
+LOGS = [
+    (ROOT / "tests/captures/htcondor" / name).read_text() for name in ("events.json", "events.txt")
+]
+
+
+@parser(
+    *(log[log.index(word) - 700 :][:2000] for log in LOGS for word in ("ReturnValue", "HoldReason"))
+)
+def event_log(content):
+    clock = happenings.Clock(UTC, datetime(2026, 12, 31, tzinfo=UTC), None)
+    for stretch in events.stretches(io.BytesIO(content), 0):
+        if stretch.event and (at := clock.read(stretch.event.stamp)):
+            happenings.sighting(stretch.event, at)
+
+
+JOB = {"Job_Name": "a", "Job_Owner": "ada@h", "job_state": "F", "Exit_status": 271, "run_count": 2}
+JOB |= {"qtime": "Sun Mar  1 12:00:00 2026", "stime": "Sun Mar  1 12:00:00 2026", "substate": 92}
+JOB |= {
+    "exec_host": "n1/0*2+n2/0",
+    "Resource_List": {"walltime": "01:00:00"},
+    "Output_Path": "h:/o",
+}
+JOB |= {"Variable_List": {"PBS_O_WORKDIR": "/w"}, "resources_used": {"walltime": "00:10:00"}}
+
+
+@parser(fake_pbs.as_json({"7.s": JOB}), fake_pbs.as_text("7.s", JOB), "7.s\n8[].s\n")
+def pbs_qstat(content):
+    with suppress(CouldNotTellError):
+        pbs_output.of_qselect(said(content))
+    for read in (pbs_output.of_json, pbs_output.of_text):
+        with suppress(CouldNotTellError):
+            for job in read(said(content)).jobs.items():
+                pbs.listing(*job)
+
+
+FORM = cobalt.Form(*cobalt_listings.TEXTS)
+FIELDS = {"User": "ada", "State": "running", "WallTime": "01:00:00", "Location": "1-2"}
+FIELDS |= dict.fromkeys(("SubmitTime", "StartTime"), "Sun Mar 01 12:00:00 2026 +0000 (UTC)")
+BLOCK = "".join(
+    f"    {name} : {'-' if name.startswith('End') else FIELDS.get(name, '/a')}\n"
+    for name in FORM.header.split(":")[1:]
+)
+
+
+@parser(f"JobID: 7\n{BLOCK}\n", refuses=CouldNotTellError)
+def cobalt_qstat(content):
+    for row in FORM.rows(_decode(content)):
+        cobalt_listings.of_row(row, "cobalt.log")
+
+
+STAMP = "Fri Feb 02 18:00:04 2018 +0000 (UTC)"
+
+
+@parser(
+    f"Jobid: 7\n{STAMP} submitted with cwd set to: /w\n{STAMP} COBALT_STARTTIME=1517593442\n"
+    f"{STAMP} Info: task completed normally with an exit code of 3; initiating job cleanup\n"
+)
+def cobaltlog(content):
+    for story in cobalt_logs.read(as_file(content), {"7"}).values():
+        cobalt_listings.of_story(story, "input")
+
+
+@parser("started=1772366400.5\nwritten=1772366409,1\nhost=n1\nstatus=3\nkilled=\nsignal=TERM\n")
+def exit_file(content):
+    wrapper._parse(0, content)
+
+
+@parser(
+    "#!/bin/bash -l\n#SBATCH -J 'a b' --array=0-9%2 -o %j.out\n#SBATCH --mem=4G\necho\n",
+    "#PBS -l select=2:ncpus=4:mem=1gb,walltime=1:00:00 -J 1-3 -v A=1\n#PBS -l nodes=2:ppn=4\necho\n",
+    "#COBALT -n 2 -t 10 --env A=1:B=2 -O out --jobname 'a'\necho\n",
+    "executable = a\nn = 2\nif x\nlog = $(n:1)\nendif\noutput = $(Cluster).$(Process)\nqueue $(n)\n",
+    refuses=InputError,
+)
+def job_script(content):
+    script = Script.read(as_file(content))
+    assert script.interpreter
+    for cluster in connections(config.load())[0].values():
+        with suppress(InputError):
+            cluster.interpret(Request(script="input", ntasks=2), script, {})
+
+
+@parser(
+    '{"command": ["a"], "time": "1:30", "memory": "4G", "array": "0-3", "labels": {"a": 1.5}}\n',
+    'Title\nscript;Time;env.A;args;retries;After OK\na.sh;90;"x;y";"1 \'2 3\'";2;1\n',
+    refuses=InputError,
+)
+def from_file(content):
+    list(rows.read(content, "input", {}))
+
+
+@parser(
+    'state_dir = "~/s"\n[clusters.c]\nscheduler = "htcondor"\nlost_after = "5m"\n[groups."*"]\n'
+    'max_active = 1\n[sources.s]\nkind = "htcondor-log"\ncluster = "c"\npath = "~/l"\n'
+    'timezone = "UTC"\nstart_at = 2026-03-01T12:00:00\n',
+    '[clusters.c]\nscheduler = "slurm"\n[sources.s]\nkind = "buildkite"\ncluster = "c"\n'
+    'queue = "q"\norganization = "o"\ntoken_file = "~/t"\napi_url = "http://h:1/v2"\n'
+    'output = "/{date}"\n',
+    refuses=InputError,
+)
+def settings_file(content):
+    connections(config.load(as_file(content)))
+
+
+@parser("1h30m", "2-12:00:30", "4.5GiB", "0-99:3,200%10", "%5j-%x\\%")
+def small_words(content):
+    text = _decode(content)
+    for read in (units.parse_duration, units.parse_time_limit, units.parse_memory, Array.parse):
+        with suppress(ValueError):
+            read(text)
+    patterns.expand(text, own_id="7", name="n", user="u", hosts=text)
+    setting.file_name(text, name="n", user="u", task=None)
+
+
+STEP = {"id": "a", "type": "script", "state": "x", "web_url": "http://h/#a", "agent": {"name": "n"}}
+BUILD = {"id": "b", "number": 1, "state": "x", "pipeline": {"slug": "p"}}
+
+
+@parser(json.dumps(BUILD | {"jobs": [STEP | {"agent_query_rules": ["a=b"]}]}))
+def buildkite_build(content):
+    try:
+        found = json.loads(content)
+    except ValueError:
+        return
+    assert all(step.tags is not None for step in buildkite._steps_of(found))
+
+
+@st.composite
+def damaged(draw, samples):
+    pieces = re.findall(rb"\w+|\W", draw(st.sampled_from(samples)))
+    for _ in range(draw(st.integers(1, 3))):
+        at = draw(st.integers(0, len(pieces)))
+        pieces[at : at + draw(st.integers(0, 2))] = [
+            draw(st.sampled_from(NASTY) | st.binary(max_size=4))
+        ]
+    return b"".join(pieces)
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_any_bytes_give_a_result_or_a_refusal(name):
+    parse, samples, refusals = PARSERS[name]
+    for sample in samples:  # Undamaged, each gets through.
+        parse(sample)
+
+    @settings(max_examples=200, suppress_health_check=list(HealthCheck))
+    @given(damaged(samples) | st.binary())
+    def check(content):
+        with suppress(refusals):
+            parse(content)
+
+    check()

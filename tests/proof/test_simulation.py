@@ -1,0 +1,123 @@
+"""Hypothesis plays the cluster, the users and bad luck, in whatever order it likes."""
+
+from contextlib import ExitStack
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from tests.support import fake_slurm
+from tests.support.rig import COMMANDS
+from tests.support.server import DROP, Answer
+from tests.support.world import ENDS, WITH_SCHEDULER
+
+WHICH = st.integers(0, 5)
+
+
+def pick(things, which):
+    return things[which % len(things) :][:1] if things else []
+
+
+class Simulation(RuleBasedStateMachine):
+    def __init__(self, new_world):
+        super().__init__()
+        self.stack = ExitStack()
+        self.world = self.stack.enter_context(new_world())
+        self.cluster, self.jobs = self.world.cluster, []
+
+    def teardown(self):
+        with self.stack:
+            self.world.settle()
+            self.world.check()
+            strangers = [job for job in self.cluster["queue"] if "tracker-" not in job["Command"]]
+            assert all(job["State"] == "RUNNING" for job in strangers), "a stranger was cancelled"
+
+    @initialize()
+    def some_jobs_are_under_way(self):
+        for retries in range(2):
+            self.submit(hold=False, retries=retries, reply=None)
+        self.start(0)
+
+    @rule(
+        hold=st.booleans(),
+        retries=st.integers(0, 2),
+        reply=st.sampled_from([None, "lands", "lands late", "never lands"]),
+    )
+    def submit(self, hold, retries, reply):
+        self.cluster.next_submission = reply
+        self.jobs.append(self.world.submit(f"job-{len(self.jobs)}", hold=hold, retries=retries))
+        self.turn(1, None)
+
+    @rule(action=st.sampled_from(["cancel", "hold", "release"]), which=WHICH)
+    def a_user_asks(self, action, which):
+        self.world.ask(action, *pick(self.jobs, which))
+
+    @rule(seconds=st.sampled_from([1, 30, 130]), dies_in=st.none() | st.integers(0, 25))
+    def turn(self, seconds, dies_in):
+        def with_the_scheduler():
+            return {job.id: job.state for job in self.world.rig.api.list(state=WITH_SCHEDULER)}
+
+        before = with_the_scheduler()
+        self.world.dies_at = None if dies_in is None else len(self.world.points) + dies_in
+        self.world.turn(seconds)
+        if "squeue" in self.cluster.down:
+            assert before.items() <= with_the_scheduler().items(), "an outage changed a job"
+
+    @rule(down=st.sets(st.sampled_from(COMMANDS), max_size=2), long=st.booleans())
+    def an_outage_begins_or_ends(self, down, long):
+        self.cluster.down = down
+        if long and {"squeue", "sacct"} & down:  # Longer than `lost_after`.
+            self.turn(130, None)
+            self.turn(4000, None)
+
+    @rule(fault=st.sampled_from([None, DROP, Answer(500), Answer(503)]), arrives=st.booleans())
+    def the_webhook_fails(self, fault, arrives):
+        self.world.webhook.mend()
+        if fault:
+            self.world.webhook.fail(fault, times=3, takes_effect=arrives)
+
+    @rule(which=WHICH)
+    def start(self, which):
+        for job in pick(self.cluster.startable(), which):
+            self.cluster.run(job)
+
+    @rule(which=WHICH, end=st.sampled_from([*ENDS, "requeue"]), purged=st.booleans())
+    def a_run_ends(self, which, end, purged):
+        self.world.rig.advance(1)
+        for job in pick(self.cluster.ours("RUNNING"), which):
+            self.cluster.requeue(job) if end == "requeue" else self.cluster.finish(job, end)
+        if purged:
+            self.ended_jobs_are_purged()
+
+    @rule(which=WHICH)
+    def somebody_cancels(self, which):
+        for job in pick(self.cluster.ours("PENDING", "RUNNING"), which):
+            fake_slurm.scancel(self.cluster.state, [job["JobArrayID"]])
+
+    @rule()
+    def ended_jobs_are_purged(self):
+        for job in self.cluster.ours("CANCELLED", *ENDS):
+            self.cluster.forget(job)
+
+    @rule()
+    def accounting_catches_up(self):
+        self.cluster.catch_up()
+
+    @rule()
+    def a_submission_lands_late(self):
+        self.cluster.land()
+
+    @rule()
+    def an_id_goes_to_another_job_of_the_same_user(self):
+        self.world.rig.advance(1)
+        if self.cluster.free_ids:
+            native_id = self.cluster.free_ids.pop()
+            self.cluster.add(native_id)
+            self.cluster.start(native_id)
+
+
+def test_the_guarantees_hold_whatever_happens(new_world):
+    chosen = settings(
+        max_examples=120, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+    )
+    run_state_machine_as_test(lambda: Simulation(new_world), settings=chosen)

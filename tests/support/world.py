@@ -1,0 +1,280 @@
+"""A simulated cluster and webhook around the real tracker, in which the truth is known.
+
+Every commit, command and request passes a point at which the tracker can be made to die. The
+product has no hook for that: the three doors through which it reaches the outside are wrapped.
+"""
+
+import os
+import re
+import shutil
+from collections import defaultdict
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+
+from tests.support import fake_slurm
+from tests.support.rig import COMMANDS, FakeSlurm, Rig
+from tests.support.server import Answer, FakeServer
+from tracker.duties.hooks import run_hooks
+from tracker.http import Http
+from tracker.schedulers.local import supervisor
+from tracker.schedulers.local.spool import Spool
+from tracker.shell import Result, Shell
+from tracker.store.database import Database
+
+LIVE = ("PENDING", "RUNNING")
+WITH_SCHEDULER = ("submitted", "held", "running")
+LEGAL = {
+    "submit": (["pending"], "submitted"),
+    "hold": (WITH_SCHEDULER, "held"),
+    "release": (["held"], "submitted"),
+    "start": (["submitted", "held"], "running"),
+    "requeue": (["running"], "submitted"),
+    "finish": (WITH_SCHEDULER, "finished"),
+    "fail": (["pending", *WITH_SCHEDULER], "failed"),
+    "cancel": (["pending", *WITH_SCHEDULER], "cancelled"),
+    "retry": (WITH_SCHEDULER, "pending"),
+}
+ENDS = {
+    "COMPLETED": ("finished", None),
+    "FAILED": ("failed", "exit_code"),
+    "TIMEOUT": ("failed", "timeout"),
+    "BOOT_FAIL": ("failed", "node_failure"),
+}
+TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
+
+
+class Death(BaseException):
+    """Nothing in the tracker catches it, and nothing that it does afterwards takes effect."""
+
+
+class Webhook(FakeServer):
+    def __init__(self):
+        super().__init__()
+        self.received = []
+
+    def answer(self, request):
+        self.received.append(request.json)
+        return Answer(204)
+
+
+class Cluster(FakeSlurm):
+    """The fake Slurm, in memory, with a record of what really ran."""
+
+    def __init__(self, on_disk):
+        self.state = {key: on_disk[key] for key in ("queue", "accounts", "next_id", "now")}
+        self.state |= {key: on_disk[key] for key in ("template", "routes_to")}
+        self.down = set()
+        self.next_submission = None
+        self.late, self.unaccounted, self.free_ids = [], [], []
+        self.ran = defaultdict(list)
+        """By the tracker's job id, the submissions that were started."""
+
+    def __getitem__(self, key):
+        return self.state[key]
+
+    @contextmanager
+    def editing(self):
+        yield self.state
+
+    def answer(self, command, arguments):
+        if command in self.down:
+            said = "Unable to contact slurm controller (connect failure)"
+            return Result(command, 1, "", f"sbatch: error: Batch job submission failed: {said}")
+        fate = self.next_submission if command == "sbatch" else None
+        if fate:
+            self.next_submission = None
+            self.late += [arguments] if fate == "lands late" else []
+        output = ""
+        if fate in (None, "lands"):
+            output = getattr(fake_slurm, command)(self.state, arguments)
+        return Result(command, 1, "", TIMED_OUT) if fate else Result(command, 0, output, "")
+
+    def ours(self, *states):
+        return [j for j in self["queue"] if j["State"] in states and "tracker-" in j["Command"]]
+
+    def startable(self):
+        return [job for job in self.ours("PENDING") if job["PriorityLong"]]
+
+    def run(self, job):
+        wrapper = Path(job["Command"]).read_text()
+        earlier = self.ran[int(re.search(r"TRACKER_JOB_ID=(\d+)", wrapper)[1])]
+        if not any(other is job for other in earlier):
+            assert all(other["State"] == "BOOT_FAIL" for other in earlier), "it runs twice"
+            earlier.append(job)
+        self.start(job["JobArrayID"])
+
+    def finish(self, job, state):
+        self.end(state, job["JobArrayID"], exit_code=256 * (state == "FAILED"))
+
+    def requeue(self, job):
+        self._account(job, "REQUEUED")
+        job.update(State="PENDING", Reason="BeginTime", NodeList="", StartTime="N/A")
+        job.update(RestartCnt=job["RestartCnt"] + 1, SubmitTime=self["now"])
+
+    def forget(self, job):
+        self._account(job, job["State"])
+        self.free_ids.append(int(self.purge(job["JobArrayID"])["JobArrayID"]))
+
+    def catch_up(self):
+        """Accounting does."""
+        while self.unaccounted:
+            state, native_id, fields = self.unaccounted.pop(0)
+            self.account(state, native_id, **fields)
+
+    def land(self):
+        while self.late:
+            fake_slurm.sbatch(self.state, self.late.pop())
+
+    def _account(self, job, state):
+        fields = {
+            "Submit": job["SubmitTime"],
+            "Start": job["StartTime"],
+            "NodeList": job["NodeList"],
+        }
+        fields |= {
+            "ExitCode": f"{job['exit_code'] >> 8}:0",
+            "SubmitLine": f"sbatch {job['Command']}",
+        }
+        self.unaccounted.append((state, job["JobArrayID"], fields))
+
+
+class World:
+    def __init__(self, folder, empty_database, webhook, patch):
+        folder.mkdir()
+        self.points, self.dies_at, self.deaths = [], None, 0
+        self.cancelled = set()
+        self.webhook = webhook
+        webhook.received.clear()
+        webhook.mend()
+        more = {"reporters": {"hook": {"kind": "webhook", "url": webhook.url}}}
+        database = shutil.copy(empty_database, folder)
+        self.rig = Rig(folder, database, more, lost_after="1h", retry_delay="1s")
+        self.rig.slurm = self.cluster = Cluster(self.rig.slurm)
+        self._wrap_the_doors(patch)
+
+    def close(self):
+        self.rig.context.close()
+
+    def surviving(self, work, *arguments, **options):
+        """As a person or systemd would, it starts again whatever dies."""
+        while True:
+            try:
+                return work(*arguments, **options)
+            except Death:
+                self.deaths += 1
+                self.dies_at = None
+                self.rig.restart()
+
+    def submit(self, key, **options):
+        return self.surviving(self.rig.submit, key=key, **options)
+
+    def ask(self, action, job):
+        self.cancelled |= {job} if action == "cancel" else set()
+        self.surviving(self.rig.ask, action, job)
+
+    def turn(self, seconds=5):
+        """The daemon's duties, once each."""
+        self.surviving(self.rig.poll, seconds)
+        self.surviving(lambda: run_hooks(self.rig.context, self.rig.gates))
+        self.surviving(self.rig.report, "hook")
+
+    def settle(self):
+        """Every fault is mended, every hold lifted, and every job runs to its end."""
+        cluster, api = self.cluster, self.rig.api
+        cluster.down.clear()
+        cluster.next_submission = None
+        self.webhook.mend()
+        for _ in range(30):
+            cluster.land()
+            cluster.catch_up()
+            self.turn(seconds=301)
+            unfinished = [job for job in api.list() if not job.state.ended or job.stage]
+            if not (unfinished or cluster.ours(*LIVE)):
+                return self.turn(seconds=301)
+            for job in unfinished:
+                if job.reason == "user" or job.wish == "hold":
+                    self.ask("release", job.id)
+            for job in cluster.ours("RUNNING"):
+                cluster.finish(job, "COMPLETED")
+            for job in cluster.startable():
+                cluster.run(job)
+        raise AssertionError(f"it never settles: {unfinished or cluster.ours(*LIVE)}")
+
+    def check(self):
+        """Once it has settled."""
+        for job in self.rig.api.list():
+            history = self.rig.api.history(job)
+            assert [t.from_state for t in history] == ["pending"] + [
+                t.to_state for t in history[:-1]
+            ]
+            for t in history:
+                assert (t.from_state in LEGAL[t.event][0], t.to_state) == (True, LEGAL[t.event][1])
+            assert history[-1].to_state == job.state
+            self._check_the_verdict(job)
+            self._check_the_reports(job, history)
+            assert "waiting" not in dict(self.rig.effects(job.id)).values()
+
+    def _check_the_verdict(self, job):
+        ran = self.cluster.ran[job.id]
+        if job.state == "cancelled":
+            assert job.id in self.cancelled or job.reason == "scheduler"
+            assert not ran or ran[-1]["State"] in ("CANCELLED", "BOOT_FAIL")
+        else:
+            assert ran, "it has an end, and never ran"
+            assert (job.state, job.reason) == ENDS[ran[-1]["State"]]
+        attempts = self.rig.attempts(job.id)
+        assert sum(bool(attempt.runs) for attempt in attempts) == len(ran)
+
+    def _check_the_reports(self, job, history):
+        """A report may be repeated, but not after the next."""
+        its = [body for body in self.webhook.received if body["job"]["id"] == job.id]
+        once = [next(same) for _, same in groupby(its, key=lambda body: body["delivery_id"])]
+        before = [None] + [t.reason for t in history]
+        told = [
+            (t.event, t.to_state)
+            for t, earlier in zip(history, before, strict=False)
+            if "handshake" not in (t.reason, earlier if t.event == "release" else None)
+        ]
+        assert [(body["event"], body["job"]["state"]) for body in once] == told
+
+    def _point(self, name):
+        self.points.append(name)
+        if self.dies_at is not None and len(self.points) > self.dies_at:
+            raise Death
+
+    def _wrap_the_doors(self, patch):
+        write, request = Database.write, Http.request
+
+        @contextmanager
+        def commit(database, **options):
+            with write(database, **options) as connection:
+                yield connection
+                self._point("before a commit")
+            self._point("after a commit")
+
+        def around(name, work):
+            self._point(f"before {name}")
+            result = work()
+            self._point(f"after {name}")
+            return result
+
+        def run(shell, argv, **_):
+            if name := next((word for word in argv if word in COMMANDS), None):
+                return around(name, lambda: self.cluster.answer(name, argv[argv.index(name) + 1 :]))
+            return around("a hook", lambda: _supervise(argv[-4]))
+
+        patch.setenv("SLURM_TIME_FORMAT", "%s")
+        patch.setattr(Database, "write", commit)
+        patch.setattr(Shell, "run", run)
+        patch.setattr(
+            Http, "request", lambda *a, **k: around("a request", lambda: request(*a, **k))
+        )
+
+
+def _supervise(folder):
+    """In this process, and to the end."""
+    umask = os.umask(0o077)
+    supervisor.work(Spool(Path(folder)), 1, 1)
+    os.umask(umask)
+    return Result("supervisor", 0, "", "")

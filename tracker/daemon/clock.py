@@ -1,0 +1,32 @@
+"""Notices when the wall clock is set, or the host wakes from a suspension."""
+
+import time
+from datetime import timedelta
+
+from tracker import log
+from tracker.duties.context import Context
+from tracker.store import timers
+
+_JUMP = timedelta(minutes=1)
+
+
+class ClockWatch:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._offset: float | None = None
+
+    def check(self) -> bool:
+        """Returns whether it has jumped since the last call; or gone back before the first."""
+        context, now = self._context, self._context.now()
+        offset = now.timestamp() - time.monotonic()
+        if self._offset is None:
+            with context.database.read() as connection:
+                jump = min(now - (timers.last_poll(connection) or now), timedelta(0))
+        else:
+            jump = timedelta(seconds=offset - self._offset)
+        if abs(jump) > _JUMP:
+            with context.database.write() as connection:
+                timers.reset(connection, now)
+            log.warning("clock_jumped", seconds=round(jump.total_seconds()))
+        self._offset = offset
+        return abs(jump) > _JUMP

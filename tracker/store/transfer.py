@@ -1,0 +1,37 @@
+"""Copies all that is in an SQLite file into an empty PostgreSQL database."""
+
+import sqlalchemy as sa
+
+from tracker.core.chunks import BATCH
+from tracker.core.errors import TrackerError
+from tracker.store import leases
+from tracker.store.database import Database, take_turn
+from tracker.store.tables import CLUSTERS, JOBS, LEASES, Table
+
+
+def copy(source: Database, target: Database) -> int:
+    """All or nothing, with the same ids. Both have the current schema. Returns how many jobs."""
+    # Nobody may write meanwhile, or the copy would lack what they wrote.
+    with source.write() as old, target.write(patient=True) as new:
+        take_turn(new)
+        for database, connection in ((source, old), (target, new)):
+            if holder := next(iter(leases.holders(connection).values()), None):
+                raise TrackerError(f"{holder} is using {database}; stop it, then copy")
+        if _count(new, JOBS):
+            raise TrackerError(f"{target} has jobs already; copy into an empty database")
+        new.execute(CLUSTERS.delete())
+        for table in Table.metadata.sorted_tables:
+            if table is not LEASES:
+                for rows in old.execute(table.select()).mappings().partitions(BATCH):
+                    new.execute(table.insert(), list(map(dict, rows)))
+        # The highest ids may have been pruned, and must not be used again.
+        for name, last in old.exec_driver_sql(
+            "SELECT name, seq FROM sqlite_sequence WHERE seq > 0"
+        ):
+            new.execute(sa.select(sa.func.setval(sa.func.pg_get_serial_sequence(name, "id"), last)))
+        new.exec_driver_sql(f"ANALYZE {', '.join(Table.metadata.tables)}")
+        return _count(new, JOBS)
+
+
+def _count(connection: sa.Connection, table: sa.Table) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
