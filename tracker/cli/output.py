@@ -2,12 +2,10 @@
 
 import csv
 import json
-import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
+from datetime import datetime
 from typing import Any
 
 from rich.console import Console
@@ -15,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tracker.cli.session import inert
+from tracker.core.plain import iso, plain
 from tracker.core.states import State
 
 COLOURS = {
@@ -40,7 +39,7 @@ def as_row(value: Any) -> dict[str, Any]:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_plain(value), indent=2))
+    print(json.dumps(plain(value), indent=2))
 
 
 def print_rows(form: str | None, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -90,17 +89,11 @@ def cell(value: object) -> Text:
     return Text("" if value is None else inert(str(value)).replace("\n", "\\n"))
 
 
-def iso(time: datetime) -> str:
-    return (
-        time.astimezone(UTC).isoformat().replace("+00:00", "Z") if time.tzinfo else time.isoformat()
-    )
-
-
 def _print_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """An object a line, so that any number of rows can stream through."""
     opening = "["
     for row in rows:
-        print(opening, json.dumps(_plain(dict(zip(columns, row, strict=True)))), sep="\n  ", end="")
+        print(opening, json.dumps(plain(dict(zip(columns, row, strict=True)))), sep="\n  ", end="")
         opening = ","
     print("[]" if opening == "[" else "\n]")
 
@@ -117,38 +110,11 @@ def _distinct(columns: Sequence[str]) -> list[str]:
     return names
 
 
-def _plain(value: Any) -> Any:
-    """In the types that JSON has."""
-    match value:
-        case None | bool() | int() | str():
-            return value
-        case float() | Decimal() if not math.isfinite(value):
-            return None
-        case float():
-            return value
-        case Decimal():
-            return int(value) if value == int(value) else float(value)
-        case datetime():
-            return iso(value)
-        case date():
-            return value.isoformat()
-        case timedelta():
-            return value.total_seconds()
-        case bytes():
-            return value.hex()
-        case Mapping():
-            return {key: _plain(inner) for key, inner in value.items()}
-        case list() | tuple():
-            return [_plain(inner) for inner in value]
-        case _:
-            return str(value)
-
-
 def _text(value: Any) -> str:
-    plain = _plain(value)
-    if isinstance(plain, dict | list):
-        return json.dumps(plain, ensure_ascii=False)
-    return "" if plain is None else str(plain)
+    simple = plain(value)
+    if isinstance(simple, dict | list):
+        return json.dumps(simple, ensure_ascii=False)
+    return "" if simple is None else str(simple)
 
 
 def _for_spreadsheet(value: Any) -> str:
