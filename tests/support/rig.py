@@ -36,6 +36,11 @@ QUEUED = {
     "Cluster": "home",
     "NodeList": "",
     "Reason": "Priority",
+    "JobID": "1",
+    "OverSubscribe": "OK",
+    "tres-alloc": "cpu=1,mem=1G,node=1,billing=1",
+    "Partition": "batch",
+    "Account": "(null)",
     "Command": "/home/someone/job.sh",
     "Comment": "(null)",
     "UserID": os.getuid(),
@@ -98,7 +103,8 @@ class FakeSlurm:
         now = self["now"]
         row = {"JobID": str(native_id), "State": state, "ExitCode": "0:0", "UID": os.getuid()}
         row |= {"Submit": now, "Start": now, "End": now, "NodeList": "n1", "Cluster": "home"}
-        row |= {"User": "ada", "JobName": "job.sh", "WorkDir": "/"}
+        row |= {"User": "ada", "JobName": "job.sh", "WorkDir": "/", "JobIDRaw": "1"}
+        row |= {"Timelimit": "00:10:00", "AllocTRES": "", "Partition": "batch", "Account": ""}
         with self.editing() as stored:
             stored["accounts"].append(row | {"Comment": "", "SubmitLine": ""} | fields)
 
@@ -118,11 +124,11 @@ class Rig:
         self.slurm = FakeSlurm(folder)
         self.site = Site(folder)
         cluster = {"scheduler": "slurm", "commands": self.slurm.commands} | settings
-        self._settings, self._cluster = {"database": database} | (more or {}), cluster
+        self._settings, self.cluster_settings = {"database": database} | (more or {}), cluster
         self._open()
 
     def _open(self):
-        self.site.configure(settings=self._settings, hpc=self._cluster)
+        self.site.configure(settings=self._settings, hpc=self.cluster_settings)
         self.context = Context.open(config.load(self.site.config), lambda: self.now)
         self.database = self.context.database
         self.api = Tracker(self.context)

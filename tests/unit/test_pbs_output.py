@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import fake_pbs
-from tracker.core.evidence import Accepted, Phase, Rejected, TryLater, Unclear
+from tracker.core.evidence import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
 from tracker.core.states import Reason
 from tracker.processes import user_name
 from tracker.schedulers.base import CouldNotTellError
@@ -44,6 +44,14 @@ def said(stdout="", stderr="", status=0):
 
 def record(native_id="7.pbs", **attributes):
     return records.record(native_id, JOB | attributes)
+
+
+def test_a_run_has_an_allocation_and_a_waiting_job_none():
+    asked = {"queue": "prod", "project": "_pbs_project_default", "Resource_List.ncpus": "131072"}
+    assert record(**asked).allocation is None
+    assert record(**RAN, **asked).allocation == Allocation(cpus=131072, partition="prod")
+    asked |= {"Account_Name": "bio", "Resource_List.ngpus": "4", "Resource_List.place": "free:excl"}
+    assert record(**RAN, **asked).allocation == ("bio", 131072, 4, None, "prod", "exclusive", None)
 
 
 def test_text_is_unwrapped_and_a_variable_cannot_pose_as_an_attribute():

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracker.core.evidence import Accepted, Phase, Rejected, TryLater, Unclear
+from tracker.core.evidence import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.slurm import answers, records
 from tracker.shell import Result
@@ -17,9 +17,10 @@ POLICY = (
 )
 
 
-def queue_row(state, why="None", status="0", hosts="n1", priority="1000"):
-    fields = ["7", state, status, "0", priority, "1700000000", "1700000005", "1700000009", "1:00"]
-    text = "\x1f".join([*fields, "home", "0", hosts, why, "/job.sh", "(null)"]) + "END\n"
+def queue_row(state, why="None", status="0", hosts="n1", priority="1000", job="7", sharing="OK"):
+    given = ["9", sharing, "cpu=8,mem=4G,node=1,gres/gpu=2,gres/gpu:a100=2", "gpu", "bio"]
+    fields = [job, state, status, "0", priority, "1700000000", "1700000005", "1700000009", "1:00"]
+    text = "\x1f".join([*fields, "home", "0", hosts, why, *given, "/job.sh", "(null)"]) + "END\n"
     (record,) = records.parse_queue(text, "END", named_realm=False)
     return record
 
@@ -95,8 +96,17 @@ def test_a_failure_without_a_node_is_a_refusal():
     assert (record.reason, record.started_at, record.exit_code) == ("rejected", None, None)
 
 
+def test_a_run_has_an_allocation_and_a_waiting_job_none():
+    given = Allocation(project="bio", cpus=8, gpus=2, partition="gpu", sharing="shared")
+    assert queue_row("RUNNING").allocation == given
+    assert queue_row("RUNNING", job="7_1").allocation == given._replace(own_id="9")
+    assert queue_row("COMPLETED", sharing="NO").allocation.sharing == "exclusive"
+    assert queue_row("RUNNING", sharing="USER").allocation.sharing == "user"
+    assert queue_row("PENDING").allocation is queue_row("CANCELLED", hosts="").allocation is None
+
+
 def test_free_text_in_accounting_hides_no_row():
-    fixed = "\x1fCOMPLETED\x1f0:0\x1f1\x1f2\x1f3\x1f0\x1fn1\x1f\x1f"
+    fixed = "\x1fCOMPLETED\x1f0:0\x1f1\x1f2\x1f3\x1f0\x1fn1\x1f1:00\x1f7\x1f\x1fa\x1fb\x1f\x1f"
     text = f"7{fixed}sbatch -J a\nb\x1f\nc|d\x1f\n8{fixed}\x1f\n"
     assert [record.native_id for record in records.parse_accounting(text)] == ["7", "8"]
 
@@ -106,7 +116,7 @@ PIECES = st.sampled_from(
 )
 
 
-@given(st.lists(st.lists(PIECES | st.text(max_size=3), max_size=3).map("".join), max_size=16))
+@given(st.lists(st.lists(PIECES | st.text(max_size=3), max_size=3).map("".join), max_size=22))
 def test_any_output_gives_records_or_could_not_tell(fields):
     row = "\x1f".join(["7", "FAILED", *fields])
     with suppress(CouldNotTellError):

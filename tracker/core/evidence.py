@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import NamedTuple
 
-from tracker.core.states import Reason
+from tracker.core.states import Reason, Sharing
 
 
 class Phase(Enum):
@@ -38,6 +38,10 @@ class Allocation(NamedTuple):
     cpus: int | None = None
     gpus: int | None = None
     gpu_ids: str | None = None
+    partition: str | None = None
+    sharing: Sharing | None = None
+    own_id: str | None = None
+    """The number that a task of an array is given, beside its native id."""
 
 
 class Record(NamedTuple):

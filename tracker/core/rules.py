@@ -20,6 +20,9 @@ def follow(step: Step, record: Record, exits: Sequence[ExitFile] = ()) -> None:
     """`exits` give the times of runs that began and ended unseen."""
     if record.allocation and step.job.has_open_attempt:
         note(step, record.allocation)
+        if record.time_limit_seconds not in (None, step.job.attempt.time_limit_seconds):
+            # Before the events, so that the report of a start has it.
+            step.job = step.job.with_attempt(time_limit_seconds=record.time_limit_seconds)
     while event := next_event(step.job, record, exits):
         step.fire(event)
     if step.job.has_open_attempt and _is_for_review(step.job, record):

@@ -68,6 +68,14 @@ class Outcome(StrEnum):
     """The scheduler never confirmed the submission, so it was never released."""
 
 
+class Sharing(StrEnum):
+    """Whose jobs may be on a run's nodes beside it."""
+
+    EXCLUSIVE = "exclusive"
+    USER = "user"
+    SHARED = "shared"
+
+
 class Action(StrEnum):
     """What the tracker can ask a scheduler to do with a job that it has."""
 

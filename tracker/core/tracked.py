@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Self, TypedDict, Unpack
 
 from tracker.core.policy import PLAIN, Policy
-from tracker.core.states import Action, Outcome, Reason, Stage, State
+from tracker.core.states import Action, Outcome, Reason, Sharing, Stage, State
 
 Targets = Mapping[str, tuple[str, ...]]
 """The reporters that follow a job, each with the topics that it wants."""
@@ -69,6 +69,9 @@ class Attempt:
     cpus: int | None = None
     gpus: int | None = None
     gpu_ids: str | None = None
+    partition: str | None = None
+    sharing: Sharing | None = None
+    own_id: str | None = None
     verdict: Verdict | None = None
     """The scheduler's, while the job waits for a second opinion."""
 

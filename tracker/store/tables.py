@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
 from tracker.core.reports import Report
-from tracker.core.states import Action, EffectStatus, Outcome, Reason, Stage, State
+from tracker.core.states import Action, EffectStatus, Outcome, Reason, Sharing, Stage, State
 from tracker.core.tracked import Targets, Verdict
 from tracker.store.columns import Id, Labels, Packed, words
 
@@ -146,6 +146,9 @@ class StoredAttempt(Table, table=True):
     cpus: int | None
     gpus: int | None
     gpu_ids: str | None
+    partition: str | None
+    sharing: Sharing | None = _column(words(Sharing))
+    own_id: str | None
     verdict: Verdict | None = _column(Packed(Verdict))
 
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from tracker.core.arrays import whole_of
-from tracker.core.evidence import Listing, Phase, Record
-from tracker.core.states import Reason
+from tracker.core.evidence import Allocation, Listing, Phase, Record
+from tracker.core.states import Reason, Sharing
 from tracker.processes import user_name
 from tracker.schedulers import patterns, wrapper
 from tracker.schedulers.pbs.output import Attributes
@@ -48,6 +48,7 @@ _AWAITS_DEPENDENCY, _DELETED, _FINISHED, _FAILED = "22", "91", "92", "93"  # Sub
 _SIGNALLED = 256
 _SHELL_SIGNALLED = 128
 _LONGEST_COMMENT = 300
+_NO_PROJECT = "_pbs_project_default"
 _OUR_NAME = user_name()
 
 
@@ -73,6 +74,7 @@ def record(native_id: str, job: Attributes, realm: str = "") -> Record:
         queued_at=_time(job.get("ctime")),  # `qtime` moves with each change of queue.
         started_at=started_at,
         ended_at=_time(job.get("obittime", job.get("mtime"))) if phase.final else None,
+        allocation=_allocation(job) if started_at else None,
     )
     if waiting:
         return _while_waiting(found, job)
@@ -145,6 +147,18 @@ def _with_status(found: Record, status: int, job: Attributes) -> Record:
     return end(Reason.EXIT_CODE, status)
 
 
+def _allocation(job: Attributes) -> Allocation:
+    project = job.get("project", _NO_PROJECT)
+    place = set(job.get("Resource_List.place", "").split(":"))
+    return Allocation(
+        project=job.get("Account_Name") or (None if project == _NO_PROJECT else project),
+        cpus=_number(job.get("Resource_List.ncpus"), digits=9),
+        gpus=_number(job.get("Resource_List.ngpus"), digits=9),
+        partition=job.get("queue"),
+        sharing=Sharing.EXCLUSIVE if place & {"excl", "exclhost"} else None,
+    )
+
+
 def _token(job: Attributes) -> str | None:
     """The variable alone proves nothing: a job hands it on to any that it submits with `-V`."""
     if given := _TOKEN.search(job.get("Submit_arguments", "")):
@@ -175,8 +189,8 @@ def _detail(state: str, comment: str | None) -> str:
     return f"{state} ({comment[:_LONGEST_COMMENT]})" if comment else state
 
 
-def _number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"-?[0-9]{1,5}", text) else None
+def _number(text: str | None, digits: int = 5) -> int | None:
+    return int(text) if text and re.fullmatch(rf"-?[0-9]{{1,{digits}}}", text) else None
 
 
 def _seconds(text: str | None) -> int | None:

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from tracker.core.arrays import Array, of_task
-from tracker.core.evidence import Phase, Record
-from tracker.core.states import Reason
+from tracker.core.evidence import Allocation, Phase, Record
+from tracker.core.states import Reason, Sharing
 from tracker.core.units import parse_time_limit
 from tracker.schedulers import wrapper
 from tracker.schedulers.commands import unreadable
@@ -41,17 +41,21 @@ STATES: dict[str, tuple[Phase, Reason | None]] = {
     "REVOKED": (Phase.UNKNOWN, None),  # Another cluster of the federation runs it.
 }
 
+_SHARING = {"NO": Sharing.EXCLUSIVE, "USER": Sharing.USER}
+"""By `OverSubscribe`. Any other word lets other users' jobs in."""
+
 SEPARATOR = "\x1f"
 COMMENT_PREFIX = "tracker:"
 
 # Free text comes last, since it may hold anything, separators too.
 _QUEUE_FIELDS = (
     *("JobArrayID", "State", "exit_code", "RestartCnt", "PriorityLong", "SubmitTime", "StartTime"),
-    *("EndTime", "TimeLimit", "Cluster", "UserID", "NodeList", "Reason", "Command", "Comment"),
+    *("EndTime", "TimeLimit", "Cluster", "UserID", "NodeList", "Reason"),
+    *("JobID", "OverSubscribe", "tres-alloc", "Partition", "Account", "Command", "Comment"),
 )
 ACCOUNTING_FIELDS = (
     *("JobID", "State", "ExitCode", "Submit", "Start", "End", "UID", "NodeList"),
-    *("Comment", "SubmitLine"),
+    *("Timelimit", "JobIDRaw", "AllocTRES", "Partition", "Account", "Comment", "SubmitLine"),
 )
 
 _ROW = re.compile(rf"\d[^{SEPARATOR}\s]*{SEPARATOR}[A-Z?]")
@@ -87,13 +91,16 @@ def queue_row(row: str, *, named_realm: bool) -> Record | None:
     if len(fields) < len(_QUEUE_FIELDS) - 1 or not _ROW.match(row):
         raise unreadable("squeue", row)
     job, state, status, restarts, priority, submit, start, end, limit, cluster, *more = fields
-    uid, hosts, why, free_text = more
+    uid, hosts, why, own_id, oversubscribe, tres, partition, account, free_text = more
     native_id = _native_id(job)
     if native_id is None:
         return None
     record = _record(native_id, state, why, status, submit, start, end, hosts)
     if state == "PENDING":
         record = _while_pending(record, why, priority)
+    elif record.hosts:
+        sharing = _SHARING.get(oversubscribe, Sharing.SHARED)
+        record = _with_allocation(record, own_id, tres, partition, account, sharing)
     return record._replace(
         realm=cluster if named_realm else "",
         token=_token(free_text, native_id),
@@ -120,13 +127,18 @@ def accounting_row(row: str) -> Record | None:
     fields = row.split(SEPARATOR, len(ACCOUNTING_FIELDS) - 2)
     if len(fields) < len(ACCOUNTING_FIELDS) - 1 or not _ROW.match(row):
         raise unreadable("sacct", row)
-    job, state, status, submit, start, end, uid, hosts, free_text = fields
+    job, state, status, submit, start, end, uid, hosts, *more = fields
+    limit, own_id, tres, partition, account, free_text = more
     native_id = _native_id(job)
     # A resize closes one row and opens another, within the same run.
     if native_id is None or state == "RESIZING":
         return None
     record = _record(native_id, state, "", status, submit, start, end, hosts)
-    return record._replace(token=_token(free_text, native_id), uid=_if_not_ours(uid))
+    if record.hosts:
+        record = _with_allocation(record, own_id, tres, partition, account, None)
+    return record._replace(
+        token=_token(free_text, native_id), uid=_if_not_ours(uid), time_limit_seconds=_limit(limit)
+    )
 
 
 def with_ranges_expanded(records: list[Record]) -> list[Record]:
@@ -178,6 +190,29 @@ def _while_pending(record: Record, why: str, priority: str) -> Record:
     if why == "JobHeldUser" or priority == "0":  # A hold is no more than a priority of 0.
         return record._replace(phase=Phase.HELD, reason=Reason.USER)
     return record
+
+
+def _with_allocation(
+    record: Record, own_id: str, tres: str, partition: str, account: str, sharing: Sharing | None
+) -> Record:
+    """For a run that has begun. Until then these fields hold what the job asks for."""
+    allocation = _allocation(tres, partition, account, sharing)
+    if "_" in record.native_id and _number(own_id, digits=10):
+        allocation = allocation._replace(own_id=own_id)
+    return record._replace(allocation=allocation)
+
+
+@lru_cache(maxsize=1024)
+def _allocation(tres: str, partition: str, account: str, sharing: Sharing | None) -> Allocation:
+    """`tres` is like `cpu=8,mem=4G,node=1,gres/gpu=2,gres/gpu:a100=2`."""
+    amounts = dict(item.partition("=")[::2] for item in tres.split(","))
+    return Allocation(
+        project=None if account in ("", "(null)") else account,
+        cpus=_number(amounts.get("cpu", ""), digits=9),
+        gpus=_number(amounts.get("gres/gpu", ""), digits=9),
+        partition=partition or None,
+        sharing=sharing,
+    )
 
 
 def _with_failure(record: Record, status: str) -> Record:
