@@ -6,6 +6,7 @@ import selectors
 import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -63,19 +64,27 @@ class Shell:
         finally:
             self._aborted.clear()
 
-    def run(self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str | None = None) -> Result:
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: str | None = None,
+        stdin: bytes | None = None,
+    ) -> Result:
         """The program is looked up on our own PATH, whatever `env` has."""
         program = Path(argv[0]).name
         try:
-            process = subprocess.Popen(
-                [find(argv[0]), *argv[1:]],
-                env=env,
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,  # So that Ctrl-C reaches us, and not a submission.
-            )
+            with _as_input(stdin) as source:
+                process = subprocess.Popen(
+                    [find(argv[0]), *argv[1:]],
+                    env=env,
+                    cwd=cwd,
+                    stdin=source,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    start_new_session=True,  # So that Ctrl-C reaches us, and not a submission.
+                )
         except OSError as error:
             kind = TooLongError if error.errno == errno.E2BIG else NotStartedError
             raise kind(f"cannot run {program}: {describe(error)}") from error
@@ -142,6 +151,18 @@ def summarize(text: str) -> str:
     lines = dict.fromkeys(line.strip() for line in text.splitlines() if line.strip())
     summary = "; ".join(lines)
     return summary if len(summary) <= _LONGEST_MESSAGE else summary[:_LONGEST_MESSAGE] + "..."
+
+
+@contextmanager
+def _as_input(content: bytes | None) -> Iterator[IO[bytes] | int]:
+    """A file with no name, since a pipe would block us on a command that does not read it."""
+    if content is None:
+        yield subprocess.DEVNULL
+        return
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield file
 
 
 def _read(selector: selectors.BaseSelector) -> bool:
