@@ -78,6 +78,8 @@ def _word(model: type[BaseModel], problem: ErrorDetails, noun: str, prefix: str)
         return f"{noun} {key!r} is required"
     if problem["type"] in ("dict_type", "model_type"):
         return f"{key}: should be a table of names and values"
+    if problem["type"] == "too_short" and path and not problem["input"]:
+        return f"{key}: must not be empty"
     text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     text = text.replace("a valid tuple", "a list")
     return f"{key}: {text}" if path else text
