@@ -34,6 +34,7 @@ def check_url(url: str) -> str:
     """The message does not quote it, since a URL can be a secret."""
     try:
         scheme, host, _ = _origin(url)
+        (host or "").encode("idna")  # It refuses a label that is empty or too long.
     except ValueError:
         scheme = host = ""
     if scheme not in ("http", "https") or not host or re.search(r"\s", url):
@@ -52,7 +53,7 @@ class Reply:
     body: bytes = field(repr=False)
     host: str
     next_page: str | None
-    """From `Link`. One that leads to another origin is an error, raised before this exists."""
+    """From the `Link` of a GET. One to another origin is an error, raised before this exists."""
     secrets: tuple[str, ...] = field(repr=False)
 
     @property
@@ -97,6 +98,25 @@ class Reply:
         return "".join(filter(str.isprintable, " ".join(words)))[:_LONGEST_MESSAGE]
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class _Request:
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: bytes | None
+    follow: bool
+    deadline: float
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """Those that an answer may echo. With no token, any long word of the URL may be one."""
+        parts = urlsplit(self.url)
+        token = self.headers.get("Authorization", "").rpartition(" ")[2]
+        words = [] if token else re.findall(r"[^/&=]{12,}", f"{parts.path}&{parts.query}")
+        path = parts.path if len(parts.path) > 1 else None
+        return tuple(filter(None, (token, parts.query, parts.password, path, *words)))
+
+
 class Http:
     def __init__(self, timeout: timedelta) -> None:
         self._timeout = timeout
@@ -123,20 +143,23 @@ class Http:
         *,
         headers: Mapping[str, str] | None = None,
         body: bytes | Mapping[str, Any] | None = None,
+        follow: bool = True,
     ) -> Reply:
         """A mapping is sent as JSON. Errors name the host alone, never the path or a header.
 
+        With `follow`, a redirect within the origin is followed, and any other is an error.
         It runs in a thread of its own, since requests cannot limit the time of a whole exchange.
         """
         content = json.dumps(body).encode() if isinstance(body, Mapping) else body
         given = {"User-Agent": "hpc-job-tracker", **(headers or {})}
         given |= {} if body is None else {"Content-Type": "application/json"}
         deadline = time.monotonic() + self._timeout.total_seconds()
+        asked = _Request(method, url, given, content, follow, deadline)
         future: Future[Reply] = Future()
 
         def exchange() -> None:
             try:
-                future.set_result(self._exchange(method, url, given, content, deadline))
+                future.set_result(self._exchange(asked))
             except Exception as error:
                 future.set_exception(error)
 
@@ -148,58 +171,54 @@ class Http:
                 raise self._too_slow(url)
         return future.result()
 
-    def _exchange(
-        self, method: str, url: str, headers: dict[str, str], body: bytes | None, deadline: float
-    ) -> Reply:
+    def _exchange(self, asked: _Request) -> Reply:
         import requests
 
         try:
             session = self._idle.pop()
         except IndexError:
             session = requests.Session()
+        url = asked.url
         try:
             for _ in range(_MOST_REDIRECTS + 1):
                 with session.request(
-                    method,
+                    asked.method,
                     url,
-                    headers=headers,
-                    data=body,
+                    headers=asked.headers,
+                    data=asked.body,
                     # Credentials in ~/.netrc would replace ours.
-                    auth=(lambda request: request) if "Authorization" in headers else None,
+                    auth=(lambda request: request) if "Authorization" in asked.headers else None,
                     timeout=(self._timeout.total_seconds() / 2, self._timeout.total_seconds()),
                     allow_redirects=False,  # It would turn a POST into a GET.
                     stream=True,
                 ) as response:
-                    if not response.is_redirect:
-                        return self._read(response, url, headers, deadline)
+                    if not (asked.follow and response.is_redirect):
+                        return self._read(response, url, asked)
                     url = _within_the_origin(url, response.headers["location"])
             raise UnreachableError(f"{_host(url)} redirects again and again")
         except requests.ReadTimeout:
             raise self._too_slow(url) from None
-        except requests.RequestException as error:
+        except (requests.RequestException, ValueError) as error:  # As for a malformed `Location`.
             raise UnreachableError(f"cannot reach {_host(url)}: {_cause(error)}") from None
         finally:
             self._idle.append(session)
 
-    def _read(
-        self, response: requests.Response, url: str, sent: Mapping[str, str], deadline: float
-    ) -> Reply:
+    def _read(self, response: requests.Response, url: str, asked: _Request) -> Reply:
         body = bytearray()
         for piece in response.iter_content(2**16):
             body += piece
             if len(body) > LARGEST_REPLY:
                 raise PassingError(f"{_host(url)} sent more than {LARGEST_REPLY >> 20} MB")
-            if time.monotonic() > deadline:
+            if time.monotonic() > asked.deadline:
                 raise self._too_slow(url)
-        link, parts = response.links.get("next", {}).get("url"), urlsplit(url)
-        secrets = (sent.get("Authorization", "").rpartition(" ")[2], parts.query, parts.password)
+        link = response.links.get("next", {}).get("url") if asked.method == "GET" else None
         return Reply(
             status=response.status_code,
             headers={name.lower(): value for name, value in response.headers.items()},
             body=bytes(body),
             host=_host(url),
             next_page=_within_the_origin(url, link) if link else None,
-            secrets=tuple(filter(None, (*secrets, parts.path if len(parts.path) > 1 else None))),
+            secrets=asked.secrets,
         )
 
     def _too_slow(self, url: str) -> PassingError:
