@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from tracker.core.evidence import Allocation
 from tracker.core.states import Reason, Stage, State
@@ -35,12 +35,16 @@ class Report:
     runs: int = 0
     hosts: str | None = None
     time_limit_seconds: int | None = None
-    allocation: Mapping[str, str | int | bool] | None = None
+    allocation: Mapping[str, Any] | None = None
     """The fields of `Allocation` that are known."""
     run_began: datetime | None = None
     """When the run began that this transition starts, suspends, resumes or ends."""
     was_in_a_run: bool = False
     is_in_a_run: bool = False
+
+    @property
+    def given(self) -> Allocation:
+        return Allocation(**self.allocation or {})
 
     @classmethod
     def of(cls, event: str, before: Tracked, job: Tracked) -> Self:
@@ -70,6 +74,17 @@ class Report:
             was_in_a_run=before.in_a_run,
             is_in_a_run=job.in_a_run,
         )
+
+
+class Ending(NamedTuple):
+    """How an attempt ended."""
+
+    job_id: int
+    native_id: str
+    own_id: str | None
+    at: datetime
+    state: State
+    reason: Reason | None
 
 
 def topic(event: str, before: Tracked, job: Tracked) -> str:

@@ -81,6 +81,8 @@ class Round:
         now, self._failures = self.context.now(), 0
         with self.lease.write() as connection:
             reports.delivered(connection, target, sent, None if memo == before else memo)
+            if clusters.health_of(connection, target).error:
+                reports.end_outage(connection, target)
             clusters.set_health(connection, target, Health(polled_at=now, reached_at=now))
 
     def _bury(self, sent: Sequence[Queued], error: Exception) -> None:
@@ -90,6 +92,8 @@ class Round:
 
     def _postpone(self, sent: Sequence[Queued], error: Exception, *, everyone: bool) -> datetime:
         target, now, words = self.lease.name, self.context.now(), str(error)
+        if self.stopping.is_set():  # Then it may be we who cut it short.
+            return now
         hint = error.retry_after if isinstance(error, UnreachableError) else None
         until = now + (hint or _BACKOFF.after(sent[0].tries + 1))
         self._failures += 1
@@ -97,10 +101,11 @@ class Round:
             reports.postpone(connection, sent, words, now, until)
             if everyone:
                 reports.note_outage(connection, target, words, now)
-            if everyone or self._failures >= _FAILURES_IN_A_ROW:
-                health = replace(clusters.health_of(connection, target), polled_at=now, error=words)
-                clusters.set_health(connection, target, health)
-            died = reports.give_up(connection, target, now - LIFETIME)
+            if hint:
+                reports.pause(connection, target, until)
+            health = replace(clusters.health_of(connection, target), polled_at=now, error=words)
+            clusters.set_health(connection, target, health)
+            died = reports.give_up(connection, target, now - LIFETIME, None if everyone else sent)
         name = self.reporter.name
         log.warning(
             "report_failed", job=sent[0].job_id, reporter=name, error=words, dead=died or None

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tracker.core.chunks import chunks
-from tracker.core.reports import Report
-from tracker.core.states import EffectStatus
+from tracker.core.reports import Ending, Report
+from tracker.core.states import EffectStatus, Outcome, State
 from tracker.core.tracked import Targets
 from tracker.store.database import upsert
 from tracker.store.outbox import IS_REPORT, WAITING
-from tracker.store.tables import JOBS, MEMOS, OUTBOX
+from tracker.store.tables import ATTEMPTS, JOBS, MEMOS, OUTBOX
 
 _DEAD = OUTBOX.c.status == sa.literal_column("'dead'")
 
@@ -101,8 +101,26 @@ def note_outage(connection: sa.Connection, target: str, error: str, now: datetim
     connection.execute(untried.values(failing_since=now, last_error=error))
 
 
-def give_up(connection: sa.Connection, target: str, failing_since: datetime) -> int:
-    old = OUTBOX.update().filter_by(target=target)
+def end_outage(connection: sa.Connection, target: str) -> None:
+    """Those that were never tried start afresh, so that a hiccup does not kill a long backlog."""
+    untried = OUTBOX.update().filter_by(target=target, tries=0)
+    untried = untried.where(WAITING, OUTBOX.c.failing_since.is_not(None))
+    connection.execute(untried.values(failing_since=None, last_error=None))
+
+
+def pause(connection: sa.Connection, target: str, until: datetime) -> None:
+    """It is stored, so that the next process keeps to it too."""
+    sooner = OUTBOX.update().filter_by(target=target).where(WAITING, OUTBOX.c.next_try_at < until)
+    connection.execute(sooner.values(next_try_at=until))
+
+
+def give_up(
+    connection: sa.Connection,
+    target: str,
+    failing_since: datetime,
+    among: Sequence[Queued] | None = None,
+) -> int:
+    old = _these(among) if among else OUTBOX.update().filter_by(target=target)
     old = old.where(WAITING, OUTBOX.c.failing_since <= failing_since)
     return connection.execute(old.values(status=EffectStatus.DEAD, next_try_at=None)).rowcount
 
@@ -140,6 +158,25 @@ def audiences(connection: sa.Connection, clusters: Collection[str]) -> Iterator[
 def set_targets(connection: sa.Connection, targets: Sequence[tuple[int, Targets | None]]) -> None:
     update = JOBS.update().where(JOBS.c.id == sa.bindparam("job"))
     connection.execute(update, [{"job": job_id, "targets": its} for job_id, its in sorted(targets)])
+
+
+def endings(connection: sa.Connection, cluster: str, since: datetime) -> list[Ending]:
+    """Oldest first. Only the latest attempt of a job has a reason."""
+    its = ATTEMPTS.c
+    reason = sa.case((its.number == JOBS.c.attempt, JOBS.c.reason))
+    query = sa.select(its.job_id, its.native_id, its.own_id, its.ended_at, its.outcome, reason)
+    query = query.join_from(ATTEMPTS, JOBS).where(
+        JOBS.c.cluster == cluster,
+        its.ended_at >= since,
+        its.native_id.is_not(None),
+        its.outcome != Outcome.ABANDONED,
+    )
+    return [
+        Ending(job_id, native_id, own_id, at, State(outcome), why)
+        for job_id, native_id, own_id, at, outcome, why in connection.execute(
+            query.order_by(its.ended_at)
+        )
+    ]
 
 
 def _these(sent: Sequence[Queued]) -> sa.Update:
