@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from tracker.daemon.worker import Worker
 from tracker.duties.context import Context
 from tracker.duties.report import Round
+from tracker.duties.sweep import sweep
 from tracker.reporters.base import AnyReporter
 from tracker.store import outbox
 from tracker.store.leases import Lease
@@ -24,6 +25,7 @@ class Courier(Worker):
         self._stopping = stopping
         self._paused_until: datetime | None = None
         self._next_try: datetime | None = None
+        self._next_sweep = context.now()
 
     @property
     def finished(self) -> bool:
@@ -45,4 +47,13 @@ class Courier(Worker):
         self._paused_until = Round(self.context, self._reporter, self.lease, self._stopping).run()
         with self.context.database.read() as connection:
             self._next_try = outbox.next_try(connection, self.lease.name, began)
+        if not self._paused_until and not self._stopping.is_set():
+            self._sweep_if_due()
         self.passes += 1
+
+    def _sweep_if_due(self) -> None:
+        """A command that waits for its own jobs is not held up by it."""
+        interval, now = self._reporter.sweep_interval, self.context.now()
+        if interval and self._next_sweep <= now and self.lease.holder.role == "daemon":
+            self._next_sweep = now + interval
+            sweep(self.context, self._reporter)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from tracker.core.reports import Report
+from tracker.core.reports import Ending, Report
 from tracker.core.spec import Spec
 from tracker.core.validation import PositiveDuration, Strict
 from tracker.core.views import Job
@@ -37,6 +37,9 @@ class Notice:
     """As it was at that transition."""
     spec: Spec
 
+
+Endings = Callable[[str, datetime], Sequence[Ending]]
+"""Those of a cluster's attempts since a time, oldest first."""
 
 S = TypeVar("S", bound=ReporterSettings)
 
@@ -77,6 +80,14 @@ class Reporter(ABC, Generic[S]):
     def clusters_named(self) -> Collection[str]:
         """In its settings, so that a misspelt one is found at the start."""
         return ()
+
+    @property
+    def sweep_interval(self) -> timedelta | None:
+        """How often a daemon is to call `sweep`, if at all."""
+        return None
+
+    def sweep(self, endings: Endings) -> None:
+        """Puts right what the service believes of ended jobs. Raises as `deliver` does."""
 
     def aborting(self) -> AbstractContextManager[None]:
         return self.http.aborting()
