@@ -1,0 +1,32 @@
+"""A receiver of webhooks."""
+
+from tests.support.server import Answer, FakeServer
+
+PATH = "/services/T000/s3cr3t-in-the-path"
+
+
+class FakeHook(FakeServer):
+    def __init__(self):
+        self.taken = []
+        """The requests that had their effect, repeats included."""
+        self.objections = {}
+        """Answers, by the id of the job that gets them."""
+        super().__init__()
+        self.address = self.url + PATH
+
+    def answer(self, request):
+        if (request.method, request.path) == ("OPTIONS", "/"):
+            return Answer(302, headers={"Location": "http://127.0.0.1:1/welcome"})
+        assert (request.method, request.path) == ("POST", PATH)
+        message = request.json
+        if message.keys() != {"text"}:
+            assert message.keys() == {"delivery_id", "event", "job"}
+            assert request.headers["X-Tracker-Delivery"] == message["delivery_id"]
+            if objection := self.objections.get(message["job"]["id"]):
+                return objection
+        self.taken.append(request)
+        return Answer(200, b"ok")
+
+    @property
+    def events(self):
+        return [(request.json["job"]["id"], request.json["event"]) for request in self.taken]

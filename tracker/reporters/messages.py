@@ -1,0 +1,61 @@
+"""What `webhook` and `command` share: which transitions they pass on, and in what form."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+from typing import TypeVar
+
+from pydantic import Field
+
+from tracker.core.plain import plain
+from tracker.core.reports import HANDSHAKE
+from tracker.core.request import LabelName, LabelValue
+from tracker.core.states import State
+from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+
+
+class Filters(ReporterSettings):
+    states: tuple[State, ...] = Field(tuple(State), min_length=1)
+    clusters: tuple[str, ...] | None = Field(None, min_length=1)
+    groups: tuple[str, ...] | None = Field(None, min_length=1)
+    labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
+    handshake: bool = False
+
+    def admit(self, job: Subject) -> bool:
+        in_a_group = job.group and any(fnmatchcase(job.group, it) for it in self.groups or ())
+        return (
+            (self.clusters is None or job.cluster in self.clusters)
+            and (self.groups is None or bool(in_a_group))
+            and self.labels.items() <= job.labels.items()
+        )
+
+
+S = TypeVar("S", bound=Filters)
+
+
+class Messenger(Reporter[S]):
+    """Sends a message for each transition, and remembers nothing."""
+
+    @abstractmethod
+    def send(self, notice: Notice) -> None: ...
+
+    def topics(self, job: Subject) -> Collection[str]:
+        if not self.settings.admit(job):
+            return ()
+        states = {state.value for state in self.settings.states}
+        return states | {HANDSHAKE} if self.settings.handshake else states
+
+    def deliver(self, notices: Sequence[Notice], memo: str | None) -> None:
+        for notice in notices:
+            self.send(notice)
+
+    def clusters_named(self) -> Collection[str]:
+        return self.settings.clusters or ()
+
+
+def as_json(notice: Notice) -> bytes:
+    job = plain(asdict(notice.job))
+    message = {"delivery_id": notice.delivery_id, "event": notice.report.event, "job": job}
+    return json.dumps(message).encode()

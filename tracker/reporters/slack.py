@@ -1,0 +1,42 @@
+"""A transition as a line of chat, for Slack's incoming webhooks and those that copy them."""
+
+import html
+import json
+from datetime import timedelta
+
+from tracker.core.states import Reason, State
+from tracker.core.units import format_duration
+from tracker.reporters.base import Notice
+
+_LONGEST_TEXT = 300
+_NEWS = {
+    "submit": "was submitted",
+    "hold": "is held",
+    "release": "was released",
+    "start": "is running",
+    "requeue": "was requeued",
+    "finish": "finished",
+    "fail": "failed",
+    "cancel": "was cancelled",
+    "retry": "will be tried again",
+}
+
+
+def as_json(notice: Notice) -> bytes:
+    job = notice.job
+    text = f"Job {job.id} {_literal(job.name)} on {job.cluster} {_NEWS[notice.report.event]}"
+    if job.run_seconds is not None:
+        text += f" after {format_duration(timedelta(seconds=job.run_seconds))}"
+    if job.exit_code:
+        text += f" with exit code {job.exit_code}"
+    if job.reason and job.reason is not Reason.EXIT_CODE:
+        text += f" ({job.reason.replace('_', ' ')})"
+    if job.detail and job.state in (State.HELD, State.FAILED):
+        text += f": {_literal(job.detail)}"
+    return json.dumps({"text": text}).encode()
+
+
+def _literal(text: str) -> str:
+    """A code span that the text cannot close, and in which it can neither link nor mention."""
+    line = " ".join(text.split())[:_LONGEST_TEXT].replace("`", "'")
+    return f"`{html.escape(line, quote=False)}`".replace("@", "@\N{ZERO WIDTH SPACE}")
