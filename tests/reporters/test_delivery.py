@@ -1,0 +1,226 @@
+"""The outbox's promises to any reporter, shown with a webhook."""
+
+import logging
+from datetime import timedelta
+
+import pytest
+
+from tests.support.fake_hook import PATH, FakeHook
+from tests.support.server import DROP, HANG, Answer
+from tracker.duties import audience, overview
+
+DAY = 86400
+
+
+@pytest.fixture
+def rig(rig, hook, monkeypatch):
+    monkeypatch.setenv("HOOK_URL", hook.address)
+    rig.reconfigure(reporters={"chat": {"kind": "webhook", "url_env": "HOOK_URL"}})
+    return rig
+
+
+def cancelled(rig):
+    """A job with one report."""
+    job = rig.submit()
+    rig.ask("cancel", job)
+    return job
+
+
+def reports(rig, job):
+    return [status for kind, status in rig.effects(job) if kind != "release"]
+
+
+def status(rig):
+    (it,) = overview.services(rig.context)
+    return it
+
+
+def test_an_outage_is_waited_out_ever_more_slowly_and_caught_up_in_order(rig, hook):
+    hook.stop()
+    first, second = rig.running(), rig.queued()
+    pauses = []
+    for _ in range(10):
+        pauses.append((rig.report("chat") - rig.now).total_seconds())
+        rig.advance(pauses[-1])
+    assert pauses == [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
+    assert (status(rig).waiting, status(rig).health) == (3, "unreachable")
+    assert "Connection refused" in status(rig).error
+    rig.slurm.end("COMPLETED")
+    rig.poll()
+    hook.start()
+    assert rig.report("chat") is None
+    assert hook.events == [
+        (first, "submit"),
+        (first, "start"),
+        (second, "submit"),
+        (first, "finish"),
+    ]
+    assert [request.json["job"]["state"] for request in hook.taken[:2]] == ["submitted", "running"]
+    assert (status(rig).health, rig.stuck()) == ("idle", [])
+
+
+def test_a_report_whose_reply_is_lost_is_repeated_as_it_was(rig, hook):
+    cancelled(rig), cancelled(rig)
+    hook.fail(DROP, times=1, takes_effect=True)
+    rig.report("chat")
+    rig.restart()
+    rig.advance(2)
+    rig.report("chat")
+    first, again, other = hook.taken
+    assert first.body == again.body
+    assert first.json["delivery_id"] != other.json["delivery_id"]
+
+
+@pytest.mark.parametrize("header", ["600", "Sun, 01 Mar 2026 12:10:00 GMT"])
+def test_a_pause_that_is_asked_for_holds_for_all_jobs_and_outlasts_a_restart(rig, hook, header):
+    jobs = cancelled(rig), cancelled(rig)
+    hook.fail(Answer(429, headers={"Retry-After": header}), times=1)
+    assert rig.report("chat") == rig.now + timedelta(minutes=10)
+    rig.restart()
+    rig.advance(599)
+    rig.report("chat")
+    assert hook.events == []
+    rig.advance(1)
+    rig.report("chat")
+    assert hook.events == [(job, "cancel") for job in jobs]
+
+
+def test_reports_die_after_a_day_and_a_replay_revives_them(rig, hook):
+    job = rig.running()
+    hook.fail(Answer(503))
+    for seconds in (0, DAY - 300):
+        rig.advance(seconds)
+        rig.report("chat")
+    assert reports(rig, job) == ["waiting"] * 2
+    rig.advance(300)
+    rig.report("chat")
+    assert reports(rig, job) == ["dead"] * 2
+    assert (job, "dead_effect") in rig.stuck()
+    hook.mend()
+    assert rig.replay(job)[0].actions == ("revive its reports to chat",)
+    rig.report("chat")
+    assert hook.events == [(job, "submit"), (job, "start")]
+    assert (job, "dead_effect") not in rig.stuck()
+
+
+@pytest.mark.parametrize("answer", [Answer(500), Answer(503)])
+def test_a_hiccup_while_catching_up_on_a_long_outage_kills_nothing(rig, hook, answer):
+    _, second, third = cancelled(rig), cancelled(rig), cancelled(rig)
+    hook.fail(Answer(503), times=1)
+    rig.report("chat")
+    rig.advance(DAY)
+    hook.objections[second] = answer
+    rig.report("chat")
+    assert reports(rig, second) == ["waiting"]
+    assert reports(rig, third) != ["dead"]
+
+
+def test_a_bad_job_holds_up_only_its_own_reports_and_dies_alone(rig, hook):
+    bad, good = rig.running(), cancelled(rig)
+    hook.objections[bad] = Answer(500, {"error": "no such name"})
+    assert rig.report("chat") is None
+    assert (hook.events, len(hook.requests)) == ([(good, "cancel")], 2)
+    rig.advance(2)
+    rig.report("chat")
+    assert status(rig).error.endswith("answered 500: no such name")
+    rig.advance(DAY)
+    later = cancelled(rig)
+    rig.report("chat")
+    assert (reports(rig, bad)[0], reports(rig, later)) == ("dead", ["done"])
+
+
+def test_a_service_that_fails_every_job_is_given_a_breather(rig, hook):
+    for _ in range(7):
+        cancelled(rig)
+    hook.fail(Answer(500))
+    assert rig.report("chat") == rig.now + timedelta(seconds=10)
+    assert len(hook.requests) == 5
+
+
+def test_a_refused_report_blocks_nothing_and_is_not_revived_out_of_order(rig, hook):
+    job = rig.running()
+    hook.fail(Answer(400), times=1)
+    rig.report("chat")
+    assert reports(rig, job) == ["superseded", "done"]
+    rig.replay(job)
+    rig.report("chat")
+    assert hook.events == [(job, "start")]
+
+
+def test_a_request_that_hangs_is_given_up_and_tried_again(rig, hook):
+    rig.reconfigure(reporters={"chat": {"kind": "webhook", "url": hook.address, "timeout": "0.5s"}})
+    job = cancelled(rig)
+    hook.fail(HANG, times=1)
+    rig.report("chat")
+    assert status(rig).error.endswith("gave no answer within 0.5s")
+    rig.advance(2)
+    rig.report("chat")
+    assert hook.events == [(job, "cancel")]
+
+
+def test_a_redirect_is_followed_only_within_the_origin(rig, hook):
+    job = cancelled(rig)
+    with FakeHook() as other:
+        hook.fail(Answer(307, headers={"Location": other.address}), times=1)
+        rig.report("chat")
+        assert other.requests == []
+    assert "points to another host" in status(rig).error
+    rig.advance(2)
+    hook.fail(Answer(302, headers={"Location": PATH}), times=1)
+    rig.report("chat")
+    assert hook.events == [(job, "cancel")]
+
+
+def test_a_link_in_the_answer_to_a_report_is_of_no_concern(rig, hook):
+    job = cancelled(rig)
+    hook.fail(Answer(200, headers={"Link": '<http://127.0.0.1:1/2>; rel="next"'}))
+    rig.report("chat")
+    assert reports(rig, job) == ["done"]
+
+
+ECHO = {"error": f"no hook at {PATH}, nor called {PATH.rpartition('/')[2]}"}
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        [DROP],
+        [Answer(404, ECHO)],
+        [Answer(307, headers={"Location": "/moved"}), Answer(500, ECHO)],
+        [Answer(307, headers={"Location": f"http://[{PATH}"})],
+    ],
+)
+def test_a_secret_url_is_in_no_log_and_no_table(rig, hook, caplog, answers):
+    caplog.set_level(logging.INFO, "tracker")
+    cancelled(rig)
+    for answer in answers:
+        hook.fail(answer, times=1)
+    rig.report("chat")
+    assert hook.url.removeprefix("http://") in status(rig).error
+    assert "s3cr3t" not in f"{caplog.text} {rig.everything()}"
+
+
+def test_a_missing_secret_is_an_outage_that_names_it(rig, hook, monkeypatch):
+    job = cancelled(rig)
+    for value, words in (("", "there is no URL in $HOOK_URL"), ("s3cr3t", "must be an http://")):
+        monkeypatch.setenv("HOOK_URL", value)
+        rig.now = rig.report("chat")
+        assert words in status(rig).error
+        assert "s3cr3t" not in status(rig).error
+    monkeypatch.setenv("HOOK_URL", hook.address)
+    rig.report("chat")
+    assert hook.events == [(job, "cancel")]
+
+
+def test_changed_settings_reach_live_jobs_and_a_removed_reporters_reports_die(rig, hook):
+    job = rig.queued()
+    rig.reconfigure(reporters={"other": {"kind": "webhook", "url": hook.address}})
+    audience.refresh(rig.context)
+    rig.slurm.start()
+    rig.poll()
+    rig.report("other")
+    assert hook.events == [(job, "start")]
+    assert (None, "no_daemon") in rig.stuck()
+    rig.advance(DAY)
+    audience.refresh(rig.context)
+    assert reports(rig, job)[0] == "dead"

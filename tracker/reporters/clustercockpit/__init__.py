@@ -1,0 +1,1 @@
+"""ClusterCockpit, which keeps a record of each run, from its start to its stop."""

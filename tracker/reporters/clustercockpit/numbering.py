@@ -1,0 +1,35 @@
+"""The server knows a job by a number. These are the ones that other adapters would give it."""
+
+import re
+from typing import NamedTuple
+
+from tracker.reporters.clustercockpit.settings import CockpitSettings
+
+PER_RERUN = 10**12
+"""What each further run adds, since the server takes a number only once in 24 hours.
+
+The sum is beyond Slurm's and PBS's ids; as HTCondor's, it would be a proc in the millions.
+"""
+
+_PROC = re.compile(r"(\d{1,10})\.(\d{1,10})", re.ASCII)
+_TASK = re.compile(r"(\d{1,12})[_[](\d{1,10})\b", re.ASCII)
+_PLAIN = re.compile(r"\d{1,12}\b", re.ASCII)
+
+
+class Numbers(NamedTuple):
+    job: int
+    array: int | None = None
+
+
+def of(job_id: int, native_id: str, own_id: str | None, settings: CockpitSettings) -> Numbers:
+    if proc := _PROC.fullmatch(native_id):
+        cluster, node = int(proc[1]), settings.submit_number()
+        return Numbers(_packed(cluster, int(proc[2])) | node, cluster * 10 + node)
+    if task := _TASK.match(native_id):
+        array = int(task[1])
+        return Numbers(int(own_id) if own_id else _packed(array, int(task[2])), array)
+    return Numbers(int(plain[0]) if (plain := _PLAIN.match(native_id)) else job_id)
+
+
+def _packed(whole: int, index: int) -> int:
+    return (whole & 0x7FFFFFFF) << 32 | (index & 0x3FFFFFFF) << 2

@@ -1,0 +1,161 @@
+"""The `clustercockpit` reporter: keeps one record on the server for each run of a job."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from tracker import log
+from tracker.core.errors import InputError, PassingError
+from tracker.core.reports import Report
+from tracker.core.states import State
+from tracker.core.stored import Stored
+from tracker.reporters.base import Endings, Notice, Reporter, Subject
+from tracker.reporters.clustercockpit import numbering, runs
+from tracker.reporters.clustercockpit.numbering import PER_RERUN
+from tracker.reporters.clustercockpit.server import Key, Server
+from tracker.reporters.clustercockpit.settings import CockpitSettings
+
+_DAY = 86400
+_SKEW = 5
+"""By how many seconds two accounts of one start may differ."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry(Stored):
+    """A job's memo: its latest run that was reported, and the record that stands for it."""
+
+    attempt: int
+    began: int
+    number: int
+    start: int
+    """Not `began`, if another program opened the record."""
+    is_open: bool = True
+
+    def is_for(self, report: Report) -> bool:
+        return (self.attempt, self.began) == (report.attempt, _began(report))
+
+
+class ClusterCockpit(Reporter[CockpitSettings]):
+    Settings = CockpitSettings
+    most_at_once = 20
+
+    @cached_property
+    def _server(self) -> Server:
+        return Server(self.http, self.settings, self.now)
+
+    @property
+    def sweep_interval(self) -> timedelta | None:
+        return self.settings.sweep_interval
+
+    def clusters_named(self) -> Collection[str]:
+        return self.settings.clusters
+
+    def topics(self, job: Subject) -> Collection[str]:
+        return [state.value for state in State] if job.cluster in self.settings.clusters else ()
+
+    def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
+        if notices[0].job.cluster not in self.settings.clusters:
+            return memo  # It has been taken out of the settings.
+        entry = Entry.from_json(memo) if memo else None
+        for done, notice in enumerate(notices, 1):
+            entry = self._follow(entry, notice, [later.report for later in notices[done:]])
+        return entry.to_json() if entry else None
+
+    def sweep(self, endings: Endings) -> None:
+        for cluster, theirs in self.settings.clusters.items():
+            starts = defaultdict(list)
+            running = self._server.records(theirs, running=True)
+            for number, start in running:
+                starts[number % PER_RERUN].append((number, start))
+            if not running:
+                continue
+            oldest = datetime.fromtimestamp(min(start for _, start in running), UTC)
+            for end in endings(cluster, oldest):
+                own = numbering.of(end.job_id, end.native_id, end.own_id, self.settings).job
+                for number, start in starts.get(own % PER_RERUN, ()):
+                    if start <= end.at.timestamp():  # Else its id has been reused.
+                        state = runs.state_for(end.state, end.reason)
+                        self._server.stop(Key(theirs, number, start), end.at, state)
+                        log.info("record_swept", job=end.job_id, reporter=self.name, record=number)
+
+    def examine(self) -> str:
+        self.settings.submit_number()
+        self.settings.all_accelerators()
+        is_recent = self._server.detect()
+        found = f"the server is {'1.5 or later' if is_recent else '1.4 or earlier'}"
+        if self.settings.api_version and is_recent != self._server.is_recent():
+            raise InputError(f"{found}, which api_version contradicts")
+        return f"{found}, and takes the token"
+
+    def _follow(self, entry: Entry | None, notice: Notice, later: Sequence[Report]) -> Entry | None:
+        report = notice.report
+        if entry and entry.is_open and not entry.is_for(report):  # Its stop was given up.
+            self._server.stop(
+                self._key(notice, entry.number, entry.start), report.at, runs.PREEMPTED
+            )
+            entry = replace(entry, is_open=False)
+
+        if not (report.run_began and report.hosts):  # The server takes no run without a host.
+            self._stop_if_known(notice)
+            return entry
+        if not (entry and entry.is_for(report)):
+            entry = self._open(notice, is_rerun=bool(entry and entry.attempt == report.attempt))
+        if entry.is_open and not report.is_in_a_run:
+            entry = self._close(entry, notice, runs.outcome(report, later))
+        return entry
+
+    def _open(self, notice: Notice, *, is_rerun: bool) -> Entry:
+        """Unless we know that the job's own number is used up, the server is the judge of that."""
+        report, began = notice.report, _began(notice.report)
+        own = runs.numbers(notice, self.settings).job
+        rerun = own + (report.runs - 1) * PER_RERUN
+        run, sharing = runs.describe(notice, self.settings), runs.sharing(report, self.settings)
+        entry = Entry(attempt=report.attempt, began=began, number=rerun, start=began)
+        for number in [rerun] if is_rerun or rerun == own else [own, rerun]:
+            key = self._key(notice, number, began)
+            start = began if self._server.start(key, sharing, run) else self._find(key, began)
+            if start is not None:
+                return replace(entry, number=number, start=start)
+        log.info("record_exists", job=notice.job.id, reporter=self.name, record=rerun)
+        return replace(entry, is_open=False)
+
+    def _find(self, key: Key, began: int) -> int | None:
+        """The start of the record that is in the way, if it is this run's or is still running."""
+        for running, since in ((False, began - _SKEW), (True, began - _DAY)):
+            window = (since, began + _SKEW)
+            for number, start in self._server.records(
+                key.cluster, running=running, starting=window
+            ):
+                if number == key.number:
+                    return start
+        return None
+
+    def _close(self, entry: Entry, notice: Notice, state: str) -> Entry:
+        def stop(it: Entry) -> bool:
+            at = notice.report.ended_at or notice.report.at
+            return self._server.stop(self._key(notice, it.number, it.start), at, state)
+
+        if not stop(entry):
+            is_rerun = entry.number != runs.numbers(notice, self.settings).job
+            entry = self._open(notice, is_rerun=is_rerun)
+            if entry.is_open and not stop(entry):  # 1.4.0 and 1.4.1 store a start a little later.
+                raise PassingError("the server has taken the start, but cannot find it yet")
+        return replace(entry, is_open=False)
+
+    def _stop_if_known(self, notice: Notice) -> None:
+        """Another program may have opened a record for a run whose start we missed."""
+        report = notice.report
+        is_adopted = not notice.spec.argv
+        ends_a_run = report.state.ended and report.was_in_a_run
+        if is_adopted and (ends_a_run or runs.may_have_run_unseen(report)):
+            key = self._key(notice, runs.numbers(notice, self.settings).job, None)
+            self._server.stop(key, report.at, runs.state_for(report.state, report.reason))
+
+    def _key(self, notice: Notice, number: int, start: int | None) -> Key:
+        return Key(self.settings.clusters[notice.job.cluster], number, start)
+
+
+def _began(report: Report) -> int:
+    return int(report.run_began.timestamp()) if report.run_began else 0

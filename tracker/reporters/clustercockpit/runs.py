@@ -1,0 +1,102 @@
+"""What the server is told of a run, in its own words."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from typing import Any
+
+from tracker import log
+from tracker.core.evidence import Allocation
+from tracker.core.identity import ANYONE
+from tracker.core.reports import Report
+from tracker.core.states import Reason, Sharing, State
+from tracker.reporters.base import Notice
+from tracker.reporters.clustercockpit import hosts, numbering
+from tracker.reporters.clustercockpit.numbering import Numbers
+from tracker.reporters.clustercockpit.settings import Accelerators, CockpitSettings
+
+PREEMPTED = "preempted"
+_ENDS = {State.FINISHED: "completed", State.CANCELLED: "cancelled"}
+_FAILURES: dict[Reason | None, str] = {
+    Reason.TIMEOUT: "timeout",
+    Reason.OUT_OF_MEMORY: "out_of_memory",
+    Reason.PREEMPTED: PREEMPTED,
+    Reason.NODE_FAILURE: "node_fail",
+}
+_AT_ONCE = timedelta(seconds=5)
+
+
+def numbers(notice: Notice, settings: CockpitSettings) -> Numbers:
+    report = notice.report
+    return numbering.of(notice.job.id, report.native_id or "", report.given.own_id, settings)
+
+
+def describe(notice: Notice, settings: CockpitSettings) -> dict[str, Any]:
+    """The fields of a start that all versions share, less those that name its record."""
+    job, spec, given = notice.job, notice.spec, notice.report.given
+    nodes = hosts.expand(notice.report.hosts or "")
+    gpus = _accelerators(nodes, given, settings.all_accelerators()) if given.gpus else {}
+    fields = {
+        "user": "unknown" if job.owner == ANYONE else job.owner,
+        "project": given.project or spec.account,
+        "partition": given.partition or spec.partition or settings.partition,
+        "arrayJobId": numbers(notice, settings).array or job.array_id,
+        "walltime": notice.report.time_limit_seconds or spec.time_seconds,
+        "numNodes": len(nodes),
+        "numHwthreads": given.cpus or spec.cpus,
+        "numAcc": given.gpus,
+        "resources": [
+            {"hostname": node} | ({"accelerators": gpus[node]} if gpus.get(node) else {})
+            for node in nodes
+        ],
+        "metaData": {"jobName": job.name, "trackerJobId": str(job.id)},
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def sharing(report: Report, settings: CockpitSettings) -> Sharing:
+    """To claim whole nodes would charge a job with its neighbours' load, so that needs evidence."""
+    return settings.sharing or report.given.sharing or Sharing.SHARED
+
+
+def outcome(report: Report, later: Sequence[Report]) -> str:
+    """Of the run that this report ends.
+
+    HTCondor evicts a job before it removes or holds it, so a requeue may be only half the story.
+    """
+    if report.state is not State.SUBMITTED or report.reason is not Reason.SCHEDULER:
+        return state_for(report.state, report.reason)
+    if later and later[0].at - report.at <= _AT_ONCE:
+        then = later[0]
+        if then.state.ended or (then.state, then.reason) == (State.HELD, Reason.SCHEDULER):
+            return state_for(then.state, then.reason)
+    return PREEMPTED
+
+
+def state_for(state: State, reason: Reason | None) -> str:
+    return _ENDS.get(state) or _FAILURES.get(reason, "failed")
+
+
+def may_have_run_unseen(report: Report) -> bool:
+    """It has ended with no run; but it has an exit code, or its end is the first news of it."""
+    is_first_news = report.submitted_at is not None and report.submitted_at >= report.at
+    has_only_ended = report.state.ended and report.native_id is not None and not report.runs
+    return has_only_ended and (report.exit_code is not None or is_first_news)
+
+
+def _accelerators(
+    nodes: Sequence[str], given: Allocation, known: Accelerators
+) -> dict[str, list[str]]:
+    """Without their ids, it is clear which GPUs a run has only if it has them all."""
+    if not given.gpu_ids:
+        everything = {node: list(_of_node(node, known).values()) for node in nodes}
+        return everything if sum(map(len, everything.values())) == given.gpus else {}
+    ids, its = given.gpu_ids.split(","), _of_node(nodes[0], known)
+    if known and (missing := [id_ for id_ in ids if id_ not in its]):
+        log.warning("accelerator_unknown", node=nodes[0], ids=",".join(missing))
+    return {nodes[0]: [its[id_] for id_ in ids if id_ in its]}
+
+
+def _of_node(node: str, known: Accelerators) -> dict[str, str]:
+    by_pattern = (its for pattern, its in known.items() if fnmatchcase(node, pattern))
+    return known[node] if node in known else next(by_pattern, {})

@@ -1,0 +1,78 @@
+"""The reporter's table, and what it refers to outside the file."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, TypeAdapter, field_validator, model_validator
+
+from tracker import credentials
+from tracker.core.errors import InputError
+from tracker.core.states import Sharing
+from tracker.core.validation import FullPath, PositiveDuration, suggest
+from tracker.files import decode_text, describe
+from tracker.http import Url
+from tracker.processes import host_name
+from tracker.reporters.base import ReporterSettings
+from tracker.reporters.clustercockpit import hosts
+
+Accelerators = dict[str, dict[str, str]]
+"""By node or pattern of nodes: from the scheduler's id for a GPU to the server's."""
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class CockpitSettings(ReporterSettings):
+    url: Url
+    token_env: str | None = None
+    token_file: FullPath | None = None
+    clusters: dict[str, Name] = Field(min_length=1)
+    api_version: tuple[int, int] | None = None
+    partition: Name = "main"
+    sharing: Sharing | None = None
+    accelerators: Accelerators = Field(default_factory=dict)
+    accelerators_path: FullPath | None = None
+    submitnodes: dict[str, Annotated[int, Field(ge=0, le=3)]] = Field(default_factory=dict)
+    submitnode: Name | None = None
+    sweep_interval: PositiveDuration | None = None
+
+    @field_validator("api_version", mode="before")
+    @classmethod
+    def _read_the_version(cls, given: object) -> tuple[int, int]:
+        if not (version := re.fullmatch(r"v?1\.(\d\d?)(\.\d+)?", str(given), re.ASCII)):
+            raise ValueError('must be the version of the server, such as "1.4" or "1.5.2"')
+        return 1, int(version[1])
+
+    @model_validator(mode="after")
+    def _check_the_whole(self) -> Self:
+        credentials.one_of("token", self.token_env, self.token_file)
+        if "?" in self.url or "#" in self.url:
+            raise ValueError("url must be the address of the server, with no ? or #")
+        if self.submitnode and hosts.short(self.submitnode) not in self.submitnodes:
+            hint = f"; {suggest(self.submitnode, self.submitnodes)}" if self.submitnodes else ""
+            raise ValueError(f"submitnode {self.submitnode!r} is not in submitnodes{hint}")
+        return self
+
+    def token(self) -> str:
+        return credentials.read("token", self.token_env, self.token_file)
+
+    def submit_number(self) -> int:
+        """Not checked at the start, since hosts that deliver nothing may share the settings."""
+        node = hosts.short(self.submitnode or host_name())
+        if self.submitnodes and node not in self.submitnodes:
+            raise InputError(f"this host, {node}, is not in submitnodes; add it, or set submitnode")
+        return self.submitnodes.get(node, 0)
+
+    def all_accelerators(self) -> Accelerators:
+        """The file is read anew for each use. The table's nodes beat its own."""
+        if not (path := self.accelerators_path):
+            return self.accelerators
+        try:
+            content = json.loads(decode_text(Path(path).read_bytes()))
+            return TypeAdapter(Accelerators).validate_python(content) | self.accelerators
+        except OSError as error:
+            raise InputError(f"cannot read the accelerators in {describe(error)}") from None
+        except ValueError:
+            form = '{"NODE": {"GPU": "ID"}}'
+            raise InputError(f"the accelerators in {path} must be JSON, as in {form}") from None
