@@ -63,7 +63,7 @@ def error(rig):
 
 @each_version
 def test_a_start_has_all_that_is_known_of_the_run(rig, cockpit):
-    gpus = {"n01": {"0": "0000:07:00.0"}, "n?": {"0": "0000:0A:00.0"}}
+    gpus = {"n01": {"0": "0000:07:00.0"}, '"n?"': {"0": "0000:0A:00.0"}}
     rig.reconfigure(reporters={"cc": cockpit.settings(accelerators=gpus)})
     given = {"tres-alloc": "cpu=64,node=4,gres/gpu=2", "OverSubscribe": "NO", "Account": "bio"}
     rig.slurm.add("26_3", JobID=29, Name='é "x"', **given)
@@ -339,7 +339,7 @@ def test_an_eviction_takes_the_state_of_what_caused_it(rig, cockpit, then, state
     [
         ("running", [SUBMIT, EXECUTE, EXIT], "completed"),
         ("running", [EXIT], "completed"),
-        ("running", [REMOVE], "cancelled"),
+        ("running", [EVICT, (9, 201, {})], "cancelled"),
         ("failed", [SUBMIT, EXECUTE, EXIT], "failed"),
     ],
 )

@@ -1,6 +1,10 @@
 """ClusterCockpit's job API, in each of its three dialects. It refuses what the server would."""
 
-from tests.support.server import Answer, FakeServer
+from contextlib import ExitStack, contextmanager
+
+from tests.support.server import DROP, Answer, FakeServer
+from tests.support.site import eventually
+from tracker.store import outbox, reports
 
 VERSIONS = ("1.3", "1.4.4", "1.5")
 TOKEN = "eyJhbGciOiJFZERTQSJ9.c2VjcmV0.c2lnbmF0dXJl"
@@ -137,6 +141,43 @@ class FakeCockpit(FakeServer):
         ]
         size, page = int(query.get("items-per-page", 25)), int(query.get("page", 1))
         return Answer(200, {"jobs": found[(page - 1) * size :][:size], "items": size, "page": page})
+
+
+@contextmanager
+def troubled(site, cluster, **more):
+    """A server of each version, each with a reporter on the site.
+
+    They are down until they are started, and then lose their first reply to a start and to a stop.
+    """
+    with ExitStack() as stack:
+        cockpits = [stack.enter_context(FakeCockpit(version)) for version in VERSIONS]
+        token = site.write("token", TOKEN)
+        reporters = {}
+        for number, cockpit in enumerate(cockpits):
+            cockpit.stop()
+            for route in ("start_job", "stop_job"):
+                cockpit.fail(DROP, times=1, only_if=route, takes_effect=True)
+            reporters[f"cc{number}"] = cockpit.settings(token_env="", token_file=token)
+        site.configure(settings={"reporters": reporters, **more}, hpc=cluster)
+        yield cockpits
+
+
+def catch_up(site, cockpits):
+    """Ends the outage, and delivers all that waits without sitting out its back-off."""
+    context, ids = site.api._context, [job.id for job in site.api.list()]
+    for cockpit in cockpits:
+        assert not cockpit.requests
+        cockpit.start()
+
+    def is_done():
+        with context.database.write() as connection:
+            outbox.hurry(connection, ids, context.now())
+        site.api.run_once()
+        with context.database.read() as connection:
+            assert not reports.dead(connection)
+            return not reports.backlogs(connection)
+
+    eventually(is_done)
 
 
 def _decoded(request, types):

@@ -1,0 +1,42 @@
+import pytest
+
+from tests.support.fake_cockpit import catch_up, troubled
+from tests.support.site import eventually
+
+pytestmark = pytest.mark.xdist_group("htcondor")
+
+RERUN = "[ -e first-run ] || { touch first-run; sleep 600; }"
+
+
+def number(native_id):
+    return int(native_id.removesuffix(".0")) << 32
+
+
+def test_runs_reach_each_clustercockpit_through_an_outage_and_lost_replies(site, pool):
+    log = pool.sandbox.environment["CONDOR_SANDBOX_EVENT_LOG"]
+    source = {"kind": "htcondor-log", "cluster": "hpc", "path": log, "start_at": "end"}
+    sources = {"pool": source | {"poll_interval": "1s"}}
+    with troubled(site, pool.settings | {"poll_interval": "0.3s"}, sources=sources) as cockpits:
+        daemon = site.start("run")
+        ours = site.api.submit(command=RERUN, name="ours", account="bio", cpus=2, time="1h")
+        ours = site.until(ours, "running")
+        script = site.write("theirs.sh", "#!/bin/sh\nexec sleep 600\n")
+        theirs = pool.submit(script, "theirs")
+        never = pool.submit(script, "never", "requirements=false")
+        eventually(lambda: len(site.api.list(state="running")) == 2)
+        site.until_exists("first-run")
+        pool.run("condor_vacate_job", ours.native_id)
+        pool.run("condor_rm", theirs, never)
+        site.api.wait([ours, f"hpc:{theirs}"], timeout="2m")
+        daemon.terminate()
+        daemon.wait()
+        catch_up(site, cockpits)
+
+    own = number(ours.native_id)
+    runs = {own: "preempted", own + 10**12: "completed", number(theirs): "cancelled"}
+    for cockpit in cockpits:
+        assert sorted(cockpit.states) == sorted(runs.items())
+        record = next(record for record in cockpit.records if record["jobId"] == own + 10**12)
+        expected = {"project": "bio", "partition": "main", "walltime": 3600, "numHwthreads": 2}
+        expected |= {"resources": [{"hostname": "localhost"}]}
+        assert {name: record[name] for name in expected} == expected
