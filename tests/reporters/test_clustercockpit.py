@@ -349,11 +349,12 @@ def test_a_record_that_cc_condor_sync_opened_is_taken_over(rig, cockpit, theirs,
     assert (cockpit.states, unsettled(rig, 1)) == ([(Pool.NUMBER, state)], [])
 
 
-def test_a_host_that_is_no_submit_node_and_a_bad_map_are_named(rig, cockpit):
+def test_the_doctor_names_what_would_make_a_start_fail(rig, cockpit):
     for settings, words in (
         ({"submitnodes": {"gate1": 1}}, "is not in submitnodes; add it, or set submitnode"),
         ({"accelerators_path": rig.site.write("map", '{"n1": [1]}')}, "map must be JSON, as in"),
         ({"accelerators_path": "/no/such"}, "/no/such: No such file"),
+        ({"clusters": {"hpc": "friz"}}, "the server has no cluster 'friz'; did you mean 'fritz'?"),
         ({}, "the server is 1.5 or later, and takes the token"),
     ):
         rig.reconfigure(reporters={"cc": cockpit.settings(**settings)})

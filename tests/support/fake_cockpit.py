@@ -49,6 +49,7 @@ class FakeCockpit(FakeServer):
 
     def answer(self, request):
         routes = {
+            ("GET", "/api/clusters/"): self._name_the_clusters,
             ("GET", "/api/jobs/"): self._list,
             ("POST", "/api/jobs/start_job/"): self._start,
             ("POST", "/api/jobs/stop_job/"): self._stop,
@@ -125,6 +126,9 @@ class FakeCockpit(FakeServer):
             self._cached.remove(record)
         record.update(jobState=stop["jobState"], duration=duration)
         return Answer(200, record)
+
+    def _name_the_clusters(self, request):
+        return Answer(200, {"clusters": [{"name": name} for name in self.clusters]})
 
     def _list(self, request):
         query = {name: value for name, (value,) in request.query.items()}

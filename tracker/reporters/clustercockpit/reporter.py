@@ -11,6 +11,7 @@ from tracker.core.errors import InputError, PassingError
 from tracker.core.reports import Report
 from tracker.core.states import State
 from tracker.core.stored import Stored
+from tracker.core.validation import suggest
 from tracker.reporters.base import Endings, Notice, Reporter, Subject
 from tracker.reporters.clustercockpit import numbering, runs
 from tracker.reporters.clustercockpit.numbering import PER_RERUN
@@ -87,6 +88,10 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         found = f"the server is {'1.5 or later' if is_recent else '1.4 or earlier'}"
         if self.settings.api_version and is_recent != self._server.is_recent():
             raise InputError(f"{found}, which api_version contradicts")
+        known = self._server.clusters()
+        for name in self.settings.clusters.values():
+            if known and name not in known:
+                raise InputError(f"the server has no cluster {name!r}; {suggest(name, known)}")
         return f"{found}, and takes the token"
 
     def _follow(self, entry: Entry | None, notice: Notice, later: Sequence[Report]) -> Entry | None:

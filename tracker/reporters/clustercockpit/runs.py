@@ -78,7 +78,7 @@ def state_for(state: State, reason: Reason | None) -> str:
 
 
 def may_have_run_unseen(report: Report) -> bool:
-    """It has ended with no run; but it has an exit code, or its end is among the first news of it."""
+    """It ended with no run; but it has an exit code, or its end is among the first news of it."""
     is_first_news = report.submitted_at is not None and report.at - report.submitted_at <= _AT_ONCE
     has_only_ended = report.state.ended and report.native_id is not None and not report.runs
     return has_only_ended and (report.exit_code is not None or is_first_news)

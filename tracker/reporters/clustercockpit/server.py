@@ -65,7 +65,7 @@ class Server:
         how = (
             {"shared": _SHARED[sharing]} if self.is_recent() else {"exclusive": _EXCLUSIVE[sharing]}
         )
-        reply = self._call("POST", "start_job/", {**key.fields(), **run, **how})
+        reply = self._call("POST", "jobs/start_job/", {**key.fields(), **run, **how})
         if reply.status == 201 or _JUST_TAKEN in _error(reply):
             return True
         if _TAKEN not in _error(reply):
@@ -78,7 +78,7 @@ class Server:
             state = "failed"
         stop = max(int(at.timestamp()), (key.start or 0) + 1)  # Up to 1.4.2, it must be later.
         reply = self._call(
-            "POST", "stop_job/", key.fields() | {"stopTime": stop, "jobState": state}
+            "POST", "jobs/stop_job/", key.fields() | {"stopTime": stop, "jobState": state}
         )
         if _UNKNOWN in _error(reply):
             return False
@@ -104,11 +104,19 @@ class Server:
                 break
         return list(found)
 
+    def clusters(self) -> set[str] | None:
+        """None if it does not say, as the oldest do not."""
+        reply = self._call("GET", "clusters/", None)
+        try:
+            return {str(cluster["name"]) for cluster in _content(reply)["clusters"]}
+        except (KeyError, TypeError):
+            return None
+
     def _list(self, query: Mapping[str, object]) -> Reply:
-        return self._call("GET", f"?{urlencode(query)}", None)
+        return self._call("GET", f"jobs/?{urlencode(query)}", None)
 
     def _call(self, method: str, path: str, body: Mapping[str, Any] | None) -> Reply:
-        url = f"{self._settings.url.rstrip('/')}/api/jobs/{path}"
+        url = f"{self._settings.url.rstrip('/')}/api/{path}"
         headers = {"Authorization": f"Bearer {self._settings.token()}"}
         return self._http.request(method, url, headers=headers, body=body)
 
