@@ -130,11 +130,19 @@ def test_a_bad_job_holds_up_only_its_own_reports_and_dies_alone(rig, hook):
 
 
 def test_a_service_that_fails_every_job_is_given_a_breather(rig, hook):
-    for _ in range(7):
+    for _ in range(12):
         cancelled(rig)
     hook.fail(Answer(500))
     assert rig.report("chat") == rig.now + timedelta(seconds=10)
-    assert len(hook.requests) == 5
+    assert len(hook.requests) == 10
+
+
+def test_many_bad_jobs_do_not_starve_a_good_one(rig, hook):
+    hook.objections = {cancelled(rig): Answer(500) for _ in range(10)}
+    rig.now = rig.report("chat")
+    good = cancelled(rig)
+    rig.report("chat")
+    assert hook.events == [(good, "cancel")]
 
 
 def test_a_refused_report_blocks_nothing_and_is_not_revived_out_of_order(rig, hook):

@@ -26,9 +26,11 @@ from tracker.store.reports import Queued
 LIFETIME = timedelta(days=1)
 _BACKOFF = Backoff(first=timedelta(seconds=2), longest=timedelta(minutes=5))
 _BATCH = 200
-_FAILURES_IN_A_ROW = 5
+_SUSPICIOUS = 5
+"""After so many failures in a row, jobs that have not failed yet go first."""
+_HOPELESS = 10
+"""After so many, the fault is probably the service's."""
 _BREATHER = timedelta(seconds=10)
-"""After so many jobs have each failed, the fault is probably the service's."""
 
 
 @dataclass(slots=True)
@@ -41,11 +43,7 @@ class Round:
 
     def run(self) -> datetime | None:
         """Until nothing is due. Returns a time if the service is to be left alone until then."""
-        while True:
-            with self.context.database.read() as connection:
-                due = reports.due(connection, self.lease.name, self.context.now(), _BATCH)
-            if not due:
-                return None
+        while due := self._due():
             held_up = set()
             for sent in _merged(due, self.reporter.most_at_once):
                 if self.stopping.is_set():
@@ -61,8 +59,16 @@ class Round:
                 except PassingError as error:
                     self._postpone(sent, error, everyone=False)
                     held_up.add(sent[0].job_id)
-                    if self._failures >= _FAILURES_IN_A_ROW:
-                        return self.context.now() + _BREATHER
+                    if self._failures in (_SUSPICIOUS, _HOPELESS):
+                        break
+        return self.context.now() + _BREATHER if self._failures >= _SUSPICIOUS else None
+
+    def _due(self) -> list[Queued]:
+        if self._failures >= _HOPELESS:
+            return []
+        now, untried = self.context.now(), self._failures >= _SUSPICIOUS
+        with self.context.database.read() as connection:
+            return reports.due(connection, self.lease.name, now, _BATCH, untried=untried)
 
     def _deliver(self, sent: Sequence[Queued]) -> None:
         target, job_id = self.lease.name, sent[0].job_id

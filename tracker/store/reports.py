@@ -40,14 +40,22 @@ class Audience(NamedTuple):
     targets: Targets | None
 
 
-def due(connection: sa.Connection, target: str, now: datetime, limit: int) -> list[Queued]:
-    """The oldest, less those whose job has an earlier one that must wait."""
+def due(
+    connection: sa.Connection, target: str, now: datetime, limit: int, *, untried: bool = False
+) -> list[Queued]:
+    """The oldest, less those whose job has an earlier one that must wait.
+
+    With `untried`, any that has failed before must wait.
+    """
     earlier = OUTBOX.alias("earlier")
+    must_wait = earlier.c.next_try_at > now
+    if untried:
+        must_wait |= earlier.c.next_try_at.is_not(None) & (earlier.c.tries > 0)
     blocked = sa.select(1).where(
         earlier.c.job_id == OUTBOX.c.job_id,
-        earlier.c.id < OUTBOX.c.id,
+        earlier.c.id <= OUTBOX.c.id,
         earlier.c.target + "" == target,  # So that SQLite goes by the job, not by the target.
-        earlier.c.next_try_at > now,
+        must_wait,
     )
     query = sa.select(*(OUTBOX.c[name] for name in Queued._fields)).where(
         OUTBOX.c.target == target, WAITING, OUTBOX.c.next_try_at <= now, ~blocked.exists()
