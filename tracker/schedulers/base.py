@@ -30,6 +30,7 @@ class ClusterSettings(Strict):
     poll_interval: PositiveDuration = timedelta(seconds=30)
     min_query_interval: Duration = timedelta(seconds=1)
     lost_after: Duration = timedelta(minutes=5)
+    check_grace: Duration = timedelta(minutes=1)
     command_timeout: PositiveDuration = timedelta(seconds=60)
     max_active: int | None = Field(None, ge=1)
     retry_delay: Duration = timedelta(seconds=10)

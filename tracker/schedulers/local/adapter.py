@@ -34,6 +34,7 @@ class LocalSettings(ClusterSettings):
     poll_interval: PositiveDuration = timedelta(seconds=1)
     min_query_interval: Duration = timedelta(seconds=0.1)
     lost_after: Duration = timedelta(seconds=10)
+    check_grace: Duration = timedelta(seconds=5)
     max_running: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
     kill_wait: Duration = timedelta(seconds=10)
 
