@@ -41,6 +41,8 @@ class Report:
     """When the run began that this transition starts, suspends, resumes or ends."""
     was_in_a_run: bool = False
     is_in_a_run: bool = False
+    remarks: Mapping[str, str] | None = None
+    """Of the review that led to this end."""
 
     @property
     def given(self) -> Allocation:
@@ -73,6 +75,7 @@ class Report:
             run_began=(before if before.in_a_run else job).started_at,
             was_in_a_run=before.in_a_run,
             is_in_a_run=job.in_a_run,
+            remarks=before.verdict.remarks if before.verdict else None,
         )
 
 

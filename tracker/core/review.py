@@ -28,4 +28,5 @@ def conclude(step: Step, asked_about: Verdict, final: Verdict) -> None:
         exit_code=final.exit_code,
         ended_at=final.ended_at,
     )
+    step.job = step.job.with_attempt(verdict=final)  # For the report of its end.
     step.fire(rules.end(step.job, record))

@@ -23,6 +23,8 @@ class Verdict:
     ended_at: datetime
     heard_at: datetime
     """When the tracker learnt that it had."""
+    remarks: Mapping[str, str] | None = None
+    """What a source's review leaves for that source's reporters."""
 
 
 @dataclass(frozen=True, slots=True)
