@@ -31,5 +31,7 @@ class Spec(Stored):
     realm: str = ""
     prepare: str | None = None
     cleanup: str | None = None
+    require_line: tuple[str, ...] = ()
+    require_file: tuple[str, ...] = ()
     array_shape: tuple[int, ...] = ()
     """For a task: the count, the lowest and the highest of its whole array's indices."""

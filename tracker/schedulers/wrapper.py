@@ -92,6 +92,7 @@ class AttemptFiles:
             "workdir": quote(spec.workdir),
             "exit_files": exit_files,
             "runs": f'"${{{variables.run}:-0}}"' if variables.run else "",
+            "measured": "1" if spec.require_line else "",
             **self._setting(spec, variables.native_id),
         }
         assignments = (f"tracker_{name}={value}" for name, value in values.items())

@@ -31,6 +31,11 @@ tracker_settle_in() {
     command exec >>"$tracker_output" 2>>"$tracker_error" || builtin exit 125
 }
 
+# Notes how much the output and error files hold already, which --require-line must pass over.
+tracker_measure() {
+    command -p stat -L -c %s /dev/fd/3 /dev/fd/4 >"$tracker_exit_file.sizes"
+} 3>&1 4>&2 2>/dev/null
+
 # The job's parent, which reports down a pipe. The job cannot simply run in the background: when a
 # signal interrupts `wait` just as the job ends, bash loses its status.
 tracker_parent() {
@@ -39,6 +44,7 @@ tracker_parent() {
         echo "pid $BASHPID"
         exec >&3 2>&4 3>&- 4>&-
         [[ $tracker_environment ]] && tracker_settle_in
+        [[ $tracker_measured ]] && tracker_measure
         exec -- "${tracker_command[@]}"
     )
     echo "status $?"
