@@ -61,6 +61,8 @@ class Options(TypedDict, total=False):
     retry_on: str | Sequence[str]
     after_ok: JobRef | Sequence[JobRef]
     after_any: JobRef | Sequence[JobRef]
+    require_line: str | Sequence[str]
+    require_file: PathLike | Sequence[PathLike]
 
 
 class AdoptOptions(TypedDict, total=False):

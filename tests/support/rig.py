@@ -19,6 +19,7 @@ from tracker.duties.context import Context, Shift
 from tracker.duties.gather import gather
 from tracker.duties.replay import replay
 from tracker.duties.report import Round
+from tracker.duties.reviews import Reviews
 from tracker.processes import Process
 from tracker.store import clusters, jobs, leases, queries
 from tracker.store.tables import Table
@@ -143,6 +144,7 @@ class Rig:
         self.shift = Shift(self.context, self.context.clusters["hpc"], lease)
         self.worker = ClusterWorker(self.shift, None, passes)
         self.gates = leases.take(self.database, leases.GATES, holder)
+        self._reviews = None
 
     def admit(self):
         admit(self.context, self.gates)
@@ -155,6 +157,13 @@ class Rig:
         """One round of deliveries. Returns until when the service is to be left alone."""
         lease = leases.take(self.database, leases.for_reporter(reporter), self.shift.lease.holder)
         return Round(self.context, self.context.reporters[reporter], lease).run()
+
+    def review(self):
+        """Each review that is due has one turn. Returns when the next is due."""
+        if self._reviews is None:
+            lease = leases.take(self.database, leases.REVIEWS, self.shift.lease.holder)
+            self._reviews = Reviews(self.context, lease, self.shift.stopping)
+        return self._reviews.take_turns()
 
     def reconfigure(self, **more):
         """For settings that a test knows only once it runs, such as a fake server's URL."""

@@ -58,6 +58,8 @@ class Submit(click.Command):
 @click.option("--retry-on", multiple=True, metavar="REASON", help="And after this, as exit_code.")
 @click.option("--after-ok", multiple=True, metavar="JOB", help="Once that job has finished.")
 @click.option("--after-any", multiple=True, metavar="JOB", help="Once it has ended in any way.")
+@click.option("--require-line", multiple=True, metavar="REGEX", help="Fail unless it prints this.")
+@click.option("--require-file", multiple=True, metavar="GLOB", help="Fail unless it leaves this.")
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit with the job's code.")
 @click.option("--follow", is_flag=True, help="Wait, and print the output meanwhile.")
 @click.option("--cancel-on-exit", is_flag=True, help="Wait, and cancel if the wait is cut short.")

@@ -11,6 +11,7 @@ NOT_THE_JOBS_FAULT = (Reason.NODE_FAILURE, Reason.PREEMPTED)
 RETRIABLE = (
     *NOT_THE_JOBS_FAULT,
     *(Reason.EXIT_CODE, Reason.SIGNAL, Reason.TIMEOUT, Reason.OUT_OF_MEMORY, Reason.SCHEDULER),
+    Reason.CHECK_FAILED,
 )
 """`lost` is not among them: another attempt needs proof that the last one is over."""
 

@@ -25,6 +25,7 @@ from tracker.core.views import Job
 SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255
 LONGEST_LABEL = 4096
+MOST_CHECKS = 100
 
 
 def option_name(written: str) -> str:
@@ -123,6 +124,16 @@ _states = _one_of(tuple(State), "there is no state {}")
 _retriable = _one_of(RETRIABLE, "a job cannot be retried on {}")
 
 
+def _regex(text: str) -> str:
+    if re.search(r"\[:[a-z]+:]", text):
+        raise ValueError(f"{text!r} has a POSIX class; write it as Python does, such as \\d or \\s")
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+    return text
+
+
 def _array(value: object) -> Array:
     if isinstance(value, list | tuple | range):
         value = ",".join(map(str, value))
@@ -141,6 +152,8 @@ Command = Annotated[tuple[Text, ...], BeforeValidator(_command)]
 VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "is not the name of a variable")]
 LabelName = Annotated[str, _matching(r"[\w./-]{1,100}", "may hold only letters, digits and _./-")]
 LabelValue = Annotated[str, BeforeValidator(_as_text), _one_line(LONGEST_LABEL)]
+Pattern = Annotated[LabelValue, AfterValidator(_filled)]
+Regex = Annotated[Pattern, AfterValidator(_regex)]
 
 
 class Request(Strict):
@@ -174,6 +187,8 @@ class Request(Strict):
     retry_on: Annotated[tuple[Reason, ...], BeforeValidator(_retriable)] = ()
     after_ok: Words = ()
     after_any: Words = ()
+    require_line: Annotated[tuple[Regex, ...], Field(max_length=MOST_CHECKS)] = ()
+    require_file: Annotated[tuple[Pattern, ...], Field(max_length=MOST_CHECKS)] = ()
 
     @model_validator(mode="after")
     def _one_thing_to_run(self) -> Self:

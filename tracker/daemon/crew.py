@@ -17,6 +17,7 @@ from tracker.daemon.clock import ClockWatch
 from tracker.daemon.cluster import ClusterWorker
 from tracker.daemon.courier import Courier
 from tracker.daemon.gatekeeper import Gatekeeper
+from tracker.daemon.reviewer import Reviewer
 from tracker.daemon.worker import SourceWorker, Worker
 from tracker.duties.context import Context, Shift
 from tracker.processes import Process
@@ -61,7 +62,10 @@ class Crew:
         self._clusters = {leases.for_cluster(name): name for name in cluster_names}
         self._sources = {leases.for_source(name): name for name in source_names}
         self._reporters = {leases.for_reporter(name): it for name, it in context.reporters.items()}
-        self._names = [leases.GATES, *self._sources, *self._clusters, *self._reporters]
+        self._names = [
+            *(leases.GATES, leases.REVIEWS),
+            *(*self._sources, *self._clusters, *self._reporters),
+        ]
         self._passes = passes
         self._leases: dict[str, Lease] = {}
         self._next_claim = 0.0
@@ -88,6 +92,8 @@ class Crew:
                     aborts.enter_context(cluster.shell.aborting())
                 for reporter in self._reporters.values():
                     aborts.enter_context(reporter.aborting())
+                for worker in self.workers.values():
+                    aborts.enter_context(worker.aborting())
             self._scheduler.shutdown(wait=True)
         try:
             leases.give_back(self._context.database, self.holder)
@@ -149,6 +155,8 @@ class Crew:
         worker: Worker
         if name == leases.GATES:
             worker = Gatekeeper(context, lease)
+        elif name == leases.REVIEWS:
+            worker = Reviewer(context, lease, self._stopping)
         elif name in self._reporters:
             worker = Courier(context, lease, self._reporters[name], self._stopping)
         elif name in self._sources:

@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 
 from tracker import log
@@ -57,6 +58,10 @@ class Worker(ABC):
             self._failed()
         finally:
             self.resting.set()
+
+    def aborting(self) -> AbstractContextManager[None]:
+        """Meanwhile, any commands that it runs by itself are cut short."""
+        return nullcontext()
 
     def _take_nudges(self) -> bool:
         """Returns whether there were any."""

@@ -28,6 +28,7 @@ _FAILURES: dict[Reason | None, str] = {
     Reason.SIGNAL: "A signal ended it",
     Reason.SCHEDULER: "The scheduler could not run it",
     Reason.PREPARE_FAILED: "It was never submitted (`tracker logs` has any output)",
+    Reason.CHECK_FAILED: "Its results are not as required",
     Reason.LOST: "Nobody knows whether it succeeded",
 }
 
@@ -89,7 +90,8 @@ def summary(job: Job) -> str:
 
 def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str | None) -> str:
     if state is State.FINISHED:
-        return "It ran to its end, and exited with 0."
+        by_its_results = f"Its results show that it succeeded{_quoting(detail)}"
+        return "It ran to its end, and exited with 0." if code == 0 else by_its_results
     if state is State.CANCELLED:
         if reason is Reason.SUSPENDED:
             return "It was cancelled because it was suspended."

@@ -12,7 +12,7 @@ from tracker.core.errors import InputError, JobNotFoundError, TrackerError
 from tracker.core.policy import NOT_THE_JOBS_FAULT, Policy
 from tracker.core.request import LONGEST_WORD, SHELL, Request
 from tracker.core.spec import Spec
-from tracker.core.states import Action, Reason
+from tracker.core.states import Action, Reason, State
 from tracker.core.tracked import Wish
 from tracker.duties import audience, places
 from tracker.duties.context import Context
@@ -106,6 +106,8 @@ class Intake:
             realm=asked.realm,
             prepare=request.prepare,
             cleanup=request.cleanup,
+            require_line=request.require_line,
+            require_file=tuple(map(places.at_home, request.require_file)),
             array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
         )
         # Where the limit is ours to keep, held tasks wait at the gates: a release would break it.
@@ -199,6 +201,7 @@ def _policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
         gated=gated or bool(request.group or request.prepare or request.cleanup),
         prepare=bool(request.prepare),
         cleanup=bool(request.cleanup),
+        reviewed=(State.FINISHED,) if request.require_line or request.require_file else (),
     )
     if not request.retries:
         return policy

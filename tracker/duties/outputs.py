@@ -1,10 +1,14 @@
 """Where a job's output is."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tracker.core.arrays import split_task
+from tracker.core.evidence import ExitFile
 from tracker.core.states import Hook, Reason
+from tracker.core.tracked import Attempt
 from tracker.core.views import Job
 from tracker.duties import hooks
 from tracker.duties.context import Context
@@ -27,31 +31,30 @@ def locate(context: Context, job: Job) -> Outputs | None:
     attempt, files = tracked.latest, context.files(tracked)
     if attempt is None or attempt.native_id is None or (tracked.policy.adopted and not spec.output):
         return None
-    native_id, exits = attempt.native_id, files.exits()
-    if not attempt.runs and not exits:
+    if not (exits := files.exits()) and not attempt.runs:
         return None
-    array, index = split_task(native_id)
-    own_id, task = native_id, None
+    expand = expander(job, attempt, exits)
+    output = Path(expand(spec.output or files.output))
+    error = Path(expand(spec.error)) if spec.error else output
+    return Outputs(output, None if error == output else error)
+
+
+def expander(job: Job, attempt: Attempt, exits: Sequence[ExitFile]) -> Callable[[str], str]:
+    """Fills in sbatch's fields, such as `%j`, as they were for that attempt."""
+    own_id, task = str(attempt.native_id), None
+    array, index = split_task(own_id)
     if index is not None:
         own_id, task = next((file.own_id for file in exits if file.own_id), own_id), (array, index)
     elif job.array_index is not None:  # Its scheduler has no arrays.
         task = (str(job.array_id), job.array_index)
-
-    def path(pattern: str) -> Path:
-        return Path(
-            patterns.expand(
-                pattern,
-                own_id=own_id,
-                name=spec.name,
-                user=job.owner,
-                hosts=attempt.hosts,
-                task=task,
-            )
-        )
-
-    output = path(spec.output or files.output)
-    error = path(spec.error) if spec.error else output
-    return Outputs(output, None if error == output else error)
+    return partial(
+        patterns.expand,
+        own_id=own_id,
+        name=job.name,
+        user=job.owner,
+        hosts=attempt.hosts,
+        task=task,
+    )
 
 
 def of_hooks(context: Context, job: Job) -> list[Path]:

@@ -10,7 +10,7 @@ from tracker.duties.polling import Poll
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import FAILURES, Findings
 from tracker.sources.registry import AnySource
-from tracker.store import leases, outbox, reports
+from tracker.store import jobs, leases, outbox, reports
 
 
 def rehearse(context: Context) -> Iterator[str]:
@@ -29,6 +29,11 @@ def rehearse(context: Context) -> Iterator[str]:
         hooks = outbox.waiting(connection, outbox.HOOKS)
     for hook in hooks:
         yield f"job {hook.job_id}: would see its {hook.kind} through"
+
+    with context.database.read() as connection:
+        in_review = jobs.verdicts(connection)
+    for job_id in sorted(in_review):
+        yield f"job {job_id}: would have its result checked"
 
     with context.database.read() as connection:
         backlogs = reports.backlogs(connection)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from pathlib import PurePath
 from typing import Any
 
 from tracker.core.arrays import MOST_JOBS
@@ -15,6 +16,7 @@ from tracker.files import decode_text
 
 LARGEST = 256 * 2**20
 _TABLES = ("env", "labels")
+_LISTS = ("scheduler_options", "require_line", "require_file")
 _SHAPE = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
 
 
@@ -52,13 +54,13 @@ def _json_lines(text: str, name: str) -> Iterator[tuple[int, Mapping[str, Any]]]
 
 
 def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
-    """A row's values beat the defaults; its variables, labels and flags are added to theirs."""
+    """A row's values beat the defaults; its tables, flags and checks are added to theirs."""
     try:
         merged = _tidy(defaults)
         for key, value in _tidy(row).items():
             if key in _TABLES and isinstance(value, Mapping):
                 value = {**merged.get(key, {}), **value}
-            elif key == "scheduler_options" and isinstance(value, list | tuple):
+            elif key in _LISTS and isinstance(value, list | tuple):
                 value = [*merged.get(key, ()), *value]
             merged[key] = value
     except ValueError as error:
@@ -76,8 +78,8 @@ def _pairs(words: Iterable[object], what: str) -> dict[str, str]:
 
 def _tidy(row: Mapping[str, Any]) -> dict[str, Any]:
     tidy = _once((option_name(key), value) for key, value in row.items() if value is not None)
-    for key in (*_TABLES, "scheduler_options"):
-        if isinstance(tidy.get(key), str):
+    for key in (*_TABLES, *_LISTS):
+        if isinstance(tidy.get(key), str | PurePath):
             tidy[key] = [tidy[key]]
         if key in _TABLES and isinstance(tidy.get(key), list | tuple):
             tidy[key] = _pairs(tidy[key], key)

@@ -19,6 +19,7 @@ _HEADER_IS_WITHIN = 50
 _ENTRY = re.compile(r"(env|labels?)\s*[.:]\s*(.+)", re.IGNORECASE)
 """A column for one variable or label."""
 _LISTS = ("args", "env", "labels", "scheduler_options")
+_PATTERNS = ("require_line", "require_file")
 
 Column = tuple[str, str | None]
 
@@ -90,6 +91,8 @@ def _row(columns: Sequence[Column | None], cells: Sequence[str], delimiter: str)
             row.setdefault(option, []).extend(
                 [f"{entry}={cell}"] if entry else _words(option, cell)
             )
+        elif option in _PATTERNS:  # One may be `[123]`, which is JSON too.
+            row[option] = (cell.startswith('["') and _json_list(cell)) or [cell]
         else:
             row[option] = _json_list(cell) or cell if option == "command" else cell
     return row

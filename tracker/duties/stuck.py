@@ -158,7 +158,7 @@ def _off_the_scheduler(context: Context) -> Iterator[Stuck]:
             yield Stuck(job.id, job.cluster, "unsettled", words, f"mend the cause, then {replay}")
         if job.verdict and (age := context.now() - job.verdict.heard_at) >= _LONGEST_REVIEW:
             words = f"it ended {format_duration(age)} ago, and its result is still not known"
-            step = f"mend its source, or `tracker cancel {job.id}`"
+            step = f"mend what the log names, or `tracker cancel {job.id}`"
             yield Stuck(job.id, job.cluster, "unsettled", words, step)
         for target, error in untold.get(job.id, {}).items():
             words = f"its report to {target.partition(':')[2]} was given up: {error}"

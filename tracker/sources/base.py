@@ -14,6 +14,7 @@ from tracker.core.tracked import Verdict
 from tracker.core.validation import PositiveDuration, Strict
 from tracker.core.views import Job
 from tracker.reporters.base import AnyReporter
+from tracker.results.review import Case, Review
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
 
@@ -100,6 +101,10 @@ class Source(ABC, Generic[S]):
     def companions(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
         """Reporters of its own, which tell the upstream about its jobs."""
         return ()
+
+    def review(self, case: Case) -> Review | None:
+        """For a second opinion that comes from the job's files, and so need not wait for a poll."""
+        return None
 
     @abstractmethod
     def poll(self, situation: Situation) -> Findings | None:

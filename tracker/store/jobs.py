@@ -20,7 +20,7 @@ from tracker.core.states import Stage, State
 from tracker.core.tracked import Attempt, Tracked, Verdict, Wish
 from tracker.store import clusters, outbox
 from tracker.store.database import Database
-from tracker.store.leases import GATES, Lease
+from tracker.store.leases import GATES, REVIEWS, Lease
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS
 
 _JOB = [field.name for field in fields(Tracked) if field.name not in ("wish", "latest")]
@@ -137,7 +137,9 @@ def write(connection: sa.Connection, steps: Sequence[Step]) -> None:
             connection.execute(statement, rows)
     outbox.record(connection, steps)
     gates = [GATES] if any(map(_concerns_the_gates, steps)) else []
-    clusters.nudge(connection, [*gates, *(target for s in steps for target, _ in s.reports)])
+    reviews = [REVIEWS] if any(s.job.verdict and not s.base.verdict for s in steps) else []
+    reporters = (target for step in steps for target, _ in step.reports)
+    clusters.nudge(connection, [*gates, *reviews, *reporters])
 
 
 def announce(steps: Sequence[Step]) -> None:

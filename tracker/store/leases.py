@@ -24,6 +24,9 @@ TERM_SECONDS = 20
 GATES = "duty:gates"
 """The lease for admitting jobs to their groups and running their hooks."""
 
+REVIEWS = "duty:reviews"
+"""The lease for checking the results of jobs that the scheduler is done with."""
+
 Role = Literal["daemon", "command"]
 
 
