@@ -82,7 +82,7 @@ def _word(model: type[BaseModel], problem: ErrorDetails, noun: str, prefix: str)
         return f"{key}: must not be empty"
     text = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     text = text.replace("a valid tuple", "a list")
-    return f"{key}: {text}" if path else text
+    return f"{key.removesuffix('.')}: {text}" if key else text
 
 
 def _keys_at(model: type[BaseModel], path: list[str]) -> Collection[str]:
