@@ -6,11 +6,12 @@ from tracker.core import rules
 from tracker.core.events import Event
 from tracker.core.evidence import Listing, Phase, latest_of
 from tracker.core.machine import Step
+from tracker.core.states import Reason
 from tracker.core.tracked import Attempt
 
 
 def adopt(step: Step, listing: Listing, token: str) -> None:
-    """There is no handshake: a hold that it has is not ours, and the token is never seen."""
+    """A hold that it has is not ours, unless it is handed over. The token is never seen."""
     first, record = listing.records[0], listing.records[-1]
     attempt = Attempt(1, token, step.now, record.realm, record.native_id, uid=record.uid)
     step.job = replace(step.job, latest=replace(attempt, queued_at=first.queued_at))
@@ -18,5 +19,8 @@ def adopt(step: Step, listing: Listing, token: str) -> None:
     if not listing.in_queue:
         phase = Phase.FAILED if record.phase is Phase.INTERRUPTED else record.phase
         record = latest_of(listing.records)._replace(phase=phase)
+    is_as_submitted = record.phase is Phase.HELD and not record.restarts
+    if step.job.policy.handed_over and is_as_submitted and record.reason is Reason.USER:
+        step.fire(Event("hold", Reason.HANDSHAKE))
     rules.follow(step, record)
     rules.annotate(step, record)

@@ -29,6 +29,8 @@ class Policy(Stored):
     cleanup: bool = False
     adopted: bool = False
     """Someone else submitted it."""
+    handed_over: bool = False
+    """They submitted it on hold, for the tracker to release."""
     read_only: bool = False
     reviewed: tuple[str, ...] = ()
     """The ends that wait for a second opinion: `finished`, or reasons for a failure."""
