@@ -1,0 +1,254 @@
+"""GitHub's REST API, as far as comments and commit statuses need it. Gitea's is the same."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypeVar
+
+from pydantic import AliasPath, AwareDatetime, BaseModel, Field, RootModel, ValidationError
+
+from tracker.clients.github_access import Access
+from tracker.core.backoff import Backoff
+from tracker.core.errors import PassingError, RefusedError, UnreachableError
+from tracker.http import Http, Reply
+
+LONGEST_COMMENT = 65_536
+_LONGEST_DESCRIPTION = 140
+_LONGEST_CONTEXT = 255
+_MOST_PAGES = 100
+_REFRESH_AHEAD = timedelta(minutes=5)
+_SECONDARY_LIMIT = Backoff(first=timedelta(minutes=1), longest=timedelta(hours=1))
+_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+_REPO = r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+"
+
+Status = Literal["pending", "success", "failure", "error"]
+M = TypeVar("M", bound=BaseModel)
+
+
+class _NotFoundError(RefusedError):
+    pass
+
+
+class _ForbiddenError(RefusedError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Pull:
+    """From a job's labels, which may hold anything."""
+
+    repo: str
+    number: str
+
+    def __post_init__(self) -> None:
+        _check_repo(self.repo)
+        _check(self.number, r"[1-9]\d{0,9}", "the number of a pull request")
+
+    def __str__(self) -> str:
+        return f"{self.repo}#{self.number}"
+
+
+class Comment(BaseModel):
+    id: int
+    body: str = ""
+    author: str = Field("", validation_alias=AliasPath("user", "login"))
+    html_url: str | None = None
+
+
+class _Comments(RootModel[list[Comment]]):
+    pass
+
+
+class _User(BaseModel):
+    login: str
+
+
+class _App(BaseModel):
+    slug: str
+
+
+class _Grant(BaseModel):
+    token: str = Field(pattern=r"^[!-~]+$", repr=False)
+    expires_at: AwareDatetime
+
+
+class Client:
+    """Threads may share it. Its requests go one at a time, as GitHub asks."""
+
+    def __init__(self, access: Access, http: Http, now: Callable[[], datetime]) -> None:
+        self.http, self.now = http, now
+        self._access = access
+        self._turn = threading.RLock()
+        self._grant: _Grant | None = None
+        self._limits_in_a_row = 0
+        self._pause: tuple[datetime, str] | None = None
+        self._next_write = 0.0
+
+    def comment(self, pull: Pull, comment_id: int) -> Comment | None:
+        """None if it has been deleted."""
+        try:
+            return _read(
+                Comment, self._call("GET", f"/repos/{pull.repo}/issues/comments/{comment_id}")
+            )
+        except _NotFoundError:
+            return None
+
+    def own_comment(self, pull: Pull, is_wanted: Callable[[str], object]) -> Comment | None:
+        """The latest with such a body, of those that we wrote. Anyone can write a look-alike."""
+        if not (alike := [comment for comment in self._comments(pull) if is_wanted(comment.body)]):
+            return None
+        login = self.login()
+        own = [c for c in alike if (c.author == login if login else c.author.endswith("[bot]"))]
+        return own[-1] if own else None
+
+    def post(self, pull: Pull, body: str) -> Comment:
+        path = f"/repos/{pull.repo}/issues/{pull.number}/comments"
+        return _read(Comment, self._call("POST", path, {"body": body}))
+
+    def edit(self, pull: Pull, comment: Comment, body: str) -> None:
+        try:
+            self._call("PATCH", f"/repos/{pull.repo}/issues/comments/{comment.id}", {"body": body})
+        except _NotFoundError:
+            raise PassingError(f"the comment on {pull} was deleted just now") from None
+
+    def set_status(
+        self,
+        repo: str,
+        sha: str,
+        status: Status,
+        *,
+        context: str,
+        description: str,
+        url: str | None,
+    ) -> None:
+        _check_repo(repo)
+        _check(sha, r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", "the whole hash of a commit")
+        fields = {
+            "state": status,
+            "context": _fit_for_a_status(context, _LONGEST_CONTEXT),
+            "description": _fit_for_a_status(description, _LONGEST_DESCRIPTION),
+            "target_url": url,
+        }
+        self._call("POST", f"/repos/{repo}/statuses/{sha}", {k: v for k, v in fields.items() if v})
+
+    def login(self) -> str | None:
+        """None for an App's token that we were just given, as in a workflow: it may not ask."""
+        if self._access.app_id:
+            return f"{_read(_App, self._as_the_app('GET', '/app')).slug}[bot]"
+        try:
+            return _read(_User, self._call("GET", "/user")).login
+        except _ForbiddenError as error:
+            if "integration" in str(error):
+                return None
+            raise
+
+    def examine(self) -> str:
+        self._token()
+        return f"it answers, and knows the tracker as {self.login() or 'an App'}"
+
+    def _comments(self, pull: Pull) -> Iterator[Comment]:
+        """By `Link` alone: Gitea gives all of them on any page that it is asked for."""
+        url = self._url(f"/repos/{pull.repo}/issues/{pull.number}/comments?per_page=100")
+        for _ in range(_MOST_PAGES):
+            try:
+                reply = self._authorized("GET", url, None)
+            except _NotFoundError as error:
+                raise RefusedError(f"there is no {pull}, or no access to it ({error})") from None
+            yield from _read(_Comments, reply).root
+            if not reply.next_page:
+                return
+            url = reply.next_page
+        raise RefusedError(f"{pull} has more than {_MOST_PAGES} pages of comments")
+
+    def _call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Reply:
+        return self._authorized(method, self._url(path), body)
+
+    def _authorized(self, method: str, url: str, body: Mapping[str, Any] | None) -> Reply:
+        with self._turn:
+            if body is not None:
+                time.sleep(max(self._next_write - time.monotonic(), 0))
+            try:
+                return self._send(method, url, self._token(), body)
+            finally:
+                if body is not None:
+                    self._next_write = (
+                        time.monotonic() + self._access.write_interval.total_seconds()
+                    )
+
+    def _token(self) -> str:
+        if not self._access.app_id:
+            return self._access.token()
+        if self._grant is None or self._grant.expires_at - self.now() < _REFRESH_AHEAD:
+            path = f"/app/installations/{self._access.installation_id}/access_tokens"
+            self._grant = _read(_Grant, self._as_the_app("POST", path))
+        return self._grant.token
+
+    def _as_the_app(self, method: str, path: str) -> Reply:
+        try:
+            with self._turn:
+                return self._send(method, self._url(path), self._access.signature(self.now()), None)
+        except RefusedError as error:  # No job's report is to blame.
+            raise UnreachableError(f"check app_id and installation_id: {error}") from None
+
+    def _send(self, method: str, url: str, token: str, body: Mapping[str, Any] | None) -> Reply:
+        if self._pause and (left := self._pause[0] - self.now()) > timedelta(0):
+            raise UnreachableError(self._pause[1], left)
+        headers = _HEADERS | {"Authorization": f"Bearer {token}"}
+        reply = self.http.request(method, url, headers=headers, body=body)
+        if wait := self._rate_limit(reply):
+            self._limits_in_a_row += 1
+            self._pause = (self.now() + wait, reply.complaint)
+            raise UnreachableError(reply.complaint, wait)
+        if reply.ok and body is not None:  # Reads go on working while writes are limited.
+            self._limits_in_a_row = 0
+        if reply.status == 401:
+            self._grant = None
+        if reply.status in (403, 404):
+            raise (_ForbiddenError if reply.status == 403 else _NotFoundError)(reply.complaint)
+        return reply.check(self.now())
+
+    def _rate_limit(self, reply: Reply) -> timedelta | None:
+        """How long to wait, if that is what the reply asks for."""
+        if reply.status not in (403, 429):
+            return None
+        if wait := reply.retry_after(self.now()):
+            return wait
+        is_used_up = reply.headers.get("x-ratelimit-remaining") == "0"
+        reset = reply.headers.get("x-ratelimit-reset", "")
+        if is_used_up and re.fullmatch(r"\d{1,11}", reset, re.ASCII):
+            wait = timedelta(seconds=int(reset) + 1 - self.now().timestamp())
+            if wait > timedelta(0):
+                return min(wait, _SECONDARY_LIMIT.longest)
+        is_a_limit = is_used_up or reply.status == 429 or "retry-after" in reply.headers
+        if is_a_limit or "rate limit" in reply.complaint.lower():
+            return _SECONDARY_LIMIT.after(self._limits_in_a_row + 1)
+        return None
+
+    def _url(self, path: str) -> str:
+        return self._access.api_url.rstrip("/") + path
+
+
+def _read(model: type[M], reply: Reply) -> M:
+    """The message does not quote the reply, which may hold a token."""
+    try:
+        return model.model_validate_json(reply.body)
+    except ValidationError:
+        raise PassingError(f"{reply.host} does not answer as GitHub's API does") from None
+
+
+def _check_repo(repo: str) -> None:
+    _check(repo, _REPO, "a repository, as OWNER/NAME")
+
+
+def _check(text: str, pattern: str, what: str) -> None:
+    if not re.fullmatch(pattern, text, re.ASCII):
+        raise RefusedError(f"{text!r} is not {what}")
+
+
+def _fit_for_a_status(text: str, longest: int) -> str:
+    """GitHub refuses characters that take four bytes there, such as emoji."""
+    text = "".join(c if c.isprintable() and ord(c) < 2**16 else "?" for c in " ".join(text.split()))
+    return text if len(text) <= longest else f"{text[: longest - 1]}\N{HORIZONTAL ELLIPSIS}"

@@ -1,0 +1,72 @@
+"""Who the tracker is to GitHub: the holder of a token, or an App's installation."""
+
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tracker import credentials
+from tracker.core.errors import InputError
+from tracker.core.validation import Duration, Strict
+from tracker.http import Url
+
+API_URL = "https://api.github.com"
+WRITE_INTERVAL = timedelta(seconds=1)
+_CLOCK_SKEW = timedelta(minutes=1)
+_SIGNATURE_LIFETIME = timedelta(minutes=9)
+"""GitHub takes ten at most, by its own clock."""
+_APP = ("app_id", "installation_id", "private_key_file")
+
+
+def _secret_file(path: str) -> str:
+    """The message does not quote it, in case the secret itself was given."""
+    if not path.startswith(("/", "~/")) or not path.isprintable():
+        raise ValueError("must be the full path of a file")
+    return str(Path(path).expanduser())
+
+
+SecretFile = Annotated[str, AfterValidator(_secret_file)]
+AppId = Annotated[str, BeforeValidator(str), Field(pattern=r"^[\w.]+$")]
+WriteInterval = Annotated[Duration, Field(le=timedelta(seconds=10))]
+
+
+class Access(Strict):
+    api_url: Url = API_URL
+    write_interval: WriteInterval = WRITE_INTERVAL
+    token_env: str | None = None
+    token_file: SecretFile | None = None
+    app_id: AppId | None = None
+    installation_id: int | None = Field(None, ge=1)
+    private_key_file: SecretFile | None = None
+
+    @model_validator(mode="after")
+    def _one_identity(self) -> Self:
+        credentials.one_of("token", self.token_env, self.token_file, required=False)
+        missing = [name for name in _APP if getattr(self, name) is None]
+        if bool(self.token_env or self.token_file) == (len(missing) < len(_APP)):
+            raise ValueError(f"give either token_env, token_file, or an App's {', '.join(_APP)}")
+        if 0 < len(missing) < len(_APP):
+            raise ValueError(f"an App needs its {' and '.join(missing)} too")
+        return self
+
+    def token(self) -> str:
+        return credentials.read("token", self.token_env, self.token_file)
+
+    def signature(self, now: datetime) -> str:
+        """A JWT that says that we are the App."""
+        try:
+            import jwt
+            from cryptography.exceptions import UnsupportedAlgorithm
+        except ImportError:
+            raise InputError(
+                "a GitHub App needs `pip install 'hpc-job-tracker[github-app]'`"
+            ) from None
+        claims = {"iss": self.app_id, "iat": now - _CLOCK_SKEW, "exp": now + _SIGNATURE_LIFETIME}
+        path = Path(str(self.private_key_file))
+        try:
+            return jwt.encode(claims, path.read_bytes(), algorithm="RS256")
+        except OSError as error:
+            raise InputError(f"cannot read the App's key in {path}: {error.strerror}") from None
+        except (jwt.PyJWTError, UnsupportedAlgorithm, ValueError, TypeError, AttributeError):
+            raise InputError(f"{path} is not a private RSA key in PEM, with no password") from None

@@ -1,0 +1,1 @@
+"""The `github` reporter: a comment on a pull request, and a status on a commit."""

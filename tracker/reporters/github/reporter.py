@@ -1,0 +1,88 @@
+"""Which jobs GitHub is told about, and how a repeat comes to change nothing."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from tracker.clients.github import Client, Comment, Pull, Status
+from tracker.clients.github_access import Access
+from tracker.core.states import State
+from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.reporters.github import table
+
+_REPO, _PULL, _COMMIT = "github_repo", "github_pr", "github_sha"
+_STATUSES: dict[State, Status] = {
+    State.FINISHED: "success",
+    State.FAILED: "failure",
+    State.CANCELLED: "error",
+}
+
+
+class GitHubSettings(Access, ReporterSettings):
+    pass
+
+
+class _Memo(BaseModel):
+    comment_id: int | None = None
+    rows: dict[str, str] = Field(default_factory=dict)
+    """From which a comment that was deleted is made again."""
+
+
+class GitHub(Reporter[GitHubSettings]):
+    Settings = GitHubSettings
+    most_at_once = 100
+
+    def __init__(
+        self,
+        name: str,
+        settings: GitHubSettings,
+        environment: Mapping[str, str],
+        now: Callable[[], datetime],
+    ) -> None:
+        super().__init__(name, settings, environment, now)
+        self.client = Client(settings, self.http, now)
+
+    def topics(self, job: Subject) -> Collection[str]:
+        labels = job.labels
+        is_ours = labels.get(_REPO) and (labels.get(_PULL) or labels.get(_COMMIT))
+        return tuple(State) if is_ours else ()
+
+    def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
+        latest, url = notices[-1], None
+        labels = latest.job.labels
+        if number := labels.get(_PULL):
+            kept = _Memo.model_validate_json(memo or "{}")
+            comment, kept = self._comment(Pull(labels[_REPO], number), notices, kept)
+            memo, url = kept.model_dump_json(), comment.html_url
+        if sha := labels.get(_COMMIT):
+            job = latest.job
+            task = "" if job.array_index is None else f"[{job.array_index}]"
+            self.client.set_status(
+                labels[_REPO],
+                sha,
+                _STATUSES.get(job.state, "pending"),
+                context=f"tracker/{job.name}{task}",
+                description=f"Job {job.id} on {job.cluster}: {table.step(latest)}",
+                url=url,
+            )
+        return memo
+
+    def examine(self) -> str:
+        return self.client.examine()
+
+    def _comment(self, pull: Pull, notices: Sequence[Notice], memo: _Memo) -> tuple[Comment, _Memo]:
+        """It is looked for before it is made, since the reply to an earlier try may be lost."""
+        client, job = self.client, notices[0].job
+        comment = client.comment(pull, memo.comment_id) if memo.comment_id else None
+        comment = comment or client.own_comment(pull, lambda body: body.startswith(table.mark(job)))
+        rows = {**memo.rows, **table.rows_in(comment.body if comment else "")}
+        for notice in notices:  # A repeat puts its rows in order again.
+            rows.pop(notice.delivery_id, None)
+            rows[notice.delivery_id] = table.row(notice)
+        body = table.body(job, rows.values())
+        if comment is None:
+            comment = client.post(pull, body)
+        elif comment.body != body:
+            client.edit(pull, comment, body)
+        return comment, _Memo(comment_id=comment.id, rows=rows)

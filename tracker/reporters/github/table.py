@@ -1,0 +1,63 @@
+"""The comment about one job. Hidden marks say whose it is, and which report each row tells."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import UTC
+
+from tracker.clients.github import LONGEST_COMMENT
+from tracker.core.states import State
+from tracker.core.units import format_duration
+from tracker.core.views import Job
+from tracker.reporters.base import Notice
+from tracker.reporters.markdown import code
+
+Rows = Mapping[str, str]
+"""By delivery id, oldest first."""
+
+_ROW = re.compile(r"^(\| .* <!-- ([0-9a-f-]{36}) --> \|)\r?$", re.MULTILINE)
+_HEADER = "| Time (UTC) | Step | Details |\n|---|---|---|\n"
+_LEFT_OUT = "\nEarlier steps are left out; `tracker show` has them all.\n"
+_STEPS = {"release": "released", "requeue": "requeued", "retry": "to be retried"}
+
+
+def mark(job: Job) -> str:
+    """With its time, since another database would use the same ids."""
+    return f"<!-- hpc-job-tracker job {job.id} of {job.created_at.timestamp():.6f} -->"
+
+
+def row(notice: Notice) -> str:
+    job, report = notice.job, notice.report
+    details = []
+    if report.event == "submit" and job.native_id:
+        details.append(f"as {code(job.native_id)}")
+    if job.state is State.RUNNING and report.hosts:
+        details.append(f"on {code(report.hosts)}")
+    if job.run_seconds is not None and job.started_at and job.ended_at:
+        details.append(f"after {format_duration(job.ended_at - job.started_at)}")
+    if job.detail and job.reason:
+        details.append(code(job.detail))
+    time = f"{report.at.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+    return f"| {time} | {step(notice)} | {', '.join(details)} <!-- {notice.delivery_id} --> |"
+
+
+def step(notice: Notice) -> str:
+    """A few words, none of them a user's: `failed (exit code 3)`."""
+    job = notice.job
+    words = _STEPS.get(notice.report.event, job.state)
+    why = f"exit code {job.exit_code}" if job.exit_code else job.reason
+    return f"{words} ({why.replace('_', ' ')})" if why else words
+
+
+def rows_in(body: str) -> Rows:
+    return {delivery_id: line for line, delivery_id in _ROW.findall(body)}
+
+
+def body(job: Job, rows: Iterable[str]) -> str:
+    """With as many of the latest rows as GitHub has room for."""
+    title = f"{mark(job)}\n\nJob {job.id}, {code(job.name)}, on {code(job.cluster)}\n"
+    lines = [f"{line}\n" for line in rows]
+    excess = len(f"{title}{_LEFT_OUT}\n{_HEADER}") + sum(map(len, lines)) - LONGEST_COMMENT
+    note = _LEFT_OUT if excess > 0 else ""
+    while excess > 0:
+        excess -= len(lines.pop(0))
+    return f"{title}{note}\n{_HEADER}{''.join(lines)}".rstrip()

@@ -1,0 +1,36 @@
+"""Makes a job's text fit for a table's cell, where it breaks no row and mentions nobody."""
+
+import re
+
+_SPECIAL = re.compile(r"[\\`*_~\[\]<>&|$]")
+_AT = re.compile(r"@|&(#0*64|#x0*40|commat);", re.IGNORECASE)
+_TAGS = "b|br|code|dd|details|dl|dt|em|i|li|ol|p|pre|strong|summary|ul"
+_OTHER_TAG = re.compile(rf'<(?!/?({_TAGS}) ?/?>|a href="https?://[^"<>]*">|/a>)', re.IGNORECASE)
+
+
+def code(text: str, longest: int = 1000) -> str:
+    """Shown as it is. Between backticks, a bar or a backtick could not be made safe."""
+    escaped = _SPECIAL.sub(lambda match: f"&#{ord(match[0])};", clip(_one_line(text), longest))
+    return f"<code>{_without_mentions(escaped)}</code>"
+
+
+def markup(text: str) -> str:
+    """For text that is meant to be formatted. Only tags that stay within a cell are kept."""
+    return _without_mentions(_OTHER_TAG.sub("&lt;", cell(text)))
+
+
+def cell(text: str) -> str:
+    """For trusted text. A bar is not escaped but replaced, since programs split rows at it."""
+    return re.sub(r"\\$", "&#92;", _one_line(text).replace("|", "&#124;"))
+
+
+def clip(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 1]}\N{HORIZONTAL ELLIPSIS}"
+
+
+def _one_line(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
+
+
+def _without_mentions(text: str) -> str:
+    return _AT.sub("@&#8203;", text)  # A space of no width.
