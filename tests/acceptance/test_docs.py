@@ -87,7 +87,12 @@ PAGES = sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if examples(name, "toml")])
-def test_the_example_settings_load(tmp_path, name):
+def test_the_example_settings_load(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "bot").mkdir()
+    (tmp_path / "bot/app.cfg").write_text(
+        "[job_manager]\n[github]\napp_id = 1\ninstallation_id = 2\nprivate_key = key.pem\n"
+    )
     (tmp_path / "example.toml").write_text("".join(examples(name, "toml")))
     settings = config.load("example.toml")
     _, sources, reporters = connections(settings)

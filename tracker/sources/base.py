@@ -102,6 +102,10 @@ class Source(ABC, Generic[S]):
         """Reporters of its own, which tell the upstream about its jobs."""
         return ()
 
+    def folders(self) -> Collection[str]:
+        """Those that it keeps, and so cannot share with another source."""
+        return ()
+
     def review(self, case: Case) -> Review | None:
         """For a second opinion that comes from the job's files, and so need not wait for a poll."""
         return None

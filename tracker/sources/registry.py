@@ -21,7 +21,7 @@ def sources(
     if not config.sources:
         return {}
     kinds = Kinds("tracker.sources", section="sources", key="kind", file=config.file)
-    found = {}
+    found, keepers = {}, dict[str, str]()
     for name, table in config.sources.items():
         cls, settings = kinds.load(name, table)
         where = f"{config.file}: sources.{name}"
@@ -33,4 +33,7 @@ def sources(
         if cls.scheduler not in (None, clusters[settings.cluster].settings.scheduler):
             raise InputError(f"{where}.cluster: its scheduler must be {cls.scheduler}")
         found[name] = cls(name, settings, clusters[settings.cluster], now)
+        for folder in found[name].folders():
+            if (keeper := keepers.setdefault(folder, name)) != name:
+                raise InputError(f"{where}: sources.{keeper} keeps {folder}; give each its own")
     return found

@@ -1,0 +1,101 @@
+"""Adds rows to the comment that the bot's event handler made for a job.
+
+The bot's `status` command splits each row at its bars, and counts those that say `finished`. So a
+comment gets each kind of row once, whoever added it: we on an earlier try, or the job manager.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
+
+from tracker.clients.github import LONGEST_COMMENT, Client, Comment, Pull
+from tracker.core.errors import PassingError, RefusedError
+from tracker.core.reports import HANDSHAKE, Report
+from tracker.core.states import State
+from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.reporters.markdown import clip, code
+from tracker.sources.eessi import job_files, verdict
+from tracker.sources.eessi.app_cfg import Handover
+from tracker.sources.eessi.templates import Templates
+
+_ROW = re.compile(r"^\|[^|\n]*\| *([^|\n]*?) *\|.*\|(?=\s*$)", re.MULTILINE)
+_LEAST_ROOM = 100
+
+
+class BotComment(Reporter[ReporterSettings]):
+    most_at_once = 100
+
+    def __init__(
+        self, source: str, client: Client, templates: Templates, handover: Handover
+    ) -> None:
+        super().__init__(f"{source}/comment", ReporterSettings(kind="eessi"), {}, client.now)
+        self.http = client.http
+        self._source, self._client = source, client
+        self._templates, self._handover = templates, handover
+
+    def topics(self, job: Subject) -> Collection[str]:
+        return (HANDSHAKE, *State) if job.source == self._source else ()
+
+    def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
+        """The memo is the comment's id."""
+        rows: dict[str, tuple[datetime, str]] = {}
+        for notice in notices:
+            for status, text in self._rows(notice.report):
+                rows.setdefault(status, (notice.report.at, text))
+        if not rows:
+            return memo
+        labels = notices[0].job.labels
+        pull = Pull(labels[job_files.REPO], labels[job_files.PULL])
+        comment = self._find(pull, notices[0], memo or labels.get(job_files.COMMENT))
+        there = _ROW.findall(comment.body)
+        if new := [
+            _row(at, status, text) for status, (at, text) in rows.items() if status not in there
+        ]:
+            self._client.edit(pull, comment, _with_rows(comment.body, new))
+        return str(comment.id)
+
+    def examine(self) -> str:
+        return self._client.examine()
+
+    def _rows(self, report: Report) -> Iterator[tuple[str, str]]:
+        fill = self._templates.fill
+        if report.event == "submit" and self._handover == "delayed_begin":
+            yield "received", fill("awaits_launch", extra_info=" (its start is delayed)")
+        elif report.event == "release":
+            yield "released", fill("awaits_launch", extra_info="")
+        elif report.state is State.RUNNING:
+            yield "running", fill("running_job", job_id=str(report.native_id))
+        elif report.remarks:
+            yield from report.remarks.items()
+        elif report.state.ended:  # With no review, as when it is cancelled.
+            cause = f"The job ended as {report.state}: {code(report.detail or str(report.reason))}"
+            yield verdict.FINISHED, verdict.failure(self._templates, [cause])
+
+    def _find(self, pull: Pull, notice: Notice, known_id: str | None) -> Comment:
+        client, native_id = self._client, notice.job.native_id
+        known = client.comment(pull, int(known_id)) if known_id else None
+        if known and "submitted" in _ROW.findall(known.body):
+            return known
+        submitted = f"job id `{native_id}`"
+        if found := client.own_comment(pull, re.compile(f"submitted.*{submitted}").search):
+            return found
+        if not known_id:  # The event handler may be about to make it.
+            raise PassingError(f"{pull} has no comment of ours that says submitted and {submitted}")
+        first = _row(notice.report.submitted_at or notice.report.at, "submitted", submitted)
+        title = "The bot's comment on this job is gone, so its steps go on here."
+        return client.post(pull, f"{title}\n\n|date|job status|comment|\n|---|---|---|\n{first}")
+
+
+def _row(at: datetime, status: str, text: str) -> str:
+    return f"|{at.astimezone(UTC):%b %d %H:%M:%S UTC %Y}|{status}|{text}|"
+
+
+def _with_rows(body: str, rows: Sequence[str]) -> str:
+    """After the table's last row. If they do not all fit, each gets an equal share of the room."""
+    room = LONGEST_COMMENT - len(body) - len(rows)
+    if sum(map(len, rows)) > room:
+        if (share := room // len(rows)) < _LEAST_ROOM:
+            raise RefusedError("the bot's comment is too long for another row")
+        rows = [f"{clip(row[:-1], share - 1)}|" for row in rows]
+    end = max((row.end() for row in _ROW.finditer(body)), default=len(body.rstrip()))
+    return "\n".join([body[:end], *rows]) + body[end:]

@@ -1,0 +1,70 @@
+"""The job manager's links from jobs' ids to their folders, in `submitted` and `finished`.
+
+They are all that it remembers. So they say what to take over, and let a site go back to it.
+"""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from tracker.core.errors import InputError, PassingError
+from tracker.core.states import State
+from tracker.files import describe
+from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+
+
+class Links(Reporter[ReporterSettings]):
+    most_at_once = 100
+
+    def __init__(self, source: str, folder: Path, now: Callable[[], datetime]) -> None:
+        super().__init__(f"{source}/links", ReporterSettings(kind="eessi"), {}, now)
+        self._source, self._folder = source, folder
+        self.submitted, self.finished = folder / "submitted", folder / "finished"
+
+    def unfinished(self) -> dict[str, str]:
+        """The work directory of each job in `submitted`."""
+        try:
+            names = [path.name for path in self.submitted.iterdir() if path.name.isdigit()]
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise InputError(f"cannot read {describe(error)}") from None
+        return {name: target for name in names if (target := _target(self.submitted / name))}
+
+    def is_finished(self, native_id: str, workdir: str) -> bool:
+        return _target(self.finished / native_id) == os.path.normpath(workdir)
+
+    def topics(self, job: Subject) -> Collection[str]:
+        return tuple(State) if job.source == self._source else ()
+
+    def deliver(self, notices: Sequence[Notice], memo: str | None) -> None:
+        job, workdir = notices[-1].job, notices[-1].spec.workdir
+        wanted, other = self.submitted / str(job.native_id), self.finished / str(job.native_id)
+        if job.state.ended:
+            wanted, other = other, wanted
+        try:
+            if _target(wanted) != os.path.normpath(workdir):
+                wanted.parent.mkdir(parents=True, exist_ok=True)
+                if wanted.is_symlink():  # Slurm has used this id before.
+                    wanted.unlink()
+                wanted.symlink_to(workdir)
+            if _target(other) == os.path.normpath(workdir):
+                other.unlink()
+        except OSError as error:
+            raise PassingError(f"cannot make {wanted}: {error.strerror}") from None
+
+    def examine(self) -> str:
+        nearest = next(
+            it for it in (self.submitted, *self.submitted.parents) if os.path.lexists(it)
+        )
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise InputError(f"{nearest} is not a folder that can be written to")
+        return f"{self._folder}; jobs in submitted: {len(self.unfinished())}"
+
+
+def _target(link: Path) -> str | None:
+    with suppress(OSError):
+        return os.path.normpath(link.parent / link.readlink())
+    return None

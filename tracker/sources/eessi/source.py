@@ -1,0 +1,170 @@
+"""Finds the jobs that the bot's event handler has submitted, and takes them over."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from tracker.clients.github import Client
+from tracker.clients.github_access import Access
+from tracker.core.errors import InputError
+from tracker.core.evidence import Listing, Phase, Record
+from tracker.core.policy import Policy
+from tracker.core.request import Terms
+from tracker.core.states import Reason
+from tracker.core.validation import suggest, validate
+from tracker.files import describe
+from tracker.http import Http
+from tracker.processes import user_name
+from tracker.reporters.base import AnyReporter, ReporterSettings
+from tracker.reporters.github.reporter import GitHub
+from tracker.results.review import Case, Review, patiently
+from tracker.schedulers import patterns
+from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.registry import Cluster
+from tracker.schedulers.slurm.adapter import SlurmSettings
+from tracker.sources.base import Adoption, Findings, Situation, Source
+from tracker.sources.eessi import job_files, verdict
+from tracker.sources.eessi.app_cfg import AppCfg
+from tracker.sources.eessi.comment import BotComment
+from tracker.sources.eessi.links import Links
+from tracker.sources.eessi.settings import EessiSettings, for_the_cluster, for_the_source
+from tracker.sources.eessi.templates import Templates
+
+
+class _Place(NamedTuple):
+    native_id: str
+    workdir: str
+
+
+class Eessi(Source[EessiSettings]):
+    Settings = EessiSettings
+    scheduler = "slurm"
+
+    def __init__(
+        self, name: str, settings: EessiSettings, cluster: Cluster, now: Callable[[], datetime]
+    ) -> None:
+        self._cfg = cfg = AppCfg(Path(settings.app_cfg)) if settings.app_cfg else None
+        if cfg:
+            settings = for_the_source(settings, cfg)
+            cluster.settings = for_the_cluster(cast(SlurmSettings, cluster.settings), cfg)
+        super().__init__(name, settings, cluster, now)
+        self._templates = cfg.templates() if cfg else Templates()
+        self._links = Links(name, Path(settings.job_ids_dir), now) if settings.job_ids_dir else None
+
+    def companions(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
+        client = self._client(configured)
+        comment = BotComment(self.name, client, self._templates, self.settings.handover)
+        return [comment, self._links] if self._links else [comment]
+
+    def folders(self) -> Collection[str]:
+        """A source would take another's links for jobs that Slurm has forgotten."""
+        return [os.path.realpath(self.settings.job_ids_dir)] if self.settings.job_ids_dir else ()
+
+    def poll(self, situation: Situation) -> Findings:
+        """A job with no metadata is passed over, and so looked at again by the next poll."""
+        problems: list[str] = []
+        linked = self._linked()
+        listed = {_place(listing): listing for listing in self._candidates()}
+        terms = self._terms([*listed, *(linked - listed.keys())], linked, problems)
+        known = situation.known([str(it.key) for it in terms.values()])
+        new = {place: it for place, it in terms.items() if it.key not in known}
+        try:
+            listed |= self._look_up([place for place in new if place not in listed])
+        except CouldNotTellError as error:
+            problems.append(str(error))
+        adoptions = [
+            Adoption(listed[place], it, self._policy(was_seen=place in linked))
+            for place, it in new.items()
+            if place in listed
+        ]
+        return Findings(adoptions=adoptions, error="; ".join(problems[:3]) or None)
+
+    def review(self, case: Case) -> Review:
+        return patiently(case, verdict.Inspection(case, self._templates).look)
+
+    def examine(self) -> str:
+        problems: list[str] = []
+        linked = self._linked()
+        found = self._terms([*{*map(_place, self._candidates()), *linked}], linked, problems)
+        if problems:
+            raise InputError(problems[0])
+        return f"it answers; the bot's jobs: {len(found)}; handover: {self.settings.handover}"
+
+    def _linked(self) -> set[_Place]:
+        unfinished = self._links.unfinished() if self._links else {}
+        return {_Place(*link) for link in unfinished.items() if self._is_wanted(link[0])}
+
+    def _candidates(self) -> list[Listing]:
+        return [
+            job
+            for job in self.cluster.survey(all_users=False)
+            if self._is_wanted(job.native_id) and self.settings.job_name in (None, job.name)
+            if not (self._links and self._links.is_finished(job.native_id, job.workdir))
+        ]
+
+    def _is_wanted(self, native_id: str) -> bool:
+        return self.settings.only_jobs is None or native_id in self.settings.only_jobs
+
+    def _terms(
+        self, places: Sequence[_Place], linked: set[_Place], problems: list[str]
+    ) -> dict[_Place, Terms]:
+        """For those that are the bot's."""
+        found = {}
+        for place in places:
+            native_id, workdir = place
+            try:
+                labels = job_files.labels(workdir, native_id)
+            except (InputError, OSError) as error:
+                problems.append(describe(error) if isinstance(error, OSError) else str(error))
+                continue
+            if labels:
+                key = f"{labels[job_files.REPO]}#{labels[job_files.PULL]}/{native_id}"
+                found[place] = Terms(key=key, labels=labels)
+            elif self._links and place in linked:
+                link = self._links.submitted / native_id
+                problems.append(f"{link} leads to no metadata; remove it if that job is over")
+        return found
+
+    def _look_up(self, places: Sequence[_Place]) -> dict[_Place, Listing]:
+        """Jobs that the job manager knew, and that may have ended since it stopped."""
+        listings = self.cluster.look_up([it.native_id for it in places], None) if places else []
+        ours = {_place(job): job for job in listings if job.records[-1].uid is None}
+        return {place: ours.get(place) or _forgotten(place) for place in places}
+
+    def _policy(self, *, was_seen: bool) -> Policy:
+        """The job manager releases a job as it links it. A hold after that is someone else's."""
+        handed_over = self.settings.handover == "hold_release" and not was_seen
+        return Policy(reviewed=verdict.REVIEWED, handed_over=handed_over)
+
+    def _client(self, configured: Mapping[str, AnyReporter]) -> Client:
+        settings = self.settings
+        if self._cfg and not settings.reporter:
+            given = {"api_url": settings.api_url, **self._cfg.app()}
+            access = validate(Access, given, noun="setting", where=f"{self._cfg.path}: [github]")
+            return Client(access, Http(ReporterSettings(kind="eessi").timeout), self.now)
+        clients = {name: it.client for name, it in configured.items() if isinstance(it, GitHub)}
+        if (name := str(settings.reporter)) not in clients:
+            hint = suggest(name, clients) if clients else f"add [reporters.{name}]"
+            raise InputError(
+                f"sources.{self.name}.reporter: no `github` reporter is {name!r}; {hint}"
+            )
+        return clients[name]
+
+
+def _place(listing: Listing) -> _Place:
+    return _Place(listing.native_id, os.path.normpath(listing.workdir))
+
+
+def _forgotten(place: _Place) -> Listing:
+    """Only its files can say how it ended."""
+    native_id, workdir = place
+    return Listing(
+        records=(Record(native_id, Phase.FAILED, "Slurm has no record of it", Reason.LOST),),
+        in_queue=False,
+        name=f"bot-job-{native_id}",
+        owner=user_name(),
+        workdir=workdir,
+        output=patterns.literal(f"{workdir}/slurm-{native_id}.out"),
+    )

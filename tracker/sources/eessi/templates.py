@@ -1,0 +1,66 @@
+"""The sentences of the bot's comment: the site's own from app.cfg, or else ours."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from string import Formatter
+from typing import NamedTuple
+
+from tracker.reporters.markdown import cell
+
+
+class Template(NamedTuple):
+    section: str
+    default: str
+    """It uses every field that there is."""
+
+
+_NEW, _RUNNING, _FINISHED = (f"{it}_job_comments" for it in ("new", "running", "finished"))
+TEMPLATES = {
+    "awaits_launch": Template(_NEW, "waiting in Slurm's queue{extra_info}"),
+    "running_job": Template(_RUNNING, "job `{job_id}` has started"),
+    "success": Template(
+        _FINISHED, ":white_check_mark: SUCCESS: built `{tarball_name}`, {tarball_size:.3f} GiB"
+    ),
+    "failure": Template(_FINISHED, ":x: FAILURE"),
+    "no_slurm_out": Template(_FINISHED, "The job left no `{slurm_out}`."),
+    "slurm_out": Template(_FINISHED, "Its output is in `{slurm_out}`."),
+    "missing_modules": Template(_FINISHED, "The output does not confirm that all modules exist."),
+    "no_tarball_message": Template(_FINISHED, "The output does not say that a tarball was made."),
+    "no_matching_tarball": Template(_FINISHED, "There is no file like `{tarball_pattern}`."),
+    "multiple_tarballs": Template(
+        _FINISHED, "There are {num_tarballs} files like `{tarball_pattern}`, instead of one."
+    ),
+    "job_result_unknown_fmt": Template(_FINISHED, ":question: UNKNOWN: cannot read `{filename}`"),
+    "job_test_unknown_fmt": Template(_FINISHED, ":question: UNKNOWN: cannot read `{filename}`"),
+}
+_NUMBERS = {"tarball_size": 1.5, "num_tarballs": 2}
+_MAY_BE_MARKUP = re.compile(r"[^\w .,:=+*()-]")
+
+
+@dataclass(frozen=True, slots=True)
+class Templates:
+    sites_own: Mapping[str, str] = field(default_factory=dict)
+
+    def fill(self, name: str, **values: str | float) -> str:
+        """A value may land between backticks or not, so what would need escaping is left out."""
+        tame = {
+            k: _MAY_BE_MARKUP.sub("?", v) if isinstance(v, str) else v for k, v in values.items()
+        }
+        return cell(self.sites_own.get(name, TEMPLATES[name].default).format(**tame))
+
+
+def check(name: str, text: str) -> None:
+    """Raises `ValueError` if it could not be filled in."""
+    allowed = _fields(TEMPLATES[name].default)
+    if unknown := _fields(text) - allowed:
+        choices = ", ".join(f"{{{it}}}" for it in sorted(allowed)) or "none"
+        raise ValueError(f"there is no field {{{min(unknown)}}}; it can have {choices}")
+    try:
+        text.format(**{it: _NUMBERS.get(it, "text") for it in allowed})
+    except (LookupError, AttributeError, TypeError) as error:
+        raise ValueError(f"a field's format cannot be used: {error}") from None
+
+
+def _fields(text: str) -> set[str]:
+    return {name for _, name, _, _ in Formatter().parse(text) if name is not None}

@@ -1,0 +1,154 @@
+"""Whether a build succeeded, by what it left in its folder; and what the comment is to say."""
+
+import glob
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tracker.core.states import Reason, State
+from tracker.core.tracked import Verdict
+from tracker.reporters.markdown import clip, code, markup
+from tracker.results.review import Case, Look, Opinion
+from tracker.results.search import LineSearch
+from tracker.sources.eessi import job_files
+from tracker.sources.eessi.job_files import Outcome
+from tracker.sources.eessi.templates import Templates
+
+FINISHED, TESTED = "finished", "test result"
+"""The rows that tell of a job's end."""
+
+_TARBALLS = "eessi-*software-*.tar.gz"
+_MODULES = r"^No missing modules!$"
+_TARBALL = r"^/eessi_bot_job/eessi-.*-software-.*\.tar\.gz created!$"
+_LINES = {
+    _MODULES: ("missing_modules", "modules are missing"),
+    _TARBALL: ("no_tarball_message", "no tarball message"),
+}
+_LONGEST_DESCRIPTION = 30_000
+_CUT_SHORT: dict[Reason | None, str] = {
+    Reason.TIMEOUT: "Slurm stopped the job at its time limit",
+    Reason.OUT_OF_MEMORY: "The job ran out of memory",
+    Reason.NODE_FAILURE: "The job's node failed",
+    Reason.PREEMPTED: "The job was preempted",
+    Reason.SIGNAL: "A signal ended the job",
+    Reason.SCHEDULER: "Slurm could not launch the job",
+    Reason.REJECTED: "The job never started",
+}
+"""These fail it whatever its files say. An exit code does not: it says little of the build."""
+REVIEWED = (State.FINISHED, Reason.EXIT_CODE, Reason.LOST, *filter(None, _CUT_SHORT))
+
+
+class _Build(NamedTuple):
+    succeeded: bool
+    summary: str
+    """In plain words, for the job's `detail`."""
+    is_firm: bool
+    text: str = ""
+    """For the comment."""
+    causes: Sequence[str] = ()
+    """Of its failure, for the comment to list."""
+    left_a_trace: bool = True
+
+
+class Inspection:
+    def __init__(self, case: Case, templates: Templates) -> None:
+        self._case, self._templates = case, templates
+        self._folder, native_id = Path(case.spec.workdir), str(case.job.native_id)
+        self._result = job_files.path_of(case.spec.workdir, native_id, "result")
+        self._test = job_files.path_of(case.spec.workdir, native_id, "test")
+        self._log = self._folder / f"slurm-{native_id}.out"
+        self._search = LineSearch(case.searcher, {self._log: 0}, _LINES)
+
+    def look(self) -> Look:
+        result = job_files.outcome(self._result)
+        build = self._by_its_result(result) if result else (yield from self._by_its_output())
+        remarks, is_firm = {FINISHED: self._finished_row(build)}, build.is_firm
+
+        test = job_files.outcome(self._test)
+        if test or self._is_expected("job_test_unknown_fmt"):
+            remarks[TESTED] = self._describe(test, self._test, "job_test_unknown_fmt")
+            is_firm = is_firm and bool(test and (test.description or test.status != "UNKNOWN"))
+        if test and test.status == "FAILURE":
+            build = build._replace(succeeded=False, summary=f"{build.summary}; its tests failed")
+        return Opinion(replace(_combined(self._case.verdict, build), remarks=remarks), is_firm)
+
+    def _finished_row(self, build: _Build) -> str:
+        slurms = self._case.verdict
+        what = _CUT_SHORT.get(slurms.reason)
+        causes = [*([f"{what}: {code(slurms.detail)}"] if what else []), *build.causes]
+        return (failure(self._templates, causes) if causes else "") + build.text
+
+    def _by_its_result(self, result: Outcome) -> _Build:
+        return _Build(
+            succeeded=result.status == "SUCCESS",
+            summary=f"{self._result.name} says {result.status}",
+            text=self._describe(result, self._result, "job_result_unknown_fmt"),
+            is_firm=bool(result.description) and result.status != "UNKNOWN",
+        )
+
+    def _by_its_output(self) -> Generator[None, None, _Build]:
+        yield from self._search.read_on()
+        fill, names = self._templates.fill, glob.glob(_TARBALLS, root_dir=self._folder)  # noqa: PTH207
+        tarballs = [self._folder / name for name in names if (self._folder / name).is_file()]
+        expects_a_result = self._is_expected("job_result_unknown_fmt")
+        if not (causes := self._causes(len(tarballs))):
+            name, size = tarballs[0].name, tarballs[0].stat().st_size
+            text = fill("success", tarball_name=name, tarball_size=size / 2**30)
+            summary = f"built {ascii(name)[1:-1]}, {size:,} bytes"
+            return _Build(succeeded=True, summary=summary, is_firm=not expects_a_result, text=text)
+
+        has_output = not self._search.unreadable
+        items = [fill("slurm_out", slurm_out=self._log.name)] if has_output else []
+        items += causes.values()
+        if expects_a_result:
+            items.append(fill("job_result_unknown_fmt", filename=self._result.name))
+        return _Build(
+            succeeded=False,
+            summary="; ".join(causes),
+            is_firm=False,
+            causes=items,
+            left_a_trace=has_output or bool(tarballs),
+        )
+
+    def _causes(self, tarballs: int) -> dict[str, str]:
+        """Of its failure: each in plain words, and as the comment puts it."""
+        fill, search = self._templates.fill, self._search
+        if search.unreadable:
+            causes = {"no output file": fill("no_slurm_out", slurm_out=self._log.name)}
+        else:
+            lacking = [_LINES[regex] for regex in (*search.missing, *search.too_slow)]
+            causes = {words: fill(template) for template, words in lacking}
+        if tarballs == 0:
+            causes["no tarball"] = fill("no_matching_tarball", tarball_pattern=_TARBALLS)
+        elif tarballs > 1:
+            text = fill("multiple_tarballs", num_tarballs=tarballs, tarball_pattern=_TARBALLS)
+            causes[f"{tarballs} tarballs"] = text
+        return causes
+
+    def _describe(self, outcome: Outcome | None, path: Path, if_unknown: str) -> str:
+        if outcome and outcome.description:
+            return markup(clip(outcome.description, _LONGEST_DESCRIPTION))
+        if outcome and outcome.status != "UNKNOWN":
+            return outcome.status
+        return self._templates.fill(if_unknown, filename=path.name)
+
+    def _is_expected(self, template: str) -> bool:
+        """A site that has words for a missing file runs a bot whose jobs write one."""
+        return template in self._templates.sites_own
+
+
+def failure(templates: Templates, causes: Sequence[str]) -> str:
+    return f"{templates.fill('failure')} <ul>{''.join(f'<li>{it}</li>' for it in causes)}</ul>"
+
+
+def _combined(slurms: Verdict, build: _Build) -> Verdict:
+    both = replace(slurms, detail=f"{slurms.detail}; {build.summary}")
+    if slurms.reason in _CUT_SHORT or (slurms.reason is Reason.LOST and not build.left_a_trace):
+        return both
+    if build.succeeded:
+        return replace(slurms, state=State.FINISHED, reason=None, detail=build.summary)
+    if slurms.reason is Reason.EXIT_CODE:
+        return both
+    failed = replace(slurms, state=State.FAILED, reason=Reason.CHECK_FAILED, exit_code=None)
+    return replace(failed, detail=build.summary)
