@@ -45,14 +45,15 @@ class _Checks:
         if search.missing or search.too_slow or absent:
             failed = replace(case.verdict, state=State.FAILED, reason=Reason.CHECK_FAILED)
             return Opinion(replace(failed, detail="; ".join(misses), exit_code=None), is_firm=False)
-        may_be_stale = bool(case.spec.require_line and last_run and not sizes)
+        has_run_before = last_run > 0 or case.job.attempt > 1
+        may_be_stale = bool(case.spec.require_line) and has_run_before and not sizes
         return Opinion(case.verdict, is_firm=not may_be_stale)
 
     def _outputs(self) -> list[Path]:
         return list(filter(None, outputs.locate(self._context, self._case.job) or ()))
 
     def _sizes_before(self, run: int) -> list[int]:
-        """Of the output and the error file, as the wrapper found them. None, if it did not say."""
+        """Of the output and the error file, as the wrapper found them. Empty, if it did not say."""
         try:
             text = (self._files.folder / f"exit-{self._files.token}-{run}.sizes").read_bytes()
             output, error = map(int, text.split())
