@@ -41,7 +41,7 @@ def test_a_job_that_meets_its_checks_finishes_at_once(rig):
 
 
 def test_each_miss_is_listed_once_the_grace_period_is_over(rig):
-    job = ended(rig, require_line=["^ok$", "there"], require_file=["*.tar", "link"], error="err")
+    job = ended(rig, require_line=["^ok$", "there"], require_file=["*.tar", "link"], error="\udcff")
     rig.site.write("out-101", "not ok\nthere\n")
     (rig.site.folder / "link").symlink_to("nowhere")
     rig.advance(55)
@@ -52,7 +52,7 @@ def test_each_miss_is_listed_once_the_grace_period_is_over(rig):
     rig.review()
     assert rig.end(job) == ("failed", "check_failed", None)
     assert rig.api.get(job).detail.split("; ") == [
-        f"cannot read {rig.site.folder}/err: No such file or directory",
+        f"cannot read {rig.site.folder}/?: No such file or directory",
         "no line of output matches '^ok$'",
         "no file matches '*.tar'",
         "no file matches 'link'",

@@ -44,7 +44,8 @@ class _Checks:
         ]
         if search.missing or search.too_slow or absent:
             failed = replace(case.verdict, state=State.FAILED, reason=Reason.CHECK_FAILED)
-            return Opinion(replace(failed, detail="; ".join(misses), exit_code=None), is_firm=False)
+            detail = "; ".join(misses).encode(errors="replace").decode()  # A path is any bytes.
+            return Opinion(replace(failed, detail=detail, exit_code=None), is_firm=False)
         has_run_before = last_run > 0 or case.job.attempt > 1
         may_be_stale = bool(case.spec.require_line) and has_run_before and not sizes
         return Opinion(case.verdict, is_firm=not may_be_stale)
