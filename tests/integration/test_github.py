@@ -266,6 +266,7 @@ def test_reports_wait_for_an_app_to_be_mended(rig, github, monkeypatch, fault, c
     [
         ({}, "reporters.pr: give either token_env"),
         ({"token_env": "A", "app_id": 1}, "give either token_env"),
+        ({"app_id": "1 # ours"}, "app_id: must be the App's number"),
         ({"app_id": 1}, "needs its installation_id and private_key_file"),
         ({"token_file": fake.TOKEN}, "token_file: must be the full path of a file$"),
     ],

@@ -1,5 +1,6 @@
 """Who the tracker is to GitHub: the holder of a token, or an App's installation."""
 
+import re
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Self
@@ -26,8 +27,14 @@ def _secret_file(path: str) -> str:
     return str(Path(path).expanduser())
 
 
+def _app_id(value: object) -> str:
+    if not re.fullmatch(r"[\w.]+", str(value), re.ASCII):
+        raise ValueError("must be the App's number or client id, and nothing else")
+    return str(value)
+
+
 SecretFile = Annotated[str, AfterValidator(_secret_file)]
-AppId = Annotated[str, BeforeValidator(str), Field(pattern=r"^[\w.]+$")]
+AppId = Annotated[str, BeforeValidator(_app_id)]
 WriteInterval = Annotated[Duration, Field(le=timedelta(seconds=10))]
 
 

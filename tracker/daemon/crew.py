@@ -62,10 +62,8 @@ class Crew:
         self._clusters = {leases.for_cluster(name): name for name in cluster_names}
         self._sources = {leases.for_source(name): name for name in source_names}
         self._reporters = {leases.for_reporter(name): it for name, it in context.reporters.items()}
-        self._names = [
-            *(leases.GATES, leases.REVIEWS),
-            *(*self._sources, *self._clusters, *self._reporters),
-        ]
+        self._names = [leases.GATES, *self._sources, *self._clusters, *self._reporters]
+        self._names.append(leases.REVIEWS)
         self._passes = passes
         self._leases: dict[str, Lease] = {}
         self._next_claim = 0.0

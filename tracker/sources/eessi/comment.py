@@ -38,19 +38,17 @@ class BotComment(Reporter[ReporterSettings]):
 
     def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
         """The memo is the comment's id."""
-        rows: dict[str, tuple[datetime, str]] = {}
+        rows: dict[str, str] = {}
         for notice in notices:
             for status, text in self._rows(notice.report):
-                rows.setdefault(status, (notice.report.at, text))
+                rows.setdefault(status, _row(notice.report.at, status, text))
         if not rows:
             return memo
         labels = notices[0].job.labels
         pull = Pull(labels[job_files.REPO], labels[job_files.PULL])
         comment = self._find(pull, notices[0], memo or labels.get(job_files.COMMENT))
         there = _ROW.findall(comment.body)
-        if new := [
-            _row(at, status, text) for status, (at, text) in rows.items() if status not in there
-        ]:
+        if new := [row for status, row in rows.items() if status not in there]:
             self._client.edit(pull, comment, _with_rows(comment.body, new))
         return str(comment.id)
 

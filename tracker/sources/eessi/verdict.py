@@ -80,9 +80,10 @@ class Inspection:
         return (failure(self._templates, causes) if causes else "") + build.text
 
     def _by_its_result(self, result: Outcome) -> _Build:
+        word = "neither SUCCESS nor FAILURE" if result.status == "UNKNOWN" else result.status
         return _Build(
             succeeded=result.status == "SUCCESS",
-            summary=f"{self._result.name} says {result.status}",
+            summary=f"{self._result.name} says {word}",
             text=self._describe(result, self._result, "job_result_unknown_fmt"),
             is_firm=bool(result.description) and result.status != "UNKNOWN",
         )
