@@ -1,6 +1,7 @@
 """Secrets, which settings name by a variable or a file. They are read anew for each use."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ def one_of(name: str, variable: str | None, file: str | None, *, required: bool 
         raise ValueError(
             f"give {'either' if required else 'only one of'} {name}_env or {name}_file"
         )
-    if variable and not (variable.isascii() and variable.isidentifier() and len(variable) < 40):
+    if variable and not re.fullmatch(r"[A-Z_][A-Z\d_]*|[A-Za-z_]\w{0,30}", variable, re.ASCII):
         raise ValueError(f"{name}_env must be the name of a variable, not its value")
 
 

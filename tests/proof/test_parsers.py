@@ -211,9 +211,9 @@ def exit_file(content):
 
 @parser(
     "#!/bin/bash -l\n#SBATCH -J 'a b' --array=0-9%2 -o %j.out\n#SBATCH --mem=4G\necho\n",
-    "#PBS -l select=2:ncpus=4:mem=1gb,walltime=1:00:00 -J 1-3 -v A=1\n#PBS -l nodes=2:ppn=4\necho\n",
+    "#PBS -l select=2:ncpus=4:mem=1gb,walltime=1:00:00 -J 1-3 -v A=1\n#PBS -l nodes=2:ppn=4\n",
     "#COBALT -n 2 -t 10 --env A=1:B=2 -O out --jobname 'a'\necho\n",
-    "executable = a\nn = 2\nif x\nlog = $(n:1)\nendif\noutput = $(Cluster).$(Process)\nqueue $(n)\n",
+    "n = 2\nif x\nlog = $(n:1)\nendif\noutput = $(Cluster).$(Process)\nqueue $(n)\n",
     refuses=InputError,
 )
 def job_script(content):
