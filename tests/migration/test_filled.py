@@ -85,7 +85,7 @@ def test_a_copy_to_postgresql_is_whole_and_carries_on(site, postgres_url):
         hook = {"kind": "webhook", "url": webhook.url, "states": ["finished"]}
         site.configure(settings={"reporters": {"hook": hook}}, here={"scheduler": "local"})
         webhook.stop()
-        site.run("submit", "--wait", "--label", "größe=1", "--array", "0-1", "--", "true")
+        site.run("submit", "--wait", "--label", "size=groß", "--array", "0-1", "--", "true")
         held = site.submit("--key", "k", "--hold", "--after-ok", 1, "--", "true")
         site.run("submit", "--wait", "--", "false", status=1)
         site.run("db", "prune", "--older-than", "0s")  # Its id, the highest, must not come again.

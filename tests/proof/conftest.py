@@ -3,14 +3,16 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.support.rig import Rig
+from tests.support.site import Site
 from tests.support.world import Webhook, World
 
 
 @pytest.fixture
 def new_world(tmp_path, caplog):
     empty = tmp_path / "empty.db"
-    Rig(tmp_path, str(empty)).context.close()
+    site = Site(tmp_path, empty)
+    site.configure()
+    site.api.close()
     numbers = itertools.count()
 
     @contextmanager

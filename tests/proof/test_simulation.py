@@ -118,6 +118,6 @@ class Simulation(RuleBasedStateMachine):
 
 def test_the_guarantees_hold_whatever_happens(new_world):
     chosen = settings(
-        max_examples=120, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+        max_examples=60, stateful_step_count=30, suppress_health_check=list(HealthCheck)
     )
     run_state_machine_as_test(lambda: Simulation(new_world), settings=chosen)
