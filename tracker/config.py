@@ -16,9 +16,10 @@ from pydantic import Field
 from tracker import credentials
 from tracker.core.errors import InputError
 from tracker.core.validation import PositiveDuration, Strict, suggest, validate
-from tracker.files import decode_text
+from tracker.files import decode_text, read_at_most
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+_LARGEST = 4 * 2**20
 _KINDS = ("clusters", "sources", "reporters")
 
 
@@ -113,7 +114,7 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(decode_text(file.read_bytes()))
+        return tomllib.loads(decode_text(read_at_most(file, _LARGEST)))
     except OSError as error:
         raise InputError(f"cannot read the settings in {file}: {error.strerror}") from None
     except UnicodeDecodeError:

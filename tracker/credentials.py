@@ -7,7 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracker.core.errors import InputError
-from tracker.files import decode_text
+from tracker.files import decode_text, read_at_most
+
+_LARGEST = 2**16
 
 
 def one_of(name: str, variable: str | None, file: str | None, *, required: bool = True) -> None:
@@ -24,7 +26,10 @@ def read(name: str, variable: str | None, file: str | None) -> str:
     """One word, fit for a header. No message quotes it."""
     where = f"${variable}" if variable else str(file)
     try:
-        secret = os.environ.get(variable, "") if variable else decode_text(Path(where).read_bytes())
+        if variable:
+            secret = os.environ.get(variable, "")
+        else:
+            secret = decode_text(read_at_most(Path(where), _LARGEST))
     except OSError as error:
         raise InputError(f"cannot read the {name} in {where}: {error.strerror}") from None
     except UnicodeDecodeError:

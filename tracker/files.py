@@ -1,6 +1,7 @@
 """Writing files that are private and never seen half-written, and reading users' own."""
 
 import codecs
+import errno
 import os
 import tempfile
 from pathlib import Path
@@ -27,6 +28,14 @@ def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
     except BaseException:
         Path(draft).unlink(missing_ok=True)
         raise
+
+
+def read_at_most(path: Path, size: int) -> bytes:
+    """Raises `OSError` for a larger file, without reading the rest."""
+    with path.open("rb") as file:
+        if len(content := file.read(size + 1)) > size:
+            raise OSError(errno.EFBIG, f"it is larger than {size >> 10:,} KB", str(path))
+    return content
 
 
 def describe(error: OSError) -> str:

@@ -9,9 +9,12 @@ from datetime import timedelta
 import pytest
 
 from tests.support import sandboxes
+from tests.support.server import Answer
 from tests.support.site import eventually
+from tests.support.world import Webhook
 from tracker import shell
 from tracker.daemon.clock import ClockWatch
+from tracker.daemon.crew import Crew
 from tracker.store import database
 from tracker.store.database import DatabaseError
 
@@ -108,6 +111,17 @@ def test_a_clock_that_was_set_back_while_no_daemon_ran_leaves_no_job_waiting_for
     assert rig.where(job) == ("submitted", None)
 
 
+def test_a_running_daemon_does_not_wait_out_a_pause_by_a_clock_that_was_set_back(rig):
+    with Webhook() as webhook:
+        rig.reconfigure(reporters={"hook": {"kind": "webhook", "url": webhook.url}})
+        webhook.fail(Answer(503), times=1)
+        rig.ask("cancel", rig.submit())
+        with Crew(rig.context, "daemon", cluster_names=()) as crew:
+            eventually(lambda: crew.tick() or (webhook.requests and crew.has_reported))
+            rig.now -= timedelta(days=365)
+            eventually(lambda: crew.tick() or webhook.received)
+
+
 @pytest.mark.parametrize(
     ("command", "words"), [(["sleep", "600"], "no answer within"), (["yes"], "printed more than")]
 )
@@ -124,6 +138,15 @@ def test_a_command_that_hangs_or_prints_without_end_changes_no_job(
     assert (rig.where(job), words in rig.health().error) == (("running", None), True)
     rig.poll(3600)
     assert rig.health().error is None
+
+
+def test_an_input_without_end_is_refused_at_its_limit(site):
+    for arguments in (["--config", "/dev/zero", "list"], ["submit", "--from", "/dev/zero"]):
+        assert "is larger than" in site.run(*arguments, status=2).stderr
+    assert "not a script" in site.run("submit", "/dev/zero", status=2).stderr
+    hook = {"kind": "webhook", "url_file": "/dev/zero"}
+    site.configure(settings={"reporters": {"hook": hook}}, here={"scheduler": "local"})
+    assert "is larger than 64 KB" in site.run("doctor", status=1).stdout
 
 
 def test_twenty_commands_that_wait_at_once_with_no_daemon(site, database_setting):

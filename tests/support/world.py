@@ -188,6 +188,8 @@ class World:
         for _ in range(30):
             cluster.land()
             cluster.catch_up()
+            for job in cluster.startable():
+                cluster.run(job)
             self.turn(seconds=301)
             unfinished = [job for job in api.list() if not job.state.ended or job.stage]
             if not (unfinished or cluster.ours(*LIVE)):
@@ -197,8 +199,6 @@ class World:
                     self.ask("release", job.id)
             for job in cluster.ours("RUNNING"):
                 cluster.finish(job, "COMPLETED")
-            for job in cluster.startable():
-                cluster.run(job)
         raise AssertionError(f"it never settles: {unfinished or cluster.ours(*LIVE)}")
 
     def check(self):

@@ -38,6 +38,9 @@ class Courier(Worker):
             return self._paused_until <= now
         return not self.passes or self.is_nudged or bool(self._next_try and self._next_try <= now)
 
+    def forget_the_time(self) -> None:
+        self._paused_until, self._next_sweep = None, self.context.now()
+
     def _work(self) -> None:
         began = self.context.now()
         if self._paused_until and began < self._paused_until:

@@ -101,6 +101,8 @@ class Crew:
     def tick(self) -> None:
         if self._clock.check():
             self._renew()  # SQLite's leases go by the same clock.
+            for worker in self.workers.values():
+                worker.forget_the_time()
         for name in [name for name, worker in self.workers.items() if worker.deposed]:
             self._scheduler.remove_job(name)
             del self.workers[name], self._leases[name]

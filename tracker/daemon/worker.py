@@ -43,6 +43,10 @@ class Worker(ABC):
     def is_due(self) -> bool:
         return not self.passes
 
+    def forget_the_time(self) -> None:
+        """The clock has jumped, so any pause that it keeps in memory is over."""
+        return
+
     def work(self) -> None:
         self.resting.clear()
         try:

@@ -22,6 +22,7 @@ NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
 """Finds the token in a wrapper's path. No job can change that path, as it can its comment."""
 
 _MOST_RUNS_DIGITS = 5
+_LARGEST_EXIT_FILE = 4096
 
 
 def new_token() -> str:
@@ -150,13 +151,18 @@ class AttemptFiles:
             matches = [(name.fullmatch(path.name), path) for path in self.folder.iterdir()]
         except FileNotFoundError:
             return []
-        files = (_parse(int(match[1]), path.read_bytes()) for match, path in matches if match)
+        files = (_parse(int(match[1]), _start_of(path)) for match, path in matches if match)
         return [file for file in files if file]
 
 
 @cache
 def _body() -> str:
     return Path(__file__).with_suffix(".sh").read_text()
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_LARGEST_EXIT_FILE)
 
 
 def _parse(run: int, content: bytes) -> ExitFile | None:

@@ -1,10 +1,11 @@
 """The times that are stored in order to wait, and that mean nothing once the clock has jumped."""
 
+from dataclasses import replace
 from datetime import datetime
 
 import sqlalchemy as sa
 
-from tracker.store import clusters
+from tracker.store import clusters, jobs
 from tracker.store.outbox import WAITING
 from tracker.store.tables import ATTEMPTS, CLUSTERS, JOBS, OUTBOX
 
@@ -23,6 +24,9 @@ def reset(connection: sa.Connection, now: datetime) -> None:
     doubted = ATTEMPTS.c.outcome.is_(None) & ATTEMPTS.c.doubt_since.is_not(None)
     connection.execute(ATTEMPTS.update().where(doubted).values(doubt_since=now))
     connection.execute(OUTBOX.update().where(WAITING).values(next_try_at=now, failing_since=None))
+    for job_id, verdict in jobs.verdicts(connection).items():
+        in_review = ATTEMPTS.update().filter_by(job_id=job_id, outcome=None)
+        connection.execute(in_review.values(verdict=replace(verdict, heard_at=now)))
     names = list(clusters.nudges(connection))
     clusters.nudge(connection, names)
     connection.execute(CLUSTERS.update().values(polled_at=None, reached_at=None, good_since=None))
