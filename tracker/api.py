@@ -14,7 +14,7 @@ from tracker.core.request import Increase, Selection, Terms
 from tracker.core.states import Action
 from tracker.core.units import parse_duration
 from tracker.core.validation import validate
-from tracker.core.views import Job, Replayed, Transition
+from tracker.core.views import Job, Progress, Replayed, Transition
 from tracker.duties import adopt, intake, rows
 from tracker.duties.context import Context
 from tracker.duties.replay import replay
@@ -27,7 +27,6 @@ JobRef = Job | int | str
 """A job, its id, or `CLUSTER:NATIVE_ID`."""
 Length = timedelta | float | str
 """A number is seconds; text carries its unit, as in `"2h"`."""
-Progress = Callable[[Sequence[Job]], None]
 
 
 class Options(TypedDict, total=False):

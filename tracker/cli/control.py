@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tracker.cli import selecting
-from tracker.cli.session import Session, duration_option, noting_signals, pass_session, say
+from tracker.cli.session import NO_CODE, Session, duration_option, noting_signals, pass_session, say
 from tracker.core.errors import TrackerError
 from tracker.core.states import Action, Reason, State
 from tracker.core.views import Job
@@ -30,7 +30,7 @@ def wait(
 
     Exits with the code of the first that did not succeed, or 125 if it has none.
     """
-    session.failure_status = 125
+    session.failure_status = NO_CODE
     from tracker.cli.watching import watch
 
     jobs = selecting.chosen(session, references, filters)

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from tracker.config import Config
     from tracker.duties.context import Context
 
+NO_CODE = 125
+"""What a wait exits with if the job has no code, or the tracker fails."""
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracker.cli.session import Session, duration_option, noting_signals, pass_session, say
+from tracker.cli.session import NO_CODE, Session, duration_option, noting_signals, pass_session, say
 from tracker.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def submit(
 
     wait = wait or follow or cancel_on_exit or timeout is not None
     if wait:
-        session.failure_status = 125
+        session.failure_status = NO_CODE
     requests = _requests(words, is_program, source, options)
     if follow and (len(requests) > 1 or requests[0][1].array):
         raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")

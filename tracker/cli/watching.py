@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -15,17 +15,14 @@ from rich.table import Table
 from rich.text import Text
 
 from tracker.cli import output
-from tracker.cli.session import Session, count, say
+from tracker.cli.session import NO_CODE, Session, count, say
 from tracker.cli.tail import Tail
 from tracker.core.states import State
 from tracker.core.units import format_duration
-from tracker.core.views import Job
+from tracker.core.views import Job, Progress
 from tracker.duties import diagnosis
 
-NO_CODE = 125
 _MOST_LINES = 10
-
-Progress = Callable[[Sequence[Job]], None]
 
 
 class _SignalledError(Exception):

@@ -1,6 +1,6 @@
 """The values that the Python API returns. Most are rows of the public SQL views."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -40,6 +40,9 @@ class Job:
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+
+Progress = Callable[[Sequence[Job]], None]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

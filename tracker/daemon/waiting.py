@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from tracker.core.errors import InputError, WaitTimeoutError
 from tracker.core.states import Action, State
 from tracker.core.units import format_duration
-from tracker.core.views import Job
+from tracker.core.views import Job, Progress
 from tracker.daemon.crew import Crew
 from tracker.daemon.outage import Outage
 from tracker.duties.ask import ask
@@ -17,8 +17,6 @@ from tracker.store import clusters, leases, queries, reports
 _TICK_SECONDS = 0.1
 _REPORTS_SECONDS = 15
 _LONGEST_OUTAGE_SECONDS = 600
-
-Progress = Callable[[Sequence[Job]], None]
 
 
 def wait(

@@ -12,7 +12,12 @@ from tracker.schedulers.base import ClusterSettings, Scheduler
 
 Cluster = Scheduler[ClusterSettings]
 
-_SIGNS_OF_A_LOGIN_NODE = ("sbatch", "condor_submit", "qsub", "bsub")
+_SIGNS_OF_A_LOGIN_NODE = {
+    "sbatch": "--cluster slurm, or ",
+    "condor_submit": "--cluster htcondor, or ",
+    "qsub": "--cluster pbs, --cluster cobalt, or ",
+    "bsub": "",
+}
 
 
 def clusters(config: Config) -> dict[str, Cluster]:
@@ -44,7 +49,7 @@ def _default(config: Config) -> str:
             f"or set default_cluster in {config.file}"
         )
     if command := next(filter(shutil.which, _SIGNS_OF_A_LOGIN_NODE), None):
-        example = "--cluster slurm, or " if command == "sbatch" else ""
+        example = _SIGNS_OF_A_LOGIN_NODE[command]
         raise InputError(
             f"{command} is on PATH, so this may be a login node. Say where to run: {example}"
             f"--cluster local for this host; or name a cluster in {config.file or default_file()}"
