@@ -308,3 +308,20 @@ def test_a_fault_of_the_sites_fails_no_step(rig, ci):
     cycle(rig)
     assert (rig.api.list(), step["state"]) == ([], "scheduled")
     assert "/no/such does not exist" in error(rig)
+
+
+@pytest.mark.parametrize(("interval", "others"), [(1, 0), (2, 0), (10, 450)])
+def test_frequent_listings_leave_room_to_ask_for_a_missing_step(rig, ci, interval, others):
+    def keep_polling(seconds):
+        for _ in range(seconds // interval):
+            rig.gather("ci")
+            rig.advance(interval)
+
+    step = ci.step()
+    for _ in range(others):
+        ci.build()
+    keep_polling(120)
+    ci.cancel(ci.build_of(step))
+    keep_polling(120)
+    assert rig.where(1) == ("cancelled", "upstream")
+    assert ci.busiest_minute < 50

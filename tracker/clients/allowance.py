@@ -15,6 +15,8 @@ class Allowance:
 
     def __init__(self, per_minute: int, now: Callable[[], datetime]) -> None:
         self._most, self._now = per_minute, now
+        self.assured = per_minute // 3
+        """What is left for one caller who waits, whatever another spends."""
         self._spent: deque[tuple[datetime, str]] = deque()
         self._paused_until: datetime | None = None
         self._lock = threading.RLock()

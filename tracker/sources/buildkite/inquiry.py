@@ -26,6 +26,8 @@ class Inquiry:
         """Newest build first."""
         self.steps = dict(self.listed)
         self.errors: list[str] = []
+        self.was_cramped = not rest.requests_left
+        """The listing took all that the rate limit allowed, and may lack its last pages."""
         self._rest, self._since = rest, since
         self._unknown: set[str] = set()
         self._for_the_next_listing = min(len(pages), rest.requests_left // 2)

@@ -33,6 +33,7 @@ class _Cursor(Stored):
 
 class Buildkite(Source[BuildkiteSettings]):
     Settings = BuildkiteSettings
+    _was_cramped = False
 
     @cached_property
     def _rest(self) -> Rest:
@@ -45,11 +46,12 @@ class Buildkite(Source[BuildkiteSettings]):
         return [Failures(self.name, self.settings, self._rest)]
 
     def poll(self, situation: Situation) -> Findings | None:
-        if not self._rest.requests_left:
+        if not self._has_room():
             return None
         cursor, now = _Cursor.from_json(situation.cursor or "{}"), situation.now
         live = situation.live()  # First, so that Buildkite's word is the later one.
         said = Inquiry(self._rest, now - self.settings.lookback)
+        self._was_cramped = said.was_cramped
         asked_last = said.ask_after(live, cursor.asked_last)
 
         cancels, verdicts = {}, {}
@@ -80,6 +82,11 @@ class Buildkite(Source[BuildkiteSettings]):
             raise InputError(f"agent_command: {error}") from None
         ours = sum(step.tags.get("queue") == self.settings.queue for step in steps)
         return f"Buildkite answers; steps for the queue {self.settings.queue}: {ours}"
+
+    def _has_room(self) -> bool:
+        """Listings that took each request as it came free would leave none for missing steps."""
+        needed = self._rest.allowance.assured if self._was_cramped else 1
+        return self._rest.requests_left >= needed
 
     def _newcomers(
         self, listed: Mapping[str, Step], situation: Situation, errors: list[str]
