@@ -325,3 +325,12 @@ def test_frequent_listings_leave_room_to_ask_for_a_missing_step(rig, ci, interva
     keep_polling(120)
     assert rig.where(1) == ("cancelled", "upstream")
     assert ci.busiest_minute < 50
+
+
+def test_an_annotation_that_is_refused_does_not_leave_the_step_waiting(rig, ci):
+    step = ci.step("slurm_wrap=id")
+    ci.fail(Answer(403, {"message": "needs write_builds"}), only_if="annotations")
+    ci.fail(Answer(500), times=1, only_if="finish")
+    cycle(rig)
+    cycle(rig)
+    assert (step["state"], rig.stuck()) == ("failed", [(1, "dead_effect")])

@@ -3,10 +3,11 @@
 import html
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tracker.clients.buildkite import Rest, Stack
-from tracker.core.errors import InputError, RefusedError
+from tracker.core.errors import InputError, RefusedError, ServiceError
 from tracker.core.states import Reason, State
 from tracker.core.views import Job
 from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
@@ -38,8 +39,11 @@ class Failures(Reporter[ReporterSettings]):
         why = _explanation(job)
         try:
             self._fail(str(job.key), why)
-        finally:  # If the step cannot be failed, its page at least says why it waits.
-            self._annotate(job, why)
+        except (ServiceError, InputError):  # Its page can at least say why it waits.
+            with suppress(RefusedError):  # That would end the tries to fail it.
+                self._annotate(job, why)
+            raise
+        self._annotate(job, why)
 
     def examine(self) -> str:
         if self._site.agent_token() is None:
