@@ -334,3 +334,28 @@ def test_an_annotation_that_is_refused_does_not_leave_the_step_waiting(rig, ci):
     cycle(rig)
     cycle(rig)
     assert (step["state"], rig.stuck()) == ("failed", [(1, "dead_effect")])
+
+
+@pytest.mark.parametrize("state", ["limited", "platform_limited", "assigned"])
+def test_a_step_that_is_scheduled_again_after_its_job_died_is_failed_then(rig, ci, state):
+    step = ci.step()
+    cycle(rig)
+    step["state"] = state
+    rig.slurm.start()
+    rig.slurm.end("OUT_OF_MEMORY")
+    cycle(rig)
+    assert (step["state"], len(ci.annotations)) == (state, 1)
+    step["state"] = "scheduled"
+    cycle(rig)
+    assert (step["state"], rig.stuck()) == ("failed", [])
+
+
+def test_a_step_is_another_agents_only_once_that_has_accepted_it(rig, ci):
+    step = ci.step()
+    cycle(rig)
+    step.update(state="assigned", agent={"name": "elsewhere"})
+    cycle(rig)
+    assert rig.where(1) == ("submitted", None)
+    step["state"] = "accepted"
+    cycle(rig)
+    assert rig.where(1) == ("cancelled", "upstream")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tracker.clients.buildkite import Rest, Stack
-from tracker.core.errors import InputError, RefusedError, ServiceError
+from tracker.core.errors import InputError, PassingError, RefusedError, ServiceError
 from tracker.core.states import Reason, State
 from tracker.core.views import Job
 from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
@@ -52,22 +52,26 @@ class Failures(Reporter[ReporterSettings]):
 
     def _fail(self, step_id: str, why: str) -> None:
         """If an agent has the step, Buildkite will notice that it is gone."""
-        if not self._is_unclaimed(step_id):
-            return
+        if (state := self._state_of(step_id)) in fates.UNCLAIMED:
+            stack = self._stack()
+            try:
+                return stack.fail(self._site.queue, step_id, why)
+            except RefusedError:
+                if (state := self._state_of(step_id)) == fates.READY:
+                    raise
+        if state in (*fates.UNCLAIMED, fates.OFFERED):  # It may be scheduled again, with no job.
+            raise PassingError(f"the step cannot be failed while it is {state}")
+        return None
+
+    def _stack(self) -> Stack:
         if (token := self._site.agent_token()) is None:
             raise RefusedError(_NO_TOKEN)
         key = re.sub(r"[^\w-]", "-", f"tracker-{self._source}")
-        try:
-            Stack(self.http, self._site.stacks_url, token, key, self.now).fail(
-                self._site.queue, step_id, why
-            )
-        except RefusedError:
-            if self._is_unclaimed(step_id):  # Else somebody got there first.
-                raise
+        return Stack(self.http, self._site.stacks_url, token, key, self.now)
 
-    def _is_unclaimed(self, step_id: str) -> bool:
+    def _state_of(self, step_id: str) -> str | None:
         step = self._rest.step(step_id)
-        return step is not None and step.state in fates.UNCLAIMED
+        return step.state if step else None
 
     def _annotate(self, job: Job, why: str) -> None:
         """In a `<pre>`, where neither Markdown nor HTML is read into anyone's text."""

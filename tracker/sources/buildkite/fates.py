@@ -11,9 +11,14 @@ KNOWN_THERE = "Buildkite: "
 """Starts the `detail` of an end that Buildkite need not be told about."""
 
 READY = "scheduled"
-UNCLAIMED = (READY, "reserved", "pending", "waiting", "limiting", "limited")
+UNCLAIMED = (
+    *(READY, "reserved", "pending", "waiting", "blocked"),
+    *("limiting", "limited", "platform_limiting", "platform_limited"),
+)
+OFFERED = "assigned"
+"""To an agent that has yet to accept it, and may never."""
 CANCELLED_BUILD = ("canceling", "canceled")
-_CLAIMED = ("assigned", "accepted", "running")
+_CLAIMED = ("accepted", "running")
 _RAN = ("passed", "failed", "finished")
 _CALLED_OFF = (
     *("canceling", "canceled", "timing_out", "timed_out", "expired", "skipped", "broken"),
@@ -58,6 +63,9 @@ def final(agents: Verdict, step: Step | None, now: datetime) -> Verdict | None:
     if step and (cause := cause_to_cancel(step, State.SUBMITTED)):
         refused = code if code == _REFUSED else None
         return _as(agents, State.CANCELLED, Reason.UPSTREAM, cause, refused)
+    is_early = now - agents.heard_at < _LAG
+    if code == _REFUSED and there == OFFERED and is_early:
+        return None
     if code == _REFUSED:
         detail = f"its agent was refused the job, which is {there} in Buildkite"
         return _as(agents, State.CANCELLED, Reason.UPSTREAM, detail, code)
@@ -66,7 +74,7 @@ def final(agents: Verdict, step: Step | None, now: datetime) -> Verdict | None:
         return _as(agents, State.FAILED, Reason.UPSTREAM, detail, code)
     if code != 0:
         return replace(agents, detail=f"its agent failed with status {code}; see its log")
-    if step and there not in UNCLAIMED and now - agents.heard_at < _LAG:
+    if step and there not in UNCLAIMED and is_early:
         return None
     detail = f"its agent exited with 0, and the job is {there} in Buildkite"
     return _as(agents, State.FAILED, Reason.LOST, detail, None)
