@@ -359,3 +359,12 @@ def test_a_step_is_another_agents_only_once_that_has_accepted_it(rig, ci):
     step["state"] = "accepted"
     cycle(rig)
     assert rig.where(1) == ("cancelled", "upstream")
+
+
+def test_a_second_agent_for_a_step_that_is_running_leaves_its_build_unmarked(rig, ci):
+    step = ci.step()
+    cycle(rig)
+    step.update(state="running", agent={"name": f"central-{step['id']}-1"})
+    agent_exits(rig, 1, 27)
+    cycle(rig)
+    assert (rig.end(1), ci.annotations) == (("cancelled", "upstream", 27), {})

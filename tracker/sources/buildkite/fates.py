@@ -68,6 +68,7 @@ def final(agents: Verdict, step: Step | None, now: datetime) -> Verdict | None:
         return None
     if code == _REFUSED:
         detail = f"its agent was refused the job, which is {there} in Buildkite"
+        detail = f"{KNOWN_THERE}an earlier agent has the job" if there in _CLAIMED else detail
         return _as(agents, State.CANCELLED, Reason.UPSTREAM, detail, code)
     if code == _NOT_READY:
         detail = "its agent gave up waiting for the job's dependencies"
