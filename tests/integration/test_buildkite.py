@@ -368,3 +368,11 @@ def test_a_second_agent_for_a_step_that_is_running_leaves_its_build_unmarked(rig
     agent_exits(rig, 1, 27)
     cycle(rig)
     assert (rig.end(1), ci.annotations) == (("cancelled", "upstream", 27), {})
+
+
+def test_the_oldest_build_goes_first_whatever_its_number(rig, ci):
+    old, new = ci.build("busy"), ci.build("quiet")
+    old["number"] = 9000
+    steps = [ci.step(build=build) for build in (old, old, new)]
+    rig.gather("ci")
+    assert [job.key for job in rig.api.list()] == [step["id"] for step in steps]

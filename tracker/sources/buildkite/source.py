@@ -97,7 +97,8 @@ class Buildkite(Source[BuildkiteSettings]):
             for step in listed.values()
             if step.state == fates.READY and step.tags.get("queue") == self.settings.queue
         ]
-        ready.sort(key=lambda step: step.build.number if step.build else 0)  # Oldest first.
+        places = {step.build: place for place, step in enumerate(ready)}
+        ready.sort(key=lambda step: -places[step.build])  # The oldest build first.
         self.cluster.check_installed()
         try:
             queued = self._left_in_the_queue(launcher, listed)
