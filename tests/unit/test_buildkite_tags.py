@@ -117,3 +117,10 @@ def test_bad_settings(settings, words):
 def test_the_agent_token_goes_only_where_the_api_is():
     assert site().stacks_url == "https://agent.buildkite.com/v3"
     assert site(api_url="http://ci.example:8/v2").stacks_url == "http://ci.example:8/v3"
+
+
+def test_an_allowed_tag_may_have_a_hyphen():
+    allowed = {"allow_tags": ["slurm_mail-type", "pbs_l_local-disk"]}
+    for tag in ("slurm_mail-type", "slurm_mail_type"):
+        assert "--mail-type=END" in read(f"{tag}=END", **allowed).scheduler_options
+    assert "-l local-disk=1" in read("pbs_l_local-disk=1", "pbs", **allowed).scheduler_options

@@ -49,6 +49,11 @@ def _template(text: str) -> str:
     return text
 
 
+def spelling(tag: str) -> str:
+    """Slurm's tags may have hyphens for underscores. To PBS, those are different names."""
+    return tag.replace("-", "_") if tag.startswith("slurm_") else tag
+
+
 def _harmless(tag: str) -> str:
     scheduler, _, name = tag.partition("_")
     if not re.fullmatch(r"(slurm|pbs_l)_[a-z][\w-]+|pbs_[A-Za-z]", tag, re.ASCII):
@@ -59,7 +64,7 @@ def _harmless(tag: str) -> str:
         raise ValueError(
             f"{tag} would let a pull request override the handshake, output or variables"
         )
-    return tag
+    return spelling(tag)
 
 
 def _one_word(text: str) -> str:

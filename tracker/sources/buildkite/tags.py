@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
-from tracker.sources.buildkite.settings import BuildkiteSettings
+from tracker.sources.buildkite.settings import BuildkiteSettings, spelling
 
 SWITCHES = ("slurm_contiguous", "slurm_exclusive", "slurm_oversubscribe")
 ALLOWED = (
@@ -106,7 +106,7 @@ def _allowed(
     for tag, value in tags.items():
         if not tag.startswith(prefix):
             continue
-        name = tag.replace("-", "_")
+        name = spelling(tag)
         if name not in ALLOWED and name not in site.allow_tags:
             raise InputError(
                 f"the tag {tag[:100]!r} is not allowed; the site can add it to allow_tags"
