@@ -63,6 +63,7 @@ def test_each_scheduled_step_on_our_queue_is_one_job_for_ever(rig, ci, caplog):
     assert len(rig.slurm.calls("sbatch")) == 1
     assert rig.slurm.job()["Comment"].startswith(f"{ours['web_url']} tracker:")
     assert caplog.text.count(nowhere["id"]) == 1
+    assert "step_unreadable" in caplog.text
 
 
 def test_pages_that_shift_neither_repeat_nor_lose_a_step(rig, ci):

@@ -163,5 +163,6 @@ def _steps_of(found: Any) -> Iterator[Step]:
 def _step(found: Any, build: Build | None) -> Step | None:
     try:
         return Step.model_validate({**found, "build": build} if isinstance(found, dict) else found)
-    except ValidationError:
+    except ValidationError as error:
+        log.warning("step_unreadable", build=build and build.id, field=error.errors()[0]["loc"])
         return None
