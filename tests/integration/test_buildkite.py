@@ -377,3 +377,12 @@ def test_the_oldest_build_goes_first_whatever_its_number(rig, ci):
     steps = [ci.step(build=build) for build in (old, old, new)]
     rig.gather("ci")
     assert [job.key for job in rig.api.list()] == [step["id"] for step in steps]
+
+
+def test_an_adopted_job_that_came_too_early_fails_its_step(rig, ci):
+    step = ci.step()
+    rig.slurm.add(1, Name="buildkite", Comment=step["web_url"])
+    cycle(rig)
+    agent_exits(rig, 1, 28)
+    cycle(rig)
+    assert (rig.end(1), step["state"]) == (("failed", "upstream", 28), "failed")
