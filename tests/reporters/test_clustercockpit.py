@@ -272,6 +272,18 @@ def test_a_sweep_stops_the_records_of_ended_jobs_and_no_others(rig, cockpit):
     assert [state for _, state in cockpit.states] == ["timeout"] * 2 + ["running"] * len(kept)
 
 
+def test_a_record_that_cannot_be_swept_holds_up_no_other(rig, cockpit, caplog):
+    rig.reconfigure(reporters={})
+    for native_id in (101, 102):
+        cockpit.add(native_id, started_at(rig, rig.running()))
+        end(rig, "TIMEOUT", native_id)
+    rig.reconfigure(reporters={"cc": cockpit.settings()})
+    cockpit.fail(Answer(500, {"error": "marking job as stopped failed"}), times=1, only_if="stop")
+    sweep(rig.context, rig.context.reporters["cc"])
+    assert cockpit.states == [(101, "running"), (102, "timeout")]
+    assert "marking job as stopped failed" in caplog.text
+
+
 class Pool:
     """An HTCondor event log, and a tracker that follows it on submit node 2."""
 

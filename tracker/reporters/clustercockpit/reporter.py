@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from tracker import log
-from tracker.core.errors import InputError, PassingError
-from tracker.core.reports import Report
+from tracker.core.errors import InputError, PassingError, RefusedError
+from tracker.core.reports import Ending, Report
 from tracker.core.states import State
 from tracker.core.stored import Stored
 from tracker.core.validation import suggest
@@ -77,9 +77,7 @@ class ClusterCockpit(Reporter[CockpitSettings]):
                 own = numbering.of(end.job_id, end.native_id, end.own_id, self.settings).job
                 for number, start in starts.get(own % PER_RERUN, ()):
                     if start <= end.at.timestamp():  # Else its id has been reused.
-                        state = runs.state_for(end.state, end.reason)
-                        self._server.stop(Key(theirs, number, start), end.at, state)
-                        log.info("record_swept", job=end.job_id, reporter=self.name, record=number)
+                        self._sweep_up(Key(theirs, number, start), end)
 
     def examine(self) -> str:
         self.settings.submit_number()
@@ -93,6 +91,15 @@ class ClusterCockpit(Reporter[CockpitSettings]):
             if known and name not in known:
                 raise InputError(f"the server has no cluster {name!r}; {suggest(name, known)}")
         return f"{found}, and takes the token"
+
+    def _sweep_up(self, key: Key, end: Ending) -> None:
+        """A fault of this record's would otherwise end every sweep at the same place."""
+        try:
+            self._server.stop(key, end.at, runs.state_for(end.state, end.reason))
+        except (PassingError, RefusedError) as error:
+            log.warning("sweep_failed", job=end.job_id, reporter=self.name, error=error)
+        else:
+            log.info("record_swept", job=end.job_id, reporter=self.name, record=key.number)
 
     def _follow(self, entry: Entry | None, notice: Notice, later: Sequence[Report]) -> Entry | None:
         report = notice.report
