@@ -158,6 +158,7 @@ def test_what_buildkite_calls_off_is_cancelled_in_one_batch(rig, ci):
     ]
     assert len(rig.slurm.calls("scancel")) == 1
     assert rig.api.history(1)[-1].actor == "ci"
+    assert rig.api.get(4).detail == "Buildkite: the job is expired"
     assert not ci.annotations
 
 

@@ -36,7 +36,7 @@ def read(text, scheduler="slurm", **more):
     ("given", "partition", "flags"),
     [
         ("", "cpu", "--reservation=cpus"),
-        ("slurm_exclusive=True slurm_mem=8G", "cpu", "--exclusive --mem=8G --reservation=cpus"),
+        ("slurm_mem=8G", "cpu", "--mem=8G --reservation=cpus"),
         ("slurm_reservation=false partition=fast slurm_partition=x", "fast", "--partition=x"),
         ("slurm_reservation=mine pbs_q=other", "cpu", "--reservation=mine"),
         ("slurm_gpus=2", "gpu", "--reservation=gpus --gres=gpu:p100:2"),
@@ -57,6 +57,11 @@ def test_tags_replace_the_defaults():
     found = read("exclude=false slurm_time=2:00 slurm_account=x", allow_tags=["slurm_account"])
     assert found.scheduler_options[1:] == ("--time=2:00", "--account=x", "--reservation=cpus")
     assert (found.account, found.time) == (None, None)
+
+
+def test_a_bare_flag_cannot_swallow_one_of_the_sites():
+    found = read("slurm_qos=true slurm_exclusive=True", allow_tags=["slurm_qos"])
+    assert found.scheduler_options[-3:] == ("--exclude=n[1-3]", "--qos", "--exclusive")
 
 
 def test_pbs_tags_are_options_that_the_adapter_takes():

@@ -131,6 +131,7 @@ def wished(step: Draft, event: Event) -> None:
     _close_wish(step, EffectStatus.SUPERSEDED)
     if event.wish is not None:
         _make_wish(step, event.wish)
+        step.job = replace(step.job, detail=event.detail or step.job.detail)
 
 
 def closing(status: EffectStatus) -> Callback:

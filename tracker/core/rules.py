@@ -63,6 +63,7 @@ def end(job: Tracked, record: Record) -> Event:
     if _is_given_up(job):
         return replace(event, reason=Reason.REJECTED, detail=job.detail)
     if job.wish is not None and job.wish.action is Action.CANCEL:
+        event = replace(event, detail=job.detail) if _has_a_cause_to_go(job) else event
         return replace(event, name="cancel", reason=job.wish.reason, actor=job.wish.actor)
     return replace(event, name="cancel", reason=record.reason or Reason.SCHEDULER)
 
@@ -99,7 +100,7 @@ def annotate(step: Step, record: Record) -> None:
         suspected=suspected,
     )
     keeps_detail = not job.has_open_attempt or (
-        _is_given_up(job) and record.phase is not Phase.IMPOSSIBLE
+        _has_a_cause_to_go(job) and record.phase is not Phase.IMPOSSIBLE
     )
     step.job = job if keeps_detail else replace(job, detail=record.detail)
 
@@ -183,6 +184,11 @@ def _is_for_review(job: Tracked, record: Record) -> bool:
 def _is_given_up(job: Tracked) -> bool:
     """The tracker is cancelling it, because it could never start."""
     return job.wish is not None and job.wish.reason is Reason.REJECTED
+
+
+def _has_a_cause_to_go(job: Tracked) -> bool:
+    """It is being cancelled, and its detail says why."""
+    return job.wish is not None and job.wish.reason in (Reason.REJECTED, Reason.UPSTREAM)
 
 
 def _asker(job: Tracked, action: Action) -> str:

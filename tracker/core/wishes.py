@@ -20,7 +20,7 @@ def event_for(
         return at_once if action is Action.CANCEL and reason is Reason.USER else None
     if job.wants(Action.CANCEL):
         return None
-    ask = Event("wish", wish=Wish(action, reason, actor))
+    ask = Event("wish", detail=detail, wish=Wish(action, reason, actor))
     match action:
         case Action.CANCEL:
             return at_once if job.state is State.PENDING and not job.in_flight else ask

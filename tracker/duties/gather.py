@@ -86,7 +86,6 @@ def _steer(context: Context, source: AnySource, lease: Lease, found: Findings) -
             job, Action.CANCEL, source.name, Reason.UPSTREAM, found.cancels[job.id]
         ):
             step.fire(event)
-            log.info("upstream_cancel", job=job.id, source=source.name, why=found.cancels[job.id])
 
     steps = jobs.update(lease, sorted({*found.verdicts, *found.cancels}), context.now(), decide)
     if any(step.changed for step in steps):  # Once, so that the cancels go out in one batch.

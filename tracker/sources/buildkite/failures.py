@@ -31,10 +31,7 @@ class Failures(Reporter[ReporterSettings]):
 
     def deliver(self, notices: Sequence[Notice], memo: str | None) -> None:
         job = notices[-1].job
-        was_asked_for = job.state is State.CANCELLED and job.reason is Reason.UPSTREAM
-        if (job.detail or "").startswith(fates.KNOWN_THERE) or (
-            was_asked_for and not job.exit_code
-        ):
+        if (job.detail or "").startswith(fates.KNOWN_THERE):
             return
         why = _explanation(job)
         try:

@@ -71,7 +71,9 @@ def _for_slurm(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Re
     if site.exclude and tags.get("exclude", "true") == "true":
         options["exclude"] = site.exclude
 
-    flags = (f"--{k}" if v.lower() == "true" else f"--{k}={v}" for k, v in options.items())
+    # Those with no value come last, since one that needs a value would swallow the next.
+    flags = [f"--{name}={value}" for name, value in options.items() if value.lower() != "true"]
+    flags += [f"--{name}" for name, value in options.items() if value.lower() == "true"]
     asked = "partition" in tags and _checked("partition", tags["partition"], _SLURM_VALUE)
     return Resources(
         scheduler_options=(f"--comment={url}", *flags),
