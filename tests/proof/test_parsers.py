@@ -14,16 +14,17 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support import fake_pbs
+from tests.support import eessi, fake_pbs
 from tests.support.site import ROOT
 from tracker import config
 from tracker.clients import buildkite
 from tracker.core import units
 from tracker.core.arrays import Array
-from tracker.core.errors import InputError
+from tracker.core.errors import InputError, RefusedError
 from tracker.core.request import Request
 from tracker.duties import rows
 from tracker.duties.context import connections
+from tracker.reporters.markdown import markup
 from tracker.schedulers import patterns, setting, wrapper
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.cobalt import answers as cobalt_answers
@@ -39,6 +40,7 @@ from tracker.schedulers.scripts import Script
 from tracker.schedulers.slurm import answers as slurm_answers
 from tracker.schedulers.slurm import listings, records
 from tracker.shell import Result, _decode
+from tracker.sources.eessi import comment, job_files
 
 NASTY = [
     b"\0",
@@ -267,6 +269,47 @@ def buildkite_build(content):
     except ValueError:
         return
     assert all(step.tags is not None for step in buildkite._steps_of(found))
+
+
+BOT = (
+    '[clusters.c]\nscheduler = "slurm"\n[sources.s]\nkind = "eessi"\ncluster = "c"\n'
+    'api_url = "http://127.0.0.1:1"\napp_cfg = '
+)
+APP = "[github]\napp_id = 1\ninstallation_id = 2\nprivate_key = ~/k\n[job_manager]\n"
+
+
+@parser(
+    f"{APP}job_ids_dir = $HOME/ids\npoll_interval = 60\npoll_command = /s/squeue -M a\n"
+    "scontrol_command = s --clusters=%%(cluster)s\n[buildenv]\njob_name = n\n"
+    "job_handover_protocol = delayed_begin\n",
+    f"{APP}[finished_job_comments]\nsuccess = {{tarball_name!r:>9}} {{tarball_size:9.3f}}\n"
+    "multiple_tarballs = {num_tarballs:3}\n  100%%\n",
+    refuses=InputError,
+)
+def eessi_app_cfg(content):
+    Path("bot.toml").write_text(BOT + json.dumps(str(Path(as_file(content)).absolute())))
+    connections(config.load("bot.toml"))
+
+
+@parser("[PR]\nrepo = a/b\npr_number = 7\npr_comment_id = 77\n\n", refuses=InputError)
+def eessi_metadata(content):
+    job_files.path_of(".", "7", "metadata").write_bytes(content)
+    job_files.labels(".", "7")
+
+
+@parser("[RESULT]\ncomment_description = <b>5%</b>\nstatus = SUCCESS\nartefacts =\n  a.tar.gz\n")
+def eessi_result(content):
+    (path := job_files.path_of(".", "7", "result")).write_bytes(content)
+    assert not re.search(rb"[|\r\n]", markup(job_files.outcome(path).description).encode())
+
+
+@parser(f"{eessi.first_comment(7)}\r\n|Mar 01|running|a|\n\nA note.", refuses=RefusedError)
+def eessi_comment(content):
+    body = content.decode(errors="replace")
+    before, after = (
+        comment._ROW.findall(it) for it in (body, comment._with_rows(body, ["|a|b|c|"]))
+    )
+    assert after == [*before, "b"]
 
 
 @st.composite
