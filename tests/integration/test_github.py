@@ -246,7 +246,7 @@ def test_an_apps_token_is_renewed_before_it_expires_and_when_revoked(rig, github
     [
         ("installation", "check app_id and installation_id"),
         ("key", "key.pem is not a private RSA key"),
-        ("extra", "hpc-job-tracker[github-app]"),
+        ("extra", "its `github-app` extra"),
     ],
 )
 def test_reports_wait_for_an_app_to_be_mended(rig, github, monkeypatch, fault, cause):

@@ -67,7 +67,7 @@ class Access(Strict):
             from cryptography.exceptions import UnsupportedAlgorithm
         except ImportError:
             raise InputError(
-                "a GitHub App needs `pip install 'hpc-job-tracker[github-app]'`"
+                "a GitHub App needs PyJWT: install the tracker with its `github-app` extra"
             ) from None
         claims = {"iss": self.app_id, "iat": now - _CLOCK_SKEW, "exp": now + _SIGNATURE_LIFETIME}
         path = Path(str(self.private_key_file))
