@@ -343,6 +343,15 @@ def test_the_job_managers_jobs_are_taken_over(rig, bot):
     assert "submitted/106 leads to no metadata" in bot.error()
 
 
+def test_under_another_account_a_running_build_is_not_given_up(rig, bot):
+    comment = bot.submit(State="RUNNING", NodeList="n1", StartTime=rig.slurm["now"], UserID=4321)
+    bot.link(101)
+    bot.work()
+    assert (rig.api.list(), statuses(bot.body(comment))) == ([], [])
+    assert (bot.ids / "submitted/101").is_symlink()
+    assert bot.error().endswith("run as the bot's user")
+
+
 def test_the_comment_is_found_by_its_line_and_a_lost_reply_adds_no_row(rig, bot):
     bot.queue()
     write_metadata(bot.folder(), 101, fake.REPO, fake.PULL)

@@ -71,7 +71,7 @@ class Eessi(Source[EessiSettings]):
         known = situation.known([str(it.key) for it in terms.values()])
         new = {place: it for place, it in terms.items() if it.key not in known}
         try:
-            listed |= self._look_up([place for place in new if place not in listed])
+            listed |= self._look_up([place for place in new if place not in listed], problems)
         except CouldNotTellError as error:
             problems.append(str(error))
         adoptions = [
@@ -127,11 +127,18 @@ class Eessi(Source[EessiSettings]):
                 problems.append(f"{link} leads to no metadata; remove it if that job is over")
         return found
 
-    def _look_up(self, places: Sequence[_Place]) -> dict[_Place, Listing]:
+    def _look_up(self, places: Sequence[_Place], problems: list[str]) -> dict[_Place, Listing]:
         """Jobs that the job manager knew, and that may have ended since it stopped."""
         listings = self.cluster.look_up([it.native_id for it in places], None) if places else []
-        ours = {_place(job): job for job in listings if job.records[-1].uid is None}
-        return {place: ours.get(place) or _forgotten(place) for place in places}
+        by_place = {_place(job): job for job in listings}
+        found = {}
+        for place in places:
+            job = by_place.get(place) or _forgotten(place)
+            if job.records[-1].uid is None:
+                found[place] = job
+            else:
+                problems.append(f"job {job.native_id} is {job.owner}'s; run as the bot's user")
+        return found
 
     def _policy(self, *, was_seen: bool) -> Policy:
         """The job manager releases a job as it links it. A hold after that is someone else's."""
