@@ -261,6 +261,19 @@ def test_the_result_and_test_files_come_first(rig, bot, files, end, word, tested
     assert tested in rows(body)[-1][1]
 
 
+@pytest.mark.parametrize(
+    ("status", "description", "word"),
+    [
+        ("FAILURE", "it broke", "FAILURE"),
+        ("FAILURE", "no SUCCESS", "FAILURE"),
+        ("SUCCESS", "all is well", "SUCCESS"),
+        ("SUCC", "SUCCESS", "UNKNOWN"),
+    ],
+)
+def test_the_row_says_what_the_status_does(bot, status, description, word):
+    assert result(bot.build(says("result", status, description))) == word
+
+
 def test_a_result_that_shows_late_counts(rig, bot):
     bot.submit()
     rig.slurm.start()

@@ -17,6 +17,9 @@ class Outcome(NamedTuple):
     description: str
 
 
+UNREADABLE = Outcome("UNKNOWN", "")
+
+
 def path_of(workdir: str, native_id: str, kind: str) -> Path:
     return Path(workdir, f"_bot_job{native_id}.{kind}")
 
@@ -47,7 +50,7 @@ def outcome(path: Path) -> Outcome | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (InputError, PermissionError, IsADirectoryError):
-        return Outcome("UNKNOWN", "")
+        return UNREADABLE
     section = path.suffix.removeprefix(".").upper()
     status = parser.get(section, "status", fallback="").upper()
     description = parser.get(section, "comment_description", fallback="")

@@ -128,11 +128,14 @@ class Inspection:
         return causes
 
     def _describe(self, outcome: Outcome | None, path: Path, if_unknown: str) -> str:
-        if outcome and outcome.description:
-            return markup(clip(outcome.description, _LONGEST_DESCRIPTION))
-        if outcome and outcome.status != "UNKNOWN":
-            return outcome.status
-        return self._templates.fill(if_unknown, filename=path.name)
+        """The bot's `status` command goes by the words in the row, so the status must be one."""
+        status, description = outcome or job_files.UNREADABLE
+        text = markup(clip(description, _LONGEST_DESCRIPTION))
+        if status in text:
+            return text
+        if status == "UNKNOWN":  # A file that was cut short may still speak of success.
+            return self._templates.fill(if_unknown, filename=path.name)
+        return f"{status} {text}".rstrip()
 
     def _is_expected(self, template: str) -> bool:
         """A site that has words for a missing file runs a bot whose jobs write one."""
