@@ -274,6 +274,17 @@ def test_the_row_says_what_the_status_does(bot, status, description, word):
     assert result(bot.build(says("result", status, description))) == word
 
 
+def test_a_result_that_can_never_be_read_is_unknown(rig, bot):
+    (bot.folder() / "_bot_job101.result").symlink_to("_bot_job101.result")
+    bot.submit()
+    rig.slurm.start()
+    rig.slurm.end("COMPLETED")
+    rig.gather("bot")
+    rig.advance(60)
+    rig.review()
+    assert rig.where(1) == ("failed", "check_failed")
+
+
 def test_a_result_that_shows_late_counts(rig, bot):
     bot.submit()
     rig.slurm.start()

@@ -1,5 +1,6 @@
 """The files by which the bot's event handler and its jobs speak: metadata, result and test."""
 
+import errno
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from tracker.sources.eessi import ini
 
 REPO, PULL, COMMENT = "eessi_repo", "eessi_pr", "eessi_comment"
 """Not the `github` reporter's labels: it would add a comment of its own."""
+_LASTING_ERRORS = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 
 
 class Outcome(NamedTuple):
@@ -49,8 +51,12 @@ def outcome(path: Path) -> Outcome | None:
         parser = ini.read(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (InputError, PermissionError, IsADirectoryError):
+    except InputError:
         return UNREADABLE
+    except OSError as error:
+        if error.errno in _LASTING_ERRORS:
+            return UNREADABLE
+        raise
     section = path.suffix.removeprefix(".").upper()
     status = parser.get(section, "status", fallback="").upper()
     description = parser.get(section, "comment_description", fallback="")
