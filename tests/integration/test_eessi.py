@@ -285,6 +285,23 @@ def test_a_result_that_can_never_be_read_is_unknown(rig, bot):
     assert rig.where(1) == ("failed", "check_failed")
 
 
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [(GOOD, says("result", "FAILURE")), (says("result", "SUCCESS"), says("test", "FAILURE"))],
+)
+def test_a_failure_that_shows_late_counts_though_no_template_tells_of_it(rig, bot, early, late):
+    bot.submit()
+    bot.leave(early)
+    rig.slurm.start()
+    rig.slurm.end("COMPLETED")
+    rig.gather("bot")
+    rig.review()
+    rig.advance(20)
+    bot.leave(late)
+    bot.work()
+    assert rig.where(1) == ("failed", "check_failed")
+
+
 def test_a_result_that_shows_late_counts(rig, bot):
     bot.submit()
     rig.slurm.start()
@@ -292,7 +309,7 @@ def test_a_result_that_shows_late_counts(rig, bot):
     rig.gather("bot")
     rig.review()
     rig.advance(20)
-    bot.leave(says("result", "SUCCESS"))
+    bot.leave(says("result", "SUCCESS") | says("test", "SUCCESS"))
     rig.review()
     assert rig.where(1) == ("finished", None)
 

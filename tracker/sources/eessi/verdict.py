@@ -68,6 +68,7 @@ class Inspection:
         test = job_files.outcome(self._test)
         if test or self._is_expected("job_test_unknown_fmt"):
             remarks[TESTED] = self._describe(test, self._test, "job_test_unknown_fmt")
+        if result or TESTED in remarks:  # A job that writes a result may write a test too.
             is_firm = is_firm and bool(test and (test.description or test.status != "UNKNOWN"))
         if test and test.status == "FAILURE":
             build = build._replace(succeeded=False, summary=f"{build.summary}; its tests failed")
@@ -93,11 +94,12 @@ class Inspection:
         fill, names = self._templates.fill, glob.glob(_TARBALLS, root_dir=self._folder)  # noqa: PTH207
         tarballs = [self._folder / name for name in names if (self._folder / name).is_file()]
         expects_a_result = self._is_expected("job_result_unknown_fmt")
+        writes_no_result = self._is_expected("success") and not expects_a_result
         if not (causes := self._causes(len(tarballs))):
             name, size = tarballs[0].name, tarballs[0].stat().st_size
             text = fill("success", tarball_name=name, tarball_size=size / 2**30)
             summary = f"built {ascii(name)[1:-1]}, {size:,} bytes"
-            return _Build(succeeded=True, summary=summary, is_firm=not expects_a_result, text=text)
+            return _Build(succeeded=True, summary=summary, is_firm=writes_no_result, text=text)
 
         has_output = not self._search.unreadable
         items = [fill("slurm_out", slurm_out=self._log.name)] if has_output else []
@@ -138,7 +140,7 @@ class Inspection:
         return f"{status} {text}".rstrip()
 
     def _is_expected(self, template: str) -> bool:
-        """A site that has words for a missing file runs a bot whose jobs write one."""
+        """The cases that a site has words for tell which files its bot's jobs write."""
         return template in self._templates.sites_own
 
 
