@@ -154,7 +154,7 @@ def test_a_build_from_its_hold_to_its_comment(rig, bot):
     rig.slurm.start()
     bot.work()
     bot.leave(GOOD)
-    os.truncate(bot.folder() / TARBALL, 2**29)
+    os.truncate(bot.folder() / TARBALL, 2**29 + 1)
     rig.slurm.end("COMPLETED")
     bot.work()
     bot.work()

@@ -97,7 +97,7 @@ class Inspection:
         writes_no_result = self._is_expected("success") and not expects_a_result
         if not (causes := self._causes(len(tarballs))):
             name, size = tarballs[0].name, tarballs[0].stat().st_size
-            text = fill("success", tarball_name=name, tarball_size=size / 2**30)
+            text = fill("success", tarball_name=name, tarball_size=round(size / 2**30, 3))
             summary = f"built {ascii(name)[1:-1]}, {size:,} bytes"
             return _Build(succeeded=True, summary=summary, is_firm=writes_no_result, text=text)
 
