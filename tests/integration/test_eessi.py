@@ -496,6 +496,7 @@ class TestAppCfg:
             ("[running_job_comments]\nrunning_job = {id}", "no field {id}; it can have {job_id}"),
             ("[new_job_comments]\nawaits_lauch = {oops", "awaits_lauch: expected '}'"),
             ("[finished_job_comments]\nsuccess = {tarball_size:d}", "success: Unknown format"),
+            ("[running_job_comments]\nrunning_job = {job_id:999999999999}", "must be below 1000"),
         ],
     )
     def test_a_fault_is_named_at_the_start(self, load, more, message):

@@ -56,6 +56,8 @@ def check(name: str, text: str) -> None:
     if unknown := _fields(text) - allowed:
         choices = ", ".join(f"{{{it}}}" for it in sorted(allowed)) or "none"
         raise ValueError(f"there is no field {{{min(unknown)}}}; it can have {choices}")
+    if any(re.search(r"\d{4}", spec or "") for _, _, spec, _ in Formatter().parse(text)):
+        raise ValueError("a field's width or precision must be below 1000")
     try:
         text.format(**{it: _NUMBERS.get(it, "text") for it in allowed})
     except (LookupError, AttributeError, TypeError) as error:
