@@ -138,6 +138,16 @@ def test_a_refused_status_is_shown_and_costs_no_row(rig, github):
     assert (job, "dead_effect") in rig.stuck()
 
 
+def test_a_refused_comment_is_shown_and_costs_no_status(rig, github):
+    job = rig.running(labels=ON_A_PULL | ON_A_COMMIT)
+    rig.report("pr")
+    github.fail(Answer(403, {"message": "Issue is locked"}), only_if="PATCH")
+    end(rig)
+    rig.report("pr")
+    assert [status["state"] for status in github.statuses] == ["pending", "success"]
+    assert (job, "dead_effect") in rig.stuck()
+
+
 @pytest.mark.parametrize(
     ("status", "message", "headers", "waits"),
     [

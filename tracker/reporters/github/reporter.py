@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from tracker.clients.github import Client, Comment, Pull, Status
 from tracker.clients.github_access import Access
+from tracker.core.errors import RefusedError
 from tracker.core.states import State
 from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
 from tracker.reporters.github import table
@@ -53,23 +54,30 @@ class GitHub(Reporter[GitHubSettings]):
         labels = latest.job.labels
         if number := labels.get(_PULL):
             kept = _Memo.model_validate_json(memo or "{}")
-            comment, kept = self._comment(Pull(labels[_REPO], number), notices, kept)
+            try:
+                comment, kept = self._comment(Pull(labels[_REPO], number), notices, kept)
+            except RefusedError:  # Or else a status that merging waits for would stay `pending`.
+                self._set_status(latest, None)
+                raise
             memo, url = kept.model_dump_json(), comment.html_url
-        if sha := labels.get(_COMMIT):
-            job = latest.job
-            task = "" if job.array_index is None else f"[{job.array_index}]"
-            self.client.set_status(
-                labels[_REPO],
-                sha,
-                _STATUSES.get(job.state, "pending"),
-                context=f"tracker/{job.name}{task}",
-                description=f"Job {job.id} on {job.cluster}: {table.step(latest)}",
-                url=url,
-            )
+        self._set_status(latest, url)
         return memo
 
     def examine(self) -> str:
         return self.client.examine()
+
+    def _set_status(self, notice: Notice, url: str | None) -> None:
+        job = notice.job
+        if sha := job.labels.get(_COMMIT):
+            task = "" if job.array_index is None else f"[{job.array_index}]"
+            self.client.set_status(
+                job.labels[_REPO],
+                sha,
+                _STATUSES.get(job.state, "pending"),
+                context=f"tracker/{job.name}{task}",
+                description=f"Job {job.id} on {job.cluster}: {table.step(notice)}",
+                url=url,
+            )
 
     def _comment(self, pull: Pull, notices: Sequence[Notice], memo: _Memo) -> tuple[Comment, _Memo]:
         """It is looked for before it is made, since the reply to an earlier try may be lost."""
