@@ -9,13 +9,14 @@ import json
 import os
 import random
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import click
@@ -50,12 +51,12 @@ class Trial:
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
             assert daemon.stderr
             daemon.stderr.readline()
-            try:
-                log = daemon.communicate(timeout=self.chance.uniform(0, seconds_at_most))[1]
-            except subprocess.TimeoutExpired:
-                daemon.kill()
-            else:
-                raise click.ClickException(f"the daemon ended by itself: {log}")
+            with suppress(subprocess.TimeoutExpired):
+                daemon.communicate(timeout=self.chance.uniform(0, seconds_at_most))
+            daemon.kill()
+            log = daemon.communicate()[1]
+        if daemon.returncode != -signal.SIGKILL or "Traceback" in log:
+            raise click.ClickException(f"the daemon failed by itself: {log}")
 
     @contextmanager
     def mishap(self, kind: str | None) -> Iterator[None]:

@@ -96,6 +96,9 @@ def test_a_copy_to_postgresql_is_whole_and_carries_on(site, postgres_url):
         site.run("stop")
         before = [site.json("sql", f"SELECT * FROM {view} ORDER BY 1, 2") for view in VIEWS]
         assert "Copied 3 jobs" in site.run("db", "copy", postgres_url).stderr
+        assert "is read-only" in site.run("submit", "--", "true", status=1).stderr
+        assert len(site.json("list")) == 3
+        (site.state / "tracker.db.moved").unlink()
         assert "has jobs already" in site.run("db", "copy", postgres_url, status=1).stderr
 
         site.env["TRACKER_DATABASE"] = postgres_url

@@ -97,6 +97,43 @@ def test_a_daemon_that_freezes_in_a_submission_and_wakes_causes_no_second_run(si
     assert site.api.history(job) == history
 
 
+def test_a_daemon_that_wakes_sends_nothing_and_can_take_over_again(site):
+    with Webhook() as webhook:
+        hook = {"kind": "webhook", "url": webhook.url}
+        site.configure(settings={"reporters": {"hook": hook}}, here={"scheduler": "local"})
+        first, second = start_daemon(site), start_daemon(site)
+        all_leases = holders(site).keys()
+        first.send_signal(signal.SIGSTOP)
+        eventually(lambda: holders(site) == dict.fromkeys(all_leases, second.pid), TAKEOVER_SECONDS)
+        assert len(site.json("status")["daemons"]) == 2
+        first.send_signal(signal.SIGCONT)
+        site.until(site.api.submit(command="true"), "finished")
+        eventually(lambda: len(webhook.received) >= 3)
+        second.send_signal(signal.SIGTERM)
+        eventually(lambda: holders(site) == dict.fromkeys(all_leases, first.pid), TAKEOVER_SECONDS)
+        assert [body["event"] for body in webhook.received] == ["submit", "start", "finish"]
+
+
+def test_a_write_that_freezes_in_the_middle_of_a_batch_is_ended_by_a_daemon(postgres_url, site):
+    job = site.api.submit(command="true")
+
+    def rows_that_never_end():
+        yield from [[job.id]] * 5000  # More than the driver holds back.
+        start_daemon(site)
+        site.until(job, "finished", TAKEOVER_SECONDS)
+
+    def freeze_in_a_batch():
+        with closing(Database(postgres_url)) as frozen, frozen.write() as connection:
+            raw = connection.connection.driver_connection
+            raw.cursor().executemany(
+                "UPDATE tracker_jobs SET name = 'x' WHERE id = %s", rows_that_never_end()
+            )
+
+    with pytest.raises((psycopg.Error, DatabaseError)):
+        freeze_in_a_batch()
+    assert (site.api.get(job).state, site.api.get(job).name) == ("finished", "true")
+
+
 def test_a_write_that_stalls_is_ended_so_that_its_locks_are_free(postgres_url, site):
     site.api.submit(command="true")
 

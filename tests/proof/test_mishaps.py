@@ -15,7 +15,7 @@ from tests.support.world import Webhook
 from tracker import shell
 from tracker.daemon.clock import ClockWatch
 from tracker.daemon.crew import Crew
-from tracker.store import database
+from tracker.store import database, leases
 from tracker.store.database import DatabaseError
 
 pytestmark = pytest.mark.sqlite
@@ -105,8 +105,10 @@ def test_a_clock_that_was_set_back_while_no_daemon_ran_leaves_no_job_waiting_for
     rig.poll()
     rig.slurm.mend()
     rig.now -= timedelta(days=365)
-    rig.restart()
+    assert not ClockWatch(rig.context).check()  # Not while another daemon is at work.
+    leases.give_back(rig.database, rig.gates.holder)
     assert ClockWatch(rig.context).check()
+    rig.restart()
     rig.poll()
     assert rig.where(job) == ("submitted", None)
 

@@ -213,7 +213,7 @@ class World:
             assert history[-1].to_state == job.state
             self._check_the_verdict(job)
             self._check_the_reports(job, history)
-            assert "waiting" not in dict(self.rig.effects(job.id)).values()
+            assert {status for _, status in self.rig.effects(job.id)} <= {"done", "superseded"}
 
     def _check_the_verdict(self, job):
         ran = self.cluster.ran[job.id]

@@ -125,7 +125,7 @@ def status(session: Session, form: str | None) -> None:
         if cluster.error:
             click.echo(f"\n{cluster.name}: {output.cell(cluster.error).plain}")
         if daemons and not cluster.attended:
-            click.echo(f"\n{cluster.name}: the daemon has no settings for it; restart it with them")
+            click.echo(f"\n{cluster.name}: the daemon is frozen, or has no settings for it")
 
 
 @click.command()

@@ -90,7 +90,7 @@ def copy(session: Session, url: str) -> None:
     from dataclasses import replace
 
     from tracker.config import is_postgresql
-    from tracker.store import schema, transfer
+    from tracker.store import placement, schema, transfer
 
     config = session.config
     if not is_postgresql(url):
@@ -101,8 +101,10 @@ def copy(session: Session, url: str) -> None:
         raise TrackerError(f"there is no database {config.database}; are these the right settings?")
     source = session.context.database
     with closing(schema.open_current(replace(config, database=url))) as target:
-        say(f"Copied {count(transfer.copy(source, target), 'job')} to {target}.")
-    say(f"Now set `database` to it. A daemon on {source} too would run pending jobs twice.")
+        number = transfer.copy(source, target)
+    placement.mark_as_moved(config.database, str(target))
+    say(f"Copied {count(number, 'job')} to {target}.")
+    say(f"Now set `database` to it; {source} is read-only from here on.")
 
 
 @db.command()

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from tracker import log
 from tracker.duties.context import Context
-from tracker.store import timers
+from tracker.store import leases, timers
 
 _JUMP = timedelta(minutes=1)
 
@@ -21,7 +21,9 @@ class ClockWatch:
         offset = now.timestamp() - time.monotonic()
         if self._offset is None:
             with context.database.read() as connection:
-                jump = min(now - (timers.last_poll(connection) or now), timedelta(0))
+                # While others are at work, it is more likely this host's clock that is behind.
+                last = None if leases.holders(connection) else timers.last_poll(connection)
+            jump = min(now - (last or now), timedelta(0))
         else:
             jump = timedelta(seconds=offset - self._offset)
         if abs(jump) > _JUMP:

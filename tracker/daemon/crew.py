@@ -66,18 +66,19 @@ class Crew:
         self._names.append(leases.REVIEWS)
         self._passes = passes
         self._leases: dict[str, Lease] = {}
-        self._next_claim = 0.0
+        self._next_claim = self._next_roll_call = 0.0
         self._clock = ClockWatch(context)
         self._stopping = threading.Event()
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
             logger=_apscheduler_log,
-            executors={"default": ThreadPoolExecutor(len(self._names) + 1)},
+            executors={"default": ThreadPoolExecutor(len(self._names) + 2)},
             job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 1},
         )
 
     def __enter__(self) -> Self:
         self._scheduler.add_job(self._renew, "interval", seconds=_RENEWAL_SECONDS)
+        self._scheduler.add_job(self._end_stalled_writes, "interval", seconds=_RENEWAL_SECONDS)
         self._scheduler.start()
         return self
 
@@ -103,9 +104,7 @@ class Crew:
             self._renew()  # SQLite's leases go by the same clock.
             for worker in self.workers.values():
                 worker.forget_the_time()
-        for name in [name for name, worker in self.workers.items() if worker.deposed]:
-            self._scheduler.remove_job(name)
-            del self.workers[name], self._leases[name]
+        self._let_go()
         if len(self._leases) < len(self._names) and time.monotonic() >= self._next_claim:
             self._claim()
         # Noted before the nudges are read, so that these include all that those passes left.
@@ -132,6 +131,22 @@ class Crew:
     def has_reported(self) -> bool:
         """As of the last tick, no reporter of ours has anything that it could deliver now."""
         return all(w.finished for name, w in self.workers.items() if name in self._reporters)
+
+    def _let_go(self) -> None:
+        """Of the leases that were taken over. An idle worker would not notice until it wrote."""
+        if time.monotonic() >= self._next_roll_call:
+            self._next_roll_call = time.monotonic() + _RENEWAL_SECONDS
+            with self._context.database.read() as connection:
+                lost = self._leases.keys() - leases.held_by(connection, self.holder)
+            for name in lost:
+                if name in self.workers:
+                    self.workers[name].depose()
+                else:
+                    del self._leases[name]
+        for name, worker in list(self.workers.items()):
+            if worker.deposed and worker.resting.is_set():
+                self._scheduler.remove_job(name)
+                del self.workers[name], self._leases[name]
 
     def _claim(self) -> None:
         self._next_claim = time.monotonic() + _CLAIM_SECONDS
@@ -188,3 +203,8 @@ class Crew:
             leases.renew(self._context.database, self.holder)
         except DatabaseError as error:
             log.warning("renewal_failed", error=error)
+
+    def _end_stalled_writes(self) -> None:
+        """Apart from the renewal, which may be among those that wait for such a write."""
+        with suppress(DatabaseError):  # The renewal reports an outage.
+            self._context.database.end_stalled_writes()

@@ -86,16 +86,16 @@ def detach(context: Context) -> int:
 
 
 def daemons(context: Context) -> list[Holder]:
-    """Every `tracker run` that is at work on this database, on any host."""
+    """Every `tracker run` on this database, on any host."""
     with context.database.read() as connection:
-        holders = leases.holders(connection).values()
-    return list(dict.fromkeys(holder for holder in holders if holder.role == "daemon"))
+        return [holder for holder in leases.users(connection) if holder.role == "daemon"]
 
 
 def stop(process: Process) -> None:
     try:
         if not process.is_dead:
             os.kill(process.pid, signal.SIGTERM)
+            os.kill(process.pid, signal.SIGCONT)  # It may be frozen.
     except ProcessLookupError:
         return
     except PermissionError:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from tracker.core.errors import InputError, WaitTimeoutError
@@ -13,6 +14,7 @@ from tracker.daemon.outage import Outage
 from tracker.duties.ask import ask
 from tracker.duties.context import Context
 from tracker.store import clusters, leases, queries, reports
+from tracker.store.database import DatabaseError
 
 _TICK_SECONDS = 0.1
 _REPORTS_SECONDS = 15
@@ -131,11 +133,12 @@ def _has_reports(context: Context) -> bool:
 
 def _see_the_reports_out(crew: Crew, deadline: float) -> None:
     """Those that cannot be delivered soon are left for the next daemon or command."""
-    while time.monotonic() < deadline:
-        crew.tick()
-        if crew.has_reported:
-            return
-        time.sleep(_TICK_SECONDS)
+    with suppress(DatabaseError):  # The jobs' ends are known, and that is what was waited for.
+        while time.monotonic() < deadline:
+            crew.tick()
+            if crew.has_reported:
+                return
+            time.sleep(_TICK_SECONDS)
 
 
 def _workable(context: Context, jobs: Sequence[Job]) -> set[str]:

@@ -47,13 +47,17 @@ class Worker(ABC):
         """The clock has jumped, so any pause that it keeps in memory is over."""
         return
 
+    def depose(self) -> None:
+        if not self.deposed:
+            log.warning("lease_lost", lease=self.lease.name)
+        self.deposed = True
+
     def work(self) -> None:
         self.resting.clear()
         try:
             self._work()
         except LeaseLostError:
-            self.deposed = True
-            log.warning("lease_lost", lease=self.lease.name)
+            self.depose()
         except (DatabaseError, CouldNotTellError, OSError) as error:
             log.warning("pass_failed", lease=self.lease.name, error=error)
             self._failed()

@@ -74,6 +74,7 @@ class Round:
         target, job_id = self.lease.name, sent[0].job_id
         with self.context.database.read() as connection:
             (job,) = queries.get(connection, [job_id])
+            self.lease.check(connection)
             spec = backlog.specs(connection, [job_id])[job_id]
             before = reports.memo(connection, target, job_id)
         notices = [Notice(_delivery_id(target, q), q.report, _as_of(job, q), spec) for q in sent]

@@ -14,22 +14,31 @@ from sqlalchemy.dialects import postgresql, sqlite
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, TrackerError
 from tracker.files import make_private_folder
+from tracker.store import placement
 
 _BUSY_SECONDS = 30
 _GAP_SECONDS = 0.03
 _STALL_SECONDS = 10
 _WRITERS_LIMITS = (
     f"SELECT set_config('idle_in_transaction_session_timeout', '{_STALL_SECONDS}s', true), "
-    f"set_config('lock_timeout', '{_BUSY_SECONDS}s', true)"
+    f"set_config('lock_timeout', '{_BUSY_SECONDS}s', true), "
+    "set_config('application_name', 'tracker, writing', true)"
 )
+_END_STALLED_WRITES = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user
+    AND application_name = 'tracker, writing' AND wait_event_type = 'Client'
+    AND state_change < clock_timestamp() - interval '{_STALL_SECONDS}s'
+"""
 _CONNECTION = {
+    "client_encoding": "utf8",
     "connect_timeout": "10",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
-"""So that a server that has vanished is noticed in seconds. A URL's own values beat these."""
+"""With these a server that has vanished is noticed in seconds. A URL's own values beat them."""
 _HINTS = {
     "is full|No space left": "make room; nothing that was stored is lost",
     "is locked|lock timeout": f"another process has been writing to it for {_BUSY_SECONDS} seconds",
@@ -48,6 +57,7 @@ class Database:
     def __init__(self, location: Path | str) -> None:
         self.path = location if isinstance(location, Path) else None
         self.engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+        self._has_moved = self.path is not None and placement.has_moved(self.path)
 
     def __str__(self) -> str:
         """Safe to show: it has no password."""
@@ -67,10 +77,18 @@ class Database:
 
         Unless it is `patient`, PostgreSQL ends one that stalls, as in a process that is frozen.
         """
+        if self.path and self._has_moved:
+            raise placement.moved_error(self.path)
         with self._transaction(writes=True) as connection:
             if not (self.path or patient):
                 connection.exec_driver_sql(_WRITERS_LIMITS)
             yield connection
+
+    def end_stalled_writes(self) -> None:
+        """Other trackers'. The server cannot time out one that froze in the middle of a batch."""
+        if not self.path:
+            with self.read() as connection:
+                connection.exec_driver_sql(_END_STALLED_WRITES)
 
     def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
         """For a transaction each. SQLite's lock is not fair, so others get a gap to write in."""

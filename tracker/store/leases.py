@@ -20,6 +20,7 @@ from tracker.store.database import Database, T, is_sqlite, upsert
 from tracker.store.tables import LEASES, StoredLease
 
 TERM_SECONDS = 20
+_FORGOTTEN_SECONDS = 30 * 86400
 
 GATES = "duty:gates"
 """The lease for admitting jobs to their groups and running their hooks."""
@@ -61,11 +62,15 @@ class Lease:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         """A write transaction, during which the lease is certainly still ours."""
-        mine = sa.select(LEASES.c.name).filter_by(name=self.name, holder=self.holder.id)
         with self.database.write() as connection:
-            if connection.scalar(mine.with_for_update(read=True)) is None:
-                raise LeaseLostError(f"another process has taken over {self.name}")
+            self.check(connection)
             yield connection
+
+    def check(self, connection: sa.Connection) -> None:
+        """It stays ours until the transaction ends."""
+        mine = sa.select(LEASES.c.name).filter_by(name=self.name, holder=self.holder.id)
+        if connection.scalar(mine.with_for_update(read=True)) is None:
+            raise LeaseLostError(f"another process has taken over {self.name}")
 
 
 def for_cluster(cluster: str) -> str:
@@ -91,6 +96,18 @@ def holders(connection: sa.Connection) -> dict[str, Holder]:
     with Session(connection) as session:
         found = {row.name: _holder(row) for row in session.exec(query)}
     return {name: holder for name, holder in found.items() if not holder.process.is_dead}
+
+
+def users(connection: sa.Connection) -> list[Holder]:
+    """The holders; and those on this host that have let their leases run out, and may wake."""
+    with Session(connection) as session:
+        here = [h for h in map(_holder, session.exec(select(StoredLease))) if h.process.is_here]
+    alive = (holder for holder in here if not holder.process.is_dead)
+    return list(dict.fromkeys([*holders(connection).values(), *alive]))
+
+
+def held_by(connection: sa.Connection, holder: Holder) -> set[str]:
+    return set(connection.scalars(sa.select(LEASES.c.name).filter_by(holder=holder.id)))
 
 
 def take(database: Database, name: str, holder: Holder) -> Lease | None:
@@ -122,7 +139,8 @@ def renew(database: Database, holder: Holder) -> None:
 
 def give_back(database: Database, holder: Holder) -> None:
     with database.write() as connection:
-        connection.execute(LEASES.delete().filter_by(holder=holder.id))
+        long_dead = LEASES.c.expires < _clock(connection) - _FORGOTTEN_SECONDS
+        connection.execute(LEASES.delete().where((LEASES.c.holder == holder.id) | long_dead))
 
 
 def _holder(row: StoredLease) -> Holder:

@@ -1,4 +1,4 @@
-"""Keeps an SQLite file on a network file system to one host.
+"""Keeps an SQLite file on a network file system to one host, and one that has moved from use.
 
 WAL needs memory that hosts cannot share, and file locks between hosts are often only pretended.
 The host's name is kept beside the file, so that another host is refused before it opens anything.
@@ -51,6 +51,26 @@ def require_this_host(database: Path) -> None:
 
 def move_here(database: Path) -> None:
     write_private(_pin(database), f"{host_name()}\n".encode(), durable=True)
+
+
+def mark_as_moved(database: Path, target: str) -> None:
+    """Two copies would each submit the pending jobs, and give out the same ids."""
+    write_private(_mark(database), f"{target}\n".encode(), durable=True)
+
+
+def has_moved(database: Path) -> bool:
+    return _mark(database).exists()
+
+
+def moved_error(database: Path) -> TrackerError:
+    return TrackerError(
+        f"{database} is read-only, since it was copied to {_mark(database).read_text().strip()}; "
+        f"set `database` to that, or delete {_mark(database)} to go back"
+    )
+
+
+def _mark(database: Path) -> Path:
+    return database.with_name(f"{database.name}.moved")
 
 
 def _pin(database: Path) -> Path:

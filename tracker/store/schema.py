@@ -85,7 +85,7 @@ def upgrade(database: Database, now: datetime, on_backup: Callable[[Path], None]
         return
     if found.standing == "older":
         with database.read() as connection:
-            if holder := next(iter(leases.holders(connection).values()), None):
+            if holder := next(iter(leases.users(connection)), None):
                 raise TrackerError(f"{holder} is using the database; stop it, then upgrade")
         if path := database.path:
             backup = path.with_name(f"{path.name}.{found.current}.{now:%Y%m%dT%H%M%SZ}.bak")

@@ -15,7 +15,7 @@ def copy(source: Database, target: Database) -> int:
     with source.write() as old, target.write(patient=True) as new:
         take_turn(new)
         for database, connection in ((source, old), (target, new)):
-            if holder := next(iter(leases.holders(connection).values()), None):
+            if holder := next(iter(leases.users(connection)), None):
                 raise TrackerError(f"{holder} is using {database}; stop it, then copy")
         if _count(new, JOBS):
             raise TrackerError(f"{target} has jobs already; copy into an empty database")
