@@ -34,6 +34,7 @@ def test_an_answer_that_is_not_recognised_changes_no_job(site, backend):
     site.use(backend, lost_after="0s")
     job = site.drive(site.api.submit(command="true", **backend.never_starts), "submitted")
     for fault in ("strange-error", "error-beside-success", "not-an-answer"):
+        job = site.api.get(job)
         site.fault(fault, *backend.commands)
         site.api.run_once()
         assert site.api.get(job) == job, fault

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
+from tests.support.server import Answer
 from tests.support.site import eventually
 from tests.support.world import Webhook
 from tracker.store import schema
@@ -84,7 +85,7 @@ def test_a_copy_to_postgresql_is_whole_and_carries_on(site, postgres_url):
     with Webhook() as webhook:
         hook = {"kind": "webhook", "url": webhook.url, "states": ["finished"]}
         site.configure(settings={"reporters": {"hook": hook}}, here={"scheduler": "local"})
-        webhook.stop()
+        webhook.fail(Answer(503, None, {"Retry-After": 1}))
         site.run("submit", "--wait", "--label", "size=groß", "--array", "0-1", "--", "true")
         held = site.submit("--key", "k", "--hold", "--after-ok", 1, "--", "true")
         site.run("submit", "--wait", "--", "false", status=1)
@@ -108,7 +109,7 @@ def test_a_copy_to_postgresql_is_whole_and_carries_on(site, postgres_url):
         assert after == before
         assert site.submit("--key", "k", "--after-ok", 1, "--", "true") == held
         assert site.submit("--", "true") == 5
-        webhook.start()
+        webhook.mend()
         site.run("release", held)
         site.start("run")
         eventually(lambda: {body["job"]["id"] for body in webhook.received} == {1, 2, 3, 5})

@@ -1,6 +1,7 @@
 """What goes wrong with the host itself: a clear message, nothing lost, and recovery by itself."""
 
 import os
+import re
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import sandboxes
 from tests.support.server import Answer
-from tests.support.site import eventually
+from tests.support.site import eventually, is_alive
 from tests.support.world import Webhook
 from tracker import shell
 from tracker.daemon.clock import ClockWatch
@@ -47,10 +48,12 @@ def test_a_full_disk(site, small_disk):
     with suppress(OSError), (small_disk / "ballast").open("wb", buffering=0) as ballast:
         while True:
             ballast.write(os.urandom(4096))
-    assert "No space left" in site.run("submit", "--", "true", status=1).stderr
+    assert re.search("No space left|is full", site.run("submit", "--", "true", status=1).stderr)
     site.write("go", "")
-    said = next(line for line in daemon.stderr if "failed" in line or "Traceback" in line)
-    assert "make room" in said
+    pid = int(site.api.get(jobs[0]).detail.removeprefix("pid "))
+    eventually(lambda: not is_alive(pid))  # It ends with no room for its exit file.
+    said = next(line for line in daemon.stderr if "make room" in line or "Traceback" in line)
+    assert "cannot use the database" in said
 
     (small_disk / "ballast").unlink()
     assert [job.state for job in site.api.wait(jobs, timeout="2m")] == ["finished"] * 2

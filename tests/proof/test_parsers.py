@@ -93,8 +93,10 @@ def as_file(content):
     return "input"
 
 
-RECORD = "RUNNING|0:0|0|5|1772366400|1772366400|N/A|1-10:00|home|0|n[1-2]|None|/a/b.sh|hi"
-ACCOUNT = "CANCELLED by 1|3:9|1772366400|1772366401|1772366409|0|n1|note|sbatch a.sh|\n"
+RECORD = "RUNNING|0:0|0|5|1772366400|1772366400|N/A|1-10:00|home|0|n[1-2]|None|9|NO|"
+RECORD += "cpu=4,gres/gpu=2|p|a|/a/b.sh|hi"
+ACCOUNT = "CANCELLED by 1|3:9|1772366400|1772366401|1772366409|0|n1|"
+ACCOUNT += "10:00|9|cpu=4,gres/gpu=2|p|a|note|sbatch a.sh|\n"
 
 
 @parser(f"7_1|{RECORD}END\n8+0|{RECORD}END\n".replace("|", "\x1f"), refuses=CouldNotTellError)

@@ -5,6 +5,7 @@
 A supervisor also takes over any job whose own has died, so limits and cancels still hold.
 """
 
+import errno
 import os
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from tracker.processes import Process, group_is_alive
 from tracker.schedulers.local.spool import Entry, Spool, Ticket
 
 _TICK = 0.1
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(slots=True)
@@ -50,9 +52,19 @@ def work(spool: Spool, max_running: int, kill_wait: float) -> None:
         if run is None:
             return
         with run.claim:
-            result = _see_through(spool, run, kill_wait)
+            _record(spool, run.ticket, _see_through(spool, run, kill_wait))
+
+
+def _record(spool: Spool, ticket: Ticket, result: Entry | None) -> None:
+    """Only we know how it ended, so on a full disk we wait for room."""
+    while True:
+        try:
             with spool.locked():
-                spool.end("running", run.ticket, result)
+                return spool.end("running", ticket, result)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            time.sleep(1)
 
 
 def _claim(spool: Spool, max_running: int) -> Run | None:
@@ -66,7 +78,8 @@ def _claim(spool: Spool, max_running: int) -> Run | None:
             run = Run(ticket, claim, spool.read("running", ticket))
             if run.entry:
                 run.child, run.entry = _start(run.entry)
-                spool.write("running", ticket, run.entry)
+                with suppress(OSError):  # It has started, and we must stay to see its end.
+                    spool.write("running", ticket, run.entry)
             return run
     return None
 
