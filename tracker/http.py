@@ -6,9 +6,8 @@ import json
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -17,6 +16,7 @@ from urllib.parse import urljoin, urlsplit
 
 from pydantic import AfterValidator
 
+from tracker.abortable import Abortable
 from tracker.core.errors import PassingError, RefusedError, UnreachableError
 from tracker.core.units import format_duration
 
@@ -117,20 +117,11 @@ class _Request:
         return tuple(filter(None, (token, parts.query, parts.password, path, *words)))
 
 
-class Http:
+class Http(Abortable):
     def __init__(self, timeout: timedelta) -> None:
+        super().__init__()
         self._timeout = timeout
-        self._aborted = threading.Event()
         self._idle: list[requests.Session] = []
-
-    @contextmanager
-    def aborting(self) -> Iterator[None]:
-        """Meanwhile, requests in other threads are given up. For shutting down."""
-        self._aborted.set()
-        try:
-            yield
-        finally:
-            self._aborted.clear()
 
     def close(self) -> None:
         while self._idle:

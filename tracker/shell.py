@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO
 
+from tracker.abortable import Abortable
 from tracker.core.units import format_duration
 from tracker.files import describe
 
@@ -50,19 +50,10 @@ class Result:
         return said or f"{self.program} exited with status {self.status} and said nothing"
 
 
-class Shell:
+class Shell(Abortable):
     def __init__(self, timeout: timedelta) -> None:
+        super().__init__()
         self._timeout = timeout
-        self._aborted = threading.Event()
-
-    @contextmanager
-    def aborting(self) -> Iterator[None]:
-        """Meanwhile, commands in other threads are cut short. For shutting down."""
-        self._aborted.set()
-        try:
-            yield
-        finally:
-            self._aborted.clear()
 
     def run(
         self,

@@ -10,7 +10,7 @@ from tracker.core.tracked import Tracked
 ANYONE = "?"
 """The `uid` of a job that is known from a log, which need not name its owner."""
 
-_CLOCK_SKEW = timedelta(hours=1)
+CLOCK_SKEW = timedelta(hours=1)
 
 
 def is_ours(job: Tracked, record: Record) -> bool:
@@ -21,7 +21,7 @@ def is_ours(job: Tracked, record: Record) -> bool:
     attempt = job.attempt
     if attempt.uid == ANYONE:  # Its submit time is the log's, or just when it was first seen.
         queued, seen = record.queued_at, attempt.queued_at
-        return not (queued and seen) or queued <= seen + _CLOCK_SKEW
+        return not (queued and seen) or queued <= seen + CLOCK_SKEW
     if record.uid != attempt.uid:
         return False
     if record.token is not None and not job.policy.adopted:
@@ -29,7 +29,7 @@ def is_ours(job: Tracked, record: Record) -> bool:
     if record.queued_at is None:
         return True
     if attempt.queued_at is None:
-        return record.queued_at >= attempt.opened_at - _CLOCK_SKEW
+        return record.queued_at >= attempt.opened_at - CLOCK_SKEW
     if record.restarts == 0:
         return record.queued_at == attempt.queued_at  # Only a requeue moves the submit time.
     return record.queued_at >= attempt.queued_at

@@ -37,7 +37,7 @@ class ClusterWorker(Worker):
             return True
         if self._owes_a_poll or self._failures:
             return self._may_poll()
-        return self._next_timer is not None and self._next_timer <= self.context.now()
+        return self._has_come(self._next_timer)
 
     def _work(self) -> None:
         if not self.finished and (self.is_due() or self._wants_a_routine_poll()):

@@ -33,10 +33,9 @@ class Courier(Worker):
         return self.resting.is_set() and not self.is_due()
 
     def is_due(self) -> bool:
-        now = self.context.now()
         if self._paused_until:
-            return self._paused_until <= now
-        return not self.passes or self.is_nudged or bool(self._next_try and self._next_try <= now)
+            return self._has_come(self._paused_until)
+        return not self.passes or self.is_nudged or self._has_come(self._next_try)
 
     def forget_the_time(self) -> None:
         self._paused_until, self._next_sweep = None, self.context.now()

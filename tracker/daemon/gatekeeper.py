@@ -43,6 +43,3 @@ class Gatekeeper(Worker):
 
     def _may_admit(self) -> bool:
         return not self.passes or self.is_nudged or self._has_come(self._next_retry)
-
-    def _has_come(self, time: datetime | None) -> bool:
-        return time is not None and time <= self.context.now()

@@ -27,8 +27,7 @@ class Reviewer(Worker):
         return self.resting.is_set() and not self.is_due()
 
     def is_due(self) -> bool:
-        has_come = self._next_turn is not None and self._next_turn <= self.context.now()
-        return not self.passes or self.is_nudged or has_come
+        return not self.passes or self.is_nudged or self._has_come(self._next_turn)
 
     def aborting(self) -> AbstractContextManager[None]:
         return self._reviews.searcher.shell.aborting()

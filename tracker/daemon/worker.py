@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from tracker import log
 from tracker.duties.context import Context
@@ -70,6 +70,9 @@ class Worker(ABC):
     def aborting(self) -> AbstractContextManager[None]:
         """Meanwhile, any commands that it runs by itself are cut short."""
         return nullcontext()
+
+    def _has_come(self, time: datetime | None) -> bool:
+        return time is not None and time <= self.context.now()
 
     def _take_nudges(self) -> bool:
         """Returns whether there were any."""

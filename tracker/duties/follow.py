@@ -33,6 +33,8 @@ def apply(
     labels: Mapping[str, str],
 ) -> list[Step]:
     """In the caller's transaction. Jobs that are tracked in another way are left to that."""
+    if not sightings:
+        return []
     by_job: dict[str, list[Sighting]] = defaultdict(list)
     for sighting in sightings:
         by_job[sighting.record.native_id].append(sighting)

@@ -1,5 +1,6 @@
 """What the schedulers that are driven through their command-line tools have in common."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, ClassVar, TypeVar
@@ -96,6 +97,14 @@ class CommandScheduler(Scheduler[S]):
             return TryLater(str(error), outage=True)
         except CommandError as error:
             return Unclear(str(error))
+
+
+def trusted(result: Result, warning: str) -> str:
+    """A query's output, unless it failed or said anything beside it that is not such a warning."""
+    remarks = [line for line in result.stderr.splitlines() if line.strip()]
+    if result.status or not all(re.match(warning, line) for line in remarks):
+        raise CouldNotTellError(result.complaint)
+    return result.stdout
 
 
 def unreadable(program: str, text: str) -> CouldNotTellError:

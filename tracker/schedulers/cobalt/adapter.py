@@ -10,6 +10,7 @@ from pydantic import Field
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.evidence import Answer, Listing, Record, Rejected
+from tracker.core.identity import CLOCK_SKEW
 from tracker.core.request import PathText, Request, TimeLimit
 from tracker.core.spec import Spec
 from tracker.core.states import Action
@@ -26,7 +27,6 @@ from tracker.schedulers.wrapper import Variables
 
 _ID = re.compile(r"[1-9]\d{0,8}", re.ASCII)
 _IDS_PER_COMMAND = 500
-_CLOCK_SKEW = timedelta(hours=1)
 
 
 class _UnprintableError(CouldNotTellError):
@@ -165,7 +165,7 @@ def _accounts(log: str, jobs: Sequence[Sought]) -> Iterator[Record]:
         stories, why = {}, f"cannot read its log {describe(error)}"
     for job in jobs:
         record = stories[job.native_id].account() if job.native_id in stories else None
-        if record is None or (record.queued_at or job.since) < job.since - _CLOCK_SKEW:
+        if record is None or (record.queued_at or job.since) < job.since - CLOCK_SKEW:
             yield logs.awaited(job.native_id, why)
         else:  # The log's submit time is by qsub's clock, so it would not match the queue's.
             yield record._replace(queued_at=None)

@@ -19,7 +19,7 @@ from tracker.core.validation import Strict
 from tracker.files import describe, encode_text, write_private
 from tracker.processes import user_name
 from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
-from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, unreadable
+from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, trusted, unreadable
 from tracker.schedulers.htcondor import ads, answers, happenings
 from tracker.schedulers.htcondor import submission as submit_file
 from tracker.schedulers.htcondor.attributes import Attributes
@@ -191,10 +191,9 @@ def _owned_by(owners: Iterable[str]) -> str:
 
 
 def _trusted(result: Result) -> str:
-    """A query's output, unless it failed or said anything but a warning beside it."""
-    remarks = [line for line in result.stderr.splitlines() if line.strip()]
-    if result.status or not all(line.lower().startswith("warning") for line in remarks):
-        if "condor_schedd is not" in result.stderr:
-            raise CouldNotTellError(f"{result.program} cannot find the schedd; is it running?")
-        raise CouldNotTellError(result.complaint)
-    return result.stdout
+    try:
+        return trusted(result, r"(?ai)warning")
+    except CouldNotTellError:
+        if "condor_schedd is not" not in result.stderr:
+            raise
+    raise CouldNotTellError(f"{result.program} cannot find the schedd; is it running?")

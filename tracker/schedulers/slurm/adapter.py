@@ -24,7 +24,7 @@ from tracker.schedulers.base import (
     Sought,
     Submission,
 )
-from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
+from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, trusted
 from tracker.schedulers.scripts import Script
 from tracker.schedulers.slurm import answers, listings, options, records
 from tracker.schedulers.slurm import submission as sbatch
@@ -32,6 +32,7 @@ from tracker.schedulers.wrapper import Variables
 from tracker.shell import NotStartedError, Result, find
 
 _ID = re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII)
+_WARNING = r"\w+: warning: "
 _IDS_PER_QUERY = 5000
 
 _FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG")
@@ -194,7 +195,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _squeue(self, realm: str, which: str | None, form: str) -> str:
         arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]
         arguments += [which] if which else []
-        return _trusted(self._run(self.settings.commands.squeue, realm, arguments))
+        return trusted(self._run(self.settings.commands.squeue, realm, arguments), _WARNING)
 
     def _sacct(
         self, realm: str, native_ids: Sequence[str], fields: Sequence[str], separator: str
@@ -211,7 +212,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             result = self._run(self.settings.commands.sacct, realm, [*arguments, jobs])
             if "accounting storage is disabled" in result.stderr:
                 return []
-            texts.append(_trusted(result))
+            texts.append(trusted(result, _WARNING))
         return texts
 
     def _run(self, command: Sequence[str], realm: str, arguments: Sequence[str]) -> Result:
@@ -221,14 +222,6 @@ class Slurm(CommandScheduler[SlurmSettings]):
 def _boundary() -> str:
     """No job's text can hold what is not known yet."""
     return f"\x1e{os.urandom(4).hex()}"
-
-
-def _trusted(result: Result) -> str:
-    """A query's output, unless it failed or said anything but a warning beside it."""
-    remarks = [line for line in result.stderr.splitlines() if line.strip()]
-    if result.status or not all(re.match(r"\w+: warning: ", line) for line in remarks):
-        raise CouldNotTellError(result.complaint)
-    return result.stdout
 
 
 def _batches(native_ids: Iterable[str], size: int) -> Iterator[Sequence[str]]:
