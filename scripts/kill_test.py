@@ -6,9 +6,7 @@ daemon is dead, it stops slurmctld or slurmdbd, or waits until Slurm has purged 
 """
 
 import json
-import os
 import random
-import shlex
 import signal
 import subprocess
 import sys
@@ -21,17 +19,17 @@ from pathlib import Path
 
 import click
 
+from sandboxes import Sandbox, keep_off_the_users_state, output_of, private
 from tracker import Job, Tracker
 
-SANDBOX = Path(__file__).resolve().parent.parent / "tests/sandboxes/slurm-sandbox"
 EXIT_CODES = (0, 0, 0, 3, 137)
 MISHAPS = ("slurmctld", "slurmdbd", "purge")
 KILLS_BETWEEN_MISHAPS = 8
 
 
 class Trial:
-    def __init__(self, folder: Path, database: str | None, seed: int) -> None:
-        self.folder, self.chance = folder, random.Random(seed)
+    def __init__(self, slurm: Sandbox, folder: Path, database: str | None, seed: int) -> None:
+        self.slurm, self.folder, self.chance = slurm, folder, random.Random(seed)
         self.config = folder / "tracker.toml"
         settings = f"database = {json.dumps(database)}\n" if database else ""
         settings += 'state_dir = "state"\n[clusters.hpc]\nscheduler = "slurm"\n'
@@ -61,13 +59,13 @@ class Trial:
     @contextmanager
     def mishap(self, kind: str | None) -> Iterator[None]:
         if kind == "purge":
-            while slurm("squeue", "--noheader", "--states=running,completing,completed,failed"):
+            while output_of("squeue", "--noheader", "--states=running,completing,completed,failed"):
                 time.sleep(1)
         elif kind:
-            sandbox("stop", self.folder, kind)
+            self.slurm.do("stop", kind)
         yield
         if kind in ("slurmctld", "slurmdbd"):
-            sandbox("up", self.folder)
+            self.slurm.do("up")
 
     def faults(self, jobs: list[Job]) -> Iterator[str]:
         runs = Counter(map(int, (self.folder / "runs").read_text().split()))
@@ -77,34 +75,8 @@ class Trial:
                 yield f"job {job.id} ran {runs[job.id]} times"
             if (job.state, job.exit_code) != ("failed" if code else "finished", code):
                 yield f"job {job.id} exited with {code}, and is {job.state}: {job.detail}"
-        for line in slurm("squeue", "--noheader", "--format=%i %T").splitlines():
+        for line in output_of("squeue", "--noheader", "--format=%i %T").splitlines():
             yield f"left in the queue: {line}"
-
-
-def slurm(*command: str) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
-def sandbox(verb: str, folder: Path, *more: str) -> str:
-    forgetful = os.environ | {"SLURM_SANDBOX_MIN_JOB_AGE": "2"}
-    command = [str(SANDBOX), verb, str(folder / "slurm"), *more]
-    done = subprocess.run(command, env=forgetful, capture_output=True, text=True)
-    if done.returncode:
-        raise click.ClickException(done.stderr.strip())
-    return done.stdout
-
-
-@contextmanager
-def private_slurm() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="kill-", dir="/tmp") as name:
-        (folder := Path(name)).chmod(0o755)
-        try:
-            sandbox("up", folder)
-            exports = (shlex.split(line)[1] for line in sandbox("env", folder).splitlines())
-            os.environ.update(dict(export.split("=", 1) for export in exports))
-            yield folder
-        finally:
-            sandbox("down", folder)
 
 
 @click.command(help=__doc__)
@@ -113,11 +85,13 @@ def private_slurm() -> Iterator[Path]:
 @click.option("--seed", default=1, show_default=True)
 @click.option("--database", metavar="URL", help="An empty PostgreSQL database, in place of SQLite.")
 def main(jobs: int, kills: int, seed: int, database: str | None) -> None:
-    for name in ("TRACKER_STATE_DIR", "TRACKER_DATABASE"):  # They would beat the trial's settings.
-        os.environ.pop(name, None)
+    keep_off_the_users_state()
     every = max(min(KILLS_BETWEEN_MISHAPS, kills // (len(MISHAPS) + 1)), 1)
-    with private_slurm() as folder:
-        trial = Trial(folder, database, seed)
+    with (
+        tempfile.TemporaryDirectory(prefix="kill-") as folder,
+        private("slurm", SLURM_SANDBOX_MIN_JOB_AGE="2") as slurm,
+    ):
+        trial = Trial(slurm, Path(folder), database, seed)
         with Tracker.open(trial.config) as tracker:
             for kill in range(1, kills + 1):
                 trial.submit(tracker, jobs * kill // kills - len(trial.expected))

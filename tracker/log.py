@@ -5,7 +5,9 @@ import logging
 import re
 import sys
 import time
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from logging.handlers import WatchedFileHandler
 from pathlib import Path
 
@@ -14,6 +16,15 @@ from tracker.files import make_private_folder
 _logger = logging.getLogger("tracker")
 _logger.addHandler(logging.NullHandler())
 _BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
+
+
+class _Lines(logging.Formatter):
+    """Puts the time and the level before each line of a message."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        start = f"{at} {record.levelname} "
+        return start + record.message.replace("\n", f"\n{start}")
 
 
 class _Stderr(logging.Handler):
@@ -37,6 +48,14 @@ def info(action: str, **fields: object) -> None:
     _emit(logging.INFO, action, fields)
 
 
+def each(action: str, lines: Iterable[Mapping[str, object]]) -> None:
+    """Like `info` for each. A record is costly, so our own handlers get them all in one."""
+    if _logger.isEnabledFor(logging.INFO) and (texts := [_line(action, its) for its in lines]):
+        are_ours = any(isinstance(handler.formatter, _Lines) for handler in _logger.handlers)
+        for message in ["\n".join(texts)] if are_ours else texts:
+            _logger.info("%s", message, extra={"action": action})
+
+
 def warning(action: str, **fields: object) -> None:
     _emit(logging.WARNING, action, fields)
 
@@ -58,9 +77,7 @@ def to_file(path: Path) -> None:
 
 
 def _attach(handler: logging.Handler, level: int) -> None:
-    formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
-    formatter.converter = time.gmtime
-    handler.setFormatter(formatter)
+    handler.setFormatter(_Lines())
     handler.setLevel(level)
     _logger.addHandler(handler)
     _logger.setLevel(min(level, _logger.level or level))
@@ -68,11 +85,15 @@ def _attach(handler: logging.Handler, level: int) -> None:
 
 def _emit(level: int, action: str, fields: dict[str, object], *, exc_info: bool = False) -> None:
     if _logger.isEnabledFor(level):
-        pairs = [f"{key}={_quote(value)}" for key, value in fields.items() if value is not None]
-        message = " ".join([f"action={action}", *pairs])
+        message = _line(action, fields)
         _logger.log(level, "%s", message, exc_info=exc_info, extra={"action": action})
 
 
-def _quote(value: object) -> str:
-    text = str(value)
+def _line(action: str, fields: Mapping[str, object]) -> str:
+    pairs = [f"{key}={_quote(str(value))}" for key, value in fields.items() if value is not None]
+    return " ".join([f"action={action}", *pairs])
+
+
+@lru_cache(maxsize=256)
+def _quote(text: str) -> str:
     return text if _BARE.fullmatch(text) else json.dumps(text)

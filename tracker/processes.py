@@ -1,5 +1,6 @@
 """Who and where we are, and whether some process is still the one that it was."""
 
+import gc
 import os
 import pwd
 from contextlib import suppress
@@ -10,6 +11,8 @@ from typing import NamedTuple
 _PROC = Path("/proc")
 _STATE, _GROUP, _START = 0, 2, 19
 """Fields of /proc/PID/stat, counted from the one after the name."""
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Process(NamedTuple):
@@ -88,3 +91,8 @@ def _namespace() -> str:
     with suppress(OSError):
         return str((_PROC / "self/ns/pid").readlink())
     return ""
+
+
+def collect_garbage_less_often() -> None:
+    """By default Python spends a fifth of a start, or of a large poll, looking for cycles."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -101,7 +101,7 @@ ACCOUNT += "10:00|9|cpu=4,gres/gpu=2|p|a|note|sbatch a.sh|\n"
 
 @parser(f"7_1|{RECORD}END\n8+0|{RECORD}END\n".replace("|", "\x1f"), refuses=CouldNotTellError)
 def squeue(content):
-    records.parse_queue(_decode(content), "END", named_realm=False)
+    records.Queue(named_realm=False).read(_decode(content), "END")
 
 
 @parser(f"7|{ACCOUNT}8_[1-3,7%2]|{ACCOUNT}".replace("|", "\x1f"), refuses=CouldNotTellError)

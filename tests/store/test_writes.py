@@ -1,5 +1,4 @@
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
@@ -26,7 +25,7 @@ def test_a_step_is_stored_whole_and_read_back_the_same(rig):
     job = rig.submit()
     step = accepted_step(rig, job)
     jobs.commit(rig.shift.lease, [step])
-    assert rig.read(jobs.get, job) == replace(step.job, version=step.base.version + 1)
+    assert rig.read(jobs.get, job) == step.job._replace(version=step.base.version + 1)
     assert (rig.events(job), rig.effects(job)) == (["submit", "hold"], [("release", "waiting")])
 
 

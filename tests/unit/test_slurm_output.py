@@ -21,7 +21,7 @@ def queue_row(state, why="None", status="0", hosts="n1", priority="1000", job="7
     given = ["9", sharing, "cpu=8,mem=4G,node=1,gres/gpu=2,gres/gpu:a100=2", "gpu", "bio"]
     fields = [job, state, status, "0", priority, "1700000000", "1700000005", "1700000009", "1:00"]
     text = "\x1f".join([*fields, "home", "0", hosts, why, *given, "/job.sh", "(null)"]) + "END\n"
-    (record,) = records.parse_queue(text, "END", named_realm=False)
+    (record,) = records.Queue(named_realm=False).read(text, "END")
     return record
 
 
@@ -120,7 +120,7 @@ PIECES = st.sampled_from(
 def test_any_output_gives_records_or_could_not_tell(fields):
     row = "\x1f".join(["7", "FAILED", *fields])
     with suppress(CouldNotTellError):
-        assert all(r.native_id for r in records.parse_queue(f"{row}END\n", "END", named_realm=True))
+        assert all(r.native_id for r in records.Queue(named_realm=True).read(f"{row}END\n", "END"))
     with suppress(CouldNotTellError):
         assert all(r.native_id for r in records.parse_accounting(f"{row}\x1f\n"))
 

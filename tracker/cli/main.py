@@ -15,6 +15,7 @@ from tracker.cli import adopt, control, daemon, db, inspect, recover, submit
 from tracker.cli.session import Session, say
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
 from tracker.files import describe
+from tracker.processes import collect_garbage_less_often
 
 _WRONG_CALL = 2
 _TIMED_OUT = 124
@@ -83,6 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if sys.getfilesystemencoding() != "utf-8":
         # Stored paths and arguments must be the same bytes to a daemon in any other locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    collect_garbage_less_often()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A path need not be UTF-8.

@@ -1,7 +1,5 @@
 """How a job that someone else submitted gets its attempt and its history so far."""
 
-from dataclasses import replace
-
 from tracker.core import rules
 from tracker.core.events import Event
 from tracker.core.evidence import Listing, Phase, latest_of
@@ -14,7 +12,7 @@ def adopt(step: Step, listing: Listing, token: str) -> None:
     """A hold that it has is not ours, unless it is handed over. The token is never seen."""
     first, record = listing.records[0], listing.records[-1]
     attempt = Attempt(1, token, step.now, record.realm, record.native_id, uid=record.uid)
-    step.job = replace(step.job, latest=replace(attempt, queued_at=first.queued_at))
+    step.job = step.job._replace(latest=attempt._replace(queued_at=first.queued_at))
     step.fire(Event("submit", detail="adopted", at=first.queued_at))
     if not listing.in_queue:
         phase = Phase.FAILED if record.phase is Phase.INTERRUPTED else record.phase

@@ -5,7 +5,6 @@ is thrown away.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from tracker.core import reports
@@ -23,13 +22,13 @@ def enter(step: Draft, event: Event) -> None:
         at = job.changed_at  # Schedulers count whole seconds; do not let that reorder history.
     actor = step.actor if event.actor == TRACKER else event.actor
     step.history.append(Change(event.name, job.state, state, event.reason, event.detail, actor, at))
-    step.job = replace(job, state=state, reason=event.reason, detail=event.detail, changed_at=at)
+    step.job = job._replace(state=state, reason=event.reason, detail=event.detail, changed_at=at)
 
 
 def submitted(step: Draft, event: Event) -> None:
     at = step.job.attempt.submitted_at or event.at or step.now
     job = step.job.with_attempt(in_flight=False, submitted_at=at)
-    step.job = replace(job, deferrals=0, not_before=None)
+    step.job = job._replace(deferrals=0, not_before=None)
     if job.wants(Action.CANCEL):
         step.effects.append(NewEffect(Action.CANCEL))
 
@@ -63,20 +62,20 @@ def begin_run(step: Draft, event: Event) -> None:
     job = step.job.with_attempt(
         runs=attempt.runs + 1, hosts=event.hosts, started_at=attempt.started_at or at
     )
-    step.job = replace(job, started_at=at)
+    step.job = job._replace(started_at=at)
 
 
 def leave_run(step: Draft, event: Event) -> None:
     if step.job.in_a_run:
         job = step.job.with_attempt(doubt_since=None, suspected=None)
-        step.job = replace(job, started_at=None)
+        step.job = job._replace(started_at=None)
 
 
 def ended(step: Draft, event: Event) -> None:
     job, wish = step.job, step.job.wish
     at = event.at or step.now
     at = max(at, job.started_at or at)
-    step.job = replace(job, ended_at=at, exit_code=event.exit_code, not_before=None)
+    step.job = job._replace(ended_at=at, exit_code=event.exit_code, not_before=None)
     _close_attempt(step, Outcome(job.state.value), at, event.exit_code)
     if wish is not None:
         granted = wish.action is Action.CANCEL and wish.reason is event.reason
@@ -87,12 +86,12 @@ def ended(step: Draft, event: Event) -> None:
 def retried(step: Draft, event: Event) -> None:
     _close_attempt(step, Outcome.FAILED, event.at or step.now, event.exit_code)
     _close_wish(step, EffectStatus.SUPERSEDED)
-    job = replace(step.job, started_at=None, ended_at=None, exit_code=None)
+    job = step.job._replace(started_at=None, ended_at=None, exit_code=None)
     if event.reason is None:  # A person's replay, which starts the count afresh.
-        step.job = replace(job, retries_used=0)
+        step.job = job._replace(retries_used=0)
     else:
         used = job.retries_used + 1
-        step.job = replace(job, retries_used=used, not_before=step.now + job.policy.delay(used))
+        step.job = job._replace(retries_used=used, not_before=step.now + job.policy.delay(used))
     _leave_slot(step)
 
 
@@ -110,19 +109,19 @@ def admitted(step: Draft, event: Event) -> None:
     elif step.job.policy.prepare:
         _run_hook(step, Hook.PREPARE, Stage.PREPARING)
     else:
-        step.job = replace(step.job, stage=Stage.ACTIVE)
+        step.job = step.job._replace(stage=Stage.ACTIVE)
 
 
 def prepared(step: Draft, event: Event) -> None:
     """The hook is over. With a reason, it was cut short."""
-    step.job = replace(step.job, stage=Stage.ACTIVE)
+    step.job = step.job._replace(stage=Stage.ACTIVE)
     if step.job.state.ended or event.reason:
         _leave_slot(step)
 
 
 def cleaned(step: Draft, event: Event) -> None:
     if step.job.has_open_attempt:  # It was taken for lost, and has turned up since.
-        step.job = replace(step.job, stage=Stage.ACTIVE)
+        step.job = step.job._replace(stage=Stage.ACTIVE)
     else:
         _step_aside(step)
 
@@ -131,7 +130,7 @@ def wished(step: Draft, event: Event) -> None:
     _close_wish(step, EffectStatus.SUPERSEDED)
     if event.wish is not None:
         _make_wish(step, event.wish)
-        step.job = replace(step.job, detail=event.detail or step.job.detail)
+        step.job = step.job._replace(detail=event.detail or step.job.detail)
 
 
 def closing(status: EffectStatus) -> Callback:
@@ -139,7 +138,7 @@ def closing(status: EffectStatus) -> Callback:
 
 
 def _make_wish(step: Draft, wish: Wish) -> None:
-    step.job = replace(step.job, wish=wish)
+    step.job = step.job._replace(wish=wish)
     if step.job.state is not State.PENDING:  # Until then, there is nobody to ask.
         step.effects.append(NewEffect(wish.action))
 
@@ -147,7 +146,7 @@ def _make_wish(step: Draft, wish: Wish) -> None:
 def _close_wish(step: Draft, status: EffectStatus) -> None:
     if step.job.wish is None:
         return
-    step.job = replace(step.job, wish=None)
+    step.job = step.job._replace(wish=None)
     if step.effects:
         step.effects[-1].status = status
     elif step.base.state is not State.PENDING:
@@ -171,7 +170,7 @@ def _leave_slot(step: Draft) -> None:
     job = step.job
     if job.stage is Stage.ACTIVE and job.policy.cleanup:
         if job.policy.adopted:  # It never waited for its slot, so others may be in the group too.
-            step.job = replace(job, stage=Stage.DIRTY)
+            step.job = job._replace(stage=Stage.DIRTY)
         else:
             _run_hook(step, Hook.CLEANUP, Stage.CLEANING)
     elif job.stage not in (Stage.PREPARING, Stage.DIRTY, Stage.CLEANING):
@@ -180,9 +179,9 @@ def _leave_slot(step: Draft) -> None:
 
 def _step_aside(step: Draft) -> None:
     goes_again = step.job.state is State.PENDING and step.job.policy.gated
-    step.job = replace(step.job, stage=Stage.WAITING if goes_again else None)
+    step.job = step.job._replace(stage=Stage.WAITING if goes_again else None)
 
 
 def _run_hook(step: Draft, hook: Hook, stage: Stage) -> None:
-    step.job = replace(step.job, stage=stage)
+    step.job = step.job._replace(stage=stage)
     step.hooks.append(hook)

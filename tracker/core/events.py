@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tracker.core.reports import Report
 from tracker.core.states import Action, EffectStatus, Hook, Reason, State
@@ -16,8 +16,7 @@ InnerMove = Literal["wish", "grant", "give_up", "admit", "prepared", "cleaned"]
 """These leave the state as it is, and no history."""
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(NamedTuple):
     name: Move | InnerMove
     reason: Reason | None = None
     detail: str | None = None
@@ -30,8 +29,7 @@ class Event:
     """For a `wish` event: the one that replaces the job's own. None withdraws it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
+class Change(NamedTuple):
     """A row of history."""
 
     event: str

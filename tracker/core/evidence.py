@@ -28,7 +28,10 @@ class Phase(Enum):
 
     @property
     def final(self) -> bool:
-        return self in (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED)
+        return self in _FINAL
+
+
+_FINAL = (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED)
 
 
 class Allocation(NamedTuple):

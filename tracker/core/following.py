@@ -1,6 +1,5 @@
 """The rules for a job that a source reports on. Its news may be repeated, late or incomplete."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 from tracker.core import rules
@@ -19,7 +18,7 @@ def begin(step: Step, first: Sighting, token: str) -> None:
     record = first.record
     at = record.queued_at or record.started_at or first.at
     attempt = Attempt(1, token, step.now, native_id=record.native_id, queued_at=at, uid=ANYONE)
-    step.job = replace(step.job, latest=attempt)
+    step.job = step.job._replace(latest=attempt)
     step.fire(Event("submit", detail="adopted", at=at))
 
 

@@ -5,7 +5,6 @@ once its id is committed too. So a submission whose id was never recorded has no
 token finds it in the queue.
 """
 
-from dataclasses import replace
 from datetime import timedelta
 
 from tracker.core.backoff import Backoff
@@ -25,10 +24,10 @@ def take_off(step: Step, token: str, realm: str) -> None:
     job = step.job
     if not job.has_open_attempt:
         number = job.latest.number + 1 if job.latest else 1
-        job = replace(job, latest=Attempt(number, token, step.now, realm))
+        job = job._replace(latest=Attempt(number, token, step.now, realm))
     elif job.array_id is not None:  # This time it may be submitted with other tasks.
-        job = replace(job, latest=replace(job.attempt, token=token))
-    step.job = replace(job.with_attempt(in_flight=True), not_before=None)
+        job = job._replace(latest=job.attempt._replace(token=token))
+    step.job = job.with_attempt(in_flight=True)._replace(not_before=None)
 
 
 def land(step: Step, answer: Answer | None) -> None:
@@ -40,9 +39,9 @@ def land(step: Step, answer: Answer | None) -> None:
             step.fire(Event("fail", Reason.REJECTED, message))
         case Unclear(message, like_a_refusal):
             job = step.job.with_attempt(suspected=Reason.REJECTED if like_a_refusal else None)
-            step.job = replace(job, detail=message)
+            step.job = job._replace(detail=message)
         case TryLater(message):
-            step.job = replace(step.job, detail=message)
+            step.job = step.job._replace(detail=message)
             _ground(step)
             _defer(step)
         case None:
@@ -85,4 +84,4 @@ def _defer(step: Step, *, first_is_free: bool = False) -> None:
         return
     at_once = first_is_free and not job.deferrals
     not_before = None if at_once else step.now + _BACKOFF.after(job.deferrals + 1)
-    step.job = replace(job, deferrals=job.deferrals + 1, not_before=not_before)
+    step.job = job._replace(deferrals=job.deferrals + 1, not_before=not_before)

@@ -1,7 +1,6 @@
 """What a replay may do to a job that a poll may not. Only a replay asks about an ended job."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tracker.core import rules
 from tracker.core.events import Event
@@ -31,9 +30,8 @@ def revise(step: Step, record: Record | None, exits: Sequence[ExitFile]) -> None
         return
     step.fire(Event("retry", detail=why))
     needs_a_slot = job.policy.gated and not record.phase.final and job.stage is not Stage.CLEANING
-    step.job = replace(
-        step.job,
-        latest=replace(attempt, outcome=None, ended_at=None, exit_code=None),
+    step.job = step.job._replace(
+        latest=attempt._replace(outcome=None, ended_at=None, exit_code=None),
         stage=Stage.ACTIVE if needs_a_slot else job.stage,
         retries_used=job.retries_used,
     )
@@ -74,7 +72,7 @@ def revive(step: Step, kind: str) -> bool:
     if kind == Hook.CLEANUP:
         if job.stage not in (None, Stage.WAITING):
             return False
-        step.job = replace(job, stage=Stage.DIRTY)  # Another job may be building there by now.
+        step.job = job._replace(stage=Stage.DIRTY)  # Another job may be building there by now.
         return True
     wanted_in = State.HELD if kind == Action.RELEASE else State.SUBMITTED
     if job.state is not wanted_in or job.wish is not None:
@@ -87,5 +85,5 @@ def hurry(step: Step) -> bool:
     """Ends a pending job's back-off."""
     if step.job.not_before is None:
         return False
-    step.job = replace(step.job, not_before=None)
+    step.job = step.job._replace(not_before=None)
     return True

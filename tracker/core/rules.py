@@ -5,7 +5,7 @@ harm. `next_event` names one event at a time; `follow` applies it and asks again
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any
 
 from tracker.core.events import TRACKER, Event
 from tracker.core.evidence import Allocation, ExitFile, Phase, Record
@@ -57,15 +57,15 @@ def next_event(job: Tracked, record: Record, exits: Sequence[ExitFile] = ()) -> 
 def end(job: Tracked, record: Record) -> Event:
     event = Event("fail", record.reason, record.detail, record.ended_at, exit_code=record.exit_code)
     if record.phase is Phase.COMPLETED:
-        return replace(event, name="finish")
+        return event._replace(name="finish")
     if record.phase is Phase.FAILED:
-        return replace(event, name="retry") if job.may_retry(record.reason) else event
+        return event._replace(name="retry") if job.may_retry(record.reason) else event
     if _is_given_up(job):
-        return replace(event, reason=Reason.REJECTED, detail=job.detail)
+        return event._replace(reason=Reason.REJECTED, detail=job.detail)
     if job.wish is not None and job.wish.action is Action.CANCEL:
-        event = replace(event, detail=job.detail) if _has_a_cause_to_go(job) else event
-        return replace(event, name="cancel", reason=job.wish.reason, actor=job.wish.actor)
-    return replace(event, name="cancel", reason=record.reason or Reason.SCHEDULER)
+        event = event._replace(detail=job.detail) if _has_a_cause_to_go(job) else event
+        return event._replace(name="cancel", reason=job.wish.reason, actor=job.wish.actor)
+    return event._replace(name="cancel", reason=record.reason or Reason.SCHEDULER)
 
 
 def missed_a_requeue(job: Tracked, record: Record) -> bool:
@@ -80,9 +80,10 @@ def cancel_if_suspended(step: Step) -> None:
 
 
 def note(step: Step, allocation: Allocation) -> None:
-    known = {name: value for name, value in allocation._asdict().items() if value is not None}
-    if any(getattr(step.job.attempt, name) != value for name, value in known.items()):
-        step.job = replace(step.job, latest=replace(step.job.attempt, **known))
+    attempt, told = step.job.attempt, zip(Allocation._fields, allocation, strict=True)
+    news: dict[str, Any] = {n: v for n, v in told if v is not None and v != getattr(attempt, n)}
+    if news:
+        step.job = step.job.with_attempt(**news)
 
 
 def annotate(step: Step, record: Record) -> None:
@@ -102,7 +103,7 @@ def annotate(step: Step, record: Record) -> None:
     keeps_detail = not job.has_open_attempt or (
         _has_a_cause_to_go(job) and record.phase is not Phase.IMPOSSIBLE
     )
-    step.job = job if keeps_detail else replace(job, detail=record.detail)
+    step.job = job if keeps_detail else job._replace(detail=record.detail)
 
 
 def _has_started(job: Tracked, record: Record) -> bool:
@@ -149,8 +150,7 @@ def _towards_queued(job: Tracked, record: Record) -> Event | None:
 
 def _leave_run(job: Tracked, requeue: Event) -> Event:
     """A suspended job counts as held, so its way back to the queue is a release."""
-    return replace(
-        requeue,
+    return requeue._replace(
         name="release" if job.suspended else "requeue",
         reason=job.attempt.suspected or Reason.SCHEDULER,
     )

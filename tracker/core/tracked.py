@@ -1,9 +1,12 @@
-"""A job as the rules see it: all that can change during its life, and nothing else."""
+"""A job as the rules see it: all that can change during its life, and nothing else.
+
+A transition copies a job several times, so these are tuples: a dataclass takes five times as long.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Self, TypedDict, Unpack
+from typing import NamedTuple, TypedDict, Unpack
 
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.states import Action, Outcome, Reason, Sharing, Stage, State
@@ -27,8 +30,7 @@ class Verdict:
     """What a source's review leaves for that source's reporters."""
 
 
-@dataclass(frozen=True, slots=True)
-class Wish:
+class Wish(NamedTuple):
     """Something that is wanted from the scheduler, until a poll confirms it."""
 
     action: Action
@@ -37,8 +39,7 @@ class Wish:
     sent: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(NamedTuple):
     """One submission. Its token is committed before the scheduler hears of it."""
 
     number: int
@@ -101,8 +102,7 @@ class AttemptChanges(TypedDict, total=False):
     verdict: Verdict | None
 
 
-@dataclass(frozen=True, slots=True)
-class Tracked:
+class Tracked(NamedTuple):
     id: int
     version: int
     cluster: str
@@ -163,5 +163,5 @@ class Tracked:
     def wants(self, action: Action) -> bool:
         return self.wish is not None and self.wish.action is action
 
-    def with_attempt(self, **changes: Unpack[AttemptChanges]) -> Self:
-        return replace(self, latest=replace(self.attempt, **changes))
+    def with_attempt(self, **changes: Unpack[AttemptChanges]) -> "Tracked":
+        return self._replace(latest=self.attempt._replace(**changes))

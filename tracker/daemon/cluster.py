@@ -7,6 +7,7 @@ from tracker.daemon.worker import Worker
 from tracker.duties import bundles
 from tracker.duties.context import Shift
 from tracker.duties.deliver import deliver
+from tracker.duties.polling import Match
 from tracker.duties.reconcile import reconcile
 from tracker.duties.strays import cancel_strays
 from tracker.duties.submit import submit_batch
@@ -14,6 +15,11 @@ from tracker.store import backlog, outbox
 
 _IDLE_INTERVAL = timedelta(seconds=30)
 _LONGEST_BACKOFF = timedelta(minutes=2)
+_SUBMIT_SHARE = 10
+"""While a backlog goes in, submitting gets so many times as long as a poll takes.
+
+Polls grow with the queue, so at a fixed pace they would come to take all the time.
+"""
 
 
 class ClusterWorker(Worker):
@@ -24,9 +30,13 @@ class ClusterWorker(Worker):
         super().__init__(shift.context, shift.lease, interval, most_passes)
         self.shift = shift
         self._last_poll = last_poll
+        self._matched: dict[int, Match] = {}
         self._failures = 0
         self._idle = False
         self._owes_a_poll = True
+        self._is_asked = False
+        """Someone has left work since the last poll, such as a cancel."""
+        self._respite = timedelta(0)
         self._next_timer: datetime | None = None
         self._backoff = Backoff(interval, max(interval, _LONGEST_BACKOFF))
 
@@ -46,23 +56,29 @@ class ClusterWorker(Worker):
 
     def _round(self) -> bool:
         """Returns whether another should follow at once."""
-        self._owes_a_poll = self._take_nudges() or self._owes_a_poll or not self._failures
+        if self._take_nudges():
+            self._owes_a_poll = self._is_asked = True
+        self._owes_a_poll |= not self._failures
         began = self.context.now()
         more = not self._failures and submit_batch(self.shift)
         if self.shift.stopping.is_set() or not self._may_poll():
             return more
+        if more and not self._is_asked and not self._has_passed(self._respite):
+            return True
 
-        poll = reconcile(self.shift)
+        self._is_asked = False
+        poll = reconcile(self.shift, self._matched)
         if not poll.reached:
             self._failed()
             return False
-        self._last_poll, self._failures = self.context.now(), 0
+        self._last_poll, self._failures, self._matched = self.context.now(), 0, poll.matched
+        self._respite = min((self._last_poll - poll.began) * _SUBMIT_SHARE, self.interval)
         cancel_strays(self.shift, poll)
         sent = deliver(self.shift, poll)
 
         # The poll may have made room for more, or have given up on a submission.
         more = bool(bundles.plan(self.context, self.shift.cluster, 1))
-        self._idle = not (poll.tracked or poll.watched)
+        self._idle = not (poll.entries or poll.watched)
         self._owes_a_poll = more or sent
         self._next_timer = self._first_timer(after=began)
         if not self._owes_a_poll:

@@ -1,5 +1,6 @@
 """Chooses what to submit next, within the cluster's limit and each array's."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -24,14 +25,20 @@ def plan(context: Context, cluster: Cluster, most: int) -> list[Bundle]:
     """Oldest first, from at most so many rows."""
     now, native = context.now(), cluster.variables.task is not None
     with context.database.read() as connection:
-        active = backlog.active(connection, cluster.name)
-        most_active = cluster.settings.max_active
-        room = most_active - active.total() if most_active else None
-        active -= backlog.held_tasks(connection, cluster.name)
+        oldest, most_active = (
+            backlog.ready(connection, cluster.name, now, most),
+            cluster.settings.max_active,
+        )
+        active: Counter[Share] = Counter()
+        room = None
+        if oldest and (most_active or any(job.array_limit for job in oldest)):  # Counting is slow.
+            active = backlog.active(connection, cluster.name)
+            room = most_active - active.total() if most_active else None
+            active -= backlog.held_tasks(connection, cluster.name)
         full = {a.array_id for a, n in active.items() if a.array_id and a.limit and n >= a.limit}
 
         bundles: list[Bundle] = []
-        for job in backlog.ready(connection, cluster.name, now, most, full):
+        for job in backlog.ready(connection, cluster.name, now, most, full) if full else oldest:
             if job.array_id in full or (room is not None and room <= 0):
                 continue
             share, ids, limit = Share(job.array_id, job.array_limit), [job.id], None

@@ -6,7 +6,6 @@ waiting until a later poll shows that it worked, and is sent again meanwhile.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import timedelta
 
 from tracker import log
@@ -55,7 +54,7 @@ def sendable(
         due = outbox.due(connection, outbox.target_of(cluster), context.now())
     groups: dict[tuple[Action, str], dict[Waiting, Record]] = defaultdict(dict)
     for effect in due:
-        action, record = Action(effect.kind), poll.matched.get((effect.job_id, effect.attempt))
+        action, record = Action(effect.kind), poll.record_of(effect.job_id, effect.attempt)
         if record and record.phase in _APPLIES_IN[action]:
             groups[action, record.realm][effect] = record
     return groups
@@ -67,7 +66,7 @@ def _claim(shift: Shift, action: Action, effects: Sequence[Waiting]) -> list[Wai
     with shift.lease.write() as connection:
         steps = [s for s in jobs.begin_steps(connection, list(by_job), now) if s.job.wants(action)]
         for step in steps:
-            step.job = replace(step.job, wish=step.job.wish and replace(step.job.wish, sent=True))
+            step.job = step.job._replace(wish=step.job.wish and step.job.wish._replace(sent=True))
         jobs.write(connection, steps)
         claimed = [by_job[step.job.id] for step in steps]
         outbox.count_try(connection, {e.id: now + _BACKOFF.after(e.tries + 1) for e in claimed})

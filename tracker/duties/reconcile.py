@@ -1,16 +1,19 @@
 """Polls a cluster, brings its jobs into line with what it says, and notes how that went."""
 
+from collections.abc import Mapping
+
 from tracker import log
 from tracker.core.states import Outcome
 from tracker.duties.context import Shift
-from tracker.duties.polling import Poll
+from tracker.duties.polling import Match, Poll
 from tracker.store import clusters, jobs
 from tracker.store.clusters import Health
 
 
-def reconcile(shift: Shift) -> Poll:
+def reconcile(shift: Shift, earlier: Mapping[int, Match] | None = None) -> Poll:
+    """`earlier` is what the last poll matched, which saves this one most of its work."""
     poll = Poll.of_all(shift.context, shift.cluster)
-    for steps in poll.steps():
+    for steps in poll.steps(earlier):
         for step in jobs.commit(shift.lease, steps):
             job = step.job
             if job.attempt.outcome is Outcome.ABANDONED:

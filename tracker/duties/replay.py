@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from tracker.core import recovery
-from tracker.core.evidence import Record
 from tracker.core.machine import Step
 from tracker.core.request import Increase
 from tracker.core.spec import Spec
@@ -20,7 +19,7 @@ from tracker.core.states import State
 from tracker.core.tracked import Tracked
 from tracker.core.views import Replayed
 from tracker.duties.context import Context
-from tracker.duties.polling import Poll
+from tracker.duties.polling import Match, Poll
 from tracker.processes import user_name
 from tracker.store import backlog, clusters, jobs, outbox, reports, trouble
 from tracker.store.outbox import Waiting
@@ -89,13 +88,14 @@ def _examine(
     asked = {job.id: job for job in tracked if is_worth_asking(job)}
     steps: dict[int, Step] = {}
     answered: Collection[int] = ()
-    listed: Mapping[tuple[int, int], Record] = {}
+    listed: Mapping[int, Match] = {}
     error = "it is not in the settings"
     if asked and name in context.clusters:
         with context.database.read() as connection:
             health = clusters.health_of(connection, name)
         cluster = context.clusters[name]
-        poll = Poll(context, cluster, context.now(), list(asked.values()), {}, health, user_name())
+        entries = list(map(jobs.Entry.of, asked.values()))
+        poll = Poll(context, cluster, context.now(), entries, {}, health, user_name())
         steps = {step.job.id: step for batch in poll.steps() for step in batch}
         answered, listed, error = poll.answered, poll.matched, "; ".join(poll.errors)
 
@@ -109,7 +109,7 @@ def _examine(
         if step.history:
             case.actions.append(f"apply {', '.join(change.event for change in step.history)}")
         if job.id in again:
-            record = listed.get((job.id, job.latest.number)) if job.latest else None
+            record = listed[job.id].record if job.id in listed else None
             case.problem = recovery.obstacle(step.job, record)
             if case.problem is None and step.job.state in (State.FAILED, State.CANCELLED):
                 recovery.resubmit(step)

@@ -28,11 +28,12 @@ def cancel_strays(shift: Shift, poll: Poll) -> None:
 
 def find(context: Context, poll: Poll) -> dict[Record, int]:
     """Each stray, with the id of the job that it was submitted for."""
-    live = _live(poll)
+    if not (live := _live(poll)):
+        return {}
     with context.database.read() as connection:
         owners = watches.forbidden(connection, [record.token for record in live if record.token])
     # The same job can be listed under two realms, so a second copy is one with another id.
-    kept = {record.token: (job, record.native_id) for (job, _), record in poll.matched.items()}
+    kept = {m.record.token: (job, m.record.native_id) for job, m in poll.matched.items()}
     strays = {}
     for record in live:
         job, native_id = kept.get(record.token, (owners.get(record.token or ""), None))

@@ -37,18 +37,10 @@ class Stuck:
 
 def find(context: Context) -> list[Stuck]:
     """Clusters come first, since their trouble is often the cause of their jobs'."""
-    now, statuses = context.now(), overview.clusters(context)
+    statuses = overview.clusters(context)
     of_jobs = list(_off_the_scheduler(context))
     for status in statuses:
-        with context.database.read() as connection:
-            tracked = jobs.with_scheduler(connection, status.name)
-            waiting = {
-                e.job_id: e for e in outbox.waiting(connection, outbox.target_of(status.name))
-            }
-        cluster = context.clusters.get(status.name)
-        of_jobs += filter(
-            None, (_of_live(job, cluster, waiting.get(job.id), now) for job in tracked)
-        )
+        of_jobs += _on_the_scheduler(context, status.name)
     of_clusters = [item for status in statuses for item in _of_cluster(context, status)]
     return [*of_clusters, *_of_services(context), *sorted(of_jobs, key=lambda i: i.job_id or 0)]
 
@@ -90,6 +82,16 @@ def _of_services(context: Context) -> Iterator[Stuck]:
             yield Stuck(None, None, "no_daemon", words, step, which)
         elif status.error:
             yield Stuck(None, cluster, "unreachable", status.error, "run `tracker doctor`", which)
+
+
+def _on_the_scheduler(context: Context, name: str) -> Iterator[Stuck]:
+    now, cluster = context.now(), context.clusters.get(name)
+    is_hopeless = cluster.can_never_start if cluster else lambda detail: False
+    with context.database.read() as connection:
+        suspects = trouble.suspects(connection, name, now - _patience(cluster), is_hopeless)
+        tracked = jobs.several(connection, suspects)
+        waiting = {e.job_id: e for e in outbox.waiting(connection, outbox.target_of(name))}
+    return filter(None, (_of_live(job, cluster, waiting.get(job.id), now) for job in tracked))
 
 
 def _of_live(

@@ -1,8 +1,10 @@
 """Hands pending jobs to their scheduler, a batch at a time. `core.handshake` has the rules."""
 
 import os
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,32 +34,48 @@ def submit_batch(shift: Shift) -> bool:
     context = shift.context
     planned = bundles.plan(context, shift.cluster, BATCH)
     in_flight = _take_off(shift, planned)
-
-    answers: dict[int, Answer] = {}
-    refused_lanes = set()
-    deadline = time.monotonic() + _BATCH_SECONDS
-    for bundle in planned:
-        if shift.stopping.is_set() or (answers and time.monotonic() > deadline):
-            break
-        its_jobs = [in_flight[id_] for id_ in bundle.ids if id_ in in_flight]
-        if not its_jobs or bundle.lane in refused_lanes:
-            continue
-        answer = _submit(shift, bundle, its_jobs)
-        answers.update((job.id, _for_task(shift, answer, job)) for job in its_jobs)
-        if isinstance(answer, TryLater | Unclear):
-            first = its_jobs[0]
-            log.warning(
-                "submit_unsettled", job=first.id, cluster=first.cluster, error=answer.message
-            )
-            refused_lanes.add(bundle.lane)
-            if isinstance(answer, Unclear) or answer.outage:
-                break
+    answers = _hand_over(shift, planned, in_flight)
 
     def land(step: Step) -> None:
         handshake.land(step, answers.get(step.job.id))
 
     jobs.update(shift.lease, list(in_flight), context.now(), land)
     return bool(in_flight) and bool(bundles.plan(context, shift.cluster, 1))
+
+
+def _hand_over(
+    shift: Shift, planned: Sequence[Bundle], in_flight: Mapping[int, Tracked]
+) -> dict[int, Answer]:
+    """Returns the answers by job. Those that have none were not submitted."""
+    answers: dict[int, Answer] = {}
+    refused_lanes, outage = set(), threading.Event()
+    remaining, deadline = iter(planned), time.monotonic() + _BATCH_SECONDS
+
+    def submit_the_rest() -> None:
+        for bundle in remaining:
+            is_late = answers and time.monotonic() > deadline
+            if shift.stopping.is_set() or outage.is_set() or is_late:
+                return
+            its_jobs = [in_flight[id_] for id_ in bundle.ids if id_ in in_flight]
+            if not its_jobs or bundle.lane in refused_lanes:
+                continue
+            answer, first = _submit(shift, bundle, its_jobs), its_jobs[0]
+            answers.update({job.id: _for_task(shift, answer, job) for job in its_jobs})
+            if isinstance(answer, TryLater | Unclear):
+                log.warning(
+                    "submit_unsettled", job=first.id, cluster=first.cluster, error=answer.message
+                )
+                refused_lanes.add(bundle.lane)
+                if isinstance(answer, Unclear) or answer.outage:
+                    outage.set()
+
+    at_once = min(shift.cluster.settings.max_submitting, len(planned))
+    with ThreadPoolExecutor(max(at_once, 1)) as pool:
+        others = [pool.submit(submit_the_rest) for _ in range(at_once - 1)]
+        submit_the_rest()
+    for other in others:
+        other.result()
+    return answers
 
 
 def _take_off(shift: Shift, planned: Sequence[Bundle]) -> dict[int, Tracked]:

@@ -33,6 +33,7 @@ class ClusterSettings(Strict):
     check_grace: Duration = timedelta(minutes=1)
     command_timeout: PositiveDuration = timedelta(seconds=60)
     max_active: int | None = Field(None, ge=1)
+    max_submitting: int = Field(1, ge=1, le=16)
     retry_delay: Duration = timedelta(seconds=10)
     cancel_suspended: bool = False
     stuck_after: Duration | None = None
@@ -106,7 +107,7 @@ S = TypeVar("S", bound=ClusterSettings)
 
 
 class Scheduler(ABC, Generic[S]):
-    """One cluster. Only one thread at a time submits or acts."""
+    """One cluster. One thread at a time acts, and up to `max_submitting` submit."""
 
     Settings: type[S]
     variables: ClassVar[Variables] = Variables()

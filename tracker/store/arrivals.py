@@ -16,7 +16,7 @@ from tracker.core.policy import PLAIN, Policy
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
 from tracker.core.tracked import Targets, Wish
-from tracker.store import clusters, jobs
+from tracker.store import bulk, clusters, jobs
 from tracker.store.database import Database, take_turn
 from tracker.store.leases import GATES
 from tracker.store.tables import DEPENDENCIES, JOBS
@@ -113,8 +113,9 @@ def _link(connection: sa.Connection, ids: Mapping[NewJob, Sequence[int]]) -> Non
 
 
 def _insert_all(connection: sa.Connection, table: sa.Table, rows: Iterator[dict[str, Any]]) -> None:
+    """They all have the same keys, in the same order."""
     while chunk := list(islice(rows, BATCH)):
-        connection.execute(table.insert(), chunk)
+        bulk.insert(connection, table, list(chunk[0]), [tuple(row.values()) for row in chunk])
 
 
 def _known_keys(

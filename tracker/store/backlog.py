@@ -31,7 +31,11 @@ class Share(NamedTuple):
 
 
 def ready(
-    connection: sa.Connection, cluster: str, now: datetime, limit: int, skip_arrays: Collection[int]
+    connection: sa.Connection,
+    cluster: str,
+    now: datetime,
+    limit: int,
+    skip_arrays: Collection[int] = (),
 ) -> list[Ready]:
     """The oldest that are through their gates, and are not waiting out a refusal or a failure."""
     query = _ready(cluster, now, *(JOBS.c[name] for name in Ready._fields))

@@ -17,7 +17,8 @@ from tracker.files import make_private_folder
 from tracker.store import placement
 
 _BUSY_SECONDS = 30
-_GAP_SECONDS = 0.03
+_KNOCK_SECONDS = 0.002
+_GAP_SECONDS = 2 * _KNOCK_SECONDS
 _STALL_SECONDS = 10
 _WRITERS_LIMITS = (
     f"SELECT set_config('idle_in_transaction_session_timeout', '{_STALL_SECONDS}s', true), "
@@ -99,23 +100,13 @@ class Database:
 
     def set_journal(self, *, wal: bool) -> None:
         """The mode is kept in the file. Changing it does not wait for locks, so we do."""
-        deadline = time.monotonic() + _BUSY_SECONDS
         with self.explaining(), self.raw_sqlite() as raw:
-            while True:
-                try:
-                    raw.execute(f"PRAGMA journal_mode = {'WAL' if wal else 'DELETE'}").fetchall()
-                    return
-                except sqlite3.OperationalError as error:
-                    if "locked" not in str(error) or time.monotonic() > deadline:
-                        raise
-                    time.sleep(_GAP_SECONDS)
+            _once_unlocked(raw, f"PRAGMA journal_mode = {'WAL' if wal else 'DELETE'}")
 
     @contextmanager
     def raw_sqlite(self) -> Iterator[sqlite3.Connection]:
         with self.engine.connect() as connection:
-            raw = connection.connection.driver_connection
-            assert isinstance(raw, sqlite3.Connection)
-            yield raw
+            yield _driver_of(connection)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -172,10 +163,35 @@ def _sqlite(path: Path) -> sa.Engine:
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:
         # A reader that turns into a writer fails at once if someone else has written meanwhile.
-        writes = connection.get_execution_options().get("writes")
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+        if connection.get_execution_options().get("writes"):
+            _once_unlocked(_driver_of(connection), "BEGIN IMMEDIATE")
+        else:
+            connection.exec_driver_sql("BEGIN")
 
     return engine
+
+
+def _driver_of(connection: sa.Connection) -> sqlite3.Connection:
+    raw = connection.connection.dbapi_connection
+    assert isinstance(raw, sqlite3.Connection)
+    return raw
+
+
+def _once_unlocked(raw: sqlite3.Connection, statement: str) -> None:
+    """Left to itself, SQLite soon tries only ten times a second, and misses the gaps of a batch."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    raw.execute("PRAGMA busy_timeout = 0")
+    try:
+        while True:
+            try:
+                raw.execute(statement).fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if "locked" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(_KNOCK_SECONDS)
+    finally:
+        raw.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
 
 
 def _postgres(text: str) -> sa.Engine:

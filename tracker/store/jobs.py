@@ -5,9 +5,10 @@ since it was read. Rows travel as tuples, never as ORM objects, which cost ten t
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from datetime import datetime
-from typing import Any
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -15,39 +16,59 @@ from tracker import log
 from tracker.core.chunks import chunks
 from tracker.core.events import Change
 from tracker.core.machine import Step
-from tracker.core.policy import Policy
+from tracker.core.policy import PLAIN, Policy
 from tracker.core.states import Stage, State
 from tracker.core.tracked import Attempt, Tracked, Verdict, Wish
-from tracker.store import clusters, outbox
-from tracker.store.database import Database
+from tracker.store import bulk, clusters, outbox
+from tracker.store.database import Database, is_sqlite
 from tracker.store.leases import GATES, REVIEWS, Lease
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS
 
-_JOB = [field.name for field in fields(Tracked) if field.name not in ("wish", "latest")]
-_FIXED = ("id", "cluster", "array_id", "array_index", "policy", "targets")
-_WISH = ["wish", "wish_reason", "wish_actor", "wish_sent"]
-_ATTEMPT = [field.name for field in fields(Attempt)]
-_CHANGE = [field.name for field in fields(Change)]
+_JOB = Tracked._fields[: Tracked._fields.index("policy")]
+"""The fields that are columns just as they are."""
+_WISH = ("wish", "wish_reason", "wish_actor", "wish_sent")
+_NO_WISH = (None, None, None, False)
+_CHANGING = [n for n in _JOB if n not in ("id", "version", "cluster", "array_id", "array_index")]
+_changing = attrgetter(*_CHANGING)
 
 WITH_LATEST_ATTEMPT = JOBS.outerjoin(
     ATTEMPTS, (ATTEMPTS.c.job_id == JOBS.c.id) & (ATTEMPTS.c.number == JOBS.c.attempt)
 )
 _SELECT = sa.select(
-    *(JOBS.c[name] for name in _JOB + _WISH), *(ATTEMPTS.c[name] for name in _ATTEMPT)
+    *(JOBS.c[name] for name in (*_JOB, "policy", "targets", *_WISH)),
+    *(ATTEMPTS.c[name] for name in Attempt._fields),
 ).select_from(WITH_LATEST_ATTEMPT)
+_SEVERAL = _SELECT.where(JOBS.c.id.in_(sa.bindparam("ids"))).order_by(JOBS.c.id)
 
 
 def live_on(cluster: str) -> sa.ColumnElement[bool]:
     return (JOBS.c.cluster == cluster) & JOBS.c.ended_at.is_(None)
 
 
-def with_scheduler(connection: sa.Connection, cluster: str) -> list[Tracked]:
+class Entry(NamedTuple):
+    """As much of a job as a poll must know before it asks."""
+
+    id: int
+    version: int
+    realm: str
+    uid: str | None
+
+    @classmethod
+    def of(cls, job: Tracked) -> "Entry":
+        return cls(job.id, job.version, job.attempt.realm, job.attempt.uid)
+
+
+def polled_on(cluster: str) -> sa.ColumnElement[bool]:
     """The live jobs that the cluster has, or may have, and that no source reports on."""
     may_have = (JOBS.c.state != State.PENDING) | ATTEMPTS.c.in_flight
-    query = _SELECT.where(
-        live_on(cluster), may_have, ~JOBS.c.followed, ATTEMPTS.c.verdict.is_(None)
-    )
-    return sorted(map(_tracked, connection.execute(query)), key=lambda job: job.id)
+    return live_on(cluster) & may_have & ~JOBS.c.followed & ATTEMPTS.c.verdict.is_(None)
+
+
+def with_scheduler(connection: sa.Connection, cluster: str) -> list[Entry]:
+    """In order of id."""
+    query = sa.select(JOBS.c.id, JOBS.c.version, ATTEMPTS.c.realm, ATTEMPTS.c.uid)
+    query = query.select_from(WITH_LATEST_ATTEMPT).where(polled_on(cluster))
+    return sorted(map(Entry._make, connection.execute(query).all()))
 
 
 def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
@@ -62,15 +83,14 @@ def get(connection: sa.Connection, job_id: int) -> Tracked:
 
 def several(connection: sa.Connection, ids: Sequence[int]) -> list[Tracked]:
     """In order of id."""
-    queries = (_SELECT.where(JOBS.c.id.in_(chunk)) for chunk in chunks(sorted(ids)))
-    return [
-        _tracked(row) for query in queries for row in connection.execute(query.order_by(JOBS.c.id))
-    ]
+    rows = (connection.execute(_SEVERAL, {"ids": chunk}).all() for chunk in chunks(sorted(ids)))
+    return list(map(_tracked, chain.from_iterable(rows)))
 
 
 def begin_steps(connection: sa.Connection, ids: Sequence[int], now: datetime) -> list[Step]:
     """Locks the jobs until the write transaction ends, so that these steps cannot go stale."""
-    lock(connection, ids)
+    if not is_sqlite(connection):  # There, a write transaction has locked them all.
+        lock(connection, ids)
     return [Step(job, now) for job in several(connection, ids)]
 
 
@@ -114,27 +134,10 @@ def commit(
 def write(connection: sa.Connection, steps: Sequence[Step]) -> None:
     """The caller has locked the jobs, and knows that the steps start from their present state."""
     steps = [step for step in steps if step.changed]
-    attempted = [step for step in steps if step.job.latest != step.base.latest]
-    opened = [step for step in attempted if _number(step.base) != _number(step.job)]
-    amended = [step for step in attempted if _number(step.base) == _number(step.job)]
-    this_attempt = (ATTEMPTS.c.job_id == sa.bindparam("job")) & (
-        ATTEMPTS.c.number == sa.bindparam("which")
-    )
-    statements: list[tuple[sa.Executable, list[dict[str, Any]]]] = [
-        (
-            JOBS.update().where(JOBS.c.id == sa.bindparam("job")),
-            [_job_row(step.job) for step in steps],
-        ),
-        (
-            ATTEMPTS.update().where(this_attempt),
-            [_attempt_row(s.job, job=s.job.id, which=_number(s.job)) for s in amended],
-        ),
-        (ATTEMPTS.insert(), [_attempt_row(s.job, job_id=s.job.id) for s in opened]),
-        (HISTORY.insert(), [_history_row(s, change) for s in steps for change in s.history]),
-    ]
-    for statement, rows in statements:
-        if rows:
-            connection.execute(statement, rows)
+    _write_jobs(connection, steps)
+    _write_attempts(connection, steps)
+    history = [(s.job.id, _number(s.job), s.now, *change) for s in steps for change in s.history]
+    bulk.insert(connection, HISTORY, ("job_id", "attempt", "recorded_at", *Change._fields), history)
     outbox.record(connection, steps)
     gates = [GATES] if any(map(_concerns_the_gates, steps)) else []
     reviews = [REVIEWS] if any(s.job.verdict and not s.base.verdict for s in steps) else []
@@ -144,27 +147,11 @@ def write(connection: sa.Connection, steps: Sequence[Step]) -> None:
 
 def announce(steps: Sequence[Step]) -> None:
     """Logs each transition. Call it once they are committed."""
-    for step in steps:
-        job = step.job
-        for change in step.history:
-            log.info(
-                "transition",
-                job=job.id,
-                event=change.event,
-                **{"from": change.from_state, "to": change.to_state},
-                reason=change.reason,
-                exit_code=job.exit_code if change.to_state.ended else None,
-                cluster=job.cluster,
-                native_id=job.latest and job.latest.native_id,
-                detail=change.detail,
-            )
+    log.each("transition", (_line(step.job, change) for step in steps for change in step.history))
 
 
 def wish_columns(wish: Wish | None) -> dict[str, Any]:
-    values = (
-        (wish.action, wish.reason, wish.actor, wish.sent) if wish else (None, None, None, False)
-    )
-    return dict(zip(_WISH, values, strict=True))
+    return dict(zip(_WISH, wish or _NO_WISH, strict=True))
 
 
 def _concerns_the_gates(step: Step) -> bool:
@@ -181,14 +168,31 @@ def lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
     return versions
 
 
+def _line(job: Tracked, change: Change) -> dict[str, object]:
+    return {
+        "job": job.id,
+        "event": change.event,
+        "from": change.from_state,
+        "to": change.to_state,
+        "reason": change.reason,
+        "exit_code": job.exit_code if change.to_state.ended else None,
+        "cluster": job.cluster,
+        "native_id": job.latest and job.latest.native_id,
+        "detail": change.detail,
+    }
+
+
 def _tracked(row: Sequence[Any]) -> Tracked:
-    job, wish, attempt = row[: len(_JOB)], row[len(_JOB) : -len(_ATTEMPT)], row[-len(_ATTEMPT) :]
-    values = dict(zip(_JOB, job, strict=True))
-    values["policy"] = Policy.from_json(values["policy"] or "{}")
-    return Tracked(
-        **values,
-        wish=Wish(*wish) if wish[0] else None,
-        latest=Attempt(*attempt) if attempt[0] else None,
+    values, ours = tuple(row), len(row) - len(Attempt._fields)
+    policy, targets, *wish = values[len(_JOB) : ours]
+    return Tracked._make(
+        (
+            *values[: len(_JOB)],
+            Policy.from_json(policy) if policy else PLAIN,
+            targets,
+            Wish._make(wish) if wish[0] else None,
+            Attempt._make(values[ours:]) if values[ours] else None,
+        )
     )
 
 
@@ -196,16 +200,24 @@ def _number(job: Tracked) -> int:
     return job.latest.number if job.latest else 0
 
 
-def _job_row(job: Tracked) -> dict[str, Any]:
-    row = {name: getattr(job, name) for name in _JOB if name not in _FIXED}
-    row.update(wish_columns(job.wish), job=job.id, version=job.version + 1, attempt=_number(job))
-    return row
+def _write_jobs(connection: sa.Connection, steps: Sequence[Step]) -> None:
+    def row(job: Tracked, version: int) -> bulk.Row:
+        return version, *_changing(job), *(job.wish or _NO_WISH), _number(job)
+
+    edits = (
+        bulk.Edit((s.job.id,), row(s.base, s.base.version), row(s.job, s.base.version + 1))
+        for s in steps
+    )
+    bulk.amend(connection, JOBS, ("version", *_CHANGING, *_WISH, "attempt"), edits)
 
 
-def _attempt_row(of: Tracked, /, **keys: int) -> dict[str, Any]:
-    return {name: getattr(of.attempt, name) for name in _ATTEMPT} | keys
-
-
-def _history_row(step: Step, change: Change) -> dict[str, Any]:
-    row = {name: getattr(change, name) for name in _CHANGE}
-    return row | {"job_id": step.job.id, "attempt": _number(step.job), "recorded_at": step.now}
+def _write_attempts(connection: sa.Connection, steps: Sequence[Step]) -> None:
+    edits, opened = [], []
+    for step in steps:
+        old, new = step.base.latest, step.job.latest
+        if old and new and old.number == new.number:
+            edits.append(bulk.Edit((step.job.id, new.number), old, new))
+        elif new:
+            opened.append((step.job.id, *new))
+    bulk.amend(connection, ATTEMPTS, Attempt._fields, edits)
+    bulk.insert(connection, ATTEMPTS, ("job_id", *Attempt._fields), opened)

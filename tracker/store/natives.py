@@ -11,7 +11,11 @@ from tracker.core.identity import ANYONE
 from tracker.store.tables import ATTEMPTS, JOBS
 
 _WRONG_ZONE = timedelta(hours=26)
-_ATTEMPTS = sa.select(ATTEMPTS).join(JOBS).order_by(JOBS.c.id)
+_ATTEMPTS = (
+    sa.select(*ATTEMPTS.c["job_id", "native_id", "token", "realm", "uid", "ended_at"])
+    .join(JOBS)
+    .order_by(JOBS.c.id)
+)
 
 
 def tracked(connection: sa.Connection, cluster: str, firsts: Sequence[Record]) -> dict[str, int]:
@@ -23,16 +27,16 @@ def tracked(connection: sa.Connection, cluster: str, firsts: Sequence[Record]) -
     for chunk in chunks(firsts):
         records = {record.native_id: record for record in chunk}
         same_id = ATTEMPTS.c.native_id.in_(records) & (JOBS.c.cluster == cluster)
-        for row in connection.execute(_ATTEMPTS.where(same_id)):
-            record = records[row.native_id]
+        for job_id, native_id, _, realm, uid, ended_at in connection.execute(
+            _ATTEMPTS.where(same_id)
+        ).all():
+            record = records[native_id]
             # A log's times are only as good as its time zone, where a query's are exact.
-            slack = (
-                _WRONG_ZONE if row.uid == ANYONE and record.restarts is not None else timedelta(0)
-            )
-            reused = row.ended_at and record.queued_at and record.queued_at > row.ended_at + slack
-            same_owner = row.uid == record.uid or ANYONE in (row.uid, record.uid)
-            if same_owner and row.realm == record.realm and not reused:
-                found[row.native_id] = row.job_id
+            slack = _WRONG_ZONE if uid == ANYONE and record.restarts is not None else timedelta(0)
+            reused = ended_at and record.queued_at and record.queued_at > ended_at + slack
+            same_owner = uid == record.uid or ANYONE in (uid, record.uid)
+            if same_owner and realm == record.realm and not reused:
+                found[native_id] = job_id
         # A token finds even a submission whose id is not recorded yet.
         tokens = {record.token: native_id for native_id, record in records.items() if record.token}
         for row in connection.execute(_ATTEMPTS.where(ATTEMPTS.c.token.in_(tokens))):

@@ -8,7 +8,9 @@ import sqlalchemy as sa
 
 from tracker.core.chunks import chunks
 from tracker.core.machine import Step
+from tracker.core.reports import Report
 from tracker.core.states import EffectStatus
+from tracker.store import bulk
 from tracker.store.tables import OUTBOX
 
 # A literal, because a partial index is not used for a bound value.
@@ -27,6 +29,18 @@ class Waiting(NamedTuple):
     tries: int
     created_at: datetime
     last_error: str | None
+
+
+class _NewRow(NamedTuple):
+    job_id: int
+    attempt: int
+    target: str
+    kind: str
+    status: EffectStatus
+    report: Report | None
+    created_at: datetime
+    next_try_at: datetime | None
+    tries: int = 0
 
 
 def target_of(cluster: str) -> str:
@@ -55,12 +69,11 @@ def record(connection: sa.Connection, steps: Sequence[Step]) -> None:
     ]
     new += [_row(step, HOOKS, hook, EffectStatus.WAITING) for step in steps for hook in step.hooks]
     new += [
-        _row(step, target, report.event, EffectStatus.WAITING) | {"report": report}
+        _row(step, target, report.event, EffectStatus.WAITING, report)
         for step in steps
         for target, report in step.reports
     ]
-    if new:
-        connection.execute(OUTBOX.insert(), new)
+    bulk.insert(connection, OUTBOX, _NewRow._fields, new)
 
 
 def settle(
@@ -116,15 +129,9 @@ def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> l
     return [Waiting(*row) for row in connection.execute(query.order_by(OUTBOX.c.id))]
 
 
-def _row(step: Step, target: str, kind: str, status: EffectStatus) -> dict[str, object]:
-    return {
-        "job_id": step.job.id,
-        "attempt": step.job.latest.number if step.job.latest else 0,
-        "target": target,
-        "kind": str(kind),
-        "status": status,
-        "tries": 0,
-        "report": None,
-        "created_at": step.now,
-        "next_try_at": step.now if status is EffectStatus.WAITING else None,
-    }
+def _row(
+    step: Step, target: str, kind: str, status: EffectStatus, report: Report | None = None
+) -> _NewRow:
+    attempt = step.job.latest.number if step.job.latest else 0
+    next_try_at = step.now if status is EffectStatus.WAITING else None
+    return _NewRow(step.job.id, attempt, target, str(kind), status, report, step.now, next_try_at)

@@ -1,7 +1,7 @@
 """The jobs that may need a person. Each query uses an index, however long the history is."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -36,6 +36,25 @@ def dead_effects(connection: sa.Connection) -> dict[int, list[Waiting]]:
     for row in connection.execute(query):
         found[row.job_id].append(Waiting(*row))
     return found
+
+
+def suspects(
+    connection: sa.Connection, cluster: str, before: datetime, is_hopeless: Callable[[str], bool]
+) -> Sequence[int]:
+    """The polled jobs that may have been stuck since then, or whose `detail` is hopeless."""
+    queued = JOBS.c.state == State.SUBMITTED
+    details = sa.select(JOBS.c.detail).distinct().where(jobs.live_on(cluster), queued)
+    hopeless = [detail for detail in connection.scalars(details) if is_hopeless(detail or "")]
+    deadline = sa.extract("epoch", JOBS.c.changed_at) + ATTEMPTS.c.time_limit_seconds
+    is_suspect = sa.or_(
+        ATTEMPTS.c.in_flight,
+        JOBS.c.wish.is_not(None),
+        queued & JOBS.c.detail.in_(hopeless),
+        (JOBS.c.state == State.HELD) & (JOBS.c.changed_at <= before),
+        (JOBS.c.state == State.RUNNING) & (deadline <= before.timestamp()),
+    )
+    query = sa.select(JOBS.c.id).select_from(jobs.WITH_LATEST_ATTEMPT)
+    return connection.scalars(query.where(jobs.polled_on(cluster), is_suspect)).all()
 
 
 def lost(connection: sa.Connection, since: datetime) -> Sequence[int]:

@@ -19,7 +19,7 @@ class Attributes:
     __slots__ = ("_values",)
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = {name.lower(): value for name, value in values.items()}
+        self._values = dict(zip(map(str.lower, values), values.values(), strict=True))
 
     def __contains__(self, name: str) -> bool:
         return self._values.get(name) is not None
@@ -39,7 +39,8 @@ class Attributes:
         value = self._values.get(name)
         if not isinstance(value, str) or value.startswith("/Expr("):
             return None
-        return _CONTROL.sub(" ", value[:_LONGEST_TEXT]) or None
+        value = value[:_LONGEST_TEXT]
+        return (value if value.isprintable() else _CONTROL.sub(" ", value)) or None
 
     def time(self, name: str) -> datetime | None:
         value = self._values.get(name)

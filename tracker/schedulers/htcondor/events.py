@@ -12,7 +12,8 @@ LARGEST = 2**20
 """A longer stretch with no end of an event in it is damage."""
 
 _END = re.compile(rb"\n(?:\}|\.\.\.)\r?\n")
-_JSON_START = re.compile(r'(?<!": )\{\r?\n  "')
+_JSON_START = re.compile(r'\{(?<!": \{)\r?\n  "')  # Starting with a literal makes it fast.
+_JSON = json.JSONDecoder(strict=False)
 _TEXT_START = re.compile(
     r"(\d{3}) \((-?\d{1,9})\.(-?\d{1,9})\.-?\d{1,9}\) ([\d/-]{5,10}[ T][\d:.]{8,15}Z?) ?(.*)",
     re.ASCII,
@@ -84,7 +85,7 @@ def _is_quoted(text: str, start: re.Match[str]) -> bool:
 
 def _of_json(text: str) -> LogEvent | None:
     try:
-        attributes = Attributes(json.loads(text, strict=False))
+        attributes = Attributes(_JSON.decode(text))
     except (ValueError, RecursionError):
         return None
     number, stamp = attributes.number("eventtypenumber"), attributes.text("eventtime")

@@ -66,8 +66,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
 
     @cached_property
-    def _live_tasks(self) -> dict[str, dict[tuple[str, str], set[str]]]:
-        """For each query's realm, as of its last poll: by their own realm and array."""
+    def _queues(self) -> dict[str, records.Queue]:
+        """By the realm that was asked."""
         return {}
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
@@ -113,13 +113,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         whose = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
         end = _boundary()
         text = self._squeue(realm, whose, records.queue_format(end))
-        found = records.parse_queue(text, end, named_realm=bool(realm))
-        tasks = defaultdict(set)
-        for record in found:
-            if "_" in record.native_id and not record.phase.final:
-                tasks[record.realm, whole_of(record.native_id)].add(record.native_id)
-        self._live_tasks[realm] = tasks
-        return found
+        return self._queue_of(realm).read(text, end)
 
     def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
         native_ids = [job.native_id for job in jobs]
@@ -181,11 +175,14 @@ class Slurm(CommandScheduler[SlurmSettings]):
         by_array = defaultdict(list)
         for native_id in native_ids:
             by_array[whole_of(native_id)].append(native_id)
-        targets = {}
+        targets, live = {}, self._queue_of(realm).live_tasks(realm)
         for array, ids in by_array.items():
-            is_whole = set(ids) == self._live_tasks.get(realm, {}).get((realm, array))
+            is_whole = set(ids) == live.get(array)
             targets.update({array: ids} if is_whole else {id_: [id_] for id_ in ids})
         return targets
+
+    def _queue_of(self, realm: str) -> records.Queue:
+        return self._queues.setdefault(realm, records.Queue(named_realm=bool(realm)))
 
     def _listings(self, which: str | None) -> list[Listing]:
         separator, end = _boundary(), _boundary()

@@ -2,11 +2,14 @@
 
 import os
 import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from tracker.core.arrays import Array, of_task
+from tracker.core.arrays import Array, of_task, whole_of
 from tracker.core.evidence import Allocation, Phase, Record
 from tracker.core.states import Reason, Sharing
 from tracker.core.units import parse_time_limit
@@ -72,18 +75,39 @@ def queue_format(terminator: str) -> str:
     return f":{SEPARATOR},".join(_QUEUE_FIELDS) + f":{terminator}"
 
 
-def rows_of(program: str, text: str, terminator: str) -> list[str]:
+def rows_of(program: str, text: str, terminator: str) -> Iterator[str]:
     """Output that was cut short, or that is not rows at all, lacks its last terminator."""
-    *rows, rest = text.split(f"{terminator}\n")
-    if rest.strip():
-        raise unreadable(program, rest)
-    return rows
+    ending, start = f"{terminator}\n", 0
+    while (end := text.find(ending, start)) >= 0:
+        yield text[start:end]
+        start = end + len(ending)
+    if text[start:].strip():
+        raise unreadable(program, text[start:])
 
 
-def parse_queue(text: str, terminator: str, *, named_realm: bool) -> list[Record]:
-    """`named_realm` says that the clusters were asked for by name."""
-    rows = rows_of("squeue", text, terminator)
-    return [record for row in rows if (record := queue_row(row, named_realm=named_realm))]
+class Queue:
+    """One realm's. Most rows are as they were at the last poll, and are not parsed again."""
+
+    def __init__(self, *, named_realm: bool) -> None:
+        """`named_realm` says that the clusters are asked for by name."""
+        self._named_realm = named_realm
+        self._rows: dict[str, Record] = {}
+
+    def read(self, text: str, terminator: str) -> list[Record]:
+        known, self._rows, rows = self._rows, {}, {}
+        for row in rows_of("squeue", text, terminator):
+            if record := known.pop(row, None) or queue_row(row, named_realm=self._named_realm):
+                rows[row] = record
+        self._rows = rows
+        return list(rows.values())
+
+    def live_tasks(self, realm: str) -> dict[str, set[str]]:
+        """By array, as of the last poll."""
+        tasks = defaultdict(set)
+        for record in self._rows.values():
+            if "_" in record.native_id and record.realm == realm and not record.phase.final:
+                tasks[whole_of(record.native_id)].add(record.native_id)
+        return tasks
 
 
 def queue_row(row: str, *, named_realm: bool) -> Record | None:
@@ -168,13 +192,14 @@ def _record(
     phase, reason = STATES.get(state.partition(" ")[0], (Phase.UNKNOWN, None))
     # A waiting job's start is an estimate, and a job cancelled while waiting is given one too.
     began = hosts not in _NO_HOSTS and phase not in (Phase.QUEUED, Phase.HELD)
+    detail = state if why in ("", "None") or phase is Phase.CANCELLED else f"{state} ({why})"
     record = Record(
         native_id,
         phase,
-        detail=state if why in ("", "None") or phase is Phase.CANCELLED else f"{state} ({why})",
+        detail=sys.intern(detail),  # Thousands of records are kept, and most say the same.
         reason=reason,
         exit_code=0 if phase is Phase.COMPLETED else None,
-        hosts=hosts if began else None,
+        hosts=sys.intern(hosts) if began else None,
         queued_at=_time(submit),
         started_at=_time(start) if began else None,
         ended_at=_time(end) if phase.final or phase is Phase.INTERRUPTED else None,

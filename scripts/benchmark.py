@@ -1,0 +1,63 @@
+#!/usr/bin/env python3
+"""Times the tracker beside PSI/J and the bare commands, and prints tables in Markdown.
+
+It needs the `benchmark` extra, and root on Debian, since it starts a private Slurm and PostgreSQL.
+Name TRIALS to run only those. The exit status is 1 if a target is missed.
+"""
+
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from pkgutil import resolve_name
+
+import click
+
+from benchmarks import report
+from benchmarks.figures import Figure
+from sandboxes import keep_off_the_users_state
+
+TRIALS = {
+    "jobs": ("benchmarks.slurm:separate_jobs", 1_000),
+    "array": ("benchmarks.slurm:array", 1_000),
+    "history": ("benchmarks.history:trial", 100_000),
+    "sqlite": ("benchmarks.writing:on_sqlite", 10_000),
+    "postgres": ("benchmarks.writing:on_postgres", 10_000),
+    "log": ("benchmarks.event_log:trial", 20_000),
+    "daemon": ("benchmarks.resting:trial", 10_000),
+}
+"""Each is run at its size and at ten times it. One's imports must not count as another's memory."""
+
+
+@click.command(help=__doc__)
+@click.argument("trials", nargs=-1, type=click.Choice([*TRIALS, "verdicts"]), metavar="[TRIALS]...")
+@click.option(
+    "--scale",
+    default=1.0,
+    type=click.FloatRange(0.001, 10),
+    help="Multiplies each size. A target is judged only at the size that it was set for.",
+)
+def main(trials: tuple[str, ...], scale: float) -> None:
+    if not all(map(find_spec, ("htcondor2", "psij", "psycopg"))):
+        raise click.ClickException("install the tracker with its `benchmark` extra")
+    keep_off_the_users_state()
+    figures: list[Figure] = []
+    for name in [name for name in trials or TRIALS if name in TRIALS]:
+        trial, size = TRIALS[name]
+        small = max(round(size * scale), 2)
+        for size in (small, small * 10):
+            click.echo(f"{name}: {size:,}", err=True)
+            with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
+                figures += resolve_name(trial)(Path(folder), size)
+    click.echo(report.machine())
+    if figures:
+        click.echo(f"\n{report.figures(figures)}\n\n{report.growth(figures)}")
+    if "verdicts" in trials or not trials:
+        with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
+            verdicts = resolve_name("benchmarks.verdicts:trial")(Path(folder))
+            click.echo(f"\n{report.verdicts(verdicts)}")
+    sys.exit(any(figure.misses_its_target for figure in figures))
+
+
+if __name__ == "__main__":
+    main()

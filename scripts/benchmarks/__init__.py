@@ -1,0 +1,1 @@
+"""The trials of `scripts/benchmark.py`. Each checks that the work it timed was really done."""

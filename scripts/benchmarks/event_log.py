@@ -1,0 +1,69 @@
+"""Storing an HTCondor JSON log, beside HTCondor's own bindings only reading it."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from threading import Event
+
+from benchmarks.figures import Figure, Target, Work
+from benchmarks.measuring import apart, check, peak_megabytes, seconds
+from benchmarks.sites import CLUSTER, Site, count, holding
+from sandboxes import TESTS
+from tracker.duties.gather import gather
+from tracker.store import leases
+
+_LOG = Work("An HTCondor JSON log, stored", "the bindings, parsing only", Target(2, 200_000))
+_JOBS_AT_ONCE = 1000
+
+
+def trial(folder: Path, size: int) -> Iterator[Figure]:
+    life = _a_recorded_life()
+    jobs = max(size // len(life), 1)
+    with (path := folder / "EventLog").open("w") as file:
+        file.writelines(_events(life, jobs))
+    source = f"""
+        [sources.pool]
+        kind = "htcondor-log"
+        cluster = "{CLUSTER}"
+        path = {json.dumps(str(path))}
+    """
+    ours, megabytes = apart(_store, Site.new(folder, source, scheduler="htcondor"), jobs)
+    yield Figure(_LOG, size, ours, apart(_parse, path, jobs * len(life)), megabytes)
+
+
+def _a_recorded_life() -> list[str]:
+    """The events of one job in a real pool."""
+    text = (TESTS / "captures/htcondor/events.json").read_text()
+    return [event for event in re.findall(r"(?s)\{\n.*?\n\}\n", text) if '"Cluster": 1,' in event]
+
+
+def _events(life: list[str], jobs: int) -> Iterator[str]:
+    """Many jobs are live at once, so that a job's events are far apart, as in a busy pool."""
+    at = datetime.now(UTC).astimezone().replace(tzinfo=None) - timedelta(hours=12)
+    for first in range(1, jobs + 1, _JOBS_AT_ONCE):
+        for event, its_ad in zip(life[::2], life[1::2], strict=True):
+            for job in range(first, min(first + _JOBS_AT_ONCE, jobs + 1)):
+                at += timedelta(milliseconds=10)
+                stamp = f'"EventTime": "{at.isoformat(timespec="milliseconds")}"'
+                text = (event + its_ad).replace('"Cluster": 1,', f'"Cluster": {job},')
+                yield re.sub(r'"EventTime": ".*"', stamp, text)
+
+
+def _store(site: Site, jobs: int) -> tuple[float, float]:
+    site.be_like_a_daemon()
+    with site.open() as context, holding(context, leases.for_source("pool")) as lease:
+        took = seconds(lambda: gather(context, context.sources["pool"], lease, Event()))
+        check(count(context, "finished") == jobs, "each job in the log has finished")
+    return took, peak_megabytes()
+
+
+def _parse(path: Path, events: int) -> float:
+    import htcondor2  # Here, so that it is no part of the tracker's memory.
+
+    def parse() -> None:
+        read = sum(1 for _ in htcondor2.JobEventLog(str(path)).events(stop_after=0))
+        check(read == events, "the bindings read each event")
+
+    return seconds(parse)

@@ -1,0 +1,71 @@
+"""Fills a database with copies of a job that the tracker's own rules have moved."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+
+from benchmarks.sites import CLUSTER, holding
+from tracker import Tracker
+from tracker.core import handshake, rules
+from tracker.core.evidence import Accepted, Record
+from tracker.core.machine import Step
+from tracker.duties.context import Context
+from tracker.store import jobs, leases
+from tracker.store.database import is_sqlite
+from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
+
+FIRST_ID = 10**7
+"""Slurm's id for a job is this plus the tracker's."""
+
+_TOKEN_PREFIX = "abcdef012345"
+
+
+def token_of(native_id: int) -> str:
+    return f"{_TOKEN_PREFIX}{native_id}"
+
+
+def fill(context: Context, number: int, *seen: Record) -> range:
+    """Adds jobs that were submitted, and then polled as these. Returns their ids."""
+    first = Tracker(context).submit(command=["./solve", "--mesh", "fine"], labels={"run": "7"}).id
+
+    def live_through(step: Step) -> None:
+        handshake.take_off(step, token_of(FIRST_ID + first), realm="")
+        handshake.land(step, Accepted(str(FIRST_ID + first)))
+        for record in seen:
+            rules.follow(step, record)
+            rules.annotate(step, record)
+
+    with holding(context, leases.for_cluster(CLUSTER)) as lease:
+        jobs.update(lease, [first], context.now(), live_through)
+    ids = range(first, first + number)
+    if number > 1:
+        with context.database.write(patient=True) as connection:
+            _copy(connection, first, ids[1:])
+    return ids
+
+
+def _copy(connection: sa.Connection, original: int, ids: range) -> None:
+    start = sa.select(sa.literal(ids[0], sa.Integer).label("id")).cte("copies", recursive=True)
+    copies = start.union_all(sa.select(start.c.id + 1).where(start.c.id < ids[-1]))
+    native_id = sa.cast(copies.c.id + FIRST_ID, sa.String)
+    own: Mapping[sa.Table, Mapping[str, Any]] = {
+        JOBS: {"id": copies.c.id},
+        ATTEMPTS: {
+            "job_id": copies.c.id,
+            "native_id": native_id,
+            "token": _TOKEN_PREFIX + native_id,
+        },
+        HISTORY: {"job_id": copies.c.id},
+        OUTBOX: {"job_id": copies.c.id},
+    }
+    for table, values in own.items():
+        columns = {c.name: c for c in table.columns if c.name != "id"} | dict(values)
+        whose = table.c.id if table is JOBS else table.c.job_id
+        query = sa.select(*columns.values()).select_from(copies.join(table, whose == original))
+        query = query.order_by(copies.c.id, *table.primary_key)
+        connection.execute(table.insert().from_select(list(columns), query))
+    if not is_sqlite(connection):
+        sequence = sa.func.pg_get_serial_sequence(JOBS.name, "id")
+        connection.execute(sa.select(sa.func.setval(sequence, ids[-1])))
+        connection.exec_driver_sql("ANALYZE")

@@ -1,0 +1,78 @@
+"""Polling and reading in a database with a long history, and a tenth as many live jobs."""
+
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.figures import Figure, Target, Work
+from benchmarks.filling import fill
+from benchmarks.measuring import apart, check, medians, peak_megabytes, seconds
+from benchmarks.polling import Poller
+from benchmarks.recording import END, Recording
+from benchmarks.sites import Site, on_duty
+from tracker.core.evidence import Phase
+from tracker.schedulers.slurm.records import SEPARATOR
+
+_SPLIT = "splitting it into a dict"
+_POLL = Work("A poll of recorded output, with ten times as many ended", _SPLIT, Target(6, 100_000))
+_MEMORY = Work("Its peak memory", target=Target(250, 100_000), unit="MB")
+_HISTORY = Work("Its time", "with no history", Target(1.2, 100_000))
+_FIRST = Work("A daemon's first such poll", _SPLIT)
+_COMMANDS = {
+    command: Work(f"`tracker {command[0]}`", "with one job", Target(1.3, 1_000_000))
+    for command in (("list",), ("show", "1"), ("stuck",))
+}
+_ROUNDS = 7
+
+
+class _Polls(NamedTuple):
+    first: float
+    later: float
+    megabytes: float
+
+
+def trial(folder: Path, size: int) -> Iterator[Figure]:
+    recording, live = Recording(folder / "recorded"), size // 10
+    full = _site(folder / "full", recording, ended=size, live=live)
+    young = _site(folder / "young", recording, ended=0, live=live)
+    empty = _site(folder / "empty", recording, ended=1, live=0)
+
+    runs = [[apart(_polls, site, live) for site in (full, young)] for _ in range(3)]
+    ours, without = (_Polls(*map(statistics.median, zip(*r))) for r in zip(*runs))  # noqa: B905
+    [split] = medians(partial(_split, (full.folder / "queue").read_text()), rounds=_ROUNDS)
+    yield Figure(_POLL, live, ours.later, split, ours.megabytes)
+    yield Figure(_MEMORY, live, ours.megabytes)
+    yield Figure(_HISTORY, live, ours.later, without.later)
+    yield Figure(_FIRST, live, ours.first, split, ours.megabytes)
+
+    for command, work in _COMMANDS.items():
+        rivals = (partial(site.run, *command) for site in (full, empty))
+        yield Figure(work, size, *medians(*rivals, rounds=_ROUNDS))
+
+
+def _site(folder: Path, recording: Recording, *, ended: int, live: int) -> Site:
+    running = recording.record
+    finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
+    with Site.new(folder).open() as context:
+        if ended:
+            fill(context, ended, running, finished)
+        ids = fill(context, live, running) if live else ()
+    return Site.new(folder, recording.play(folder / "queue", ids))
+
+
+def _polls(site: Site, live: int) -> _Polls:
+    site.be_like_a_daemon()
+    with on_duty(site) as shift:
+        poller = Poller(shift)
+        with poller.changing_nothing():
+            first = seconds(poller.poll)
+            [later] = medians(poller.poll, rounds=_ROUNDS)
+        check(len(poller.matched) == live, "each job was found in the queue")
+    return _Polls(first, later, peak_megabytes())
+
+
+def _split(text: str) -> dict[str, list[str]]:
+    rows = (row.split(SEPARATOR) for row in text.split(f"{END}\n"))
+    return {fields[0]: fields for fields in rows}

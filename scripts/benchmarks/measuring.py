@@ -1,0 +1,67 @@
+"""Clocks, memory, and waiting."""
+
+import multiprocessing
+import os
+import re
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+import click
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LONGEST_WAIT_SECONDS = 900
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def medians(*rivals: Callable[[], object], rounds: int) -> list[float]:
+    """They take turns, so that a slow moment of the machine falls on all of them."""
+    times = [[seconds(rival) for rival in rivals] for _ in range(rounds)]
+    return [statistics.median(its) for its in zip(*times, strict=True)]
+
+
+def apart(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls it in a new process, whose memory is all its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *args, **kwargs).result()
+
+
+def peak_megabytes(pid: int | None = None) -> float:
+    return _megabytes("VmHWM", pid or os.getpid())
+
+
+def resident_megabytes(pid: int) -> float:
+    return _megabytes("VmRSS", pid)
+
+
+def processor_seconds(pid: int) -> float:
+    """Its own, and those of the commands that it has run."""
+    after_the_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, after_the_name[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def wait_until(what: str, has_happened: Callable[[], object], every: float = 0.25) -> None:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while not has_happened():
+        check(time.monotonic() < deadline, what)
+        time.sleep(every)
+
+
+def check(holds: object, what: str) -> None:
+    if not holds:
+        raise click.ClickException(f"the trial is void, since it is not true that {what}")
+
+
+def _megabytes(field: str, pid: int) -> float:
+    [kilobytes] = re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kilobytes) * 1024 / 10**6

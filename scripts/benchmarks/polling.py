@@ -1,0 +1,57 @@
+"""Polls as a daemon does, and sees what each poll runs and writes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import sqlalchemy as sa
+
+from benchmarks.measuring import check
+from tracker.duties.context import Shift
+from tracker.duties.polling import Match
+from tracker.duties.reconcile import reconcile
+from tracker.duties.strays import cancel_strays
+from tracker.shell import Result
+from tracker.store.tables import JOBS
+
+
+class Poller:
+    def __init__(self, shift: Shift) -> None:
+        self._shift = shift
+        self.matched: dict[int, Match] = {}
+        self._run = shift.cluster.shell.run
+        self._commands: list[tuple[Sequence[str], dict[str, Any]]] = []
+
+    def poll(self) -> None:
+        self._commands.clear()
+        with mock.patch.object(self._shift.cluster.shell, "run", self._note):
+            poll = reconcile(self._shift, self.matched)
+            cancel_strays(self._shift, poll)
+        self.matched = poll.matched
+        check(not poll.errors, f"the poll was good ({poll.errors})")
+        check(len(self._commands) == 1, "a poll runs one command")
+
+    def settle(self) -> None:
+        """Until a poll finds nothing new, such as a job's reason for waiting."""
+        before = None
+        while before != (before := self._writes()):
+            self.poll()
+
+    def repeat_its_query(self) -> str:
+        argv, options = self._commands[0]
+        return self._run(argv, **options).stdout
+
+    @contextmanager
+    def changing_nothing(self) -> Iterator[None]:
+        before = self._writes()
+        yield
+        check(self._writes() == before, "no job's row was written")
+
+    def _note(self, argv: Sequence[str], **options: Any) -> Result:
+        self._commands.append((argv, options))
+        return self._run(argv, **options)
+
+    def _writes(self) -> int:
+        with self._shift.context.database.read() as connection:
+            return int(connection.scalar(sa.select(sa.func.sum(JOBS.c.version))))

@@ -1,0 +1,47 @@
+"""What a real squeue said of one running job, played back as if it had said so of many."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchmarks.filling import FIRST_ID, token_of
+from benchmarks.measuring import wait_until
+from benchmarks.sites import Site
+from sandboxes import output_of, private
+from tracker import Tracker
+from tracker.schedulers.slurm import records
+
+END = "\x1e"
+
+_SQUEUE = f"""
+import sys
+end = next(flag for flag in sys.argv if flag.startswith("--Format")).rpartition(":")[2]
+with open(sys.argv[1], "rb") as file:
+    while block := file.read(2**16):
+        sys.stdout.buffer.write(block.replace({END.encode()!r}, end.encode()))
+"""
+
+
+class Recording:
+    def __init__(self, folder: Path) -> None:
+        site = Site.new(folder)
+        with private("slurm", "--no-accounting"), Tracker.open(site.settings) as tracker:
+            tracker.submit(command="sleep 600", workdir=folder, time="1d")
+            with site.daemon():
+                wait_until("a job runs", lambda: "RUNNING" in output_of("squeue", "--format=%T"))
+            form = f"--Format={records.queue_format(END)}"
+            self._row = output_of("squeue", "--noheader", form, SLURM_TIME_FORMAT="%s")
+        [self.record] = records.Queue(named_realm=False).read(self._row, END)
+
+    def play(self, file: Path, ids: Iterable[int]) -> str:
+        """Returns the setting that makes a cluster hear of these jobs."""
+        fields = self._row.replace(str(self.record.token), "TOKEN").split(records.SEPARATOR)
+        fields[0] = "NUMBER"
+        row = records.SEPARATOR.join(fields)
+        with file.open("w") as out:
+            for native_id in (FIRST_ID + id_ for id_ in ids):
+                out.write(
+                    row.replace("NUMBER", str(native_id)).replace("TOKEN", token_of(native_id))
+                )
+        return f"commands.squeue = {json.dumps([sys.executable, '-ISc', _SQUEUE, str(file)])}\n"

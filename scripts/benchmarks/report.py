@@ -1,0 +1,76 @@
+"""The tables."""
+
+import os
+import platform
+import re
+import sqlite3
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.figures import Figure, Work
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}; "
+        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
+        f"PSI/J {version('psij-python')}, htcondor {version('htcondor')}"
+    )
+
+
+def figures(measured: Sequence[Figure]) -> str:
+    """Each work at the size that its target is for, or else at the larger one."""
+    shown = (next((f for f in pair if f.limit), pair[-1]) for pair in _pairs(measured))
+    return _table(("Work", "Size", "Tracker", "Beside", "Ratio", "Target"), map(_row, shown))
+
+
+def growth(measured: Sequence[Figure]) -> str:
+    rows = (
+        (
+            small.work.name,
+            f"{small.size:,}, {large.size:,}",
+            f"{_amount(small.ours, 's')}, {_amount(large.ours, 's')}",
+            f"{large.ours / small.ours:.1f} x",
+            f"{small.megabytes:.0f} MB, {large.megabytes:.0f} MB",
+        )
+        for small, large in _pairs(measured)
+        if small.megabytes and large.megabytes
+    )
+    return _table(("Work", "Sizes", "Times", "Growth", "Peak memory"), rows)
+
+
+def verdicts(rows: Iterable[Sequence[str]]) -> str:
+    return _table(("What happens", "The truth", "Tracker", "PSI/J"), rows)
+
+
+def _pairs(measured: Sequence[Figure]) -> Iterable[list[Figure]]:
+    by_work: dict[Work, list[Figure]] = {}
+    for figure in measured:
+        by_work.setdefault(figure.work, []).append(figure)
+    return by_work.values()
+
+
+def _row(figure: Figure) -> Sequence[str]:
+    work, target = figure.work, ""
+    if figure.limit:
+        outcome = "**missed**" if figure.misses_its_target else "met"
+        target = f"{figure.limit:g}{'' if work.beside else f' {work.unit}'}: {outcome}"
+    return (
+        work.name,
+        f"{figure.size:,}",
+        _amount(figure.ours, work.unit),
+        f"{work.beside}: {_amount(figure.theirs, work.unit)}" if figure.theirs else "",
+        f"{figure.ratio:.2f}" if figure.ratio else "",
+        target,
+    )
+
+
+def _amount(value: float, unit: str) -> str:
+    return f"{value:.3g} {unit}" if value < 1000 else f"{value:,.0f} {unit}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    first, *rest = (f"| {' | '.join(row)} |" for row in (header, *rows))
+    return "\n".join([first, "|---" * len(header) + "|", *rest])

@@ -1,0 +1,122 @@
+"""A tracker's settings and state, in a folder of their own."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import sqlalchemy as sa
+
+from benchmarks.measuring import check, wait_until
+from sandboxes import output_of
+from tracker import config, log
+from tracker.duties.context import Context, Shift
+from tracker.processes import Process, collect_garbage_less_often
+from tracker.store import clusters, leases
+from tracker.store.leases import Holder, Lease
+
+CLUSTER = "hpc"
+
+
+@dataclass(frozen=True)
+class Site:
+    folder: Path
+
+    @classmethod
+    def new(
+        cls, folder: Path, more: str = "", *, scheduler: str = "slurm", database: str | None = None
+    ) -> Self:
+        """`more` goes on from the cluster's settings. All else is as it is by default."""
+        folder.mkdir(exist_ok=True)
+        site = cls(folder)
+        lines = [f"database = {json.dumps(database)}"] if database else []
+        lines += ['state_dir = "state"', 'log_file = "tracker.log"']
+        lines += [f"[clusters.{CLUSTER}]", f'scheduler = "{scheduler}"', more]
+        site.settings.write_text("\n".join(lines))
+        return site
+
+    @property
+    def settings(self) -> Path:
+        return self.folder / "tracker.toml"
+
+    def run(self, *arguments: str | Path) -> str:
+        return output_of(*self._command, *arguments)
+
+    def open(self) -> closing[Context]:
+        return closing(Context.open(config.load(self.settings)))
+
+    def be_like_a_daemon(self) -> None:
+        """For the process that calls it."""
+        collect_garbage_less_often()
+        log.to_file(self.folder / "tracker.log")
+
+    @contextmanager
+    def daemon(self) -> Iterator[int]:
+        """Gives its process id, once it has made its first poll."""
+        with (
+            self.open() as context,
+            subprocess.Popen([*self._command, "run"], stderr=subprocess.DEVNULL) as process,
+        ):
+
+            def has_polled() -> object:
+                check(process.poll() is None, "the daemon runs")
+                with context.database.read() as connection:
+                    return clusters.health_of(connection, CLUSTER).reached_at
+
+            try:
+                wait_until("the daemon has polled", has_polled)
+                yield process.pid
+            finally:
+                process.terminate()
+
+    def wait_for(self, number: int, state: str) -> None:
+        with self.open() as context:
+            wait_until(f"{number} jobs are {state}", lambda: count(context, state) == number, 0.5)
+
+    @property
+    def _command(self) -> list[str]:
+        return [sys.executable, "-m", "tracker", "--config", str(self.settings)]
+
+
+class Stopwatch:
+    """Stands in for a command, and notes when each call of it begins and ends."""
+
+    def __init__(self, folder: Path, program: str) -> None:
+        self._notes = folder / f"{program}.times"
+        self._notes.touch()
+        note = f"date +%s.%N >> {shlex.quote(str(self._notes))}"
+        script = f'{note}; {program} "$@"; status=$?; {note}; exit $status'
+        self.setting = f"commands.{program} = {json.dumps(['sh', '-c', script, program])}\n"
+
+    @property
+    def times(self) -> list[float]:
+        return list(map(float, self._notes.read_text().split()))
+
+
+def count(context: Context, state: str) -> int:
+    query = sa.text("SELECT count(*) FROM jobs WHERE state = :state")
+    with context.database.read() as connection:
+        return int(connection.scalar(query, {"state": state}))
+
+
+@contextmanager
+def holding(context: Context, name: str) -> Iterator[Lease]:
+    holder = Holder.new("command", Process.of(os.getpid()), context.now())
+    lease = leases.take(context.database, name, holder)
+    assert lease
+    try:
+        yield lease
+    finally:
+        leases.give_back(context.database, holder)
+
+
+@contextmanager
+def on_duty(site: Site) -> Iterator[Shift]:
+    with site.open() as context, holding(context, leases.for_cluster(CLUSTER)) as lease:
+        yield Shift(context, context.clusters[CLUSTER], lease)

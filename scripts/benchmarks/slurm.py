@@ -1,0 +1,106 @@
+"""Submitting to a real Slurm and polling it, beside PSI/J. No job is let run."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psij
+import sqlalchemy as sa
+
+from benchmarks.figures import Figure, Target, Work
+from benchmarks.measuring import apart, check, medians, peak_megabytes, seconds
+from benchmarks.peer import Peer
+from benchmarks.polling import Poller
+from benchmarks.sites import Site, Stopwatch, on_duty
+from sandboxes import output_of, private
+
+AT_ONCE = 4
+
+_ONE_BY_ONE = Work("Separate jobs until released, one sbatch at a time", "PSI/J")
+_TOGETHER = Work(
+    f"Separate jobs until released, `max_submitting = {AT_ONCE}`", "PSI/J", Target(1.25, 1_000)
+)
+_ARRAY = Work("An array until released", "PSI/J, as separate jobs", Target(0.1, 10_000))
+_POLL = Work("A poll of unchanged jobs", "PSI/J", Target(1.25, 10_000))
+_BARE_POLL = Work("The same poll", "its squeue alone")
+
+
+def separate_jobs(folder: Path, size: int) -> Iterator[Figure]:
+    (rows := folder / "jobs.jsonl").write_text('{"command": ["true"]}\n' * size)
+    theirs = _peer_submits(size)
+    for work, at_once in ((_ONE_BY_ONE, 1), (_TOGETHER, AT_ONCE)):
+        with closed_slurm():
+            settings = f"max_submitting = {at_once}" if at_once > 1 else ""
+            site, ours, megabytes = _release(folder / str(at_once), size, settings, "--from", rows)
+            yield Figure(work, size, ours, theirs, megabytes)
+            if work is _TOGETHER:
+                yield from apart(_polls, site, size)
+
+
+def array(folder: Path, size: int) -> Iterator[Figure]:
+    theirs = _peer_submits(size)
+    with closed_slurm():
+        _, ours, megabytes = _release(folder, size, "", f"--array=1-{size}", "--", "true")
+    yield Figure(_ARRAY, size, ours, theirs, megabytes)
+
+
+@contextmanager
+def closed_slurm(*, accounting: bool = False) -> Iterator[None]:
+    """A new one, whose queue only fills."""
+    with private(
+        "slurm", *([] if accounting else ["--no-accounting"]), SLURM_SANDBOX_MIN_JOB_AGE="2"
+    ):
+        output_of("scontrol", "update", "PartitionName=main", "State=DOWN")
+        yield
+
+
+def _release(
+    folder: Path, size: int, settings: str, *arguments: str | Path
+) -> tuple[Site, float, float]:
+    """From before `tracker submit` starts until the last release returns, with a daemon."""
+    folder.mkdir(exist_ok=True)
+    scontrol = Stopwatch(folder, "scontrol")
+    site = Site.new(folder, scontrol.setting + settings)
+    with site.daemon() as pid:
+        began = time.time()
+        site.run("submit", *arguments)
+        site.wait_for(size, "submitted")
+        megabytes = peak_megabytes(pid)
+    _check_the_queue(size)
+    return site, scontrol.times[-1] - began, megabytes
+
+
+@cache
+def _peer_submits(size: int) -> float:
+    with closed_slurm(), TemporaryDirectory() as folder:
+        peer = Peer(Path(folder))
+        took = seconds(lambda: [peer.submit("/bin/true") for _ in range(size)])
+        _check_the_queue(size)
+    return took
+
+
+def _check_the_queue(size: int) -> None:
+    priorities = output_of("squeue", "--noheader", "--array", "--format=%Q").split()
+    check(len(priorities) == size and "0" not in priorities, f"Slurm has {size} jobs, none held")
+
+
+def _polls(site: Site, size: int) -> list[Figure]:
+    site.be_like_a_daemon()
+    peer = Peer(site.folder)
+    with on_duty(site) as shift:
+        with shift.context.database.read() as connection:
+            native_ids = connection.scalars(sa.text("SELECT native_id FROM jobs")).all()
+        attached = list(map(peer.attach, native_ids))
+        poller = Poller(shift)
+        poller.settle()
+        peer.poll()
+        with poller.changing_nothing():
+            ours, theirs, bare = medians(poller.poll, peer.poll, poller.repeat_its_query, rounds=15)
+    check(all(job.status.state == psij.JobState.QUEUED for job in attached), "PSI/J saw each job")
+    return [
+        Figure(_POLL, size, ours, theirs, peak_megabytes()),
+        Figure(_BARE_POLL, size, ours, bare),
+    ]

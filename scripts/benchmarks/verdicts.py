@@ -1,0 +1,96 @@
+"""What each tool says of a job on a real Slurm, when something goes wrong."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psij
+
+from benchmarks.measuring import wait_until
+from benchmarks.peer import Peer
+from benchmarks.sites import Site
+from sandboxes import Sandbox, output_of, private
+from tracker import Tracker
+
+Verdicts = tuple[str, str, str, str]
+
+
+class _Pair:
+    """The same job from each tool. It runs until it is told to end, and then exits with 3."""
+
+    def __init__(self, folder: Path) -> None:
+        self._site, self._signal = Site.new(folder), folder / "end"
+        script = 'until [ -e "$0" ]; do sleep 0.2; done; exit 3'
+        command = ("/bin/sh", "-c", script, str(self._signal))
+        self._peer = Peer(folder)
+        self._theirs = self._peer.submit(*command)
+        with Tracker.open(self._site.settings) as tracker:
+            self._id = tracker.submit(command=command, workdir=folder).id
+
+            def both_run() -> bool:
+                self.poll()
+                is_active = self._theirs.status.state == psij.JobState.ACTIVE
+                return is_active and tracker.get(self._id).state == "running"
+
+            wait_until("both jobs run", both_run)
+
+    def poll(self) -> None:
+        with ThreadPoolExecutor() as pool:
+            theirs = pool.submit(self._peer.poll)
+            self._site.run("run", "--once")
+            theirs.result()
+
+    def end(self) -> None:
+        self._signal.touch()
+
+    def restart(self) -> None:
+        """Each of our polls is a new process anyway. PSI/J keeps no id, so we keep it for it."""
+        self._peer = Peer(self._site.folder)
+        self._theirs = self._peer.attach(str(self._theirs.native_id))
+
+    def verdicts(self) -> tuple[str, str]:
+        with Tracker.open(self._site.settings) as tracker:
+            ours, theirs = tracker.get(self._id), self._theirs.status
+        return _words(ours.state, ours.exit_code), _words(theirs.state, theirs.exit_code)
+
+
+def trial(folder: Path) -> Iterator[Verdicts]:
+    hasty = {"SLURM_SANDBOX_MIN_JOB_AGE": "2", "SLURM_SANDBOX_EXTRA_CONF": "MessageTimeout=2"}
+    with private("slurm", **hasty) as slurm:
+        yield _cancelled(_Pair(folder / "cancelled"))
+        yield _restart(_Pair(folder / "restart"))
+        yield _outage(_Pair(folder / "outage"), slurm)
+
+
+def _cancelled(pair: _Pair) -> Verdicts:
+    output_of("scancel", "--me")
+    _wait_for_the_purge()
+    pair.poll()
+    return "Someone cancels it, and Slurm purges it between polls", "cancelled", *pair.verdicts()
+
+
+def _restart(pair: _Pair) -> Verdicts:
+    pair.end()
+    _wait_for_the_purge()
+    pair.restart()
+    pair.poll()
+    what = "It fails and is purged during a restart (PSI/J is handed its id)"
+    return what, "failed, exit 3", *pair.verdicts()
+
+
+def _outage(pair: _Pair, slurm: Sandbox) -> Verdicts:
+    slurm.do("stop", "slurmctld")
+    for _ in range(3):
+        pair.poll()
+    slurm.do("up")
+    pair.poll()
+    truth = output_of("squeue", "--noheader", "--format=%T").lower().split()
+    return "slurmctld is down for three polls", ", ".join(set(truth)), *pair.verdicts()
+
+
+def _wait_for_the_purge() -> None:
+    wait_until("the queue is empty", lambda: not output_of("squeue", "--noheader", "--states=all"))
+
+
+def _words(state: object, exit_code: int | None) -> str:
+    return str(state).lower() + ("" if exit_code is None else f", exit {exit_code}")

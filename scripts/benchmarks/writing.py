@@ -1,0 +1,142 @@
+"""Starting jobs in bulk, with history and a report each, beside the driver writing those rows."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+
+from benchmarks.figures import Figure, Target, Work
+from benchmarks.filling import fill
+from benchmarks.measuring import apart, check, peak_megabytes, seconds
+from benchmarks.sites import Site, count, on_duty
+from sandboxes import private
+from tracker import Tracker
+from tracker.core import rules
+from tracker.core.chunks import BATCH
+from tracker.core.evidence import Phase, Record
+from tracker.store import jobs
+from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
+
+_SQLITE = Work("Transitions on SQLite", "sqlite3", Target(4, 100_000))
+_SQLITE_WAIT = Work("The longest that a submit takes meanwhile", target=Target(1, 100_000))
+_POSTGRES = Work("Transitions on PostgreSQL", "psycopg")
+_POSTGRES_WAIT = Work("The longest that a submit takes there")
+
+_REPORTER = """
+[reporters.audit]
+kind = "command"
+command = ["true"]
+states = ["running", "finished"]
+"""
+_QUEUED = Record("", Phase.QUEUED, "PENDING")
+
+Row = tuple[Any, ...]
+
+
+def on_sqlite(folder: Path, size: int) -> Iterator[Figure]:
+    sites = [Site.new(folder / name, _REPORTER) for name in ("ours", "raw")]
+    return _trial(_SQLITE, _SQLITE_WAIT, size, *sites)
+
+
+def on_postgres(folder: Path, size: int) -> Iterator[Figure]:
+    with private("postgres", POSTGRES_SANDBOX_FSYNC="on"):
+        server, sites = os.environ["POSTGRES_SANDBOX_URL"], []
+        for name in ("ours", "raw"):
+            with psycopg.connect(server, autocommit=True) as connection:
+                connection.execute(f"CREATE DATABASE {name}")
+            url = f"{server.rpartition('/')[0]}/{name}"
+            sites.append(Site.new(folder / name, _REPORTER, database=url))
+        yield from _trial(_POSTGRES, _POSTGRES_WAIT, size, *sites)
+
+
+def _trial(work: Work, wait: Work, size: int, ours: Site, raw: Site) -> Iterator[Figure]:
+    for site in (ours, raw):
+        with site.open() as context:
+            ids = fill(context, size, _QUEUED)
+    before = _rows(ours)
+    running = Record("", Phase.RUNNING, "RUNNING", hosts="node1", started_at=datetime.now(UTC))
+    took, megabytes = apart(_move, ours, ids, running, "running")
+    yield Figure(work, size, took, _write_the_same(raw, before, _rows(ours), size), megabytes)
+
+    # Apart from the timing, which would count these writes too.
+    finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
+    mover = threading.Thread(target=apart, args=(_move, ours, ids, finished, "finished"))
+    with Tracker.open(ours.settings) as tracker:
+        waits = []
+        mover.start()
+        while mover.is_alive():
+            waits.append(seconds(lambda: tracker.submit(command="true")))
+            mover.join(0.1)
+        check(tracker.get(ids[-1]).state == "finished", "the jobs were moved meanwhile")
+    yield Figure(wait, size, max(waits))
+
+
+def _move(site: Site, ids: Sequence[int], record: Record, state: str) -> tuple[float, float]:
+    """That is reading each job, the rules, the machine, the writes and the log."""
+    site.be_like_a_daemon()
+    with on_duty(site) as shift:
+        now = shift.context.now()
+        took = seconds(
+            lambda: jobs.update(shift.lease, ids, now, lambda s: rules.follow(s, record))
+        )
+        check(count(shift.context, state) == len(ids), f"each job is {state}")
+    return took, peak_megabytes()
+
+
+def _rows(site: Site) -> dict[sa.Table, list[Row]]:
+    """As the driver has them."""
+    with site.open() as context, context.database.read() as connection:
+        queries = {
+            t: t.select().order_by(*t.primary_key) for t in (JOBS, ATTEMPTS, HISTORY, OUTBOX)
+        }
+        return {t: list(map(tuple, connection.exec_driver_sql(str(q)))) for t, q in queries.items()}
+
+
+def _write_the_same(
+    site: Site, before: dict[sa.Table, list[Row]], after: dict[sa.Table, list[Row]], size: int
+) -> float:
+    """Only the columns that changed, from rows that are ready, in transactions as large as ours."""
+    with site.open() as context, closing(context.database.engine.raw_connection()) as driver:
+        mark = "?" if context.database.path else "%s"
+        writes = [_update(t, before[t], after[t], mark) for t in (JOBS, ATTEMPTS)]
+        writes += [_insert(t, after[t][len(before[t]) :], mark) for t in (HISTORY, OUTBOX)]
+        check(
+            all(len(rows) == size for _, rows in writes), "a transition wrote a row in each table"
+        )
+
+        def write() -> None:
+            cursor = driver.cursor()
+            for start in range(0, size, BATCH):
+                if context.database.path:
+                    cursor.execute("BEGIN IMMEDIATE")
+                for statement, rows in writes:
+                    cursor.executemany(statement, rows[start : start + BATCH])
+                driver.commit()
+
+        took = seconds(write)
+        check(count(context, "running") == size, "the driver wrote each job")
+    return took
+
+
+def _update(table: sa.Table, old: list[Row], new: list[Row], mark: str) -> tuple[str, list[Row]]:
+    columns = list(table.columns)
+    changed = [n for n in range(len(columns)) if old[0][n] != new[0][n]]
+    keys = [n for n, column in enumerate(columns) if column.primary_key]
+    values, which = ([f'"{columns[n].name}" = {mark}' for n in part] for part in (changed, keys))
+    statement = f"UPDATE {table.name} SET {', '.join(values)} WHERE {' AND '.join(which)}"
+    return statement, [tuple(row[n] for n in changed + keys) for row in new]
+
+
+def _insert(table: sa.Table, rows: list[Row], mark: str) -> tuple[str, list[Row]]:
+    """The first column is an id, which the database gives."""
+    names = table.columns.keys()[1:]
+    statement = (
+        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join([mark] * len(names))})"
+    )
+    return statement, [row[1:] for row in rows]

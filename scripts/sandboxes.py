@@ -1,0 +1,53 @@
+"""Private servers from tests/sandboxes, for the scripts that need a real one."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+TESTS = Path(__file__).resolve().parent.parent / "tests"
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    kind: str
+    folder: Path
+    settings: dict[str, str]
+
+    def do(self, verb: str, *more: str) -> str:
+        script = TESTS / f"sandboxes/{self.kind}-sandbox"
+        return output_of(script, verb, self.folder, *more, **self.settings)
+
+
+@contextmanager
+def private(kind: str, *options: str, **settings: str) -> Iterator[Sandbox]:
+    """Meanwhile, this process's environment leads to it."""
+    with tempfile.TemporaryDirectory(prefix=f"{kind}-", dir="/tmp") as name:  # A short path.
+        sandbox = Sandbox(kind, Path(name), settings)
+        sandbox.folder.chmod(0o755)
+        try:
+            sandbox.do("up", *options)
+            exports = (shlex.split(line)[1] for line in sandbox.do("env").splitlines())
+            os.environ.update(dict(export.split("=", 1) for export in exports))
+            yield sandbox
+        finally:
+            sandbox.do("down")
+
+
+def output_of(*command: str | Path, **variables: str) -> str:
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode:
+        raise click.ClickException(f"{Path(command[0]).name} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def keep_off_the_users_state() -> None:
+    """These variables would beat a trial's own settings."""
+    for name in ("TRACKER_STATE_DIR", "TRACKER_DATABASE"):
+        os.environ.pop(name, None)

@@ -1,0 +1,79 @@
+"""Writes many rows with one statement of the driver's.
+
+SQLAlchemy's own way spends longer on each row than SQLite does. The columns' types still convert
+the values, though only once for a value that many rows share.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from operator import ne
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+Row = Sequence[Any]
+
+
+class Edit(NamedTuple):
+    key: Row
+    old: Row
+    new: Row
+
+
+def insert(
+    connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Sequence[Row]
+) -> None:
+    columns = ", ".join(f'"{name}"' for name in names)
+    marks = ", ".join([_mark(connection)] * len(names))
+    statement = f"INSERT INTO {table.name} ({columns}) VALUES ({marks})"
+    _execute(connection, statement, (table.c[name] for name in names), rows)
+
+
+def amend(
+    connection: sa.Connection, table: sa.Table, names: Sequence[str], edits: Iterable[Edit]
+) -> None:
+    """Sets only the columns that differ, which spares the indexes on all the others."""
+    alike: dict[tuple[bool, ...], list[Row]] = defaultdict(list)
+    for key, old, new in edits:
+        differing = tuple(map(ne, old, new))
+        alike[differing].append((*compress(new, differing), *key))
+    for differing, rows in alike.items():
+        if any(differing):
+            _update(connection, table, list(compress(names, differing)), rows)
+
+
+def _update(
+    connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Sequence[Row]
+) -> None:
+    """Each row has the values for these columns, and then its primary key."""
+    keys = table.primary_key.columns.keys()
+    values, which = ([f'"{n}" = {_mark(connection)}' for n in part] for part in (names, keys))
+    statement = f"UPDATE {table.name} SET {', '.join(values)} WHERE {' AND '.join(which)}"
+    _execute(connection, statement, (table.c[name] for name in (*names, *keys)), rows)
+
+
+def _mark(connection: sa.Connection) -> str:
+    return "?" if connection.dialect.paramstyle == "qmark" else "%s"
+
+
+def _execute(
+    connection: sa.Connection,
+    statement: str,
+    columns: Iterable[sa.Column[Any]],
+    rows: Sequence[Row],
+) -> None:
+    if rows:
+        by_column = zip(columns, zip(*rows, strict=True), strict=True)
+        stored = (_as_stored(connection.dialect, column, values) for column, values in by_column)
+        connection.exec_driver_sql(statement, list(zip(*stored, strict=True)))
+
+
+def _as_stored(dialect: sa.Dialect, column: sa.Column[Any], values: Row) -> Iterable[Any]:
+    convert = column.type.dialect_impl(dialect).bind_processor(dialect)
+    if convert is None:
+        return values
+    identities = list(map(id, values))  # Not all values can be hashed.
+    distinct = dict(zip(identities, values, strict=True))
+    stored = {identity: convert(value) for identity, value in distinct.items()}
+    return map(stored.__getitem__, identities)
