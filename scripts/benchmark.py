@@ -37,7 +37,14 @@ TRIALS = {
     type=click.FloatRange(0.001, 10),
     help="Multiplies each size. A target is judged only at the size that it was set for.",
 )
-def main(trials: tuple[str, ...], scale: float) -> None:
+@click.option(
+    "--rounds",
+    default=7,
+    show_default=True,
+    type=click.IntRange(min=1),
+    help="How often short work is repeated, for its median.",
+)
+def main(trials: tuple[str, ...], scale: float, rounds: int) -> None:
     if not all(map(find_spec, ("htcondor2", "psij", "psycopg"))):
         raise click.ClickException("install the tracker with its `benchmark` extra")
     keep_off_the_users_state()
@@ -48,7 +55,7 @@ def main(trials: tuple[str, ...], scale: float) -> None:
         for size in (small, small * 10):
             click.echo(f"{name}: {size:,}", err=True)
             with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
-                figures += resolve_name(trial)(Path(folder), size)
+                figures += resolve_name(trial)(Path(folder), size, rounds)
     click.echo(report.machine())
     if figures:
         click.echo(f"\n{report.figures(figures)}\n\n{report.growth(figures)}")

@@ -18,7 +18,7 @@ _LOG = Work("An HTCondor JSON log, stored", "the bindings, parsing only", Target
 _JOBS_AT_ONCE = 1000
 
 
-def trial(folder: Path, size: int) -> Iterator[Figure]:
+def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     life = _a_recorded_life()
     jobs = max(size // len(life), 1)
     with (path := folder / "EventLog").open("w") as file:

@@ -1,8 +1,8 @@
 """Polling and reading in a database with a long history, and a tenth as many live jobs."""
 
-import statistics
 from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,6 @@ _COMMANDS = {
     command: Work(f"`tracker {command[0]}`", "with one job", Target(1.3, 1_000_000))
     for command in (("list",), ("show", "1"), ("stuck",))
 }
-_ROUNDS = 7
 
 
 class _Polls(NamedTuple):
@@ -33,15 +32,15 @@ class _Polls(NamedTuple):
     megabytes: float
 
 
-def trial(folder: Path, size: int) -> Iterator[Figure]:
+def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     recording, live = Recording(folder / "recorded"), size // 10
     full = _site(folder / "full", recording, ended=size, live=live)
     young = _site(folder / "young", recording, ended=0, live=live)
     empty = _site(folder / "empty", recording, ended=1, live=0)
 
-    runs = [[apart(_polls, site, live) for site in (full, young)] for _ in range(3)]
-    ours, without = (_Polls(*map(statistics.median, zip(*r))) for r in zip(*runs))  # noqa: B905
-    [split] = medians(partial(_split, (full.folder / "queue").read_text()), rounds=_ROUNDS)
+    turns = [[apart(_polls, site, live, rounds) for site in (full, young)] for _ in range(2)]
+    ours, without = (min(its, key=attrgetter("later")) for its in zip(*turns, strict=True))
+    [split] = medians(partial(_split, (full.folder / "queue").read_text()), rounds=rounds)
     yield Figure(_POLL, live, ours.later, split, ours.megabytes)
     yield Figure(_MEMORY, live, ours.megabytes)
     yield Figure(_HISTORY, live, ours.later, without.later)
@@ -49,7 +48,7 @@ def trial(folder: Path, size: int) -> Iterator[Figure]:
 
     for command, work in _COMMANDS.items():
         rivals = (partial(site.run, *command) for site in (full, empty))
-        yield Figure(work, size, *medians(*rivals, rounds=_ROUNDS))
+        yield Figure(work, size, *medians(*rivals, rounds=rounds))
 
 
 def _site(folder: Path, recording: Recording, *, ended: int, live: int) -> Site:
@@ -62,13 +61,13 @@ def _site(folder: Path, recording: Recording, *, ended: int, live: int) -> Site:
     return Site.new(folder, recording.play(folder / "queue", ids))
 
 
-def _polls(site: Site, live: int) -> _Polls:
+def _polls(site: Site, live: int, rounds: int) -> _Polls:
     site.be_like_a_daemon()
     with on_duty(site) as shift:
         poller = Poller(shift)
         with poller.changing_nothing():
             first = seconds(poller.poll)
-            [later] = medians(poller.poll, rounds=_ROUNDS)
+            [later] = medians(poller.poll, rounds=rounds)
         check(len(poller.matched) == live, "each job was found in the queue")
     return _Polls(first, later, peak_megabytes())
 

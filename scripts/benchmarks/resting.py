@@ -15,15 +15,15 @@ _MEMORY = Work("A daemon's memory, after ten arrays", "after two", Target(1.1, _
 _IDLE = Work("That daemon, idle", target=Target(1, _SIZE), unit="% of a core")
 _START = Work("From starting `tracker submit` until it calls sbatch", target=Target(1, _SIZE))
 _WAVES = 10
-_SUBMISSIONS = 7
 
 
-def trial(folder: Path, size: int) -> Iterator[Figure]:
-    sbatch, tasks = Stopwatch(folder, "sbatch"), max(size // _WAVES, 1)
+def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
+    waves = _WAVES if size >= 1000 else 2
+    sbatch, tasks = Stopwatch(folder, "sbatch"), max(size // waves, 1)
     site = Site.new(folder, sbatch.setting)
     with closed_slurm(accounting=True), site.daemon() as pid:
         memory = []
-        for wave in range(1, _WAVES + 1):
+        for wave in range(1, waves + 1):
             site.run("submit", f"--array=1-{tasks}", "--", "true")
             site.wait_for(tasks, "submitted")
             site.run("cancel", "--state=submitted")
@@ -35,7 +35,7 @@ def trial(folder: Path, size: int) -> Iterator[Figure]:
         time.sleep(length)
         yield Figure(_IDLE, size, (processor_seconds(pid) - before) / length * 100)
 
-        delays = [_until_sbatch(site, sbatch, n) for n in range(1, _SUBMISSIONS + 1)]
+        delays = [_until_sbatch(site, sbatch, n) for n in range(1, rounds + 1)]
         yield Figure(_START, size, statistics.median(delays))
 
 

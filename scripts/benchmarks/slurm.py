@@ -28,7 +28,7 @@ _POLL = Work("A poll of unchanged jobs", "PSI/J", Target(1.25, 10_000))
 _BARE_POLL = Work("The same poll", "its squeue alone")
 
 
-def separate_jobs(folder: Path, size: int) -> Iterator[Figure]:
+def separate_jobs(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     (rows := folder / "jobs.jsonl").write_text('{"command": ["true"]}\n' * size)
     theirs = _peer_submits(size)
     for work, at_once in ((_ONE_BY_ONE, 1), (_TOGETHER, AT_ONCE)):
@@ -37,10 +37,10 @@ def separate_jobs(folder: Path, size: int) -> Iterator[Figure]:
             site, ours, megabytes = _release(folder / str(at_once), size, settings, "--from", rows)
             yield Figure(work, size, ours, theirs, megabytes)
             if work is _TOGETHER:
-                yield from apart(_polls, site, size)
+                yield from apart(_polls, site, size, rounds)
 
 
-def array(folder: Path, size: int) -> Iterator[Figure]:
+def array(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     theirs = _peer_submits(size)
     with closed_slurm():
         _, ours, megabytes = _release(folder, size, "", f"--array=1-{size}", "--", "true")
@@ -87,7 +87,7 @@ def _check_the_queue(size: int) -> None:
     check(len(priorities) == size and "0" not in priorities, f"Slurm has {size} jobs, none held")
 
 
-def _polls(site: Site, size: int) -> list[Figure]:
+def _polls(site: Site, size: int, rounds: int) -> list[Figure]:
     site.be_like_a_daemon()
     peer = Peer(site.folder)
     with on_duty(site) as shift:
@@ -98,7 +98,9 @@ def _polls(site: Site, size: int) -> list[Figure]:
         poller.settle()
         peer.poll()
         with poller.changing_nothing():
-            ours, theirs, bare = medians(poller.poll, peer.poll, poller.repeat_its_query, rounds=15)
+            ours, theirs, bare = medians(
+                poller.poll, peer.poll, poller.repeat_its_query, rounds=3 * rounds
+            )
     check(all(job.status.state == psij.JobState.QUEUED for job in attached), "PSI/J saw each job")
     return [
         Figure(_POLL, size, ours, theirs, peak_megabytes()),

@@ -39,12 +39,12 @@ _QUEUED = Record("", Phase.QUEUED, "PENDING")
 Row = tuple[Any, ...]
 
 
-def on_sqlite(folder: Path, size: int) -> Iterator[Figure]:
+def on_sqlite(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     sites = [Site.new(folder / name, _REPORTER) for name in ("ours", "raw")]
     return _trial(_SQLITE, _SQLITE_WAIT, size, *sites)
 
 
-def on_postgres(folder: Path, size: int) -> Iterator[Figure]:
+def on_postgres(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     with private("postgres", POSTGRES_SANDBOX_FSYNC="on"):
         server, sites = os.environ["POSTGRES_SANDBOX_URL"], []
         for name in ("ours", "raw"):

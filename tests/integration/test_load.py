@@ -1,7 +1,10 @@
 """What the tracker asks of a scheduler does not grow with the number of jobs."""
 
+import threading
+
 import pytest
 
+from tracker.duties.submit import submit_batch
 from tracker.store import jobs
 
 
@@ -63,3 +66,126 @@ def test_a_cancel_for_a_job_that_is_missing_causes_no_storm_of_polls(rig):
     for _ in range(25):
         rig.tick()
     assert len(rig.slurm.calls("squeue")) - before == 1
+
+
+@pytest.fixture
+def read_whole(monkeypatch):
+    """The ids of the jobs that have been read for the rules."""
+    ids, several = [], jobs.several
+
+    def noting(connection, wanted):
+        ids.extend(wanted)
+        return several(connection, wanted)
+
+    monkeypatch.setattr(jobs, "several", noting)
+    return ids
+
+
+def test_a_poll_reads_only_the_jobs_whose_row_or_record_has_changed(rig, read_whole):
+    _, started, held, _ = (job.id for job in rig.api.submit_many([{}] * 4, command="true"))
+    for _ in range(2):
+        rig.poll()
+    rig.slurm.set(101, PriorityLong=1234)  # It grows with a job's age, and means nothing to us.
+    rig.slurm.start(102)
+    rig.ask("hold", held)
+    read_whole.clear()
+    rig.poll()
+    assert set(read_whole) == {started, held}
+    assert (rig.where(started), rig.where(held)) == (("running", None), ("held", "user"))
+
+    rig.poll()
+    read_whole.clear()
+    rig.poll()
+    assert read_whole == []
+
+
+def test_a_job_that_was_passed_over_is_missed_when_it_goes(rig):
+    job = rig.running()
+    rig.poll()
+    rig.slurm.purge()
+    rig.slurm.account("COMPLETED")
+    rig.poll()
+    assert rig.end(job) == ("finished", None, 0)
+
+
+def test_a_job_that_is_written_during_the_query_is_not_judged_by_its_answer(rig, monkeypatch):
+    job, cluster = rig.queued(), rig.shift.cluster
+    queue = cluster.queue
+
+    def overtaken_by_a_replay(*arguments):
+        monkeypatch.setattr(cluster, "queue", queue)
+        answer = queue(*arguments)
+        rig.slurm.start()
+        rig.replay(job)
+        return answer
+
+    monkeypatch.setattr(cluster, "queue", overtaken_by_a_replay)
+    rig.poll()
+    assert rig.events(job) == ["submit", "hold", "release", "start"]
+
+
+def in_threes(rig, monkeypatch):
+    """No sbatch goes ahead until three are under way. The fake takes one at a time."""
+    cluster, together, turn = rig.shift.cluster, threading.Barrier(3), threading.Lock()
+    submit = cluster.submit
+
+    def wait_for_the_others(submission):
+        together.wait(timeout=60)
+        with turn:
+            return submit(submission)
+
+    monkeypatch.setattr(cluster, "submit", wait_for_the_others)
+    monkeypatch.setattr("tracker.duties.submit._BATCH_SECONDS", float("inf"))
+
+
+@pytest.mark.cluster(max_submitting=3)
+def test_several_submissions_can_be_under_way_at_once(rig, monkeypatch):
+    in_threes(rig, monkeypatch)
+    rig.api.submit_many([{}] * 6, command="true")
+    rig.poll()
+    queued = rig.api.list(state="submitted")
+    assert len(queued) == len(rig.slurm["queue"]) == 6
+    for job in queued:
+        assert f"/{job.id}/tracker-" in rig.slurm.job(job.native_id)["Command"]
+
+
+@pytest.mark.cluster(max_submitting=3)
+def test_an_outage_stops_all_of_them(rig, monkeypatch):
+    in_threes(rig, monkeypatch)
+    rig.api.submit_many([{}] * 9, command="true")
+    timed_out = (
+        "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
+    )
+    rig.slurm.fail("sbatch", timed_out, takes_effect=True)
+    submit_batch(rig.shift)
+    assert len(rig.slurm.calls("sbatch")) == 3
+
+    rig.slurm.mend()
+    for _ in range(3):
+        rig.poll()
+    assert len(rig.api.list(state="submitted")) == len(rig.slurm["queue"]) == 9
+
+
+@pytest.mark.cluster(min_query_interval="1s")
+def test_slow_polls_do_not_crowd_out_a_backlog_yet_a_cancel_is_heard(rig, monkeypatch):
+    cluster, sbatch_calls_at_each_poll = rig.shift.cluster, []
+    queue, submit = cluster.queue, cluster.submit
+
+    def slow_queue(*arguments):
+        sbatch_calls_at_each_poll.append(len(rig.slurm.calls("sbatch")))
+        rig.advance(1)
+        return queue(*arguments)
+
+    def slow_submit(submission):
+        rig.advance(1)
+        if submission.job_id == 14:
+            rig.ask("cancel", 1)
+            rig.worker.nudges += 1
+        return submit(submission)
+
+    monkeypatch.setattr(cluster, "queue", slow_queue)
+    monkeypatch.setattr(cluster, "submit", slow_submit)
+    monkeypatch.setattr("tracker.duties.submit.BATCH", 1)
+    rig.api.submit_many([{}] * 20, command="true")
+    rig.tick()
+    assert sbatch_calls_at_each_poll == [1, 11, 15, 20]

@@ -1,5 +1,6 @@
 """One cluster's rounds of work, and when the next is due."""
 
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 
 from tracker.core.backoff import Backoff
@@ -48,6 +49,9 @@ class ClusterWorker(Worker):
         if self._owes_a_poll or self._failures:
             return self._may_poll()
         return self._has_come(self._next_timer)
+
+    def aborting(self) -> AbstractContextManager[None]:
+        return self.shift.cluster.shell.aborting()
 
     def _work(self) -> None:
         if not self.finished and (self.is_due() or self._wants_a_routine_poll()):

@@ -1,6 +1,7 @@
 """The worker that delivers one reporter's reports, apart from everything else."""
 
 import threading
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 
 from tracker.daemon.worker import Worker
@@ -39,6 +40,9 @@ class Courier(Worker):
 
     def forget_the_time(self) -> None:
         self._paused_until, self._next_sweep = None, self.context.now()
+
+    def aborting(self) -> AbstractContextManager[None]:
+        return self._reporter.aborting()
 
     def _work(self) -> None:
         began = self.context.now()

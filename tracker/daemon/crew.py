@@ -87,10 +87,6 @@ class Crew:
         deadline = time.monotonic() + _GRACE_SECONDS
         with ExitStack() as aborts:
             if not all(w.resting.wait(deadline - time.monotonic()) for w in self.workers.values()):
-                for cluster in self._context.clusters.values():
-                    aborts.enter_context(cluster.shell.aborting())
-                for reporter in self._reporters.values():
-                    aborts.enter_context(reporter.aborting())
                 for worker in self.workers.values():
                     aborts.enter_context(worker.aborting())
             self._scheduler.shutdown(wait=True)

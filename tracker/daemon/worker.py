@@ -68,7 +68,7 @@ class Worker(ABC):
             self.resting.set()
 
     def aborting(self) -> AbstractContextManager[None]:
-        """Meanwhile, any commands that it runs by itself are cut short."""
+        """Meanwhile, any command or request that it waits for is cut short."""
         return nullcontext()
 
     def _has_come(self, time: datetime | None) -> bool:
@@ -99,6 +99,9 @@ class SourceWorker(Worker):
         super().__init__(context, lease, source.settings.poll_interval, passes)
         self._source = source
         self._stopping = stopping
+
+    def aborting(self) -> AbstractContextManager[None]:
+        return self._source.aborting()
 
     def _work(self) -> None:
         if not self.finished:

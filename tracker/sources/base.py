@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import ClassVar, Generic, NamedTuple, TypeVar
@@ -109,6 +110,9 @@ class Source(ABC, Generic[S]):
     def review(self, case: Case) -> Review | None:
         """For a second opinion that comes from the job's files, and so need not wait for a poll."""
         return None
+
+    def aborting(self) -> AbstractContextManager[None]:
+        return self.cluster.shell.aborting()
 
     @abstractmethod
     def poll(self, situation: Situation) -> Findings | None:

@@ -16,7 +16,7 @@ from tracker.core.policy import PLAIN, Policy
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
 from tracker.core.tracked import Targets, Wish
-from tracker.store import bulk, clusters, jobs
+from tracker.store import bulk, clusters, mapping
 from tracker.store.database import Database, take_turn
 from tracker.store.leases import GATES
 from tracker.store.tables import DEPENDENCIES, JOBS
@@ -155,6 +155,6 @@ def _rows(job: NewJob, source: str, now: datetime) -> Iterator[dict[str, Any]]:
         "array_limit": job.array.limit if job.array else None,
         "created_at": now,
         "changed_at": now,
-        **jobs.wish_columns(job.wish),
+        **mapping.wish_columns(job.wish),
     }
     return (row | {"array_index": index} for index in job.indices)

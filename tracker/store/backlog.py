@@ -11,6 +11,7 @@ from tracker.core.chunks import chunks
 from tracker.core.spec import Spec
 from tracker.core.states import Reason, Stage, State
 from tracker.store import jobs
+from tracker.store.mapping import WITH_LATEST_ATTEMPT
 from tracker.store.tables import ATTEMPTS, JOBS
 
 
@@ -114,14 +115,14 @@ def set_spec(connection: sa.Connection, job_id: int, spec: Spec) -> None:
 def _count_ours(cluster: str) -> sa.Select[*tuple[Any, ...]]:
     columns = (JOBS.c.array_id, JOBS.c.array_limit, sa.func.count())
     ours = jobs.live_on(cluster) & ATTEMPTS.c.uid.is_(None)
-    return sa.select(*columns).select_from(jobs.WITH_LATEST_ATTEMPT).where(ours)
+    return sa.select(*columns).select_from(WITH_LATEST_ATTEMPT).where(ours)
 
 
 def _ready(cluster: str, now: datetime, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:
     blocked = _refused(cluster, JOBS.c.lane).where(JOBS.c.not_before > now)
     return (
         sa.select(*columns)
-        .select_from(jobs.WITH_LATEST_ATTEMPT)
+        .select_from(WITH_LATEST_ATTEMPT)
         .where(
             jobs.live_on(cluster),
             JOBS.c.state == State.PENDING,
@@ -138,7 +139,7 @@ def _refused(cluster: str, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ..
     """Their attempt is still open. A job that waits after a closed one blocks nobody else."""
     return (
         sa.select(*columns)
-        .select_from(jobs.WITH_LATEST_ATTEMPT)
+        .select_from(WITH_LATEST_ATTEMPT)
         .where(
             JOBS.c.cluster == cluster, JOBS.c.not_before.is_not(None), ATTEMPTS.c.outcome.is_(None)
         )

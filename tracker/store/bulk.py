@@ -24,10 +24,14 @@ class Edit(NamedTuple):
 def insert(
     connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Sequence[Row]
 ) -> None:
-    columns = ", ".join(f'"{name}"' for name in names)
-    marks = ", ".join([_mark(connection)] * len(names))
-    statement = f"INSERT INTO {table.name} ({columns}) VALUES ({marks})"
-    _execute(connection, statement, (table.c[name] for name in names), rows)
+    if not rows:
+        return
+    given = zip(names, zip(*rows, strict=True), strict=True)
+    # sqlite3 takes longer to bind a None than any value.
+    columns = {name: values for name, values in given if any(v is not None for v in values)}
+    quoted, marks = (f'"{name}"' for name in columns), [_mark(connection)] * len(columns)
+    statement = f"INSERT INTO {table.name} ({', '.join(quoted)}) VALUES ({', '.join(marks)})"
+    _execute(connection, statement, table, columns.items())
 
 
 def amend(
@@ -50,7 +54,9 @@ def _update(
     keys = table.primary_key.columns.keys()
     values, which = ([f'"{n}" = {_mark(connection)}' for n in part] for part in (names, keys))
     statement = f"UPDATE {table.name} SET {', '.join(values)} WHERE {' AND '.join(which)}"
-    _execute(connection, statement, (table.c[name] for name in (*names, *keys)), rows)
+    _execute(
+        connection, statement, table, zip((*names, *keys), zip(*rows, strict=True), strict=True)
+    )
 
 
 def _mark(connection: sa.Connection) -> str:
@@ -58,15 +64,10 @@ def _mark(connection: sa.Connection) -> str:
 
 
 def _execute(
-    connection: sa.Connection,
-    statement: str,
-    columns: Iterable[sa.Column[Any]],
-    rows: Sequence[Row],
+    connection: sa.Connection, statement: str, table: sa.Table, columns: Iterable[tuple[str, Row]]
 ) -> None:
-    if rows:
-        by_column = zip(columns, zip(*rows, strict=True), strict=True)
-        stored = (_as_stored(connection.dialect, column, values) for column, values in by_column)
-        connection.exec_driver_sql(statement, list(zip(*stored, strict=True)))
+    stored = (_as_stored(connection.dialect, table.c[name], values) for name, values in columns)
+    connection.exec_driver_sql(statement, list(zip(*stored, strict=True)))
 
 
 def _as_stored(dialect: sa.Dialect, column: sa.Column[Any], values: Row) -> Iterable[Any]:

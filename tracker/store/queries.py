@@ -1,5 +1,6 @@
 """What users ask about jobs. Whole rows come through the public views, so the two agree."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
@@ -14,6 +15,7 @@ from tracker.core.request import Selection
 from tracker.core.states import Reason, Stage, State
 from tracker.core.views import AttemptRow, EffectRow, Job, Transition
 from tracker.store import jobs
+from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
 
 _LARGEST_ID = 2**63 - 1
@@ -48,11 +50,8 @@ def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
         .where(JOBS.c.cluster == cluster)
         .group_by(ATTEMPTS.c.native_id)
     )
-    for match in (
-        ATTEMPTS.c.native_id == native_id,
-        ATTEMPTS.c.native_id.startswith(f"{native_id}_", autoescape=True),
-        ATTEMPTS.c.native_id.startswith(f"{native_id}.", autoescape=True),
-    ):
+    beginnings = (_starting_with(connection, native_id + mark) for mark in "_.")
+    for match in (ATTEMPTS.c.native_id == native_id, *beginnings):
         if found := connection.scalars(query.where(match)).all():
             return sorted(found)
     raise JobNotFoundError(f"there is no job {text}")
@@ -128,6 +127,13 @@ def can_progress(connection: sa.Connection, cluster: str, now: datetime) -> bool
         connection.scalar(sa.select(JOBS.c.id).where(condition).limit(1))
         for condition in (jobs.live_on(cluster) & unheld & ungated, in_a_hook)
     )
+
+
+def _starting_with(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
+    """SQLite uses an index only for a range, which in PostgreSQL would depend on the locale."""
+    if is_sqlite(connection):
+        return ATTEMPTS.c.native_id.between(text, text + chr(sys.maxunicode))
+    return ATTEMPTS.c.native_id.startswith(text, autoescape=True)
 
 
 def _of_job(

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from tracker.core.states import Action, Hook, State
 from tracker.store import jobs
+from tracker.store.mapping import WITH_LATEST_ATTEMPT
 from tracker.store.outbox import IS_REPORT, Waiting
 from tracker.store.tables import ATTEMPTS, JOBS, OUTBOX
 
@@ -53,7 +54,7 @@ def suspects(
         (JOBS.c.state == State.HELD) & (JOBS.c.changed_at <= before),
         (JOBS.c.state == State.RUNNING) & (deadline <= before.timestamp()),
     )
-    query = sa.select(JOBS.c.id).select_from(jobs.WITH_LATEST_ATTEMPT)
+    query = sa.select(JOBS.c.id).select_from(WITH_LATEST_ATTEMPT)
     return connection.scalars(query.where(jobs.polled_on(cluster), is_suspect)).all()
 
 
@@ -64,7 +65,7 @@ def lost(connection: sa.Connection, since: datetime) -> Sequence[int]:
 
 def often_abandoned(connection: sa.Connection, times: int) -> Sequence[int]:
     """The pending jobs whose last submissions were all unclear."""
-    query = sa.select(JOBS.c.id).select_from(jobs.WITH_LATEST_ATTEMPT)
+    query = sa.select(JOBS.c.id).select_from(WITH_LATEST_ATTEMPT)
     abandoned = ATTEMPTS.c.watch_until.is_not(None)
     return connection.scalars(
         query.where(JOBS.c.not_before.is_not(None), JOBS.c.deferrals >= times, abandoned)

@@ -36,10 +36,12 @@ class Clock:
     def __init__(self, zone: tzinfo | None, written: datetime, last: datetime | None) -> None:
         """No zone is this host's. `written` is when the file last was."""
         self._zone, self._written, self.last = zone, written, last
+        self._last_stamp: str | None = None
 
     def read(self, stamp: str) -> datetime | None:
         try:
-            self.last = self._read(stamp)
+            if stamp != self._last_stamp:
+                self.last, self._last_stamp = self._read(stamp), stamp
         except (ValueError, OverflowError, OSError):
             return None
         return self.last

@@ -76,7 +76,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def command_environment(self) -> Mapping[str, str]:
         environment = {k: v for k, v in self.environment.items() if not k.startswith(_FILTERS)}
-        return environment | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+        # Without TZ, the C library looks at /etc/localtime anew for each time that is printed.
+        return environment | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0"}
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]

@@ -1,6 +1,7 @@
 """Polls the organization's builds, and decides what to submit, adopt, cancel and conclude."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,6 +45,11 @@ class Buildkite(Source[BuildkiteSettings]):
 
     def companions(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
         return [Failures(self.name, self.settings, self._rest)]
+
+    @contextmanager
+    def aborting(self) -> Iterator[None]:
+        with super().aborting(), self._rest.http.aborting():
+            yield
 
     def poll(self, situation: Situation) -> Findings | None:
         if not self._has_room():
