@@ -13,6 +13,9 @@ import sqlalchemy as sa
 from tracker.store.database import upsert
 from tracker.store.tables import CLUSTERS
 
+_NUDGES = sa.select(CLUSTERS.c.name, CLUSTERS.c.nudges)
+"""Built once, since it is most of what an idle daemon does."""
+
 
 @dataclass(frozen=True, slots=True)
 class Health:
@@ -61,7 +64,7 @@ def nudge(connection: sa.Connection, clusters: Iterable[str]) -> None:
 
 
 def nudges(connection: sa.Connection) -> dict[str, int]:
-    return dict(connection.execute(sa.select(CLUSTERS.c.name, CLUSTERS.c.nudges)).all())
+    return dict(connection.execute(_NUDGES).all())
 
 
 def cursor(connection: sa.Connection, name: str) -> str | None:
