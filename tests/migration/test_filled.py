@@ -39,6 +39,7 @@ def value(column, number):
         return number
     seed = number + 10 * list(column.table.columns).index(column)
     samples = {int: seed, bool: bool(number % 2), str: f"{column.name} é\n'{number}'"}
+    samples[float] = seed + 0.5
     samples[datetime] = datetime(2026, 1, number, 1, 2, 3, seed, UTC)
     return number if column.name == "attempt" else samples[column.type.python_type]
 

@@ -34,6 +34,7 @@ def gather(context: Context, source: AnySource, lease: Lease, stopping: Event) -
         health = Health(polled_at=began, reached_at=began, error=found.error)
     if health.error and stopping.is_set():  # Then it may be we who cut it short.
         return
+    health = replace(health, poll_seconds=(context.now() - began).total_seconds())
     with lease.write() as connection:
         clusters.set_health(connection, lease.name, health)
     if health.error and health.error != before.error:

@@ -17,6 +17,7 @@ class ClusterStatus:
     error: str | None
     polled_at: datetime | None
     reached_at: datetime | None
+    poll_seconds: float | None
     attended: bool
     """Some process holds its lease."""
     jobs: Mapping[State, int]
@@ -31,6 +32,7 @@ class ServiceStatus:
     health: str
     error: str | None
     reached_at: datetime | None
+    poll_seconds: float | None
     attended: bool
     waiting: int
     """How many reports do."""
@@ -56,6 +58,7 @@ def services(context: Context) -> list[ServiceStatus]:
                 health="idle" if is_idle else health.word,
                 error=None if is_idle else health.error,
                 reached_at=health.reached_at,
+                poll_seconds=health.poll_seconds,
                 attended=lease in holders,
                 waiting=backlog.waiting if backlog else 0,
                 oldest=backlog.oldest if backlog else None,
@@ -81,6 +84,7 @@ def clusters(context: Context) -> list[ClusterStatus]:
                 error=health.error,
                 polled_at=health.polled_at,
                 reached_at=health.reached_at,
+                poll_seconds=health.poll_seconds,
                 attended=leases.for_cluster(name) in holders,
                 jobs={s: counts[name][s] for s in State if not s.ended},
             )

@@ -30,6 +30,7 @@ def _record_health(shift: Shift, poll: Poll) -> None:
         reached_at=poll.began if poll.reached else before.reached_at,
         good_since=None if error else poll.good_since,
         error=error,
+        poll_seconds=(shift.context.now() - poll.began).total_seconds(),
     )
     with shift.lease.write() as connection:
         clusters.set_health(connection, name, health)

@@ -26,6 +26,8 @@ class Health:
     good_since: datetime | None = None
     """The same, for the first of the present run of polls in which nothing failed."""
     error: str | None = None
+    poll_seconds: float | None = None
+    """How long the last poll took, with the storing of what it found."""
 
     @property
     def unreachable(self) -> bool:

@@ -58,6 +58,9 @@ class StoredJob(Table, table=True):
         _index("ix_tracker_jobs_array", "array_id", "state", where="array_id IS NOT NULL"),
         _index("ix_tracker_jobs_lost", "ended_at", where="reason = 'lost'"),
         _index("ix_tracker_jobs_live", "cluster", "state", "id", where="ended_at IS NULL"),
+        _index(
+            "ix_tracker_jobs_ended", "cluster", "state", "ended_at", where="ended_at IS NOT NULL"
+        ),
         _index("ix_tracker_jobs_deferred", "cluster", "not_before", where="not_before IS NOT NULL"),
         {"sqlite_autoincrement": True},
     )
@@ -231,6 +234,7 @@ class StoredCluster(Table, table=True):
     error: str | None
     cursor: str | None
     """For a source: where it has got to, in its own terms."""
+    poll_seconds: float | None = _column(sa.Double())
 
 
 JOBS, DEPENDENCIES, ATTEMPTS, HISTORY, OUTBOX, MEMOS, LEASES, CLUSTERS = (
