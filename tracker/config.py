@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 import platformdirs
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
 from tracker import credentials
 from tracker.core.errors import InputError
-from tracker.core.validation import PositiveDuration, Strict, suggest, validate
+from tracker.core.validation import PositiveDuration, SecretFile, Strict, suggest, validate
 from tracker.files import decode_text, read_at_most
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
@@ -31,6 +31,23 @@ class GroupSettings(Strict):
 _NO_SETTINGS = GroupSettings()
 
 
+def _host_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise ValueError(f"{name!r} must be a host's name alone, with no scheme or port")
+    return name.lower()
+
+
+class WebSettings(Strict):
+    token_env: str | None = None
+    token_file: SecretFile | None = None
+    allowed_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
+
+    @model_validator(mode="after")
+    def _one_token(self) -> Self:
+        credentials.one_of("token", self.token_env, self.token_file, required=False)
+        return self
+
+
 class FileSettings(Strict):
     state_dir: str | None = Field(None, min_length=1)
     database: str | None = Field(None, min_length=1)
@@ -43,6 +60,7 @@ class FileSettings(Strict):
     groups: dict[str, dict[str, Any]] = Field(default_factory=dict)
     sources: dict[str, dict[str, Any]] = Field(default_factory=dict)
     reporters: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    web: WebSettings = Field(default_factory=WebSettings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +78,7 @@ class Config:
     groups: Mapping[str, GroupSettings]
     sources: Mapping[str, Mapping[str, Any]]
     reporters: Mapping[str, Mapping[str, Any]]
+    web: WebSettings
 
     def group(self, name: str | None) -> GroupSettings:
         """Its own table, or else that of the longest pattern that matches it."""
@@ -74,7 +93,8 @@ class Config:
         names = {"TRACKER_DATABASE"}
         if isinstance(self.database, str):
             names.add("PGPASSWORD")
-        tables = (*self.sources.values(), *self.reporters.values())
+        web = self.web.model_dump(exclude_none=True)
+        tables = (*self.sources.values(), *self.reporters.values(), web)
         secrets = {self.database, *credentials.named_in(tables)}
         return {k: v for k, v in environment.items() if k not in names and v.strip() not in secrets}
 
@@ -158,6 +178,7 @@ def _combine(settings: FileSettings, file: Path | None) -> Config:
         },
         sources=settings.sources,
         reporters=settings.reporters,
+        web=settings.web,
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from tracker import log
-from tracker.cli import adopt, control, daemon, db, inspect, recover, submit
+from tracker.cli import adopt, control, daemon, db, inspect, recover, serve, submit
 from tracker.cli.session import Session, say
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
 from tracker.files import describe
@@ -75,6 +75,7 @@ for _command in (
     *(inspect.list_jobs, inspect.show, inspect.logs, inspect.sql),
     *(control.wait, control.cancel, control.hold, control.release),
     *(daemon.run, daemon.status, daemon.stop),
+    serve.serve,
     db.db,
 ):
     tracker.add_command(_command)

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tracker import credentials
 from tracker.core.errors import InputError
-from tracker.core.validation import Duration, Strict
+from tracker.core.validation import Duration, SecretFile, Strict
 from tracker.http import Url
 
 API_URL = "https://api.github.com"
@@ -20,20 +20,12 @@ _SIGNATURE_LIFETIME = timedelta(minutes=9)
 _APP = ("app_id", "installation_id", "private_key_file")
 
 
-def _secret_file(path: str) -> str:
-    """The message does not quote it, in case the secret itself was given."""
-    if not path.startswith(("/", "~/")) or not path.isprintable():
-        raise ValueError("must be the full path of a file")
-    return str(Path(path).expanduser())
-
-
 def _app_id(value: object) -> str:
     if not re.fullmatch(r"[\w.]+", str(value), re.ASCII):
         raise ValueError("must be the App's number or client id, and nothing else")
     return str(value)
 
 
-SecretFile = Annotated[str, AfterValidator(_secret_file)]
 AppId = Annotated[str, BeforeValidator(_app_id)]
 WriteInterval = Annotated[Duration, Field(le=timedelta(seconds=10))]
 

@@ -35,7 +35,15 @@ def _full(path: str) -> str:
     return str(Path(path).expanduser())
 
 
+def _secret_file(path: str) -> str:
+    """The message does not quote it, in case the secret itself was given."""
+    if not path.startswith(("/", "~/")) or not path.isprintable():
+        raise ValueError("must be the full path of a file")
+    return str(Path(path).expanduser())
+
+
 FullPath = Annotated[str, AfterValidator(_full)]
+SecretFile = Annotated[str, AfterValidator(_secret_file)]
 Duration = Annotated[timedelta, BeforeValidator(_duration)]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 

@@ -1,6 +1,7 @@
 """Says in words why a job is where it is, and what will move it on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -14,6 +15,9 @@ from tracker.store import backlog, clusters, gates, jobs, leases, queries
 
 _MOST_NAMED = 5
 _START_A_DAEMON = "start one with `tracker run --detach`"
+
+Sift = Callable[[str | None], str | None]
+"""Chooses how much to quote of what a scheduler, a service or a command said."""
 
 _CANCELS: dict[Reason | None, str] = {
     Reason.SCHEDULER: " outside the tracker",
@@ -33,11 +37,11 @@ _FAILURES: dict[Reason | None, str] = {
 }
 
 
-def why(context: Context, job_id: int) -> list[str]:
+def why(context: Context, job_id: int, sift: Sift = lambda said: said) -> list[str]:
     """The main sentence, then one for each thing that is in the way."""
     now = context.now()
     with context.database.read() as connection:
-        job = jobs.get(connection, job_id)
+        job = _sifted(jobs.get(connection, job_id), sift)
         effects = queries.effects(connection, job_id)
         health = clusters.health_of(connection, job.cluster)
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
@@ -45,8 +49,10 @@ def why(context: Context, job_id: int) -> list[str]:
     if job.state.ended:
         lines = [_of_ended(job.state, job.reason, job.exit_code, job.detail)]
         lines += ["Its cleanup is not over yet."] if job.stage else []
+    elif job.state is State.PENDING:
+        lines = [_of_pending(context, job, sift)]
     else:
-        lines = [_of_pending(context, job) if job.state is State.PENDING else _of_live(job, now)]
+        lines = [_of_live(job, now)]
     if job.wish and job.wish.reason is Reason.REJECTED:
         lines.append("It can never start, so the tracker is cancelling it.")
     elif job.wish and job.wish.reason is not Reason.HANDSHAKE and job.state is not State.PENDING:
@@ -55,9 +61,9 @@ def why(context: Context, job_id: int) -> list[str]:
         kind, _, name = last.target.partition(":")
         what = f"report to {name}" if kind == "reporter" else last.kind
         if last.status in (EffectStatus.WAITING, EffectStatus.DEAD):
-            lines.append(f"The last {what} failed{_quoting(last.last_error)}")
+            lines.append(f"The last {what} failed{_quoting(sift(last.last_error))}")
     if health.error and not job.state.ended:
-        lines.append(f"The cluster {job.cluster} is {health.word}{_quoting(health.error)}")
+        lines.append(f"The cluster {job.cluster} is {health.word}{_quoting(sift(health.error))}")
     if not attended and (job.stage or not job.state.ended):
         lines.append(f"No daemon is running for {job.cluster}; {_START_A_DAEMON}.")
     return lines
@@ -80,12 +86,23 @@ def is_read_only(context: Context, job_id: int) -> bool:
 
 def summary(job: Job) -> str:
     """A few words: `failed (exit code 3)`."""
+    return f"{job.state} ({words})" if (words := qualifier(job)) else str(job.state)
+
+
+def qualifier(job: Job) -> str:
+    """What there is to add to its state, if anything: `exit code 3`."""
     if job.reason is Reason.EXIT_CODE and job.exit_code:
-        return f"{job.state} (exit code {job.exit_code})"
+        return f"exit code {job.exit_code}"
     if job.state is State.PENDING and job.stage not in (None, Stage.ACTIVE):
-        return f"{job.state} ({job.stage})"
-    explains = job.reason and job.state is not State.SUBMITTED
-    return f"{job.state} ({job.reason})" if explains else str(job.state)
+        return str(job.stage)
+    return job.reason if job.reason and job.state is not State.SUBMITTED else ""
+
+
+def _sifted(job: Tracked, sift: Sift) -> Tracked:
+    if verdict := job.verdict:
+        detail = sift(verdict.detail) or verdict.state
+        job = job.with_attempt(verdict=replace(verdict, detail=detail))
+    return job._replace(detail=sift(job.detail))
 
 
 def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str | None) -> str:
@@ -106,7 +123,7 @@ def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str
     return _FAILURES.get(reason, "It failed") + _quoting(detail)
 
 
-def _of_pending(context: Context, job: Tracked) -> str:
+def _of_pending(context: Context, job: Tracked, sift: Sift) -> str:
     now = context.now()
     if job.in_flight:
         then = " It will be cancelled." if job.wants(Action.CANCEL) else ""
@@ -120,15 +137,16 @@ def _of_pending(context: Context, job: Tracked) -> str:
         when = format_duration(job.not_before - now)
         return f"It {what}, and is due for another try in {when}{_quoting(job.detail)}"
     with context.database.read() as connection:
-        in_the_way = (_at_the_gates if job.stage is Stage.WAITING else _in_the_backlog)(
-            context, connection, job
-        )
+        if job.stage is Stage.WAITING:
+            in_the_way = _at_the_gates(connection, job)
+        else:
+            in_the_way = _in_the_backlog(context, connection, job, sift)
     if job.not_before and not in_the_way:
         return f"It {what}, and is due for another try now{_quoting(job.detail)}"
     return in_the_way or f"It waits to be submitted{', on hold' if job.wants(Action.HOLD) else ''}."
 
 
-def _at_the_gates(context: Context, connection: sa.Connection, job: Tracked) -> str | None:
+def _at_the_gates(connection: sa.Connection, job: Tracked) -> str | None:
     if job.wants(Action.HOLD):
         return f"It is on hold, and takes no slot until `tracker release {job.id}`."
     if awaited := gates.awaited(connection, job.id, _MOST_NAMED + 1):
@@ -139,9 +157,11 @@ def _at_the_gates(context: Context, connection: sa.Connection, job: Tracked) -> 
     return None
 
 
-def _in_the_backlog(context: Context, connection: sa.Connection, job: Tracked) -> str | None:
+def _in_the_backlog(
+    context: Context, connection: sa.Connection, job: Tracked, sift: Sift
+) -> str | None:
     if not job.deferrals and (ahead := backlog.refusal_ahead(connection, job.id)):
-        return f"It waits behind job {ahead[0]}, which was not taken{_quoting(ahead[1])}"
+        return f"It waits behind job {ahead[0]}, which was not taken{_quoting(sift(ahead[1]))}"
     active, cluster = backlog.active(connection, job.cluster), context.clusters.get(job.cluster)
     for share, number in (active - backlog.held_tasks(connection, job.cluster)).items():
         if share.array_id == job.array_id and share.limit and number >= share.limit:

@@ -5,6 +5,7 @@ Alembic takes a while to import, so it is left alone unless there is something t
 
 import sqlite3
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -66,6 +67,20 @@ def open_current(config: Config) -> Database:
         database.close()
         raise
     return database
+
+
+def require_set_up(config: Config) -> None:
+    """For a reader, to whom a new database would look like one with nothing to worry about."""
+    where = config.database
+    if isinstance(where, str) or where.exists():
+        with closing(connect(config)) as database:
+            if revisions(database).standing != "empty":
+                return
+            where = str(database)
+    raise TrackerError(
+        f"there is no tracker's database at {where}; check the settings, "
+        "or make one with `tracker db upgrade`"
+    )
 
 
 def revisions(database: Database) -> Revisions:

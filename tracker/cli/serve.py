@@ -1,0 +1,47 @@
+"""The command that serves the status page and the metrics."""
+
+import signal
+from importlib.util import find_spec
+
+import click
+
+from tracker.cli.session import Session, pass_session, say
+from tracker.core.errors import InputError
+
+_EXTRA = ("flask", "prometheus_client", "waitress")
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    default=8470,
+    show_default=True,
+    help="With 0, any that is free.",
+)
+@pass_session
+def serve(session: Session, host: str, port: int) -> None:
+    """Serve a read-only status page, with /metrics and /healthz.
+
+    To ask for an access token, set token_file or token_env under [web] in the settings.
+    """
+    if not all(map(find_spec, _EXTRA)):
+        raise InputError("the status page needs more: install the tracker with its `web` extra")
+    from tracker.store import schema
+    from tracker.web import app, server
+    from tracker.web.access import Gate
+
+    with server.listen(host, port) as listener:
+        gate = Gate(session.config.web, host, on_loopback=server.is_on_loopback(listener))
+        schema.require_set_up(session.config)
+        application = app.create(session.context, gate)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        say(f"Serving on {server.url_of(listener)}")
+        if gate.has_token:
+            say("Log in with any user name, and the access token as the password.")
+        else:
+            who = "Every user of this host" if gate.on_loopback else "Anyone who can reach it"
+            say(f"{who} can read it; for an access token, set web.token_file.")
+        server.run(application, listener)

@@ -1,0 +1,49 @@
+"""The part of a message that is safe to show to other people.
+
+What a scheduler, a service or a command says may quote a script, a variable or a log, and no list
+of dangerous things could be complete. So only phrases that are known to be harmless get through.
+"""
+
+import re
+
+_STATE = re.compile(
+    r"[A-Z][A-Z_]{0,19}(?: \([A-Za-z]{1,40}\))?|[a-z]{1,12}|Idle|Running|Held|Suspended|Removed"
+)
+"""A scheduler's word for a state, with its code for a reason: `PENDING (Priority)`."""
+
+_LENGTH = r"[\d.]{1,6}[smhd](?:\d\d[smh])?"
+_PHRASES = (
+    # The tracker's own
+    rf"gave no answer within {_LENGTH}",
+    rf"ran past its time limit of {_LENGTH}",
+    r"(?:stopped at|removed at|at) (?:its|the) time limit",
+    r"(?:exited|ended|failed|failed softly) with (?:status |signal )?\d{1,3}",
+    r"(?:exit|exit code|killed by signal) \d{1,3}",
+    r"answered [1-5]\d\d",
+    r"could not (?:be started|start)",
+    r"not on PATH|missing or not executable",
+    r"printed something unexpected|did not answer in JSON",
+    r"gone from the scheduler(?:, with no record of how it ended| after the cancel)",
+    r"no (?:line of output|file) matches",
+    r"submitted again by replay|a run between two polls|it had no effect",
+    r"waiting for a dependency|JobLaunchFailure",
+    # The operating system's
+    r"connection (?:refused|reset|timed out)|no route to host|network is unreachable",
+    r"name or service not known|temporary failure in name resolution|certificate verify failed",
+    r"permission denied|no such file or directory|no space left on device|disk quota exceeded",
+    # The schedulers'
+    r"unable to contact slurm controller|socket timed out|problem talking to the database",
+    r"invalid (?:partition|account|qos|generic resource)|unknown (?:queue|resource)",
+    r"requested (?:node configuration is not available|time limit is invalid)",
+    r"job violates (?:accounting/QOS policy|queue and/or server resource limits)",
+    r"(?:cannot|failed to) connect",
+)
+_PHRASE = re.compile(rf"\b(?:{'|'.join(_PHRASES)})\b", re.ASCII | re.IGNORECASE)
+_MOST_PHRASES = 3
+
+
+def gist(message: str | None) -> str | None:
+    """None if nothing in it is known."""
+    if message is None or _STATE.fullmatch(message):
+        return message
+    return "; ".join([*dict.fromkeys(_PHRASE.findall(message))][:_MOST_PHRASES]) or None

@@ -1,0 +1,90 @@
+"""How the whole tracker is doing, in words that others may see: messages are cut to their gist."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from tracker.core.gist import gist
+from tracker.core.states import State
+from tracker.duties import overview, stuck
+from tracker.duties.context import Context
+from tracker.duties.stuck import Stuck
+from tracker.store import leases, outbox, tallies
+from tracker.store.reports import Backlog
+
+_BARE_MESSAGES = {"unreachable": "its last answer was not a good one", "lost": "its end is unknown"}
+"""The causes whose explanation is somebody's message alone, and what to say if it has no gist."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Part:
+    kind: str
+    """`cluster`, `source` or `reporter`."""
+    name: str
+    health: str
+    """As of the last time that anybody was at work on it."""
+    error: str | None
+    attended: bool
+    reached_at: datetime | None
+    poll_seconds: float | None
+
+    @property
+    def is_failing(self) -> bool:
+        return self.health in ("unreachable", "degraded")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Board:
+    at: datetime
+    daemons: int
+    parts: Sequence[Part]
+    jobs: Mapping[str, Counter[State]]
+    """By cluster."""
+    outbox: Mapping[str, Backlog | None]
+    """By target, whether or not anything waits for it."""
+    stuck: Sequence[Stuck]
+
+
+def survey(context: Context) -> Board:
+    now, clusters, services = context.now(), overview.clusters(context), overview.services(context)
+    jobs = {cluster.name: Counter(cluster.jobs) for cluster in clusters}
+    with context.database.read() as connection:
+        for name in tallies.clusters_with_history(connection):
+            jobs.setdefault(name, Counter()).update(tallies.ended(connection, name))
+        waiting = tallies.waiting_effects(connection)
+    targets = [*map(outbox.target_of, jobs), *map(leases.for_reporter, context.reporters), *waiting]
+    return Board(
+        at=now,
+        daemons=daemons_at_work(context),
+        parts=[*(_part("cluster", c) for c in clusters), *(_part(s.kind, s) for s in services)],
+        jobs=jobs,
+        outbox={target: waiting.get(target) for target in targets},
+        stuck=list(map(_discreet, stuck.find(context))),
+    )
+
+
+def daemons_at_work(context: Context) -> int:
+    """One that is frozen has let its leases run out, and does not count."""
+    with context.database.read() as connection:
+        return len({it.id for it in leases.holders(connection).values() if it.role == "daemon"})
+
+
+def _part(kind: str, status: overview.ClusterStatus | overview.ServiceStatus) -> Part:
+    return Part(
+        kind=kind,
+        name=status.name,
+        health=status.health,
+        error=gist(status.error),
+        attended=status.attended,
+        reached_at=status.reached_at,
+        poll_seconds=status.poll_seconds,
+    )
+
+
+def _discreet(item: Stuck) -> Stuck:
+    """In other explanations, the tracker's own words come first, and a message follows a colon."""
+    if item.cause in _BARE_MESSAGES:
+        return replace(item, explanation=gist(item.explanation) or _BARE_MESSAGES[item.cause])
+    ours, _, theirs = item.explanation.partition(": ")
+    return replace(item, explanation=": ".join(filter(None, (ours, gist(theirs)))))

@@ -1,0 +1,27 @@
+"""How many jobs ended in each way, over time."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from tracker.core.states import State
+from tracker.duties.context import Context
+from tracker.store import tallies
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    start: datetime
+    ended: Counter[State]
+
+
+def over_time(context: Context, length: timedelta, step: timedelta) -> list[Period]:
+    """Oldest first. They begin on round times in UTC, so the last is still filling."""
+    now = context.now()
+    end = now - (now - _EPOCH) % step + step
+    edges = [end - step * back for back in range(length // step, -1, -1)]
+    with context.database.read() as connection:
+        clusters = list(tallies.clusters_with_history(connection))
+        return list(map(Period, edges, tallies.ended_between(connection, clusters, edges)))

@@ -1,0 +1,58 @@
+"""Counts over all of the history. They are answered from indexes, and read no ended job's row."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import pairwise
+
+import sqlalchemy as sa
+
+from tracker.core.states import State
+from tracker.store.outbox import WAITING
+from tracker.store.reports import Backlog
+from tracker.store.tables import JOBS, OUTBOX
+
+_HAS_ENDED = JOBS.c.ended_at.is_not(None)
+_ENDS = [state for state in State if state.ended]
+
+
+def clusters_with_history(connection: sa.Connection) -> Iterator[str]:
+    """It hops from name to name in the index, all of which DISTINCT would read."""
+    following = sa.select(sa.func.min(JOBS.c.cluster)).where(_HAS_ENDED)
+    name = ""
+    while name := connection.scalar(following.where(JOBS.c.cluster > name)):
+        yield name
+
+
+def ended(connection: sa.Connection, cluster: str) -> Counter[State]:
+    query = sa.select(*_counts(JOBS.c.cluster == cluster, _HAS_ENDED))
+    return _by_state(connection.execute(query).one())
+
+
+def ended_between(
+    connection: sa.Connection, clusters: Sequence[str], edges: Sequence[datetime]
+) -> list[Counter[State]]:
+    """For each stretch from one edge up to the next."""
+    within = (JOBS.c.ended_at >= sa.bindparam("start"), JOBS.c.ended_at < sa.bindparam("end"))
+    query = sa.select(*_counts(JOBS.c.cluster.in_(clusters), *within))
+    return [
+        _by_state(connection.execute(query, {"start": start, "end": end}).one())
+        for start, end in pairwise(edges)
+    ]
+
+
+def waiting_effects(connection: sa.Connection) -> dict[str, Backlog]:
+    """By target."""
+    query = sa.select(OUTBOX.c.target, sa.func.count(), sa.func.min(OUTBOX.c.created_at))
+    rows = connection.execute(query.where(WAITING).group_by(OUTBOX.c.target))
+    return {target: Backlog(number, oldest) for target, number, oldest in rows}
+
+
+def _counts(*conditions: sa.ColumnElement[bool]) -> Iterator[sa.ScalarSelect[int]]:
+    """One for each end: a range of the index is counted faster than it is grouped."""
+    for state in _ENDS:
+        yield sa.select(sa.func.count()).where(JOBS.c.state == state, *conditions).scalar_subquery()
+
+
+def _by_state(counts: Sequence[int]) -> Counter[State]:
+    return Counter(dict(zip(_ENDS, counts, strict=True)))

@@ -1,0 +1,71 @@
+"""Who gets an answer: a request must name this server, and bear the token if there is one.
+
+Browsers give the token by HTTP Basic, which they keep to one port. A cookie would also be sent to
+any other user's server on the same host.
+"""
+
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from werkzeug.datastructures import WWWAuthenticate
+from werkzeug.exceptions import MisdirectedRequest, Unauthorized
+from werkzeug.wrappers import Request
+
+from tracker import credentials
+from tracker.config import WebSettings
+from tracker.core.errors import InputError
+
+_SHORTEST_TOKEN = 16
+
+
+class Gate:
+    def __init__(self, settings: WebSettings, host: str, *, on_loopback: bool) -> None:
+        self.on_loopback = on_loopback
+        self.has_token = bool(settings.token_env or settings.token_file)
+        self._settings = settings
+        self._names = {"localhost", host.lower(), *settings.allowed_hosts}
+        if self.has_token:
+            self._token()  # So that a fault in it is found now, and not by the first visitor.
+
+    def check_host(self, request: Request) -> None:
+        """Or else any web site could point its own name at us, and read the answers."""
+        is_checked = self.on_loopback or self._settings.allowed_hosts
+        if is_checked and not self._is_ours(request.headers.get("Host", "")):
+            raise MisdirectedRequest(
+                "This server does not answer to that name. Use `localhost`, "
+                "or add the name to `allowed_hosts` under `[web]` in the settings."
+            )
+
+    def check_token(self, request: Request) -> None:
+        if self.has_token and not hmac.compare_digest(_offered(request), self._token()):
+            raise Unauthorized(
+                "Log in with any user name, and the access token as the password.",
+                www_authenticate=WWWAuthenticate("basic", {"realm": "tracker's access token"}),
+            )
+
+    def _is_ours(self, header: str) -> bool:
+        """An address is always safe, since nobody can point it elsewhere."""
+        try:
+            name = urlsplit(f"//{header}").hostname or ""
+            return name in self._names or bool(ipaddress.ip_address(name))
+        except ValueError:
+            return False
+
+    def _token(self) -> bytes:
+        token = credentials.read(
+            "access token", self._settings.token_env, self._settings.token_file
+        )
+        if len(token) < _SHORTEST_TOKEN:
+            raise InputError(
+                f"the access token must have at least {_SHORTEST_TOKEN} characters; "
+                "`openssl rand -hex 24` makes a good one"
+            )
+        return token.encode()
+
+
+def _offered(request: Request) -> bytes:
+    if not (given := request.authorization):
+        return b""
+    secret = {"basic": given.password, "bearer": given.token}.get(given.type)
+    return (secret or "").encode(errors="replace")

@@ -1,0 +1,79 @@
+"""Puts the application together: its addresses, its guards, and how errors become answers."""
+
+from flask import Flask, Response, render_template, request
+from jinja2 import StrictUndefined
+from werkzeug.exceptions import HTTPException, InternalServerError, NotFound, ServiceUnavailable
+
+from tracker import log
+from tracker.core.errors import JobNotFoundError, TrackerError
+from tracker.core.states import State
+from tracker.duties import diagnosis, links
+from tracker.duties.context import Context
+from tracker.store.database import DatabaseError
+from tracker.web import chart, wording
+from tracker.web.access import Gate
+from tracker.web.views import Views
+
+_WITHOUT_TOKEN = ("healthz", "static")
+_FOR_PROGRAMS = ("healthz", "metrics")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def create(context: Context, gate: Gate) -> Flask:
+    app, views = Flask(__name__), Views(context)
+    app.add_url_rule("/", view_func=views.overview)
+    app.add_url_rule("/jobs/<int:job_id>", view_func=views.job)
+    app.add_url_rule("/metrics", view_func=views.metrics)
+    app.add_url_rule("/healthz", view_func=views.healthz)
+
+    app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.filters |= wording.FILTERS | {"qualifier": diagnosis.qualifier}
+    app.jinja_env.tests["web_address"] = links.is_web_address
+    app.jinja_env.globals |= {"State": State, "SPANS": chart.SPANS, "now": context.now}
+
+    @app.before_request
+    def admit() -> None:
+        gate.check_host(request)
+        if request.endpoint not in _WITHOUT_TOKEN:
+            gate.check_token(request)
+
+    app.after_request(_harden)
+    app.register_error_handler(Exception, _apologize)
+    return app
+
+
+def _harden(response: Response) -> Response:
+    response.headers.update(_HEADERS)
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+def _apologize(error: Exception) -> Response:
+    problem = _as_http(error)
+    if request.endpoint in _FOR_PROGRAMS:
+        body, kind = f"{problem.description}\n", "text/plain"
+    else:
+        body, kind = render_template("error.html", problem=problem), "text/html"
+    return Response(body, problem.code, problem.get_headers(), mimetype=kind)
+
+
+def _as_http(error: Exception) -> HTTPException:
+    """The cause of a failure may name files and hosts, so it goes to the log alone."""
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, JobNotFoundError):
+        return NotFound("There is no such job. It may have been pruned.")
+    if isinstance(error, TrackerError):
+        log.warning("request_failed", view=request.endpoint, error=error)
+        what = "The database" if isinstance(error, DatabaseError) else "The access token"
+        return ServiceUnavailable(f"{what} cannot be read. The log of `tracker serve` says why.")
+    log.crash("request_crashed", view=request.endpoint)
+    return InternalServerError("This is a fault in the tracker. The log of `tracker serve` has it.")

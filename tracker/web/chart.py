@@ -1,0 +1,88 @@
+"""Lays out the chart of outcomes. Lengths are in percent of the plot, so that it fits any width."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import count
+from typing import NamedTuple
+
+from tracker.core.states import State
+from tracker.duties.outcomes import Period
+
+_STACK = (State.FAILED, State.CANCELLED, State.FINISHED)
+"""From the bottom, where heights are easiest to compare."""
+_THINNEST = 1.0
+"""So that one failure among thousands of jobs still shows."""
+_BAR_SHARE = 0.72
+
+
+class Span(NamedTuple):
+    title: str
+    length: timedelta
+    step: timedelta
+    label_every: timedelta
+    label_format: str
+
+
+SPANS = {
+    "24h": Span("24 hours", timedelta(days=1), timedelta(hours=1), timedelta(hours=4), "%H:%M"),
+    "7d": Span("7 days", timedelta(days=7), timedelta(hours=6), timedelta(days=1), "%a"),
+    "30d": Span("30 days", timedelta(days=30), timedelta(days=1), timedelta(days=6), "%-d %b"),
+}
+
+
+class Block(NamedTuple):
+    state: State
+    y: float
+    height: float
+
+
+class Bar(NamedTuple):
+    period: Period
+    x: float
+    width: float
+    blocks: Sequence[Block]
+    label: str | None
+
+
+class Chart(NamedTuple):
+    span: Span
+    bars: Sequence[Bar]
+    top: int
+    """How many jobs the full height stands for."""
+    totals: Counter[State]
+
+
+def lay_out(span: Span, periods: Sequence[Period]) -> Chart:
+    top = _round_up(max(period.ended.total() for period in periods))
+    slot = 100 / len(periods)
+    bars = [
+        Bar(
+            period,
+            x=round(slot * (number + (1 - _BAR_SHARE) / 2), 2),
+            width=round(slot * _BAR_SHARE, 2),
+            blocks=list(_stack(period.ended, top)),
+            label=_label(span, period.start),
+        )
+        for number, period in enumerate(periods)
+    ]
+    return Chart(span, bars, top, sum((period.ended for period in periods), Counter()))
+
+
+def _stack(ended: Counter[State], top: int) -> Iterator[Block]:
+    y = 100.0
+    for state in filter(ended.__getitem__, _STACK):
+        height = max(100 * ended[state] / top, _THINNEST)
+        y -= height
+        yield Block(state, round(y, 2), round(height, 2))
+
+
+def _label(span: Span, start: datetime) -> str | None:
+    is_round = start.timestamp() % span.label_every.total_seconds() == 0
+    return start.strftime(span.label_format) if is_round else None
+
+
+def _round_up(number: int) -> int:
+    """To one whose half is round too, for the line across the middle."""
+    tops: Iterator[int] = (digit * 10**power for power in count() for digit in (2, 4, 6, 8, 10))
+    return next(top for top in tops if top >= number)

@@ -1,0 +1,73 @@
+"""What the overview's address can ask for."""
+
+from collections.abc import Mapping
+from typing import Annotated, Self
+from urllib.parse import urlencode
+
+from pydantic import Field, field_validator, model_validator
+from werkzeug.exceptions import BadRequest
+
+from tracker.core.errors import InputError
+from tracker.core.request import Selection, Word
+from tracker.core.validation import Strict, suggest, validate
+from tracker.web.chart import SPANS
+
+FILTERS = ("search", "state", "cluster", "group", "label")
+
+JobId = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Query(Strict):
+    search: Word | None = None
+    state: str | None = None
+    cluster: str | None = None
+    group: str | None = None
+    label: str | None = None
+    span: str = "24h"
+    before: JobId | None = None
+    after: JobId | None = None
+
+    @classmethod
+    def parse(cls, arguments: Mapping[str, str]) -> tuple[Self, Selection]:
+        """A form sends its empty fields too, and they ask for nothing."""
+        given = {name: text.strip() for name, text in arguments.items() if text.strip()}
+        try:
+            query = validate(cls, given, noun="parameter")
+            wanted = query.model_dump(include={"state", "cluster", "group"})
+            wanted["labels"] = dict([query.label.split("=", 1)] if query.label else [])
+            return query, validate(Selection, wanted, noun="parameter")
+        except InputError as error:
+            raise BadRequest(str(error)) from None
+
+    @field_validator("label")
+    @classmethod
+    def _is_a_pair(cls, label: str) -> str:
+        if "=" not in label:
+            raise ValueError("write it as NAME=VALUE")
+        return label
+
+    @field_validator("span")
+    @classmethod
+    def _is_a_span(cls, span: str) -> str:
+        if span not in SPANS:
+            raise ValueError(f"there is no span {span!r}; {suggest(span, SPANS)}")
+        return span
+
+    @model_validator(mode="after")
+    def _one_direction(self) -> Self:
+        if self.before is not None and self.after is not None:
+            raise ValueError("give only one of before and after")
+        return self
+
+    @property
+    def is_filtered(self) -> bool:
+        return any(getattr(self, name) for name in FILTERS)
+
+    def link(self, **changes: object) -> str:
+        """The address of the first page of this view, with some parameters changed."""
+        kept = self.model_dump(exclude_defaults=True, exclude={"before", "after"})
+        given = {name: value for name, value in (kept | changes).items() if value is not None}
+        return f"/?{urlencode(given)}".removesuffix("?")
+
+    def unfiltered(self) -> str:
+        return self.link(**dict.fromkeys(FILTERS))

@@ -1,0 +1,52 @@
+"""The socket, and the HTTP server on it."""
+
+import errno
+import ipaddress
+import logging
+import os
+import socket
+
+from flask import Flask
+from waitress.server import create_server
+
+from tracker.core.errors import InputError, TrackerError
+
+_THREADS = 8
+_LARGEST_REQUEST = 2**16
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family)
+    except (socket.gaierror, UnicodeError):
+        raise InputError(f"--host: {host!r} is not an address or a known name") from None
+    except OSError as error:
+        if error.errno == errno.EADDRNOTAVAIL:
+            raise InputError(f"--host: {host} is not an address of this machine") from None
+        why = os.strerror(error.errno or 0)
+        raise TrackerError(
+            f"cannot listen on port {port} of {host}: {why}; choose another with --port"
+        ) from None
+
+
+def is_on_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+
+
+def run(application: Flask, listener: socket.socket) -> None:
+    """Until `KeyboardInterrupt`."""
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns of each short wait.
+    create_server(
+        application,
+        sockets=[listener],
+        threads=_THREADS,
+        ident="tracker",
+        max_request_header_size=_LARGEST_REQUEST,
+        max_request_body_size=_LARGEST_REQUEST,
+    ).run()

@@ -1,0 +1,42 @@
+// Fetches the page again and again, and swaps in the parts that are marked `data-live`.
+
+const PAUSE_MS = 10_000;
+const TIMEOUT_MS = 30_000;
+
+let timer;
+
+async function refresh() {
+  const stale = document.getElementById("stale");
+  try {
+    // Not location.href, which fetch refuses if it holds a user's name.
+    const address = location.origin + location.pathname + location.search;
+    const reply = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    if (!reply.ok) throw new Error(reply.statusText);
+    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    if (document.querySelector(".problem")) return location.reload();
+    for (const part of document.querySelectorAll("[data-live]")) {
+      swap(part, page.getElementById(part.id));
+    }
+    stale.hidden = true;
+  } catch {
+    stale.hidden = false;
+  }
+}
+
+// It spares text that is selected, and keeps the keyboard's place.
+function swap(part, fresh) {
+  const selection = getSelection();
+  if (!selection.isCollapsed && selection.containsNode(part, true)) return;
+  const place = [...part.querySelectorAll("a")].indexOf(document.activeElement);
+  part.replaceChildren(...fresh.childNodes);
+  part.querySelectorAll("a")[place]?.focus({ preventScroll: true });
+}
+
+async function tick() {
+  if (!document.hidden) await refresh();
+  clearTimeout(timer);
+  timer = setTimeout(tick, PAUSE_MS);
+}
+
+document.addEventListener("visibilitychange", tick);
+timer = setTimeout(tick, PAUSE_MS);

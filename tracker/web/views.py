@@ -1,0 +1,57 @@
+"""What each address answers."""
+
+from functools import partial
+
+from flask import Response, render_template, request
+
+from tracker.duties import board, dossier, outcomes
+from tracker.duties.context import Context
+from tracker.store import browsing
+from tracker.web import chart, metrics
+from tracker.web.query import Query
+from tracker.web.recent import Recent
+
+PAGE_SIZE = 25
+
+
+class Views:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._board = Recent(partial(board.survey, context), context.now)
+        self._charts = {
+            name: Recent(partial(self._chart, span), context.now)
+            for name, span in chart.SPANS.items()
+        }
+
+    def overview(self) -> str:
+        query, wanted = Query.parse(request.args)
+        with self._context.database.read() as connection:
+            page = browsing.page(
+                connection,
+                wanted,
+                size=PAGE_SIZE,
+                search=query.search,
+                before=query.before,
+                after=query.after,
+            )
+        return render_template(
+            "overview.html",
+            board=self._board(),
+            chart=self._charts[query.span](),
+            page=page,
+            query=query,
+        )
+
+    def job(self, job_id: int) -> str:
+        return render_template("job.html", dossier=dossier.of(self._context, job_id))
+
+    def metrics(self) -> Response:
+        return Response(metrics.render(self._board()), content_type=metrics.CONTENT_TYPE)
+
+    def healthz(self) -> Response:
+        if board.daemons_at_work(self._context):
+            return Response("ok\n", mimetype="text/plain")
+        return Response("No daemon is running.\n", 503, mimetype="text/plain")
+
+    def _chart(self, span: chart.Span) -> chart.Chart:
+        return chart.lay_out(span, outcomes.over_time(self._context, span.length, span.step))
