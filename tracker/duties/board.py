@@ -39,8 +39,8 @@ class Board:
     at: datetime
     daemons: int
     parts: Sequence[Part]
-    jobs: Mapping[str, Counter[State]]
-    """By cluster."""
+    live: Mapping[str, Counter[State]]
+    """The jobs that are, for each cluster that is configured or has ever had one."""
     outbox: Mapping[str, Backlog | None]
     """By target, whether or not anything waits for it."""
     stuck: Sequence[Stuck]
@@ -48,17 +48,17 @@ class Board:
 
 def survey(context: Context) -> Board:
     now, clusters, services = context.now(), overview.clusters(context), overview.services(context)
-    jobs = {cluster.name: Counter(cluster.jobs) for cluster in clusters}
+    live = {cluster.name: Counter(cluster.jobs) for cluster in clusters}
     with context.database.read() as connection:
-        for name in tallies.clusters_with_history(connection):
-            jobs.setdefault(name, Counter()).update(tallies.ended(connection, name))
+        for name in tallies.clusters(connection, ended=True):
+            live.setdefault(name, Counter())
         waiting = tallies.waiting_effects(connection)
-    targets = [*map(outbox.target_of, jobs), *map(leases.for_reporter, context.reporters), *waiting]
+    targets = [*map(outbox.target_of, live), *map(leases.for_reporter, context.reporters), *waiting]
     return Board(
         at=now,
         daemons=daemons_at_work(context),
         parts=[*(_part("cluster", c) for c in clusters), *(_part(s.kind, s) for s in services)],
-        jobs=jobs,
+        live=live,
         outbox={target: waiting.get(target) for target in targets},
         stuck=list(map(_discreet, stuck.find(context))),
     )

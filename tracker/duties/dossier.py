@@ -32,5 +32,9 @@ def of(context: Context, job_id: int) -> Dossier:
         links=list(links.of(context.config, job)),
         history=[replace(change, detail=gist(change.detail)) for change in history],
         attempts=attempts,
-        effects=[replace(effect, last_error=gist(effect.last_error)) for effect in effects],
+        effects=[replace(effect, last_error=_error(effect)) for effect in effects],
     )
+
+
+def _error(effect: EffectRow) -> str | None:
+    return effect.last_error and (gist(effect.last_error) or "not shown here")

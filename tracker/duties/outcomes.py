@@ -1,4 +1,4 @@
-"""How many jobs ended in each way, over time."""
+"""How many jobs ended in each way: in all, and over time."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,11 +17,18 @@ class Period:
     ended: Counter[State]
 
 
+def totals(context: Context) -> dict[str, Counter[State]]:
+    """By cluster."""
+    with context.database.read() as connection:
+        clusters = tallies.clusters(connection, ended=True)
+        return {name: tallies.ended(connection, name) for name in clusters}
+
+
 def over_time(context: Context, length: timedelta, step: timedelta) -> list[Period]:
     """Oldest first. They begin on round times in UTC, so the last is still filling."""
     now = context.now()
     end = now - (now - _EPOCH) % step + step
     edges = [end - step * back for back in range(length // step, -1, -1)]
     with context.database.read() as connection:
-        clusters = list(tallies.clusters_with_history(connection))
+        clusters = list(tallies.clusters(connection, ended=True))
         return list(map(Period, edges, tallies.ended_between(connection, clusters, edges)))

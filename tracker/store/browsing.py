@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from tracker.core.request import Selection
+from tracker.core.states import State
 from tracker.core.views import Job
-from tracker.store import queries
+from tracker.store import queries, tallies
+from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, JOBS
 
 
@@ -28,7 +30,7 @@ def page(
     after: int | None = None,
 ) -> Page:
     """The jobs next below the id `before`, or next above `after`; with neither, the latest."""
-    matching = sa.select(JOBS.c.id).where(*_conditions(wanted, search)).limit(size + 1)
+    matching = sa.select(JOBS.c.id).where(*_conditions(connection, wanted, search)).limit(size + 1)
     if after is not None:
         ids = connection.scalars(matching.where(JOBS.c.id > after).order_by(JOBS.c.id)).all()
         if len(ids) > size:
@@ -40,11 +42,11 @@ def page(
     return Page(jobs, has_newer=before is not None, has_older=len(ids) > size)
 
 
-def _conditions(wanted: Selection, search: str | None) -> Iterator[sa.ColumnElement[bool]]:
+def _conditions(
+    connection: sa.Connection, wanted: Selection, search: str | None
+) -> Iterator[sa.ColumnElement[bool]]:
     if wanted.state:
-        yield JOBS.c.state.in_(wanted.state)
-        if not any(state.ended for state in wanted.state):
-            yield JOBS.c.ended_at.is_(None)  # It follows, but the index of live jobs needs it said.
+        yield sa.or_(*(_in_state(connection, state) for state in wanted.state))
     if wanted.cluster:
         yield JOBS.c.cluster == wanted.cluster
     if wanted.group:
@@ -52,8 +54,19 @@ def _conditions(wanted: Selection, search: str | None) -> Iterator[sa.ColumnElem
     for name, value in wanted.labels.items():
         yield JOBS.c.labels[name].as_string() == value
     if search:
+        # SQLite's LIKE ignores case as it is, and is twice as quick without lower().
+        contains = JOBS.c.name.contains if is_sqlite(connection) else JOBS.c.name.icontains
         yield sa.or_(
-            JOBS.c.name.icontains(search, autoescape=True),
+            contains(search, autoescape=True),
             JOBS.c.key == search,
             JOBS.c.id.in_(sa.select(ATTEMPTS.c.job_id).filter_by(native_id=search)),
         )
+
+
+def _in_state(connection: sa.Connection, state: State) -> sa.ColumnElement[bool]:
+    """Most jobs finish, so a walk through the table soon fills a page. Others may lie far apart."""
+    if state is State.FINISHED:
+        return JOBS.c.state == state
+    anywhere = JOBS.c.cluster.in_(list(tallies.clusters(connection, ended=state.ended)))
+    listed = sa.select(JOBS.c.id).filter_by(state=state)
+    return JOBS.c.id.in_(listed.where(anywhere, tallies.indexed(ended=state.ended)))

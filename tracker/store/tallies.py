@@ -12,20 +12,24 @@ from tracker.store.outbox import WAITING
 from tracker.store.reports import Backlog
 from tracker.store.tables import JOBS, OUTBOX
 
-_HAS_ENDED = JOBS.c.ended_at.is_not(None)
 _ENDS = [state for state in State if state.ended]
 
 
-def clusters_with_history(connection: sa.Connection) -> Iterator[str]:
-    """It hops from name to name in the index, all of which DISTINCT would read."""
-    following = sa.select(sa.func.min(JOBS.c.cluster)).where(_HAS_ENDED)
+def indexed(*, ended: bool) -> sa.ColumnElement[bool]:
+    """What a query must say to be served by the index of ended jobs, or by that of live ones."""
+    return JOBS.c.ended_at.is_not(None) if ended else JOBS.c.ended_at.is_(None)
+
+
+def clusters(connection: sa.Connection, *, ended: bool) -> Iterator[str]:
+    """Those with such jobs. It hops from name to name in an index, which DISTINCT would read."""
+    following = sa.select(sa.func.min(JOBS.c.cluster)).where(indexed(ended=ended))
     name = ""
     while name := connection.scalar(following.where(JOBS.c.cluster > name)):
         yield name
 
 
 def ended(connection: sa.Connection, cluster: str) -> Counter[State]:
-    query = sa.select(*_counts(JOBS.c.cluster == cluster, _HAS_ENDED))
+    query = sa.select(*_counts(JOBS.c.cluster == cluster, indexed(ended=True)))
     return _by_state(connection.execute(query).one())
 
 

@@ -22,28 +22,29 @@ _CAUSES = (
 """Each has a series from the start, so that a graph shows 0 and not a gap."""
 
 
-def render(board: Board) -> bytes:
-    return generate_latest(_Collector(board))
+def render(board: Board, ended: Mapping[str, Counter[State]]) -> bytes:
+    daemons = _gauge("daemons", "Daemons that are at work.", (), {(): board.daemons})
+    gauges = [daemons, *_of_jobs(board, ended), *_of_parts(board), *_of_the_outbox(board)]
+    return generate_latest(_Collector(gauges))
 
 
 @dataclass(frozen=True, slots=True)
 class _Collector:
-    board: Board
+    gauges: Sequence[GaugeMetricFamily]
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield _gauge("daemons", "Daemons that are at work.", (), {(): self.board.daemons})
-        for group in (_of_jobs, _of_parts, _of_the_outbox):
-            yield from group(self.board)
+    def collect(self) -> Sequence[GaugeMetricFamily]:
+        return self.gauges
 
 
-def _of_jobs(board: Board) -> Iterator[GaugeMetricFamily]:
+def _of_jobs(board: Board, ended: Mapping[str, Counter[State]]) -> Iterator[GaugeMetricFamily]:
+    every = {name: live + ended.get(name, Counter()) for name, live in board.live.items()}
     yield _gauge(
         "jobs",
         "Jobs in the database.",
         ("cluster", "state"),
-        {(name, state): jobs[state] for name, jobs in board.jobs.items() for state in State},
+        {(name, state): jobs[state] for name, jobs in every.items() for state in State},
     )
-    stuck = Counter({(name, cause): 0 for name in board.jobs for cause in _CAUSES})
+    stuck = Counter({(name, cause): 0 for name in board.live for cause in _CAUSES})
     distinct = {(it.job_id, str(it.cluster), it.cause) for it in board.stuck if it.job_id}
     stuck.update((cluster, cause) for _, cluster, cause in distinct)
     yield _gauge("stuck_jobs", "Jobs that need a person.", ("cluster", "cause"), stuck)

@@ -18,6 +18,7 @@ class Views:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._board = Recent(partial(board.survey, context), context.now)
+        self._totals = Recent(partial(outcomes.totals, context), context.now)
         self._charts = {
             name: Recent(partial(self._chart, span), context.now)
             for name, span in chart.SPANS.items()
@@ -46,7 +47,8 @@ class Views:
         return render_template("job.html", dossier=dossier.of(self._context, job_id))
 
     def metrics(self) -> Response:
-        return Response(metrics.render(self._board()), content_type=metrics.CONTENT_TYPE)
+        text = metrics.render(self._board(), self._totals())
+        return Response(text, content_type=metrics.CONTENT_TYPE)
 
     def healthz(self) -> Response:
         if board.daemons_at_work(self._context):

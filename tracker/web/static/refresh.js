@@ -1,6 +1,8 @@
 // Fetches the page again and again, and swaps in the parts that are marked `data-live`.
 
 const PAUSE_MS = 10_000;
+const LONGEST_PAUSE_MS = 60_000;
+const PAUSE_PER_WAIT = 30; // So that a slow search, left open, does not keep the server busy.
 const TIMEOUT_MS = 30_000;
 
 let timer;
@@ -33,9 +35,11 @@ function swap(part, fresh) {
 }
 
 async function tick() {
+  const began = performance.now();
   if (!document.hidden) await refresh();
+  const pause = Math.min(PAUSE_PER_WAIT * (performance.now() - began), LONGEST_PAUSE_MS);
   clearTimeout(timer);
-  timer = setTimeout(tick, PAUSE_MS);
+  timer = setTimeout(tick, Math.max(pause, PAUSE_MS));
 }
 
 document.addEventListener("visibilitychange", tick);
