@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -128,7 +129,7 @@ class Intake:
             owner=user_name(),
             group=request.group,
             labels=request.labels,
-            spec=spec,
+            spec=_discreetly_named(spec),
             policy=_policy(request, cluster, gated=bool(after) or throttled),
             array=array,
             after=after,
@@ -183,6 +184,13 @@ def _program(argv: tuple[str, ...]) -> str:
     """For a command that was given as a string, its first word says more than `bash`."""
     words = argv[2].split() if argv[:2] == SHELL and argv[2:] else []
     return Path(words[0] if words else argv[0]).name
+
+
+def _discreetly_named(spec: Spec) -> Spec:
+    """Others see a job's name, so `KEY=secret ./run` must not go by its first word."""
+    sets_a_variable = spec.argv[:2] == SHELL and re.match(r"\s*\w+\+?=", "".join(spec.argv[2:3]))
+    is_default = spec.name == as_name(_program(spec.argv))
+    return replace(spec, name="bash") if sets_a_variable and is_default else spec
 
 
 def as_name(text: str) -> str:
