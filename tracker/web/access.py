@@ -9,10 +9,10 @@ import ipaddress
 from urllib.parse import urlsplit
 
 from werkzeug.datastructures import WWWAuthenticate
-from werkzeug.exceptions import MisdirectedRequest, Unauthorized
+from werkzeug.exceptions import MisdirectedRequest, ServiceUnavailable, Unauthorized
 from werkzeug.wrappers import Request
 
-from tracker import credentials
+from tracker import credentials, log
 from tracker.config import WebSettings
 from tracker.core.errors import InputError
 
@@ -38,7 +38,14 @@ class Gate:
             )
 
     def check_token(self, request: Request) -> None:
-        if self.has_token and not hmac.compare_digest(_offered(request), self._token()):
+        if not self.has_token:
+            return
+        try:
+            token = self._token()
+        except InputError as error:
+            log.warning("token_unreadable", error=error)
+            raise ServiceUnavailable("The access token cannot be read; the log says why.") from None
+        if not hmac.compare_digest(_offered(request), token):
             raise Unauthorized(
                 "Log in with any user name, and the access token as the password.",
                 www_authenticate=WWWAuthenticate("basic", {"realm": "tracker's access token"}),
@@ -65,7 +72,8 @@ class Gate:
 
 
 def _offered(request: Request) -> bytes:
-    if not (given := request.authorization):
-        return b""
-    secret = {"basic": given.password, "bearer": given.token}.get(given.type)
-    return (secret or "").encode(errors="replace")
+    scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":  # Werkzeug would take a token with a `=` for parameters.
+        return rest.strip().encode()
+    login = request.authorization
+    return (login.password or "").encode() if login and login.type == "basic" else b""

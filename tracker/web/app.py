@@ -5,7 +5,7 @@ from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException, InternalServerError, NotFound, ServiceUnavailable
 
 from tracker import log
-from tracker.core.errors import JobNotFoundError, TrackerError
+from tracker.core.errors import JobNotFoundError
 from tracker.core.states import State
 from tracker.duties import diagnosis, links
 from tracker.duties.context import Context
@@ -71,9 +71,8 @@ def _as_http(error: Exception) -> HTTPException:
         return error
     if isinstance(error, JobNotFoundError):
         return NotFound("There is no such job. It may have been pruned.")
-    if isinstance(error, TrackerError):
-        log.warning("request_failed", view=request.endpoint, error=error)
-        what = "The database" if isinstance(error, DatabaseError) else "The access token"
-        return ServiceUnavailable(f"{what} cannot be read. The log of `tracker serve` says why.")
+    if isinstance(error, DatabaseError):
+        log.warning("database_failed", view=request.endpoint, error=error)
+        return ServiceUnavailable("The database cannot be read; the log says why.")
     log.crash("request_crashed", view=request.endpoint)
-    return InternalServerError("This is a fault in the tracker. The log of `tracker serve` has it.")
+    return InternalServerError("This is a fault in the tracker; the log shows where.")
