@@ -107,7 +107,11 @@ def test_every_setting_is_listed():
         for p in entry_points(group=f"tracker.{group}")
     ]
     models = {point.name: point.load().Settings for point in points}
-    models |= {"file": config.FileSettings, "group": config.GroupSettings}
+    models |= {
+        "file": config.FileSettings,
+        "group": config.GroupSettings,
+        "web": config.WebSettings,
+    }
     for kind, model in models.items():
         own = [name for name in PAGES if f'= "{kind}"' in page(name) or name == f"docs/{kind}.md"]
         text = "".join(map(page, ["docs/settings.md", *own]))
@@ -117,8 +121,8 @@ def test_every_setting_is_listed():
 def test_every_link_leads_somewhere():
     for name in ["README.md", *PAGES]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page(name)):
-            text = (ROOT / name).parent.joinpath(target or Path(name).name).read_text()
-            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            content = (ROOT / name).parent.joinpath(target or Path(name).name).read_bytes()
+            headings = re.findall(r"^#+ (.*)", content.decode(errors="replace"), re.MULTILINE)
             anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
             assert not anchor or anchor in anchors, (name, target, anchor)
 
