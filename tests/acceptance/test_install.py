@@ -16,6 +16,11 @@ def run(*command, **options):
     return done.stdout
 
 
+def assets(folder):
+    files = (*folder.glob("static/*"), *folder.glob("templates/**/*"))
+    return {path.relative_to(folder) for path in files}
+
+
 @pytest.fixture
 def source(tmp_path):
     """A repository with the files as they are now, committed or not."""
@@ -43,6 +48,11 @@ def test_an_installed_tracker_runs_a_job(source, tmp_path, form):
     assert run("tracker", *submit, env=bare) == "1\n"
     assert run("tracker", "logs", 1, env=bare) == "hi\n"
     assert (tmp_path / "home/.local/state/tracker/tracker.db").exists()
+
+    refused = subprocess.run(["tracker", "serve"], env=bare, capture_output=True, text=True)
+    assert (refused.returncode, "`web` extra" in refused.stderr) == (2, True)
+    (installed,) = tmp_path.glob("venv/lib/*/site-packages/tracker/web")
+    assert assets(installed) == assets(ROOT / "tracker/web") != set()
 
 
 def test_the_demo_sets_itself_up_and_touches_no_state_of_the_users(source, tmp_path):

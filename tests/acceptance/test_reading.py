@@ -109,4 +109,4 @@ def test_help_does_not_import_the_heavy_libraries():
     command = [sys.executable, "-X", "importtime", "-m", "tracker", "submit", "--help"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert " click\n" in imports
-    assert not re.search("sqlalchemy|pydantic|apscheduler|rich", imports)
+    assert not re.search("sqlalchemy|flask|pydantic|apscheduler|rich", imports)

@@ -25,6 +25,7 @@ MEANINGFUL = {
     "from_state": "running",
     "status": "done",
     "wish": "cancel",
+    "sharing": "user",
     "expires": 1.5,
     "spec": '{"name": "n", "argv": ["true"], "workdir": "/", "environment": "e:0"}',
     "labels": {"größe": "64 'a'"},

@@ -56,6 +56,19 @@ def unavailable(why):
     pytest.skip(why)
 
 
+def program(name):
+    """The path of `chromium` or `promtool`, which is fetched if this machine lacks it."""
+    script = SCRIPTS / "find-program"
+    with script.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        done = subprocess.run(
+            [script, name], stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+    if done.returncode:
+        unavailable(f"{name} is not to be had: {done.stderr.strip()[-2000:]}")
+    return done.stdout.strip()
+
+
 @contextmanager
 def started(kind, *options, env=None):
     if kind == "slurm" and os.geteuid() != 0:

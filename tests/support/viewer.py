@@ -1,0 +1,53 @@
+"""Asks a rig's status page for things, without a socket or a browser."""
+
+import html
+import re
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tracker.web import app
+from tracker.web.access import Gate
+
+TOKEN = "0123456789abcdef=token"
+
+on_both_engines = pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+
+
+def application(rig, *, host="127.0.0.1", on_loopback=True):
+    return app.create(rig.context, Gate(rig.context.config.web, host, on_loopback=on_loopback))
+
+
+class Viewer:
+    """Each request meets a new application, which has no recent readings to share."""
+
+    def __init__(self, rig):
+        self.rig = rig
+
+    def get(self, address, status=200, **options):
+        reply = application(self.rig).test_client().get(address, buffered=True, **options)
+        assert reply.status_code == status, reply.text
+        return reply
+
+    def words(self, address, section=None, status=200):
+        text = self.get(address, status).text
+        if section:
+            text = re.search(rf'<section id="{section}".*?</section>', text, re.DOTALL)[0]
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", text)).split())
+
+    def links(self, address):
+        found = re.findall(r'<a [^>]*href="([^"]*)"[^>]*>([^<]*)</a>', self.get(address).text)
+        return {html.unescape(title): html.unescape(url) for url, title in found}
+
+    def listed(self, address):
+        found = re.findall(r'class="name"><a href="/jobs/(\d+)"', self.get(address).text)
+        return list(map(int, found))
+
+    def metrics(self):
+        """By name and the labels' values, which are in the order of the labels' names."""
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        return {
+            (sample.name.removeprefix("tracker_"), *sample.labels.values()): sample.value
+            for family in families
+            for sample in family.samples
+        }

@@ -1,0 +1,14 @@
+import pytest
+
+from tests.support.viewer import Viewer
+
+
+@pytest.fixture
+def database_setting(site_database, tmp_path):
+    """SQLite, unless a test asks for `on_both_engines`, or `--database` says."""
+    return site_database or str(tmp_path / "db" / "tracker.db")
+
+
+@pytest.fixture
+def viewer(rig):
+    return Viewer(rig)
