@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from tracker import log
-from tracker.cli import adopt, control, daemon, db, inspect, recover, serve, submit
+from tracker.cli import adopt, control, daemon, db, inspect, recover, serve, stats, submit
 from tracker.cli.session import Session, say
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
 from tracker.files import describe
@@ -72,7 +72,7 @@ def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
 for _command in (
     *(submit.submit, adopt.adopt),
     *(recover.stuck, recover.replay, recover.doctor),
-    *(inspect.list_jobs, inspect.show, inspect.logs, inspect.sql),
+    *(inspect.list_jobs, inspect.show, inspect.logs, inspect.sql, stats.stats),
     *(control.wait, control.cancel, control.hold, control.release),
     *(daemon.run, daemon.status, daemon.stop),
     serve.serve,

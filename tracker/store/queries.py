@@ -71,6 +71,12 @@ def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
 
 def find(connection: sa.Connection, wanted: Selection) -> list[Job]:
     """The latest that match, oldest first."""
+    query = matching(wanted).order_by(_JOBS.c.id.desc()).limit(wanted.limit)
+    return [Job(**row._mapping) for row in connection.execute(query)][::-1]
+
+
+def matching(wanted: Selection) -> sa.Select[Any]:
+    """All such rows of the `jobs` view, in no order."""
     view = _JOBS.c
     equal = (
         (view.cluster, wanted.cluster),
@@ -83,8 +89,7 @@ def find(connection: sa.Connection, wanted: Selection) -> list[Job]:
         conditions.append(view.state.in_(wanted.state))
     if wanted.since:
         conditions.append(view.created_at >= wanted.since)
-    query = _JOBS.select().where(*conditions).order_by(view.id.desc()).limit(wanted.limit)
-    return [Job(**row._mapping) for row in connection.execute(query)][::-1]
+    return _JOBS.select().where(*conditions)
 
 
 def live_from(connection: sa.Connection, source: str, cluster: str) -> list[Job]:

@@ -1,0 +1,117 @@
+"""How `stats` lays out its figures for people: tables with a bar at the end of each row."""
+
+import locale
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from rich.text import Text
+
+from tracker.cli import output
+from tracker.core.states import State
+from tracker.core.stats import Histogram, Tally
+from tracker.core.units import format_duration
+
+_ALL = "(all)"
+_NUMBERS = ("JOBS", "SHARE", "MEDIAN", "P95")
+_SHORTEST_BAR, _LONGEST_BAR = 5, 30
+_GAP = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    """Its lengths are fractions of the room that there is."""
+
+    colour: str
+    solid: float
+    shaded_to: float = 0
+
+    def draw(self, room: int) -> Text:
+        """Rounded up, so that a few jobs among many still show."""
+        solid, whole = math.ceil(self.solid * room), math.ceil(self.shaded_to * room)
+        block, shade = "█░" if _shows_unicode() else "#-"
+        return Text(block * solid + shade * (whole - solid), self.colour)
+
+
+Row = tuple[Sequence[object], Bar]
+
+
+def print_stats(clusters: Mapping[str, Tally], whole: Tally) -> None:
+    tallies = {**clusters, _ALL: whole} if len(clusters) > 1 else clusters
+    waits = {name: tally.waits for name, tally in tallies.items()}
+    runs = {name: tally.runs for name, tally in tallies.items()}
+    _print_chart(("CLUSTER", "STATE", "JOBS", "SHARE"), _states(tallies))
+    for columns, rows in (
+        (("FAILURE", "JOBS", "SHARE"), _failures(whole)),
+        (("QUEUE WAIT", "JOBS", "MEDIAN", "P95"), _times(waits, State.SUBMITTED)),
+        (("RUN TIME", "JOBS", "MEDIAN", "P95"), _times(runs, State.RUNNING)),
+    ):
+        if rows:
+            print()
+            _print_chart(columns, rows)
+
+
+def _states(tallies: Mapping[str, Tally]) -> list[Row]:
+    return [
+        _share((name, state), count, tally.jobs, state)
+        for name, tally in tallies.items()
+        for state, count in tally.states.items()
+        if count
+    ]
+
+
+def _failures(tally: Tally) -> list[Row]:
+    failed = tally.states[State.FAILED]
+    return [_share((why,), count, failed, State.FAILED) for why, count in tally.failures.items()]
+
+
+def _share(names: Sequence[str], count: int, total: int, state: State) -> Row:
+    return (*names, f"{count:,}", _percent(count, total)), Bar(output.COLOURS[state], count / total)
+
+
+def _times(histograms: Mapping[str, Histogram], state: State) -> list[Row]:
+    """A bar is solid as far as the median, and shaded on to the 95th percentile."""
+    figures = [
+        (name, len(times), times.percentile(50) or 0, times.percentile(95) or 0)
+        for name, times in histograms.items()
+        if times
+    ]
+    longest = max((p95 for *_, p95 in figures), default=0) or 1
+    return [
+        (
+            (name, f"{count:,}", _length(median), _length(p95)),
+            Bar(output.COLOURS[state], median / longest, p95 / longest),
+        )
+        for name, count, median, p95 in figures
+    ]
+
+
+def _print_chart(columns: Sequence[str], rows: Sequence[Row]) -> None:
+    """On a narrow screen the bars give way, and then the names wrap."""
+    by_column = zip(columns, *(cells for cells, _ in rows), strict=True)
+    taken = sum(max(output.cell(it).cell_len for it in column) + _GAP for column in by_column)
+    room = min(output.console().width - taken, _LONGEST_BAR)
+    if room < _SHORTEST_BAR:
+        names = [name for name in columns if name not in _NUMBERS]
+        output.print_table(columns, (cells for cells, _ in rows), right=_NUMBERS, flexible=names)
+    else:
+        lines = ((*cells, bar.draw(room)) for cells, bar in rows)
+        output.print_table((*columns, ""), lines, right=_NUMBERS)
+
+
+def _percent(count: int, total: int) -> str:
+    """One failure among a thousand jobs must not read as none."""
+    text = f"{count / total:.0%}"
+    return text if count == total else {"0%": "<1%", "100%": ">99%"}.get(text, text)
+
+
+def _length(seconds: float) -> str:
+    return format_duration(timedelta(seconds=seconds))
+
+
+def _shows_unicode() -> bool:
+    """We write UTF-8 in any locale, but only the locale says what the terminal expects."""
+    encodings = (locale.getencoding(), sys.stdout.encoding)
+    return all(encoding.lower() in ("utf-8", "utf8") for encoding in encodings)

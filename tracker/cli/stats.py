@@ -1,0 +1,61 @@
+"""The stats command, and its figures as programs get them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from tracker.cli import selecting
+from tracker.cli.session import Session, format_options, pass_session, say
+from tracker.core.stats import Histogram, Tally
+
+
+@click.command()
+@selecting.filter_options
+@format_options("csv", "json")
+@pass_session
+def stats(session: Session, /, form: str | None, **filters: Any) -> None:
+    """Count jobs by state, cluster and failure, and say how long they waited and ran."""
+    from tracker.cli import charts, output
+    from tracker.store.stats import by_cluster
+
+    wanted = selecting.selection(session, filters)
+    with session.context.database.read() as connection:
+        clusters = by_cluster(connection, wanted)
+    whole = Tally.of_all(clusters.values())
+    if form == "json":
+        parts = {name: _figures(tally) for name, tally in clusters.items()}
+        output.print_json(_figures(whole) | {"clusters": parts})
+    elif form == "csv":
+        rows = (
+            (name, measure, value)
+            for name, tally in {"": whole, **clusters}.items()
+            for measure, value in _flattened(_figures(tally))
+        )
+        output.print_rows(form, ("cluster", "measure", "value"), rows)
+    elif clusters:
+        charts.print_stats(clusters, whole)
+    else:
+        say("No job matches." if selecting.given(filters) else "There are no jobs yet.")
+
+
+def _figures(tally: Tally) -> dict[str, Any]:
+    return {
+        "jobs": tally.jobs,
+        "states": tally.states,
+        "failures": tally.failures,
+        "queue_seconds": _spread(tally.waits),
+        "run_seconds": _spread(tally.runs),
+    }
+
+
+def _spread(times: Histogram) -> dict[str, float | None]:
+    return {"jobs": len(times), "median": times.percentile(50), "p95": times.percentile(95)}
+
+
+def _flattened(figures: Mapping[str, Any]) -> Iterator[tuple[str, float | None]]:
+    for name, figure in figures.items():
+        if isinstance(figure, Mapping):
+            yield from ((f"{name}.{part}", value) for part, value in figure.items())
+        else:
+            yield name, figure

@@ -1,0 +1,77 @@
+"""Counts and percentiles of any number of jobs, in a bounded amount of memory."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from tracker.core.states import State
+
+
+class Histogram:
+    """Lengths of time, counted by their first four significant figures.
+
+    Rounding keeps them in order, so a percentile is the true one, rounded in the same way.
+    """
+
+    def __init__(self) -> None:
+        self._counts: defaultdict[float, int] = defaultdict(int)
+
+    def __len__(self) -> int:
+        return sum(self._counts.values())
+
+    def add(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self._counts[float(f"{seconds:.4g}")] += 1
+
+    def absorb(self, other: Self) -> None:
+        for seconds, count in other._counts.items():
+            self._counts[seconds] += count
+
+    def percentile(self, percent: int) -> float | None:
+        """By nearest rank: the shortest length that so many per cent do not exceed."""
+        total, seen = len(self), 0
+        for seconds in sorted(self._counts):
+            seen += self._counts[seconds]
+            if seen * 100 >= total * percent:
+                return seconds
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    outcomes: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    """By state and reason."""
+    waits: Histogram = field(default_factory=Histogram)
+    runs: Histogram = field(default_factory=Histogram)
+
+    @classmethod
+    def of_all(cls, parts: Iterable[Self]) -> Self:
+        whole = cls()
+        for part in parts:
+            whole.outcomes.update(part.outcomes)
+            whole.waits.absorb(part.waits)
+            whole.runs.absorb(part.runs)
+        return whole
+
+    @property
+    def jobs(self) -> int:
+        return self.outcomes.total()
+
+    @property
+    def states(self) -> dict[State, int]:
+        """Each of them, in the order of a job's life."""
+        counts = dict.fromkeys(State, 0)
+        for (state, _), count in self.outcomes.items():
+            counts[State(state)] += count
+        return counts
+
+    @property
+    def failures(self) -> dict[str, int]:
+        """By reason, the commonest first."""
+        counts = {
+            reason: count
+            for (state, reason), count in self.outcomes.items()
+            if state == State.FAILED and reason
+        }
+        return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
