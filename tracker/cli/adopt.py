@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from tracker.cli import selecting
+from tracker.cli.completion import CLUSTER, FILE
 from tracker.cli.session import Session, count, pass_session, say
 
 
 @click.command()
 @click.argument("native_ids", nargs=-1, metavar="NATIVE_ID... | --all")
-@click.option("--cluster", metavar="NAME", help="Whose jobs they are.")
+@click.option("--cluster", type=CLUSTER, help="Whose jobs they are.")
 @click.option("--all", "everything", is_flag=True, help="All of your jobs that it lists.")
 @click.option("--name", metavar="GLOB", help="With --all: only those with such a name.")
 @click.option("--all-users", is_flag=True, help="With --all: other users' too, read-only.")
@@ -20,9 +21,9 @@ from tracker.cli.session import Session, count, pass_session, say
 @click.option("--cleanup", metavar="CMD", help="Run here after each has ended.")
 @click.option("--label", multiple=True, metavar="K=V", help="A label to find them by.")
 @click.option("--key", metavar="KEY", help="For a single job.")
-@click.option("--output", metavar="FILE", help="Where `tracker logs` finds their output.")
-@click.option("--error", metavar="FILE", help="The same for a separate error file.")
-@click.option("--scheduler-log", metavar="FILE", help="Where Cobalt says how they end.")
+@click.option("--output", type=FILE, help="Where `tracker logs` finds their output.")
+@click.option("--error", type=FILE, help="The same for a separate error file.")
+@click.option("--scheduler-log", type=FILE, help="Where Cobalt says how they end.")
 @pass_session
 def adopt(
     session: Session,

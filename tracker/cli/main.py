@@ -12,6 +12,7 @@ import click
 
 from tracker import log
 from tracker.cli import adopt, control, daemon, db, inspect, recover, serve, stats, submit
+from tracker.cli.completion import FILE
 from tracker.cli.session import Session, say
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
 from tracker.files import describe
@@ -54,7 +55,7 @@ def _status(error: Exception) -> int | None:
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--config", metavar="FILE", help="Settings, in TOML. Default: $TRACKER_CONFIG.")
+@click.option("--config", type=FILE, help="Settings, in TOML. Default: $TRACKER_CONFIG.")
 @click.option("--debug", is_flag=True, help="Log each step, and show tracebacks.")
 @click.version_option(package_name="hpc-job-tracker")
 @click.pass_context

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tracker.cli.completion import CLUSTER, STATE
 from tracker.cli.session import Session, duration_option
 from tracker.core.errors import InputError
 from tracker.core.states import State
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 LIVE = tuple(state for state in State if not state.ended)
 
 _FILTERS = (
-    click.option("--state", multiple=True, metavar="STATE", help="In any of these states."),
-    click.option("--cluster", metavar="NAME", help="On this cluster."),
+    click.option("--state", multiple=True, type=STATE, help="In any of these states."),
+    click.option("--cluster", type=CLUSTER, help="On this cluster."),
     click.option("--group", metavar="NAME", help="In this group."),
     click.option("--label", multiple=True, metavar="K=V", help="With all of these labels."),
     click.option("--key", metavar="KEY", help="With this key."),

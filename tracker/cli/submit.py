@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tracker.cli.completion import CLUSTER, FILE, FOLDER
 from tracker.cli.session import NO_CODE, Session, duration_option, noting_signals, pass_session, say
 from tracker.core.errors import InputError
 
@@ -29,15 +30,17 @@ class Submit(click.Command):
 
 
 @click.command(cls=Submit, context_settings={"allow_interspersed_args": False})
-@click.argument("words", nargs=-1, metavar="SCRIPT [ARG...] | -- PROGRAM [ARG...] | --from FILE")
-@click.option("--from", "source", metavar="FILE", help="JSON Lines or CSV; - for stdin.")
-@click.option("--cluster", metavar="NAME", help="Where to run.")
+@click.argument(
+    "words", nargs=-1, type=FILE, metavar="SCRIPT [ARG...] | -- PROGRAM [ARG...] | --from FILE"
+)
+@click.option("--from", "source", type=FILE, help="JSON Lines or CSV; - for stdin.")
+@click.option("--cluster", type=CLUSTER, help="Where to run.")
 @click.option("--name", metavar="NAME", help="Default: that of the script or program.")
 @click.option("--key", metavar="KEY", help="Submit once: the same key again gives the same id.")
 @click.option("--label", multiple=True, metavar="K=V", help="A label to find the job by.")
-@click.option("--workdir", metavar="DIR", help="Default: the current one.")
-@click.option("--output", metavar="FILE", help="%j is the native id. Default: in the state folder.")
-@click.option("--error", metavar="FILE", help="Default: with the output.")
+@click.option("--workdir", type=FOLDER, help="Default: the current one.")
+@click.option("--output", type=FILE, help="%j is the native id. Default: in the state folder.")
+@click.option("--error", type=FILE, help="Default: with the output.")
 @click.option("--env", multiple=True, metavar="K=V", help="Set a variable for the job.")
 @click.option("--export", type=click.Choice(["all", "none"]), help="Which of ours it inherits.")
 @click.option("--hold", is_flag=True, default=None, help="Keep it held until `tracker release`.")
