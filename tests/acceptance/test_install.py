@@ -4,10 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from tests.support.manual import the
+from tests.support.reader import WAITS, Reader
 from tests.support.site import ROOT
+
+INSTALL = the("sh", "docs/deployment.md#installing")
+UPGRADE = the("sh", "docs/deployment.md#upgrading")
 
 
 def run(*command, **options):
@@ -21,23 +27,25 @@ def assets(folder):
     return {path.relative_to(folder) for path in files}
 
 
+def commit(folder):
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    run("git", "add", ".", cwd=folder)
+    run("git", *author, "commit", "--no-gpg-sign", "-m", "test", cwd=folder)
+
+
 @pytest.fixture
 def source(tmp_path):
     """A repository with the files as they are now, committed or not."""
     folder = tmp_path / "source"
     shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for arguments in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "test"]):
-        run("git", *arguments, cwd=folder)
+    run("git", "init", folder)
+    commit(folder)
     return folder
 
 
-@pytest.mark.parametrize("form", ["wheel", "git"])
-def test_an_installed_tracker_runs_a_job(source, tmp_path, form):
-    package = f"git+file://{source}"
-    if form == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source)
-        (package,) = tmp_path.glob("dist/*.whl")
+def test_a_wheel_runs_a_job(source, tmp_path):
+    run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", source)
+    (package,) = tmp_path.glob("dist/*.whl")
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "--constraint", ROOT / "requirements.lock", package)
     shutil.rmtree(source)
@@ -53,6 +61,28 @@ def test_an_installed_tracker_runs_a_job(source, tmp_path, form):
     assert (refused.returncode, "`web` extra" in refused.stderr) == (2, True)
     (installed,) = tmp_path.glob("venv/lib/*/site-packages/tracker/web")
     assert assets(installed) == assets(ROOT / "tracker/web") != set()
+
+
+def test_a_clone_is_installed_and_then_upgraded_under_a_running_job(source, tmp_path):
+    run("git", "clone", source, "clone")
+    with Reader(tmp_path / "home") as reader:
+        (reader.folder / ".local/bin/tracker").unlink()
+        # pip needs this machine's own settings, to find its index.
+        pip = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
+        path = f"{reader.folder}/.local/bin:{Path(sys.executable).parent}:{os.defpath}"
+        in_the_clone = {"cwd": tmp_path / "clone", "env": pip | reader.login | {"PATH": path}}
+        reader.follow(INSTALL, **in_the_clone)
+        job = reader.api.submit(command=WAITS, workdir=reader.folder)
+        reader.follow("tracker run --detach")
+        reader.until(job, "running")
+
+        main = source / "tracker/cli/main.py"
+        main.write_text(main.read_text().replace("Run batch jobs", "Run newer jobs"))
+        commit(source)
+        reader.follow(UPGRADE, **in_the_clone)
+        assert "Run newer jobs" in reader.follow("tracker --help")
+        reader.write("go", "")
+        assert reader.until(job, "finished").attempt == 1
 
 
 def test_the_demo_sets_itself_up_and_touches_no_state_of_the_users(source, tmp_path):

@@ -2,14 +2,13 @@
 
 import csv
 import io
-import os
-import pty
 import re
 import subprocess
 import sys
-from contextlib import suppress
 
 import pytest
+
+from tests.support.terminal import converse
 
 
 def test_a_job_is_the_same_object_in_list_show_and_sql(site):
@@ -92,17 +91,12 @@ def test_a_password_is_never_shown(site, postgres_url):
 
 def test_wait_shows_progress_on_a_terminal(site):
     site.api.submit_many([{"command": "true"}, {"command": "true"}])
-    screen, terminal = pty.openpty()
-    waiter = site.start("wait", 1, 2, stderr=terminal, env={"TERM": "xterm"})
-    os.close(terminal)
-    shown = b""
-    with suppress(OSError):
-        while chunk := os.read(screen, 4096):
-            shown += chunk
-    os.close(screen)
-    assert waiter.wait() == 0
-    assert b"0/2" in shown
-    assert b"2 pending" in shown
+    status, shown = converse(
+        lambda terminal: site.start("wait", 1, 2, stderr=terminal, env={"TERM": "xterm"})
+    )
+    assert status == 0
+    assert "0/2" in shown
+    assert "2 pending" in shown
 
 
 def test_help_does_not_import_the_heavy_libraries():

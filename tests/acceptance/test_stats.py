@@ -2,14 +2,13 @@
 
 import csv
 import io
-import os
-import pty
 import re
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
 from tests.support import bulk
+from tests.support.terminal import converse
 from tracker import config
 from tracker.store import schema
 
@@ -25,17 +24,10 @@ def fill(site, count, *statements):
 
 
 def on_a_terminal(site, columns, locale="C.UTF-8"):
-    screen, terminal = pty.openpty()
     env = {"TERM": "xterm", "COLUMNS": str(columns), "LC_ALL": locale}
-    process = site.start("stats", stdout=terminal, env=env)
-    os.close(terminal)
-    shown = b""
-    with suppress(OSError):
-        while chunk := os.read(screen, 4096):
-            shown += chunk
-    os.close(screen)
-    assert process.wait() == 0
-    return re.sub(r"\x1b\[\d+m", "", shown.decode())
+    status, shown = converse(lambda terminal: site.start("stats", stdout=terminal, env=env))
+    assert status == 0
+    return re.sub(r"\x1b\[\d+m", "", shown)
 
 
 def test_real_jobs_are_counted_and_old_ones_can_be_left_out(site):

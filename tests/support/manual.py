@@ -1,0 +1,79 @@
+"""The manual's pages and their examples, and which of those a test has taken on."""
+
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from tests.support.site import ROOT
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+_HEADING_OR_BLOCK = re.compile(
+    r"^#+ (?P<heading>[^\n]*)"
+    r"|^[ >]*(?P<fence>```+|~~~+)(?P<language>[^\n]*)\n(?P<text>.*?)^[ >]*(?P=fence)",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    page: str
+    section: str
+    language: str
+    text: str
+
+    def __str__(self):
+        return f"{self.page}#{self.section}"
+
+
+def page(name):
+    return (ROOT / name).read_text()
+
+
+def anchor(heading):
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+
+
+def anchors(text):
+    return [anchor(it["heading"]) for it in _HEADING_OR_BLOCK.finditer(text) if it["heading"]]
+
+
+def prose(name):
+    return _HEADING_OR_BLOCK.sub("", page(name))
+
+
+def _examples_on(name):
+    section = ""
+    for match in _HEADING_OR_BLOCK.finditer(page(name)):
+        if match["heading"]:
+            section = anchor(match["heading"])
+        else:
+            yield Example(name, section, match["language"], match["text"])
+
+
+EXAMPLES = [example for name in PAGES for example in _examples_on(name)]
+TESTED = set()
+
+
+def examples(language, place=None):
+    """`place` is a page, or a page and its section as a link has them."""
+    return [it for it in EXAMPLES if it.language == language and place in (None, it.page, str(it))]
+
+
+def every(language, place=None, having=""):
+    """Counts them as tested. Call it on import, in the module that tests them."""
+    found = [it for it in examples(language, place) if having in it.text]
+    assert found, f"there is no such {language} example in {place or 'the manual'}"
+    TESTED.update(found)
+    return found
+
+
+def the(language, place):
+    """The text of the only one."""
+    (example,) = every(language, place)
+    return example.text
+
+
+def each(language, place=None, having=""):
+    """Runs a test once for each `example`."""
+    return pytest.mark.parametrize("example", every(language, place, having), ids=str)
