@@ -4,14 +4,19 @@ import re
 import shlex
 import stat
 from configparser import ConfigParser
+from urllib.parse import urljoin
+
+import requests
+import yaml
 
 from tests.support import debian
-from tests.support.manual import each, examples, the
+from tests.support.manual import each, every, examples, page
 from tests.support.reader import QUICK, WAITS
 from tests.support.site import eventually
-from tracker import config, credentials
+from tracker import credentials
+from tracker.cli.serve import serve
 
-DAEMON = the("ini", "docs/deployment.md#systemd")
+(DAEMON,) = (unit.text for unit in every("ini", having="tracker run"))
 
 
 def start_unit(reader, text):
@@ -75,6 +80,38 @@ def test_wrong_settings_end_it_with_the_status_that_stops_restarts(reader):
     assert f"\nRestartPreventExitStatus={start_unit(reader, DAEMON).wait()}\n" in DAEMON
 
 
+def check_it_serves_and_stops(server):
+    url = server.stderr.readline().split()[-1]
+    with requests.Session() as direct:
+        direct.trust_env = False
+        assert "tracker_daemons" in direct.get(urljoin(url, "metrics"), timeout=60).text
+    server.terminate()
+    assert server.wait() == 0
+
+
+@each("ini", having="tracker serve")
+def test_the_status_pages_unit_serves_and_stops_cleanly(reader, example):
+    reader.api.list()
+    check_it_serves_and_stops(start_unit(reader, example.text.replace("8470", "0")))
+
+
+@each("sh", "docs/monitoring.md", having="tracker serve")
+def test_the_status_page_is_where_the_manual_says(reader, example):
+    command, _, url = example.text.partition("#")
+    defaults = {option.name: option.default for option in serve.params}
+    assert url.strip() == "http://{host}:{port}/".format(**defaults)
+    reader.api.list()
+    check_it_serves_and_stops(reader.spawn(*command.split(), "--port", "0"))
+
+
+@each("yaml", "docs/monitoring.md#alerts")
+def test_prometheus_is_pointed_at_the_units_address(example):
+    """tests/web gives this to promtool."""
+    (scrape,) = yaml.safe_load(example.text)["scrape_configs"]
+    host, port = scrape["static_configs"][0]["targets"][0].split(":")
+    assert f"tracker serve --host {host} --port {port}\n" in page("docs/deployment.md")
+
+
 @each("crontab", having="--once")
 def test_passes_from_cron_run_a_job_once_though_they_overlap(reader, example):
     job = reader.api.submit(command="echo begun >> runs", prepare="true")
@@ -95,11 +132,11 @@ def test_cron_keeps_one_daemon(reader, example):
     assert len(reader.json("status")["daemons"]) == 1
 
 
-@each("sh", "docs/deployment.md#secrets")
-def test_a_secret_is_private_and_is_found(reader, monkeypatch, example):
-    monkeypatch.setenv("HOME", str(reader.folder))
-    reader.follow(example.text, stdin="a-token\n")
+@each("sh", having="-token")
+def test_a_secret_is_private_and_is_where_the_settings_say(reader, example):
+    debian.require("openssl", "openssl")
+    reader.follow(example.text, stdin="a-token-that-is-pasted\n")
     (settings,) = examples("toml", str(example))
-    reader.config.write_text(settings.text)
-    assert list(credentials.named_in(config.load(reader.config).reporters.values())) == ["a-token"]
-    assert stat.S_IMODE(reader.config.with_name("github-token").stat().st_mode) == 0o600
+    file = reader.folder / re.search(r'token_file = "~/(.*)"', settings.text)[1]
+    assert len(credentials.read("token", None, str(file))) >= 16
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
