@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import debian
+from tests.support import sandboxes
 from tests.support.manual import the
 from tests.support.terminal import converse
 
@@ -17,7 +17,7 @@ def offered(reader, line):
 
 @pytest.mark.parametrize("shell", SET_UP)
 def test_tab_completes_a_command_an_option_a_cluster_and_a_file(reader, shell):
-    debian.require(shell, shell)
+    sandboxes.program(shell)
     reader.write(".zshrc", "autoload -Uz compinit && compinit -u\n")
     reader.write("solve.sh", "true")
     (reader.folder / ".local/share/fish/generated_completions").mkdir(parents=True)  # Or it would.

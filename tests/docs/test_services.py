@@ -9,7 +9,7 @@ from urllib.parse import urljoin
 import requests
 import yaml
 
-from tests.support import debian
+from tests.support import sandboxes
 from tests.support.manual import each, every, examples, page
 from tests.support.reader import QUICK, WAITS
 from tests.support.site import eventually
@@ -44,7 +44,7 @@ def outcome(process):
 
 @each("ini")
 def test_systemd_finds_no_fault_in_a_unit(reader, example):
-    debian.require("systemd-analyze", "systemd")
+    sandboxes.program("systemd-analyze", "systemd")
     unit = reader.write("example.service", example.text)
     verify = ("systemd-analyze", "--user", "verify", unit)
     assert outcome(reader.spawn(*verify, env={"XDG_RUNTIME_DIR": str(reader.folder)})) == (0, "")
@@ -53,7 +53,7 @@ def test_systemd_finds_no_fault_in_a_unit(reader, example):
 @each("sh", "docs/deployment.md", having="systemctl --user enable")
 def test_systemds_commands_have_these_words(reader, example):
     """They need a running systemd, but their help does not."""
-    debian.require("systemctl", "systemd")
+    sandboxes.program("systemctl", "systemd")
     for program, *words in map(str.split, example.text.splitlines()):
         known = re.findall(r"[\w-]+", reader.follow(f"{program} --help"))
         assert [word for word in words if word not in known and "tracker" not in word] == []
@@ -134,7 +134,7 @@ def test_cron_keeps_one_daemon(reader, example):
 
 @each("sh", having="-token")
 def test_a_secret_is_private_and_is_where_the_settings_say(reader, example):
-    debian.require("openssl", "openssl")
+    sandboxes.program("openssl")
     reader.follow(example.text, stdin="a-token-that-is-pasted\n")
     (settings,) = examples("toml", str(example))
     file = reader.folder / re.search(r'token_file = "~/(.*)"', settings.text)[1]

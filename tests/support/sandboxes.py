@@ -56,13 +56,16 @@ def unavailable(why):
     pytest.skip(why)
 
 
-def program(name):
-    """The path of `chromium` or `promtool`, which is fetched if this machine lacks it."""
+def program(name, package=None):
+    """Its path. It is fetched if this machine lacks it."""
     script = SCRIPTS / "find-program"
     with script.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         done = subprocess.run(
-            [script, name], stdin=subprocess.DEVNULL, capture_output=True, text=True
+            [script, name, package or name],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
         )
     if done.returncode:
         unavailable(f"{name} is not to be had: {done.stderr.strip()[-2000:]}")
