@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -16,6 +17,7 @@ from tracker.store import leases
 
 _LOG = Work("An HTCondor JSON log, stored", "the bindings, parsing only", Target(2, 200_000))
 _JOBS_AT_ONCE = 1000
+_MOST_ROUNDS = 3
 
 
 def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
@@ -29,8 +31,12 @@ def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
         cluster = "{CLUSTER}"
         path = {json.dumps(str(path))}
     """
-    ours, megabytes = apart(_store, Site.new(folder, source, scheduler="htcondor"), jobs)
-    yield Figure(_LOG, size, ours, apart(_parse, path, jobs * len(life)), megabytes)
+    turns = []
+    for turn in range(min(rounds, _MOST_ROUNDS)):
+        site = Site.new(folder / str(turn), source, scheduler="htcondor")
+        took, megabytes = apart(_store, site, jobs)
+        turns.append((took, apart(_parse, path, jobs * len(life)), megabytes))
+    yield Figure(_LOG, size, *map(statistics.median, zip(*turns, strict=True)))
 
 
 def _a_recorded_life() -> list[str]:

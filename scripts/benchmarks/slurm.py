@@ -19,7 +19,9 @@ from sandboxes import output_of, private
 
 AT_ONCE = 4
 
-_ONE_BY_ONE = Work("Separate jobs until released, one sbatch at a time", "PSI/J")
+_ONE_BY_ONE = Work(
+    "Separate jobs until released, one sbatch at a time", "PSI/J", Target(1.25, 1_000)
+)
 _TOGETHER = Work(
     f"Separate jobs until released, `max_submitting = {AT_ONCE}`", "PSI/J", Target(1.25, 1_000)
 )
@@ -33,7 +35,7 @@ def separate_jobs(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     theirs = _peer_submits(size)
     for work, at_once in ((_ONE_BY_ONE, 1), (_TOGETHER, AT_ONCE)):
         with closed_slurm():
-            settings = f"max_submitting = {at_once}" if at_once > 1 else ""
+            settings = f"max_submitting = {at_once}"
             site, ours, megabytes = _release(folder / str(at_once), size, settings, "--from", rows)
             yield Figure(work, size, ours, theirs, megabytes)
             if work is _TOGETHER:

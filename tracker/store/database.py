@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlmodel import UTCDateTime
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, TrackerError
 from tracker.files import make_private_folder
 from tracker.store import placement
+from tracker.store.columns import SqliteTime
 
 _BUSY_SECONDS = 30
 _KNOCK_SECONDS = 0.002
@@ -153,6 +155,7 @@ def _sqlite(path: Path) -> sa.Engine:
         max_overflow=-1,
         hide_parameters=True,
     )
+    engine.dialect.colspecs = {**engine.dialect.colspecs, UTCDateTime: SqliteTime}
 
     @sa.event.listens_for(engine, "connect")
     def configure(raw: sqlite3.Connection, _record: Any) -> None:

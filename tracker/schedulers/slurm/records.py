@@ -90,14 +90,15 @@ class Queue:
 
     def __init__(self, *, named_realm: bool) -> None:
         """`named_realm` says that the clusters are asked for by name."""
-        self._named_realm = named_realm
-        self._rows: dict[str, Record] = {}
+        self._named = named_realm
+        self._rows: dict[int, Record] = {}
+        """By the 64-bit hash of their text, which would take as much memory again."""
 
     def read(self, text: str, terminator: str) -> list[Record]:
         known, self._rows, rows = self._rows, {}, {}
         for row in rows_of("squeue", text, terminator):
-            if record := known.pop(row, None) or queue_row(row, named_realm=self._named_realm):
-                rows[row] = record
+            if record := known.get(key := hash(row)) or queue_row(row, named_realm=self._named):
+                rows[key] = record
         self._rows = rows
         return list(rows.values())
 

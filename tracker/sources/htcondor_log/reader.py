@@ -49,13 +49,13 @@ class Reader:
         batch: list[tuple[datetime, LogEvent]] = []
         jobs = set()
         with closing(self._events()) as unread:
-            for count, (at, event) in enumerate(unread):
+            for at, event in unread:
                 previous = batch[-1][1] if batch else None
                 if previous and _repeats(event, previous):
                     previous.attributes.update(event.attributes)
                     continue
                 is_reused = event.number == happenings.SUBMITTED and event.native_id in jobs
-                if count >= MOST_SIGHTINGS or is_reused:
+                if len(batch) >= MOST_SIGHTINGS or is_reused:
                     self.more = True
                     break
                 batch.append((at, event))
