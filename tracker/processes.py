@@ -1,5 +1,6 @@
 """Who and where we are, and whether some process is still the one that it was."""
 
+import atexit
 import gc
 import os
 import pwd
@@ -94,5 +95,6 @@ def _namespace() -> str:
 
 
 def collect_garbage_less_often() -> None:
-    """By default Python spends a fifth of a start, or of a large poll, looking for cycles."""
+    """By default, Python spends much of a start, a large poll or an exit looking for cycles."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)

@@ -6,6 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import reading
 from benchmarks.figures import Figure, Target, Work
 from benchmarks.filling import fill
 from benchmarks.measuring import apart, check, medians, peak_megabytes, seconds
@@ -20,10 +21,6 @@ _POLL = Work("A poll of recorded output, with ten times as many ended", _SPLIT, 
 _MEMORY = Work("Its peak memory", target=Target(250, 100_000), unit="MB")
 _HISTORY = Work("Its time", "with no history", Target(1.2, 100_000))
 _FIRST = Work("A daemon's first such poll", _SPLIT)
-_COMMANDS = {
-    command: Work(f"`tracker {command[0]}`", "with one job", Target(1.3, 1_000_000))
-    for command in (("list",), ("show", "1"), ("stuck",))
-}
 
 
 class _Polls(NamedTuple):
@@ -45,10 +42,7 @@ def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     yield Figure(_MEMORY, live, ours.megabytes)
     yield Figure(_HISTORY, live, ours.later, without.later)
     yield Figure(_FIRST, live, ours.first, split, ours.megabytes)
-
-    for command, work in _COMMANDS.items():
-        rivals = (partial(site.run, *command) for site in (full, empty))
-        yield Figure(work, size, *medians(*rivals, rounds=rounds))
+    yield from reading.trial(full, empty, size, rounds)
 
 
 def _site(folder: Path, recording: Recording, *, ended: int, live: int) -> Site:

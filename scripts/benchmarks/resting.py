@@ -1,19 +1,24 @@
 """A daemon between its chores: how soon it acts, what it costs, and whether it grows."""
 
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure, Target, Work
-from benchmarks.measuring import processor_seconds, resident_megabytes
+from benchmarks.measuring import medians, processor_seconds, resident_megabytes
 from benchmarks.sites import Site, Stopwatch
 from benchmarks.slurm import closed_slurm
+from sandboxes import output_of
+from tracker import Tracker
 
 _SIZE = 100_000
 _MEMORY = Work("A daemon's memory, after ten arrays", "after two", Target(1.1, _SIZE), unit="MB")
 _IDLE = Work("That daemon, idle", target=Target(1, _SIZE), unit="% of a core")
 _START = Work("From starting `tracker submit` until it calls sbatch", target=Target(1, _SIZE))
+_STARTING = Work("Of that, until the job is stored", "importing SQLModel")
+_IMPORT = "import gc, os; gc.disable(); import sqlmodel; os._exit(0)"
 _WAVES = 10
 
 
@@ -36,11 +41,17 @@ def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
         yield Figure(_IDLE, size, (processor_seconds(pid) - before) / length * 100)
 
         delays = [_until_sbatch(site, sbatch, n) for n in range(1, rounds + 1)]
-        yield Figure(_START, size, statistics.median(delays))
+    in_all, once_stored = map(statistics.median, zip(*delays, strict=True))
+    [importing] = medians(lambda: output_of(sys.executable, "-c", _IMPORT), rounds=rounds)
+    yield Figure(_START, size, in_all)
+    yield Figure(_STARTING, size, in_all - once_stored, importing)
 
 
-def _until_sbatch(site: Site, sbatch: Stopwatch, number: int) -> float:
+def _until_sbatch(site: Site, sbatch: Stopwatch, number: int) -> tuple[float, float]:
+    """From the command's start, and from when it stored the job."""
     earlier, began = len(sbatch.times), time.time()
-    site.run("submit", "--", "true")
+    job = site.run("submit", "--", "true")
     site.wait_for(number, "submitted")
-    return sbatch.times[earlier] - began
+    with Tracker.open(site.settings) as tracker:
+        stored, called = tracker.get(job).created_at.timestamp(), sbatch.times[earlier]
+    return called - began, called - stored

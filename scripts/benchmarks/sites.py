@@ -75,6 +75,20 @@ class Site:
             finally:
                 process.terminate()
 
+    @contextmanager
+    def serving(self) -> Iterator[str]:
+        """Gives the address of the status page."""
+        command = [*self._command, "serve", "--port=0"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            assert process.stderr
+            try:
+                check(
+                    (said := process.stderr.readline()).startswith("Serving"), "the page is served"
+                )
+                yield said.split()[-1]
+            finally:
+                process.terminate()
+
     def wait_for(self, number: int, state: str) -> None:
         with self.open() as context:
             wait_until(f"{number} jobs are {state}", lambda: count(context, state) == number, 0.5)

@@ -14,7 +14,7 @@ from tracker.core.errors import InputError, JobNotFoundError
 from tracker.core.request import Selection
 from tracker.core.states import Reason, Stage, State
 from tracker.core.views import AttemptRow, EffectRow, Job, Transition
-from tracker.store import jobs
+from tracker.store import filters, jobs
 from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
 
@@ -71,25 +71,13 @@ def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
 
 def find(connection: sa.Connection, wanted: Selection) -> list[Job]:
     """The latest that match, oldest first."""
-    query = matching(wanted).order_by(_JOBS.c.id.desc()).limit(wanted.limit)
+    query = matching(connection, wanted).order_by(_JOBS.c.id.desc()).limit(wanted.limit)
     return [Job(**row._mapping) for row in connection.execute(query)][::-1]
 
 
-def matching(wanted: Selection) -> sa.Select[Any]:
+def matching(connection: sa.Connection, wanted: Selection) -> sa.Select[Any]:
     """All such rows of the `jobs` view, in no order."""
-    view = _JOBS.c
-    equal = (
-        (view.cluster, wanted.cluster),
-        (view.group_name, wanted.group),
-        (view.key, wanted.key),
-    )
-    conditions = [column == value for column, value in equal if value is not None]
-    conditions += [view.labels[name].as_string() == value for name, value in wanted.labels.items()]
-    if wanted.state:
-        conditions.append(view.state.in_(wanted.state))
-    if wanted.since:
-        conditions.append(view.created_at >= wanted.since)
-    return _JOBS.select().where(*conditions)
+    return _JOBS.select().where(*filters.on(connection, _JOBS, wanted))
 
 
 def live_from(connection: sa.Connection, source: str, cluster: str) -> list[Job]:

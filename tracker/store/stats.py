@@ -22,7 +22,9 @@ _BATCH = 2000
 
 def by_cluster(connection: sa.Connection, wanted: Selection) -> dict[str, Tally]:
     """In the order of their names."""
-    query = queries.matching(wanted).with_only_columns(*_COLUMNS, maintain_column_froms=True)
+    query = queries.matching(connection, wanted).with_only_columns(
+        *_COLUMNS, maintain_column_froms=True
+    )
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
     with connection.execute(query.execution_options(yield_per=_BATCH)) as rows:
         for batch in rows.partitions():
