@@ -2,7 +2,7 @@
 """Times the tracker beside PSI/J and the bare commands, and prints tables in Markdown.
 
 It needs the `benchmark` extra, and root on Debian, since it starts a private Slurm and PostgreSQL.
-Name TRIALS to run only those. The exit status is 1 if a target is missed.
+Name TRIALS to run only those. The exit status is 1 if a target is missed, or a verdict is wrong.
 """
 
 import sys
@@ -59,11 +59,13 @@ def main(trials: tuple[str, ...], scale: float, rounds: int) -> None:
     click.echo(report.machine())
     if figures:
         click.echo(f"\n{report.figures(figures)}\n\n{report.growth(figures)}")
+    verdicts = []
     if "verdicts" in trials or not trials:
         with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
-            verdicts = resolve_name("benchmarks.verdicts:trial")(Path(folder))
-            click.echo(f"\n{report.verdicts(verdicts)}")
-    sys.exit(any(figure.misses_its_target for figure in figures))
+            verdicts = list(resolve_name("benchmarks.verdicts:trial")(Path(folder)))
+        click.echo(f"\n{report.verdicts(verdicts)}")
+    is_wrong = any(it.ours != it.truth for it in verdicts)
+    sys.exit(is_wrong or any(figure.misses_its_target for figure in figures))
 
 
 if __name__ == "__main__":

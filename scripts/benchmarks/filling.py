@@ -27,6 +27,8 @@ def token_of(native_id: int) -> str:
 
 def fill(context: Context, number: int, *seen: Record) -> range:
     """Adds jobs that were submitted, and then polled as these. Returns their ids."""
+    if not number:
+        return range(0)
     first = Tracker(context).submit(command=["./solve", "--mesh", "fine"], labels={"run": "7"}).id
 
     def live_through(step: Step) -> None:

@@ -1,6 +1,7 @@
 """What a real squeue said of one running job, played back as if it had said so of many."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,8 @@ from tracker import Tracker
 from tracker.schedulers.slurm import records
 
 END = "\x1e"
+
+_TIME = re.compile(r"[12]\d{9}")
 
 _SQUEUE = f"""
 import sys
@@ -35,13 +38,15 @@ class Recording:
         [self.record] = records.Queue(named_realm=False).read(self._row, END)
 
     def play(self, file: Path, ids: Iterable[int]) -> str:
-        """Returns the setting that makes a cluster hear of these jobs."""
-        fields = self._row.replace(str(self.record.token), "TOKEN").split(records.SEPARATOR)
-        fields[0] = "NUMBER"
-        row = records.SEPARATOR.join(fields)
+        """Returns the setting that makes a cluster hear of these jobs.
+
+        Each has its own times, and there are a thousand nodes, so that caches have no easy time.
+        """
         with file.open("w") as out:
-            for native_id in (FIRST_ID + id_ for id_ in ids):
-                out.write(
-                    row.replace("NUMBER", str(native_id)).replace("TOKEN", token_of(native_id))
-                )
+            for id_ in ids:
+                row = self._row.replace(str(self.record.token), token_of(FIRST_ID + id_))
+                row = row.replace(str(self.record.hosts), f"node{id_ % 1000}")
+                _, *fields = row.split(records.SEPARATOR)
+                moved = (str(int(it) - id_) if _TIME.fullmatch(it) else it for it in fields)
+                out.write(records.SEPARATOR.join([str(FIRST_ID + id_), *moved]))
         return f"commands.squeue = {json.dumps([sys.executable, '-ISc', _SQUEUE, str(file)])}\n"

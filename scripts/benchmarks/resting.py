@@ -14,7 +14,12 @@ from sandboxes import output_of
 from tracker import Tracker
 
 _SIZE = 100_000
-_MEMORY = Work("A daemon's memory, after ten arrays", "after two", Target(1.1, _SIZE), unit="MB")
+_MEMORY = Work(
+    "A daemon's memory, after the last of its arrays",
+    "after the second",
+    Target(1.1, _SIZE),
+    unit="MB",
+)
 _IDLE = Work("That daemon, idle", target=Target(1, _SIZE), unit="% of a core")
 _START = Work("From starting `tracker submit` until it calls sbatch", target=Target(1, _SIZE))
 _STARTING = Work("Of that, until the job is stored", "importing SQLModel")
@@ -23,7 +28,7 @@ _WAVES = 10
 
 
 def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
-    waves = _WAVES if size >= 1000 else 2
+    waves = _WAVES if size >= 1000 else 3
     sbatch, tasks = Stopwatch(folder, "sbatch"), max(size // waves, 1)
     site = Site.new(folder, sbatch.setting)
     with closed_slurm(accounting=True), site.daemon() as pid:

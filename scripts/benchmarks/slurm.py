@@ -23,7 +23,9 @@ _ONE_BY_ONE = Work(
     "Separate jobs until released, one sbatch at a time", "PSI/J", Target(1.25, 1_000)
 )
 _TOGETHER = Work(
-    f"Separate jobs until released, `max_submitting = {AT_ONCE}`", "PSI/J", Target(1.25, 1_000)
+    f"Separate jobs until released, `max_submitting = {AT_ONCE}`",
+    "PSI/J, one at a time",
+    Target(1.25, 1_000),
 )
 _ARRAY = Work("An array until released", "PSI/J, as separate jobs", Target(0.1, 10_000))
 _POLL = Work("A poll of unchanged jobs", "PSI/J", Target(1.25, 10_000))

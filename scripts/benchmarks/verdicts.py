@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import psij
 
@@ -12,7 +13,12 @@ from benchmarks.sites import Site
 from sandboxes import Sandbox, output_of, private
 from tracker import Tracker
 
-Verdicts = tuple[str, str, str, str]
+
+class Verdicts(NamedTuple):
+    what_happens: str
+    truth: str
+    ours: str
+    theirs: str
 
 
 class _Pair:
@@ -66,7 +72,9 @@ def _cancelled(pair: _Pair) -> Verdicts:
     output_of("scancel", "--me")
     _wait_for_the_purge()
     pair.poll()
-    return "Someone cancels it, and Slurm purges it between polls", "cancelled", *pair.verdicts()
+    return Verdicts(
+        "Someone cancels it, and Slurm purges it between polls", "cancelled", *pair.verdicts()
+    )
 
 
 def _restart(pair: _Pair) -> Verdicts:
@@ -75,7 +83,7 @@ def _restart(pair: _Pair) -> Verdicts:
     pair.restart()
     pair.poll()
     what = "It fails and is purged during a restart (PSI/J is handed its id)"
-    return what, "failed, exit 3", *pair.verdicts()
+    return Verdicts(what, "failed, exit 3", *pair.verdicts())
 
 
 def _outage(pair: _Pair, slurm: Sandbox) -> Verdicts:
@@ -85,7 +93,7 @@ def _outage(pair: _Pair, slurm: Sandbox) -> Verdicts:
     slurm.do("up")
     pair.poll()
     truth = output_of("squeue", "--noheader", "--format=%T").lower().split()
-    return "slurmctld is down for three polls", ", ".join(set(truth)), *pair.verdicts()
+    return Verdicts("slurmctld is down for three polls", ", ".join(set(truth)), *pair.verdicts())
 
 
 def _wait_for_the_purge() -> None:

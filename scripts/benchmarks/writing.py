@@ -134,9 +134,8 @@ def _update(table: sa.Table, old: list[Row], new: list[Row], mark: str) -> tuple
 
 
 def _insert(table: sa.Table, rows: list[Row], mark: str) -> tuple[str, list[Row]]:
-    """The first column is an id, which the database gives."""
-    names = table.columns.keys()[1:]
-    statement = (
-        f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join([mark] * len(names))})"
-    )
-    return statement, [row[1:] for row in rows]
+    """Without the first column, an id that the database gives, and those that are null."""
+    given = [n for n, value in enumerate(rows[0]) if n and value is not None]
+    names, marks = (table.columns[n].name for n in given), [mark] * len(given)
+    statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(marks)})"
+    return statement, [tuple(row[n] for n in given) for row in rows]

@@ -42,7 +42,7 @@ def test_the_readmes_scripts_are_there(example):
 
 @each("sh", "README.md", having="pip install")
 def test_the_extras_are_the_packages(example):
-    """acceptance/test_install.py installs it."""
+    """acceptance/test_install.py installs in the same way."""
     extras = tomllib.loads(page("pyproject.toml"))["project"]["optional-dependencies"]
     for names in re.findall(r"\.\[(.*?)\]", example.text):
         assert set(names.split(",")) <= extras.keys()
@@ -54,13 +54,10 @@ def test_the_first_job_needs_no_settings(reader, example):
     assert reader.follow(example.text).startswith("1\nhi\nJob 1: echo  finished")
 
 
-@each("sh", "README.md", having="--cluster slurm")
-def test_a_job_for_the_daemon(reader, example):
-    reader.configure(slurm={"scheduler": "slurm", "commands": FakeSlurm(reader.folder).commands})
-    reader.write("job.sh", "#!/bin/sh\n")
-    assert re.search(
-        r"^1\n.*job\.sh +slurm.*queue_seconds\njob\.sh", reader.follow(example.text), re.S
-    )
+@each("sh", "README.md", having="tracker stats")
+def test_the_jobs_at_a_glance(reader, example):
+    reader.follow("tracker submit --wait -- true")
+    assert re.search(r"1 +true +hpc.*finished +1 +100%", reader.follow(example.text), re.S)
 
 
 @each("sh", "docs/campaigns.md#build-run-clean-one-job-at-a-time")

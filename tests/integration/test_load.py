@@ -4,6 +4,8 @@ import threading
 
 import pytest
 
+from tracker.duties.deliver import deliver
+from tracker.duties.reconcile import reconcile
 from tracker.duties.submit import submit_batch
 from tracker.store import jobs
 
@@ -122,6 +124,14 @@ def test_a_job_that_is_written_during_the_query_is_not_judged_by_its_answer(rig,
     monkeypatch.setattr(cluster, "queue", overtaken_by_a_replay)
     rig.poll()
     assert rig.events(job) == ["submit", "hold", "release", "start"]
+
+
+def test_a_cancel_that_comes_during_the_query_goes_out_with_it(rig, monkeypatch):
+    job, cluster = rig.running(), rig.shift.cluster
+    queue = cluster.queue
+    monkeypatch.setattr(cluster, "queue", lambda *its: (queue(*its), rig.ask("cancel", job))[0])
+    deliver(rig.shift, reconcile(rig.shift))
+    assert rig.slurm.calls("scancel") == [["101"]]
 
 
 def in_threes(rig, monkeypatch):

@@ -92,3 +92,16 @@ def test_a_reporter_that_prints_its_environment(rig, viewer):
 )
 def test_the_gist(message, expected):
     assert gist(message) == expected
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["KEY=hunter2 ./run", "(KEY=hunter2 ./run)", ["KEY=hunter2", "./run"], ["run --key hunter2"]],
+)
+def test_a_job_is_not_named_after_what_may_be_a_secret(rig, command):
+    assert rig.api.submit(command=command).name == "job"
+
+
+def test_a_program_keeps_its_name_whatever_its_path(rig, tmp_path):
+    (program := tmp_path / "size=3 solver").touch(mode=0o700)
+    assert rig.api.submit(command=[program]).name == "size=3 solver"

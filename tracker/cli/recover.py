@@ -11,6 +11,8 @@ from tracker.cli import selecting
 from tracker.cli.session import Session, count, format_options, inert, pass_session, say
 from tracker.core.views import Job
 
+_STUCK_KEYS = ("job_id", "cluster", "cause", "explanation", "next_step", "service")
+
 
 @click.command()
 @format_options("json")
@@ -29,7 +31,8 @@ def stuck(session: Session, form: str | None) -> None:
         no_job = dict.fromkeys(field.name for field in fields(Job))
         output.print_json(
             [
-                (output.as_row(jobs[item.job_id]) if item.job_id else no_job) | output.as_row(item)
+                (output.as_row(jobs[item.job_id]) if item.job_id else no_job)
+                | {key: getattr(item, key) for key in _STUCK_KEYS}
                 for item in found
             ]
         )

@@ -13,8 +13,10 @@ from tracker.duties.stuck import Stuck
 from tracker.store import leases, outbox, tallies
 from tracker.store.reports import Backlog
 
-_BARE_MESSAGES = {"unreachable": "its last answer was not a good one", "lost": "its end is unknown"}
-"""The causes whose explanation is somebody's message alone, and what to say if it has no gist."""
+_WITHOUT_A_GIST = {
+    "unreachable": "its last answer was not a good one",
+    "lost": "its end is unknown",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,8 +85,4 @@ def _part(kind: str, status: overview.ClusterStatus | overview.ServiceStatus) ->
 
 
 def _discreet(item: Stuck) -> Stuck:
-    """In other explanations, the tracker's own words come first, and a message follows a colon."""
-    if item.cause in _BARE_MESSAGES:
-        return replace(item, explanation=gist(item.explanation) or _BARE_MESSAGES[item.cause])
-    ours, _, theirs = item.explanation.partition(": ")
-    return replace(item, explanation=": ".join(filter(None, (ours, gist(theirs)))))
+    return replace(item, said=gist(item.said) or _WITHOUT_A_GIST.get(item.cause))

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -180,17 +181,27 @@ class Intake:
         return self._scripts[given]
 
 
-def _program(argv: tuple[str, ...]) -> str:
-    """For a command that was given as a string, its first word says more than `bash`."""
+def _first_word(argv: tuple[str, ...]) -> str:
+    """For a command that was given as a string, its own says more than `bash`."""
     words = argv[2].split() if argv[:2] == SHELL and argv[2:] else []
-    return Path(words[0] if words else argv[0]).name
+    return words[0] if words else argv[0]
+
+
+def _program(argv: tuple[str, ...]) -> str:
+    return Path(_first_word(argv)).name
 
 
 def _discreetly_named(spec: Spec) -> Spec:
-    """Others see a job's name, so `KEY=secret ./run` must not go by its first word."""
-    sets_a_variable = spec.argv[:2] == SHELL and re.match(r"\s*\w+\+?=", "".join(spec.argv[2:3]))
+    """Others see a job's name, and a first word may be `KEY=secret`, or a whole quoted command."""
+    word = _first_word(spec.argv)
     is_default = spec.name == as_name(_program(spec.argv))
-    return replace(spec, name="bash") if sets_a_variable and is_default else spec
+    if (
+        is_default
+        and re.search(r"[=\s]", word)
+        and not os.access(Path(spec.workdir, word), os.X_OK)
+    ):
+        return replace(spec, name="job")
+    return spec
 
 
 def as_name(text: str) -> str:

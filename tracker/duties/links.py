@@ -8,7 +8,8 @@ from urllib.parse import quote, urlsplit
 from tracker.clients.github_access import API_URL
 from tracker.config import Config
 from tracker.core.views import Job
-from tracker.sources.buildkite.launch import BUILD
+from tracker.reporters.github.reporter import COMMIT, PULL, REPO
+from tracker.sources.buildkite.launch import BUILD, PAGE
 from tracker.sources.eessi import job_files
 
 _WEB_ADDRESS = re.compile(r"https?://[\w\[][!-~]*", re.ASCII)
@@ -25,13 +26,13 @@ def is_web_address(text: str) -> bool:
 
 def of(config: Config, job: Job) -> Iterator[Link]:
     labels = job.labels
-    if is_web_address(url := labels.get("buildkite_url", "")):
+    if is_web_address(url := labels.get(PAGE, "")):
         yield Link(f"Buildkite build {labels.get(BUILD, '')}".strip(), url)
-    if repo := labels.get("github_repo") or labels.get(job_files.REPO):
+    if repo := labels.get(REPO) or labels.get(job_files.REPO):
         home = f"{_forge(config, job)}/{quote(repo)}"
-        if number := labels.get("github_pr") or labels.get(job_files.PULL):
+        if number := labels.get(PULL) or labels.get(job_files.PULL):
             yield Link(f"Pull request {repo}#{number}", f"{home}/pull/{quote(number)}")
-        if sha := labels.get("github_sha"):
+        if sha := labels.get(COMMIT):
             yield Link(f"Commit {sha[:7]}", f"{home}/commit/{quote(sha)}")
 
 

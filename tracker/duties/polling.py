@@ -167,9 +167,11 @@ class _Judge:
         versions = {entry.id: entry.version for entry in entries}
         with self._poll.context.database.read() as connection:
             found = jobs.several(connection, list(versions))
-        unchanged = [job for job in found if job.version == versions[job.id]]
-        self._poll.answered |= versions.keys() - {job.id for job in unchanged}
-        return unchanged
+        for job in (job for job in found if job.version != versions[job.id]):
+            self._poll.answered.add(job.id)
+            if job.attempt.native_id and (record := self._record_of(job)):
+                self._match(job, record, agrees=False)  # So that a new wish can be sent at once.
+        return [job for job in found if job.version == versions[job.id]]
 
     def _record_of(self, job: Tracked) -> Record | None:
         if job.attempt.native_id is None:
@@ -201,7 +203,7 @@ class _Judge:
                 step.job = job.with_attempt(doubt_since=self._now)
 
     def _listed(self, job: Tracked, record: Record) -> None:
-        agrees_with = None
+        agrees = False
         with self._step(job) as step:
             if job.state is State.PENDING:
                 handshake.accept(step, Accepted(record.native_id, record.realm))
@@ -215,9 +217,12 @@ class _Judge:
                 rules.annotate(step, record)
             if self._settings.cancel_suspended:
                 rules.cancel_if_suspended(step)
-            if not (step.changed or job.attempt.doubt_since):
-                agrees_with = job.version
-        self._poll.matched[job.id] = Match(job.attempt.number, record, agrees_with)
+            agrees = not (step.changed or job.attempt.doubt_since)
+        self._match(job, record, agrees=agrees)
+
+    def _match(self, job: Tracked, record: Record, *, agrees: bool) -> None:
+        version = job.version if agrees else None
+        self._poll.matched[job.id] = Match(job.attempt.number, record, version)
         self._found.add(id(record))
 
     def _take_steps(self) -> list[Step]:

@@ -29,10 +29,17 @@ class Stuck:
     """None if the trouble is a whole cluster's, source's or reporter's."""
     cluster: str | None
     cause: str
-    explanation: str
+    words: str | None
+    """The tracker's own."""
     next_step: str
+    said: str | None = None
+    """By a scheduler, a service or a command, and so perhaps not for all eyes."""
     service: str | None = None
     """Such as `source ci`."""
+
+    @property
+    def explanation(self) -> str:
+        return ": ".join(filter(None, (self.words, self.said)))
 
 
 def find(context: Context) -> list[Stuck]:
@@ -63,7 +70,9 @@ def to_replay(context: Context) -> dict[int, bool]:
 def _of_cluster(context: Context, status: overview.ClusterStatus) -> Iterator[Stuck]:
     name, live = status.name, sum(status.jobs.values())
     if status.error:
-        yield Stuck(None, name, "unreachable", status.error, "run `tracker doctor`; no job is lost")
+        yield Stuck(
+            None, name, "unreachable", None, "run `tracker doctor`; no job is lost", status.error
+        )
     if live and not status.attended:
         known = name in context.clusters
         step = "`tracker run --detach`" if known else f"put [clusters.{name}] back in the settings"
@@ -79,9 +88,11 @@ def _of_services(context: Context) -> Iterator[Stuck]:
             if status.name not in context.reporters:
                 step = "put it back in the settings; else a daemon gives them up after a day"
             words = f"nobody is delivering its reports ({status.waiting})"
-            yield Stuck(None, None, "no_daemon", words, step, which)
+            yield Stuck(None, None, "no_daemon", words, step, service=which)
         elif status.error:
-            yield Stuck(None, cluster, "unreachable", status.error, "run `tracker doctor`", which)
+            yield Stuck(
+                None, cluster, "unreachable", None, "run `tracker doctor`", status.error, which
+            )
 
 
 def _on_the_scheduler(context: Context, name: str) -> Iterator[Stuck]:
@@ -100,9 +111,9 @@ def _of_live(
     patience = _patience(cluster)
     attempt, id_ = job.attempt, job.id
 
-    def stuck(cause: str, what: str, since: datetime, step: str, words: str | None) -> Stuck:
-        explanation = f"{what} for {format_duration(now - since)}" + (f": {words}" if words else "")
-        return Stuck(id_, job.cluster, cause, explanation, step)
+    def stuck(cause: str, what: str, since: datetime, step: str, said: str | None) -> Stuck:
+        words = f"{what} for {format_duration(now - since)}"
+        return Stuck(id_, job.cluster, cause, words, step, said)
 
     replay = f"`tracker replay {id_}`"
     if job.in_flight:
@@ -149,30 +160,31 @@ def _off_the_scheduler(context: Context) -> Iterator[Stuck]:
         replay = f"`tracker replay {job.id}`"
         if job.id in lost:
             again = "" if job.policy.adopted else "; with --resubmit to run it again"
-            yield Stuck(job.id, job.cluster, "lost", str(job.detail), replay + again)
+            yield Stuck(job.id, job.cluster, "lost", None, replay + again, job.detail)
         if job.id in held and (age := context.now() - job.changed_at) >= _patience(
             context.clusters.get(job.cluster)
         ):
             words = f"pending for {format_duration(age)}, and on hold"
             yield Stuck(job.id, job.cluster, "held", words, _to_lift_a_hold(job))
         if job.id in unsettled:
-            words = f"{job.deferrals} submissions in a row were not confirmed: {job.detail}"
-            yield Stuck(job.id, job.cluster, "unsettled", words, f"mend the cause, then {replay}")
+            words = f"{job.deferrals} submissions in a row were not confirmed"
+            step = f"mend the cause, then {replay}"
+            yield Stuck(job.id, job.cluster, "unsettled", words, step, job.detail)
         if job.verdict and (age := context.now() - job.verdict.heard_at) >= _LONGEST_REVIEW:
             words = f"it ended {format_duration(age)} ago, and its result is still not known"
             step = f"mend what the log names, or `tracker cancel {job.id}`"
             yield Stuck(job.id, job.cluster, "unsettled", words, step)
         for target, error in untold.get(job.id, {}).items():
-            words = f"its report to {target.partition(':')[2]} was given up: {error}"
-            yield Stuck(
-                job.id, job.cluster, "dead_effect", words, f"see to the cause, then {replay}"
-            )
+            words = f"its report to {target.partition(':')[2]} was given up"
+            step = f"see to the cause, then {replay}"
+            yield Stuck(job.id, job.cluster, "dead_effect", words, step, error)
         for effect in dead.get(job.id, ()):
-            words = f"its {effect.kind} was given up: {effect.last_error or 'it had no effect'}"
+            words, said = f"its {effect.kind} was given up", effect.last_error or "it had no effect"
             look = (
                 f"`tracker logs --hooks {job.id}`" if effect.kind == Hook.CLEANUP else "the cause"
             )
-            yield Stuck(job.id, job.cluster, "dead_effect", words, f"see to {look}, then {replay}")
+            step = f"see to {look}, then {replay}"
+            yield Stuck(job.id, job.cluster, "dead_effect", words, step, said)
 
 
 def _patience(cluster: Cluster | None) -> timedelta:

@@ -18,7 +18,7 @@ class Views:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._board = Recent(partial(board.survey, context), context.now)
-        self._totals = Recent(partial(outcomes.totals, context), context.now)
+        self._metrics = Recent(self._measure, context.now)
         self._charts = {
             name: Recent(partial(self._chart, span), context.now)
             for name, span in chart.SPANS.items()
@@ -47,13 +47,16 @@ class Views:
         return render_template("job.html", dossier=dossier.of(self._context, job_id))
 
     def metrics(self) -> Response:
-        text = metrics.render(self._board(), self._totals())
-        return Response(text, content_type=metrics.CONTENT_TYPE)
+        return Response(self._metrics(), content_type=metrics.CONTENT_TYPE)
 
     def healthz(self) -> Response:
         if board.daemons_at_work(self._context):
             return Response("ok\n", mimetype="text/plain")
         return Response("No daemon is running.\n", 503, mimetype="text/plain")
+
+    def _measure(self) -> bytes:
+        """Not from the page's reading, in which jobs that have ended since would count again."""
+        return metrics.render(board.survey(self._context), outcomes.totals(self._context))
 
     def _chart(self, span: chart.Span) -> chart.Chart:
         return chart.lay_out(span, outcomes.over_time(self._context, span.length, span.step))

@@ -12,7 +12,8 @@ from tracker.core.states import State
 from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
 from tracker.reporters.github import table
 
-_REPO, _PULL, _COMMIT = "github_repo", "github_pr", "github_sha"
+REPO, PULL, COMMIT = "github_repo", "github_pr", "github_sha"
+"""Labels."""
 _STATUSES: dict[State, Status] = {
     State.FINISHED: "success",
     State.FAILED: "failure",
@@ -46,16 +47,16 @@ class GitHub(Reporter[GitHubSettings]):
 
     def topics(self, job: Subject) -> Collection[str]:
         labels = job.labels
-        is_ours = labels.get(_REPO) and (labels.get(_PULL) or labels.get(_COMMIT))
+        is_ours = labels.get(REPO) and (labels.get(PULL) or labels.get(COMMIT))
         return tuple(State) if is_ours else ()
 
     def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
         latest, url = notices[-1], None
         labels = latest.job.labels
-        if number := labels.get(_PULL):
+        if number := labels.get(PULL):
             kept = _Memo.model_validate_json(memo or "{}")
             try:
-                comment, kept = self._comment(Pull(labels[_REPO], number), notices, kept)
+                comment, kept = self._comment(Pull(labels[REPO], number), notices, kept)
             except RefusedError:  # Or else a status that merging waits for would stay `pending`.
                 self._set_status(latest, None)
                 raise
@@ -68,10 +69,10 @@ class GitHub(Reporter[GitHubSettings]):
 
     def _set_status(self, notice: Notice, url: str | None) -> None:
         job = notice.job
-        if sha := job.labels.get(_COMMIT):
+        if sha := job.labels.get(COMMIT):
             task = "" if job.array_index is None else f"[{job.array_index}]"
             self.client.set_status(
-                job.labels[_REPO],
+                job.labels[REPO],
                 sha,
                 _STATUSES.get(job.state, "pending"),
                 context=f"tracker/{job.name}{task}",

@@ -19,7 +19,7 @@ from tracker.sources.base import Adoption, Order
 from tracker.sources.buildkite import fates, tags
 from tracker.sources.buildkite.settings import BuildkiteSettings
 
-PIPELINE, BUILD = "buildkite_pipeline", "buildkite_build"
+PIPELINE, BUILD, PAGE = "buildkite_pipeline", "buildkite_build", "buildkite_url"
 """Labels."""
 
 _REVIEWED = Policy(reviewed=(State.FINISHED, Reason.EXIT_CODE))
@@ -125,4 +125,4 @@ class Launcher:
             for name, text in texts.items()
             if text
         }
-        return self.site.labels | printable | {"buildkite_url": url}
+        return self.site.labels | printable | {PAGE: url}
