@@ -197,3 +197,18 @@ def test_a_late_record_does_not_reopen_an_ended_job(rig):
     rig.poll()
     assert rig.events(job) == [*RAN, "finish"]
     assert not rig.slurm.calls("scancel"), "a person requeued it"
+
+
+def test_an_account_whose_state_has_come_ahead_of_its_exit_code_is_waited_for(rig):
+    """Slurm 22.05 shows this for some seconds after slurmdbd is back."""
+    job = rig.running()
+    rig.slurm.purge()
+    rig.slurm.account("FAILED", ExitCode="0:0", End="Unknown")
+    rig.poll()
+    assert rig.where(job) == ("running", None)
+
+    with rig.slurm.editing() as state:
+        state["accounts"].clear()
+    rig.slurm.account("FAILED", ExitCode="3:0")
+    rig.poll()
+    assert rig.end(job) == ("failed", "exit_code", 3)
