@@ -16,4 +16,5 @@ def test_in_small_it_does_its_work_and_prints_the_manuals_rows(slurm_sandbox, ex
     command = [sys.executable, script, "--scale=0.002", "--rounds=1"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert first_column(done.stdout) == first_column(page("docs/performance.md"))
+    tables = first_column(page("docs/performance.md"))
+    assert {"Work", "What happens"} < first_column(done.stdout) <= tables

@@ -72,7 +72,9 @@ class Crew:
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
             logger=_apscheduler_log,
-            executors={"default": ThreadPoolExecutor(len(self._names) + 2)},
+            # A thread each: malloc keeps the largest poll's memory for every thread that made one.
+            executors={"default": ThreadPoolExecutor(2)}
+            | {name: ThreadPoolExecutor(1) for name in self._names},
             job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 1},
         )
 
@@ -183,7 +185,7 @@ class Crew:
         worker.nudges = nudges.get(self._clusters.get(name, name), 0)
         self.workers[name] = worker
         seconds = worker.interval.total_seconds()
-        self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name)
+        self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name, executor=name)
 
     def _wake(self) -> None:
         """A wake-up is lost on a job that is still running; then the next tick repeats it."""
