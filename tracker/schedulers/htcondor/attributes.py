@@ -19,7 +19,7 @@ class Attributes:
     __slots__ = ("_values",)
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = dict(zip(map(str.lower, values), values.values(), strict=True))
+        self._values = {name.lower(): value for name, value in values.items()}
 
     def __contains__(self, name: str) -> bool:
         return self._values.get(name) is not None
