@@ -152,8 +152,11 @@ def test_a_daemon_and_a_waiting_command_ride_out_a_restart_of_the_server(site):
     with sandboxes.started("postgres") as server:
         site.env["TRACKER_DATABASE"] = server.environment["POSTGRES_SANDBOX_URL"]
         daemon = start_daemon(site)
-        waiting = site.start("submit", "--wait", "--", "sh", "-c", UNTIL_TOLD)
-        site.until_exists("runs")
+        script = f"echo one; until [ -e seen ]; do sleep 0.05; done; echo two; {UNTIL_TOLD}"
+        waiting = site.start("submit", "--follow", "--", "sh", "-c", script)
+        assert [waiting.stdout.readline() for _ in range(2)] == ["1\n", "one\n"]
+        site.write("seen", "")
+        assert waiting.stdout.readline() == "two\n"  # By a later look, so the wait is under way.
         server.control("down")
         assert "database_failed" in waiting.stderr.readline()
         assert "cannot use the database" in site.run("list", status=1).stderr

@@ -13,7 +13,8 @@ def test_a_new_user_gets_a_job_through_with_no_settings(slurm, tmp_path, example
     with Reader(tmp_path) as reader:
         reader.config.write_text("")
         reader.write("job.sh", "#!/bin/sh\n#SBATCH --job-name=solver\n")
-        printed = reader.follow(example.text, env={"SLURM_CONF": slurm.environment["SLURM_CONF"]})
+        cluster = {"SLURM_CONF": slurm.environment["SLURM_CONF"]}
+        printed = reader.follow(f"trap 'tracker stop' EXIT\n{example.text}", env=cluster)
     assert re.findall(r"(?m)^\S+Z +(\w+)", printed) == [
         "submit",
         "hold",
