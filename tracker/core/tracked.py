@@ -1,6 +1,6 @@
 """A job as the rules see it: all that can change during its life, and nothing else.
 
-A transition copies a job several times, so these are tuples: a dataclass takes five times as long.
+A transition copies a job several times, so these are tuples: a dataclass is slower to copy.
 """
 
 from collections.abc import Mapping

@@ -11,7 +11,7 @@ from tracker.duties import overview, stuck
 from tracker.duties.context import Context
 from tracker.duties.stuck import Stuck
 from tracker.store import leases, outbox, tallies
-from tracker.store.reports import Backlog
+from tracker.store.outbox import Backlog
 
 _WITHOUT_A_GIST = {
     "unreachable": "its last answer was not a good one",
@@ -54,7 +54,7 @@ def survey(context: Context) -> Board:
     with context.database.read() as connection:
         for name in tallies.clusters(connection, ended=True):
             live.setdefault(name, Counter())
-        waiting = tallies.waiting_effects(connection)
+        waiting = outbox.backlogs(connection)
     targets = [*map(outbox.target_of, live), *map(leases.for_reporter, context.reporters), *waiting]
     return Board(
         at=now,

@@ -21,7 +21,7 @@ def words(kind: type[StrEnum]) -> sa.Enum:
 
 
 class SqliteTime(sa.DateTime):
-    """Stores the same text as SQLModel's type for times, and converts it in a third of the time."""
+    """Stores the same text as SQLModel's type for times, with fewer calls for each value."""
 
     def bind_processor(self, dialect: sa.Dialect) -> Callable[[datetime | None], str | None]:
         def store(time: datetime | None) -> str | None:

@@ -31,6 +31,11 @@ class Waiting(NamedTuple):
     last_error: str | None
 
 
+class Backlog(NamedTuple):
+    waiting: int
+    oldest: datetime
+
+
 class _NewRow(NamedTuple):
     job_id: int
     attempt: int
@@ -101,6 +106,13 @@ def waiting(connection: sa.Connection, target: str) -> list[Waiting]:
 
 def due(connection: sa.Connection, target: str, now: datetime) -> list[Waiting]:
     return _select(connection, OUTBOX.c.target == target, OUTBOX.c.next_try_at <= now)
+
+
+def backlogs(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, Backlog]:
+    """By target."""
+    query = sa.select(OUTBOX.c.target, sa.func.count(), sa.func.min(OUTBOX.c.created_at))
+    rows = connection.execute(query.where(WAITING, *conditions).group_by(OUTBOX.c.target))
+    return {target: Backlog(number, oldest) for target, number, oldest in rows}
 
 
 def next_try(connection: sa.Connection, target: str, after: datetime) -> datetime | None:

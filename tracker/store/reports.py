@@ -11,8 +11,9 @@ from tracker.core.chunks import chunks
 from tracker.core.reports import Ending, Report
 from tracker.core.states import EffectStatus, Outcome, State
 from tracker.core.tracked import Targets
+from tracker.store import outbox
 from tracker.store.database import upsert
-from tracker.store.outbox import IS_REPORT, WAITING
+from tracker.store.outbox import IS_REPORT, WAITING, Backlog
 from tracker.store.tables import ATTEMPTS, JOBS, MEMOS, OUTBOX
 
 _DEAD = OUTBOX.c.status == sa.literal_column("'dead'")
@@ -24,11 +25,6 @@ class Queued(NamedTuple):
     tries: int
     created_at: datetime
     report: Report
-
-
-class Backlog(NamedTuple):
-    waiting: int
-    oldest: datetime
 
 
 class Audience(NamedTuple):
@@ -151,9 +147,7 @@ def revive(connection: sa.Connection, job_ids: Sequence[int], now: datetime) -> 
 
 def backlogs(connection: sa.Connection) -> dict[str, Backlog]:
     """By target."""
-    query = sa.select(OUTBOX.c.target, sa.func.count(), sa.func.min(OUTBOX.c.created_at))
-    rows = connection.execute(query.where(WAITING, IS_REPORT).group_by(OUTBOX.c.target))
-    return {target: Backlog(number, oldest) for target, number, oldest in rows}
+    return outbox.backlogs(connection, IS_REPORT)
 
 
 def audiences(connection: sa.Connection, clusters: Collection[str]) -> Iterator[Audience]:

@@ -8,9 +8,7 @@ from itertools import pairwise
 import sqlalchemy as sa
 
 from tracker.core.states import State
-from tracker.store.outbox import WAITING
-from tracker.store.reports import Backlog
-from tracker.store.tables import JOBS, OUTBOX
+from tracker.store.tables import JOBS
 
 _ENDS = [state for state in State if state.ended]
 
@@ -43,13 +41,6 @@ def ended_between(
         _by_state(connection.execute(query, {"start": start, "end": end}).one())
         for start, end in pairwise(edges)
     ]
-
-
-def waiting_effects(connection: sa.Connection) -> dict[str, Backlog]:
-    """By target."""
-    query = sa.select(OUTBOX.c.target, sa.func.count(), sa.func.min(OUTBOX.c.created_at))
-    rows = connection.execute(query.where(WAITING).group_by(OUTBOX.c.target))
-    return {target: Backlog(number, oldest) for target, number, oldest in rows}
 
 
 def _counts(*conditions: sa.ColumnElement[bool]) -> Iterator[sa.ScalarSelect[int]]:
