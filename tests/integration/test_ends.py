@@ -212,3 +212,25 @@ def test_an_account_whose_state_has_come_ahead_of_its_exit_code_is_waited_for(ri
     rig.slurm.account("FAILED", ExitCode="3:0")
     rig.poll()
     assert rig.end(job) == ("failed", "exit_code", 3)
+
+
+@pytest.mark.parametrize(
+    ("state", "in_file", "end"),
+    [
+        ("FAILED", 3, ("failed", "exit_code", 3)),
+        ("FAILED", 0, ("failed", "exit_code", None)),
+        ("OUT_OF_MEMORY", 0, ("failed", "out_of_memory", None)),
+        ("CANCELLED by 1000", 0, ("cancelled", "scheduler", None)),
+        ("COMPLETED", 0, ("finished", None, 0)),
+    ],
+)
+def test_an_account_that_never_gets_its_end_is_still_the_verdict(rig, state, in_file, end):
+    job = rig.running()
+    rig.leave_exit_file(job, status=in_file)
+    left_at = rig.now
+    rig.slurm.purge()
+    rig.slurm.account(state, ExitCode="0:0", End="Unknown")
+    rig.poll()
+    rig.poll(300)
+    assert rig.end(job) == end
+    assert rig.api.get(job).ended_at == left_at

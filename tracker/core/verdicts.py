@@ -55,6 +55,8 @@ def of_missing(
     last_run = max([job.past_runs, restarts, *(file.run for file in exits)])
     file = _file_of(job, last_run, exits)
     if account and account.phase.final and account.reason is not Reason.LOST:
+        if account.ended_at is None:
+            return _of_partial_account(account, file, may_wait=not patience.is_spent_on(job))
         return _with_true_exit_code(account, file)
     if account and account.phase is Phase.INTERRUPTED and restarts == last_run:
         return account._replace(phase=Phase.FAILED)
@@ -98,6 +100,17 @@ def _file_of(job: Tracked, run: int, exits: Sequence[ExitFile]) -> ExitFile | No
     numbered = (file for file in exits if file.run == run)
     timed = (file for file in exits if since and file.started_at >= since)
     return next(numbered, None) or max(timed, key=lambda file: file.run, default=None)
+
+
+def _of_partial_account(account: Record, file: ExitFile | None, *, may_wait: bool) -> Record | None:
+    """After an outage, accounting may have the verdict before it has the time and the exit code."""
+    if file and file.status is not None:
+        account = account._replace(ended_at=file.written_at)
+    if account.reason is not Reason.EXIT_CODE or account.exit_code:
+        return _with_true_exit_code(account, file)
+    if file and file.status:
+        return _with_true_exit_code(account._replace(exit_code=file.status), file)
+    return None if may_wait else account
 
 
 def _with_true_exit_code(account: Record, file: ExitFile | None) -> Record:

@@ -159,8 +159,6 @@ def accounting_row(row: str) -> Record | None:
     if native_id is None or state == "RESIZING":
         return None
     record = _record(native_id, state, "", status, submit, start, end, hosts)
-    if record.phase.final and end == "Unknown":  # The state has come ahead of the exit code.
-        record = record._replace(phase=Phase.ENDING, reason=None, exit_code=None)
     if record.hosts:
         record = _with_allocation(record, own_id, tres, partition, account, None)
     return record._replace(
