@@ -38,7 +38,7 @@ def _host_name(name: str) -> str:
 
 
 class WebSettings(Strict):
-    token_env: str | None = None
+    token_env: str | None = Field(None, min_length=1)
     token_file: SecretFile | None = None
     allowed_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
 
@@ -46,6 +46,19 @@ class WebSettings(Strict):
     def _one_token(self) -> Self:
         credentials.one_of("token", self.token_env, self.token_file, required=False)
         return self
+
+    @property
+    def has_token(self) -> bool:
+        return bool(self.token_env or self.token_file)
+
+    def token(self) -> str:
+        token = credentials.read("access token", self.token_env, self.token_file)
+        if len(token) < credentials.SHORTEST:
+            raise InputError(
+                f"the access token must have at least {credentials.SHORTEST} characters; "
+                "`openssl rand -hex 24` makes a good one"
+            )
+        return token
 
 
 class FileSettings(Strict):
@@ -93,10 +106,13 @@ class Config:
         names = {"TRACKER_DATABASE"}
         if isinstance(self.database, str):
             names.add("PGPASSWORD")
-        web = self.web.model_dump(exclude_none=True)
-        tables = (*self.sources.values(), *self.reporters.values(), web)
-        secrets = {self.database, *credentials.named_in(tables)}
+        secrets = {self.database, *credentials.named_in(self.tables_with_secrets)}
         return {k: v for k, v in environment.items() if k not in names and v.strip() not in secrets}
+
+    @property
+    def tables_with_secrets(self) -> list[Mapping[str, object]]:
+        web = self.web.model_dump(exclude_none=True)
+        return [*self.sources.values(), *self.reporters.values(), web]
 
 
 def default_file() -> Path:

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from tracker.core.errors import InputError
 from tracker.files import decode_text, read_at_most
 
+SHORTEST = 16
+"""For a token that the user makes up."""
 _LARGEST = 2**16
 
 
@@ -24,7 +26,7 @@ def one_of(name: str, variable: str | None, file: str | None, *, required: bool 
 
 def read(name: str, variable: str | None, file: str | None) -> str:
     """One word, fit for a header. No message quotes it."""
-    where = f"${variable}" if variable else str(file)
+    where = _describe(variable) if variable else str(file)
     try:
         if variable:
             secret = os.environ.get(variable, "")
@@ -41,12 +43,22 @@ def read(name: str, variable: str | None, file: str | None) -> str:
     return secret
 
 
-def named_in(tables: Iterable[Mapping[str, object]]) -> Iterator[str]:
+def named_in(tables: Sequence[Mapping[str, object]]) -> Iterator[str]:
     """The values of all the secrets that these settings name, as far as they can be had."""
     for table in tables:
         for key, value in table.items():
-            with suppress(InputError, ValueError, RuntimeError):
-                if key.endswith("_env") and os.environ.get(str(value)):
-                    yield os.environ[str(value)].strip()
-                elif key.endswith("_file"):
-                    yield read(key, None, str(Path(str(value)).expanduser()))
+            if key.endswith("_env") and os.environ.get(str(value)):
+                yield os.environ[str(value)].strip()
+    for file in files_in(tables):
+        with suppress(InputError, ValueError):
+            yield read("secret", None, file)
+
+
+def files_in(tables: Sequence[Mapping[str, object]]) -> set[str]:
+    named = (value for table in tables for key, value in table.items() if key.endswith("_file"))
+    return {os.path.expanduser(str(file)) for file in named}  # noqa: PTH111 (Path may raise)
+
+
+def _describe(variable: str) -> str:
+    may_be_its_value = len(variable) >= SHORTEST and "_" not in variable
+    return "the variable that the settings name" if may_be_its_value else f"${variable}"

@@ -37,6 +37,16 @@ def test_the_doctor_names_each_fault_and_its_fix(site):
     assert "did you mean 'state_dir'" in faults(site)["settings"]
 
 
+def test_the_doctor_looks_at_the_pages_token_and_at_who_can_read_a_secret(site):
+    token = site.folder / "token"
+    site.configure(settings={"web": {"token_file": str(token)}}, here={"scheduler": "local"})
+    assert "No such file" in faults(site)["status page"]
+    token.write_text("x" * 16)
+    for mode, is_warned in ((0o644, True), (0o600, False)):
+        token.chmod(mode)
+        assert (f"chmod 600 {token}" in site.run("doctor", "--json").stdout) is is_warned
+
+
 @pytest.mark.sqlite
 def test_a_backup_taken_beside_a_daemon_opens_whole(site):
     site.start("run").stderr.readline()

@@ -86,6 +86,8 @@ def test_a_database_that_cannot_be_reached(site):
         ({"token_env": TOKEN}, "the name of a variable, not its value"),
         ({"token_file": TOKEN}, "the full path of a file"),
         ({"token_env": "UNSET"}, "there is no access token in $UNSET"),
+        ({"token_env": ""}, "web.token_env: "),
+        ({"token_env": "abcdef0123456789abcd"}, "in the variable that the settings name"),
         ({"allowed_hosts": ["https://a.example"]}, "no scheme or port"),
     ],
 )

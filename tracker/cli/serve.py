@@ -39,9 +39,9 @@ def serve(session: Session, host: str, port: int) -> None:
         application = app.create(session.context, gate)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         say(f"Serving on {server.url_of(listener)}")
-        if gate.has_token:
+        if session.config.web.has_token:
             say("Log in with any user name, and the access token as the password.")
         else:
             who = "Every user of this host" if gate.on_loopback else "Anyone who can reach it"
-            say(f"{who} can read it; for an access token, set web.token_file.")
+            say(f"{who} can read it; for an access token, set web.token_file and start it again.")
         server.run(application, listener)

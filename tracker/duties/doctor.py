@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from tracker import config as settings
+from tracker import credentials
 from tracker.config import Config
 from tracker.core.errors import InputError, TrackerError
 from tracker.duties.context import connections
@@ -45,6 +46,9 @@ def examine(config_file: str | None) -> Iterator[Finding]:
     for name, reporter in reporters.items():
         with closing(reporter):
             yield _service("reporter", name, reporter.examine)
+    if config.web.has_token:
+        yield _status_page(config)
+    yield from _secret_files(config)
 
 
 def _settings(config: Config) -> Finding:
@@ -52,7 +56,7 @@ def _settings(config: Config) -> Finding:
     if file is None:
         return Finding("settings", "ok", f"none; they would be read from {settings.default_file()}")
     has_password = isinstance(config.database, str) and re.search(r":[^/@]+@", config.database)
-    if has_password and file.stat().st_mode & 0o044 and not os.environ.get("TRACKER_DATABASE"):
+    if has_password and _others_can_read(file) and not os.environ.get("TRACKER_DATABASE"):
         detail = f"others can read the database's password in {file}"
         return Finding("settings", "warning", detail, f"chmod 600 {file}")
     return Finding("settings", "ok", str(file))
@@ -126,3 +130,24 @@ def _service(kind: str, name: str, examine: Callable[[], str]) -> Finding:
         return Finding(f"{kind} {name}", "ok", examine())
     except FAILURES as error:
         return Finding(f"{kind} {name}", "fault", str(error), f"mend that, or {table}")
+
+
+def _status_page(config: Config) -> Finding:
+    try:
+        config.web.token()
+    except InputError as error:
+        return Finding("status page", "fault", str(error), "mend that, or [web]")
+    return Finding("status page", "ok", "its access token can be read")
+
+
+def _secret_files(config: Config) -> Iterator[Finding]:
+    for file in sorted(credentials.files_in(config.tables_with_secrets)):
+        if _others_can_read(Path(file)):
+            yield Finding("secrets", "warning", f"others can read {file}", f"chmod 600 {file}")
+
+
+def _others_can_read(file: Path) -> bool:
+    try:
+        return bool(file.stat().st_mode & 0o044)
+    except OSError:
+        return False

@@ -12,21 +12,18 @@ from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import MisdirectedRequest, ServiceUnavailable, Unauthorized
 from werkzeug.wrappers import Request
 
-from tracker import credentials, log
+from tracker import log
 from tracker.config import WebSettings
 from tracker.core.errors import InputError
-
-_SHORTEST_TOKEN = 16
 
 
 class Gate:
     def __init__(self, settings: WebSettings, host: str, *, on_loopback: bool) -> None:
         self.on_loopback = on_loopback
-        self.has_token = bool(settings.token_env or settings.token_file)
         self._settings = settings
         self._names = {"localhost", host.lower(), *settings.allowed_hosts}
-        if self.has_token:
-            self._token()  # So that a fault in it is found now, and not by the first visitor.
+        if settings.has_token:
+            settings.token()  # So that a fault in it is found now, and not by the first visitor.
 
     def check_host(self, request: Request) -> None:
         """Or else any web site could point its own name at us, and read the answers."""
@@ -38,10 +35,10 @@ class Gate:
             )
 
     def check_token(self, request: Request) -> None:
-        if not self.has_token:
+        if not self._settings.has_token:
             return
         try:
-            token = self._token()
+            token = self._settings.token().encode()
         except InputError as error:
             log.warning("token_unreadable", error=error)
             raise ServiceUnavailable("The access token cannot be read; the log says why.") from None
@@ -58,17 +55,6 @@ class Gate:
             return name in self._names or bool(ipaddress.ip_address(name))
         except ValueError:
             return False
-
-    def _token(self) -> bytes:
-        token = credentials.read(
-            "access token", self._settings.token_env, self._settings.token_file
-        )
-        if len(token) < _SHORTEST_TOKEN:
-            raise InputError(
-                f"the access token must have at least {_SHORTEST_TOKEN} characters; "
-                "`openssl rand -hex 24` makes a good one"
-            )
-        return token.encode()
 
 
 def _offered(request: Request) -> bytes:
