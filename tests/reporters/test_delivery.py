@@ -155,6 +155,17 @@ def test_a_refused_report_blocks_nothing_and_is_not_revived_out_of_order(rig, ho
     assert hook.events == [(job, "start")]
 
 
+def test_a_reporter_that_refuses_is_not_shown_as_well_until_it_takes_a_report(rig, hook):
+    job = cancelled(rig)
+    hook.fail(Answer(400), times=1)
+    rig.report("chat")
+    assert (status(rig).health, "answered 400" in status(rig).error) == ("degraded", True)
+    assert rig.stuck() == [(job, "dead_effect")]
+    cancelled(rig)
+    rig.report("chat")
+    assert (status(rig).health, status(rig).error) == ("idle", None)
+
+
 def test_a_request_that_hangs_is_given_up_and_tried_again(rig, hook):
     rig.reconfigure(reporters={"chat": {"kind": "webhook", "url": hook.address, "timeout": "0.5s"}})
     job = cancelled(rig)

@@ -44,13 +44,15 @@ def services(context: Context) -> list[ServiceStatus]:
     with context.database.read() as connection:
         healths = stored.health(connection)
         backlogs = reports.backlogs(connection)
+        with_dead_reports = reports.targets_of_the_dead(connection)
         holders = leases.holders(connection)
     named = [*map(leases.for_source, context.sources), *map(leases.for_reporter, context.reporters)]
     found = []
     for lease in dict.fromkeys([*named, *backlogs]):
         kind, _, name = lease.partition(":")
         health, backlog = healths.get(lease, stored.Health()), backlogs.get(lease)
-        is_idle = kind == "reporter" and not backlog
+        has_given_up = health.error and lease in with_dead_reports
+        is_idle = kind == "reporter" and not backlog and not has_given_up
         found.append(
             ServiceStatus(
                 kind=kind,

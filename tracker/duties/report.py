@@ -94,8 +94,11 @@ class Round:
 
     def _bury(self, sent: Sequence[Queued], error: Exception) -> None:
         log.warning("report_refused", job=sent[0].job_id, reporter=self.reporter.name, error=error)
+        now = self.context.now()
         with self.lease.write() as connection:
             reports.refused(connection, sent, str(error))
+            health = Health(polled_at=now, reached_at=now, error=str(error))
+            clusters.set_health(connection, self.lease.name, health)
 
     def _postpone(self, sent: Sequence[Queued], error: Exception, *, everyone: bool) -> datetime:
         target, now, words = self.lease.name, self.context.now(), str(error)

@@ -89,7 +89,7 @@ def _of_services(context: Context) -> Iterator[Stuck]:
                 step = "put it back in the settings; else a daemon gives them up after a day"
             words = f"nobody is delivering its reports ({status.waiting})"
             yield Stuck(None, None, "no_daemon", words, step, service=which)
-        elif status.error:
+        elif status.error and (status.kind == "source" or status.waiting):
             yield Stuck(
                 None, cluster, "unreachable", None, "run `tracker doctor`", status.error, which
             )

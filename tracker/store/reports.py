@@ -138,6 +138,10 @@ def dead(connection: sa.Connection) -> dict[int, dict[str, str]]:
     return found
 
 
+def targets_of_the_dead(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(sa.select(OUTBOX.c.target).where(_DEAD, IS_REPORT).distinct()))
+
+
 def revive(connection: sa.Connection, job_ids: Sequence[int], now: datetime) -> None:
     fresh = {"status": EffectStatus.WAITING, "tries": 0, "next_try_at": now, "failing_since": None}
     for chunk in chunks(job_ids):
