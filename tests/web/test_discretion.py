@@ -85,6 +85,7 @@ def test_a_reporter_that_prints_its_environment(rig, viewer):
         ("squeue gave no answer within 1m30s", "gave no answer within 1m30s"),
         ("example.org answered 401: bad token abc", "answered 401"),
         ("no line of output matches 'abc'", "no line of output matches"),
+        ("no line of output matches 'a' Connection refused'", "no line of output matches"),
         ("exit 12345678", None),
         ("", None),
         (None, None),

@@ -75,7 +75,7 @@ def test_the_chart_counts_each_end_in_its_period(rig, viewer):
 def test_filters(rig, viewer):
     end(rig, "COMPLETED", name="Build", key="k1", labels={"size": "a=b"})
     end(rig, "TIMEOUT", name="rebuild 100%", group="solver")
-    rig.submit(name="test")
+    rig.submit(name="test", array="7")
     expected = {
         "search=BUILD": [2, 1],
         "search=%25": [2],
@@ -83,6 +83,9 @@ def test_filters(rig, viewer):
         "search=102": [2],
         "state=finished": [1],
         "state=failed,pending": [3, 2],
+        "state=failed&state=pending": [3, 2],
+        "search=test[7]": [3],
+        "search=test[8]": [],
         "state=held": [],
         "cluster=hpc&group=solver": [2],
         "cluster=other": [],
@@ -117,6 +120,7 @@ def test_a_wrong_address_is_explained(viewer):
         ("/?stat=failed", 400, "unknown parameter 'stat'"),
         ("/?label=size", 400, "NAME=VALUE"),
         ("/?label=a%22b=c", 400, "label"),
+        ("/?label=a=1&label=b=2", 400, "'label' only once"),
         ("/?span=1y", 400, "there is no span '1y'"),
         ("/?before=x", 400, "before: should be a valid integer"),
         (f"/?after={2**63}", 400, "after: should be less than"),

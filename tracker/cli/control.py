@@ -107,7 +107,7 @@ def _conclude(
 
     report(jobs)
     if not jobs:
-        say(f"Nothing to {action}: no such job matches.")
+        say(f"Nothing to {action}: no job that matches needs it.")
     undone = [job for job in jobs if not is_done(job) and (timeout or job.wish is not action)]
     for job in undone[:_MOST_EXPLAINED]:
         why = " ".join(diagnosis.why(session.context, job.id))

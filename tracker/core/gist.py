@@ -40,10 +40,13 @@ _PHRASES = (
 )
 _PHRASE = re.compile(rf"\b(?:{'|'.join(_PHRASES)})\b", re.ASCII | re.IGNORECASE)
 _MOST_PHRASES = 3
+_A_CHECKS_PATTERN = re.compile(r"(?<= matches) '.*", re.DOTALL)
+"""It says what did not happen."""
 
 
 def gist(message: str | None) -> str | None:
     """None if nothing in it is known."""
     if message is None or _STATE.fullmatch(message):
         return message
-    return "; ".join([*dict.fromkeys(_PHRASE.findall(message))][:_MOST_PHRASES]) or None
+    phrases = _PHRASE.findall(_A_CHECKS_PATTERN.sub("", message))
+    return "; ".join([*dict.fromkeys(phrases)][:_MOST_PHRASES]) or None

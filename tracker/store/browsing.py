@@ -1,5 +1,6 @@
 """Pages of jobs, newest first. A page starts from an id, so the last is as quick as the first."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from tracker.core.views import Job
 from tracker.store import filters, queries
 from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, JOBS
+
+_TASK = re.compile(r"(.+)\[(\d{1,9})\]", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +49,10 @@ def page(
 def _found_by(connection: sa.Connection, search: str) -> sa.ColumnElement[bool]:
     # SQLite's LIKE ignores case as it is, and is twice as quick without lower().
     contains = JOBS.c.name.contains if is_sqlite(connection) else JOBS.c.name.icontains
+    task = _TASK.fullmatch(search)
     return sa.or_(
         contains(search, autoescape=True),
+        (JOBS.c.name == task[1]) & (JOBS.c.array_index == int(task[2])) if task else sa.false(),
         JOBS.c.key == search,
         JOBS.c.id.in_(sa.select(ATTEMPTS.c.job_id).filter_by(native_id=search)),
     )

@@ -1,10 +1,10 @@
 """What the overview's address can ask for."""
 
-from collections.abc import Mapping
 from typing import Annotated, Self
 from urllib.parse import urlencode
 
 from pydantic import Field, field_validator, model_validator
+from werkzeug.datastructures import MultiDict
 from werkzeug.exceptions import BadRequest
 
 from tracker.core.errors import InputError
@@ -28,9 +28,15 @@ class Query(Strict):
     after: JobId | None = None
 
     @classmethod
-    def parse(cls, arguments: Mapping[str, str]) -> tuple[Self, Selection]:
+    def parse(cls, arguments: MultiDict[str, str]) -> tuple[Self, Selection]:
         """A form sends its empty fields too, and they ask for nothing."""
-        given = {name: text.strip() for name, text in arguments.items() if text.strip()}
+        given = {}
+        for name, texts in arguments.lists():
+            values = [text.strip() for text in texts if text.strip()]
+            if len(values) > 1 and name != "state":
+                raise BadRequest(f"give the parameter {name!r} only once")
+            if values:
+                given[name] = ",".join(values)
         try:
             query = validate(cls, given, noun="parameter")
             wanted = query.model_dump(include={"state", "cluster", "group"})
