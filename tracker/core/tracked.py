@@ -83,6 +83,9 @@ class Attempt(NamedTuple):
         return timedelta(seconds=self.time_limit_seconds) if self.time_limit_seconds else None
 
 
+_PLACES = {name: place for place, name in enumerate(Attempt._fields)}
+
+
 class AttemptChanges(TypedDict, total=False):
     realm: str
     native_id: str | None
@@ -164,4 +167,8 @@ class Tracked(NamedTuple):
         return self.wish is not None and self.wish.action is action
 
     def with_attempt(self, **changes: Unpack[AttemptChanges]) -> "Tracked":
-        return self._replace(latest=self.attempt._replace(**changes))
+        """An attempt has many fields, and `_replace` would look up each of them."""
+        values: list[object] = list(self.attempt)
+        for name, value in changes.items():
+            values[_PLACES[name]] = value
+        return self._replace(latest=Attempt._make(values))

@@ -44,10 +44,12 @@ def parse(program: str, text: str) -> list[Attributes]:
     """With no job to list, condor_q prints nothing at all."""
     try:
         found = json.loads(text, strict=False) if text.strip() else []
-        ads = [Attributes(ad) for ad in found] if isinstance(found, list) else None
-    except (ValueError, AttributeError, RecursionError):
-        ads = None
-    if ads is None or not all(ad.number("clusterid") for ad in ads):
+    except (ValueError, RecursionError):
+        found = None
+    if not (isinstance(found, list) and all(isinstance(ad, dict) for ad in found)):
+        raise unreadable(program, text)
+    ads = list(map(Attributes, found))
+    if not all(ad.number("clusterid") for ad in ads):
         raise unreadable(program, text)
     return [ad for ad in ads if ad.number("procid") is not None]  # The rest are whole clusters.
 

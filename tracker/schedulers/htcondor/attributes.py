@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from tracker.core.evidence import Allocation
@@ -19,7 +20,7 @@ class Attributes:
     __slots__ = ("_values",)
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = {name.lower(): value for name, value in values.items()}
+        self._values = dict(zip(_in_lower_case(*values), values.values(), strict=True))
 
     def __contains__(self, name: str) -> bool:
         return self._values.get(name) is not None
@@ -49,7 +50,7 @@ class Attributes:
 
     def inner(self, name: str) -> "Attributes":
         value = self._values.get(name)
-        return Attributes(value if isinstance(value, dict) else {})
+        return Attributes(value) if isinstance(value, dict) else _NONE
 
     @property
     def host(self) -> str | None:
@@ -79,3 +80,12 @@ class Attributes:
             gpus=len(ids) or next((count for count in counts if count is not None), None),
             gpu_ids=",".join(ids) or None,
         )
+
+
+@lru_cache(maxsize=64)
+def _in_lower_case(*names: str) -> tuple[str, ...]:
+    """Events of one kind have the same names."""
+    return tuple(map(str.lower, names))
+
+
+_NONE = Attributes({})

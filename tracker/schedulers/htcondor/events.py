@@ -67,6 +67,8 @@ def stretches(file: IO[bytes], offset: int) -> Iterator[Stretch]:
 
 def _parse(text: str) -> tuple[LogEvent | None, bool]:
     """The last event that begins in it. An earlier one was cut short, as by a full disk."""
+    if _JSON_START.match(text) and (event := _of_json(text)):  # As nearly all are: one, and whole.
+        return event, False
     is_json = text.rstrip().endswith("}")
     starts = list((_JSON_START if is_json else _TEXT_START).finditer(text))
     if not is_json:  # A line within an event may quote a header, but is indented or has a name.
