@@ -145,3 +145,14 @@ def test_damage_anywhere_costs_only_the_events_that_it_touches(which, start, jun
 
     piece = LOGS[which][start : start + 5000]
     assert whole_events(piece[:at] + junk + piece[at + 3 :]) >= whole_events(piece) - 2
+
+
+@pytest.mark.parametrize("odd", [b"\x01", b"\t", rb"\ud800"])
+def test_an_event_with_text_that_strict_json_refuses_is_still_read(odd):
+    content = (
+        b'{\n  "EventTypeNumber": 12,\n  "EventTime": "2026-03-01T12:00:00",\n'
+        b'  "Cluster": 7,\n  "Proc": 0,\n  "HoldReason": "no%bspace"\n}\n' % odd
+    )
+    (stretch,) = events.stretches(io.BytesIO(content), 0)
+    assert not stretch.damaged
+    assert stretch.event.attributes.text("holdreason") == "no space"

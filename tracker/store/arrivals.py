@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -143,7 +144,7 @@ def _rows(job: NewJob, source: str, now: datetime) -> Iterator[dict[str, Any]]:
         "owner": job.owner,
         "labels": dict(job.labels),
         "spec": job.spec.to_json(),
-        "policy": None if job.policy == PLAIN else job.policy.to_json(),
+        "policy": _as_stored(job.policy),
         "fingerprint": job.fingerprint,
         "lane": job.lane,
         "followed": job.followed,
@@ -158,3 +159,8 @@ def _rows(job: NewJob, source: str, now: datetime) -> Iterator[dict[str, Any]]:
         **mapping.wish_columns(job.wish),
     }
     return (row | {"array_index": index} for index in job.indices)
+
+
+@lru_cache(maxsize=64)
+def _as_stored(policy: Policy) -> str | None:
+    return None if policy == PLAIN else policy.to_json()

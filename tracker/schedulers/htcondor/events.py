@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
+from pydantic_core import from_json
+
 from tracker.schedulers.htcondor.attributes import Attributes
 
 HEADER, JOB_AD = 8, 28
@@ -13,7 +15,6 @@ LARGEST = 2**20
 
 _END = re.compile(rb"\n(?:\}|\.\.\.)\r?\n")
 _JSON_START = re.compile(r'\{(?<!": \{)\r?\n  "')  # Starting with a literal makes it fast.
-_JSON = json.JSONDecoder(strict=False)
 _TEXT_START = re.compile(
     r"(\d{3}) \((-?\d{1,9})\.(-?\d{1,9})\.-?\d{1,9}\) ([\d/-]{5,10}[ T][\d:.]{8,15}Z?) ?(.*)",
     re.ASCII,
@@ -87,7 +88,7 @@ def _is_quoted(text: str, start: re.Match[str]) -> bool:
 
 def _of_json(text: str) -> LogEvent | None:
     try:
-        attributes = Attributes(_JSON.decode(text))
+        attributes = Attributes(_decode(text))
     except (ValueError, RecursionError):
         return None
     number, stamp = attributes.number("eventtypenumber"), attributes.text("eventtime")
@@ -97,6 +98,14 @@ def _of_json(text: str) -> LogEvent | None:
     return LogEvent(
         number, _native_id(cluster or -1, -1 if proc is None else proc), stamp, attributes
     )
+
+
+def _decode(text: str) -> Any:
+    """pydantic's parser is twice as quick, but refuses control characters and lone surrogates."""
+    try:
+        return from_json(text)
+    except ValueError:
+        return json.loads(text, strict=False)
 
 
 def _of_text(header: re.Match[str], body: str) -> LogEvent:
