@@ -126,18 +126,22 @@ def _clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Findi
 def _service(kind: str, name: str, examine: Callable[[], str]) -> Finding:
     owner, is_companion, _ = name.partition("/")
     table = f"[sources.{owner}]" if is_companion else f"[{kind}s.{name}]"
-    try:
-        return Finding(f"{kind} {name}", "ok", examine())
-    except FAILURES as error:
-        return Finding(f"{kind} {name}", "fault", str(error), f"mend that, or {table}")
+    return _examined(f"{kind} {name}", table, examine)
 
 
 def _status_page(config: Config) -> Finding:
-    try:
+    def examine() -> str:
         config.web.token()
-    except InputError as error:
-        return Finding("status page", "fault", str(error), "mend that, or [web]")
-    return Finding("status page", "ok", "its access token can be read")
+        return "its access token can be read"
+
+    return _examined("status page", "[web]", examine)
+
+
+def _examined(check: str, table: str, examine: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check, "ok", examine())
+    except FAILURES as error:
+        return Finding(check, "fault", str(error), f"mend that, or {table}")
 
 
 def _secret_files(config: Config) -> Iterator[Finding]:
