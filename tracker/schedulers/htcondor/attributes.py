@@ -50,7 +50,7 @@ class Attributes:
 
     def inner(self, name: str) -> "Attributes":
         value = self._values.get(name)
-        return Attributes(value) if isinstance(value, dict) else _NONE
+        return Attributes(value if isinstance(value, dict) else {})
 
     @property
     def host(self) -> str | None:
@@ -86,6 +86,3 @@ class Attributes:
 def _in_lower_case(*names: str) -> tuple[str, ...]:
     """Events of one kind have the same names."""
     return tuple(map(str.lower, names))
-
-
-_NONE = Attributes({})
