@@ -6,8 +6,8 @@ The names here are the public ones. The modules inside the package may change in
 from typing import TYPE_CHECKING
 
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError, WaitTimeoutError
+from tracker.core.public import Job, Replayed, Transition
 from tracker.core.states import Reason, State
-from tracker.core.views import Job, Replayed, Transition
 
 if TYPE_CHECKING:
     from tracker.api import Tracker

@@ -9,17 +9,17 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 from tracker import config as settings
+from tracker.context import Context
 from tracker.core.errors import InputError
+from tracker.core.public import Job, Progress, Replayed, Transition
 from tracker.core.request import Increase, Selection, Terms
 from tracker.core.states import Action
 from tracker.core.units import parse_duration
 from tracker.core.validation import validate
-from tracker.core.views import Job, Progress, Replayed, Transition
-from tracker.duties import adopt, intake, rows
-from tracker.duties.context import Context
-from tracker.duties.replay import replay
-from tracker.duties.stuck import to_replay
+from tracker.intake import adopt, create, job_list
+from tracker.operations.replay import replay
 from tracker.schedulers import registry
+from tracker.status.stuck import to_replay
 from tracker.store import queries
 
 PathLike = str | os.PathLike[str]
@@ -109,16 +109,16 @@ class Tracker:
 
         Of an array, the first task is returned; `submit_many` returns them all.
         """
-        request = rows.to_request({"script": script, "args": args, **options}, {})
-        return self._get(intake.create(self._context, [("", request)]).ids[:1])[0]
+        request = job_list.to_request({"script": script, "args": args, **options}, {})
+        return self._get(create.create(self._context, [("", request)]).ids[:1])[0]
 
     def submit_many(
         self, jobs: Iterable[Mapping[str, Any]], **defaults: Unpack[Options]
     ) -> builtins.list[Job]:
         """Stores all or none. Each mapping is like a row of a `--from` file."""
         placed = ((f"row {number}", row) for number, row in enumerate(jobs, start=1))
-        requests = ((where, rows.to_request(row, defaults, where)) for where, row in placed)
-        return self._get(intake.create(self._context, requests).ids)
+        requests = ((where, job_list.to_request(row, defaults, where)) for where, row in placed)
+        return self._get(create.create(self._context, requests).ids)
 
     @overload
     def get(self, jobs: JobRef, /) -> Job: ...  # type: ignore[overload-overlap]

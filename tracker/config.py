@@ -13,10 +13,10 @@ from typing import Annotated, Any, Self
 import platformdirs
 from pydantic import AfterValidator, Field, model_validator
 
-from tracker import credentials
 from tracker.core.errors import InputError
 from tracker.core.validation import PositiveDuration, SecretFile, Strict, suggest, validate
-from tracker.files import decode_text, read_at_most
+from tracker.system import credentials
+from tracker.system.files import decode_text, read_at_most
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _LARGEST = 4 * 2**20

@@ -12,7 +12,7 @@ from benchmarks.figures import Figure, Target, Work
 from benchmarks.measuring import apart, check, peak_megabytes, seconds
 from benchmarks.sites import CLUSTER, Site, count, holding
 from sandboxes import TESTS
-from tracker.duties.gather import gather
+from tracker.engine.poll_source import gather
 from tracker.store import leases
 
 _LOG = Work("An HTCondor JSON log, stored", "the bindings, parsing only", Target(2, 200_000))

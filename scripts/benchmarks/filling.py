@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from benchmarks.sites import CLUSTER, holding
 from tracker import Tracker
-from tracker.core import handshake, rules
-from tracker.core.evidence import Accepted, Record
-from tracker.core.machine import Step
-from tracker.duties.context import Context
+from tracker.context import Context
+from tracker.core.records import Accepted, Record
+from tracker.lifecycle import handshake, rules
+from tracker.lifecycle.machine import Step
 from tracker.store import jobs, leases
 from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX

@@ -12,7 +12,7 @@ from benchmarks.measuring import apart, check, medians, peak_megabytes, seconds
 from benchmarks.polling import Poller
 from benchmarks.recording import END, Recording
 from benchmarks.sites import Site, count, on_duty
-from tracker.core.evidence import Phase, Record
+from tracker.core.records import Phase, Record
 from tracker.core.states import Reason
 from tracker.schedulers.slurm.records import SEPARATOR
 

@@ -8,12 +8,12 @@ from unittest import mock
 import sqlalchemy as sa
 
 from benchmarks.measuring import check
-from tracker.duties.context import Shift
-from tracker.duties.polling import Match
-from tracker.duties.reconcile import reconcile
-from tracker.duties.strays import cancel_strays
-from tracker.shell import Result
+from tracker.context import Shift
+from tracker.engine.poll import Match
+from tracker.engine.reconcile import reconcile
+from tracker.engine.strays import cancel_strays
 from tracker.store.tables import JOBS
+from tracker.system.shell import Result
 
 
 class Poller:

@@ -9,7 +9,7 @@ import requests
 from benchmarks.figures import Figure, Target, Work
 from benchmarks.measuring import medians, seconds
 from benchmarks.sites import Site
-from tracker.web.recent import FRESH_FOR
+from tracker.web.cache import FRESH_FOR
 
 _EMPTY = "with one job"
 _QUICK = Target(1.3, 1_000_000)

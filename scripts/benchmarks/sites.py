@@ -15,11 +15,12 @@ import sqlalchemy as sa
 
 from benchmarks.measuring import check, wait_until
 from sandboxes import output_of
-from tracker import config, log
-from tracker.duties.context import Context, Shift
-from tracker.processes import Process, collect_garbage_less_often
-from tracker.store import clusters, leases
+from tracker import config
+from tracker.context import Context, Shift
+from tracker.store import components, leases
 from tracker.store.leases import Holder, Lease
+from tracker.system import log
+from tracker.system.processes import Process, collect_garbage_less_often
 
 CLUSTER = "hpc"
 
@@ -67,7 +68,7 @@ class Site:
             def has_polled() -> object:
                 check(process.poll() is None, "the daemon runs")
                 with context.database.read() as connection:
-                    return clusters.health_of(connection, CLUSTER).reached_at
+                    return components.health_of(connection, CLUSTER).reached_at
 
             try:
                 wait_until("the daemon has polled", has_polled)

@@ -17,9 +17,9 @@ from benchmarks.measuring import apart, check, peak_megabytes, seconds
 from benchmarks.sites import Site, count, on_duty
 from sandboxes import private
 from tracker import Tracker
-from tracker.core import rules
 from tracker.core.chunks import BATCH
-from tracker.core.evidence import Phase, Record
+from tracker.core.records import Phase, Record
+from tracker.lifecycle import rules
 from tracker.store import jobs
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
 

@@ -13,7 +13,7 @@ from tracker.schedulers.htcondor import ads as htcondor
 from tracker.schedulers.pbs import records as pbs
 from tracker.schedulers.slurm import records as slurm
 from tracker.sources.buildkite import tags
-from tracker.store import sql
+from tracker.store import user_sql
 
 
 def test_every_setting_is_listed():
@@ -64,5 +64,5 @@ def test_the_allowed_buildkite_tags_are_those_listed():
 def test_the_views_have_the_columns_listed(rig):
     listed = re.findall(r"^\| `(\w+)` \| (`\w+`, .*`) \|$", page("docs/database.md"), re.MULTILINE)
     for view, columns in listed[:4]:
-        with sql.query(rig.database, f"SELECT * FROM {view}") as found:
+        with user_sql.query(rig.database, f"SELECT * FROM {view}") as found:
             assert found.columns == re.findall(r"\w+", columns)

@@ -11,12 +11,12 @@ from tests.support.manual import each, every, examples, the
 from tests.support.reader import QUICK
 from tests.support.site import ROOT
 from tracker import config
-from tracker.core.machine import diagram
+from tracker.context import connections
 from tracker.core.validation import validate
-from tracker.duties.context import connections
+from tracker.lifecycle.machine import diagram
 from tracker.sources.buildkite import tags
 from tracker.sources.buildkite.settings import BuildkiteSettings
-from tracker.store import sql
+from tracker.store import user_sql
 
 PRINTED = {
     "README.md": "finished 0\n",
@@ -65,7 +65,7 @@ def answers(rig, queries):
         rig.slurm.end(end, native_id)
         rig.poll()
     for query in queries:
-        with sql.query(rig.database, query.text) as found:
+        with user_sql.query(rig.database, query.text) as found:
             yield list(map(tuple, found.values))
 
 

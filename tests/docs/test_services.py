@@ -13,8 +13,8 @@ from tests.support import sandboxes
 from tests.support.manual import each, every, examples, page
 from tests.support.reader import QUICK, WAITS
 from tests.support.site import eventually
-from tracker import credentials
 from tracker.cli.serve import serve
+from tracker.system import credentials
 
 (DAEMON,) = (unit.text for unit in every("ini", having="tracker run"))
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, FakeBuildkite
 from tests.support.server import DROP, HANG, Answer
-from tracker.duties.rehearse import rehearse
-from tracker.store import clusters
+from tracker.operations.dry_run import rehearse
+from tracker.store import components
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def cycle(rig, seconds=30):
 
 
 def error(rig):
-    return rig.read(clusters.health_of, "source:ci").error
+    return rig.read(components.health_of, "source:ci").error
 
 
 def agent_exits(rig, job, code):

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from tracker import InputError
-from tracker.duties import rows
-from tracker.results.scan import BLOCK
+from tracker.intake import job_list
+from tracker.jobfiles.scan import BLOCK
 from tracker.store import jobs
 from tracker.store.tables import JOBS
 
@@ -168,12 +168,12 @@ def test_checks_are_part_of_a_keys_job_only_when_used(rig):
 )
 def test_a_bad_check_is_refused(options, message):
     with pytest.raises(InputError, match=message):
-        rows.to_request({"command": "true", **options}, {})
+        job_list.to_request({"command": "true", **options}, {})
 
 
 def test_a_rows_checks_are_added_to_the_defaults():
     sheet = b'command,Require Line\ntrue,all done \\d\ntrue,[123]\ntrue,"[""a"", ""b""]"\n'
-    read = rows.read(sheet, "sheet", {"require_line": ("x",)})
+    read = job_list.read(sheet, "sheet", {"require_line": ("x",)})
     assert [request.require_line for _, request in read] == [
         ("x", r"all done \d"),
         ("x", "[123]"),

@@ -19,10 +19,10 @@ from tests.support.eessi import (
 from tests.support.fake_github import FakeGitHub
 from tests.support.server import DROP, Answer
 from tracker import InputError, config
-from tracker.duties import doctor
-from tracker.duties.context import connections, utc_now
-from tracker.duties.rehearse import rehearse
-from tracker.store import clusters
+from tracker.context import connections, utc_now
+from tracker.operations import doctor
+from tracker.operations.dry_run import rehearse
+from tracker.store import components
 
 APP_CFG = f"""\
 [github]
@@ -120,7 +120,7 @@ class Bot:
         return [call[1] for call in self.rig.slurm.calls("scontrol")]
 
     def error(self):
-        return self.rig.read(clusters.health)["source:bot"].error
+        return self.rig.read(components.health)["source:bot"].error
 
 
 GOOD = {"slurm-ID.out": GOOD_OUTPUT, TARBALL: ""}

@@ -10,10 +10,11 @@ import pytest
 
 from tests.support.site import ROOT, Site
 from tracker import Tracker, config
-from tracker.duties import gather, stuck
-from tracker.duties.context import Context
-from tracker.processes import Process
-from tracker.store import clusters, leases, queries
+from tracker.context import Context
+from tracker.engine import poll_source
+from tracker.status import stuck
+from tracker.store import components, leases, queries
+from tracker.system.processes import Process
 
 CAPTURES = ROOT / "tests/captures/htcondor"
 FINISHED, CANCELLED = ("finished", None, 0), ("cancelled", "scheduler", None)
@@ -81,7 +82,7 @@ class Pool:
     def poll(self, *pieces, later=timedelta(0)):
         self.append(*pieces)
         self.now += later
-        gather.gather(self.context, self.context.sources["pool"], self.lease, Event())
+        poll_source.gather(self.context, self.context.sources["pool"], self.lease, Event())
 
     def answers(self, queue=(), history=()):
         (self.folder / "condor_q").write_text(json.dumps(list(queue)))
@@ -109,7 +110,7 @@ class Pool:
         return [transition.event for transition in self.api.history(f"hpc:{native_id}")]
 
     def error(self):
-        return self.read(clusters.health_of, "source:pool").error
+        return self.read(components.health_of, "source:pool").error
 
 
 @pytest.fixture
@@ -267,7 +268,7 @@ def test_a_damaged_stretch_is_skipped_and_named(pool, damage, good, caplog):
 
 def test_the_offset_and_the_transitions_commit_together(pool, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(clusters, "set_cursor", lambda *_: 1 / 0)
+        patch.setattr(components, "set_cursor", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             pool.poll(life(1))
     assert pool.states() == {}

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from tracker.duties.deliver import deliver
-from tracker.duties.reconcile import reconcile
-from tracker.duties.submit import submit_batch
+from tracker.engine.reconcile import reconcile
+from tracker.engine.send_actions import deliver
+from tracker.engine.submit import submit_batch
 from tracker.store import jobs
 
 
@@ -145,7 +145,7 @@ def in_threes(rig, monkeypatch):
             return submit(submission)
 
     monkeypatch.setattr(cluster, "submit", wait_for_the_others)
-    monkeypatch.setattr("tracker.duties.submit._BATCH_SECONDS", float("inf"))
+    monkeypatch.setattr("tracker.engine.submit._BATCH_SECONDS", float("inf"))
 
 
 @pytest.mark.cluster(max_submitting=3)
@@ -195,7 +195,7 @@ def test_slow_polls_do_not_crowd_out_a_backlog_yet_a_cancel_is_heard(rig, monkey
 
     monkeypatch.setattr(cluster, "queue", slow_queue)
     monkeypatch.setattr(cluster, "submit", slow_submit)
-    monkeypatch.setattr("tracker.duties.submit.BATCH", 1)
+    monkeypatch.setattr("tracker.engine.submit.BATCH", 1)
     rig.api.submit_many([{}] * 20, command="true")
     rig.tick()
     assert sbatch_calls_at_each_poll == [1, 11, 15, 20]

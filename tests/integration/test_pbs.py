@@ -9,7 +9,7 @@ from tests.support.backends.pbs import Pbs
 from tests.support.site import Site, eventually
 from tracker import config
 from tracker.core.errors import InputError
-from tracker.core.evidence import Phase
+from tracker.core.records import Phase
 from tracker.core.states import Action
 from tracker.schedulers import registry
 from tracker.schedulers.base import Sought

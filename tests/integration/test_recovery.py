@@ -2,9 +2,9 @@
 
 import pytest
 
-from tracker.duties.rehearse import rehearse
-from tracker.processes import user_name
-from tracker.store import backlog, leases
+from tracker.operations.dry_run import rehearse
+from tracker.store import leases, pending
+from tracker.system.processes import user_name
 
 DOWN = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)"
 TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
@@ -176,7 +176,7 @@ def test_one_task_of_an_array_is_resubmitted_with_its_own_memory(rig):
     rig.replay(ids[2], resubmit={"memory": "8G"})
     rig.poll()
     assert [rig.api.get(job).native_id for job in ids] == ["102_0", "101_1", "103_2"]
-    assert [s.memory_mb for s in rig.read(backlog.specs, ids).values()] == [None, None, 8192]
+    assert [s.memory_mb for s in rig.read(pending.specs, ids).values()] == [None, None, 8192]
 
 
 def test_dry_runs_say_what_would_happen_and_change_nothing(rig):

@@ -1,7 +1,7 @@
 """Cancels, holds and releases are wishes until a poll confirms them."""
 
-from tracker.processes import user_name
 from tracker.store import queries
+from tracker.system.processes import user_name
 
 TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
 DOWN = "Unable to contact slurm controller (connect failure)"

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-from tracker.store import clusters, schema
+from tracker.store import components, schema
 from tracker.store.database import Database
 
 POLLED = """
@@ -28,7 +28,7 @@ def test_health_is_kept_and_the_next_poll_gives_it_a_duration(site, database_set
 
         site.run("db", "upgrade")
         with database.read() as connection:
-            health = clusters.health_of(connection, "here")
+            health = components.health_of(connection, "here")
             indexes = sa.inspect(connection).get_indexes("tracker_jobs")
     assert (health.word, health.poll_seconds) == ("ok", None)
     assert "ix_tracker_jobs_ended" in [index["name"] for index in indexes]

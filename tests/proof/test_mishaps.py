@@ -13,11 +13,11 @@ from tests.support import sandboxes
 from tests.support.server import Answer
 from tests.support.site import eventually, is_alive
 from tests.support.world import Webhook
-from tracker import shell
 from tracker.daemon.clock import ClockWatch
-from tracker.daemon.crew import Crew
+from tracker.daemon.pool import Crew
 from tracker.store import database, leases
 from tracker.store.database import DatabaseError
+from tracker.system import shell
 
 pytestmark = pytest.mark.sqlite
 

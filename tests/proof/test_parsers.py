@@ -18,29 +18,29 @@ from tests.support import eessi, fake_pbs
 from tests.support.site import ROOT
 from tracker import config
 from tracker.clients import buildkite
+from tracker.context import connections
 from tracker.core import units
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError, RefusedError
 from tracker.core.request import Request
-from tracker.duties import rows
-from tracker.duties.context import connections
+from tracker.intake import job_list
+from tracker.jobfiles import output_patterns, wrapper, wrapper_env
+from tracker.jobfiles.scripts import Script
 from tracker.reporters.markdown import markup
-from tracker.schedulers import patterns, setting, wrapper
 from tracker.schedulers.base import CouldNotTellError
-from tracker.schedulers.cobalt import answers as cobalt_answers
 from tracker.schedulers.cobalt import listings as cobalt_listings
 from tracker.schedulers.cobalt import logs as cobalt_logs
 from tracker.schedulers.cobalt import records as cobalt
-from tracker.schedulers.htcondor import ads, events, happenings
-from tracker.schedulers.htcondor import answers as condor_answers
-from tracker.schedulers.pbs import answers as pbs_answers
+from tracker.schedulers.cobalt import responses as cobalt_answers
+from tracker.schedulers.htcondor import ads, event_records, events
+from tracker.schedulers.htcondor import responses as condor_answers
 from tracker.schedulers.pbs import output as pbs_output
 from tracker.schedulers.pbs import records as pbs
-from tracker.schedulers.scripts import Script
-from tracker.schedulers.slurm import answers as slurm_answers
+from tracker.schedulers.pbs import responses as pbs_answers
 from tracker.schedulers.slurm import listings, records
-from tracker.shell import Result, _decode
+from tracker.schedulers.slurm import responses as slurm_answers
 from tracker.sources.eessi import comment, job_files
+from tracker.system.shell import Result, _decode
 
 NASTY = [
     b"\0",
@@ -155,10 +155,10 @@ LOGS = [
     *(log[log.index(word) - 700 :][:2000] for log in LOGS for word in ("ReturnValue", "HoldReason"))
 )
 def event_log(content):
-    clock = happenings.Clock(UTC, datetime(2026, 12, 31, tzinfo=UTC), None)
+    clock = event_records.Clock(UTC, datetime(2026, 12, 31, tzinfo=UTC), None)
     for stretch in events.stretches(io.BytesIO(content), 0):
         if stretch.event and (at := clock.read(stretch.event.stamp)):
-            happenings.sighting(stretch.event, at)
+            event_records.sighting(stretch.event, at)
 
 
 JOB = {"Job_Name": "a", "Job_Owner": "ada@h", "job_state": "F", "Exit_status": 271, "run_count": 2}
@@ -234,7 +234,7 @@ def job_script(content):
     refuses=InputError,
 )
 def from_file(content):
-    list(rows.read(content, "input", {}))
+    list(job_list.read(content, "input", {}))
 
 
 @parser(
@@ -256,8 +256,8 @@ def small_words(content):
     for read in (units.parse_duration, units.parse_time_limit, units.parse_memory, Array.parse):
         with suppress(ValueError):
             read(text)
-    patterns.expand(text, own_id="7", name="n", user="u", hosts=text)
-    setting.file_name(text, name="n", user="u", task=None)
+    output_patterns.expand(text, own_id="7", name="n", user="u", hosts=text)
+    wrapper_env.file_name(text, name="n", user="u", task=None)
 
 
 STEP = {"id": "a", "type": "script", "state": "x", "web_url": "http://h/#a", "agent": {"name": "n"}}

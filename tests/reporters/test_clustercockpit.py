@@ -7,10 +7,11 @@ import pytest
 
 from tests.support.fake_cockpit import TOKEN, VERSIONS, FakeCockpit
 from tests.support.server import DROP, Answer
-from tracker.duties import doctor, overview
-from tracker.duties.sweep import sweep
+from tracker.engine.sweep import sweep
+from tracker.operations import doctor
 from tracker.reporters.clustercockpit import hosts, numbering
 from tracker.reporters.clustercockpit.settings import CockpitSettings
+from tracker.status import health
 
 DAY, RERUN = 86400, 10**12
 each_version = pytest.mark.parametrize("cockpit", VERSIONS, indirect=True)
@@ -58,7 +59,7 @@ def unsettled(rig, job):
 
 
 def error(rig):
-    return overview.services(rig.context)[0].error
+    return health.services(rig.context)[0].error
 
 
 @each_version

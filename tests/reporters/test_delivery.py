@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.fake_hook import PATH, FakeHook
 from tests.support.server import DROP, HANG, Answer
-from tracker.duties import audience, overview
+from tracker.intake import subscriptions
+from tracker.status import health
 
 DAY = 86400
 
@@ -31,7 +32,7 @@ def reports(rig, job):
 
 
 def status(rig):
-    (it,) = overview.services(rig.context)
+    (it,) = health.services(rig.context)
     return it
 
 
@@ -234,12 +235,12 @@ def test_a_missing_secret_is_an_outage_that_names_it(rig, hook, monkeypatch):
 def test_changed_settings_reach_live_jobs_and_a_removed_reporters_reports_die(rig, hook):
     job = rig.queued()
     rig.reconfigure(reporters={"other": {"kind": "webhook", "url": hook.address}})
-    audience.refresh(rig.context)
+    subscriptions.refresh(rig.context)
     rig.slurm.start()
     rig.poll()
     rig.report("other")
     assert hook.events == [(job, "start")]
     assert (None, "no_daemon") in rig.stuck()
     rig.advance(DAY)
-    audience.refresh(rig.context)
+    subscriptions.refresh(rig.context)
     assert reports(rig, job)[0] == "dead"

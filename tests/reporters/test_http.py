@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.server import Answer
 from tracker.core.errors import UnreachableError
-from tracker.http import Http
+from tracker.system.http import Http
 
 
 @pytest.fixture

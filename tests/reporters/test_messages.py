@@ -8,10 +8,11 @@ import sys
 import pytest
 
 from tracker import config
+from tracker.context import connections
 from tracker.core.errors import InputError
-from tracker.duties import doctor, overview
-from tracker.duties.context import connections
+from tracker.operations import doctor
 from tracker.reporters.base import Subject
+from tracker.status import health
 
 AWKWARD = "<!channel> @here `$(touch x)` <a|b> é&"
 
@@ -33,7 +34,7 @@ def cancel(rig, **options):
 
 
 def error(rig):
-    return overview.services(rig.context)[0].error
+    return health.services(rig.context)[0].error
 
 
 def examine(rig):

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.rig import START
-from tracker.processes import Process
 from tracker.store import leases
 from tracker.store.tables import LEASES
+from tracker.system.processes import Process
 
 US = Process.of(os.getpid())
 

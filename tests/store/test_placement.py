@@ -4,14 +4,14 @@ import pytest
 
 from tracker import config
 from tracker.core.errors import TrackerError
-from tracker.store import placement, schema
+from tracker.store import schema, sqlite_location
 
 
 @pytest.fixture
 def on_lustre(tmp_path, monkeypatch):
     mounts = tmp_path / "mounts"
     mounts.write_text(f"/dev/sda / ext4 rw 0 0\nmds:/fs {tmp_path}/my\\040home lustre rw 0 0\n")
-    monkeypatch.setattr(placement, "MOUNTS", mounts)
+    monkeypatch.setattr(sqlite_location, "MOUNTS", mounts)
     monkeypatch.setenv("TRACKER_STATE_DIR", str(tmp_path / "my home" / "state"))
 
 
@@ -29,15 +29,15 @@ def test_a_local_disk_gets_wal():
 
 @pytest.mark.usefixtures("on_lustre")
 def test_a_second_host_is_refused_with_the_ways_out_and_each_works(tmp_path, monkeypatch):
-    monkeypatch.setattr(placement, "host_name", lambda: "login1")
+    monkeypatch.setattr(sqlite_location, "host_name", lambda: "login1")
     assert journal_mode() == "delete"
 
-    monkeypatch.setattr(placement, "host_name", lambda: "login2")
+    monkeypatch.setattr(sqlite_location, "host_name", lambda: "login2")
     ways_out = r"(?s)lustre.*log in to login1.*db move-here.*trust_locks.*PostgreSQL"
     with pytest.raises(TrackerError, match=ways_out):
         journal_mode()
 
     (tmp_path / "trusting.toml").write_text("trust_locks = true")
     assert journal_mode(tmp_path / "trusting.toml") == "delete"
-    placement.move_here(config.load().database)
+    sqlite_location.move_here(config.load().database)
     assert journal_mode() == "delete"

@@ -1,7 +1,7 @@
 import os
 from datetime import timedelta
 
-from tracker.duties.prune import prune
+from tracker.operations.prune import prune
 from tracker.store import jobs, outbox
 
 DAY = 86400

@@ -1,7 +1,7 @@
 import pytest
 
 from tracker.core.errors import TrackerError
-from tracker.store import sql
+from tracker.store import user_sql
 
 PROMISED = {
     "jobs": "id key name cluster source group_name owner state reason detail exit_code native_id "
@@ -15,13 +15,13 @@ PROMISED = {
 
 
 def ask(database, text):
-    with sql.query(database, text) as rows:
+    with user_sql.query(database, text) as rows:
         return [dict(zip(rows.columns, row, strict=True)) for row in rows.values]
 
 
 def test_the_views_have_the_promised_columns(database):
     for view, columns in PROMISED.items():
-        with sql.query(database, f"SELECT * FROM {view}") as rows:
+        with user_sql.query(database, f"SELECT * FROM {view}") as rows:
             assert set(rows.columns) == set(columns.split())
 
 

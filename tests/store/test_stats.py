@@ -8,7 +8,7 @@ import pytest
 from tests.support import bulk
 from tracker.core.request import Selection
 from tracker.core.stats import Tally
-from tracker.store import queries, sql
+from tracker.store import queries, user_sql
 from tracker.store.stats import by_cluster
 
 FILTERS = [
@@ -50,7 +50,7 @@ def test_the_percentiles_are_those_that_sql_finds_by_ranking(database):
     found = tallies(database)
     for column, times in (("queue_seconds", "waits"), ("run_seconds", "runs")):
         for percent in (50, 95):
-            with sql.query(database, RANKED.format(column=column, percent=percent)) as rows:
+            with user_sql.query(database, RANKED.format(column=column, percent=percent)) as rows:
                 expected = dict(map(tuple, rows.values))
             ours = {name: getattr(it, times).percentile(percent) for name, it in found.items()}
             assert ours == pytest.approx(expected, rel=0.0005)

@@ -4,11 +4,11 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support.rig import START
-from tracker.core import handshake
 from tracker.core.errors import InputError
-from tracker.core.events import Event
-from tracker.core.evidence import Accepted
-from tracker.core.machine import Step
+from tracker.core.records import Accepted
+from tracker.lifecycle import handshake
+from tracker.lifecycle.events import Event
+from tracker.lifecycle.machine import Step
 from tracker.store import jobs, queries
 from tracker.store.database import DatabaseError
 from tracker.store.tables import ATTEMPTS, JOBS, OUTBOX

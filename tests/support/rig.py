@@ -9,20 +9,20 @@ from pathlib import Path
 
 from tests.support.site import Site
 from tracker import Tracker, config
+from tracker.context import Context, Shift
 from tracker.core.request import Increase
 from tracker.core.states import Action
-from tracker.daemon.cluster import ClusterWorker
-from tracker.duties import diagnosis, stuck
-from tracker.duties.admit import admit
-from tracker.duties.ask import ask
-from tracker.duties.context import Context, Shift
-from tracker.duties.gather import gather
-from tracker.duties.replay import replay
-from tracker.duties.report import Round
-from tracker.duties.reviews import Reviews
-from tracker.processes import Process
-from tracker.store import clusters, jobs, leases, queries
+from tracker.daemon.cluster_worker import ClusterWorker
+from tracker.engine.admit import admit
+from tracker.engine.poll_source import gather
+from tracker.engine.send_reports import Round
+from tracker.engine.verify import Reviews
+from tracker.operations.control import ask
+from tracker.operations.replay import replay
+from tracker.status import explain, stuck
+from tracker.store import components, jobs, leases, queries
 from tracker.store.tables import Table
+from tracker.system.processes import Process
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
 COMMANDS = ("sbatch", "squeue", "sacct", "scontrol", "scancel")
@@ -195,7 +195,7 @@ class Rig:
         """What the daemon does between routine polls."""
         self.advance(seconds)
         self.admit()
-        self.worker.nudges = self.read(clusters.nudges).get("hpc", 0)
+        self.worker.nudges = self.read(components.nudges).get("hpc", 0)
         if self.worker.is_due():
             self.worker.work()
 
@@ -203,7 +203,7 @@ class Rig:
         """A routine poll, and the rounds that follow from it."""
         self.advance(seconds)
         self.admit()
-        self.worker.nudges = self.read(clusters.nudges).get("hpc", 0)
+        self.worker.nudges = self.read(components.nudges).get("hpc", 0)
         passes = self.worker.passes
         self.worker.work()
         for _ in range(10):
@@ -249,10 +249,10 @@ class Rig:
         return self.read(queries.attempts, job)
 
     def health(self):
-        return self.read(clusters.health)["hpc"]
+        return self.read(components.health)["hpc"]
 
     def why(self, job):
-        return " ".join(diagnosis.why(self.context, job))
+        return " ".join(explain.why(self.context, job))
 
     def leave_exit_file(self, job, *, run=0, status="", signal="", lasted=5, killed=""):
         files = self.context.files(self.read(jobs.get, job))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracker import Tracker
-from tracker.processes import Process
+from tracker.system.processes import Process
 
 ROOT = Path(__file__).parent.parent.parent
 COMMAND = [sys.executable, "-P", "-m", "tracker"]

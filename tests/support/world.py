@@ -15,12 +15,12 @@ from pathlib import Path
 from tests.support import fake_slurm
 from tests.support.rig import COMMANDS, FakeSlurm, Rig
 from tests.support.server import Answer, FakeServer
-from tracker.duties.hooks import run_hooks
-from tracker.http import Http
+from tracker.engine.hooks import run_hooks
 from tracker.schedulers.local import supervisor
 from tracker.schedulers.local.spool import Spool
-from tracker.shell import Result, Shell
 from tracker.store.database import Database
+from tracker.system.http import Http
+from tracker.system.shell import Result, Shell
 
 LIVE = ("PENDING", "RUNNING")
 WITH_SCHEDULER = ("submitted", "held", "running")

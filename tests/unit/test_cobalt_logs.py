@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tracker.core.evidence import Phase, Record
+from tracker.core.records import Phase, Record
 from tracker.core.states import Reason
 from tracker.schedulers.cobalt import logs
 

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracker.core.evidence import Accepted, Phase, Record, Rejected, TryLater, Unclear
+from tracker.core.records import Accepted, Phase, Record, Rejected, TryLater, Unclear
 from tracker.core.states import Reason
-from tracker.processes import user_name
 from tracker.schedulers.base import CouldNotTellError
-from tracker.schedulers.cobalt import answers, records
-from tracker.shell import Result
+from tracker.schedulers.cobalt import records, responses
+from tracker.system.processes import user_name
+from tracker.system.shell import Result
 
 TOKEN = "0123456789abcdef0123_4"
 FORM = records.Form("JobName")
@@ -108,7 +108,7 @@ def test_anything_else_is_no_answer(text):
 )
 def test_an_id_is_found_among_remarks(stdout):
     warning = "WARNING: dependencies 3 do not match jobs currently in the queue\n"
-    assert answers.to_submission(Result("qsub", 0, stdout, warning)) == Accepted("12")
+    assert responses.to_submission(Result("qsub", 0, stdout, warning)) == Accepted("12")
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_an_id_is_found_among_remarks(stdout):
     ],
 )
 def test_the_servers_verdicts(stderr, answer):
-    assert answers.to_submission(Result("qsub", 1, "", stderr)) == answer
+    assert responses.to_submission(Result("qsub", 1, "", stderr)) == answer
 
 
 @pytest.mark.parametrize(
@@ -143,12 +143,12 @@ def test_the_servers_verdicts(stderr, answer):
     ],
 )
 def test_other_failures_to_submit(status, said, kind, flags):
-    assert answers.to_submission(Result("qsub", status, "", said)) == kind(said, *flags)
+    assert responses.to_submission(Result("qsub", status, "", said)) == kind(said, *flags)
 
 
 @pytest.mark.parametrize("stdout", ["", "Welcome\n", "12\n13\n"])
 def test_success_without_one_id_is_unclear(stdout):
-    assert isinstance(answers.to_submission(Result("qsub", 0, stdout, "")), Unclear)
+    assert isinstance(responses.to_submission(Result("qsub", 0, stdout, "")), Unclear)
 
 
 def test_a_hold_that_failed_is_read_from_the_text():
@@ -158,14 +158,14 @@ def test_a_hold_that_failed_is_read_from_the_text():
         "Placed user hold on jobs: \n      4\n      5 (pending)\n"
     )
     result = Result("qhold", 0, said, "")
-    refusals = answers.to_action(result, list("12345"))
+    refusals = responses.to_action(result, list("12345"))
     assert {id_: refusal.message for id_, refusal in refusals.items()} == {
         "1": "job 1 not found",
         "2": "job 2 is already active",
     }
-    assert answers.pending_holds(result) == ["5"]
+    assert responses.pending_holds(result) == ["5"]
 
 
 def test_an_outage_refuses_every_job():
     result = Result("qdel", 1, "", "component error: Failed to connect to queue-manager")
-    assert list(answers.to_action(result, ["1", "2"])) == ["1", "2"]
+    assert list(responses.to_action(result, ["1", "2"])) == ["1", "2"]

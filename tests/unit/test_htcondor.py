@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from tests.support.site import ROOT
 from tracker.core.errors import InputError
-from tracker.core.evidence import Accepted, Phase, Rejected, TryLater, Unclear
+from tracker.core.records import Accepted, Phase, Rejected, TryLater, Unclear
 from tracker.core.request import Request
+from tracker.jobfiles.scripts import Script
 from tracker.schedulers.base import CouldNotTellError
-from tracker.schedulers.htcondor import ads, answers, events, happenings, submission
+from tracker.schedulers.htcondor import ads, event_records, events, responses, submission
 from tracker.schedulers.htcondor.attributes import Attributes
-from tracker.schedulers.scripts import Script
-from tracker.shell import Result
+from tracker.system.shell import Result
 
 RAN = {"NumShadowStarts": 1, "JobCurrentStartDate": 100, "EnteredCurrentStatus": 160}
 LIMITED = RAN | {"LastJobStatus": 2, "RemoveReason": "'(a) || (b >= TrackerTimeLimit)' is TRUE"}
@@ -72,15 +72,15 @@ def test_what_is_not_a_list_of_ads_is_no_answer(text):
     ],
 )  # fmt: skip
 def test_the_answers_to_a_submission(status, stdout, stderr, kind):
-    assert type(answers.to_submission(Result("condor_submit", status, stdout, stderr))) is kind
+    assert type(responses.to_submission(Result("condor_submit", status, stdout, stderr))) is kind
 
 
 def test_an_action_is_judged_for_each_job():
     said = Result("condor_rm", 0, "ActionResult = 1\njob_1_0 = 1\njob_2_0 = 2\njob_3_0 = 5\n", "")
-    assert {k: v.final for k, v in answers.to_action(said, ["1.0", "2.0", "3.0"]).items()} == {
+    assert {k: v.final for k, v in responses.to_action(said, ["1.0", "2.0", "3.0"]).items()} == {
         "3.0": True
     }
-    assert answers.to_action(Result("condor_rm", 1, "", "condor_rm: (null)"), ["1.0"])
+    assert responses.to_action(Result("condor_rm", 1, "", "condor_rm: (null)"), ["1.0"])
 
 
 def asked(text, **options):
@@ -116,7 +116,7 @@ def test_what_cannot_be_tracked_is_refused(text, options, words):
 
 
 def test_times_in_the_repeated_hour_and_across_a_new_year():
-    clock = happenings.Clock(ZoneInfo("Europe/Berlin"), datetime(2027, 1, 1, tzinfo=UTC), None)
+    clock = event_records.Clock(ZoneInfo("Europe/Berlin"), datetime(2027, 1, 1, tzinfo=UTC), None)
     stamps = [
         "10/25 02:50:00",
         "10/25 02:10:00",
@@ -140,7 +140,7 @@ def test_damage_anywhere_costs_only_the_events_that_it_touches(which, start, jun
     def whole_events(content):
         found = [stretch.event for stretch in events.stretches(io.BytesIO(content), 0)]
         for event in filter(None, found):
-            happenings.record(event, datetime.now(UTC))
+            event_records.record(event, datetime.now(UTC))
         return sum(map(bool, found))
 
     piece = LOGS[which][start : start + 5000]

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transitions import MachineError
 
-from tracker.core import handshake, rules, wishes
-from tracker.core.events import Event
-from tracker.core.evidence import Accepted, Phase, Record
-from tracker.core.machine import Step
+from tracker.core.job import Attempt, Tracked
+from tracker.core.records import Accepted, Phase, Record
 from tracker.core.states import Action, Reason, State
-from tracker.core.tracked import Attempt, Tracked
+from tracker.lifecycle import control, handshake, rules
+from tracker.lifecycle.events import Event
+from tracker.lifecycle.machine import Step
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 LIVE = "pending submitted held running"
@@ -110,7 +110,7 @@ def test_any_reports_and_wishes_make_a_legal_path_with_at_most_one_effect_waitin
             rules.follow(step, happening)
             rules.annotate(step, happening)
             assert rules.next_event(step.job, happening) is None, "a repeated poll changes nothing"
-        elif event := wishes.event_for(step.job, happening, "someone"):
+        elif event := control.event_for(step.job, happening, "someone"):
             step.fire(event)
 
         waiting = [effect.action for effect in step.effects if effect.status == "waiting"]

@@ -5,10 +5,10 @@ import pytest
 from tests.support.site import ROOT
 from tracker.core.errors import InputError
 from tracker.core.request import Request
+from tracker.jobfiles.scripts import Script
 from tracker.schedulers.commands import CommandSettings
 from tracker.schedulers.pbs import options, records, resources
 from tracker.schedulers.pbs.adapter import PbsSettings
-from tracker.schedulers.scripts import Script
 
 
 def asked(header="", *flags, **request):

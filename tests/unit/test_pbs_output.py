@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import fake_pbs
-from tracker.core.evidence import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
+from tracker.core.records import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
 from tracker.core.states import Reason
-from tracker.processes import user_name
 from tracker.schedulers.base import CouldNotTellError
-from tracker.schedulers.pbs import answers, output, records
-from tracker.shell import Result
+from tracker.schedulers.pbs import output, records, responses
+from tracker.system.processes import user_name
+from tracker.system.shell import Result
 
 TOKEN = "0123456789abcdef0123"
 NOON = "Sun Mar  1 12:00:00 2026"
@@ -211,7 +211,7 @@ def test_a_token_that_was_only_inherited_is_not_the_jobs():
     ],
 )
 def test_answers_to_a_submission(stdout, stderr, status, answer):
-    found = answers.to_submission(said(stdout, stderr, status), "")
+    found = responses.to_submission(said(stdout, stderr, status), "")
     if isinstance(found, Unclear | TryLater):
         found = type(found), found.outage if isinstance(found, TryLater) else found.like_a_refusal
     assert found == answer
@@ -219,6 +219,6 @@ def test_answers_to_a_submission(stdout, stderr, status, answer):
 
 def test_a_refusal_is_of_the_job_that_it_names():
     stderr = "qhold: Unauthorized Request  7.pbs\nqhold: Unknown Job Id 8.pbs\n"
-    refusals = answers.to_action(said("", stderr, 153), ["7.pbs", "8.pbs", "9.pbs"])
+    refusals = responses.to_action(said("", stderr, 153), ["7.pbs", "8.pbs", "9.pbs"])
     assert {id_: it.final for id_, it in refusals.items()} == {"7.pbs": True, "8.pbs": False}
-    assert list(answers.to_action(said("", "down", 1), ["7.pbs", "8.pbs"])) == ["7.pbs", "8.pbs"]
+    assert list(responses.to_action(said("", "down", 1), ["7.pbs", "8.pbs"])) == ["7.pbs", "8.pbs"]

@@ -1,14 +1,14 @@
 import pytest
 
 from tracker.core.errors import InputError
-from tracker.duties import rows
+from tracker.intake import job_list
 
 CLEAN = '{"command": ["echo", "é"], "name": "a"}\n{"command": "make all", "cpus": 2}\n'
 
 
 def read(content, **defaults):
     content = content.encode() if isinstance(content, str) else content
-    return [request for _, request in rows.read(content, "jobs.jsonl", defaults)]
+    return [request for _, request in job_list.read(content, "jobs.jsonl", defaults)]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from tracker.core.errors import InputError
-from tracker.duties import rows
+from tracker.intake import job_list
 
 CLEAN = 'name,command,cpus,label.size\nfirst,"echo a,b",2,1.10\nsecond,make Ã©,,\n'
 AS_JSON = (
@@ -13,7 +13,7 @@ SEMICOLONS = "name;command;cpus;label.size\nfirst;echo a,b;2;1.10\nsecond;make Ã
 
 def read(content):
     content = content.encode() if isinstance(content, str) else content
-    return [request for _, request in rows.read(content, "jobs.csv", {})]
+    return [request for _, request in job_list.read(content, "jobs.csv", {})]
 
 
 SAVED = {

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.site import eventually, is_alive
-from tracker import shell
+from tracker.system import shell
 
 
 def run(script, timeout=60):

@@ -1,7 +1,7 @@
 import pytest
 
 from tracker.core.errors import InputError
-from tracker.schedulers import patterns
+from tracker.jobfiles import output_patterns
 from tracker.schedulers.slurm import options
 
 
@@ -65,7 +65,7 @@ def test_a_word_that_sbatch_would_run_is_refused(words):
 
 
 def expand(pattern):
-    return patterns.expand(pattern, own_id="42", name="sim", user="ada", hosts="n[07-09],x1")
+    return output_patterns.expand(pattern, own_id="42", name="sim", user="ada", hosts="n[07-09],x1")
 
 
 def test_output_patterns():
@@ -74,5 +74,5 @@ def test_output_patterns():
 
 @pytest.mark.parametrize("folder", ["/plain", "/100%job", "/back\\slash%j"])
 def test_a_folders_name_is_not_a_pattern(folder):
-    assert expand(patterns.literal(folder)) == folder
-    assert expand(patterns.absolute("out", folder)) == f"{folder}/out"
+    assert expand(output_patterns.literal(folder)) == folder
+    assert expand(output_patterns.absolute("out", folder)) == f"{folder}/out"

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracker.core.evidence import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
+from tracker.core.records import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
 from tracker.schedulers.base import CouldNotTellError
-from tracker.schedulers.slurm import answers, records
-from tracker.shell import Result
+from tracker.schedulers.slurm import records, responses
+from tracker.system.shell import Result
 
 FAILED = "sbatch: error: Batch job submission failed: "
 POLICY = (
@@ -149,17 +149,17 @@ def test_any_output_gives_records_or_could_not_tell(fields):
     ],
 )
 def test_what_sbatch_means(status, stderr, kind):
-    answer = answers.to_submission(Result("sbatch", status, "", stderr))
+    answer = responses.to_submission(Result("sbatch", status, "", stderr))
     assert type(answer) is kind
     assert answer.message
 
 
 def test_an_id_is_read_past_a_sites_notice():
     result = Result("sbatch", 0, "Your quota is 80% used\n101;alpha\n", "sbatch: Warning: ...")
-    assert answers.to_submission(result) == Accepted("101", "alpha")
+    assert responses.to_submission(result) == Accepted("101", "alpha")
 
 
 def test_a_batch_blames_only_the_jobs_that_it_names():
     stderr = "Access/permission denied for job 7\nJob has already finished for job 5\nslurm error"
-    refusals = answers.to_action(Result("scontrol", 1, "", stderr), ["5", "6", "7"])
+    refusals = responses.to_action(Result("scontrol", 1, "", stderr), ["5", "6", "7"])
     assert {id_: refusal.final for id_, refusal in refusals.items()} == {"5": False, "7": True}

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.site import eventually, is_alive
 from tracker.core.spec import Spec
-from tracker.schedulers.wrapper import AttemptFiles, Variables, new_token
+from tracker.jobfiles.wrapper import AttemptFiles, Variables, new_token
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tracker.core.gist import gist
+from tracker.status.redaction import gist
 
 SECRET = "hunter2"
 

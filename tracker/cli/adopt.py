@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from tracker.cli import selecting
+from tracker.cli import job_selection
 from tracker.cli.completion import CLUSTER, FILE
 from tracker.cli.session import Session, count, pass_session, say
 
@@ -38,7 +38,7 @@ def adopt(
 
     Jobs that have ended can be adopted too. One that is tracked already keeps its id.
     """
-    from tracker.duties import diagnosis
+    from tracker.status import explain
 
     if bool(native_ids) == everything:
         raise click.UsageError("Give either native ids, or --all.")
@@ -48,7 +48,7 @@ def adopt(
     jobs = session.tracker.adopt(
         None if everything else native_ids,
         name=name or "*",
-        labels=selecting.labels(label),
+        labels=job_selection.labels(label),
         **options,
     )
     for job in jobs:
@@ -57,5 +57,5 @@ def adopt(
         say(f"Tracked already, so no option was applied: {count(known, 'job')}.")
     if not jobs:
         say("The queue has no such job.")
-    elif hint := diagnosis.missing_daemon(session.context, [job.id for job in jobs]):
+    elif hint := explain.missing_daemon(session.context, [job.id for job in jobs]):
         say(hint)

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from tracker.cli import selecting
+from tracker.cli import job_selection
 from tracker.cli.session import NO_CODE, Session, duration_option, noting_signals, pass_session, say
 from tracker.core.errors import TrackerError
+from tracker.core.public import Job
 from tracker.core.states import Action, Reason, State
-from tracker.core.views import Job
 
 _confirmation = duration_option(
     "--timeout", default="60s", help="How long to wait for the scheduler to confirm. Default: 60s."
@@ -20,7 +20,7 @@ _MOST_EXPLAINED = 5
 
 
 @click.command()
-@selecting.jobs_or_filter
+@job_selection.jobs_or_filter
 @duration_option("--timeout", help="Give up after this long, and exit with 124.")
 @pass_session
 def wait(
@@ -31,9 +31,9 @@ def wait(
     Exits with the code of the first that did not succeed, or 125 if it has none.
     """
     session.failure_status = NO_CODE
-    from tracker.cli.watching import watch
+    from tracker.cli.progress import watch
 
-    jobs = selecting.chosen(session, references, filters)
+    jobs = job_selection.chosen(session, references, filters)
     if not jobs:
         raise TrackerError("no job matches")  # A misspelt filter must not pass for success.
     with noting_signals() as received:
@@ -42,7 +42,7 @@ def wait(
 
 
 @click.command()
-@selecting.jobs_or_filter
+@job_selection.jobs_or_filter
 @_confirmation
 @pass_session
 def cancel(
@@ -50,13 +50,13 @@ def cancel(
 ) -> None:
     """Cancel jobs. One that has ended is left as it is."""
     jobs = session.tracker.cancel(
-        selecting.chosen(session, references, filters, selecting.LIVE), timeout=timeout
+        job_selection.chosen(session, references, filters, job_selection.LIVE), timeout=timeout
     )
     _conclude(session, Action.CANCEL, jobs, timeout, lambda job: job.state.ended)
 
 
 @click.command()
-@selecting.jobs_or_filter
+@job_selection.jobs_or_filter
 @_confirmation
 @pass_session
 def hold(
@@ -71,20 +71,20 @@ def hold(
 
     not_started = (State.PENDING, State.SUBMITTED, State.HELD)
     jobs = session.tracker.hold(
-        selecting.chosen(session, references, filters, not_started), timeout=timeout
+        job_selection.chosen(session, references, filters, not_started), timeout=timeout
     )
     _conclude(session, Action.HOLD, jobs, timeout, cannot_start)
 
 
 @click.command()
-@selecting.jobs_or_filter
+@job_selection.jobs_or_filter
 @_confirmation
 @pass_session
 def release(
     session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
 ) -> None:
     """Let held jobs run."""
-    chosen = selecting.chosen(session, references, filters, (State.PENDING, State.HELD))
+    chosen = job_selection.chosen(session, references, filters, (State.PENDING, State.HELD))
     too_late = {job.id for job in session.tracker.get(chosen) if job.state.ended}
 
     def is_free(job: Job) -> bool:
@@ -102,18 +102,18 @@ def _conclude(
     is_done: Callable[[Job], bool],
 ) -> None:
     """With no time to wait, a wish that is stored is all that was asked for."""
-    from tracker.cli.watching import report
-    from tracker.duties import diagnosis
+    from tracker.cli.progress import report
+    from tracker.status import explain
 
     report(jobs)
     if not jobs:
         say(f"Nothing to {action}: no job that matches needs it.")
     undone = [job for job in jobs if not is_done(job) and (timeout or job.wish is not action)]
     for job in undone[:_MOST_EXPLAINED]:
-        why = " ".join(diagnosis.why(session.context, job.id))
+        why = " ".join(explain.why(session.context, job.id))
         if job.wish is action:
             say(f"The {action} of job {job.id} stays on record, and will be tried again. {why}")
-        elif not job.state.ended and diagnosis.is_read_only(session.context, job.id):
+        elif not job.state.ended and explain.is_read_only(session.context, job.id):
             say(f"Cannot {action} job {job.id}: it was adopted read-only.")
         elif job.state.ended or job.state is State.RUNNING:
             had = "ended" if job.state.ended else "started"

@@ -5,11 +5,11 @@ import os
 
 import click
 
-from tracker import log
-from tracker.cli.selecting import LIVE
+from tracker.cli.job_selection import LIVE
 from tracker.cli.session import Session, format_options, inert, noting_signals, pass_session, say
 from tracker.core.errors import TrackerError
 from tracker.core.units import format_duration
+from tracker.system import log
 
 
 @click.command()
@@ -67,11 +67,11 @@ def status(session: Session, form: str | None) -> None:
     """Say whether a daemon is running, and how each cluster, source and reporter is."""
     from tracker.cli import output
     from tracker.daemon import service
-    from tracker.duties import overview
+    from tracker.status import health
 
     context = session.context
-    daemons, clusters, now = service.daemons(context), overview.clusters(context), context.now()
-    services = overview.services(context)
+    daemons, clusters, now = service.daemons(context), health.clusters(context), context.now()
+    services = health.services(context)
     if form:
         output.print_json(
             {
@@ -146,7 +146,7 @@ def stop(session: Session) -> None:
 
 
 def _rehearse(session: Session) -> None:
-    from tracker.duties.rehearse import rehearse
+    from tracker.operations.dry_run import rehearse
 
     line = None
     for line in rehearse(session.context):

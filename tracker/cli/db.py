@@ -44,7 +44,7 @@ def status(session: Session, form: str | None) -> None:
 @pass_session
 def upgrade(session: Session) -> None:
     """Bring the schema up to date. An SQLite file is backed up first."""
-    from tracker.duties.context import utc_now
+    from tracker.context import utc_now
     from tracker.store import schema
 
     with closing(schema.connect(session.config)) as database:
@@ -90,7 +90,7 @@ def copy(session: Session, url: str) -> None:
     from dataclasses import replace
 
     from tracker.config import is_postgresql
-    from tracker.store import placement, schema, transfer
+    from tracker.store import copy_to_postgres, schema, sqlite_location
 
     config = session.config
     if not is_postgresql(url):
@@ -101,8 +101,8 @@ def copy(session: Session, url: str) -> None:
         raise TrackerError(f"there is no database {config.database}; are these the right settings?")
     source = session.context.database
     with closing(schema.open_current(replace(config, database=url))) as target:
-        number = transfer.copy(source, target)
-    placement.mark_as_moved(config.database, str(target))
+        number = copy_to_postgres.copy(source, target)
+    sqlite_location.mark_as_moved(config.database, str(target))
     say(f"Copied {count(number, 'job')} to {target}.")
     say(f"Now set `database` to it; {source} is read-only from here on.")
 
@@ -113,7 +113,7 @@ def copy(session: Session, url: str) -> None:
 @pass_session
 def prune(session: Session, older_than: timedelta, dry_run: bool) -> None:
     """Delete old jobs, with their history and their files in the state folder."""
-    from tracker.duties import prune as duty
+    from tracker.operations import prune as duty
 
     number = duty.prune(session.context, older_than, dry_run=dry_run)
     say(f"{'Would delete' if dry_run else 'Deleted'} {count(number, 'job')}.")
@@ -126,11 +126,11 @@ def move_here(session: Session) -> None:
 
     Stop the tracker on the other host first.
     """
-    from tracker.processes import host_name
-    from tracker.store import placement
+    from tracker.store import sqlite_location
+    from tracker.system.processes import host_name
 
     database = session.config.database
     if not isinstance(database, Path):
         raise InputError("only an SQLite file is tied to a host, and this database is PostgreSQL")
-    placement.move_here(database)
+    sqlite_location.move_here(database)
     say(f"{database} now belongs to {host_name()}.")

@@ -6,16 +6,16 @@ from typing import Any
 
 import click
 
-from tracker.cli import selecting
+from tracker.cli import job_selection
 from tracker.cli.session import Session, format_options, pass_session, say
 from tracker.core.errors import TrackerError
-from tracker.core.views import Job
+from tracker.core.public import Job
 
 _SCREENFUL = 50
 
 
 @click.command("list")
-@selecting.filter_options
+@job_selection.filter_options
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
@@ -28,7 +28,7 @@ def list_jobs(session: Session, /, limit: int | None, form: str | None, **filter
     """List jobs, the latest last."""
     from tracker.cli import output, tables
 
-    filters, capped = selecting.given(filters), limit is None and not form
+    filters, capped = job_selection.given(filters), limit is None and not form
     jobs = session.tracker.list(limit=_SCREENFUL + 1 if capped else limit or None, **filters)
     if form:
         columns = [field.name for field in fields(Job)]
@@ -48,16 +48,17 @@ def list_jobs(session: Session, /, limit: int | None, form: str | None, **filter
 def show(session: Session, reference: str, form: str | None) -> None:
     """Show a job, why it is where it is, and its history."""
     from tracker.cli import output, tables
-    from tracker.duties import diagnosis, outputs
-    from tracker.store import backlog, queries
+    from tracker.engine import output_paths
+    from tracker.status import explain
+    from tracker.store import pending, queries
 
     context, job = session.context, session.tracker.get(reference)
     with context.database.read() as connection:
-        spec = backlog.specs(connection, [job.id])[job.id]
+        spec = pending.specs(connection, [job.id])[job.id]
         history = queries.history(connection, job.id)
         attempts = queries.attempts(connection, job.id)
         effects = queries.effects(connection, job.id)
-    why, files = diagnosis.why(context, job.id), outputs.locate(context, job)
+    why, files = explain.why(context, job.id), output_paths.locate(context, job)
     if form:
         output.print_json(
             output.as_row(job)
@@ -83,7 +84,7 @@ def show(session: Session, reference: str, form: str | None) -> None:
 def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
     """Print a job's output. A separate error file goes to stderr."""
     from tracker.cli.tail import Tail
-    from tracker.duties import diagnosis
+    from tracker.status import explain
 
     tail, job = Tail(session.context, hooks=hooks), session.tracker.get(reference)
     if follow:
@@ -98,7 +99,7 @@ def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
     elif job.started_at:
         raise TrackerError(f"it is not known where the output of job {job.id} went")
     else:
-        say(" ".join([f"Job {job.id} has no output.", *diagnosis.why(session.context, job.id)]))
+        say(" ".join([f"Job {job.id} has no output.", *explain.why(session.context, job.id)]))
 
 
 @click.command()
@@ -111,8 +112,8 @@ def sql(session: Session, query: str, form: str | None) -> None:
     A QUERY of - is read from standard input.
     """
     from tracker.cli import output
-    from tracker.files import decode_text
-    from tracker.store import sql as users_sql
+    from tracker.store import user_sql as users_sql
+    from tracker.system.files import decode_text
 
     if query == "-":
         query = decode_text(sys.stdin.buffer.read(), errors="surrogateescape")

@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
-from tracker import log
 from tracker.cli import adopt, control, daemon, db, inspect, recover, serve, stats, submit
 from tracker.cli.completion import FILE
 from tracker.cli.session import Session, say
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
-from tracker.files import describe
-from tracker.processes import collect_garbage_less_often
+from tracker.system import log
+from tracker.system.files import describe
+from tracker.system.processes import collect_garbage_less_often
 
 _WRONG_CALL = 2
 _TIMED_OUT = 124

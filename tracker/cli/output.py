@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tracker.cli.session import inert
-from tracker.core.plain import iso, plain
+from tracker.core.serialization import iso, plain
 from tracker.core.states import State
 
 COLOURS = {

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from tracker.cli import selecting
+from tracker.cli import job_selection
 from tracker.cli.session import Session, count, format_options, inert, pass_session, say
-from tracker.core.views import Job
+from tracker.core.public import Job
 
 _STUCK_KEYS = ("job_id", "cluster", "cause", "explanation", "next_step", "service")
 
@@ -20,7 +20,7 @@ _STUCK_KEYS = ("job_id", "cluster", "cause", "explanation", "next_step", "servic
 def stuck(session: Session, form: str | None) -> None:
     """List what needs a person, with the cause and the next step."""
     from tracker.cli import output
-    from tracker.duties import stuck as duty
+    from tracker.status import stuck as duty
     from tracker.store import queries
 
     found = duty.find(session.context)
@@ -48,7 +48,7 @@ def stuck(session: Session, form: str | None) -> None:
 
 
 @click.command()
-@selecting.jobs_or_filter
+@job_selection.jobs_or_filter
 @click.option("--stuck", "only_stuck", is_flag=True, help="The jobs that `tracker stuck` lists.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
 @click.option("--resubmit", is_flag=True, help="Run failed and cancelled jobs again.")
@@ -73,10 +73,10 @@ def replay(
     It is safe beside a daemon, and safe to repeat.
     """
     from tracker.cli import output
-    from tracker.duties import diagnosis
+    from tracker.status import explain
 
-    everything = only_stuck and not references and not selecting.given(filters)
-    jobs = None if everything else selecting.chosen(session, references, filters)
+    everything = only_stuck and not references and not job_selection.given(filters)
+    jobs = None if everything else job_selection.chosen(session, references, filters)
     results = session.tracker.replay(
         jobs, stuck=only_stuck, dry_run=dry_run, resubmit=resubmit, memory=memory, time=time
     )
@@ -95,7 +95,7 @@ def replay(
         hint = "; `tracker stuck` has the next step" if only_stuck else hint
         say(f"Nothing to do for {count(len(results) - len(notable), 'job')}{hint}.")
     moved = [result.id for result in results if result.actions and not dry_run]
-    if no_daemon := diagnosis.missing_daemon(session.context, moved):
+    if no_daemon := explain.missing_daemon(session.context, moved):
         say(no_daemon)
     sys.exit(1 if any(result.problem for result in results) else 0)
 
@@ -106,7 +106,7 @@ def replay(
 def doctor(session: Session, form: str | None) -> None:
     """Check the settings, the database, each scheduler and service. Exits with 1 on a fault."""
     from tracker.cli import output
-    from tracker.duties.doctor import examine
+    from tracker.operations.doctor import examine
 
     colours = {"ok": "green", "warning": "yellow", "fault": "red"}
     findings = []

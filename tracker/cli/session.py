@@ -17,7 +17,7 @@ from tracker.core.units import parse_duration
 if TYPE_CHECKING:
     from tracker.api import Tracker
     from tracker.config import Config
-    from tracker.duties.context import Context
+    from tracker.context import Context
 
 NO_CODE = 125
 """What a wait exits with if the job has no code, or the tracker fails."""
@@ -40,7 +40,7 @@ class Session:
 
     @cached_property
     def context(self) -> Context:
-        from tracker.duties.context import Context
+        from tracker.context import Context
 
         return Context.open(self.config)
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from tracker.cli import selecting
+from tracker.cli import job_selection
 from tracker.cli.session import Session, format_options, pass_session, say
 from tracker.core.stats import Histogram, Tally
 
 
 @click.command()
-@selecting.filter_options
+@job_selection.filter_options
 @format_options("csv", "json")
 @pass_session
 def stats(session: Session, /, form: str | None, **filters: Any) -> None:
@@ -19,7 +19,7 @@ def stats(session: Session, /, form: str | None, **filters: Any) -> None:
     from tracker.cli import charts, output
     from tracker.store.stats import by_cluster
 
-    wanted = selecting.selection(session, filters)
+    wanted = job_selection.selection(session, filters)
     with session.context.database.read() as connection:
         clusters = by_cluster(connection, wanted)
     whole = Tally.of_all(clusters.values())
@@ -36,7 +36,7 @@ def stats(session: Session, /, form: str | None, **filters: Any) -> None:
     elif clusters:
         charts.print_stats(clusters, whole)
     else:
-        say("No job matches." if selecting.given(filters) else "There are no jobs yet.")
+        say("No job matches." if job_selection.given(filters) else "There are no jobs yet.")
 
 
 def _figures(tally: Tally) -> dict[str, Any]:

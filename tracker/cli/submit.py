@@ -85,7 +85,8 @@ def submit(
     Options go before the script or program, and beat its directives. With --from they are
     every row's defaults.
     """
-    from tracker.duties import diagnosis, intake
+    from tracker.intake import create
+    from tracker.status import explain
 
     wait = wait or follow or cancel_on_exit or timeout is not None
     if wait:
@@ -97,17 +98,17 @@ def submit(
 
     # From here on an interrupt must not part the jobs from their ids, or from --cancel-on-exit.
     with noting_signals() as received:
-        added = intake.create(context, requests)
+        added = create.create(context, requests)
         click.echo("\n".join(map(str, added.ids)))
         if known := len(added.ids) - added.created:
             which = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
             say(f"{which} known already, so nothing is submitted again.")
         _mention_unlimited_groups(session, [request for _, request in requests])
         if not wait:
-            if hint := diagnosis.missing_daemon(context, added.ids):
+            if hint := explain.missing_daemon(context, added.ids):
                 say(hint)
             return
-        from tracker.cli.watching import watch
+        from tracker.cli.progress import watch
 
         status = watch(
             session,
@@ -123,7 +124,7 @@ def submit(
 def _requests(
     words: Sequence[str], is_program: bool, source: str | None, options: dict[str, Any]
 ) -> list[tuple[str, Request]]:
-    from tracker.duties import rows
+    from tracker.intake import job_list
 
     if bool(words) == (source is not None):
         raise click.UsageError("Give one of: a SCRIPT, `-- PROGRAM`, or --from FILE.")
@@ -133,17 +134,17 @@ def _requests(
             with (
                 nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file
             ):
-                content = file.read(rows.LARGEST + 1)
+                content = file.read(job_list.LARGEST + 1)
         except OSError as error:
             raise InputError(f"cannot read {name}: {error.strerror}") from None
-        return list(rows.read(content, name, options))
+        return list(job_list.read(content, name, options))
     if is_program:
-        return [("", rows.to_request({"command": words}, options))]
+        return [("", job_list.to_request({"command": words}, options))]
     ours = {flag for option in submit.params for flag in option.opts if flag.startswith("--")}
     if misplaced := next((word for word in words[1:] if word.partition("=")[0] in ours), None):
         flag = misplaced.partition("=")[0]
         say(f"Note: {flag} comes after the script, so the script gets it, and not the tracker.")
-    return [("", rows.to_request({"script": words[0], "args": words[1:]}, options))]
+    return [("", job_list.to_request({"script": words[0], "args": words[1:]}, options))]
 
 
 def _mention_unlimited_groups(session: Session, requests: Sequence[Request]) -> None:

@@ -9,12 +9,12 @@ from rich.text import Text
 
 from tracker.cli import output
 from tracker.cli.session import inert
+from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
-from tracker.core.views import AttemptRow, EffectRow, Job, Transition
-from tracker.duties import diagnosis
-from tracker.duties.outputs import Outputs
+from tracker.engine.output_paths import Outputs
+from tracker.status import explain
 
 _SHORTEST_NAME = 10
 _GAP = 2
@@ -47,7 +47,7 @@ def print_heading(job: Job, why: Sequence[str]) -> None:
     title = Text.assemble(
         (f"Job {job.id}: {inert(job.name)}", "bold"),
         "  ",
-        (diagnosis.summary(job), output.COLOURS[job.state]),
+        (explain.summary(job), output.COLOURS[job.state]),
     )
     for line in (title, *map(output.cell, why)):
         screen.print(line)

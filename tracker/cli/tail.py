@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from tracker.core.views import Job
-from tracker.duties import outputs
-from tracker.duties.context import Context
+from tracker.context import Context
+from tracker.core.public import Job
+from tracker.engine import output_paths
 
 
 class Tail:
@@ -25,8 +25,8 @@ class Tail:
 
     def catch_up(self, job: Job) -> None:
         if self._hooks:
-            streams = dict.fromkeys(outputs.of_hooks(self._context, job), sys.stdout.buffer)
-        elif files := outputs.locate(self._context, job):
+            streams = dict.fromkeys(output_paths.of_hooks(self._context, job), sys.stdout.buffer)
+        elif files := output_paths.locate(self._context, job):
             streams = {files.output: sys.stdout.buffer}
             streams |= {files.error: sys.stderr.buffer} if files.error else {}
         else:

@@ -8,10 +8,10 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tracker import log
-from tracker.clients.allowance import Allowance
+from tracker.clients.rate_limit import Allowance
 from tracker.core.errors import PassingError, UnreachableError
-from tracker.http import Http, Reply
+from tracker.system import log
+from tracker.system.http import Http, Reply
 
 ID = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
 """Ids and slugs go into paths, names and commands."""

@@ -13,7 +13,7 @@ from pydantic import AliasPath, AwareDatetime, BaseModel, Field, RootModel, Vali
 from tracker.clients.github_access import Access
 from tracker.core.backoff import Backoff
 from tracker.core.errors import PassingError, RefusedError, UnreachableError
-from tracker.http import Http, Reply
+from tracker.system.http import Http, Reply
 
 LONGEST_COMMENT = 65_536
 _LONGEST_DESCRIPTION = 140

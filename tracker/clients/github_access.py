@@ -7,10 +7,10 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tracker import credentials
 from tracker.core.errors import InputError
 from tracker.core.validation import Duration, SecretFile, Strict
-from tracker.http import Url
+from tracker.system import credentials
+from tracker.system.http import Url
 
 API_URL = "https://api.github.com"
 WRITE_INTERVAL = timedelta(seconds=1)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from datetime import timedelta
 
-from tracker.core.evidence import Record
-from tracker.core.tracked import Tracked
+from tracker.core.job import Tracked
+from tracker.core.records import Record
 
 ANYONE = "?"
 """The `uid` of a job that is known from a log, which need not name its owner."""

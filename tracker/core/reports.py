@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from tracker.core.evidence import Allocation
+from tracker.core.job import Tracked
+from tracker.core.records import Allocation
 from tracker.core.states import Reason, Stage, State
-from tracker.core.tracked import Tracked
 
 HANDSHAKE = "handshake"
 """The topic of the tracker's own hold and its release. Any other move's is the state it enters."""

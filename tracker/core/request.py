@@ -17,10 +17,10 @@ from pydantic import (
 
 from tracker.core.arrays import Array
 from tracker.core.policy import RETRIABLE
+from tracker.core.public import Job
 from tracker.core.states import Reason, State
 from tracker.core.units import parse_memory, parse_time_limit
 from tracker.core.validation import Strict, suggest
-from tracker.core.views import Job
 
 SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255

@@ -3,9 +3,9 @@
 import time
 from datetime import timedelta
 
-from tracker import log
-from tracker.duties.context import Context
-from tracker.store import leases, timers
+from tracker.context import Context
+from tracker.store import clock_reset, leases
+from tracker.system import log
 
 _JUMP = timedelta(minutes=1)
 
@@ -22,13 +22,13 @@ class ClockWatch:
         if self._offset is None:
             with context.database.read() as connection:
                 # While others are at work, it is more likely this host's clock that is behind.
-                last = None if leases.holders(connection) else timers.last_poll(connection)
+                last = None if leases.holders(connection) else clock_reset.last_poll(connection)
             jump = min(now - (last or now), timedelta(0))
         else:
             jump = timedelta(seconds=offset - self._offset)
         if abs(jump) > _JUMP:
             with context.database.write() as connection:
-                timers.reset(connection, now)
+                clock_reset.reset(connection, now)
             log.warning("clock_jumped", seconds=round(jump.total_seconds()))
         self._offset = offset
         return abs(jump) > _JUMP

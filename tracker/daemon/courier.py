@@ -4,10 +4,10 @@ import threading
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 
-from tracker.daemon.worker import Worker
-from tracker.duties.context import Context
-from tracker.duties.report import Round
-from tracker.duties.sweep import sweep
+from tracker.context import Context
+from tracker.daemon.workers import Worker
+from tracker.engine.send_reports import Round
+from tracker.engine.sweep import sweep
 from tracker.reporters.base import AnyReporter
 from tracker.store import outbox
 from tracker.store.leases import Lease

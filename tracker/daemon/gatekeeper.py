@@ -2,11 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from tracker.daemon.worker import Worker
-from tracker.duties.admit import admit
-from tracker.duties.context import Context
-from tracker.duties.hooks import run_hooks
-from tracker.store import gates
+from tracker.context import Context
+from tracker.daemon.workers import Worker
+from tracker.engine.admit import admit
+from tracker.engine.hooks import run_hooks
+from tracker.store import admission
 from tracker.store.leases import Lease
 
 _INTERVAL = timedelta(seconds=30)
@@ -36,7 +36,7 @@ class Gatekeeper(Worker):
             self._next_retry = None
             admit(self.context, self.lease)
             with self.context.database.read() as connection:
-                self._next_retry = gates.next_retry(connection, began)
+                self._next_retry = admission.next_retry(connection, began)
         if run_hooks(self.context, self.lease):
             self._next_look = self.context.now() + _HOOK_INTERVAL
         self.passes += 1

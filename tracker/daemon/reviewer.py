@@ -4,9 +4,9 @@ import threading
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 
-from tracker.daemon.worker import Worker
-from tracker.duties.context import Context
-from tracker.duties.reviews import Reviews
+from tracker.context import Context
+from tracker.daemon.workers import Worker
+from tracker.engine.verify import Reviews
 from tracker.store.leases import Lease
 
 _INTERVAL = timedelta(seconds=30)

@@ -7,16 +7,17 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tracker import log, shell
+from tracker.context import Context
 from tracker.core.errors import TrackerError
-from tracker.daemon.crew import Crew
-from tracker.daemon.outage import Outage
-from tracker.duties import admit, audience
-from tracker.duties.context import Context
-from tracker.files import make_private_folder
-from tracker.processes import Process, host_name
+from tracker.daemon.database_outage import Outage
+from tracker.daemon.pool import Crew
+from tracker.engine import admit
+from tracker.intake import subscriptions
 from tracker.store import leases, queries, watches
 from tracker.store.leases import Holder, Role
+from tracker.system import log, shell
+from tracker.system.files import make_private_folder
+from tracker.system.processes import Process, host_name
 
 _TICK_SECONDS = 0.25
 _START_SECONDS = 60
@@ -39,7 +40,7 @@ def run(
     endless = passes is None and not until_idle
     if endless and not may_stand_by:
         _refuse_a_second(_the_daemon(context))
-    audience.refresh(context)
+    subscriptions.refresh(context)
     with Crew(
         context, role, cluster_names=context.clusters, source_names=context.sources, passes=passes
     ) as crew:

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from tracker.context import Context
 from tracker.core.errors import InputError, WaitTimeoutError
+from tracker.core.public import Job, Progress
 from tracker.core.states import Action, State
 from tracker.core.units import format_duration
-from tracker.core.views import Job, Progress
-from tracker.daemon.crew import Crew
-from tracker.daemon.outage import Outage
-from tracker.duties.ask import ask
-from tracker.duties.context import Context
-from tracker.store import clusters, leases, queries, reports
+from tracker.daemon.database_outage import Outage
+from tracker.daemon.pool import Crew
+from tracker.operations.control import ask
+from tracker.store import components, leases, queries, reports
 from tracker.store.database import DatabaseError
 
 _TICK_SECONDS = 0.1
@@ -59,7 +59,7 @@ def confirm(
 
     def unconfirmed(jobs: Sequence[Job]) -> Sequence[Job]:
         with context.database.read() as connection:
-            health = clusters.health(connection)
+            health = components.health(connection)
         polled = {name: h for name, h in health.items() if h.polled_at and h.polled_at > since}
 
         def is_awaited(job: Job) -> bool:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from tracker.core.public import Job
 from tracker.core.reports import Ending, Report
 from tracker.core.spec import Spec
 from tracker.core.validation import PositiveDuration, Strict
-from tracker.core.views import Job
-from tracker.http import Http
+from tracker.system.http import Http
 
 
 class ReporterSettings(Strict):

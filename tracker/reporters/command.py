@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from tracker.core.errors import PassingError, UnreachableError
 from tracker.reporters.base import Notice
 from tracker.reporters.messages import Filters, Messenger, as_json
-from tracker.shell import CommandError, NotStartedError, Shell, find, summarize
+from tracker.system.shell import CommandError, NotStartedError, Shell, find, summarize
 
 
 class CommandSettings(Filters):

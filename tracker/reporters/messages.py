@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from tracker.core.plain import plain
 from tracker.core.reports import HANDSHAKE
 from tracker.core.request import LabelName, LabelValue
+from tracker.core.serialization import plain
 from tracker.core.states import State
 from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
 

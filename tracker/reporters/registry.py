@@ -7,8 +7,8 @@ from datetime import datetime
 from tracker.config import Config
 from tracker.core.errors import InputError
 from tracker.core.validation import suggest
-from tracker.kinds import Kinds
 from tracker.reporters.base import AnyReporter
+from tracker.system.plugins import Kinds
 
 
 def reporters(

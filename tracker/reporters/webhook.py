@@ -6,13 +6,13 @@ from urllib.parse import urljoin
 
 from pydantic import Field, model_validator
 
-from tracker import credentials
 from tracker.core.errors import InputError, UnreachableError
 from tracker.core.validation import FullPath
-from tracker.http import Url, check_url
 from tracker.reporters import messages, slack
 from tracker.reporters.base import Notice
 from tracker.reporters.messages import Filters, Messenger
+from tracker.system import credentials
+from tracker.system.http import Url, check_url
 
 _FORMATS = {"json": messages.as_json, "slack": slack.as_json}
 _WRONG_ADDRESS = (403, 404, 405, 410)

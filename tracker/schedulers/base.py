@@ -11,14 +11,14 @@ from pydantic import Field
 
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError
-from tracker.core.evidence import Answer, Listing, Record
+from tracker.core.records import Answer, Listing, Record
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Duration, PositiveDuration, Strict
-from tracker.schedulers.scripts import Script
-from tracker.schedulers.wrapper import Variables
-from tracker.shell import Shell
+from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper import Variables
+from tracker.system.shell import Shell
 
 
 class CouldNotTellError(Exception):

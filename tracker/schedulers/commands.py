@@ -9,11 +9,18 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.evidence import Answer, Rejected, TryLater, Unclear
+from tracker.core.records import Answer, Rejected, TryLater, Unclear
 from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.schedulers.base import ClusterSettings, CouldNotTellError, Refusal, Scheduler
-from tracker.shell import CommandError, NotStartedError, Result, TooLongError, find, summarize
+from tracker.system.shell import (
+    CommandError,
+    NotStartedError,
+    Result,
+    TooLongError,
+    find,
+    summarize,
+)
 
 
 def _not_relative(argv: tuple[str, ...]) -> tuple[str, ...]:

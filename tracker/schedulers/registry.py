@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from tracker.config import Config, default_file
 from tracker.core.errors import InputError
 from tracker.core.validation import suggest
-from tracker.kinds import Kinds
 from tracker.schedulers.base import ClusterSettings, Scheduler
+from tracker.system.plugins import Kinds
 
 Cluster = Scheduler[ClusterSettings]
 

@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from tracker.core.errors import InputError, ServiceError
-from tracker.core.evidence import Listing, Sighting
+from tracker.core.job import Verdict
 from tracker.core.policy import PLAIN, Policy
+from tracker.core.public import Job
+from tracker.core.records import Listing, Sighting
 from tracker.core.request import Request, Terms
-from tracker.core.tracked import Verdict
 from tracker.core.validation import PositiveDuration, Strict
-from tracker.core.views import Job
+from tracker.jobfiles.verification import Case, Review
 from tracker.reporters.base import AnyReporter
-from tracker.results.review import Case, Review
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
 

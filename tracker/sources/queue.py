@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from pydantic import Field
 
-from tracker.core.evidence import Listing
+from tracker.core.records import Listing
 from tracker.core.request import LabelName, LabelValue, Terms, Word
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import Adoption, Findings, Situation, Source, SourceSettings

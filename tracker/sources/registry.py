@@ -6,9 +6,9 @@ from datetime import datetime
 from tracker.config import Config
 from tracker.core.errors import InputError
 from tracker.core.validation import suggest
-from tracker.kinds import Kinds
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import Source, SourceSettings
+from tracker.system.plugins import Kinds
 
 AnySource = Source[SourceSettings]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from tracker.core.errors import TrackerError
-from tracker.shell import CommandError, Shell
 from tracker.store.database import Database
+from tracker.system.shell import CommandError, Shell
 
 _LONGEST_DUMP = timedelta(hours=12)
 

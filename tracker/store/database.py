@@ -14,9 +14,9 @@ from sqlmodel import UTCDateTime
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, TrackerError
-from tracker.files import make_private_folder
-from tracker.store import placement
+from tracker.store import sqlite_location
 from tracker.store.columns import SqliteTime
+from tracker.system.files import make_private_folder
 
 _BUSY_SECONDS = 30
 _KNOCK_SECONDS = 0.002
@@ -60,7 +60,7 @@ class Database:
     def __init__(self, location: Path | str) -> None:
         self.path = location if isinstance(location, Path) else None
         self.engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
-        self._has_moved = self.path is not None and placement.has_moved(self.path)
+        self._has_moved = self.path is not None and sqlite_location.has_moved(self.path)
 
     def __str__(self) -> str:
         """Safe to show: it has no password."""
@@ -81,7 +81,7 @@ class Database:
         Unless it is `patient`, PostgreSQL ends one that stalls, as in a process that is frozen.
         """
         if self.path and self._has_moved:
-            raise placement.moved_error(self.path)
+            raise sqlite_location.moved_error(self.path)
         with self._transaction(writes=True) as connection:
             if not (self.path or patient):
                 connection.exec_driver_sql(_WRITERS_LIMITS)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from tracker.core.request import Selection
 from tracker.core.states import State
-from tracker.store import tallies
+from tracker.store import counts
 from tracker.store.tables import JOBS
 
 
@@ -26,6 +26,6 @@ def on(
 
 def _ids_in(connection: sa.Connection, state: State) -> sa.Select[int]:
     """By an index, whose first column is the cluster."""
-    anywhere = JOBS.c.cluster.in_(list(tallies.clusters(connection, ended=state.ended)))
+    anywhere = JOBS.c.cluster.in_(list(counts.clusters(connection, ended=state.ended)))
     query = sa.select(JOBS.c.id).filter_by(state=state).correlate(None)
-    return query.where(anywhere, tallies.indexed(ended=state.ended))
+    return query.where(anywhere, counts.indexed(ended=state.ended))

@@ -11,19 +11,19 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from tracker import log
 from tracker.core.chunks import chunks
-from tracker.core.events import Change
-from tracker.core.machine import Step
+from tracker.core.job import Tracked, Verdict
 from tracker.core.states import Stage, State
-from tracker.core.tracked import Tracked, Verdict
-from tracker.store import clusters, mapping, outbox
+from tracker.lifecycle.events import Change
+from tracker.lifecycle.machine import Step
+from tracker.store import components, job_rows, outbox
 from tracker.store.database import Database, is_sqlite
+from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.leases import GATES, REVIEWS, Lease
-from tracker.store.mapping import WITH_LATEST_ATTEMPT
 from tracker.store.tables import ATTEMPTS, JOBS
+from tracker.system import log
 
-_SEVERAL = mapping.SELECT.where(JOBS.c.id.in_(sa.bindparam("ids"))).order_by(JOBS.c.id)
+_SEVERAL = job_rows.SELECT.where(JOBS.c.id.in_(sa.bindparam("ids"))).order_by(JOBS.c.id)
 
 
 def live_on(cluster: str) -> sa.ColumnElement[bool]:
@@ -63,13 +63,13 @@ def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
 
 
 def get(connection: sa.Connection, job_id: int) -> Tracked:
-    return mapping.tracked(connection.execute(mapping.SELECT.where(JOBS.c.id == job_id)).one())
+    return job_rows.tracked(connection.execute(job_rows.SELECT.where(JOBS.c.id == job_id)).one())
 
 
 def several(connection: sa.Connection, ids: Sequence[int]) -> list[Tracked]:
     """In order of id."""
     rows = (connection.execute(_SEVERAL, {"ids": chunk}).all() for chunk in chunks(sorted(ids)))
-    return list(map(mapping.tracked, chain.from_iterable(rows)))
+    return list(map(job_rows.tracked, chain.from_iterable(rows)))
 
 
 def begin_steps(connection: sa.Connection, ids: Sequence[int], now: datetime) -> list[Step]:
@@ -119,12 +119,12 @@ def commit(
 def write(connection: sa.Connection, steps: Sequence[Step]) -> None:
     """The caller has locked the jobs, and knows that the steps start from their present state."""
     steps = [step for step in steps if step.changed]
-    mapping.write(connection, steps)
+    job_rows.write(connection, steps)
     outbox.record(connection, steps)
     gates = [GATES] if any(map(_concerns_the_gates, steps)) else []
     reviews = [REVIEWS] if any(s.job.verdict and not s.base.verdict for s in steps) else []
     reporters = (target for step in steps for target, _ in step.reports)
-    clusters.nudge(connection, [*gates, *reviews, *reporters])
+    components.nudge(connection, [*gates, *reviews, *reporters])
 
 
 def announce(steps: Sequence[Step]) -> None:

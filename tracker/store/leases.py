@@ -15,9 +15,9 @@ import sqlalchemy as sa
 from sqlmodel import Session, col, select
 
 from tracker.core.errors import TrackerError
-from tracker.processes import Process
 from tracker.store.database import Database, T, is_sqlite, upsert
 from tracker.store.tables import LEASES, StoredLease
+from tracker.system.processes import Process
 
 TERM_SECONDS = 20
 _FORGOTTEN_SECONDS = 30 * 86400

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tracker.core.chunks import chunks
-from tracker.core.machine import Step
 from tracker.core.reports import Report
 from tracker.core.states import EffectStatus
+from tracker.lifecycle.machine import Step
 from tracker.store import bulk
 from tracker.store.tables import OUTBOX
 

@@ -11,9 +11,9 @@ import sqlalchemy as sa
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, JobNotFoundError
+from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.request import Selection
 from tracker.core.states import Reason, Stage, State
-from tracker.core.views import AttemptRow, EffectRow, Job, Transition
 from tracker.store import filters, jobs
 from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tracker.core.chunks import chunks
+from tracker.core.job import Targets
 from tracker.core.reports import Ending, Report
 from tracker.core.states import EffectStatus, Outcome, State
-from tracker.core.tracked import Targets
 from tracker.store import outbox
 from tracker.store.database import upsert
 from tracker.store.outbox import IS_REPORT, WAITING, Backlog

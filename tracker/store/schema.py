@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from tracker.config import Config
 from tracker.core.errors import TrackerError
-from tracker.store import leases, placement
+from tracker.store import leases, sqlite_location
 from tracker.store.backup import back_up
 from tracker.store.database import Database, is_sqlite, take_turn
 
@@ -44,7 +44,7 @@ class Revisions:
 def connect(config: Config) -> Database:
     """Reaches the database, whatever its schema."""
     if isinstance(config.database, Path) and not config.trust_locks:
-        placement.require_this_host(config.database)
+        sqlite_location.require_this_host(config.database)
     return Database(config.database)
 
 
@@ -60,7 +60,7 @@ def open_current(config: Config) -> Database:
                 f"{found.head}; run `tracker db upgrade`"
             )
         if database.path:
-            database.set_journal(wal=not placement.network_file_system(database.path))
+            database.set_journal(wal=not sqlite_location.network_file_system(database.path))
         if found.standing == "empty":
             _migrate(database)
     except BaseException:

@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
+from tracker.core.job import Targets, Verdict
 from tracker.core.reports import Report
 from tracker.core.states import Action, EffectStatus, Outcome, Reason, Sharing, Stage, State
-from tracker.core.tracked import Targets, Verdict
 from tracker.store.columns import Id, Labels, Packed, words
 
 

@@ -12,9 +12,9 @@ from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import MisdirectedRequest, ServiceUnavailable, Unauthorized
 from werkzeug.wrappers import Request
 
-from tracker import log
 from tracker.config import WebSettings
 from tracker.core.errors import InputError
+from tracker.system import log
 
 
 class Gate:

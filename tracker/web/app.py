@@ -4,13 +4,13 @@ from flask import Flask, Response, render_template, request
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException, InternalServerError, NotFound, ServiceUnavailable
 
-from tracker import log
+from tracker.context import Context
 from tracker.core.errors import JobNotFoundError
 from tracker.core.states import State
-from tracker.duties import diagnosis, links
-from tracker.duties.context import Context
+from tracker.status import explain, links
 from tracker.store.database import DatabaseError
-from tracker.web import chart, wording
+from tracker.system import log
+from tracker.web import chart, filters
 from tracker.web.access import Gate
 from tracker.web.views import Views
 
@@ -35,7 +35,7 @@ def create(context: Context, gate: Gate) -> Flask:
     app.add_url_rule("/healthz", view_func=views.healthz)
 
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
-    app.jinja_env.filters |= wording.FILTERS | {"qualifier": diagnosis.qualifier}
+    app.jinja_env.filters |= filters.FILTERS | {"qualifier": explain.qualifier}
     app.jinja_env.tests["web_address"] = links.is_web_address
     app.jinja_env.globals |= {"State": State, "SPANS": chart.SPANS, "now": context.now}
 

@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from tracker.core.states import State
-from tracker.duties.board import Board
+from tracker.status.summary import Board
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

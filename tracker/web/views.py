@@ -4,12 +4,12 @@ from functools import partial
 
 from flask import Response, render_template, request
 
-from tracker.duties import board, dossier, outcomes
-from tracker.duties.context import Context
-from tracker.store import browsing
+from tracker.context import Context
+from tracker.status import job_detail, outcomes, summary
+from tracker.store import pages
 from tracker.web import chart, metrics
+from tracker.web.cache import Recent
 from tracker.web.query import Query
-from tracker.web.recent import Recent
 
 PAGE_SIZE = 25
 
@@ -17,7 +17,7 @@ PAGE_SIZE = 25
 class Views:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._board = Recent(partial(board.survey, context), context.now)
+        self._board = Recent(partial(summary.survey, context), context.now)
         self._metrics = Recent(self._measure, context.now)
         self._charts = {
             name: Recent(partial(self._chart, span), context.now)
@@ -27,7 +27,7 @@ class Views:
     def overview(self) -> str:
         query, wanted = Query.parse(request.args)
         with self._context.database.read() as connection:
-            page = browsing.page(
+            page = pages.page(
                 connection,
                 wanted,
                 size=PAGE_SIZE,
@@ -44,19 +44,19 @@ class Views:
         )
 
     def job(self, job_id: int) -> str:
-        return render_template("job.html", dossier=dossier.of(self._context, job_id))
+        return render_template("job.html", dossier=job_detail.of(self._context, job_id))
 
     def metrics(self) -> Response:
         return Response(self._metrics(), content_type=metrics.CONTENT_TYPE)
 
     def healthz(self) -> Response:
-        if board.daemons_at_work(self._context):
+        if summary.daemons_at_work(self._context):
             return Response("ok\n", mimetype="text/plain")
         return Response("No daemon is running.\n", 503, mimetype="text/plain")
 
     def _measure(self) -> bytes:
         """Not from the page's reading, in which jobs that have ended since would count again."""
-        return metrics.render(board.survey(self._context), outcomes.totals(self._context))
+        return metrics.render(summary.survey(self._context), outcomes.totals(self._context))
 
     def _chart(self, span: chart.Span) -> chart.Chart:
         return chart.lay_out(span, outcomes.over_time(self._context, span.length, span.step))

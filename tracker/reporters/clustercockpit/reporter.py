@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from tracker import log
 from tracker.core.errors import InputError, PassingError, RefusedError
 from tracker.core.reports import Ending, Report
 from tracker.core.states import State
@@ -17,6 +16,7 @@ from tracker.reporters.clustercockpit import numbering, runs
 from tracker.reporters.clustercockpit.numbering import PER_RERUN
 from tracker.reporters.clustercockpit.server import Key, Server
 from tracker.reporters.clustercockpit.settings import CockpitSettings
+from tracker.system import log
 
 _DAY = 86400
 _SKEW = 5

@@ -5,15 +5,15 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tracker import log
-from tracker.core.evidence import Allocation
 from tracker.core.identity import ANYONE
+from tracker.core.records import Allocation
 from tracker.core.reports import Report
 from tracker.core.states import Reason, Sharing, State
 from tracker.reporters.base import Notice
 from tracker.reporters.clustercockpit import hosts, numbering
 from tracker.reporters.clustercockpit.numbering import Numbers
 from tracker.reporters.clustercockpit.settings import Accelerators, CockpitSettings
+from tracker.system import log
 
 PREEMPTED = "preempted"
 _ENDS = {State.FINISHED: "completed", State.CANCELLED: "cancelled"}

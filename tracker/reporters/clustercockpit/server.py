@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 
 from tracker.core.errors import PassingError, UnreachableError
 from tracker.core.states import Sharing
-from tracker.http import Http, Reply
 from tracker.reporters.clustercockpit.settings import CockpitSettings
+from tracker.system.http import Http, Reply
 
 _PAGE = 500
 _EXCLUSIVE = {Sharing.SHARED: 0, Sharing.EXCLUSIVE: 1, Sharing.USER: 2}

@@ -7,15 +7,15 @@ from typing import Annotated, Self
 
 from pydantic import Field, TypeAdapter, field_validator, model_validator
 
-from tracker import credentials
 from tracker.core.errors import InputError
 from tracker.core.states import Sharing
 from tracker.core.validation import FullPath, PositiveDuration, suggest
-from tracker.files import decode_text, describe
-from tracker.http import Url
-from tracker.processes import host_name
 from tracker.reporters.base import ReporterSettings
 from tracker.reporters.clustercockpit import hosts
+from tracker.system import credentials
+from tracker.system.files import decode_text, describe
+from tracker.system.http import Url
+from tracker.system.processes import host_name
 
 Accelerators = dict[str, dict[str, str]]
 """By node or pattern of nodes: from the scheduler's id for a GPU to the server's."""

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC
 
 from tracker.clients.github import LONGEST_COMMENT
+from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.core.units import format_duration
-from tracker.core.views import Job
 from tracker.reporters.base import Notice
 from tracker.reporters.markdown import code
 

@@ -9,21 +9,21 @@ from pydantic import Field
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.evidence import Answer, Listing, Record, Rejected
 from tracker.core.identity import CLOCK_SKEW
+from tracker.core.records import Answer, Listing, Record, Rejected
 from tracker.core.request import PathText, Request, TimeLimit
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Strict
-from tracker.files import describe
-from tracker.processes import user_name
-from tracker.schedulers import patterns
+from tracker.jobfiles import output_patterns
+from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper import Variables
 from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
-from tracker.schedulers.cobalt import answers, listings, logs, options, records
+from tracker.schedulers.cobalt import listings, logs, options, records, responses
 from tracker.schedulers.cobalt import submission as qsub
 from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
-from tracker.schedulers.scripts import Script
-from tracker.schedulers.wrapper import Variables
+from tracker.system.files import describe
+from tracker.system.processes import user_name
 
 _ID = re.compile(r"[1-9]\d{0,8}", re.ASCII)
 _IDS_PER_COMMAND = 500
@@ -75,7 +75,10 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         arguments = qsub.arguments(submission, self.settings.default_time)
         argv = [*self.settings.commands.qsub, *arguments]
         answer = self.hand_over(
-            argv, answers.to_submission, env=self.command_environment(), cwd=submission.spec.workdir
+            argv,
+            responses.to_submission,
+            env=self.command_environment(),
+            cwd=submission.spec.workdir,
         )
         untimed = "--time=0" in arguments
         if untimed and isinstance(answer, Rejected) and "walltime" in answer.message.lower():
@@ -102,9 +105,9 @@ class Cobalt(CommandScheduler[CobaltSettings]):
             Action.CANCEL: commands.qdel,
         }[action]
         result = self.run([*command, *ids])
-        if started := answers.pending_holds(result):
+        if started := responses.pending_holds(result):
             self.run([*commands.qrls, *started])  # Or they would not resume after a preemption.
-        return answers.to_action(result, ids)
+        return responses.to_action(result, ids)
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
         for native_id in native_ids:
@@ -174,7 +177,9 @@ def _accounts(log: str, jobs: Sequence[Sought]) -> Iterator[Record]:
 def _ended(native_ids: Collection[str], pattern: str) -> Iterator[Listing]:
     by_log = defaultdict(set)
     for id_ in native_ids:
-        by_log[patterns.expand(pattern, own_id=id_, name="", user=user_name(), hosts=None)].add(id_)
+        by_log[
+            output_patterns.expand(pattern, own_id=id_, name="", user=user_name(), hosts=None)
+        ].add(id_)
     for log, ids in by_log.items():
         try:
             yield from (listings.of_story(story, log) for story in logs.read(log, ids).values())

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import PurePath
 
-from tracker.core.evidence import Listing
-from tracker.schedulers import patterns
+from tracker.core.records import Listing
+from tracker.jobfiles import output_patterns
 from tracker.schedulers.cobalt import records
 from tracker.schedulers.cobalt.logs import Story
 
@@ -27,7 +27,9 @@ def of_row(row: records.Row, usual_log: str | None) -> Listing:
     # qstat does not say where the log is, but qsub has made it by now.
     logs = [f"{workdir}/{native_id}.cobaltlog", f"{output.removesuffix('.output')}.cobaltlog"]
     if usual_log:
-        usual = patterns.expand(usual_log, own_id=native_id, name=name, user=owner, hosts=None)
+        usual = output_patterns.expand(
+            usual_log, own_id=native_id, name=name, user=owner, hosts=None
+        )
         logs.append(str(PurePath(workdir, usual)))
     return Listing(
         records=(job,),
@@ -35,7 +37,7 @@ def of_row(row: records.Row, usual_log: str | None) -> Listing:
         name=name,
         owner=owner,
         workdir=workdir,
-        output=patterns.literal(output),
+        output=output_patterns.literal(output),
         scheduler_log=next(filter(os.path.isfile, logs), logs[0]),
     )
 
@@ -49,6 +51,6 @@ def of_story(story: Story, log: str) -> Listing:
         name=named[1] if named else PurePath(story.launch.get("command", "")).name,
         owner=story.user,
         workdir=story.submission.get("cwd") or str(PurePath(log).parent),
-        output=output and patterns.literal(output),
+        output=output and output_patterns.literal(output),
         scheduler_log=log,
     )

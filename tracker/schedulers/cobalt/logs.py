@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import BinaryIO
 
-from tracker.core.evidence import Phase, Record
+from tracker.core.records import Phase, Record
 from tracker.core.states import Reason
 from tracker.schedulers.cobalt import records
 

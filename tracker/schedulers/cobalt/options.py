@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
-from tracker.schedulers import patterns
+from tracker.jobfiles import output_patterns
 from tracker.schedulers.base import Asked
 
 _SWITCHES = (
@@ -131,4 +131,4 @@ def _pattern(path: str) -> str:
     pieces = _OWN_ID.split(path)
     if pieces[1:] and "\\" in path:
         raise InputError(f"the job's id cannot be put in {path!r}, which has a backslash")
-    return "%j".join(map(patterns.literal, pieces))
+    return "%j".join(map(output_patterns.literal, pieces))

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from tracker.core.evidence import Phase, Record
+from tracker.core.records import Phase, Record
 from tracker.core.states import Reason
-from tracker.processes import user_name
+from tracker.jobfiles.wrapper import TOKEN
 from tracker.schedulers.commands import unreadable
-from tracker.schedulers.wrapper import TOKEN
+from tracker.system.processes import user_name
 
 TOKEN_VARIABLE = "tracker_token"
 """A variable carries the token, since qstat dies printing any name or path that is not ASCII."""

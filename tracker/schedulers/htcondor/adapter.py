@@ -11,21 +11,21 @@ from pydantic import Field
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.evidence import Answer, Listing, Record, Rejected, TryLater
 from tracker.core.identity import ANYONE
+from tracker.core.records import Answer, Listing, Record, Rejected, TryLater
 from tracker.core.request import Request
 from tracker.core.states import Action
 from tracker.core.validation import Strict
-from tracker.files import describe, encode_text, write_private
-from tracker.processes import user_name
+from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper import Variables
 from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
 from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, trusted, unreadable
-from tracker.schedulers.htcondor import ads, answers, happenings
+from tracker.schedulers.htcondor import ads, event_records, responses
 from tracker.schedulers.htcondor import submission as submit_file
 from tracker.schedulers.htcondor.attributes import Attributes
-from tracker.schedulers.scripts import Script
-from tracker.schedulers.wrapper import Variables
-from tracker.shell import Result
+from tracker.system.files import describe, encode_text, write_private
+from tracker.system.processes import user_name
+from tracker.system.shell import Result
 
 _ID = re.compile(r"\d{1,9}\.\d{1,9}", re.ASCII)
 """The commands would take any other word for a user, and act on all of that user's jobs."""
@@ -83,7 +83,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
             return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
         return self.hand_over(
             [*self.settings.commands.condor_submit, "-terse", "-maxjobs", "1", str(file)],
-            answers.to_submission,
+            responses.to_submission,
             env=submit_file.environment(submission, self.environment),
             cwd=submission.spec.workdir,
         )
@@ -98,7 +98,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         records = [ads.record(ad, self.user, in_queue=False) for ad in found]
         known = {record.native_id for record in records}
         logged = (
-            happenings.end_in(Path(job.scheduler_log), job.native_id)
+            event_records.end_in(Path(job.scheduler_log), job.native_id)
             for job in jobs
             if job.scheduler_log and job.native_id not in known
         )
@@ -112,7 +112,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
             # It would evict a job that has started since we looked.
             Action.HOLD: [*commands.condor_hold, "-long", "-constraint", _idle_among(ids)],
         }[action]
-        return answers.to_action(self.run(argv), ids) if ids else {}
+        return responses.to_action(self.run(argv), ids) if ids else {}
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
         """A cluster's number means all of its procs."""

@@ -4,9 +4,9 @@ import json
 import re
 from pathlib import PurePath
 
-from tracker.core.evidence import Listing, Phase, Record
+from tracker.core.records import Listing, Phase, Record
 from tracker.core.states import Reason
-from tracker.schedulers import patterns, wrapper
+from tracker.jobfiles import output_patterns, wrapper
 from tracker.schedulers.commands import unreadable
 from tracker.schedulers.htcondor.attributes import Attributes
 
@@ -98,7 +98,7 @@ def listing(ad: Attributes, user: str, *, in_queue: bool) -> Listing:
         name=name_of(ad) or "job",
         owner=ad.text("owner") or "",
         workdir=workdir,
-        output=patterns.literal(str(PurePath(workdir, output))) if output else None,
+        output=output_patterns.literal(str(PurePath(workdir, output))) if output else None,
     )
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
-from tracker.core.evidence import Allocation
+from tracker.core.records import Allocation
 
 _LARGEST = 2**31
 _LATEST = 2**35

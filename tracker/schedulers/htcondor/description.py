@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tracker.core.errors import InputError
-from tracker.schedulers import patterns
+from tracker.jobfiles import output_patterns
 
 INDEX = "TrackerIndex"
 """Each task is a submission of its own, in which this macro stands in for `$(Process)`."""
@@ -90,7 +90,9 @@ class Description:
             path = f"{folder}/{path}"
         if not path or re.search(r"\$\w*\(|\\", path):
             return None
-        return patterns.literal(path if is_array else path.replace("\0a", "0")).replace("\0", "%")
+        return output_patterns.literal(path if is_array else path.replace("\0a", "0")).replace(
+            "\0", "%"
+        )
 
     def _commands(self) -> dict[str, str]:
         found: dict[str, str] = {}

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
-from tracker.processes import user_name
-from tracker.schedulers import patterns
+from tracker.jobfiles import output_patterns
+from tracker.jobfiles.scripts import Script
 from tracker.schedulers.base import Asked, Submission
 from tracker.schedulers.htcondor import ads
 from tracker.schedulers.htcondor.description import INDEX, Description, as_command, is_description
-from tracker.schedulers.scripts import Script
 from tracker.schedulers.slurm.options import array_in
+from tracker.system.processes import user_name
 
 NATIVE_ID = "TRACKER_NATIVE_ID"
 NOTE_PREFIX = "tracker:"
@@ -127,7 +127,7 @@ def _as_described(submission: Submission, theirs: Description) -> dict[str, obje
     def stream(name: str, pattern: str | None, default: str) -> str:
         """Where the spec has only our reading of their command, that command stands."""
         read = theirs.file(name, is_array=submission.array is not None)
-        if pattern and pattern != (read and patterns.absolute(read, spec.workdir)):
+        if pattern and pattern != (read and output_patterns.absolute(read, spec.workdir)):
             return _file(pattern, submission)
         return f"$({name}:$({default}))"
 
@@ -178,7 +178,7 @@ def _identity(submission: Submission) -> dict[str, str]:
 def _file(pattern: str, submission: Submission) -> str:
     task = (str(submission.array_id), submission.array.indices[0]) if submission.array else None
     words = []
-    for part in patterns.parts(pattern):
+    for part in output_patterns.parts(pattern):
         if isinstance(part, str):
             words.append(_path(part))
         elif part.letter == "j":

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from tracker import limits
 from tracker.core.errors import InputError
-from tracker.core.evidence import Accepted, Answer, Phase, Record, TryLater, Unclear
+from tracker.core.records import Accepted, Answer, Phase, Record, TryLater, Unclear
 from tracker.core.request import Request
 from tracker.core.states import Action, Reason
 from tracker.core.validation import Duration, PositiveDuration
-from tracker.processes import host_name, user_name
-from tracker.schedulers import patterns
+from tracker.jobfiles import output_patterns
+from tracker.jobfiles.scripts import Script
 from tracker.schedulers.base import (
     Asked,
     ClusterSettings,
@@ -24,10 +23,11 @@ from tracker.schedulers.base import (
     Sought,
     Submission,
 )
+from tracker.schedulers.local.launcher import Staff
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Stage, Ticket
-from tracker.schedulers.local.staff import Staff
-from tracker.schedulers.scripts import Script
 from tracker.schedulers.slurm import options
+from tracker.system import limits
+from tracker.system.processes import host_name, user_name
 
 
 class LocalSettings(ClusterSettings):
@@ -118,7 +118,7 @@ def _entry(submission: Submission, native_id: str) -> Entry:
     spec, array = submission.spec, submission.array
 
     def path(pattern: str) -> str:
-        return patterns.expand(
+        return output_patterns.expand(
             pattern,
             own_id=native_id,
             name=spec.name,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
-from tracker.files import make_private_folder, write_private
+from tracker.system.files import make_private_folder, write_private
 
 Stage = Literal["held", "queued", "running"]
 LIVE_STAGES: tuple[Stage, ...] = ("held", "queued", "running")

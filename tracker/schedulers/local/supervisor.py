@@ -16,9 +16,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from tracker.files import describe
-from tracker.processes import Process, group_is_alive
 from tracker.schedulers.local.spool import Entry, Spool, Ticket
+from tracker.system.files import describe
+from tracker.system.processes import Process, group_is_alive
 
 _TICK = 0.1
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)

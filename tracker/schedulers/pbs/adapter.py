@@ -8,19 +8,19 @@ from pydantic import Field
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.evidence import Answer, Listing, Phase, Record, Rejected
+from tracker.core.records import Answer, Listing, Phase, Record, Rejected
 from tracker.core.request import Request, Word
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Strict
-from tracker.processes import user_name
+from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper import Variables
 from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
 from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
-from tracker.schedulers.pbs import answers, options, output, records, resources
+from tracker.schedulers.pbs import options, output, records, resources, responses
 from tracker.schedulers.pbs import submission as qsub
 from tracker.schedulers.pbs.output import Attributes, NoHistoryError
-from tracker.schedulers.scripts import Script
-from tracker.schedulers.wrapper import Variables
+from tracker.system.processes import user_name
 
 _IDS_PER_QUERY = 1000
 
@@ -83,7 +83,7 @@ class Pbs(CommandScheduler[PbsSettings]):
             return Rejected(str(error))
         return self.hand_over(
             [*self.settings.commands.qsub, *arguments],
-            partial(answers.to_submission, realm=submission.spec.realm),
+            partial(responses.to_submission, realm=submission.spec.realm),
             env=qsub.environment(submission, self.environment),
             cwd=submission.spec.workdir,  # It becomes the job's PBS_O_WORKDIR.
         )
@@ -112,7 +112,7 @@ class Pbs(CommandScheduler[PbsSettings]):
                 # qhold has a running job checkpointed and stopped, and the poll may be long ago.
                 now = (records.record(*job) for job in self._qstat(ids).items())
                 ids = [job.native_id for job in now if job.phase is Phase.QUEUED]
-        return answers.to_action(self.run([*argv, *ids]), ids) if ids else {}
+        return responses.to_action(self.run([*argv, *ids]), ids) if ids else {}
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
         """An array is adopted as one job, and a subjob as another."""

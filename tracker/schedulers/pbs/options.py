@@ -15,9 +15,9 @@ from typing import Self
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
-from tracker.schedulers import patterns
+from tracker.jobfiles import output_patterns
+from tracker.jobfiles.scripts import Script
 from tracker.schedulers.base import Asked
-from tracker.schedulers.scripts import Script
 
 PREFIX = "#PBS"
 
@@ -179,7 +179,7 @@ def _outputs(
 
     def pattern(stream: str) -> str | None:
         path = re.sub(r"^[\w.-]+:", "", flags.get(f"-{stream}", ""))  # Less any host.
-        written = "%a".join(map(patterns.literal, path.split("^array_index^")))
+        written = "%a".join(map(output_patterns.literal, path.split("^array_index^")))
         if path and (path.endswith("/") or Path(workdir, path).is_dir()):
             return f"{written.rstrip('/')}/%x.{stream}{'%A.%a' if array else '%J'}"
         return written or None

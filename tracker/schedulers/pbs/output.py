@@ -8,7 +8,7 @@ from typing import Any
 
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.commands import unreadable
-from tracker.shell import Result
+from tracker.system.shell import Result
 
 ID = r"[0-9]{1,12}(?:\[[0-9]*\])?(?:\.[A-Za-z0-9][A-Za-z0-9_.:-]*)?"
 """`7.server`, an array `7[].server` or its subjob `7[1].server`. People leave out the server."""

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from tracker.core.arrays import whole_of
-from tracker.core.evidence import Allocation, Listing, Phase, Record
+from tracker.core.records import Allocation, Listing, Phase, Record
 from tracker.core.states import Reason, Sharing
-from tracker.processes import user_name
-from tracker.schedulers import patterns, wrapper
+from tracker.jobfiles import output_patterns, wrapper
 from tracker.schedulers.pbs.output import Attributes
+from tracker.system.processes import user_name
 
 STATES = {
     "Q": Phase.QUEUED,
@@ -172,7 +172,7 @@ def _output(native_id: str, path: str) -> str | None:
     index = native_id.partition("[")[2].partition("]")[0]
     if not path or "[]" in native_id:
         return None
-    return patterns.literal(path.replace("^array_index^", index))
+    return output_patterns.literal(path.replace("^array_index^", index))
 
 
 def _owner(job: Attributes) -> str:

@@ -8,15 +8,16 @@ from functools import cached_property
 
 from pydantic import Field
 
-from tracker import limits
 from tracker.core.arrays import whole_of
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.evidence import Answer, Listing, Record, TryLater
+from tracker.core.records import Answer, Listing, Record, TryLater
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Strict
+from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper import Variables
 from tracker.schedulers.base import (
     Asked,
     CouldNotTellError,
@@ -25,11 +26,10 @@ from tracker.schedulers.base import (
     Submission,
 )
 from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, trusted
-from tracker.schedulers.scripts import Script
-from tracker.schedulers.slurm import answers, listings, options, records
+from tracker.schedulers.slurm import listings, options, records, responses
 from tracker.schedulers.slurm import submission as sbatch
-from tracker.schedulers.wrapper import Variables
-from tracker.shell import NotStartedError, Result, find
+from tracker.system import limits
+from tracker.system.shell import NotStartedError, Result, find
 
 _ID = re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII)
 _WARNING = r"\w+: warning: "
@@ -105,7 +105,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             argv = limits.under(submission.limits, argv)
         return self.hand_over(
             argv,
-            answers.to_submission,
+            responses.to_submission,
             env=sbatch.environment(submission, self.environment),
             cwd=submission.spec.workdir,  # It becomes the job's SLURM_SUBMIT_DIR.
         )
@@ -129,10 +129,10 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
         commands = self.settings.commands
         if action is Action.CANCEL:
-            return answers.to_action(self._run(commands.scancel, realm, ids), ids)
+            return responses.to_action(self._run(commands.scancel, realm, ids), ids)
         # A plain `hold` by an operator would be one that the job's owner cannot lift.
         verb = "uhold" if action is Action.HOLD else "release"
-        return answers.to_action(self._run(commands.scontrol, realm, [verb, ",".join(ids)]), ids)
+        return responses.to_action(self._run(commands.scontrol, realm, [verb, ",".join(ids)]), ids)
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
         return sbatch.without_rivals(lines, spec)

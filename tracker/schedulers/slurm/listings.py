@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 
 from tracker.core.arrays import whole_of
-from tracker.core.evidence import Listing, Record
-from tracker.schedulers import patterns
+from tracker.core.records import Listing, Record
+from tracker.jobfiles import output_patterns
 from tracker.schedulers.commands import unreadable
 from tracker.schedulers.slurm import records
 
@@ -78,4 +78,4 @@ def parse_accounting(text: str, separator: str) -> list[Listing]:
 
 
 def _default_output(record: Record, workdir: str) -> str:
-    return patterns.literal(f"{workdir}/slurm-{record.native_id}.out")
+    return output_patterns.literal(f"{workdir}/slurm-{record.native_id}.out")

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from tracker.core.arrays import Array, of_task, whole_of
-from tracker.core.evidence import Allocation, Phase, Record
+from tracker.core.records import Allocation, Phase, Record
 from tracker.core.states import Reason, Sharing
 from tracker.core.units import parse_time_limit
-from tracker.schedulers import wrapper
+from tracker.jobfiles import wrapper
 from tracker.schedulers.commands import unreadable
 
 STATES: dict[str, tuple[Phase, Reason | None]] = {

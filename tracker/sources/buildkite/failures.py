@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from tracker.clients.buildkite import Rest, Stack
 from tracker.core.errors import InputError, PassingError, RefusedError, ServiceError
+from tracker.core.public import Job
 from tracker.core.states import Reason, State
-from tracker.core.views import Job
 from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
-from tracker.sources.buildkite import fates
+from tracker.sources.buildkite import outcomes
 from tracker.sources.buildkite.launch import BUILD, PIPELINE
 from tracker.sources.buildkite.settings import BuildkiteSettings
 
@@ -31,7 +31,7 @@ class Failures(Reporter[ReporterSettings]):
 
     def deliver(self, notices: Sequence[Notice], memo: str | None) -> None:
         job = notices[-1].job
-        if (job.detail or "").startswith(fates.KNOWN_THERE):
+        if (job.detail or "").startswith(outcomes.KNOWN_THERE):
             return
         why = _explanation(job)
         try:
@@ -49,14 +49,17 @@ class Failures(Reporter[ReporterSettings]):
 
     def _fail(self, step_id: str, why: str) -> None:
         """If an agent has the step, Buildkite will notice that it is gone."""
-        if (state := self._state_of(step_id)) in fates.UNCLAIMED:
+        if (state := self._state_of(step_id)) in outcomes.UNCLAIMED:
             stack = self._stack()
             try:
                 return stack.fail(self._site.queue, step_id, why)
             except RefusedError:
-                if (state := self._state_of(step_id)) == fates.READY:
+                if (state := self._state_of(step_id)) == outcomes.READY:
                     raise
-        if state in (*fates.UNCLAIMED, fates.OFFERED):  # It may be scheduled again, with no job.
+        if state in (
+            *outcomes.UNCLAIMED,
+            outcomes.OFFERED,
+        ):  # It may be scheduled again, with no job.
             raise PassingError(f"the step cannot be failed while it is {state}")
         return None
 

@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 
-from tracker import credentials
 from tracker.clients.buildkite import ID, Step
 from tracker.core.errors import InputError
-from tracker.core.evidence import Listing
 from tracker.core.policy import Policy
+from tracker.core.records import Listing
 from tracker.core.request import LONGEST_WORD, Request, Terms
 from tracker.core.states import Reason, State
 from tracker.core.validation import validate
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import Adoption, Order
-from tracker.sources.buildkite import fates, tags
+from tracker.sources.buildkite import outcomes, tags
 from tracker.sources.buildkite.settings import BuildkiteSettings
+from tracker.system import credentials
 
 PIPELINE, BUILD, PAGE = "buildkite_pipeline", "buildkite_build", "buildkite_url"
 """Labels."""
@@ -92,7 +92,7 @@ class Launcher:
         program, *more = site.agent_command
         command = [os.path.expanduser(program), *more]  # noqa: PTH111 (as `shell.find` does)
         command += ["start", "--acquire-job", step.id]
-        command += ["--name", fates.agent_name(site.queue, step.id)]
+        command += ["--name", outcomes.agent_name(site.queue, step.id)]
         command += ["--tags", f"queue={site.queue}" + (f",modules={modules}" if modules else "")]
         command += ["--config", site.agent_config] if site.agent_config else []
         if site.agent_token_file:  # Read on the node, so that it is in no file of ours.

@@ -11,13 +11,13 @@ from urllib.parse import urljoin
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tracker import credentials
 from tracker.clients.buildkite import ID
 from tracker.core.request import LabelName, LabelValue, TimeLimit, Word
 from tracker.core.validation import FullPath, PositiveDuration, suggest
-from tracker.http import Url
 from tracker.schedulers.commands import Argv
 from tracker.sources.base import SourceSettings
+from tracker.system import credentials
+from tracker.system.http import Url
 
 FIELDS = ("pipeline", "build_id", "build_number", "job_id", "date")
 """For templates. None is text that a pull request can choose."""

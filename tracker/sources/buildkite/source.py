@@ -5,21 +5,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from tracker import log
-from tracker.clients.allowance import Allowance
 from tracker.clients.buildkite import Rest, Step
+from tracker.clients.rate_limit import Allowance
 from tracker.core.errors import InputError
 from tracker.core.stored import Stored
-from tracker.http import Http
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import CouldNotTellError
-from tracker.shell import NotStartedError, find
 from tracker.sources.base import Adoption, Findings, Order, Situation, Source
-from tracker.sources.buildkite import fates
+from tracker.sources.buildkite import outcomes
+from tracker.sources.buildkite.build_listing import UNDER_WAY, Inquiry
 from tracker.sources.buildkite.failures import Failures
-from tracker.sources.buildkite.inquiry import UNDER_WAY, Inquiry
 from tracker.sources.buildkite.launch import Launcher
 from tracker.sources.buildkite.settings import BuildkiteSettings
+from tracker.system import log
+from tracker.system.http import Http
+from tracker.system.shell import NotStartedError, find
 
 _MOST_REMEMBERED = 5000
 
@@ -64,9 +64,9 @@ class Buildkite(Source[BuildkiteSettings]):
         for job, verdict in (it for it in live if not said.lacks(it)):
             step = said.steps.get(str(job.key))
             if verdict:
-                if final := fates.final(verdict, step, now):
+                if final := outcomes.final(verdict, step, now):
                     verdicts[job.id] = verdict, final
-            elif step and (cause := fates.cause_to_cancel(step, job.state)):
+            elif step and (cause := outcomes.cause_to_cancel(step, job.state)):
                 cancels[job.id] = cause
         adoptions, orders = self._newcomers(said.listed, situation, said.errors)
         return Findings(
@@ -101,7 +101,7 @@ class Buildkite(Source[BuildkiteSettings]):
         ready = [
             step
             for step in listed.values()
-            if step.state == fates.READY and step.tags.get("queue") == self.settings.queue
+            if step.state == outcomes.READY and step.tags.get("queue") == self.settings.queue
         ]
         places = {step.build: place for place, step in enumerate(ready)}
         ready.sort(key=lambda step: -places[step.build])  # The oldest build first.
@@ -133,7 +133,7 @@ class Buildkite(Source[BuildkiteSettings]):
         """They are remembered beyond the listing, from which a shifting page can hide them."""
         logged = dict.fromkeys(cursor.queueless)
         for step in listed.values():
-            if step.state == fates.READY and "queue" not in step.tags and step.id not in logged:
+            if step.state == outcomes.READY and "queue" not in step.tags and step.id not in logged:
                 log.warning("no_queue", source=self.name, url=step.web_url)
                 logged[step.id] = None
         return tuple(logged)[-_MOST_REMEMBERED:]

@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from tracker.core.errors import InputError
-from tracker.files import decode_text
+from tracker.system.files import decode_text
 
 _LARGEST = 4 * 2**20
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tracker.core.errors import InputError, PassingError
 from tracker.core.states import State
-from tracker.files import describe
 from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.system.files import describe
 
 
 class Links(Reporter[ReporterSettings]):

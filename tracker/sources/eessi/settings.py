@@ -6,10 +6,10 @@ from pydantic import BeforeValidator, StringConstraints, model_validator
 
 from tracker.clients.github_access import API_URL
 from tracker.core.validation import FullPath
-from tracker.http import Url
 from tracker.schedulers.slurm.adapter import SlurmSettings
 from tracker.sources.base import SourceSettings
 from tracker.sources.eessi.app_cfg import AppCfg, Handover
+from tracker.system.http import Url
 
 
 def _ids(value: object) -> list[str]:

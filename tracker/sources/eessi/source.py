@@ -9,18 +9,15 @@ from typing import NamedTuple, cast
 from tracker.clients.github import Client
 from tracker.clients.github_access import Access
 from tracker.core.errors import InputError
-from tracker.core.evidence import Listing, Phase, Record
 from tracker.core.policy import Policy
+from tracker.core.records import Listing, Phase, Record
 from tracker.core.request import Terms
 from tracker.core.states import Reason
 from tracker.core.validation import suggest, validate
-from tracker.files import describe
-from tracker.http import Http
-from tracker.processes import user_name
+from tracker.jobfiles import output_patterns
+from tracker.jobfiles.verification import Case, Review, patiently
 from tracker.reporters.base import AnyReporter, ReporterSettings
 from tracker.reporters.github.reporter import GitHub
-from tracker.results.review import Case, Review, patiently
-from tracker.schedulers import patterns
 from tracker.schedulers.base import CouldNotTellError
 from tracker.schedulers.registry import Cluster
 from tracker.schedulers.slurm.adapter import SlurmSettings
@@ -31,6 +28,9 @@ from tracker.sources.eessi.comment import BotComment
 from tracker.sources.eessi.links import Links
 from tracker.sources.eessi.settings import EessiSettings, for_the_cluster, for_the_source
 from tracker.sources.eessi.templates import Templates
+from tracker.system.files import describe
+from tracker.system.http import Http
+from tracker.system.processes import user_name
 
 
 class _Place(NamedTuple):
@@ -173,5 +173,5 @@ def _forgotten(place: _Place) -> Listing:
         name=f"bot-job-{native_id}",
         owner=user_name(),
         workdir=workdir,
-        output=patterns.literal(f"{workdir}/slurm-{native_id}.out"),
+        output=output_patterns.literal(f"{workdir}/slurm-{native_id}.out"),
     )

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from tracker.core.job import Verdict
 from tracker.core.states import Reason, State
-from tracker.core.tracked import Verdict
+from tracker.jobfiles.search import LineSearch
+from tracker.jobfiles.verification import Case, Look, Opinion
 from tracker.reporters.markdown import clip, code, markup
-from tracker.results.review import Case, Look, Opinion
-from tracker.results.search import LineSearch
 from tracker.sources.eessi import job_files
 from tracker.sources.eessi.job_files import Outcome
 from tracker.sources.eessi.templates import Templates

@@ -5,13 +5,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 
-from tracker import log
 from tracker.core.stored import Stored
-from tracker.schedulers.htcondor import events, happenings
+from tracker.schedulers.htcondor import event_records, events
+from tracker.schedulers.htcondor.event_records import Clock
 from tracker.schedulers.htcondor.events import LogEvent
-from tracker.schedulers.htcondor.happenings import Clock
 from tracker.sources.base import MOST_SIGHTINGS
 from tracker.sources.htcondor_log.files import LogFile
+from tracker.system import log
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,7 +54,7 @@ class Reader:
                 if previous and _repeats(event, previous):
                     previous.attributes.update(event.attributes)
                     continue
-                is_reused = event.number == happenings.SUBMITTED and event.native_id in jobs
+                is_reused = event.number == event_records.SUBMITTED and event.native_id in jobs
                 if len(batch) >= MOST_SIGHTINGS or is_reused:
                     self.more = True
                     break
@@ -128,5 +128,5 @@ def _repeats(event: LogEvent, previous: LogEvent) -> bool:
     return (
         event.number == events.JOB_AD
         and event.native_id == previous.native_id
-        and happenings.kind_of(event) == previous.number
+        and event_records.kind_of(event) == previous.number
     )

@@ -10,18 +10,18 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, Field, InstanceOf
 
-from tracker import log
-from tracker.core.evidence import Allocation, Listing, Phase, Record, Sighting
+from tracker.core.records import Allocation, Listing, Phase, Record, Sighting
 from tracker.core.request import LabelName, LabelValue
 from tracker.core.states import Reason
 from tracker.core.validation import FullPath, PositiveDuration
-from tracker.files import describe
 from tracker.schedulers.base import CouldNotTellError
-from tracker.schedulers.htcondor import happenings
+from tracker.schedulers.htcondor import event_records
 from tracker.schedulers.htcondor.adapter import HTCondor
 from tracker.sources.base import Findings, Situation, Source, SourceSettings
 from tracker.sources.htcondor_log import files
 from tracker.sources.htcondor_log.reader import Cursor, Reader
+from tracker.system import log
+from tracker.system.files import describe
 
 _AFTER_A_FAILED_QUERY = timedelta(minutes=1)
 _ZONE_STEP = timedelta(minutes=14)
@@ -74,7 +74,9 @@ class HTCondorLog(Source[LogSettings]):
                 reader.skip_to_the_end()
             batch = reader.read()
         start = self._start_time()
-        found_now = (happenings.sighting(e, at) for at, e in batch if start is None or at >= start)
+        found_now = (
+            event_records.sighting(e, at) for at, e in batch if start is None or at >= start
+        )
         sightings, cursor = list(filter(None, found_now)), reader.cursor
         try:
             sightings = self._with_owners(sightings, now)

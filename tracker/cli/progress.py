@@ -1,0 +1,114 @@
+"""Waits for jobs on a person's behalf: progress, signals, the last word and the exit status."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from tracker.cli import output
+from tracker.cli.session import NO_CODE, Session, count, say
+from tracker.cli.tail import Tail
+from tracker.core.public import Job, Progress
+from tracker.core.states import State
+from tracker.core.units import format_duration
+from tracker.status import explain
+
+_MOST_LINES = 10
+
+
+class _SignalledError(Exception):
+    pass
+
+
+def watch(
+    session: Session,
+    jobs: Sequence[int | str],
+    timeout: timedelta | None,
+    *,
+    follow: bool = False,
+    cancel_on_exit: bool = False,
+    received: Sequence[int],
+) -> int:
+    """Returns the exit status. `received` is from `noting_signals`."""
+    ended: Sequence[Job] = ()
+    try:
+        with _following(session) if follow else _progress_line() as display:
+
+            def progress(latest: Sequence[Job]) -> None:
+                display(latest)
+                if received:
+                    raise _SignalledError
+
+            ended = session.tracker.wait(jobs, timeout=timeout, progress=progress)
+    except _SignalledError:
+        if not cancel_on_exit:
+            say("Stopped waiting; no job was cancelled.")
+        return 128 + received[0]
+    finally:
+        if cancel_on_exit and not ended:
+            report(session.tracker.cancel(jobs))
+    report(ended)
+    if len(ended) == 1 and ended[0].state is State.FAILED and ended[0].exit_code is None:
+        say(explain.why(session.context, ended[0].id)[0])
+    bad = next((job for job in ended if job.state is not State.FINISHED), None)
+    return 0 if bad is None else bad.exit_code or NO_CODE
+
+
+def report(jobs: Sequence[Job]) -> None:
+    """A line for each of a few jobs. Of many, a count, and a line for the first that failed."""
+    notable = jobs if len(jobs) <= _MOST_LINES else [j for j in jobs if j.state is State.FAILED]
+    for job in notable[:_MOST_LINES]:
+        unconfirmed = f"; the {job.wish} is not confirmed yet" if job.wish else ""
+        if job.state is State.PENDING:
+            unconfirmed = f", with a {job.wish} on record" if job.wish else ""
+        say(f"Job {job.id}: {explain.summary(job)}{unconfirmed}")
+    if len(jobs) > _MOST_LINES:
+        say(f"{count(len(jobs), 'job')}: {_tally(jobs).plain}")
+
+
+@contextmanager
+def _following(session: Session) -> Iterator[Progress]:
+    tail = Tail(session.context)
+    yield lambda jobs: tail.catch_up(jobs[0])
+
+
+@contextmanager
+def _progress_line() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield lambda jobs: None
+        return
+    began, spinner = time.monotonic(), Spinner("dots")
+
+    def draw(jobs: Sequence[Job]) -> None:
+        line = Table.grid(padding=(0, 1))
+        elapsed = Text(format_duration(timedelta(seconds=int(time.monotonic() - began))), "dim")
+        if len(jobs) == 1:
+            job = jobs[0]
+            state = Text(explain.summary(job), output.COLOURS[job.state])
+            line.add_row(spinner, f"Job {job.id}", state, output.cell(job.detail), elapsed)
+        else:
+            done = sum(job.state.ended for job in jobs)
+            bar = ProgressBar(total=len(jobs), completed=done, width=20)
+            line.add_row(spinner, bar, f"{done}/{len(jobs)}", _tally(jobs), elapsed)
+        live.update(line, refresh=True)
+
+    with Live(console=Console(stderr=True), transient=True, auto_refresh=False) as live:
+        yield draw
+
+
+def _tally(jobs: Sequence[Job]) -> Text:
+    counts = Counter(job.state for job in jobs)
+    return Text(", ").join(
+        Text(f"{counts[state]:,} {state}", output.COLOURS[state])
+        for state in State
+        if counts[state]
+    )

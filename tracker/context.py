@@ -1,0 +1,100 @@
+"""What every duty works with: the settings, the database, the clusters and a clock."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from tracker.config import Config
+from tracker.core.errors import InputError
+from tracker.core.job import Tracked
+from tracker.jobfiles.wrapper import AttemptFiles
+from tracker.reporters import registry as reporter_registry
+from tracker.reporters.base import AnyReporter
+from tracker.schedulers import registry
+from tracker.schedulers.registry import Cluster
+from tracker.sources import registry as source_registry
+from tracker.sources.registry import AnySource
+from tracker.store import schema
+from tracker.store.database import Database
+from tracker.store.leases import Lease
+from tracker.system.files import describe, make_private_folder
+
+_OUR_ENTRIES = ("tracker.db", "daemon.log", "environments", "hooks", "jobs", "local", "scripts")
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    config: Config
+    database: Database
+    clusters: Mapping[str, Cluster]
+    sources: Mapping[str, AnySource]
+    reporters: Mapping[str, AnyReporter]
+    now: Callable[[], datetime]
+
+    @classmethod
+    def open(cls, config: Config, now: Callable[[], datetime] = utc_now) -> Self:
+        outside = connections(config, now)  # Bad settings are found before anything is created.
+        prepare_state_dir(config.state_dir)
+        return cls(config, schema.open_current(config), *outside, now)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """This process's, as far as a job or a hook may see it."""
+        return self.config.without_secrets(os.environ)
+
+    def close(self) -> None:
+        for reporter in self.reporters.values():
+            reporter.close()
+        self.database.close()
+
+    def files(self, job: Tracked) -> AttemptFiles:
+        token = job.latest.token if job.latest else ""
+        return AttemptFiles(self.config.state_dir, job.id, token, job.array_id, job.array_index)
+
+
+@dataclass(frozen=True, slots=True)
+class Shift:
+    """The right to work on one cluster, for as long as its lease is held."""
+
+    context: Context
+    cluster: Cluster
+    lease: Lease
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+
+def connections(
+    config: Config, now: Callable[[], datetime] = utc_now
+) -> tuple[Mapping[str, Cluster], Mapping[str, AnySource], Mapping[str, AnyReporter]]:
+    """All that the settings name, checked and not yet spoken to."""
+    clusters = registry.clusters(config)
+    reporters = reporter_registry.reporters(config, clusters, now)
+    sources = source_registry.sources(config, clusters, now)
+    companions = {r.name: r for source in sources.values() for r in source.companions(reporters)}
+    return clusters, sources, reporters | companions
+
+
+def prepare_state_dir(folder: Path) -> None:
+    """All that we put in it is private. So is the folder, unless it holds other things too."""
+    try:
+        make_private_folder(folder)
+        status = folder.stat()
+        if status.st_uid != os.getuid():
+            raise InputError(
+                f"the state folder {folder} belongs to another user, who could change what your "
+                "jobs run; set state_dir to one of your own"
+            )
+        names = (entry.name for entry in folder.iterdir())
+        if status.st_mode & 0o077 and all(name.startswith(_OUR_ENTRIES) for name in names):
+            folder.chmod(0o700)
+    except FileExistsError:
+        raise InputError(f"the state folder {folder} is a file") from None
+    except OSError as error:
+        raise InputError(f"cannot use the state folder {folder}: {describe(error)}") from None

@@ -1,0 +1,208 @@
+"""Takes the leases, and runs a worker for each on APScheduler, apart from the others."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from typing import Self
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from tracker.context import Context, Shift
+from tracker.daemon.clock import ClockWatch
+from tracker.daemon.cluster_worker import ClusterWorker
+from tracker.daemon.courier import Courier
+from tracker.daemon.gatekeeper import Gatekeeper
+from tracker.daemon.reviewer import Reviewer
+from tracker.daemon.workers import SourceWorker, Worker
+from tracker.schedulers.base import CouldNotTellError
+from tracker.store import components, leases
+from tracker.store.database import DatabaseError
+from tracker.store.leases import Holder, Lease, Role
+from tracker.system import log
+from tracker.system.processes import Process
+
+_RENEWAL_SECONDS = leases.TERM_SECONDS / 4
+_CLAIM_SECONDS = 0.5
+_GRACE_SECONDS = 3
+"""How long a stop waits for a scheduler's command, before it cuts it short."""
+
+# It would report each time that a pass is still running when the next is due, which is normal.
+_apscheduler_log = logging.getLogger("tracker.apscheduler")
+_apscheduler_log.setLevel(logging.ERROR)
+
+
+class Crew:
+    """Use it in a `with` block, and call `tick` several times a second from that thread.
+
+    Only that thread talks to APScheduler: a job that did could deadlock its shutdown.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        role: Role,
+        *,
+        cluster_names: Collection[str],
+        source_names: Collection[str] = (),
+        passes: int | None = None,
+    ) -> None:
+        self.holder = Holder.new(role, Process.of(os.getpid()), context.now())
+        self.workers: dict[str, Worker] = {}
+        """By the name of their lease."""
+        self.taken: dict[str, Holder] = {}
+        """The leases that someone else has."""
+        self.finished = False
+        """Each worker has made its passes."""
+        self._context = context
+        self._clusters = {leases.for_cluster(name): name for name in cluster_names}
+        self._sources = {leases.for_source(name): name for name in source_names}
+        self._reporters = {leases.for_reporter(name): it for name, it in context.reporters.items()}
+        self._names = [leases.GATES, *self._sources, *self._clusters, *self._reporters]
+        self._names.append(leases.REVIEWS)
+        self._passes = passes
+        self._leases: dict[str, Lease] = {}
+        self._next_claim = self._next_roll_call = 0.0
+        self._clock = ClockWatch(context)
+        self._stopping = threading.Event()
+        self._scheduler = BackgroundScheduler(
+            timezone="UTC",
+            logger=_apscheduler_log,
+            # A thread each: malloc keeps the largest poll's memory for every thread that made one.
+            executors={"default": ThreadPoolExecutor(2)}
+            | {name: ThreadPoolExecutor(1) for name in self._names},
+            job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 1},
+        )
+
+    def __enter__(self) -> Self:
+        self._scheduler.add_job(self._renew, "interval", seconds=_RENEWAL_SECONDS)
+        self._scheduler.add_job(self._end_stalled_writes, "interval", seconds=_RENEWAL_SECONDS)
+        self._scheduler.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        with ExitStack() as aborts:
+            if not all(w.resting.wait(deadline - time.monotonic()) for w in self.workers.values()):
+                for worker in self.workers.values():
+                    aborts.enter_context(worker.aborting())
+            self._scheduler.shutdown(wait=True)
+        try:
+            leases.give_back(self._context.database, self.holder)
+        except DatabaseError as error:  # They will run out by themselves.
+            log.warning("leases_kept", error=error)
+
+    def tick(self) -> None:
+        if self._clock.check():
+            self._renew()  # SQLite's leases go by the same clock.
+            for worker in self.workers.values():
+                worker.forget_the_time()
+        self._let_go()
+        if len(self._leases) < len(self._names) and time.monotonic() >= self._next_claim:
+            self._claim()
+        # Noted before the nudges are read, so that these include all that those passes left.
+        gatekeeper = self.workers.get(leases.GATES)
+        gathered = all(
+            name in self.workers and self.workers[name].passes
+            for name in self._leases.keys() & {leases.GATES, *self._sources}
+        )
+        others = [worker.finished for worker in self.workers.values()]
+        with self._context.database.read() as connection:
+            nudges = components.nudges(connection)
+
+        for name, worker in self.workers.items():
+            worker.nudges = nudges.get(self._clusters.get(name, name), 0)
+        # A single pass should submit what the sources find and the gates admit, so it waits.
+        admitted = gathered and (gatekeeper is None or gatekeeper.finished)
+        for name in [name for name in self._leases if name not in self.workers]:
+            if self._passes is None or name not in self._clusters or admitted:
+                self._employ(name, nudges)
+        self.finished = admitted and all(others) and all(w.finished for w in self.workers.values())
+        self._wake()
+
+    @property
+    def has_reported(self) -> bool:
+        """As of the last tick, no reporter of ours has anything that it could deliver now."""
+        return all(w.finished for name, w in self.workers.items() if name in self._reporters)
+
+    def _let_go(self) -> None:
+        """Of the leases that were taken over. An idle worker would not notice until it wrote."""
+        if time.monotonic() >= self._next_roll_call:
+            self._next_roll_call = time.monotonic() + _RENEWAL_SECONDS
+            with self._context.database.read() as connection:
+                lost = self._leases.keys() - leases.held_by(connection, self.holder)
+            for name in lost:
+                if name in self.workers:
+                    self.workers[name].depose()
+                else:
+                    del self._leases[name]
+        for name, worker in list(self.workers.items()):
+            if worker.deposed and worker.resting.is_set():
+                self._scheduler.remove_job(name)
+                del self.workers[name], self._leases[name]
+
+    def _claim(self) -> None:
+        self._next_claim = time.monotonic() + _CLAIM_SECONDS
+        database = self._context.database
+        with database.read() as connection:
+            holders = leases.holders(connection)
+        self.taken = {}
+        for name in [name for name in self._names if name not in self._leases]:
+            if name in holders and holders[name].id != self.holder.id:
+                self.taken[name] = holders[name]
+            elif lease := leases.take(database, name, self.holder):
+                self._leases[name] = lease
+        for name, cluster in self._clusters.items():
+            if name in self.taken and not self.taken[name].process.is_here:
+                # The lease's holder meets the same error, and reports it.
+                with suppress(CouldNotTellError):
+                    self._context.clusters[cluster].tend()
+
+    def _employ(self, name: str, nudges: Mapping[str, int]) -> None:
+        context, lease = self._context, self._leases[name]
+        worker: Worker
+        if name == leases.GATES:
+            worker = Gatekeeper(context, lease)
+        elif name == leases.REVIEWS:
+            worker = Reviewer(context, lease, self._stopping)
+        elif name in self._reporters:
+            worker = Courier(context, lease, self._reporters[name], self._stopping)
+        elif name in self._sources:
+            source = context.sources[self._sources[name]]
+            worker = SourceWorker(context, lease, source, self._passes, self._stopping)
+        elif (cluster := self._clusters[name]) in context.config.clusters or cluster in nudges:
+            with context.database.read() as connection:
+                last_poll = components.health_of(connection, cluster).polled_at
+            shift = Shift(context, context.clusters[cluster], lease, self._stopping)
+            worker = ClusterWorker(shift, last_poll, self._passes)
+        else:
+            return  # A scheduler that is not configured, and was never given a job.
+        worker.nudges = nudges.get(self._clusters.get(name, name), 0)
+        self.workers[name] = worker
+        seconds = worker.interval.total_seconds()
+        self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name, executor=name)
+
+    def _wake(self) -> None:
+        """A wake-up is lost on a job that is still running; then the next tick repeats it."""
+        now = datetime.now(UTC)
+        for job in self._scheduler.get_jobs():
+            worker = self.workers.get(job.id)
+            clock_was_set_back = job.next_run_time > now + job.trigger.interval * 2
+            if clock_was_set_back or (worker and worker.resting.is_set() and worker.is_due()):
+                job.modify(next_run_time=now)
+
+    def _renew(self) -> None:
+        try:
+            leases.renew(self._context.database, self.holder)
+        except DatabaseError as error:
+            log.warning("renewal_failed", error=error)
+
+    def _end_stalled_writes(self) -> None:
+        """Apart from the renewal, which may be among those that wait for such a write."""
+        with suppress(DatabaseError):  # The renewal reports an outage.
+            self._context.database.end_stalled_writes()

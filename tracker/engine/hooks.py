@@ -1,0 +1,172 @@
+"""Runs `--prepare` and `--cleanup` commands, and records how they ended.
+
+They go through a local queue of their own. So they outlive the daemon, keep their time limit
+without it, and are never started a second time beside the first. One that a reboot cut short is run
+again.
+"""
+
+import math
+from datetime import timedelta
+from pathlib import Path
+
+from tracker.context import Context
+from tracker.core.job import Tracked
+from tracker.core.request import SHELL
+from tracker.core.states import EffectStatus, Hook, Reason, Stage, State
+from tracker.core.units import format_duration
+from tracker.jobfiles import environments
+from tracker.lifecycle.events import Event
+from tracker.schedulers.local.launcher import Staff
+from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Ticket
+from tracker.store import components, jobs, outbox, pending, queries
+from tracker.store.leases import Lease
+from tracker.store.outbox import Waiting
+from tracker.system import limits, log
+from tracker.system.files import make_private_folder
+from tracker.system.shell import Shell
+
+_KILL_WAIT = timedelta(seconds=10)
+_MOST_TRIES = 3
+_STOPPED = "stopped, since the job was cancelled"
+
+
+def log_of(context: Context, job: Tracked, hook: Hook) -> Path:
+    return context.files(job).folder / f"{hook}.log"
+
+
+def run_hooks(context: Context, lease: Lease) -> bool:
+    """Returns whether any is still under way."""
+    with context.database.read() as connection:
+        effects = outbox.waiting(connection, outbox.HOOKS)
+        owners = {job.id: job for job in jobs.several(connection, [e.job_id for e in effects])}
+    if not effects:
+        return False
+
+    staff = _staff(context)
+    ends: dict[Waiting, str | None] = {}
+    to_start = []
+    with staff.at_the_spool() as spool:
+        stages = {ticket: stage for stage in LIVE_STAGES for ticket in spool.tickets(stage)}
+        for effect in effects:
+            ticket, entry = _ticket(effect), spool.ended(effect.id)
+            pointless = effect.kind == Hook.PREPARE and owners[effect.job_id].state.ended
+            if ticket in stages:
+                if pointless:
+                    spool.cancel(stages[ticket], ticket)
+            elif entry and entry.token == ticket.token:
+                ends[effect] = _error(entry)
+            elif pointless:
+                ends[effect] = _STOPPED
+            elif effect.tries >= _MOST_TRIES:
+                ends[effect] = f"was cut short {_MOST_TRIES} times"
+            else:
+                to_start.append(effect)
+
+    for effect in to_start:
+        if error := _start(context, lease, staff, effect, owners[effect.job_id]):
+            ends[effect] = error
+    staff.top_up()
+    for effect, error in ends.items():
+        _finish(context, lease, effect, error)
+        with staff.at_the_spool() as spool:
+            spool.forget(effect.id)
+    return len(ends) < len(effects)
+
+
+def _staff(context: Context) -> Staff:
+    config = context.config
+    shell, environment = Shell(timedelta(minutes=1)), context.environment
+    return Staff(
+        Spool(config.state_dir / "hooks"), shell, environment, config.max_hooks, _KILL_WAIT
+    )
+
+
+def _ticket(effect: Waiting) -> Ticket:
+    """With its time, since a new database on the same state folder would use the id again."""
+    return Ticket(effect.id, f"{effect.created_at:%Y%m%d%H%M%S%f}")
+
+
+def _start(
+    context: Context, lease: Lease, staff: Staff, effect: Waiting, job: Tracked
+) -> str | None:
+    """Returns why it cannot be."""
+    with lease.write() as connection:
+        outbox.count_try(connection, {effect.id: context.now()})
+    try:
+        entry = _entry(context, effect, job)
+    except (FileNotFoundError, PermissionError, ValueError) as error:
+        return f"could not be started: {error}"
+    with staff.at_the_spool() as spool:
+        spool.write("queued", _ticket(effect), entry)
+    log.info("hook_started", job=job.id, hook=effect.kind)
+    return None
+
+
+def _entry(context: Context, effect: Waiting, job: Tracked) -> Entry:
+    with context.database.read() as connection:
+        spec = pending.specs(connection, [job.id])[job.id]
+        (view,) = queries.get(connection, [job.id])
+    hook, config = Hook(effect.kind), context.config
+    facts = {
+        "TRACKER_JOB_ID": job.id,
+        "TRACKER_ARRAY_INDEX": job.array_index,
+        "TRACKER_JOB_STATE": job.state,
+        "TRACKER_JOB_REASON": job.reason,
+        "TRACKER_EXIT_CODE": job.exit_code,
+    }
+    variables, _, its_limits = environments.load(config.state_dir, spec.environment)
+    output = log_of(context, job, hook)
+    make_private_folder(output.parent)
+    limit = config.group(view.group_name).hook_timeout or config.hook_timeout
+    return Entry(
+        token=_ticket(effect).token,
+        argv=limits.under(
+            its_limits, [*SHELL, str(spec.prepare if hook is Hook.PREPARE else spec.cleanup)]
+        ),
+        workdir=spec.workdir,
+        output=str(output),
+        error=str(output),
+        time_limit=math.ceil(limit.total_seconds()),
+        environment=variables | {k: "" if v is None else str(v) for k, v in facts.items()},
+    )
+
+
+def _error(entry: Entry) -> str | None:
+    if entry.problem:
+        return f"could not be started: {entry.problem}"
+    if entry.stopped_by == "cancel":
+        return _STOPPED
+    if entry.stopped_by:
+        limit = timedelta(seconds=entry.time_limit or 0)
+        return f"ran past its time limit of {format_duration(limit)}"
+    status = entry.status or 0
+    if status < 0:
+        return f"was killed by signal {-status}"
+    return f"exited with {status}" if status else None
+
+
+def _finish(context: Context, lease: Lease, effect: Waiting, error: str | None) -> None:
+    """A failed prepare is the job's failure. A failed cleanup is a dead effect, for a person."""
+    with lease.write() as connection:
+        (step,) = jobs.begin_steps(connection, [effect.job_id], context.now())
+        if effect.kind == Hook.CLEANUP:
+            step.fire(Event("cleaned"))
+        elif error == _STOPPED:
+            step.fire(Event("prepared", Reason.USER))
+        else:
+            step.fire(Event("prepared"))
+            if error and step.job.state is State.PENDING:
+                step.fire(Event("fail", Reason.PREPARE_FAILED, f"prepare {error}"))
+        outbox.settle(connection, effect.id, _status(effect, error), error)
+        jobs.write(connection, [step])
+        if step.job.stage is Stage.ACTIVE:
+            components.nudge(connection, [step.job.cluster])
+    report = log.warning if error and effect.kind == Hook.CLEANUP else log.info
+    report("hook_ended", job=effect.job_id, hook=effect.kind, error=error)
+    jobs.announce([step])
+
+
+def _status(effect: Waiting, error: str | None) -> EffectStatus:
+    if error == _STOPPED:
+        return EffectStatus.SUPERSEDED
+    return EffectStatus.DEAD if error and effect.kind == Hook.CLEANUP else EffectStatus.DONE

@@ -1,0 +1,163 @@
+"""Delivers the reports that wait for one reporter: at least once, and in order for each job."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from threading import Event
+
+from tracker.context import Context
+from tracker.core.backoff import Backoff
+from tracker.core.errors import (
+    InputError,
+    PassingError,
+    RefusedError,
+    ServiceError,
+    UnreachableError,
+)
+from tracker.core.public import Job
+from tracker.reporters.base import AnyReporter, Notice
+from tracker.store import components, pending, queries, reports
+from tracker.store.components import Health
+from tracker.store.leases import Lease
+from tracker.store.reports import Queued
+from tracker.system import log
+
+LIFETIME = timedelta(days=1)
+_BACKOFF = Backoff(first=timedelta(seconds=2), longest=timedelta(minutes=5))
+_BATCH = 200
+_SUSPICIOUS = 5
+"""After so many failures in a row, jobs that have not failed yet go first."""
+_HOPELESS = 10
+"""After so many, the fault is probably the service's."""
+_BREATHER = timedelta(seconds=10)
+
+
+@dataclass(slots=True)
+class Round:
+    context: Context
+    reporter: AnyReporter
+    lease: Lease
+    stopping: Event = field(default_factory=Event)
+    _failures: int = 0
+
+    def run(self) -> datetime | None:
+        """Until nothing is due. Returns a time if the service is to be left alone until then."""
+        while due := self._due():
+            held_up = set()
+            for sent in _merged(due, self.reporter.most_at_once):
+                if self.stopping.is_set():
+                    return None
+                if sent[0].job_id in held_up:
+                    continue
+                try:
+                    self._deliver(sent)
+                except RefusedError as error:
+                    self._bury(sent, error)
+                except (UnreachableError, InputError) as error:
+                    return self._postpone(sent, error, everyone=True)
+                except PassingError as error:
+                    self._postpone(sent, error, everyone=False)
+                    held_up.add(sent[0].job_id)
+                    if self._failures in (_SUSPICIOUS, _HOPELESS):
+                        break
+        return self.context.now() + _BREATHER if self._failures >= _SUSPICIOUS else None
+
+    def _due(self) -> list[Queued]:
+        if self._failures >= _HOPELESS:
+            return []
+        now, untried = self.context.now(), self._failures >= _SUSPICIOUS
+        with self.context.database.read() as connection:
+            return reports.due(connection, self.lease.name, now, _BATCH, untried=untried)
+
+    def _deliver(self, sent: Sequence[Queued]) -> None:
+        target, job_id = self.lease.name, sent[0].job_id
+        with self.context.database.read() as connection:
+            (job,) = queries.get(connection, [job_id])
+            self.lease.check(connection)
+            spec = pending.specs(connection, [job_id])[job_id]
+            before = reports.memo(connection, target, job_id)
+        notices = [Notice(_delivery_id(target, q), q.report, _as_of(job, q), spec) for q in sent]
+        try:
+            memo = self.reporter.deliver(notices, before)
+        except (ServiceError, InputError):
+            raise
+        except Exception as error:  # This job must not hold up the others.
+            log.crash("report_crashed", job=job_id, reporter=self.reporter.name)
+            raise PassingError(f"the tracker failed: {type(error).__name__}") from error
+        now, self._failures = self.context.now(), 0
+        with self.lease.write() as connection:
+            reports.delivered(connection, target, sent, None if memo == before else memo)
+            if components.health_of(connection, target).error:
+                reports.end_outage(connection, target)
+            components.set_health(connection, target, Health(polled_at=now, reached_at=now))
+
+    def _bury(self, sent: Sequence[Queued], error: Exception) -> None:
+        log.warning("report_refused", job=sent[0].job_id, reporter=self.reporter.name, error=error)
+        now = self.context.now()
+        with self.lease.write() as connection:
+            reports.refused(connection, sent, str(error))
+            health = Health(polled_at=now, reached_at=now, error=str(error))
+            components.set_health(connection, self.lease.name, health)
+
+    def _postpone(self, sent: Sequence[Queued], error: Exception, *, everyone: bool) -> datetime:
+        target, now, words = self.lease.name, self.context.now(), str(error)
+        if self.stopping.is_set():  # Then it may be we who cut it short.
+            return now
+        hint = error.retry_after if isinstance(error, UnreachableError) else None
+        until = now + (hint or _BACKOFF.after(sent[0].tries + 1))
+        self._failures += 1
+        with self.lease.write() as connection:
+            reports.postpone(connection, sent, words, now, until)
+            if everyone:
+                reports.note_outage(connection, target, words, now)
+            if hint:
+                reports.pause(connection, target, until)
+            health = replace(components.health_of(connection, target), polled_at=now, error=words)
+            components.set_health(connection, target, health)
+            died = reports.give_up(connection, target, now - LIFETIME, None if everyone else sent)
+        name = self.reporter.name
+        log.warning(
+            "report_failed", job=sent[0].job_id, reporter=name, error=words, dead=died or None
+        )
+        return until
+
+
+def _merged(due: Sequence[Queued], most: int) -> Iterator[list[Queued]]:
+    """In the order of their first reports."""
+    groups: list[list[Queued]] = []
+    open_groups: dict[int, list[Queued]] = {}
+    for queued in due:
+        if queued.job_id not in open_groups or len(open_groups[queued.job_id]) >= most:
+            open_groups[queued.job_id] = []
+            groups.append(open_groups[queued.job_id])
+        open_groups[queued.job_id].append(queued)
+    return iter(groups)
+
+
+def _delivery_id(target: str, queued: Queued) -> str:
+    """With its time, since another database would use the same ids."""
+    name = f"{target}/{queued.id}/{queued.created_at.timestamp()}"
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+
+
+def _as_of(job: Job, queued: Queued) -> Job:
+    def seconds(start: datetime | None, end: datetime | None) -> float | None:
+        return round(max((end - start).total_seconds(), 0), 3) if start and end else None
+
+    report = queued.report
+    return replace(
+        job,
+        state=report.state,
+        reason=report.reason,
+        detail=report.detail,
+        wish=None,
+        exit_code=report.exit_code,
+        native_id=report.native_id,
+        attempt=report.attempt,
+        started_at=report.started_at,
+        ended_at=report.ended_at,
+        queue_seconds=seconds(report.submitted_at, report.first_started_at),
+        run_seconds=seconds(report.started_at, report.ended_at),
+        stage=report.stage,
+    )

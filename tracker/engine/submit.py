@@ -1,0 +1,145 @@
+"""Hands pending jobs to their scheduler, a batch at a time. `core.handshake` has the rules."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from tracker.context import Shift
+from tracker.core.arrays import Array, of_task, whole_of
+from tracker.core.job import Tracked
+from tracker.core.records import Accepted, Answer, Rejected, TryLater, Unclear
+from tracker.core.states import Stage, State
+from tracker.engine import bundles
+from tracker.engine.bundles import Bundle
+from tracker.jobfiles import environments, wrapper
+from tracker.jobfiles.scripts import Script
+from tracker.lifecycle import handshake
+from tracker.lifecycle.machine import Step
+from tracker.schedulers.base import Submission
+from tracker.store import jobs
+from tracker.system import log
+from tracker.system.files import describe
+
+BATCH = 50
+_BATCH_SECONDS = 1
+"""After this long a batch is cut short, so that cancels and releases get their turn."""
+
+
+def submit_batch(shift: Shift) -> bool:
+    """Returns whether more jobs may be ready."""
+    context = shift.context
+    planned = bundles.plan(context, shift.cluster, BATCH)
+    in_flight = _take_off(shift, planned)
+    answers = _hand_over(shift, planned, in_flight)
+
+    def land(step: Step) -> None:
+        handshake.land(step, answers.get(step.job.id))
+
+    jobs.update(shift.lease, list(in_flight), context.now(), land)
+    return bool(in_flight) and bool(bundles.plan(context, shift.cluster, 1))
+
+
+def _hand_over(
+    shift: Shift, planned: Sequence[Bundle], in_flight: Mapping[int, Tracked]
+) -> dict[int, Answer]:
+    """Returns the answers by job. Those that have none were not submitted."""
+    answers: dict[int, Answer] = {}
+    refused_lanes, outage = set(), threading.Event()
+    remaining, deadline = iter(planned), time.monotonic() + _BATCH_SECONDS
+
+    def submit_the_rest() -> None:
+        for bundle in remaining:
+            is_late = answers and time.monotonic() > deadline
+            if shift.stopping.is_set() or outage.is_set() or is_late:
+                return
+            its_jobs = [in_flight[id_] for id_ in bundle.ids if id_ in in_flight]
+            if not its_jobs or bundle.lane in refused_lanes:
+                continue
+            answer, first = _submit(shift, bundle, its_jobs), its_jobs[0]
+            answers.update({job.id: _for_task(shift, answer, job) for job in its_jobs})
+            if isinstance(answer, TryLater | Unclear):
+                log.warning(
+                    "submit_unsettled", job=first.id, cluster=first.cluster, error=answer.message
+                )
+                refused_lanes.add(bundle.lane)
+                if isinstance(answer, Unclear) or answer.outage:
+                    outage.set()
+
+    at_once = min(shift.cluster.settings.max_submitting, len(planned))
+    with ThreadPoolExecutor(max(at_once, 1)) as pool:
+        others = [pool.submit(submit_the_rest) for _ in range(at_once - 1)]
+        submit_the_rest()
+    for other in others:
+        other.result()
+    return answers
+
+
+def _take_off(shift: Shift, planned: Sequence[Bundle]) -> dict[int, Tracked]:
+    """Commits the attempts."""
+    tickets = {}
+    for bundle in planned:
+        tickets.update(dict.fromkeys(bundle.ids, (wrapper.new_token(), bundle.spec.realm)))
+
+    def take_off(step: Step) -> None:
+        job = step.job  # It may have been cancelled, or even replayed, since we looked.
+        if job.state is State.PENDING and job.stage in (None, Stage.ACTIVE):
+            token, realm = tickets[job.id]
+            handshake.take_off(step, of_task(token, job.array_index), realm)
+
+    steps = jobs.update(shift.lease, list(tickets), shift.context.now(), take_off)
+    return {step.job.id: step.job for step in steps if step.changed}
+
+
+def _for_task(shift: Shift, answer: Answer, job: Tracked) -> Answer:
+    if isinstance(answer, Accepted) and shift.cluster.variables.task:
+        return replace(answer, native_id=of_task(answer.native_id, job.array_index))
+    return answer
+
+
+def _submit(shift: Shift, bundle: Bundle, its_jobs: Sequence[Tracked]) -> Answer:
+    try:
+        if not (Path(workdir := bundle.spec.workdir).is_dir() and os.access(workdir, os.X_OK)):
+            return Rejected(f"the work directory {workdir} no longer exists, or cannot be entered")
+        submission = _prepare(shift, bundle, its_jobs)
+    except (FileNotFoundError, PermissionError) as error:
+        return Rejected(f"cannot set the job up: {describe(error)}")
+    except OSError as error:
+        return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
+    except Exception as error:  # Nothing was submitted, and this job must not hold up the rest.
+        return Rejected(f"cannot set the job up: {error}")
+    try:
+        return shift.cluster.submit(submission)
+    except Exception as error:
+        log.crash("submit_crashed", job=its_jobs[0].id, cluster=shift.cluster.name)
+        return Unclear(f"the tracker failed while submitting: {error}")
+
+
+def _prepare(shift: Shift, bundle: Bundle, its_jobs: Sequence[Tracked]) -> Submission:
+    cluster, spec, first = shift.cluster, bundle.spec, its_jobs[0]
+    files = shift.context.files(first)
+    tasks = {job.array_index: job.id for job in its_jobs if job.array_index is not None}
+    directives = (
+        cluster.directives_for(Script.read(spec.script).directives, spec) if spec.script else ()
+    )
+    environment = environments.load(shift.context.config.state_dir, spec.environment)
+    if cluster.variables.native_id:
+        umask = environment.limits.get("umask", 0o077)
+        files.write_environment(environment.variables, environment.overridden, umask)
+    return Submission(
+        job_id=first.id,
+        token=whole_of(files.token) if cluster.variables.task else files.token,
+        spec=spec,
+        wrapper=files.write_wrapper(spec, directives, cluster.variables, tasks),
+        directives=directives,
+        default_output=files.output,
+        scheduler_log=files.scheduler_log,
+        array=Array(tuple(tasks), bundle.limit) if tasks else None,
+        array_id=first.array_id,
+        environment=environment.variables,
+        overridden=environment.overridden,
+        limits=environment.limits,
+    )

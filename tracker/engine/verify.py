@@ -1,0 +1,92 @@
+"""Gives turns to the reviews of jobs that the scheduler is done with, and applies their verdicts.
+
+How far a review has got is not stored. After a restart it begins again, with the same deadline.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from threading import Event
+
+from tracker.context import Context
+from tracker.core.job import Verdict
+from tracker.core.states import State
+from tracker.engine import checks
+from tracker.jobfiles.search import Searcher
+from tracker.jobfiles.verification import Case, Review
+from tracker.lifecycle.review import conclude
+from tracker.schedulers.base import ClusterSettings
+from tracker.store import components, jobs, pending, queries
+from tracker.store.database import DatabaseError
+from tracker.store.leases import Lease
+from tracker.system import log
+from tracker.system.shell import CommandError
+
+_AFTER_A_FAILURE = timedelta(seconds=30)
+
+
+@dataclass(slots=True)
+class _Open:
+    verdict: Verdict
+    """The scheduler's."""
+    due: datetime | None
+    """None if the second opinion is not ours to give."""
+    review: Review | None = None
+
+
+class Reviews:
+    def __init__(self, context: Context, lease: Lease, stopping: Event) -> None:
+        self.searcher = Searcher(context.environment)
+        self._context, self._lease, self._stopping = context, lease, stopping
+        self._open: dict[int, _Open] = {}
+
+    def take_turns(self) -> datetime | None:
+        """One for each review that is due. Returns when the next is."""
+        now = self._context.now()
+        with self._context.database.read() as connection:
+            waiting = jobs.verdicts(connection)
+        begun = {id_: it for id_, it in self._open.items() if waiting.get(id_) == it.verdict}
+        new = {id_: _Open(verdict, now) for id_, verdict in waiting.items() if id_ not in begun}
+        self._open = new | begun  # Most need just one turn, so they go before the long ones.
+        for job_id, it in list(self._open.items()):
+            if self._stopping.is_set():
+                break
+            if it.due and it.due <= now and (final := self._take_a_turn(job_id, it)):
+                del self._open[job_id]
+                self._conclude(job_id, it.verdict, final)
+        return min((it.due for it in self._open.values() if it.due), default=None)
+
+    def _take_a_turn(self, job_id: int, it: _Open) -> Verdict | None:
+        try:
+            it.review = it.review or self._begin(job_id, it.verdict)
+            it.due = (next(it.review) or self._context.now()) if it.review else None
+        except StopIteration as end:
+            final: Verdict = end.value
+            return final
+        except (OSError, CommandError, DatabaseError) as error:
+            if not self._stopping.is_set():
+                log.warning("review_failed", job=job_id, error=error)
+        except Exception:  # This job must not hold up the others.
+            log.crash("review_crashed", job=job_id)
+        else:
+            return None
+        it.review, it.due = None, self._context.now() + _AFTER_A_FAILURE
+        return None
+
+    def _begin(self, job_id: int, verdict: Verdict) -> Review | None:
+        context = self._context
+        with context.database.read() as connection:
+            (job,) = queries.get(connection, [job_id])
+            spec = pending.specs(connection, [job_id])[job_id]
+        cluster, source = context.clusters.get(job.cluster), context.sources.get(job.source)
+        grace = (cluster.settings if cluster else ClusterSettings(scheduler="")).check_grace
+        case = Case(job, spec, verdict, grace, self.searcher, context.now)
+        if spec.require_line or spec.require_file:
+            return checks.review(context, case)
+        return source.review(case) if source else None
+
+    def _conclude(self, job_id: int, asked_about: Verdict, final: Verdict) -> None:
+        now = self._context.now()
+        steps = jobs.update(self._lease, [job_id], now, lambda s: conclude(s, asked_about, final))
+        if retried := [step.job.cluster for step in steps if step.job.state is State.PENDING]:
+            with self._lease.write() as connection:
+                components.nudge(connection, retried)

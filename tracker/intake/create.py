@@ -1,0 +1,256 @@
+"""Turns requests into pending jobs. All are checked before any is stored."""
+
+import hashlib
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from tracker.context import Context
+from tracker.core.arrays import MOST_JOBS, Array
+from tracker.core.errors import InputError, JobNotFoundError, TrackerError
+from tracker.core.job import Wish
+from tracker.core.policy import NOT_THE_JOBS_FAULT, Policy
+from tracker.core.request import LONGEST_WORD, SHELL, Request
+from tracker.core.spec import Spec
+from tracker.core.states import Action, Reason, State
+from tracker.intake import paths, subscriptions
+from tracker.jobfiles.environments import EnvironmentFile
+from tracker.jobfiles.scripts import Script
+from tracker.reporters.base import Subject
+from tracker.schedulers import registry
+from tracker.schedulers.registry import Cluster
+from tracker.store import new_jobs, queries
+from tracker.store.new_jobs import Added, NewJob
+from tracker.system.files import describe
+from tracker.system.processes import user_name
+
+SOURCE = "submit"
+"""The command line and Python are one source, so a key means the same in both."""
+
+
+def create(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
+    """Each request comes with how a message should refer to it, if there are several."""
+    intake = Intake(context, SOURCE)
+    jobs, count, dependencies = [], 0, 0
+    for where, request in requests:
+        try:
+            jobs.append(job := intake.prepare(where, request))
+            count += len(job.indices)
+            dependencies += len(job.indices) * len(job.after)
+            if count > MOST_JOBS:
+                raise InputError(f"one submission may have at most {MOST_JOBS:,} jobs")
+            if dependencies > MOST_JOBS:
+                raise InputError(
+                    f"one submission may have at most {MOST_JOBS:,} dependencies; let one small "
+                    "job wait for the many, and the others wait for that"
+                )
+        except InputError as error:
+            raise InputError(f"{where}: {error}" if where else str(error)) from None
+    return intake.store(jobs)
+
+
+class Intake:
+    """For jobs that are created together."""
+
+    def __init__(self, context: Context, source: str) -> None:
+        self._source = source
+        self._context = context
+        self._submitter = context.environment
+        self._environments = EnvironmentFile(context.config.state_dir, self._submitter)
+        self._scripts: dict[str, Script] = {}
+        # A hundred thousand rows tend to name the same few things.
+        self._cluster = cache(self._usable_cluster)
+        self._folder = cache(paths.folder)
+        self._output = cache(paths.output)
+        self._ids = cache(self._existing_jobs)
+
+    def prepare(self, where: str, request: Request) -> NewJob:
+        cluster = self._cluster(request.cluster)
+        script = self._script(request.script) if request.script else None
+        asked = cluster.interpret(request, script, self._submitter | request.env)
+        if asked.env:
+            request = request.model_copy(update={"env": {**asked.env, **request.env}})
+        home = str(script.home(self._context.config.state_dir)) if script else None
+        argv = (*script.interpreter, str(home), *request.args) if script else request.command or ()
+        workdir = self._folder(request.workdir or asked.workdir or ".", "work directory")
+        array = request.array or _array(asked.array)
+        if array and (request.prepare or request.cleanup) and not request.group:
+            raise InputError(
+                "each task would run the hooks at the same time. Build once in a job of its own, "
+                "and give the array --after-ok; or put it in a --group"
+            )
+        after = dict.fromkeys(self._ids(request.after_any), False)
+        after |= dict.fromkeys(self._ids(request.after_ok), True)
+        spec = Spec(
+            name=request.name or as_name(asked.name or (script.name if script else _program(argv))),
+            argv=argv,
+            workdir=workdir,
+            environment=self._environments.add(
+                request.env, export=request.export != "none", defaults=cluster.default_variables
+            ),
+            script=home,
+            output=self._output(request.output or asked.output, workdir),
+            error=self._output(request.error or asked.error, workdir),
+            export=request.export,
+            cpus=request.cpus,
+            ntasks=request.ntasks,
+            nodes=request.nodes,
+            gpus=request.gpus,
+            memory_mb=request.memory,
+            time_seconds=None if request.time is None else math.ceil(request.time.total_seconds()),
+            partition=request.partition,
+            account=request.account,
+            scheduler_options=asked.options,
+            realm=asked.realm,
+            prepare=request.prepare,
+            cleanup=request.cleanup,
+            require_line=request.require_line,
+            require_file=tuple(map(paths.at_home, request.require_file)),
+            array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
+        )
+        # Where the limit is ours to keep, held tasks wait at the gates: a release would break it.
+        throttled = bool(array and array.limit and not cluster.variables.task)
+        on_hold = request.hold or asked.hold
+        subject = Subject(cluster.name, self._source, request.group, request.labels)
+        rules = {
+            "array": array,
+            "group": request.group,
+            "after": sorted(after.items()),
+            "retries": request.retries,
+            "retry_on": sorted(reason.value for reason in request.retry_on),
+        }
+        return NewJob(
+            where=where,
+            key=request.key,
+            cluster=cluster.name,
+            owner=user_name(),
+            group=request.group,
+            labels=request.labels,
+            spec=_discreetly_named(spec),
+            policy=_policy(request, cluster, gated=bool(after) or throttled),
+            array=array,
+            after=after,
+            fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
+            targets=subscriptions.targets(self._context, subject),
+            lane=_lane(spec, script),
+            wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
+        )
+
+    def store(self, jobs: list[NewJob]) -> Added:
+        self.keep_files()
+        try:
+            added = new_jobs.add(self._context.database, self._source, jobs, self._context.now())
+        except InputError:
+            self._environments.discard()
+            raise
+        if not added.created:
+            self._environments.discard()
+        return added
+
+    def keep_files(self) -> None:
+        """Before any row that names them."""
+        try:
+            for script in self._scripts.values():
+                script.keep(self._context.config.state_dir)
+            self._environments.save()
+        except OSError as error:
+            raise TrackerError(f"cannot write to the state folder: {describe(error)}") from error
+
+    def _usable_cluster(self, name: str | None) -> Cluster:
+        cluster = registry.choose(self._context.config, self._context.clusters, name)
+        cluster.check_installed()
+        return cluster
+
+    def _existing_jobs(self, references: tuple[str, ...]) -> list[int]:
+        if not references:
+            return []
+        with self._context.database.read() as connection:
+            try:
+                ids = [id_ for text in references for id_ in queries.resolve(connection, text)]
+                return [job.id for job in queries.get(connection, ids)]
+            except JobNotFoundError as error:
+                raise InputError(f"{error} to wait for") from None
+
+    def _script(self, given: str) -> Script:
+        if given not in self._scripts:
+            self._scripts[given] = Script.read(paths.at_home(given))
+        return self._scripts[given]
+
+
+def _first_word(argv: tuple[str, ...]) -> str:
+    """For a command that was given as a string, its own says more than `bash`."""
+    words = argv[2].split() if argv[:2] == SHELL and argv[2:] else []
+    return words[0] if words else argv[0]
+
+
+def _program(argv: tuple[str, ...]) -> str:
+    return Path(_first_word(argv)).name
+
+
+def _discreetly_named(spec: Spec) -> Spec:
+    """Others see a job's name, and a first word may be `KEY=secret`, or a whole quoted command."""
+    word = _first_word(spec.argv)
+    is_default = spec.name == as_name(_program(spec.argv))
+    if (
+        is_default
+        and re.search(r"[=\s]", word)
+        and not os.access(Path(spec.workdir, word), os.X_OK)
+    ):
+        return replace(spec, name="job")
+    return spec
+
+
+def as_name(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text[:LONGEST_WORD]) or "job"
+
+
+def _array(directive: str | None) -> Array | None:
+    try:
+        return None if directive is None else Array.parse(directive)
+    except ValueError as error:
+        raise InputError(f"array: {error}") from None
+
+
+def _policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
+    policy = Policy(
+        gated=gated or bool(request.group or request.prepare or request.cleanup),
+        prepare=bool(request.prepare),
+        cleanup=bool(request.cleanup),
+        reviewed=(State.FINISHED,) if request.require_line or request.require_file else (),
+    )
+    if not request.retries:
+        return policy
+    return replace(
+        policy,
+        retries=request.retries,
+        retry_on=tuple(sorted({*NOT_THE_JOBS_FAULT, *request.retry_on})),
+        retry_seconds=cluster.settings.retry_delay.total_seconds(),
+    )
+
+
+def _fingerprint(
+    cluster: str, spec: Spec, script: Script | None, request: Request, rules: Mapping[str, object]
+) -> str:
+    """Of what the user asked for.
+
+    It is stored, so it must come out the same in every release: what is not used adds nothing.
+    """
+    argv = tuple(script.digest if script and word == spec.script else word for word in spec.argv)
+    asked = replace(spec, argv=argv, script=None, environment="", realm="")
+    tables = (sorted(table.items()) for table in (request.env, request.labels))
+    used = (f"{name}={value}" for name, value in rules.items() if value)
+    return _digest(cluster, asked.to_json(), *tables, *used)
+
+
+def _lane(spec: Spec, script: Script | None) -> str:
+    directives = script.directives if script else ()
+    limits = (spec.realm, spec.partition, spec.account, spec.scheduler_options, directives)
+    return _digest(*limits)[:12]
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,68 @@
+"""Stores the jobs that a source wants run. One that cannot be fails, and holds up no other."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tracker.context import Context
+from tracker.core.errors import InputError
+from tracker.core.policy import PLAIN
+from tracker.core.request import Request
+from tracker.core.states import Reason
+from tracker.intake.create import Intake
+from tracker.jobfiles import output_patterns
+from tracker.lifecycle.events import Event
+from tracker.sources.base import Order
+from tracker.store import jobs, new_jobs
+from tracker.store.leases import Lease
+from tracker.store.new_jobs import NewJob
+from tracker.system.files import describe
+
+_REFUSED = ("/bin/sh", "-c", 'echo "$0" >&2; exit 125')
+"""What a rejected job runs if it is replayed: nothing that was asked for."""
+
+
+def place(context: Context, lease: Lease, source: str, orders: Sequence[Order]) -> None:
+    """Raises `InputError` if the fault is the site's, and so would fail every job alike."""
+    if not orders:
+        return
+    intake = Intake(context, source)
+    prepared = [_prepare(intake, order) for order in orders]
+    intake.keep_files()
+    for batch in lease.batches(prepared):
+        with lease.write() as connection:
+            known = new_jobs.known_keys(connection, source, [str(job.key) for job, _ in batch])
+            fresh = [(job, problem) for job, problem in batch if job.key not in known]
+            new = [job for job, _ in fresh]
+            ids = new_jobs.insert(connection, source, new, context.now()).ids
+            problems = {
+                id_: problem for id_, (_, problem) in zip(ids, fresh, strict=True) if problem
+            }
+            steps = jobs.begin_steps(connection, list(problems), context.now())
+            for step in steps:
+                step.fire(Event("fail", Reason.REJECTED, problems[step.job.id]))
+            jobs.write(connection, steps)
+            new_jobs.announce(connection, new)
+        jobs.announce(steps)
+
+
+def _prepare(intake: Intake, order: Order) -> tuple[NewJob, str | None]:
+    request, policy, problem = order
+    _make_room_for(request.output)
+    if problem is None:
+        try:
+            job = intake.prepare("", request)
+            return replace(job, policy=replace(policy, gated=job.policy.gated)), None
+        except InputError as error:
+            problem = str(error)
+    kept = request.model_dump(include={"cluster", "name", "key", "labels", "workdir", "output"})
+    job = intake.prepare("", Request(**kept, command=(*_REFUSED, problem)))
+    return replace(job, policy=PLAIN), problem
+
+
+def _make_room_for(output: str | None) -> None:
+    if output and not output_patterns.has_fields(str(folder := Path(output).parent)):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot make the folder for logs: {describe(error)}") from None

@@ -1,0 +1,111 @@
+"""Reads the jobs in a `--from` file: JSON Lines or CSV, with the options' names as keys."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
+
+from tracker.core.arrays import MOST_JOBS
+from tracker.core.errors import InputError
+from tracker.core.request import Request, option_name
+from tracker.core.validation import validate
+from tracker.intake import csv_rows
+from tracker.system.files import decode_text
+
+LARGEST = 256 * 2**20
+_TABLES = ("env", "labels")
+_LISTS = ("scheduler_options", "require_line", "require_file")
+_SHAPE = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
+
+
+def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tuple[str, Request]]:
+    """Each request with its place in the file."""
+    if len(content) > LARGEST:
+        raise InputError(f"{name} is larger than {LARGEST >> 20} MB; split it")
+    if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{name} is a workbook; save it as CSV in UTF-8")
+    try:
+        text = decode_text(content)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{name}, line {line}: this is not UTF-8; save the file as UTF-8"
+        ) from None
+    if not text.strip():
+        raise InputError(f"{name} is empty")
+    is_json = re.match(r'\s*(\{|\[\s*[{\["\]])', text)
+    found = list(islice((_json_lines if is_json else csv_rows.read)(text, name), MOST_JOBS + 1))
+    if not found:
+        raise InputError(f"{name} has a header, and no jobs")
+    if len(found) > MOST_JOBS:
+        raise InputError(f"{name} has more than {MOST_JOBS:,} rows; split it")
+    for number, row in found:
+        where = f"{name}, line {number}"
+        yield where, to_request(row, defaults, where)
+
+
+def _json_lines(text: str, name: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    for number, written in enumerate(text.split("\n"), start=1):
+        # Files that were joined with `cat` keep their BOMs.
+        if line := written.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
+            yield number, _parse(line, f"{name}, line {number}")
+
+
+def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
+    """A row's values beat the defaults; its tables, flags and checks are added to theirs."""
+    try:
+        merged = _tidy(defaults)
+        for key, value in _tidy(row).items():
+            if key in _TABLES and isinstance(value, Mapping):
+                value = {**merged.get(key, {}), **value}
+            elif key in _LISTS and isinstance(value, list | tuple):
+                value = [*merged.get(key, ()), *value]
+            merged[key] = value
+    except ValueError as error:
+        raise InputError(f"{where}: {error}" if where else str(error)) from None
+    return validate(Request, merged, noun="option", where=where)
+
+
+def _pairs(words: Iterable[object], what: str) -> dict[str, str]:
+    """From `NAME=VALUE`s. The message quotes none, since a bare word may be a secret."""
+    split = [str(word).partition("=") for word in words]
+    if not all(name and equals for name, equals, _ in split):
+        raise ValueError(f"{what}: write each as NAME=VALUE")
+    return {name: value for name, _, value in split}
+
+
+def _tidy(row: Mapping[str, Any]) -> dict[str, Any]:
+    tidy = _once((option_name(key), value) for key, value in row.items() if value is not None)
+    for key in (*_TABLES, *_LISTS):
+        if isinstance(tidy.get(key), str | PurePath):
+            tidy[key] = [tidy[key]]
+        if key in _TABLES and isinstance(tidy.get(key), list | tuple):
+            tidy[key] = _pairs(tidy[key], key)
+    return tidy
+
+
+def _once(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in items:
+        if key in found:
+            raise ValueError(f"{key!r} is given twice")
+        found[key] = value
+    return found
+
+
+def _parse(line: str, where: str) -> Mapping[str, Any]:
+    try:
+        # A number stays as it was written, so that a label of 1.10 does not become 1.1.
+        row = json.loads(line, object_pairs_hook=_once, parse_float=str)
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise InputError(f"{where}: not JSON ({problem}); {_SHAPE}") from None
+    except ValueError as error:
+        raise InputError(f"{where}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{where}: nested too deeply") from None
+    if not isinstance(row, dict):
+        raise InputError(f"{where}: {_SHAPE}")
+    return row

@@ -1,0 +1,45 @@
+"""Checks the folders and files that a job names, before it has waited in a queue for nothing."""
+
+import os
+from pathlib import Path
+
+from tracker.core.errors import InputError
+from tracker.jobfiles import output_patterns
+
+
+def output(pattern: str | None, workdir: str) -> str | None:
+    """As an absolute pattern."""
+    if not pattern:
+        return None
+    pattern = at_home(pattern)
+    path = Path(workdir, pattern)
+    if not output_patterns.has_fields(str(Path(pattern).parent)):
+        folder(str(path.parent), "output's folder")
+    if pattern.endswith("/") or os.path.isdir(path):  # noqa: PTH112 (it never raises)
+        raise InputError(f"the output {path} is a folder; name a file in it")
+    if str(path) != os.devnull and (
+        path.is_relative_to("/dev/fd") or path.parent == Path("/dev") or path.is_fifo()
+    ):
+        raise InputError(f"the output {path} is not a file; to watch the output, use --follow")
+    return output_patterns.absolute(pattern, workdir)
+
+
+def folder(given: str, what: str) -> str:
+    try:
+        path = Path(at_home(given)).absolute()
+    except FileNotFoundError:
+        raise InputError("the current folder no longer exists") from None
+    try:
+        if not path.is_dir():
+            problem = "is not a folder" if path.exists() else "does not exist"
+            raise InputError(f"the {what} {path} {problem}")
+        if not os.access(path, os.X_OK):
+            raise InputError(f"cannot enter the {what} {path}: Permission denied")
+    except OSError as error:
+        raise InputError(f"cannot use the {what} {path}: {error.strerror}") from None
+    return str(path.resolve() if ".." in path.parts else path)
+
+
+def at_home(path: str) -> str:
+    """No shell has expanded a `~` in a row, or after an equals sign."""
+    return str(Path.home() / path[2:]) if path == "~" or path.startswith("~/") else path

@@ -1,0 +1,1 @@
+"""A job's files: its script, environment, wrapper, exit files and output."""

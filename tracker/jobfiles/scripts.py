@@ -1,0 +1,74 @@
+"""Job scripts. A copy is kept when the job is created, so later edits do not reach it."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from tracker.core.errors import InputError
+from tracker.system.files import decode_text, encode_text, write_private
+
+LARGEST = 4 * 2**20
+"""The same as Slurm's default limit."""
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    text: str
+
+    @classmethod
+    def read(cls, given: str) -> Self:
+        path = Path(given)
+        try:
+            with path.open("rb") as file:
+                content = file.read(LARGEST + 1)
+            text = decode_text(content, errors="surrogateescape")
+        except FileNotFoundError:
+            hint = "" if "/" in given or "." in given else f"; to run a program, write `-- {given}`"
+            raise InputError(f"the script {given} does not exist{hint}") from None
+        except OSError as error:
+            raise InputError(f"cannot read the script {given}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise InputError(f"the script {given} is not text") from None
+        if "\0" in text:
+            raise InputError(f"{given} is not a script; to run a program, write `-- {given}`")
+        if len(content) > LARGEST:
+            raise InputError(f"the script {given} is larger than {LARGEST >> 20} MB")
+        if not text.strip():
+            raise InputError(f"the script {given} is empty")
+        return cls(path.name, text)
+
+    @cached_property
+    def interpreter(self) -> tuple[str, ...]:
+        """As the kernel reads a `#!` line. We run it ourselves, so `noexec` mounts do no harm."""
+        match = re.match(r"#![ \t]*(\S+)[ \t]*(.*?)[ \t]*$", self.text, re.MULTILINE)
+        return tuple(filter(None, match.groups())) if match else ("/bin/bash",)
+
+    @cached_property
+    def directives(self) -> tuple[str, ...]:
+        """The comment lines before the first command, which is where schedulers look."""
+        lines = []
+        for line in self.text.split("\n"):
+            if line.strip() and not line.lstrip().startswith("#"):
+                break
+            if line.startswith("#") and not line.startswith("#!"):
+                lines.append(line.rstrip("\r"))
+        return tuple(lines)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(encode_text(self.text)).hexdigest()[:32]
+
+    def home(self, state_dir: Path) -> Path:
+        return state_dir / "scripts" / self.digest / self.name
+
+    def keep(self, state_dir: Path) -> None:
+        home = self.home(state_dir)
+        if home.exists():
+            home.touch()  # So that a prune leaves it alone.
+        else:
+            write_private(home, encode_text(self.text), durable=True)
+            home.chmod(0o700)  # Scripts run themselves again, as in `srun "$0" worker`.

@@ -1,0 +1,51 @@
+"""What a review is: a generator, so that many can take turns and none holds up the rest."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from tracker.core.backoff import Backoff
+from tracker.core.job import Verdict
+from tracker.core.public import Job
+from tracker.core.spec import Spec
+from tracker.jobfiles.search import Searcher
+
+_BETWEEN_LOOKS = Backoff(first=timedelta(seconds=1), longest=timedelta(seconds=30))
+
+Review = Generator[datetime | None, None, Verdict]
+"""It yields when it wants its next turn, or None for soon; and returns the final verdict.
+
+If it cannot tell, it raises `OSError` or `CommandError`, and is begun again later.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    job: Job
+    spec: Spec
+    verdict: Verdict
+    """The scheduler's."""
+    grace: timedelta
+    searcher: Searcher
+    now: Callable[[], datetime]
+
+
+class Opinion(NamedTuple):
+    verdict: Verdict
+    is_firm: bool
+    """Nothing that has yet to show on a slow disk would change it."""
+
+
+Look = Generator[None, None, Opinion]
+
+
+def patiently(case: Case, look: Callable[[], Look]) -> Review:
+    """Looks until the opinion is firm, or a whole look has been made after the grace period."""
+    deadline, looks = case.verdict.heard_at + case.grace, 0
+    while True:
+        is_last, looks = case.now() >= deadline, looks + 1
+        opinion = yield from look()
+        if opinion.is_firm or is_last:
+            return opinion.verdict
+        yield min(case.now() + _BETWEEN_LOOKS.after(looks), deadline)

@@ -1,0 +1,190 @@
+"""An attempt's files: the wrapper that the scheduler runs, and the exit files that it leaves."""
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from tracker.core.arrays import whole_of
+from tracker.core.records import ExitFile
+from tracker.core.spec import Spec
+from tracker.jobfiles import output_patterns, wrapper_env
+from tracker.jobfiles.wrapper_env import quote
+from tracker.system.files import encode_text, write_private
+from tracker.system.processes import user_name
+
+TOKEN = r"[0-9a-f]{20}"
+NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
+"""Finds the token in a wrapper's path. No job can change that path, as it can its comment."""
+
+_MOST_RUNS_DIGITS = 5
+_LARGEST_EXIT_FILE = 4096
+
+
+def new_token() -> str:
+    return os.urandom(10).hex()
+
+
+def folder_of(state_dir: Path, job_id: int) -> Path:
+    """An array's tasks share that of the first."""
+    return state_dir / "jobs" / str(job_id // 1000) / str(job_id)
+
+
+class Variables(NamedTuple):
+    """The names of those by which a scheduler tells a job about itself."""
+
+    run: str | None = None
+    """How many runs came before this one. Without it, the wrapper counts the exit files."""
+    task: str | None = None
+    """A task's index, if arrays are native."""
+    native_id: str | None = None
+    """With this, the wrapper gives the job its environment and its output files."""
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptFiles:
+    state_dir: Path
+    job_id: int
+    token: str
+    array_id: int | None = None
+    index: int | None = None
+
+    @property
+    def home(self) -> Path:
+        return folder_of(self.state_dir, self.array_id or self.job_id)
+
+    @property
+    def folder(self) -> Path:
+        """What is this job's alone."""
+        return self.home if self.index is None else self.home / str(self.index)
+
+    @property
+    def output(self) -> str:
+        """The pattern for the job's output, unless it has its own."""
+        task = "" if self.index is None else "_%a"
+        return output_patterns.absolute(f"output-{whole_of(self.token)}{task}.log", str(self.home))
+
+    @property
+    def scheduler_log(self) -> Path:
+        """For whatever the scheduler itself writes about the attempt."""
+        return self.home / f"scheduler-{whole_of(self.token)}.log"
+
+    def write_wrapper(
+        self,
+        spec: Spec,
+        directives: Sequence[str],
+        variables: Variables,
+        tasks: Mapping[int, int] | None = None,
+    ) -> Path:
+        """`tasks` has the job id for each index, if the wrapper is to serve a native array."""
+        token, home = whole_of(self.token), quote(str(self.home))
+        if self.index is None:
+            identity = [f"export TRACKER_JOB_ID={self.job_id}"]
+            exit_files = f"{home}/exit-{token}"
+        else:
+            identity = self._as_a_task(spec, variables.task, tasks or {self.index: self.job_id})
+            exit_files = f"{home}/$TRACKER_ARRAY_INDEX/exit-{token}_$TRACKER_ARRAY_INDEX"
+        values = {
+            "command": f"({' '.join(map(quote, spec.argv))})",
+            "workdir": quote(spec.workdir),
+            "exit_files": exit_files,
+            "runs": f'"${{{variables.run}:-0}}"' if variables.run else "",
+            "measured": "1" if spec.require_line else "",
+            **self._setting(spec, variables.native_id),
+        }
+        assignments = (f"tracker_{name}={value}" for name, value in values.items())
+        lines = ["#!/bin/bash -p", *directives, "", *identity, *assignments, "", _body()]
+        path = self.home / f"tracker-{token}.sh"
+        write_private(path, encode_text("\n".join(lines)))
+        path.chmod(0o700)
+        return path
+
+    def write_environment(
+        self, variables: Mapping[str, str], overridden: Collection[str], umask: int
+    ) -> None:
+        """For a wrapper that is to load it. The umask applies to the output files too."""
+        text = f"umask {umask:03o}\n{wrapper_env.exports(variables, overridden)}"
+        write_private(self._environment, encode_text(text))
+
+    @property
+    def _environment(self) -> Path:
+        return self.home / "environment.sh"
+
+    def _setting(self, spec: Spec, id_variable: str | None) -> dict[str, str]:
+        if id_variable is None:
+            return {"environment": ""}
+        task = None if self.index is None else (str(self.array_id), self.index)
+        output = spec.output or self.output
+
+        def file_name(pattern: str) -> str:
+            return wrapper_env.file_name(pattern, name=spec.name, user=user_name(), task=task)
+
+        return {
+            "id": f"${id_variable}",
+            "environment": quote(str(self._environment)),
+            "output": file_name(output),
+            "error": file_name(spec.error or output),
+            "afresh": "1" if spec.output or spec.error else "",  # The default keeps every run's.
+        }
+
+    def _as_a_task(self, spec: Spec, variable: str | None, tasks: Mapping[int, int]) -> list[str]:
+        """It sees the whole array as Slurm would show it, however few were submitted with it."""
+        index = f'"${variable}"' if variable else f"{self.index} SLURM_ARRAY_JOB_ID={self.array_id}"
+        shape = zip(("COUNT", "MIN", "MAX"), spec.array_shape, strict=True)
+        return [
+            f"export TRACKER_ARRAY_INDEX={index}",
+            "export SLURM_ARRAY_TASK_ID=$TRACKER_ARRAY_INDEX",
+            *(f"export SLURM_ARRAY_TASK_{name}={value}" for name, value in shape),
+            f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
+            "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",
+            f"command -p mkdir -p {quote(str(self.home))}/$TRACKER_ARRAY_INDEX 2>/dev/null",
+        ]
+
+    def exits(self) -> list[ExitFile]:
+        """Raises `OSError` if there is no telling, as when the file system is away."""
+        name = re.compile(rf"exit-{self.token}-(\d{{1,{_MOST_RUNS_DIGITS}}})")
+        try:
+            matches = [(name.fullmatch(path.name), path) for path in self.folder.iterdir()]
+        except FileNotFoundError:
+            return []
+        files = (_parse(int(match[1]), _start_of(path)) for match, path in matches if match)
+        return [file for file in files if file]
+
+
+@cache
+def _body() -> str:
+    return Path(__file__).with_suffix(".sh").read_text()
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_LARGEST_EXIT_FILE)
+
+
+def _parse(run: int, content: bytes) -> ExitFile | None:
+    lines = content.decode(errors="replace").splitlines()
+    values = {key: value for key, _, value in (line.partition("=") for line in lines)}
+    try:
+        status = int(values["status"]) if values["status"] else None
+        if not (0 <= (status or 0) <= 255 and all(map(str.isprintable, lines))):
+            return None
+        return ExitFile(
+            run=run,
+            started_at=_time(values["started"]),
+            written_at=_time(values["written"]),
+            host=values["host"] or None,
+            status=status,
+            killed=bool(values["killed"]),
+            signal=values["signal"] or None,
+            own_id=values.get("id") or None,
+        )
+    except (KeyError, ValueError, OverflowError, OSError):
+        return None
+
+
+def _time(seconds: str) -> datetime:
+    return datetime.fromtimestamp(float(seconds.replace(",", ".")), UTC)  # Bash obeys the locale.

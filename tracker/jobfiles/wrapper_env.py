@@ -1,0 +1,58 @@
+"""Shell code by which the wrapper gives a job its variables and its output files.
+
+Slurm does both itself. The others would show the variables to every user of the cluster, and have
+no patterns for file names.
+"""
+
+import re
+import shlex
+from collections.abc import Collection, Mapping
+
+from tracker.jobfiles import output_patterns
+
+_FUNCTION = re.compile(r"BASH_FUNC_([\w.:+@-]+)(?:%%|\(\))", re.ASCII)
+_NOT_TO_BE_SET = re.compile(
+    r"BASH(OPTS|PID|_VERSINFO)|SHELLOPTS|E?UID|PPID|(OLD)?PWD|SHLVL|_|tracker_.*"
+    r"|TRACKER_(JOB_ID|ARRAY_INDEX)|SLURM_ARRAY_.*"
+)
+_ABOUT_THE_NODE = re.compile(
+    r"(PBS|COBALT|_CONDOR)_.*|BATCH_SYSTEM|HOSTNAME|NCPUS|TMPDIR|TE?MP|KRB5CCNAME"
+    r"|.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+)
+"""If the scheduler has set one of these, its value beats the submitter's."""
+
+
+def quote(word: str) -> str:
+    """sbatch refuses a script that holds a CRLF, even inside quotes."""
+    return shlex.quote(word).replace("\r", "'$'\\r''")
+
+
+def exports(variables: Mapping[str, str], overridden: Collection[str]) -> str:
+    """A file for `source`. Exported functions, such as `module`, are among the variables."""
+    lines = []
+    for name, value in variables.items():
+        if (function := _FUNCTION.fullmatch(name)) and value.startswith("() {"):
+            definition = quote(f"function {function[1]} {value}")
+            lines.append(f"builtin eval {definition} && builtin export -f -- {function[1]}")
+        elif name.isascii() and name.isidentifier() and not _NOT_TO_BE_SET.fullmatch(name):
+            yields = _ABOUT_THE_NODE.fullmatch(name) and name not in overridden
+            guard = f"[[ -v {name} ]] || " if yields else ""
+            lines.append(f"{guard}builtin export {name}={quote(value)}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def file_name(pattern: str, *, name: str, user: str, task: tuple[str, int] | None) -> str:
+    """A word that expands as `patterns.expand` would, where `$tracker_id` is the native id."""
+    late = {"j": "$tracker_id", "J": "${tracker_id%%.*}", "N": "${HOSTNAME%%.*}"}
+    late |= {} if task else {"A": late["J"]}
+    words = []
+    for part in output_patterns.parts(pattern):
+        if isinstance(part, str):
+            words.append(quote(part))
+        elif part.letter not in late:
+            words.append(quote(part.value(own_id="", name=name, user=user, hosts=None, task=task)))
+        elif part.width and part.letter != "N":
+            words.append(f'"$(printf %{part.width}s "{late[part.letter]}" | command -p tr " " 0)"')
+        else:
+            words.append(f'"{late[part.letter]}"')
+    return "".join(words)

@@ -1,0 +1,90 @@
+"""The state machine: which moves a job may make, and which callbacks each runs.
+
+There is one `Machine` for the whole process, and each job is driven through it as a `Step`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from transitions import EventData, Machine
+
+from tracker.core.states import EffectStatus, State
+from tracker.lifecycle import callbacks as on
+from tracker.lifecycle.events import Draft, Event, InnerMove, Move
+
+_PENDING, _SUBMITTED, _HELD, _RUNNING, _FINISHED, _FAILED, _CANCELLED = State
+_WITH_SCHEDULER = (_SUBMITTED, _HELD, _RUNNING)
+_LIVE = (_PENDING, *_WITH_SCHEDULER)
+_OFF_SCHEDULER = (_PENDING, _FINISHED, _FAILED, _CANCELLED)
+
+_MOVES: dict[Move, tuple[tuple[State, ...], State, tuple[on.Callback, ...]]] = {
+    "submit": ((_PENDING,), _SUBMITTED, (on.enter, on.submitted)),
+    "hold": (_WITH_SCHEDULER, _HELD, (on.enter, on.held)),
+    "release": ((_HELD,), _SUBMITTED, (on.leave_run, on.enter, on.released)),
+    "start": ((_SUBMITTED, _HELD), _RUNNING, (on.begin_run, on.enter, on.started)),
+    "requeue": ((_RUNNING,), _SUBMITTED, (on.leave_run, on.enter)),
+    "finish": (_WITH_SCHEDULER, _FINISHED, (on.enter, on.ended)),
+    "fail": (_LIVE, _FAILED, (on.enter, on.ended)),
+    "cancel": (_LIVE, _CANCELLED, (on.enter, on.ended)),
+    "retry": ((*_WITH_SCHEDULER, _FAILED, _CANCELLED), _PENDING, (on.enter, on.retried)),
+}
+"""For each event: the states that it leaves, the one that it enters, and its callbacks in order.
+
+Last of all, each is reported.
+"""
+
+_INNER_MOVES: dict[InnerMove, tuple[tuple[State, ...], on.Callback]] = {
+    "wish": (_LIVE, on.wished),
+    "grant": (_LIVE, on.closing(EffectStatus.DONE)),
+    "give_up": (_LIVE, on.closing(EffectStatus.DEAD)),
+    "admit": (_OFF_SCHEDULER, on.admitted),
+    "prepared": (_OFF_SCHEDULER, on.prepared),
+    "cleaned": (tuple(State), on.cleaned),
+}
+
+
+class Step(Draft):
+    __slots__ = ()
+
+    def fire(self, event: Event) -> None:
+        """Raises `transitions.MachineError` if the job's state does not allow the event."""
+        self.before = self.job
+        _MACHINE.events[event.name].trigger(self, event)
+
+
+def _adapt(callback: on.Callback) -> Callable[[EventData], None]:
+    def call(data: Any) -> None:
+        callback(data.model, data.args[0])
+
+    return call
+
+
+def _build() -> Machine:
+    machine = Machine(
+        model=None,
+        states=[state.value for state in State],
+        initial=State.PENDING.value,
+        auto_transitions=False,
+        send_event=True,
+    )
+    for move, (sources, dest, callbacks) in _MOVES.items():
+        after = map(_adapt, (*callbacks, on.reported))
+        machine.add_transition(move, [s.value for s in sources], dest.value, after=[*after])
+    for inner, (sources, callback) in _INNER_MOVES.items():
+        machine.add_transition(inner, [s.value for s in sources], None, after=_adapt(callback))
+    return machine
+
+
+_MACHINE = _build()
+
+
+def diagram() -> str:
+    """The machine's moves between states, in Mermaid's notation."""
+    arrows = [
+        f"    {source} --> {transition.dest}: {name}"
+        for name, event in _MACHINE.events.items()
+        for source, transitions in event.transitions.items()
+        for transition in transitions
+        if transition.dest is not None
+    ]
+    return "\n".join(["stateDiagram-v2", f"    [*] --> {_MACHINE.initial}", *arrows])

@@ -1,0 +1,89 @@
+"""What a replay may do to a job that a poll may not. Only a replay asks about an ended job."""
+
+from collections.abc import Sequence
+
+from tracker.core.job import Tracked, Wish
+from tracker.core.records import ExitFile, Phase, Record
+from tracker.core.states import Action, Hook, Reason, Stage, State
+from tracker.lifecycle import rules
+from tracker.lifecycle.events import Event
+from tracker.lifecycle.machine import Step
+
+
+def before_its_end(job: Tracked) -> Tracked:
+    """An ended job, as `verdicts` must see it: with the run that it was in not yet counted."""
+    if not job.state.ended:
+        return job
+    return job.with_attempt(runs=job.attempt.runs - (job.started_at is not None), suspected=None)
+
+
+def revise(step: Step, record: Record | None, exits: Sequence[ExitFile]) -> None:
+    """A failed job goes on if it was lost and has turned up, or if someone has requeued it."""
+    job = step.job
+    if job.state is not State.FAILED or record is None or record.reason is Reason.LOST:
+        return
+    if job.reason is Reason.LOST:
+        why, attempt = "it was taken for lost, and has turned up", before_its_end(job).attempt
+    elif _is_a_later_run(job, record):
+        why, attempt = "it was requeued after it had failed", job.attempt
+    else:
+        return
+    step.fire(Event("retry", detail=why))
+    needs_a_slot = job.policy.gated and not record.phase.final and job.stage is not Stage.CLEANING
+    step.job = step.job._replace(
+        latest=attempt._replace(outcome=None, ended_at=None, exit_code=None),
+        stage=Stage.ACTIVE if needs_a_slot else job.stage,
+        retries_used=job.retries_used,
+    )
+    step.fire(Event("submit"))
+    rules.follow(step, record, exits)
+
+
+def _is_a_later_run(job: Tracked, record: Record) -> bool:
+    if record.phase in (Phase.ENDING, Phase.UNKNOWN) or (
+        record.phase.final and not record.started_at
+    ):
+        return False
+    return (record.restarts or 0) >= max(job.attempt.runs, 1)
+
+
+def obstacle(job: Tracked, listed: Record | None) -> str | None:
+    """Why it must not be submitted again. `listed` is its line in the queue, if it has one."""
+    if job.state in (State.PENDING, State.FINISHED):
+        return None  # There is no need.
+    if job.policy.adopted:
+        return "it was adopted, so the tracker has no script to submit"
+    if listed is not None and not listed.phase.final:
+        return f"the scheduler still has it ({listed.detail})"
+    if job.verdict:
+        return "its result is not known yet"
+    if not job.state.ended:
+        return "it is missing, but not for long enough to be sure that it is over"
+    return None
+
+
+def resubmit(step: Step) -> None:
+    step.fire(Event("retry", detail="submitted again by replay"))
+
+
+def revive(step: Step, kind: str) -> bool:
+    """Asks again for what a dead effect was to do, if that is still wanted."""
+    job = step.job
+    if kind == Hook.CLEANUP:
+        if job.stage not in (None, Stage.WAITING):
+            return False
+        step.job = job._replace(stage=Stage.DIRTY)  # Another job may be building there by now.
+        return True
+    wanted_in = State.HELD if kind == Action.RELEASE else State.SUBMITTED
+    if job.state is not wanted_in or job.wish is not None:
+        return False
+    step.fire(Event("wish", wish=Wish(Action(kind), Reason.USER, step.actor)))
+    return True
+
+
+def hurry(step: Step) -> bool:
+    """Ends a pending job's back-off."""
+    if step.job.not_before is None:
+        return False
+    step.job = step.job._replace(not_before=None)
+    return True

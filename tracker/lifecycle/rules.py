@@ -1,0 +1,195 @@
+"""From a record of a job to the events that bring the stored job into line with it.
+
+The rules look at the present, not at what changed, so a poll that was missed or repeated does no
+harm. `next_event` names one event at a time; `follow` applies it and asks again.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tracker.core.job import Tracked, Verdict, Wish
+from tracker.core.records import Allocation, ExitFile, Phase, Record
+from tracker.core.states import Action, Reason, State
+from tracker.lifecycle.events import TRACKER, Event
+from tracker.lifecycle.machine import Step
+
+_UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
+
+
+def follow(step: Step, record: Record, exits: Sequence[ExitFile] = ()) -> None:
+    """`exits` give the times of runs that began and ended unseen."""
+    if record.allocation and step.job.has_open_attempt:
+        note(step, record.allocation)
+        if record.time_limit_seconds not in (None, step.job.attempt.time_limit_seconds):
+            # Before the events, so that the report of a start has it.
+            step.job = step.job.with_attempt(time_limit_seconds=record.time_limit_seconds)
+    while event := next_event(step.job, record, exits):
+        step.fire(event)
+    if step.job.has_open_attempt and _is_for_review(step.job, record):
+        state = State.FINISHED if record.phase is Phase.COMPLETED else State.FAILED
+        ended_at = record.ended_at or step.now
+        verdict = Verdict(state, record.reason, record.detail, record.exit_code, ended_at, step.now)
+        step.job = step.job.with_attempt(verdict=step.job.verdict or verdict, doubt_since=None)
+
+
+def next_event(job: Tracked, record: Record, exits: Sequence[ExitFile] = ()) -> Event | None:
+    if not job.has_open_attempt or job.verdict or record.phase is Phase.UNKNOWN:
+        return None
+    if missed_a_requeue(job, record):
+        return _catch_up(job, record, exits)
+    if _has_started(job, record) and not job.in_a_run:
+        return _towards_running(job, record)
+    match record.phase:
+        case Phase.QUEUED | Phase.IMPOSSIBLE:
+            return _towards_queued(job, record) or _while_queued(job, record)
+        case Phase.HELD:
+            return _towards_queued(job, record) if job.in_a_run else _while_held(job, record)
+        case Phase.RUNNING if job.suspended:
+            return Event("start", detail=record.detail)
+        case Phase.SUSPENDED if not job.suspended:
+            return Event("hold", Reason.SUSPENDED, record.detail)
+        case Phase.COMPLETED | Phase.FAILED | Phase.CANCELLED:
+            return None if _is_for_review(job, record) else end(job, record)
+        case _:
+            return None
+
+
+def end(job: Tracked, record: Record) -> Event:
+    event = Event("fail", record.reason, record.detail, record.ended_at, exit_code=record.exit_code)
+    if record.phase is Phase.COMPLETED:
+        return event._replace(name="finish")
+    if record.phase is Phase.FAILED:
+        return event._replace(name="retry") if job.may_retry(record.reason) else event
+    if _is_given_up(job):
+        return event._replace(reason=Reason.REJECTED, detail=job.detail)
+    if job.wish is not None and job.wish.action is Action.CANCEL:
+        event = event._replace(detail=job.detail) if _has_a_cause_to_go(job) else event
+        return event._replace(name="cancel", reason=job.wish.reason, actor=job.wish.actor)
+    return event._replace(name="cancel", reason=record.reason or Reason.SCHEDULER)
+
+
+def missed_a_requeue(job: Tracked, record: Record) -> bool:
+    # While a requeued job is cleaned up, its count is new and all else is still the old run's.
+    return record.phase is not Phase.ENDING and (record.restarts or 0) > job.past_runs
+
+
+def cancel_if_suspended(step: Step) -> None:
+    job = step.job
+    if job.suspended and not (job.wants(Action.CANCEL) or job.policy.read_only):
+        step.fire(Event("wish", wish=Wish(Action.CANCEL, Reason.SUSPENDED, TRACKER)))
+
+
+def note(step: Step, allocation: Allocation) -> None:
+    attempt, told = step.job.attempt, zip(Allocation._fields, allocation, strict=True)
+    news: dict[str, Any] = {n: v for n, v in told if v is not None and v != getattr(attempt, n)}
+    if news:
+        step.job = step.job.with_attempt(**news)
+
+
+def annotate(step: Step, record: Record) -> None:
+    """Keeps the facts in a queue's record that are no event."""
+    job, attempt = step.job, step.job.attempt
+    doubt_since, suspected = None, None
+    if record.phase is Phase.INTERRUPTED and job.has_open_attempt:
+        doubt_since, suspected = attempt.doubt_since or step.now, record.reason
+    elif record.phase is Phase.ENDING and attempt.suspected:
+        doubt_since, suspected = attempt.doubt_since, attempt.suspected
+    job = job.with_attempt(
+        queued_at=attempt.queued_at or record.queued_at,
+        time_limit_seconds=record.time_limit_seconds,
+        doubt_since=doubt_since,
+        suspected=suspected,
+    )
+    keeps_detail = not job.has_open_attempt or (
+        _has_a_cause_to_go(job) and record.phase is not Phase.IMPOSSIBLE
+    )
+    step.job = job if keeps_detail else job._replace(detail=record.detail)
+
+
+def _has_started(job: Tracked, record: Record) -> bool:
+    if record.phase in _UNDER_WAY:
+        return True
+    if record.started_at is None:
+        return False
+    if record.phase is Phase.ENDING:
+        return not job.attempt.runs and not record.restarts
+    if record.phase is Phase.INTERRUPTED:
+        return (record.restarts or 0) >= job.attempt.runs
+    return record.phase.final
+
+
+def _catch_up(job: Tracked, record: Record, exits: Sequence[ExitFile]) -> Event | None:
+    """One move through a run that is over. Slurm's requeue sets the submit time, which dates it."""
+    requeued_at = record.queued_at and max(record.queued_at, job.changed_at)
+    run = next((file for file in exits if file.run == job.past_runs), None)
+    if job.in_a_run:
+        at = run.written_at if run and run.status is not None else requeued_at
+        return _leave_run(job, Event("requeue", at=at))
+    missed = record._replace(
+        detail="a run between two polls",
+        started_at=run.started_at if run else requeued_at,
+        hosts=run.host if run else None,
+    )
+    return _towards_running(job, missed)
+
+
+def _towards_running(job: Tracked, record: Record) -> Event:
+    if job.state is State.HELD:
+        return Event("release", at=record.started_at, actor=_asker(job, Action.RELEASE))
+    detail = None if record.phase.final else record.detail
+    return Event("start", detail=detail, at=record.started_at, hosts=record.hosts)
+
+
+def _towards_queued(job: Tracked, record: Record) -> Event | None:
+    if job.in_a_run:
+        return _leave_run(job, Event("requeue", detail=record.detail))
+    if job.state is State.HELD:
+        return Event("release", detail=record.detail, actor=_asker(job, Action.RELEASE))
+    return None
+
+
+def _leave_run(job: Tracked, requeue: Event) -> Event:
+    """A suspended job counts as held, so its way back to the queue is a release."""
+    return requeue._replace(
+        name="release" if job.suspended else "requeue",
+        reason=job.attempt.suspected or Reason.SCHEDULER,
+    )
+
+
+def _while_queued(job: Tracked, record: Record) -> Event | None:
+    if job.wants(Action.RELEASE):
+        return Event("grant")
+    # An adopted job's owner may yet mend its request.
+    if record.phase is Phase.IMPOSSIBLE and not (job.wants(Action.CANCEL) or job.policy.adopted):
+        return Event("wish", wish=Wish(Action.CANCEL, Reason.REJECTED, TRACKER))
+    return None
+
+
+def _while_held(job: Tracked, record: Record) -> Event | None:
+    reason = record.reason or Reason.SCHEDULER
+    # The scheduler cannot tell the handshake's hold from a user's.
+    may_be_ours = job.reason is Reason.HANDSHAKE and reason is Reason.USER
+    if may_be_ours and not job.wants(Action.HOLD):
+        return None
+    if job.state is not State.HELD or job.reason is not reason:
+        return Event("hold", reason, record.detail, actor=_asker(job, Action.HOLD))
+    return Event("grant") if job.wants(Action.HOLD) else None
+
+
+def _is_for_review(job: Tracked, record: Record) -> bool:
+    how = State.FINISHED if record.phase is Phase.COMPLETED else record.reason
+    return record.phase in (Phase.COMPLETED, Phase.FAILED) and how in job.policy.reviewed
+
+
+def _is_given_up(job: Tracked) -> bool:
+    """The tracker is cancelling it, because it could never start."""
+    return job.wish is not None and job.wish.reason is Reason.REJECTED
+
+
+def _has_a_cause_to_go(job: Tracked) -> bool:
+    """It is being cancelled, and its detail says why."""
+    return job.wish is not None and job.wish.reason in (Reason.REJECTED, Reason.UPSTREAM)
+
+
+def _asker(job: Tracked, action: Action) -> str:
+    return job.wish.actor if job.wish is not None and job.wish.action is action else TRACKER

@@ -1,0 +1,157 @@
+"""Checks all that the tracker stands on, and says how to mend each fault. It changes nothing."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tracker import config as settings
+from tracker.config import Config
+from tracker.context import connections
+from tracker.core.errors import InputError, TrackerError
+from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.registry import Cluster
+from tracker.sources.base import FAILURES
+from tracker.store import leases, schema, sqlite_location
+from tracker.system import credentials
+
+_LITTLE_SPACE = 100 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "fault"]
+    detail: str
+    fix: str | None = None
+
+
+def examine(config_file: str | None) -> Iterator[Finding]:
+    try:
+        config = settings.load(config_file)
+        clusters, sources, reporters = connections(config)
+    except InputError as error:
+        yield Finding("settings", "fault", str(error), "edit the file; nothing else can be checked")
+        return
+    yield _settings(config)
+    yield _state_folder(config.state_dir)
+    yield from _database(config)
+    yield from _clusters(config, clusters)
+    for name, source in sources.items():
+        yield _service("source", name, source.examine)
+    for name, reporter in reporters.items():
+        with closing(reporter):
+            yield _service("reporter", name, reporter.examine)
+    if config.web.has_token:
+        yield _status_page(config)
+    yield from _secret_files(config)
+
+
+def _settings(config: Config) -> Finding:
+    file = config.file
+    if file is None:
+        return Finding("settings", "ok", f"none; they would be read from {settings.default_file()}")
+    has_password = isinstance(config.database, str) and re.search(r":[^/@]+@", config.database)
+    if has_password and _others_can_read(file) and not os.environ.get("TRACKER_DATABASE"):
+        detail = f"others can read the database's password in {file}"
+        return Finding("settings", "warning", detail, f"chmod 600 {file}")
+    return Finding("settings", "ok", str(file))
+
+
+def _state_folder(folder: Path) -> Finding:
+    def fault(problem: str, fix: str) -> Finding:
+        return Finding("state folder", "fault", f"{folder} {problem}", fix)
+
+    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        return fault("cannot be written to", f"mend {nearest}, or set state_dir")
+    if nearest == folder and folder.stat().st_uid != os.getuid():
+        return fault("belongs to another user", "set state_dir to a folder of your own")
+    if (free := shutil.disk_usage(nearest).free) < _LITTLE_SPACE:
+        return fault(f"has only {free >> 20} MB free", "make room, as by `tracker db prune`")
+    kind = sqlite_location.network_file_system(folder)
+    where = f"on {kind}" if kind else "on a local disk, which other nodes may not see"
+    return Finding("state folder", "ok", f"{folder}, {where}")
+
+
+def _database(config: Config) -> Iterator[Finding]:
+    if isinstance(config.database, Path) and not os.path.lexists(config.database):
+        yield Finding("database", "ok", f"{config.database} will be created on first use")
+        return
+    try:
+        with closing(schema.connect(config)) as database:
+            found = schema.revisions(database)
+            holders = {}
+            if found.standing == "current":
+                with database.read() as connection:
+                    holders = leases.holders(connection)
+            damage = schema.damage(database)
+    except TrackerError as error:
+        what = "the file and its disk" if isinstance(config.database, Path) else "the URL and login"
+        yield Finding("database", "fault", str(error), f"check {what}")
+        return
+    fix = {"older": "run `tracker db upgrade`", "newer": "upgrade the tracker"}.get(found.standing)
+    detail = f"{database}, schema {found.current or 'not set up yet'} ({found.standing})"
+    if damage:
+        yield Finding("database", "fault", f"{database} is damaged: {damage}", "restore a backup")
+    else:
+        yield Finding("database", "fault" if fix else "ok", detail, fix)
+    if daemon := next((holder for holder in holders.values() if holder.role == "daemon"), None):
+        yield Finding("daemon", "ok", str(daemon))
+    elif found.standing == "current":
+        yield Finding("daemon", "warning", "none is running", "run `tracker run --detach`")
+
+
+def _clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Finding]:
+    for name, cluster in clusters.items():
+        check = f"cluster {name}"
+        try:
+            cluster.check_installed()
+        except InputError as error:
+            if name in config.clusters:  # Else it is just a scheduler that this site lacks.
+                problem, _, fix = str(error).partition("; ")
+                yield Finding(check, "fault", problem, fix or "install it")
+            continue
+        try:
+            yield Finding(check, "ok", cluster.examine())
+        except CouldNotTellError as error:
+            fix = "see whether its commands work in this shell; if not, tell the administrators"
+            yield Finding(check, "fault", str(error), fix)
+
+
+def _service(kind: str, name: str, examine: Callable[[], str]) -> Finding:
+    owner, is_companion, _ = name.partition("/")
+    table = f"[sources.{owner}]" if is_companion else f"[{kind}s.{name}]"
+    return _examined(f"{kind} {name}", table, examine)
+
+
+def _status_page(config: Config) -> Finding:
+    def examine() -> str:
+        config.web.token()
+        return "its access token can be read"
+
+    return _examined("status page", "[web]", examine)
+
+
+def _examined(check: str, table: str, examine: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check, "ok", examine())
+    except FAILURES as error:
+        return Finding(check, "fault", str(error), f"mend that, or {table}")
+
+
+def _secret_files(config: Config) -> Iterator[Finding]:
+    for file in sorted(credentials.files_in(config.tables_with_secrets)):
+        if _others_can_read(Path(file)):
+            yield Finding("secrets", "warning", f"others can read {file}", f"chmod 600 {file}")
+
+
+def _others_can_read(file: Path) -> bool:
+    try:
+        return bool(file.stat().st_mode & 0o044)
+    except OSError:
+        return False

@@ -1,0 +1,96 @@
+"""Says what a pass would do. It asks the schedulers, and changes nothing."""
+
+from collections.abc import Iterator
+
+from tracker.context import Context
+from tracker.core.arrays import MOST_JOBS, as_ranges
+from tracker.core.states import EffectStatus
+from tracker.engine import admit, bundles, poll_source, send_actions, strays
+from tracker.engine.poll import Poll
+from tracker.intake import adopt
+from tracker.schedulers.registry import Cluster
+from tracker.sources.base import FAILURES, Findings
+from tracker.sources.registry import AnySource
+from tracker.status import health
+from tracker.store import jobs, leases, outbox, reports
+
+
+def rehearse(context: Context) -> Iterator[str]:
+    for source in context.sources.values():
+        try:
+            yield from (f"{source.name}: would {it}" for it in _of_source(context, source))
+        except FAILURES as error:
+            yield f"{source.name}: could not tell: {error}"
+
+    gates = admit.plan(context)
+    for job_id, why in gates.doomed.items():
+        yield f"job {job_id}: would be cancelled, since {why}"
+    for job_id in gates.admitted:
+        yield f"job {job_id}: would be admitted, then prepared if need be, and submitted"
+    with context.database.read() as connection:
+        hooks = outbox.waiting(connection, outbox.HOOKS)
+    for hook in hooks:
+        yield f"job {hook.job_id}: would see its {hook.kind} through"
+
+    with context.database.read() as connection:
+        in_review = jobs.verdicts(connection)
+    for job_id in sorted(in_review):
+        yield f"job {job_id}: would have its result checked"
+
+    with context.database.read() as connection:
+        backlogs = reports.backlogs(connection)
+    for name in context.reporters:
+        if backlog := backlogs.get(leases.for_reporter(name)):
+            yield f"{name}: would be sent its waiting reports ({backlog.waiting:,})"
+
+    for status in health.clusters(context):
+        if status.name in context.clusters:
+            yield from _on_cluster(context, context.clusters[status.name])
+
+
+def _of_source(context: Context, source: AnySource) -> Iterator[str]:
+    found = source.poll(poll_source.situation(context, source)) or Findings()
+    for listing, *_ in adopt.untracked(context, source.cluster, found.adoptions):
+        yield f"adopt {listing.native_id} ({listing.name})"
+    for request, _, problem in found.orders:
+        what = f"{request.name} ({request.key})"
+        flags = " ".join(request.scheduler_options)
+        yield f"reject {what}: {problem}" if problem else f"submit {what} {flags}".rstrip()
+    for job_id, why in found.cancels.items():
+        yield f"cancel job {job_id}: {why}"
+    for job_id, (_, final) in found.verdicts.items():
+        yield f"end job {job_id} as {final.state}: {final.detail}"
+    if found.sightings:
+        number = len({sighting.record.native_id for sighting in found.sightings})
+        yield f"follow news of {number:,} jobs{', and read on' if found.more else ''}"
+
+
+def _on_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
+    for bundle in bundles.plan(context, cluster, MOST_JOBS):
+        which = f"job{'s' if bundle.ids[1:] else ''} {as_ranges(bundle.ids)}"
+        yield f"{which}: would be submitted to {cluster.name}"
+
+    poll = Poll.of_all(context, cluster)
+    settled = set()
+    for step in (step for batch in poll.steps() for step in batch):
+        job = step.job
+        if step.settled:
+            settled.add(job.id)
+        if step.history:
+            events = ", ".join(change.event for change in step.history)
+            yield f"job {job.id}: would go from {step.base.state} to {job.state} ({events})"
+        elif step.base.in_flight:
+            yield f"job {job.id}: its submission is not in the queue, and would be abandoned"
+        for effect in step.effects:
+            if effect.status is EffectStatus.WAITING:
+                yield f"job {job.id}: would be sent a {effect.action}"
+        for hook in step.hooks:
+            yield f"job {job.id}: would run its {hook}"
+    for error in poll.errors:
+        yield f"{cluster.name}: could not tell: {error}"
+    for record, job_id in strays.find(context, poll).items():
+        yield f"job {job_id}: its stray submission {record.native_id} would be cancelled"
+    for (action, _), effects in send_actions.sendable(context, cluster.name, poll).items():
+        for due in effects:
+            if due.job_id not in settled:
+                yield f"job {due.job_id}: would be sent a {action}"

@@ -1,1 +1,0 @@
-"""Reads what jobs leave behind, a little at a time, to say whether they really succeeded."""

@@ -1,0 +1,126 @@
+"""What an event in a log says about its job, and when it happened."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from pathlib import Path
+
+from tracker.core.records import Phase, Record, Sighting
+from tracker.schedulers.htcondor import ads, events
+from tracker.schedulers.htcondor.events import LogEvent
+from tracker.schedulers.htcondor.submission import NOTE_PREFIX
+
+SUBMITTED, _EXECUTING, _TERMINATED, _ABORTED, _HELD, _RELEASED = 0, 1, 5, 9, 12, 13
+PHASES: dict[int | None, tuple[Phase, str]] = {
+    SUBMITTED: (Phase.QUEUED, "Idle"),
+    _EXECUTING: (Phase.RUNNING, "Running"),
+    4: (Phase.QUEUED, "Evicted"),
+    _TERMINATED: (Phase.COMPLETED, "Completed"),
+    7: (Phase.QUEUED, "Its shadow failed"),
+    _ABORTED: (Phase.CANCELLED, "Removed"),
+    10: (Phase.SUSPENDED, "Suspended"),
+    11: (Phase.RUNNING, "Running"),
+    _HELD: (Phase.HELD, "Held"),
+    _RELEASED: (Phase.QUEUED, "Released"),
+    24: (Phase.QUEUED, "Its node was lost"),
+}
+
+_NO_YEAR = re.compile(r"(\d\d)/(\d\d)[ T](.*)")
+_DISORDER = timedelta(minutes=5)
+"""Several processes write the log, so its times do not quite go up."""
+
+
+class Clock:
+    """Reads a log's times in order, since they may lack the year, or fall in a repeated hour."""
+
+    def __init__(self, zone: tzinfo | None, written: datetime, last: datetime | None) -> None:
+        """No zone is this host's. `written` is when the file last was."""
+        self._zone, self._written, self.last = zone, written, last
+        self._last_stamp: str | None = None
+
+    def read(self, stamp: str) -> datetime | None:
+        try:
+            if stamp != self._last_stamp:
+                self.last, self._last_stamp = self._read(stamp), stamp
+        except (ValueError, OverflowError, OSError):
+            return None
+        return self.last
+
+    def _read(self, stamp: str) -> datetime:
+        if not (parts := _NO_YEAR.fullmatch(stamp)):
+            return self._place(datetime.fromisoformat(stamp))
+        latest = self._written + timedelta(days=2)
+        for year in range(latest.year, latest.year - 8, -1):
+            with suppress(ValueError):  # The 29th of February.
+                time = self._place(
+                    datetime.fromisoformat(f"{year}-{parts[1]}-{parts[2]} {parts[3]}")
+                )
+                if time <= latest:
+                    return time
+        raise ValueError(stamp)
+
+    def _place(self, written: datetime) -> datetime:
+        local = written if written.tzinfo else written.replace(tzinfo=self._zone)
+        time = local.astimezone(UTC)
+        if self.last and time < self.last - _DISORDER:
+            return local.replace(fold=1).astimezone(UTC)
+        return time
+
+
+def kind_of(event: LogEvent) -> int | None:
+    """An event with a job's attributes repeats the one that caused it."""
+    is_repeat = event.number == events.JOB_AD
+    return event.attributes.number("triggereventtypenumber") if is_repeat else event.number
+
+
+def record(event: LogEvent, at: datetime) -> Record | None:
+    """None for an event that does not move its job. It has no `uid`, and counts no restarts."""
+    kind, ad = kind_of(event), event.attributes
+    if kind not in PHASES or event.native_id is None:
+        return None
+    notes = (ad.text("lognotes") or "").removeprefix(NOTE_PREFIX)
+    found = Record(
+        event.native_id,
+        *PHASES[kind],
+        token=ads.token(notes) or ads.token(ad.text(ads.TOKEN.lower())),
+        hosts=ad.host,
+        queued_at=at if kind == SUBMITTED else None,
+        started_at=at if kind == _EXECUTING else None,
+        allocation=ad.allocation,
+    )
+    if kind == _HELD or (kind == SUBMITTED and ad.number("holdreasoncode")):
+        return ads.held(found, ad)
+    if kind == _ABORTED:
+        return ads.removed(found._replace(ended_at=at), ad.text("reason"))
+    if kind == _TERMINATED:  # Its start counts only if the event for that is missing.
+        found = found._replace(ended_at=at, started_at=ad.time("jobcurrentstartdate"))
+        return ads.exited(found, ad.number("returnvalue"), ad.number("terminatedbysignal"))
+    return found
+
+
+def sighting(event: LogEvent, at: datetime) -> Sighting | None:
+    found, ad = record(event, at), event.attributes
+    before_a_run = kind_of(event) in (SUBMITTED, _RELEASED)
+    return found and Sighting(found, at, ad.text("owner"), ads.name_of(ad), before_a_run)
+
+
+def end_in(log: Path, native_id: str) -> Record | None:
+    """From the log of a single job, with its last run."""
+    runs, current = 0, None
+    with suppress(OSError), log.open("rb") as file:
+        clock = Clock(None, datetime.fromtimestamp(log.stat().st_mtime, UTC), None)
+        for event in (stretch.event for stretch in events.stretches(file, 0)):
+            if not event or event.native_id != native_id or event.number == events.JOB_AD:
+                continue
+            found = (at := clock.read(event.stamp)) and record(event, at)
+            if not found:
+                continue
+            if found.phase.final:
+                run = current or found
+                restarts = runs - (current is not None)
+                return found._replace(started_at=run.started_at, hosts=run.hosts, restarts=restarts)
+            if found.started_at:
+                runs, current = runs + 1, found
+            elif found.phase in (Phase.QUEUED, Phase.HELD):
+                current = None
+    return None

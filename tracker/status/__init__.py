@@ -1,0 +1,1 @@
+"""Read-only answers about the tracker's health, stuck jobs, and why a job is waiting."""

@@ -1,0 +1,206 @@
+"""Says in words why a job is where it is, and what will move it on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from tracker.context import Context
+from tracker.core.job import Tracked
+from tracker.core.public import Job
+from tracker.core.states import Action, EffectStatus, Reason, Stage, State
+from tracker.core.units import format_duration
+from tracker.store import admission, components, jobs, leases, pending, queries
+
+_MOST_NAMED = 5
+_START_A_DAEMON = "start one with `tracker run --detach`"
+
+Sift = Callable[[str | None], str | None]
+"""Chooses how much to quote of what a scheduler, a service or a command said."""
+
+_CANCELS: dict[Reason | None, str] = {
+    Reason.SCHEDULER: " outside the tracker",
+    Reason.UPSTREAM: " because its source no longer wanted it",
+}
+_FAILURES: dict[Reason | None, str] = {
+    Reason.TIMEOUT: "It ran out of time",
+    Reason.OUT_OF_MEMORY: "It ran out of memory",
+    Reason.NODE_FAILURE: "Its node failed",
+    Reason.PREEMPTED: "It was preempted, and not requeued",
+    Reason.REJECTED: "It could not be run as requested",
+    Reason.SIGNAL: "A signal ended it",
+    Reason.SCHEDULER: "The scheduler could not run it",
+    Reason.PREPARE_FAILED: "It was never submitted (`tracker logs` has any output)",
+    Reason.CHECK_FAILED: "Its results are not as required",
+    Reason.LOST: "Nobody knows whether it succeeded",
+}
+
+
+def why(context: Context, job_id: int, sift: Sift = lambda said: said) -> list[str]:
+    """The main sentence, then one for each thing that is in the way."""
+    now = context.now()
+    with context.database.read() as connection:
+        job = _sifted(jobs.get(connection, job_id), sift)
+        effects = queries.effects(connection, job_id)
+        health = components.health_of(connection, job.cluster)
+        attended = leases.for_cluster(job.cluster) in leases.holders(connection)
+
+    if job.state.ended:
+        lines = [_of_ended(job.state, job.reason, job.exit_code, job.detail)]
+        lines += ["Its cleanup is not over yet."] if job.stage else []
+    elif job.state is State.PENDING:
+        lines = [_of_pending(context, job, sift)]
+    else:
+        lines = [_of_live(job, now)]
+    if job.wish and job.wish.reason is Reason.REJECTED:
+        lines.append("It can never start, so the tracker is cancelling it.")
+    elif job.wish and job.wish.reason is not Reason.HANDSHAKE and job.state is not State.PENDING:
+        lines.append(f"{job.wish.actor} asked for a {job.wish.action}, which is not confirmed yet.")
+    for last in {effect.target: effect for effect in effects if effect.last_error}.values():
+        kind, _, name = last.target.partition(":")
+        what = f"report to {name}" if kind == "reporter" else last.kind
+        if last.status in (EffectStatus.WAITING, EffectStatus.DEAD):
+            lines.append(f"The last {what} failed{_quoting(sift(last.last_error))}")
+    if health.error and not job.state.ended:
+        lines.append(f"The cluster {job.cluster} is {health.word}{_quoting(sift(health.error))}")
+    if not attended and (job.stage or not job.state.ended):
+        lines.append(f"No daemon is running for {job.cluster}; {_START_A_DAEMON}.")
+    return lines
+
+
+def missing_daemon(context: Context, ids: Sequence[int]) -> str | None:
+    """What to do, if nobody is at work on the clusters where these jobs are live."""
+    with context.database.read() as connection:
+        holders = leases.holders(connection)
+        names = {job.cluster for job in queries.get(connection, ids) if not job.state.ended}
+    unattended = ", ".join(sorted(n for n in names if leases.for_cluster(n) not in holders))
+    instead = f", or run `tracker wait {ids[0]}`" if len(ids) == 1 else ""
+    return unattended and f"No daemon is running for {unattended}; {_START_A_DAEMON}{instead}."
+
+
+def is_read_only(context: Context, job_id: int) -> bool:
+    with context.database.read() as connection:
+        return jobs.get(connection, job_id).policy.read_only
+
+
+def summary(job: Job) -> str:
+    """A few words: `failed (exit code 3)`."""
+    return f"{job.state} ({words})" if (words := qualifier(job)) else str(job.state)
+
+
+def qualifier(job: Job) -> str:
+    """What there is to add to its state, if anything: `exit code 3`."""
+    if job.reason is Reason.EXIT_CODE and job.exit_code:
+        return f"exit code {job.exit_code}"
+    if job.state is State.PENDING and job.stage not in (None, Stage.ACTIVE):
+        return str(job.stage)
+    return job.reason if job.reason and job.state is not State.SUBMITTED else ""
+
+
+def _sifted(job: Tracked, sift: Sift) -> Tracked:
+    if verdict := job.verdict:
+        detail = sift(verdict.detail) or verdict.state
+        job = job.with_attempt(verdict=replace(verdict, detail=detail))
+    return job._replace(detail=sift(job.detail))
+
+
+def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str | None) -> str:
+    if state is State.FINISHED:
+        by_its_results = f"Its results show that it succeeded{_quoting(detail)}"
+        return "It ran to its end, and exited with 0." if code == 0 else by_its_results
+    if state is State.CANCELLED:
+        if reason is Reason.SUSPENDED:
+            return "It was cancelled because it was suspended."
+        how = _CANCELS.get(reason, "")
+        return (
+            "It was cancelled on request."
+            if reason is Reason.USER
+            else f"It was cancelled{how}{_quoting(detail)}"
+        )
+    if reason is Reason.EXIT_CODE:
+        return f"It exited with {code or 'a code other than 0'}."
+    return _FAILURES.get(reason, "It failed") + _quoting(detail)
+
+
+def _of_pending(context: Context, job: Tracked, sift: Sift) -> str:
+    now = context.now()
+    if job.in_flight:
+        then = " It will be cancelled." if job.wants(Action.CANCEL) else ""
+        return f"Its submission is not confirmed yet{_quoting(job.detail)}{then}"
+    if job.stage is Stage.PREPARING:
+        return f"Its prepare command is at work; see `tracker logs --hooks {job.id}`."
+    if job.stage in (Stage.DIRTY, Stage.CLEANING):
+        return "It will be tried again once its cleanup is over."
+    what = f"failed ({job.reason})" if job.reason and not job.deferrals else "was not taken"
+    if job.not_before and job.not_before > now:
+        when = format_duration(job.not_before - now)
+        return f"It {what}, and is due for another try in {when}{_quoting(job.detail)}"
+    with context.database.read() as connection:
+        if job.stage is Stage.WAITING:
+            in_the_way = _at_the_gates(connection, job)
+        else:
+            in_the_way = _in_the_backlog(context, connection, job, sift)
+    if job.not_before and not in_the_way:
+        return f"It {what}, and is due for another try now{_quoting(job.detail)}"
+    return in_the_way or f"It waits to be submitted{', on hold' if job.wants(Action.HOLD) else ''}."
+
+
+def _at_the_gates(connection: sa.Connection, job: Tracked) -> str | None:
+    if job.wants(Action.HOLD):
+        return f"It is on hold, and takes no slot until `tracker release {job.id}`."
+    if awaited := admission.awaited(connection, job.id, _MOST_NAMED + 1):
+        return f"It waits for the end of {_naming(awaited)}."
+    group = queries.get(connection, [job.id])[0].group_name
+    if group and (holders := admission.slot_holders(connection, group, _MOST_NAMED + 1)):
+        return f"It waits its turn in the group {group}, which is busy with {_naming(holders)}."
+    return None
+
+
+def _in_the_backlog(
+    context: Context, connection: sa.Connection, job: Tracked, sift: Sift
+) -> str | None:
+    if not job.deferrals and (ahead := pending.refusal_ahead(connection, job.id)):
+        return f"It waits behind job {ahead[0]}, which was not taken{_quoting(sift(ahead[1]))}"
+    active, cluster = pending.active(connection, job.cluster), context.clusters.get(job.cluster)
+    for share, number in (active - pending.held_tasks(connection, job.cluster)).items():
+        if share.array_id == job.array_id and share.limit and number >= share.limit:
+            return f"Its array runs {share.limit} at a time, and has {number} queued or running."
+    if cluster and (limit := cluster.settings.max_active) and active.total() >= limit:
+        return f"It waits its turn: {job.cluster} has its max_active of {limit} jobs."
+    return None
+
+
+def _naming(ids: Sequence[int]) -> str:
+    more = " and others" if len(ids) > _MOST_NAMED else ""
+    return f"job{'s' if ids[1:] else ''} {', '.join(map(str, ids[:_MOST_NAMED]))}{more}"
+
+
+def _of_live(job: Tracked, now: datetime) -> str:
+    attempt, length = job.attempt, format_duration(now - job.changed_at)
+    if job.verdict:
+        return f"The scheduler is done with it ({job.verdict.detail}); its result is being checked."
+    if attempt.suspected:
+        return f"Its run was interrupted, and it may yet be requeued{_quoting(job.detail)}"
+    if attempt.doubt_since:
+        length = format_duration(now - attempt.doubt_since)
+        return f"It left the queue {length} ago, and there is no record yet of how it ended."
+    if job.state is State.RUNNING:
+        limit = f", of at most {format_duration(attempt.time_limit)}" if attempt.time_limit else ""
+        news = _quoting(None if (job.detail or "").lower() == job.state else job.detail)
+        return f"It has been running on {attempt.hosts or job.cluster} for {length}{limit}{news}"
+    if job.state is State.SUBMITTED:
+        again = " again" if attempt.runs else ""
+        return f"It has been in the queue{again} for {length}{_quoting(job.detail)}"
+    if job.reason is Reason.HANDSHAKE and job.wish:
+        return (
+            "It was submitted on hold, so that it cannot run twice; the tracker releases it next."
+        )
+    if job.reason is Reason.SUSPENDED:
+        return f"The scheduler suspended it {length} ago."
+    who = "by the scheduler or an administrator" if job.reason is Reason.SCHEDULER else "by a user"
+    return f"It is held {who}{_quoting(job.detail)} To lift that: `tracker release {job.id}`."
+
+
+def _quoting(detail: str | None) -> str:
+    return f": {detail.rstrip('.')}." if detail else "."

@@ -1,0 +1,94 @@
+"""How each cluster, source and reporter is, and what it has to do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from tracker.context import Context
+from tracker.core.states import State
+from tracker.store import components as stored
+from tracker.store import leases, queries, reports
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterStatus:
+    name: str
+    health: str
+    error: str | None
+    polled_at: datetime | None
+    reached_at: datetime | None
+    poll_seconds: float | None
+    attended: bool
+    """Some process holds its lease."""
+    jobs: Mapping[State, int]
+    """The live ones."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServiceStatus:
+    kind: str
+    """`source` or `reporter`."""
+    name: str
+    health: str
+    error: str | None
+    reached_at: datetime | None
+    poll_seconds: float | None
+    attended: bool
+    waiting: int
+    """How many reports do."""
+    oldest: datetime | None
+
+
+def services(context: Context) -> list[ServiceStatus]:
+    """Those that are configured, or that reports wait for."""
+    with context.database.read() as connection:
+        healths = stored.health(connection)
+        backlogs = reports.backlogs(connection)
+        with_dead_reports = reports.targets_of_the_dead(connection)
+        holders = leases.holders(connection)
+    named = [*map(leases.for_source, context.sources), *map(leases.for_reporter, context.reporters)]
+    found = []
+    for lease in dict.fromkeys([*named, *backlogs]):
+        kind, _, name = lease.partition(":")
+        health, backlog = healths.get(lease, stored.Health()), backlogs.get(lease)
+        has_given_up = health.error and lease in with_dead_reports
+        is_idle = kind == "reporter" and not backlog and not has_given_up
+        found.append(
+            ServiceStatus(
+                kind=kind,
+                name=name,
+                health="idle" if is_idle else health.word,
+                error=None if is_idle else health.error,
+                reached_at=health.reached_at,
+                poll_seconds=health.poll_seconds,
+                attended=lease in holders,
+                waiting=backlog.waiting if backlog else 0,
+                oldest=backlog.oldest if backlog else None,
+            )
+        )
+    return found
+
+
+def clusters(context: Context) -> list[ClusterStatus]:
+    """Those that are configured or have live jobs; with none configured, all that were used."""
+    with context.database.read() as connection:
+        healths = stored.health(connection)
+        counts = queries.live_counts(connection)
+        holders = leases.holders(connection)
+    found = []
+    used = healths.keys() & context.clusters.keys()
+    for name in sorted({*(context.config.clusters or used), *counts}):
+        health = healths.get(name, stored.Health())
+        found.append(
+            ClusterStatus(
+                name=name,
+                health=health.word,
+                error=health.error,
+                polled_at=health.polled_at,
+                reached_at=health.reached_at,
+                poll_seconds=health.poll_seconds,
+                attended=leases.for_cluster(name) in holders,
+                jobs={s: counts[name][s] for s in State if not s.ended},
+            )
+        )
+    return found

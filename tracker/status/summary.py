@@ -1,0 +1,88 @@
+"""How the whole tracker is doing, in words that others may see: messages are cut to their gist."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from tracker.context import Context
+from tracker.core.states import State
+from tracker.status import health, stuck
+from tracker.status.redaction import gist
+from tracker.status.stuck import Stuck
+from tracker.store import counts, leases, outbox
+from tracker.store.outbox import Backlog
+
+_WITHOUT_A_GIST = {
+    "unreachable": "its last answer was not a good one",
+    "lost": "its end is unknown",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Part:
+    kind: str
+    """`cluster`, `source` or `reporter`."""
+    name: str
+    health: str
+    """As of the last time that anybody was at work on it."""
+    error: str | None
+    attended: bool
+    reached_at: datetime | None
+    poll_seconds: float | None
+
+    @property
+    def is_failing(self) -> bool:
+        return self.health in ("unreachable", "degraded")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Board:
+    at: datetime
+    daemons: int
+    parts: Sequence[Part]
+    live: Mapping[str, Counter[State]]
+    """The jobs that are, for each cluster that is configured or has ever had one."""
+    outbox: Mapping[str, Backlog | None]
+    """By target, whether or not anything waits for it."""
+    stuck: Sequence[Stuck]
+
+
+def survey(context: Context) -> Board:
+    now, clusters, services = context.now(), health.clusters(context), health.services(context)
+    live = {cluster.name: Counter(cluster.jobs) for cluster in clusters}
+    with context.database.read() as connection:
+        for name in counts.clusters(connection, ended=True):
+            live.setdefault(name, Counter())
+        waiting = outbox.backlogs(connection)
+    targets = [*map(outbox.target_of, live), *map(leases.for_reporter, context.reporters), *waiting]
+    return Board(
+        at=now,
+        daemons=daemons_at_work(context),
+        parts=[*(_part("cluster", c) for c in clusters), *(_part(s.kind, s) for s in services)],
+        live=live,
+        outbox={target: waiting.get(target) for target in targets},
+        stuck=list(map(_discreet, stuck.find(context))),
+    )
+
+
+def daemons_at_work(context: Context) -> int:
+    """One that is frozen has let its leases run out, and does not count."""
+    with context.database.read() as connection:
+        return len({it.id for it in leases.holders(connection).values() if it.role == "daemon"})
+
+
+def _part(kind: str, status: health.ClusterStatus | health.ServiceStatus) -> Part:
+    return Part(
+        kind=kind,
+        name=status.name,
+        health=status.health,
+        error=gist(status.error),
+        attended=status.attended,
+        reached_at=status.reached_at,
+        poll_seconds=status.poll_seconds,
+    )
+
+
+def _discreet(item: Stuck) -> Stuck:
+    return replace(item, said=gist(item.said) or _WITHOUT_A_GIST.get(item.cause))

@@ -1,0 +1,166 @@
+"""Stores new jobs: all of a submission or none, and each key once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from tracker.core.arrays import Array
+from tracker.core.chunks import BATCH, chunks
+from tracker.core.errors import InputError
+from tracker.core.job import Targets, Wish
+from tracker.core.policy import PLAIN, Policy
+from tracker.core.spec import Spec
+from tracker.core.states import Stage, State
+from tracker.store import bulk, components, job_rows
+from tracker.store.database import Database, take_turn
+from tracker.store.leases import GATES
+from tracker.store.tables import DEPENDENCIES, JOBS
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class NewJob:
+    """One job, or all the tasks of an array."""
+
+    where: str = ""
+    """How a message should refer to it, such as `jobs.jsonl, line 3`."""
+    key: str | None
+    cluster: str
+    owner: str
+    group: str | None
+    labels: Mapping[str, str]
+    spec: Spec
+    policy: Policy
+    fingerprint: str
+    lane: str = ""
+    followed: bool = False
+    targets: Targets | None = None
+    wish: Wish | None = None
+    array: Array | None = None
+    after: Mapping[int, bool] = field(default_factory=dict)
+    """The jobs that must end first, and whether each must succeed."""
+
+    @property
+    def indices(self) -> Sequence[int | None]:
+        return self.array.indices if self.array else (None,)
+
+
+class Added(NamedTuple):
+    ids: list[int]
+    """One for each job or task. For a key that was known, they are those that it first got."""
+    created: int
+
+
+def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
+    with database.write(patient=sum(len(job.indices) for job in new) > 100 * BATCH) as connection:
+        added = insert(connection, source, new, now)
+        if added.created:
+            announce(connection, new)
+        return added
+
+
+def announce(connection: sa.Connection, new: Sequence[NewJob]) -> None:
+    """Wakes whoever is to take them on. It comes last, so that locks are taken in one order."""
+    gates = [GATES] if any(job.policy.gated for job in new) else []
+    components.nudge(connection, [*gates, *(job.cluster for job in new)])
+
+
+def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: datetime) -> Added:
+    take_turn(connection)
+    by_key, fingerprints = _known_keys(connection, source, [job.key for job in new if job.key])
+    unknown = []
+    for job in new:
+        if job.key is None or job.key not in fingerprints:
+            unknown.append(job)
+        if job.key and fingerprints.setdefault(job.key, job.fingerprint) != job.fingerprint:
+            other = f"job {by_key[job.key][0]}" if job.key in by_key else "an earlier row"
+            message = f"the key {job.key!r} belongs to {other}, which is a different job"
+            raise InputError(f"{job.where}: {message}" if job.where else message)
+
+    # We have the turn, so every id past this one is ours. Old SQLite has no RETURNING.
+    last = connection.scalar(sa.select(sa.func.max(JOBS.c.id))) or 0
+    _insert_all(connection, JOBS, (row for job in unknown for row in _rows(job, source, now)))
+    added = connection.scalars(sa.select(JOBS.c.id).where(JOBS.c.id > last).order_by(JOBS.c.id))
+    fresh = iter(added.all())
+    ids = {job: list(islice(fresh, len(job.indices))) for job in unknown}
+    _link(connection, ids)
+
+    by_key.update((job.key, own) for job, own in ids.items() if job.key)
+    in_order = [id_ for job in new for id_ in (by_key[job.key] if job.key else ids[job])]
+    return Added(in_order, sum(map(len, ids.values())))
+
+
+def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> set[str]:
+    return set(_known_keys(connection, source, keys)[1])
+
+
+def _link(connection: sa.Connection, ids: Mapping[NewJob, Sequence[int]]) -> None:
+    for job, own in ids.items():
+        if job.array:
+            tasks = JOBS.update().where(JOBS.c.id.between(own[0], own[-1]))
+            connection.execute(tasks.values(array_id=own[0]))
+    dependencies = (
+        {"job_id": id_, "on_job_id": other, "needs_success": needs_success}
+        for job, own in ids.items()
+        for other, needs_success in job.after.items()
+        for id_ in own
+    )
+    _insert_all(connection, DEPENDENCIES, dependencies)
+
+
+def _insert_all(connection: sa.Connection, table: sa.Table, rows: Iterator[dict[str, Any]]) -> None:
+    """They all have the same keys, in the same order."""
+    while chunk := list(islice(rows, BATCH)):
+        bulk.insert(connection, table, list(chunk[0]), [tuple(row.values()) for row in chunk])
+
+
+def _known_keys(
+    connection: sa.Connection, source: str, keys: Sequence[str]
+) -> tuple[dict[str, list[int]], dict[str, str]]:
+    query = sa.select(JOBS.c.key, JOBS.c.id, JOBS.c.fingerprint).filter_by(source=source)
+    ids, fingerprints = defaultdict(list), {}
+    for chunk in chunks(list(set(keys))):
+        for row in sorted(connection.execute(query.where(JOBS.c.key.in_(chunk)))):
+            ids[row.key].append(row.id)
+            fingerprints[row.key] = row.fingerprint
+    return ids, fingerprints
+
+
+def _rows(job: NewJob, source: str, now: datetime) -> Iterator[dict[str, Any]]:
+    # A job that is in the queue already cannot be made to wait.
+    first_stage = Stage.ACTIVE if job.policy.adopted else Stage.WAITING
+    row = {
+        "version": 1,
+        "source": source,
+        "key": job.key,
+        "name": job.spec.name,
+        "cluster": job.cluster,
+        "group_name": job.group,
+        "owner": job.owner,
+        "labels": dict(job.labels),
+        "spec": job.spec.to_json(),
+        "policy": _as_stored(job.policy),
+        "fingerprint": job.fingerprint,
+        "lane": job.lane,
+        "followed": job.followed,
+        "targets": job.targets,
+        "state": State.PENDING,
+        "stage": first_stage if job.policy.gated else None,
+        "attempt": 0,
+        "deferrals": 0,
+        "array_limit": job.array.limit if job.array else None,
+        "created_at": now,
+        "changed_at": now,
+        **job_rows.wish_columns(job.wish),
+    }
+    return (row | {"array_index": index} for index in job.indices)
+
+
+@lru_cache(maxsize=64)
+def _as_stored(policy: Policy) -> str | None:
+    return None if policy == PLAIN else policy.to_json()

@@ -1,0 +1,1 @@
+"""Access to the operating system: commands, HTTP, files, processes, secrets, logs and plugins."""

@@ -1,0 +1,64 @@
+"""Secrets, which settings name by a variable or a file. They are read anew for each use."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tracker.core.errors import InputError
+from tracker.system.files import decode_text, read_at_most
+
+SHORTEST = 16
+"""For a token that the user makes up."""
+_LARGEST = 2**16
+
+
+def one_of(name: str, variable: str | None, file: str | None, *, required: bool = True) -> None:
+    """Checks the settings `NAME_env` and `NAME_file`."""
+    if (variable and file) or (required and not variable and not file):
+        raise ValueError(
+            f"give {'either' if required else 'only one of'} {name}_env or {name}_file"
+        )
+    if variable and not re.fullmatch(r"[A-Z_][A-Z\d_]*|[A-Za-z_]\w{0,30}", variable, re.ASCII):
+        raise ValueError(f"{name}_env must be the name of a variable, not its value")
+
+
+def read(name: str, variable: str | None, file: str | None) -> str:
+    """One word, fit for a header. No message quotes it."""
+    where = _describe(variable) if variable else str(file)
+    try:
+        if variable:
+            secret = os.environ.get(variable, "")
+        else:
+            secret = decode_text(read_at_most(Path(where), _LARGEST))
+    except OSError as error:
+        raise InputError(f"cannot read the {name} in {where}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"the {name} in {where} is not text") from None
+    if not (secret := secret.strip()):
+        raise InputError(f"there is no {name} in {where}")
+    if not (secret.isascii() and secret.isprintable()):
+        raise InputError(f"the {name} in {where} must be one line of ASCII")
+    return secret
+
+
+def named_in(tables: Sequence[Mapping[str, object]]) -> Iterator[str]:
+    """The values of all the secrets that these settings name, as far as they can be had."""
+    for table in tables:
+        for key, value in table.items():
+            if key.endswith("_env") and os.environ.get(str(value)):
+                yield os.environ[str(value)].strip()
+    for file in files_in(tables):
+        with suppress(InputError, ValueError):
+            yield read("secret", None, file)
+
+
+def files_in(tables: Sequence[Mapping[str, object]]) -> set[str]:
+    named = (value for table in tables for key, value in table.items() if key.endswith("_file"))
+    return {os.path.expanduser(str(file)) for file in named}  # noqa: PTH111 (Path may raise)
+
+
+def _describe(variable: str) -> str:
+    may_be_its_value = len(variable) >= SHORTEST and "_" not in variable
+    return "the variable that the settings name" if may_be_its_value else f"${variable}"

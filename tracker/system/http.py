@@ -1,0 +1,246 @@
+"""The one place that makes requests: within limits, and with credentials for one origin only."""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import urljoin, urlsplit
+
+from pydantic import AfterValidator
+
+from tracker.core.errors import PassingError, RefusedError, UnreachableError
+from tracker.core.units import format_duration
+from tracker.system.abortable import Abortable
+
+if TYPE_CHECKING:
+    import requests
+
+LARGEST_REPLY = 256 * 2**20
+_LONGEST_WAIT = 2 * 3600
+_LONGEST_MESSAGE = 300
+_MOST_REDIRECTS = 3
+_TICK = 0.1
+
+
+def check_url(url: str) -> str:
+    """The message does not quote it, since a URL can be a secret."""
+    try:
+        scheme, host, _ = _origin(url)
+        (host or "").encode("idna")  # It refuses a label that is empty or too long.
+    except ValueError:
+        scheme = host = ""
+    if scheme not in ("http", "https") or not host or re.search(r"\s", url):
+        raise ValueError("must be an http:// or https:// URL")
+    return url
+
+
+Url = Annotated[str, AfterValidator(check_url)]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    """By names in lower case."""
+    body: bytes = field(repr=False)
+    host: str
+    next_page: str | None
+    """From the `Link` of a GET. One to another origin is an error, raised before this exists."""
+    secrets: tuple[str, ...] = field(repr=False)
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def json(self) -> Any:
+        try:
+            return json.loads(self.body)
+        except (ValueError, RecursionError):
+            raise PassingError(f"{self.host} did not answer in JSON: {self._excerpt()}") from None
+
+    @property
+    def complaint(self) -> str:
+        return f"{self.host} answered {self.status}: {self._excerpt()}".removesuffix(": ")
+
+    def seconds(self, header: str) -> timedelta | None:
+        text = self.headers.get(header, "").strip()
+        return _bounded(float(text)) if re.fullmatch(r"\d{1,12}(\.\d+)?", text, re.ASCII) else None
+
+    def retry_after(self, now: datetime) -> timedelta | None:
+        try:
+            until = parsedate_to_datetime(self.headers.get("retry-after", ""))
+            return _bounded((until - now).total_seconds())
+        except (ValueError, TypeError):
+            return self.seconds("retry-after")
+
+    def check(self, now: datetime) -> Reply:
+        """Raises what its status usually means, unless it is a success."""
+        if self.ok:
+            return self
+        if self.status in (401, 407, 408, 429, 502, 503, 504):
+            raise UnreachableError(self.complaint, self.retry_after(now))
+        raise (PassingError if self.status >= 500 else RefusedError)(self.complaint)
+
+    def _excerpt(self) -> str:
+        text = self.body[: 20 * _LONGEST_MESSAGE].decode(errors="replace")
+        for secret in self.secrets:
+            text = text.replace(secret, "***")
+        said = re.search(r'"(?:message|error)"\s*:\s*"((?:[^"\\]|\\.)*)"', text)
+        words = (said[1] if said else re.sub(r"<[^>]*>", " ", text)).split()
+        return "".join(filter(str.isprintable, " ".join(words)))[:_LONGEST_MESSAGE]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Request:
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: bytes | None
+    follow: bool
+    deadline: float
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """Those that an answer may echo. With no token, any long word of the URL may be one."""
+        parts = urlsplit(self.url)
+        token = self.headers.get("Authorization", "").rpartition(" ")[2]
+        words = [] if token else re.findall(r"[^/&=]{12,}", f"{parts.path}&{parts.query}")
+        path = parts.path if len(parts.path) > 1 else None
+        return tuple(filter(None, (token, parts.query, parts.password, path, *words)))
+
+
+class Http(Abortable):
+    def __init__(self, timeout: timedelta) -> None:
+        super().__init__()
+        self._timeout = timeout
+        self._idle: list[requests.Session] = []
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | Mapping[str, Any] | None = None,
+        follow: bool = True,
+    ) -> Reply:
+        """A mapping is sent as JSON. Errors name the host alone, never the path or a header.
+
+        With `follow`, a redirect within the origin is followed, and any other is an error.
+        It runs in a thread of its own, since requests cannot limit the time of a whole exchange.
+        """
+        content = json.dumps(body).encode() if isinstance(body, Mapping) else body
+        given = {"User-Agent": "hpc-job-tracker", **(headers or {})}
+        given |= {} if body is None else {"Content-Type": "application/json"}
+        deadline = time.monotonic() + self._timeout.total_seconds()
+        asked = _Request(method, url, given, content, follow, deadline)
+        future: Future[Reply] = Future()
+
+        def exchange() -> None:
+            try:
+                future.set_result(self._exchange(asked))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=exchange, daemon=True).start()
+        while not wait([future], _TICK).done:
+            if self._aborted.is_set():
+                raise UnreachableError("the request was interrupted because the tracker stopped")
+            if time.monotonic() > deadline + _TICK:
+                raise self._too_slow(url)
+        return future.result()
+
+    def _exchange(self, asked: _Request) -> Reply:
+        import requests
+
+        try:
+            session = self._idle.pop()
+        except IndexError:
+            session = requests.Session()
+        url = asked.url
+        try:
+            for _ in range(_MOST_REDIRECTS + 1):
+                with session.request(
+                    asked.method,
+                    url,
+                    headers=asked.headers,
+                    data=asked.body,
+                    # Credentials in ~/.netrc would replace ours.
+                    auth=(lambda request: request) if "Authorization" in asked.headers else None,
+                    timeout=(self._timeout.total_seconds() / 2, self._timeout.total_seconds()),
+                    allow_redirects=False,  # It would turn a POST into a GET.
+                    stream=True,
+                ) as response:
+                    if not (asked.follow and response.is_redirect):
+                        return self._read(response, url, asked)
+                    url = _within_the_origin(url, response.headers["location"])
+            raise UnreachableError(f"{_host(url)} redirects again and again")
+        except requests.ReadTimeout:
+            raise self._too_slow(url) from None
+        except (requests.RequestException, ValueError) as error:  # As for a malformed `Location`.
+            raise UnreachableError(f"cannot reach {_host(url)}: {_cause(error)}") from None
+        finally:
+            self._idle.append(session)
+
+    def _read(self, response: requests.Response, url: str, asked: _Request) -> Reply:
+        body = bytearray()
+        for piece in response.iter_content(2**16):
+            body += piece
+            if len(body) > LARGEST_REPLY:
+                raise PassingError(f"{_host(url)} sent more than {LARGEST_REPLY >> 20} MB")
+            if time.monotonic() > asked.deadline:
+                raise self._too_slow(url)
+        link = response.links.get("next", {}).get("url") if asked.method == "GET" else None
+        return Reply(
+            status=response.status_code,
+            headers={name.lower(): value for name, value in response.headers.items()},
+            body=bytes(body),
+            host=_host(url),
+            next_page=_within_the_origin(url, link) if link else None,
+            secrets=asked.secrets,
+        )
+
+    def _too_slow(self, url: str) -> PassingError:
+        return PassingError(f"{_host(url)} gave no answer within {format_duration(self._timeout)}")
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def _within_the_origin(url: str, target: str) -> str:
+    try:
+        if _origin(joined := urljoin(url, target)) == _origin(url):
+            return joined
+    except ValueError:
+        pass
+    raise UnreachableError(f"{_host(url)} points to another host, which is not followed")
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost one. The others quote the URL."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    is_plain = isinstance(error, OSError) and not type(error).__module__.startswith("requests")
+    return str(getattr(error, "strerror", None) or error) if is_plain else type(error).__name__
+
+
+def _bounded(seconds: float) -> timedelta:
+    return timedelta(seconds=min(max(seconds, 0), _LONGEST_WAIT))

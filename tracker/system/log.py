@@ -1,0 +1,99 @@
+"""Log lines of `key=value` pairs, each with a stable `action` to filter on."""
+
+import json
+import logging
+import re
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from logging.handlers import WatchedFileHandler
+from pathlib import Path
+
+from tracker.system.files import make_private_folder
+
+_logger = logging.getLogger("tracker")
+_logger.addHandler(logging.NullHandler())
+_BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
+
+
+class _Lines(logging.Formatter):
+    """Puts the time and the level before each line of a message."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        start = f"{at} {record.levelname} "
+        return start + record.message.replace("\n", f"\n{start}")
+
+
+class _Stderr(logging.Handler):
+    """Looks up `sys.stderr` each time, since a progress line puts its own there."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            sys.stderr.write(f"{self.format(record)}\n")
+
+
+class _File(WatchedFileHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            super().emit(record)
+
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """A full disk costs lines of the log, and is no reason for a traceback."""
+
+
+def info(action: str, **fields: object) -> None:
+    _emit(logging.INFO, action, fields)
+
+
+def each(action: str, lines: Iterable[Mapping[str, object]]) -> None:
+    """Like `info` for each. A record is costly, so our own handlers get them all in one."""
+    if _logger.isEnabledFor(logging.INFO) and (texts := [_line(action, its) for its in lines]):
+        are_ours = any(isinstance(handler.formatter, _Lines) for handler in _logger.handlers)
+        for message in ["\n".join(texts)] if are_ours else texts:
+            _logger.info("%s", message, extra={"action": action})
+
+
+def warning(action: str, **fields: object) -> None:
+    _emit(logging.WARNING, action, fields)
+
+
+def crash(action: str, **fields: object) -> None:
+    """For a fault in the tracker itself. Call it while handling the exception."""
+    _emit(logging.ERROR, action, fields, exc_info=True)
+
+
+def to_stderr(level: int) -> None:
+    _attach(_Stderr(), level)
+
+
+def to_file(path: Path) -> None:
+    """The file is opened again when logrotate moves it."""
+    make_private_folder(path.parent)
+    path.touch(mode=0o600)
+    _attach(_File(path, encoding="utf-8"), logging.INFO)
+
+
+def _attach(handler: logging.Handler, level: int) -> None:
+    handler.setFormatter(_Lines())
+    handler.setLevel(level)
+    _logger.addHandler(handler)
+    _logger.setLevel(min(level, _logger.level or level))
+
+
+def _emit(level: int, action: str, fields: dict[str, object], *, exc_info: bool = False) -> None:
+    if _logger.isEnabledFor(level):
+        message = _line(action, fields)
+        _logger.log(level, "%s", message, exc_info=exc_info, extra={"action": action})
+
+
+def _line(action: str, fields: Mapping[str, object]) -> str:
+    pairs = [f"{key}={_quote(str(value))}" for key, value in fields.items() if value is not None]
+    return " ".join([f"action={action}", *pairs])
+
+
+@lru_cache(maxsize=256)
+def _quote(text: str) -> str:
+    return text if _BARE.fullmatch(text) else json.dumps(text)

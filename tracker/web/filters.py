@@ -1,0 +1,49 @@
+"""The templates' filters, which put values into words."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from tracker.core.public import Job
+from tracker.core.units import format_duration
+
+
+def number(value: int) -> str:
+    return f"{value:,}"
+
+
+def brief(value: int) -> str:
+    """For an axis: `500`, `20k`, `1M`."""
+    for size, suffix in ((10**6, "M"), (10**3, "k")):
+        if value >= size:
+            return f"{value / size:g}{suffix}"
+    return str(value)
+
+
+def duration(value: timedelta | float) -> str:
+    return format_duration(value if isinstance(value, timedelta) else timedelta(seconds=value))
+
+
+def utc(moment: datetime, form: str = "%Y-%m-%d %H:%M:%S") -> str:
+    return moment.astimezone(UTC).strftime(form)
+
+
+def spaced(word: str) -> str:
+    return word.replace("_", " ")
+
+
+def full_name(job: Job) -> str:
+    return job.name if job.array_index is None else f"{job.name}[{job.array_index}]"
+
+
+def prose(sentence: str) -> Markup:
+    """Escapes it, and sets what is between backticks as code."""
+    pieces = enumerate(sentence.split("`"))
+    return Markup().join(Markup("<code>%s</code>") % s if n % 2 else escape(s) for n, s in pieces)
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    it.__name__: it for it in (number, brief, duration, utc, spaced, full_name, prose)
+}
