@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import sandboxes
+from tests.support.fake_hook import FakeHook
 from tests.support.rig import Rig
 from tests.support.site import Site
 
@@ -104,6 +105,12 @@ def rig(tmp_path, database_setting, caplog, request):
     rig.context.close()
     crashes = [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
     assert not crashes, "the duties carry on after a crash, but no test should cause one"
+
+
+@pytest.fixture
+def hook():
+    with FakeHook() as hook:
+        yield hook
 
 
 def pytest_addoption(parser):
