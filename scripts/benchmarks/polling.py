@@ -10,8 +10,7 @@ import sqlalchemy as sa
 from benchmarks.measuring import check
 from tracker.context import Shift
 from tracker.engine.poll import Match
-from tracker.engine.reconcile import reconcile
-from tracker.engine.strays import cancel_strays
+from tracker.engine.reconcile import cancel_strays, reconcile
 from tracker.store.tables import JOBS
 from tracker.system.shell import Result
 

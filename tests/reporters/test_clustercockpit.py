@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.fake_cockpit import TOKEN, VERSIONS, FakeCockpit
 from tests.support.server import DROP, Answer
-from tracker.engine.sweep import sweep
+from tracker.engine.send_reports import sweep
 from tracker.operations import doctor
 from tracker.reporters.clustercockpit import hosts, numbering
 from tracker.reporters.clustercockpit.settings import CockpitSettings

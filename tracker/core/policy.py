@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from tracker.core.backoff import Backoff
+from tracker.core.serialization import Stored
 from tracker.core.states import Reason
-from tracker.core.stored import Stored
 
 NOT_THE_JOBS_FAULT = (Reason.NODE_FAILURE, Reason.PREEMPTED)
 RETRIABLE = (

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tracker.core.stored import Stored
+from tracker.core.serialization import Stored
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,11 +6,10 @@ from datetime import datetime, timedelta
 from tracker.context import Shift
 from tracker.core.backoff import Backoff
 from tracker.daemon.workers import Worker
-from tracker.engine import bundles
+from tracker.engine import submit
 from tracker.engine.poll import Match
-from tracker.engine.reconcile import reconcile
+from tracker.engine.reconcile import cancel_strays, reconcile
 from tracker.engine.send_actions import deliver
-from tracker.engine.strays import cancel_strays
 from tracker.engine.submit import submit_batch
 from tracker.store import outbox, pending
 
@@ -81,7 +80,7 @@ class ClusterWorker(Worker):
         sent = deliver(self.shift, poll)
 
         # The poll may have made room for more, or have given up on a submission.
-        more = bool(bundles.plan(self.context, self.shift.cluster, 1))
+        more = bool(submit.plan(self.context, self.shift.cluster, 1))
         self._idle = not (poll.entries or poll.watched)
         self._owes_a_poll = more or sent
         self._next_timer = self._first_timer(after=began)

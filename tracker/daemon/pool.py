@@ -15,10 +15,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from tracker.context import Context, Shift
 from tracker.daemon.clock import ClockWatch
 from tracker.daemon.cluster_worker import ClusterWorker
-from tracker.daemon.courier import Courier
-from tracker.daemon.gatekeeper import Gatekeeper
-from tracker.daemon.reviewer import Reviewer
-from tracker.daemon.workers import SourceWorker, Worker
+from tracker.daemon.workers import Courier, Gatekeeper, Reviewer, SourceWorker, Worker
 from tracker.schedulers.base import CouldNotTellError
 from tracker.store import components, leases
 from tracker.store.database import DatabaseError

@@ -13,7 +13,7 @@ from tracker.daemon.database_outage import Outage
 from tracker.daemon.pool import Crew
 from tracker.engine import admit
 from tracker.intake import subscriptions
-from tracker.store import leases, queries, watches
+from tracker.store import leases, native_ids, queries
 from tracker.store.leases import Holder, Role
 from tracker.system import log, shell
 from tracker.system.files import make_private_folder
@@ -144,7 +144,7 @@ def _any_moving(context: Context) -> bool:
     now = context.now()
     with context.database.read() as connection:
         return any(
-            queries.can_progress(connection, name, now) or watches.realms(connection, name, now)
+            queries.can_progress(connection, name, now) or native_ids.realms(connection, name, now)
             for name in context.clusters
         )
 

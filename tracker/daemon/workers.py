@@ -6,12 +6,21 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 
 from tracker.context import Context
+from tracker.engine.admit import admit
+from tracker.engine.hooks import run_hooks
 from tracker.engine.poll_source import gather
+from tracker.engine.send_reports import Round, sweep
+from tracker.engine.verify import Reviews
+from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import CouldNotTellError
 from tracker.sources.registry import AnySource
+from tracker.store import admission, outbox
 from tracker.store.database import DatabaseError
 from tracker.store.leases import Lease, LeaseLostError
 from tracker.system import log
+
+_INTERVAL = timedelta(seconds=30)
+_HOOK_INTERVAL = timedelta(seconds=0.2)
 
 
 class Worker(ABC):
@@ -107,3 +116,115 @@ class SourceWorker(Worker):
         if not self.finished:
             gather(self.context, self._source, self.lease, self._stopping)
             self.passes += 1
+
+
+class Courier(Worker):
+    """It has no set number of passes, since it must follow up whatever the others' passes queue."""
+
+    def __init__(
+        self, context: Context, lease: Lease, reporter: AnyReporter, stopping: threading.Event
+    ) -> None:
+        super().__init__(context, lease, _INTERVAL, None)
+        self._reporter = reporter
+        self._stopping = stopping
+        self._paused_until: datetime | None = None
+        self._next_try: datetime | None = None
+        self._next_sweep = context.now()
+
+    @property
+    def finished(self) -> bool:
+        """It has nothing to do just now."""
+        return self.resting.is_set() and not self.is_due()
+
+    def is_due(self) -> bool:
+        if self._paused_until:
+            return self._has_come(self._paused_until)
+        return not self.passes or self.is_nudged or self._has_come(self._next_try)
+
+    def forget_the_time(self) -> None:
+        self._paused_until, self._next_sweep = None, self.context.now()
+
+    def aborting(self) -> AbstractContextManager[None]:
+        return self._reporter.aborting()
+
+    def _work(self) -> None:
+        began = self.context.now()
+        if self._paused_until and began < self._paused_until:
+            return
+        self._take_nudges()
+        self._paused_until = self._next_try = None
+        self._paused_until = Round(self.context, self._reporter, self.lease, self._stopping).run()
+        with self.context.database.read() as connection:
+            self._next_try = outbox.next_try(connection, self.lease.name, began)
+        if not self._paused_until and not self._stopping.is_set():
+            self._sweep_if_due()
+        self.passes += 1
+
+    def _sweep_if_due(self) -> None:
+        """A command that waits for its own jobs is not held up by it."""
+        interval, now = self._reporter.sweep_interval, self.context.now()
+        if interval and self._next_sweep <= now and self.lease.holder.role == "daemon":
+            self._next_sweep = now + interval
+            sweep(self.context, self._reporter)
+
+
+class Gatekeeper(Worker):
+    """It has no set number of passes, since it must follow up whatever the others' passes end."""
+
+    def __init__(self, context: Context, lease: Lease) -> None:
+        super().__init__(context, lease, _INTERVAL, None)
+        self._next_retry: datetime | None = None
+        self._next_look: datetime | None = None
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.passes) and not self.is_nudged and self.resting.is_set()
+
+    def is_due(self) -> bool:
+        return self._may_admit() or self._has_come(self._next_look)
+
+    def _work(self) -> None:
+        began, only_a_look = self.context.now(), self.is_due() and not self._may_admit()
+        self._take_nudges()
+        self._next_look = None
+        if not only_a_look:
+            self._next_retry = None
+            admit(self.context, self.lease)
+            with self.context.database.read() as connection:
+                self._next_retry = admission.next_retry(connection, began)
+        if run_hooks(self.context, self.lease):
+            self._next_look = self.context.now() + _HOOK_INTERVAL
+        self.passes += 1
+
+    def _may_admit(self) -> bool:
+        return not self.passes or self.is_nudged or self._has_come(self._next_retry)
+
+
+class Reviewer(Worker):
+    """It has no set number of passes, since it must follow up whatever the others' passes end."""
+
+    def __init__(self, context: Context, lease: Lease, stopping: threading.Event) -> None:
+        super().__init__(context, lease, _INTERVAL, None)
+        self._reviews = Reviews(context, lease, stopping)
+        self._stopping = stopping
+        self._next_turn: datetime | None = None
+
+    @property
+    def finished(self) -> bool:
+        """It has read all that there is, though a grace period may still be running."""
+        return self.resting.is_set() and not self.is_due()
+
+    def is_due(self) -> bool:
+        return not self.passes or self.is_nudged or self._has_come(self._next_turn)
+
+    def aborting(self) -> AbstractContextManager[None]:
+        return self._reviews.searcher.shell.aborting()
+
+    def _work(self) -> None:
+        while not self._stopping.is_set():
+            self._take_nudges()
+            self._next_turn = None
+            self._next_turn = self._reviews.take_turns()
+            self.passes += 1
+            if not self.is_due():
+                break

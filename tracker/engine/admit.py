@@ -1,10 +1,10 @@
 """Lets jobs through their gates: their dependencies, then a slot in their group."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tracker.context import Context
-from tracker.core.gates import admit as fill_slots
 from tracker.core.states import Action, Reason, Stage
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import Step
@@ -51,3 +51,20 @@ def admit(context: Context, lease: Lease) -> None:
     if ready := {step.job.cluster for step in steps if step.job.stage is Stage.ACTIVE}:
         with lease.write() as connection:
             components.nudge(connection, ready)
+
+
+def fill_slots(
+    line: Iterable[tuple[int, str | None]],
+    taken: Mapping[str, int],
+    limit_of: Callable[[str], int | None],
+) -> list[int]:
+    """`line` has the jobs that wait for nothing else, in order, each with its group."""
+    held, admitted = Counter(taken), []
+    for job_id, group in line:
+        if group is not None:
+            limit = limit_of(group)
+            if limit is not None and held[group] >= limit:
+                continue
+            held[group] += 1
+        admitted.append(job_id)
+    return admitted

@@ -27,7 +27,7 @@ from tracker.lifecycle.events import TRACKER
 from tracker.lifecycle.machine import Step
 from tracker.schedulers.base import CouldNotTellError, Sought
 from tracker.schedulers.registry import Cluster
-from tracker.store import components, jobs, watches
+from tracker.store import components, jobs, native_ids
 from tracker.store.components import Health
 from tracker.store.jobs import Entry
 from tracker.system import log
@@ -69,7 +69,7 @@ class Poll:
         began = context.now()
         with context.database.read() as connection:
             entries = jobs.with_scheduler(connection, cluster.name)
-            watched = watches.realms(connection, cluster.name, began)
+            watched = native_ids.realms(connection, cluster.name, began)
             before = components.health_of(connection, cluster.name)
         return cls(context, cluster, began, entries, watched, before)
 

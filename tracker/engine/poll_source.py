@@ -1,22 +1,36 @@
 """Polls a source, and stores what it has found together with how far it has got."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from threading import Event
 
+import sqlalchemy as sa
+
 from tracker.context import Context
 from tracker.core.chunks import chunks
+from tracker.core.identity import ANYONE
+from tracker.core.job import Targets
+from tracker.core.policy import Policy
+from tracker.core.records import Sighting
+from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason
-from tracker.engine import follow
-from tracker.intake import adopt, from_source
-from tracker.lifecycle import control, review
+from tracker.intake import adopt, from_source, subscriptions
+from tracker.intake.create import as_name
+from tracker.jobfiles import wrapper
+from tracker.lifecycle import control, observations, rules
 from tracker.lifecycle.machine import Step
+from tracker.reporters.base import Subject
 from tracker.sources.base import FAILURES, MOST_SIGHTINGS, Findings, Live, Situation
 from tracker.sources.registry import AnySource
-from tracker.store import components, jobs, leases, new_jobs, queries
+from tracker.store import components, jobs, leases, native_ids, new_jobs, queries
 from tracker.store.components import Health
+from tracker.store.database import take_turn
 from tracker.store.leases import Lease
+from tracker.store.new_jobs import NewJob
 from tracker.system import log
+
+_POLICY = Policy(adopted=True, read_only=True)
 
 
 def gather(context: Context, source: AnySource, lease: Lease, stopping: Event) -> None:
@@ -60,6 +74,46 @@ def situation(context: Context, source: AnySource) -> Situation:
     return Situation(context.now(), cursor, live, known)
 
 
+def apply(
+    context: Context,
+    connection: sa.Connection,
+    source: AnySource,
+    sightings: Sequence[Sighting],
+    labels: Mapping[str, str],
+) -> list[Step]:
+    """In the caller's transaction. Jobs that are tracked in another way are left to that."""
+    if not sightings:
+        return []
+    by_job: dict[str, list[Sighting]] = defaultdict(list)
+    for sighting in sightings:
+        by_job[sighting.record.native_id].append(sighting)
+    cluster, now = source.cluster, context.now()
+
+    take_turn(connection)
+    firsts = [its[0].record._replace(uid=ANYONE) for its in by_job.values()]
+    known = native_ids.tracked(connection, cluster.name, firsts)
+    owners = native_ids.followed(connection, source.name, list(known.values()))
+    ours = {id_: by_job[native_id] for native_id, id_ in known.items() if id_ in owners}
+    late_names = {id_: _names(its) for id_, its in ours.items() if owners[id_] == ANYONE}
+    native_ids.rename(connection, {id_: n for id_, n in late_names.items() if n[0] != ANYONE})
+
+    unknown = [its for native_id, its in by_job.items() if native_id not in known]
+    subject = Subject(cluster.name, source.name, None, labels)
+    targets = subscriptions.targets(context, subject)
+    new = [_new_job(subject, targets, its) for its in unknown]
+    ours |= zip(new_jobs.insert(connection, source.name, new, now).ids, unknown, strict=True)
+
+    steps = jobs.begin_steps(connection, list(ours), now)
+    for step in steps:
+        its = ours[step.job.id]
+        if step.job.latest is None:
+            observations.begin(step, its[0], wrapper.new_token())
+        for sighting in its:
+            observations.see(step, sighting, cluster.settings.lost_after)
+    jobs.write(connection, steps)
+    return steps
+
+
 def _poll(context: Context, source: AnySource, lease: Lease) -> Findings | None:
     """The cursor goes with the sightings. All the rest is found again if it is not stored."""
     asked = situation(context, source)
@@ -72,7 +126,7 @@ def _poll(context: Context, source: AnySource, lease: Lease) -> Findings | None:
         batches = list(chunks(found.sightings, MOST_SIGHTINGS)) or [()]
         for batch in batches:
             with lease.write() as connection:
-                steps = follow.apply(context, connection, source, batch, found.labels)
+                steps = apply(context, connection, source, batch, found.labels)
                 if batch is batches[-1]:
                     components.set_cursor(connection, lease.name, found.cursor)
             jobs.announce(steps)
@@ -83,7 +137,7 @@ def _steer(context: Context, source: AnySource, lease: Lease, found: Findings) -
     def decide(step: Step) -> None:
         job = step.job
         if job.id in found.verdicts:
-            review.conclude(step, *found.verdicts[job.id])
+            rules.conclude(step, *found.verdicts[job.id])
         elif event := control.event_for(
             job, Action.CANCEL, source.name, Reason.UPSTREAM, found.cancels[job.id]
         ):
@@ -93,3 +147,26 @@ def _steer(context: Context, source: AnySource, lease: Lease, found: Findings) -
     if any(step.changed for step in steps):  # Once, so that the cancels go out in one batch.
         with lease.write() as connection:
             components.nudge(connection, [source.cluster.name])
+
+
+def _names(sightings: Sequence[Sighting]) -> tuple[str, str]:
+    """The owner's and the job's."""
+    owner = next((sighting.owner for sighting in sightings if sighting.owner), ANYONE)
+    name = next((s.name for s in sightings if s.name), sightings[0].record.native_id)
+    return as_name(owner), as_name(name)
+
+
+def _new_job(subject: Subject, targets: Targets | None, sightings: Sequence[Sighting]) -> NewJob:
+    owner, name = _names(sightings)
+    return NewJob(
+        key=None,
+        cluster=subject.cluster,
+        owner=owner,
+        group=None,
+        labels=subject.labels,
+        targets=targets,
+        spec=Spec(name=name, argv=(), workdir="", environment=""),
+        policy=_POLICY,
+        fingerprint="",
+        followed=True,
+    )

@@ -1,11 +1,13 @@
 """Polls a cluster, brings its jobs into line with what it says, and notes how that went."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
-from tracker.context import Shift
-from tracker.core.states import Outcome
+from tracker.context import Context, Shift
+from tracker.core.records import Phase, Record
+from tracker.core.states import Action, Outcome
 from tracker.engine.poll import Match, Poll
-from tracker.store import components, jobs
+from tracker.store import components, jobs, native_ids
 from tracker.store.components import Health
 from tracker.system import log
 
@@ -23,6 +25,38 @@ def reconcile(shift: Shift, earlier: Mapping[int, Match] | None = None) -> Poll:
     return poll
 
 
+def cancel_strays(shift: Shift, poll: Poll) -> None:
+    """This needs no outbox: every poll that sees a stray cancels it."""
+    context, cluster = shift.context, shift.cluster
+    by_realm = defaultdict(list)
+    for record, job in find(context, poll).items():
+        by_realm[record.realm].append(record.native_id)
+        log.warning("cancel_stray", job=job, cluster=cluster.name, native_id=record.native_id)
+    for realm, ids in by_realm.items():
+        cluster.act(Action.CANCEL, realm, ids)
+
+    ended = {r.token for r in poll.unmatched if r.phase.final} - {r.token for r in _live(poll)}
+    if caught := [token for token in poll.watched if token in ended]:
+        with shift.lease.write() as connection:
+            native_ids.end(connection, caught)
+
+
+def find(context: Context, poll: Poll) -> dict[Record, int]:
+    """Each stray, with the id of the job that it was submitted for."""
+    if not (live := _live(poll)):
+        return {}
+    with context.database.read() as connection:
+        owners = native_ids.forbidden(connection, [record.token for record in live if record.token])
+    # The same job can be listed under two realms, so a second copy is one with another id.
+    kept = {m.record.token: (job, m.record.native_id) for job, m in poll.matched.items()}
+    strays = {}
+    for record in live:
+        job, native_id = kept.get(record.token, (owners.get(record.token or ""), None))
+        if job is not None and record.native_id != native_id:
+            strays[record] = job
+    return strays
+
+
 def _record_health(shift: Shift, poll: Poll) -> None:
     name, before, error = shift.cluster.name, poll.before, "; ".join(poll.errors) or None
     health = Health(
@@ -38,3 +72,8 @@ def _record_health(shift: Shift, poll: Poll) -> None:
         log.warning("poll_failed", cluster=name, error=error)
     elif before.error and not error:
         log.info("poll_recovered", cluster=name)
+
+
+def _live(poll: Poll) -> list[Record]:
+    over = (Phase.ENDING, Phase.INTERRUPTED)
+    return [r for r in poll.unmatched if not (r.phase.final or r.phase in over)]

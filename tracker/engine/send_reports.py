@@ -16,6 +16,7 @@ from tracker.core.errors import (
     UnreachableError,
 )
 from tracker.core.public import Job
+from tracker.core.reports import Ending
 from tracker.reporters.base import AnyReporter, Notice
 from tracker.store import components, pending, queries, reports
 from tracker.store.components import Health
@@ -121,6 +122,19 @@ class Round:
             "report_failed", job=sent[0].job_id, reporter=name, error=words, dead=died or None
         )
         return until
+
+
+def sweep(context: Context, reporter: AnyReporter) -> None:
+    """What fails is left for the next time."""
+
+    def endings(cluster: str, since: datetime) -> list[Ending]:
+        with context.database.read() as connection:
+            return reports.endings(connection, cluster, since)
+
+    try:
+        reporter.sweep(endings)
+    except (ServiceError, InputError) as error:
+        log.warning("sweep_failed", reporter=reporter.name, error=error)
 
 
 def _merged(due: Sequence[Queued], most: int) -> Iterator[list[Queued]]:

@@ -3,24 +3,27 @@
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from tracker.context import Shift
+from tracker.context import Context, Shift
 from tracker.core.arrays import Array, of_task, whole_of
 from tracker.core.job import Tracked
 from tracker.core.records import Accepted, Answer, Rejected, TryLater, Unclear
+from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
-from tracker.engine import bundles
-from tracker.engine.bundles import Bundle
 from tracker.jobfiles import environments, wrapper
 from tracker.jobfiles.scripts import Script
 from tracker.lifecycle import handshake
 from tracker.lifecycle.machine import Step
 from tracker.schedulers.base import Submission
-from tracker.store import jobs
+from tracker.schedulers.registry import Cluster
+from tracker.store import jobs, pending
+from tracker.store.pending import Share
 from tracker.system import log
 from tracker.system.files import describe
 
@@ -29,10 +32,57 @@ _BATCH_SECONDS = 1
 """After this long a batch is cut short, so that cancels and releases get their turn."""
 
 
+class Bundle(NamedTuple):
+    """One submission: a job, or those tasks of a native array that are ready."""
+
+    ids: Sequence[int]
+    spec: Spec
+    lane: str
+    limit: int | None = None
+    """How many of the tasks the scheduler is to run at once."""
+
+
+def plan(context: Context, cluster: Cluster, most: int) -> list[Bundle]:
+    """Oldest first, from at most so many rows."""
+    now, native = context.now(), cluster.variables.task is not None
+    with context.database.read() as connection:
+        oldest, most_active = (
+            pending.ready(connection, cluster.name, now, most),
+            cluster.settings.max_active,
+        )
+        active: Counter[Share] = Counter()
+        room = None
+        if oldest and (most_active or any(job.array_limit for job in oldest)):  # Counting is slow.
+            active = pending.active(connection, cluster.name)
+            room = most_active - active.total() if most_active else None
+            active -= pending.held_tasks(connection, cluster.name)
+        full = {a.array_id for a, n in active.items() if a.array_id and a.limit and n >= a.limit}
+
+        bundles: list[Bundle] = []
+        for job in pending.ready(connection, cluster.name, now, most, full) if full else oldest:
+            if job.array_id in full or (room is not None and room <= 0):
+                continue
+            share, ids, limit = Share(job.array_id, job.array_limit), [job.id], None
+            if job.array_id and native:
+                ids = list(pending.ready_like(connection, cluster.name, now, job))
+                # An array may be larger than a quota will ever allow, so each refusal halves it.
+                ids = ids[: max(1, len(ids) >> job.deferrals)]
+                if share.limit and active[share]:  # The scheduler would not count those others.
+                    ids = ids[: share.limit - active[share]]
+                limit = share.limit
+            ids = ids[:room]
+            bundles.append(Bundle(ids, Spec.from_json(job.spec), job.lane, limit))
+            room = None if room is None else room - len(ids)
+            active[share] += len(ids)
+            if job.array_id and (native or (share.limit and active[share] >= share.limit)):
+                full.add(job.array_id)
+        return bundles
+
+
 def submit_batch(shift: Shift) -> bool:
     """Returns whether more jobs may be ready."""
     context = shift.context
-    planned = bundles.plan(context, shift.cluster, BATCH)
+    planned = plan(context, shift.cluster, BATCH)
     in_flight = _take_off(shift, planned)
     answers = _hand_over(shift, planned, in_flight)
 
@@ -40,7 +90,7 @@ def submit_batch(shift: Shift) -> bool:
         handshake.land(step, answers.get(step.job.id))
 
     jobs.update(shift.lease, list(in_flight), context.now(), land)
-    return bool(in_flight) and bool(bundles.plan(context, shift.cluster, 1))
+    return bool(in_flight) and bool(plan(context, shift.cluster, 1))
 
 
 def _hand_over(

@@ -10,10 +10,16 @@ from typing import Any
 from tracker.core.job import Tracked, Verdict, Wish
 from tracker.core.records import Allocation, ExitFile, Phase, Record
 from tracker.core.states import Action, Reason, State
+from tracker.lifecycle import rules
 from tracker.lifecycle.events import TRACKER, Event
 from tracker.lifecycle.machine import Step
 
 _UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
+_PHASES = {
+    State.FINISHED: Phase.COMPLETED,
+    State.FAILED: Phase.FAILED,
+    State.CANCELLED: Phase.CANCELLED,
+}
 
 
 def follow(step: Step, record: Record, exits: Sequence[ExitFile] = ()) -> None:
@@ -104,6 +110,22 @@ def annotate(step: Step, record: Record) -> None:
         _has_a_cause_to_go(job) and record.phase is not Phase.IMPOSSIBLE
     )
     step.job = job if keeps_detail else job._replace(detail=record.detail)
+
+
+def conclude(step: Step, asked_about: Verdict, final: Verdict) -> None:
+    """Does nothing if the job has moved on since its verdict was read."""
+    if step.job.verdict != asked_about:
+        return
+    record = Record(
+        native_id="",
+        phase=_PHASES[final.state],
+        detail=final.detail,
+        reason=final.reason,
+        exit_code=final.exit_code,
+        ended_at=final.ended_at,
+    )
+    step.job = step.job.with_attempt(verdict=final)  # For the report of its end.
+    step.fire(rules.end(step.job, record))
 
 
 def _has_started(job: Tracked, record: Record) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tracker.context import Context
 from tracker.core.arrays import MOST_JOBS, as_ranges
 from tracker.core.states import EffectStatus
-from tracker.engine import admit, bundles, poll_source, send_actions, strays
+from tracker.engine import admit, poll_source, reconcile, send_actions, submit
 from tracker.engine.poll import Poll
 from tracker.intake import adopt
 from tracker.schedulers.registry import Cluster
@@ -66,7 +66,7 @@ def _of_source(context: Context, source: AnySource) -> Iterator[str]:
 
 
 def _on_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
-    for bundle in bundles.plan(context, cluster, MOST_JOBS):
+    for bundle in submit.plan(context, cluster, MOST_JOBS):
         which = f"job{'s' if bundle.ids[1:] else ''} {as_ranges(bundle.ids)}"
         yield f"{which}: would be submitted to {cluster.name}"
 
@@ -88,7 +88,7 @@ def _on_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
             yield f"job {job.id}: would run its {hook}"
     for error in poll.errors:
         yield f"{cluster.name}: could not tell: {error}"
-    for record, job_id in strays.find(context, poll).items():
+    for record, job_id in reconcile.find(context, poll).items():
         yield f"job {job_id}: its stray submission {record.native_id} would be cancelled"
     for (action, _), effects in send_actions.sendable(context, cluster.name, poll).items():
         for due in effects:

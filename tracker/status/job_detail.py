@@ -1,26 +1,57 @@
 """All about one job that others may see. Its spec is never read, and messages are cut to a gist."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+from urllib.parse import quote, urlsplit
 
+from tracker.clients.github_access import API_URL
+from tracker.config import Config
 from tracker.context import Context
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
-from tracker.status import explain, links
+from tracker.reporters.github.reporter import COMMIT, PULL, REPO
+from tracker.sources.buildkite.launch import BUILD, PAGE
+from tracker.sources.eessi import job_files
+from tracker.status import explain
 from tracker.status.redaction import gist
 from tracker.store import queries
+
+_WEB_ADDRESS = re.compile(r"https?://[\w\[][!-~]*", re.ASCII)
+
+
+class Link(NamedTuple):
+    title: str
+    url: str
+
+
+def is_web_address(text: str) -> bool:
+    return _WEB_ADDRESS.fullmatch(text) is not None
+
+
+def links_of(config: Config, job: Job) -> Iterator[Link]:
+    labels = job.labels
+    if is_web_address(url := labels.get(PAGE, "")):
+        yield Link(f"Buildkite build {labels.get(BUILD, '')}".strip(), url)
+    if repo := labels.get(REPO) or labels.get(job_files.REPO):
+        home = f"{_forge(config, job)}/{quote(repo)}"
+        if number := labels.get(PULL) or labels.get(job_files.PULL):
+            yield Link(f"Pull request {repo}#{number}", f"{home}/pull/{quote(number)}")
+        if sha := labels.get(COMMIT):
+            yield Link(f"Commit {sha[:7]}", f"{home}/commit/{quote(sha)}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Dossier:
     job: Job
     why: Sequence[str]
-    links: Sequence[links.Link]
+    links: Sequence[Link]
     history: Sequence[Transition]
     attempts: Sequence[AttemptRow]
     effects: Sequence[EffectRow]
 
 
-def of(context: Context, job_id: int) -> Dossier:
+def job_detail(context: Context, job_id: int) -> Dossier:
     with context.database.read() as connection:
         (job,) = queries.get(connection, [job_id])
         history = queries.history(connection, job_id)
@@ -29,7 +60,7 @@ def of(context: Context, job_id: int) -> Dossier:
     return Dossier(
         job=replace(job, detail=gist(job.detail)),
         why=explain.why(context, job_id, gist),
-        links=list(links.of(context.config, job)),
+        links=list(links_of(context.config, job)),
         history=[replace(change, detail=gist(change.detail)) for change in history],
         attempts=attempts,
         effects=[replace(effect, last_error=_error(effect)) for effect in effects],
@@ -38,3 +69,15 @@ def of(context: Context, job_id: int) -> Dossier:
 
 def _error(effect: EffectRow) -> str | None:
     return effect.last_error and (gist(effect.last_error) or "not shown here")
+
+
+def _forge(config: Config, job: Job) -> str:
+    """The site whose API the job is reported to."""
+    source = config.sources.get(job.source, {})
+    if source.get("kind") == "eessi":
+        table = config.reporters.get(source.get("reporter", ""), source)
+    else:
+        table = next((it for it in config.reporters.values() if it.get("kind") == "github"), {})
+    api = urlsplit(table.get("api_url", API_URL))
+    host = api.netloc.rpartition("@")[2].removeprefix("api.")
+    return f"{api.scheme}://{host}{re.sub(r'(/api/v[0-9]+)?/*$', '', api.path)}"

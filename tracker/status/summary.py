@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from tracker.context import Context
 from tracker.core.states import State
@@ -17,6 +17,7 @@ _WITHOUT_A_GIST = {
     "unreachable": "its last answer was not a good one",
     "lost": "its end is unknown",
 }
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,6 +71,29 @@ def daemons_at_work(context: Context) -> int:
     """One that is frozen has let its leases run out, and does not count."""
     with context.database.read() as connection:
         return len({it.id for it in leases.holders(connection).values() if it.role == "daemon"})
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    start: datetime
+    ended: Counter[State]
+
+
+def totals(context: Context) -> dict[str, Counter[State]]:
+    """By cluster."""
+    with context.database.read() as connection:
+        clusters = counts.clusters(connection, ended=True)
+        return {name: counts.ended(connection, name) for name in clusters}
+
+
+def over_time(context: Context, length: timedelta, step: timedelta) -> list[Period]:
+    """Oldest first. They begin on round times in UTC, so the last is still filling."""
+    now = context.now()
+    end = now - (now - _EPOCH) % step + step
+    edges = [end - step * back for back in range(length // step, -1, -1)]
+    with context.database.read() as connection:
+        clusters = list(counts.clusters(connection, ended=True))
+        return list(map(Period, edges, counts.ended_between(connection, clusters, edges)))
 
 
 def _part(kind: str, status: health.ClusterStatus | health.ServiceStatus) -> Part:

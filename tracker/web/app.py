@@ -7,7 +7,7 @@ from werkzeug.exceptions import HTTPException, InternalServerError, NotFound, Se
 from tracker.context import Context
 from tracker.core.errors import JobNotFoundError
 from tracker.core.states import State
-from tracker.status import explain, links
+from tracker.status import explain, job_detail
 from tracker.store.database import DatabaseError
 from tracker.system import log
 from tracker.web import chart, filters
@@ -36,7 +36,7 @@ def create(context: Context, gate: Gate) -> Flask:
 
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters |= filters.FILTERS | {"qualifier": explain.qualifier}
-    app.jinja_env.tests["web_address"] = links.is_web_address
+    app.jinja_env.tests["web_address"] = job_detail.is_web_address
     app.jinja_env.globals |= {"State": State, "SPANS": chart.SPANS, "now": context.now}
 
     @app.before_request

@@ -7,7 +7,7 @@ from itertools import count
 from typing import NamedTuple
 
 from tracker.core.states import State
-from tracker.status.outcomes import Period
+from tracker.status.summary import Period
 
 _STACK = (State.FAILED, State.CANCELLED, State.FINISHED)
 """From the bottom, where heights are easiest to compare."""

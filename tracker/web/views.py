@@ -5,7 +5,7 @@ from functools import partial
 from flask import Response, render_template, request
 
 from tracker.context import Context
-from tracker.status import job_detail, outcomes, summary
+from tracker.status import job_detail, summary
 from tracker.store import pages
 from tracker.web import chart, metrics
 from tracker.web.cache import Recent
@@ -44,7 +44,7 @@ class Views:
         )
 
     def job(self, job_id: int) -> str:
-        return render_template("job.html", dossier=job_detail.of(self._context, job_id))
+        return render_template("job.html", dossier=job_detail.job_detail(self._context, job_id))
 
     def metrics(self) -> Response:
         return Response(self._metrics(), content_type=metrics.CONTENT_TYPE)
@@ -56,7 +56,7 @@ class Views:
 
     def _measure(self) -> bytes:
         """Not from the page's reading, in which jobs that have ended since would count again."""
-        return metrics.render(summary.survey(self._context), outcomes.totals(self._context))
+        return metrics.render(summary.survey(self._context), summary.totals(self._context))
 
     def _chart(self, span: chart.Span) -> chart.Chart:
-        return chart.lay_out(span, outcomes.over_time(self._context, span.length, span.step))
+        return chart.lay_out(span, summary.over_time(self._context, span.length, span.step))

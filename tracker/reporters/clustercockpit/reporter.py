@@ -8,8 +8,8 @@ from functools import cached_property
 
 from tracker.core.errors import InputError, PassingError, RefusedError
 from tracker.core.reports import Ending, Report
+from tracker.core.serialization import Stored
 from tracker.core.states import State
-from tracker.core.stored import Stored
 from tracker.core.validation import suggest
 from tracker.reporters.base import Endings, Notice, Reporter, Subject
 from tracker.reporters.clustercockpit import numbering, runs

@@ -8,7 +8,7 @@ from functools import cached_property
 from tracker.clients.buildkite import Rest, Step
 from tracker.clients.rate_limit import Allowance
 from tracker.core.errors import InputError
-from tracker.core.stored import Stored
+from tracker.core.serialization import Stored
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import CouldNotTellError
 from tracker.sources.base import Adoption, Findings, Order, Situation, Source

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 
-from tracker.core.stored import Stored
+from tracker.core.serialization import Stored
 from tracker.schedulers.htcondor import event_records, events
 from tracker.schedulers.htcondor.event_records import Clock
 from tracker.schedulers.htcondor.events import LogEvent
