@@ -12,7 +12,7 @@ from tracker import config as settings
 from tracker.context import Context
 from tracker.core.errors import InputError
 from tracker.core.public import Job, Progress, Replayed, Transition
-from tracker.core.request import Increase, Selection, Terms
+from tracker.core.request import AdoptRequest, JobFilter, ResourceOverrides
 from tracker.core.states import Action
 from tracker.core.units import parse_duration
 from tracker.core.validation import validate
@@ -110,7 +110,7 @@ class Tracker:
         Of an array, the first task is returned; `submit_many` returns them all.
         """
         request = job_list.to_request({"script": script, "args": args, **options}, {})
-        return self._get(create.create(self._context, [("", request)]).ids[:1])[0]
+        return self._get(create.create_jobs(self._context, [("", request)]).ids[:1])[0]
 
     def submit_many(
         self, jobs: Iterable[Mapping[str, Any]], **defaults: Unpack[Options]
@@ -118,7 +118,7 @@ class Tracker:
         """Stores all or none. Each mapping is like a row of a `--from` file."""
         placed = ((f"row {number}", row) for number, row in enumerate(jobs, start=1))
         requests = ((where, job_list.to_request(row, defaults, where)) for where, row in placed)
-        return self._get(create.create(self._context, requests).ids)
+        return self._get(create.create_jobs(self._context, requests).ids)
 
     @overload
     def get(self, jobs: JobRef, /) -> Job: ...  # type: ignore[overload-overlap]
@@ -148,7 +148,7 @@ class Tracker:
             since = self._context.now() - _length(since)
         given = {"state": state, "cluster": cluster, "group": group, "labels": labels or {}}
         selection = validate(
-            Selection, given | {"key": key, "since": since, "limit": limit}, noun="filter"
+            JobFilter, given | {"key": key, "since": since, "limit": limit}, noun="filter"
         )
         with self._context.database.read() as connection:
             return queries.find(connection, selection)
@@ -230,13 +230,13 @@ class Tracker:
         **options: Unpack[AdoptOptions],
     ) -> builtins.list[Job]:
         """Tracks jobs that others submitted: these, or else all in the queue with such a `name`."""
-        context, terms = self._context, validate(Terms, options, noun="option")
+        context, request = self._context, validate(AdoptRequest, options, noun="option")
         where = registry.choose(context.config, context.clusters, cluster)
         where.check_installed()
         if native_ids is None:
-            return self._get(adopt.by_name(context, where, name, terms, all_users=all_users))
+            return self._get(adopt.by_name(context, where, name, request, all_users=all_users))
         ids = [native_ids] if isinstance(native_ids, str | int) else native_ids
-        return self._get(adopt.by_id(context, where, list(map(str, ids)), terms))
+        return self._get(adopt.by_id(context, where, list(map(str, ids)), request))
 
     def replay(
         self,
@@ -258,8 +258,8 @@ class Tracker:
         from tracker.daemon import waiting
 
         context, began = self._context, self._context.now()
-        increase = validate(Increase, {"memory": memory, "time": time}, noun="option")
-        if not resubmit and increase != Increase():
+        increase = validate(ResourceOverrides, {"memory": memory, "time": time}, noun="option")
+        if not resubmit and increase != ResourceOverrides():
             raise InputError("more memory or time needs resubmit")
         if jobs is None and not stuck:
             raise InputError("say which jobs to replay, or ask for those that are stuck")

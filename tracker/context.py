@@ -10,7 +10,7 @@ from typing import Self
 
 from tracker.config import Config
 from tracker.core.errors import InputError
-from tracker.core.job import Tracked
+from tracker.core.job import JobSnapshot
 from tracker.jobfiles.wrapper import AttemptFiles
 from tracker.reporters import registry as reporter_registry
 from tracker.reporters.base import AnyReporter
@@ -21,7 +21,7 @@ from tracker.sources.registry import AnySource
 from tracker.store import schema
 from tracker.store.database import Database
 from tracker.store.leases import Lease
-from tracker.system.files import describe, make_private_folder
+from tracker.system.files import describe, make_private_directory
 
 _OUR_ENTRIES = ("tracker.db", "daemon.log", "environments", "hooks", "jobs", "local", "scripts")
 
@@ -55,13 +55,13 @@ class Context:
             reporter.close()
         self.database.close()
 
-    def files(self, job: Tracked) -> AttemptFiles:
+    def files(self, job: JobSnapshot) -> AttemptFiles:
         token = job.latest.token if job.latest else ""
         return AttemptFiles(self.config.state_dir, job.id, token, job.array_id, job.array_index)
 
 
 @dataclass(frozen=True, slots=True)
-class Shift:
+class ClusterSession:
     """The right to work on one cluster, for as long as its lease is held."""
 
     context: Context
@@ -77,14 +77,16 @@ def connections(
     clusters = registry.clusters(config)
     reporters = reporter_registry.reporters(config, clusters, now)
     sources = source_registry.sources(config, clusters, now)
-    companions = {r.name: r for source in sources.values() for r in source.companions(reporters)}
-    return clusters, sources, reporters | companions
+    own_reporters = {
+        r.name: r for source in sources.values() for r in source.own_reporters(reporters)
+    }
+    return clusters, sources, reporters | own_reporters
 
 
 def prepare_state_dir(folder: Path) -> None:
     """All that we put in it is private. So is the folder, unless it holds other things too."""
     try:
-        make_private_folder(folder)
+        make_private_directory(folder)
         status = folder.stat()
         if status.st_uid != os.getuid():
             raise InputError(

@@ -12,12 +12,12 @@ from benchmarks.figures import Figure, Target, Work
 from benchmarks.measuring import apart, check, peak_megabytes, seconds
 from benchmarks.sites import CLUSTER, Site, count, holding
 from sandboxes import TESTS
-from tracker.engine.poll_source import gather
+from tracker.engine.poll_source import poll_source
 from tracker.store import leases
 
 _LOG = Work("An HTCondor JSON log, stored", "the bindings, parsing only", Target(2, 200_000))
 _JOBS_AT_ONCE = 1000
-_MOST_ROUNDS = 3
+_MAX_ROUNDS = 3
 
 
 def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
@@ -32,7 +32,7 @@ def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
         path = {json.dumps(str(path))}
     """
     turns = []
-    for turn in range(min(rounds, _MOST_ROUNDS)):
+    for turn in range(min(rounds, _MAX_ROUNDS)):
         site = Site.new(folder / str(turn), source, scheduler="htcondor")
         took, megabytes = apart(_store, site, jobs)
         turns.append((took, apart(_parse, path, jobs * len(life)), megabytes))
@@ -60,7 +60,7 @@ def _events(life: list[str], jobs: int) -> Iterator[str]:
 def _store(site: Site, jobs: int) -> tuple[float, float]:
     site.be_like_a_daemon()
     with site.open() as context, holding(context, leases.for_source("pool")) as lease:
-        took = seconds(lambda: gather(context, context.sources["pool"], lease, Event()))
+        took = seconds(lambda: poll_source(context, context.sources["pool"], lease, Event()))
         check(count(context, "finished") == jobs, "each job in the log has finished")
     return took, peak_megabytes()
 

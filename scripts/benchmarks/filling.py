@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from benchmarks.sites import CLUSTER, holding
 from tracker import Tracker
 from tracker.context import Context
-from tracker.core.records import Accepted, Record
+from tracker.core.records import Accepted, SchedulerRecord
 from tracker.lifecycle import handshake, rules
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 from tracker.store import jobs, leases
 from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
@@ -25,21 +25,21 @@ def token_of(native_id: int) -> str:
     return f"{_TOKEN_PREFIX}{native_id}"
 
 
-def fill(context: Context, number: int, *seen: Record) -> range:
+def fill(context: Context, number: int, *seen: SchedulerRecord) -> range:
     """Adds jobs that were submitted, and then polled as these. Returns their ids."""
     if not number:
         return range(0)
     first = Tracker(context).submit(command=["./solve", "--mesh", "fine"], labels={"run": "7"}).id
 
-    def live_through(step: Step) -> None:
-        handshake.take_off(step, token_of(FIRST_ID + first), realm="")
-        handshake.land(step, Accepted(str(FIRST_ID + first)))
+    def live_through(update: JobUpdate) -> None:
+        handshake.begin_submission(update, token_of(FIRST_ID + first), realm="")
+        handshake.record_response(update, Accepted(str(FIRST_ID + first)))
         for record in seen:
-            rules.follow(step, record)
-            rules.annotate(step, record)
+            rules.follow(update, record)
+            rules.annotate(update, record)
 
     with holding(context, leases.for_cluster(CLUSTER)) as lease:
-        jobs.update(lease, [first], context.now(), live_through)
+        jobs.update_locked(lease, [first], context.now(), live_through)
     ids = range(first, first + number)
     if number > 1:
         with context.database.write(patient=True) as connection:

@@ -12,7 +12,7 @@ from benchmarks.measuring import apart, check, medians, peak_megabytes, seconds
 from benchmarks.polling import Poller
 from benchmarks.recording import END, Recording
 from benchmarks.sites import Site, count, on_duty
-from tracker.core.records import Phase, Record
+from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.schedulers.slurm.records import SEPARATOR
 
@@ -22,7 +22,7 @@ _MEMORY = Work("Its peak memory", target=Target(250, 100_000), unit="MB")
 _HISTORY = Work("Its time", "with no history", Target(1.2, 100_000))
 _FIRST = Work("A daemon's first such poll", _SPLIT)
 _ALL_START = Work("Such a poll in which every job starts", _SPLIT)
-_QUEUED = Record("", Phase.QUEUED, "PENDING")
+_QUEUED = SchedulerRecord("", Phase.QUEUED, "PENDING")
 
 
 class _Polls(NamedTuple):
@@ -52,7 +52,9 @@ def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     yield from reading.trial(full, empty, size, rounds)
 
 
-def _site(folder: Path, recording: Recording, known_as: Record, *, ended: int, live: int) -> Site:
+def _site(
+    folder: Path, recording: Recording, known_as: SchedulerRecord, *, ended: int, live: int
+) -> Site:
     """The live jobs are stored as `known_as`, and recorded as running."""
     running, failures = recording.record, ended // 5
     finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
@@ -66,8 +68,8 @@ def _site(folder: Path, recording: Recording, known_as: Record, *, ended: int, l
 
 def _polls(site: Site, live: int, rounds: int) -> _Polls:
     site.be_like_a_daemon()
-    with on_duty(site) as shift:
-        poller = Poller(shift)
+    with on_duty(site) as session:
+        poller = Poller(session)
         with poller.changing_nothing():
             first = seconds(poller.poll)
             [later] = medians(poller.poll, rounds=rounds)
@@ -77,9 +79,9 @@ def _polls(site: Site, live: int, rounds: int) -> _Polls:
 
 def _poll_in_which_all_start(site: Site, live: int) -> tuple[float, float]:
     site.be_like_a_daemon()
-    with on_duty(site) as shift:
-        took = seconds(Poller(shift).poll)
-        check(count(shift.context, "running") == live, "each job has started")
+    with on_duty(site) as session:
+        took = seconds(Poller(session).poll)
+        check(count(session.context, "running") == live, "each job has started")
     return took, peak_megabytes()
 
 

@@ -8,25 +8,25 @@ from unittest import mock
 import sqlalchemy as sa
 
 from benchmarks.measuring import check
-from tracker.context import Shift
+from tracker.context import ClusterSession
 from tracker.engine.poll import Match
-from tracker.engine.reconcile import cancel_strays, reconcile
+from tracker.engine.reconcile import cancel_orphans, reconcile
 from tracker.store.tables import JOBS
 from tracker.system.shell import Result
 
 
 class Poller:
-    def __init__(self, shift: Shift) -> None:
-        self._shift = shift
+    def __init__(self, session: ClusterSession) -> None:
+        self._session = session
         self.matched: dict[int, Match] = {}
-        self._run = shift.cluster.shell.run
+        self._run = session.cluster.shell.run
         self._commands: list[tuple[Sequence[str], dict[str, Any]]] = []
 
     def poll(self) -> None:
         self._commands.clear()
-        with mock.patch.object(self._shift.cluster.shell, "run", self._note):
-            poll = reconcile(self._shift, self.matched)
-            cancel_strays(self._shift, poll)
+        with mock.patch.object(self._session.cluster.shell, "run", self._note):
+            poll = reconcile(self._session, self.matched)
+            cancel_orphans(self._session, poll)
         self.matched = poll.matched
         check(not poll.errors, f"the poll was good ({poll.errors})")
         check(len(self._commands) == 1, "a poll runs one command")
@@ -52,5 +52,5 @@ class Poller:
         return self._run(argv, **options)
 
     def _writes(self) -> int:
-        with self._shift.context.database.read() as connection:
+        with self._session.context.database.read() as connection:
             return int(connection.scalar(sa.select(sa.func.sum(JOBS.c.version))))

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from benchmarks.measuring import check, wait_until
 from sandboxes import output_of
 from tracker import config
-from tracker.context import Context, Shift
+from tracker.context import ClusterSession, Context
 from tracker.store import components, leases
 from tracker.store.leases import Holder, Lease
 from tracker.system import log
@@ -132,6 +132,6 @@ def holding(context: Context, name: str) -> Iterator[Lease]:
 
 
 @contextmanager
-def on_duty(site: Site) -> Iterator[Shift]:
+def on_duty(site: Site) -> Iterator[ClusterSession]:
     with site.open() as context, holding(context, leases.for_cluster(CLUSTER)) as lease:
-        yield Shift(context, context.clusters[CLUSTER], lease)
+        yield ClusterSession(context, context.clusters[CLUSTER], lease)

@@ -94,11 +94,11 @@ def _check_the_queue(size: int) -> None:
 def _polls(site: Site, size: int, rounds: int) -> list[Figure]:
     site.be_like_a_daemon()
     peer = Peer(site.folder)
-    with on_duty(site) as shift:
-        with shift.context.database.read() as connection:
+    with on_duty(site) as session:
+        with session.context.database.read() as connection:
             native_ids = connection.scalars(sa.text("SELECT native_id FROM jobs")).all()
         attached = list(map(peer.attach, native_ids))
-        poller = Poller(shift)
+        poller = Poller(session)
         poller.settle()
         peer.poll()
         with poller.changing_nothing():

@@ -18,7 +18,7 @@ from benchmarks.sites import Site, count, on_duty
 from sandboxes import private
 from tracker import Tracker
 from tracker.core.chunks import BATCH
-from tracker.core.records import Phase, Record
+from tracker.core.records import Phase, SchedulerRecord
 from tracker.lifecycle import rules
 from tracker.store import jobs
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
@@ -34,7 +34,7 @@ kind = "command"
 command = ["true"]
 states = ["running", "finished"]
 """
-_QUEUED = Record("", Phase.QUEUED, "PENDING")
+_QUEUED = SchedulerRecord("", Phase.QUEUED, "PENDING")
 
 Row = tuple[Any, ...]
 
@@ -60,7 +60,9 @@ def _trial(work: Work, wait: Work, size: int, ours: Site, raw: Site) -> Iterator
         with site.open() as context:
             ids = fill(context, size, _QUEUED)
     before = _rows(ours)
-    running = Record("", Phase.RUNNING, "RUNNING", hosts="node1", started_at=datetime.now(UTC))
+    running = SchedulerRecord(
+        "", Phase.RUNNING, "RUNNING", hosts="node1", started_at=datetime.now(UTC)
+    )
     took, megabytes = apart(_move, ours, ids, running, "running")
     yield Figure(work, size, took, _write_the_same(raw, before, _rows(ours), size), megabytes)
 
@@ -77,15 +79,17 @@ def _trial(work: Work, wait: Work, size: int, ours: Site, raw: Site) -> Iterator
     yield Figure(wait, size, max(waits))
 
 
-def _move(site: Site, ids: Sequence[int], record: Record, state: str) -> tuple[float, float]:
+def _move(
+    site: Site, ids: Sequence[int], record: SchedulerRecord, state: str
+) -> tuple[float, float]:
     """That is reading each job, the rules, the machine, the writes and the log."""
     site.be_like_a_daemon()
-    with on_duty(site) as shift:
-        now = shift.context.now()
+    with on_duty(site) as session:
+        now = session.context.now()
         took = seconds(
-            lambda: jobs.update(shift.lease, ids, now, lambda s: rules.follow(s, record))
+            lambda: jobs.update_locked(session.lease, ids, now, lambda s: rules.follow(s, record))
         )
-        check(count(shift.context, state) == len(ids), f"each job is {state}")
+        check(count(session.context, state) == len(ids), f"each job is {state}")
     return took, peak_megabytes()
 
 

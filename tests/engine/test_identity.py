@@ -75,7 +75,7 @@ def test_no_odd_row_hides_another(rig):
 
 
 def test_the_users_filters_and_time_format_do_not_reach_a_query(rig):
-    rig.shift.cluster.environment.update(SQUEUE_STATES="PD", SLURM_TIME_FORMAT="relative")
+    rig.session.cluster.environment.update(SQUEUE_STATES="PD", SLURM_TIME_FORMAT="relative")
     job = rig.running()
     assert START < rig.api.get(job).started_at < rig.now
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tracker.engine.reconcile import reconcile
-from tracker.engine.send_actions import deliver
+from tracker.engine.send_actions import send_actions
 from tracker.engine.submit import submit_batch
 from tracker.store import jobs
 
@@ -73,13 +73,13 @@ def test_a_cancel_for_a_job_that_is_missing_causes_no_storm_of_polls(rig):
 @pytest.fixture
 def read_whole(monkeypatch):
     """The ids of the jobs that have been read for the rules."""
-    ids, several = [], jobs.several
+    ids, several = [], jobs.get_many
 
     def noting(connection, wanted):
         ids.extend(wanted)
         return several(connection, wanted)
 
-    monkeypatch.setattr(jobs, "several", noting)
+    monkeypatch.setattr(jobs, "get_many", noting)
     return ids
 
 
@@ -111,7 +111,7 @@ def test_a_job_that_was_passed_over_is_missed_when_it_goes(rig):
 
 
 def test_a_job_that_is_written_during_the_query_is_not_judged_by_its_answer(rig, monkeypatch):
-    job, cluster = rig.queued(), rig.shift.cluster
+    job, cluster = rig.queued(), rig.session.cluster
     queue = cluster.queue
 
     def overtaken_by_a_replay(*arguments):
@@ -127,16 +127,16 @@ def test_a_job_that_is_written_during_the_query_is_not_judged_by_its_answer(rig,
 
 
 def test_a_cancel_that_comes_during_the_query_goes_out_with_it(rig, monkeypatch):
-    job, cluster = rig.running(), rig.shift.cluster
+    job, cluster = rig.running(), rig.session.cluster
     queue = cluster.queue
     monkeypatch.setattr(cluster, "queue", lambda *its: (queue(*its), rig.ask("cancel", job))[0])
-    deliver(rig.shift, reconcile(rig.shift))
+    send_actions(rig.session, reconcile(rig.session))
     assert rig.slurm.calls("scancel") == [["101"]]
 
 
 def in_threes(rig, monkeypatch):
     """No sbatch goes ahead until three are under way. The fake takes one at a time."""
-    cluster, together, turn = rig.shift.cluster, threading.Barrier(3), threading.Lock()
+    cluster, together, turn = rig.session.cluster, threading.Barrier(3), threading.Lock()
     submit = cluster.submit
 
     def wait_for_the_others(submission):
@@ -167,7 +167,7 @@ def test_an_outage_stops_all_of_them(rig, monkeypatch):
         "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
     )
     rig.slurm.fail("sbatch", timed_out, takes_effect=True)
-    submit_batch(rig.shift)
+    submit_batch(rig.session)
     assert len(rig.slurm.calls("sbatch")) == 3
 
     rig.slurm.mend()
@@ -178,7 +178,7 @@ def test_an_outage_stops_all_of_them(rig, monkeypatch):
 
 @pytest.mark.cluster(min_query_interval="1s")
 def test_slow_polls_do_not_crowd_out_a_backlog_yet_a_cancel_is_heard(rig, monkeypatch):
-    cluster, sbatch_calls_at_each_poll = rig.shift.cluster, []
+    cluster, sbatch_calls_at_each_poll = rig.session.cluster, []
     queue, submit = cluster.queue, cluster.submit
 
     def slow_queue(*arguments):
@@ -190,7 +190,7 @@ def test_slow_polls_do_not_crowd_out_a_backlog_yet_a_cancel_is_heard(rig, monkey
         rig.advance(1)
         if submission.job_id == 14:
             rig.ask("cancel", 1)
-            rig.worker.nudges += 1
+            rig.worker.wakeups += 1
         return submit(submission)
 
     monkeypatch.setattr(cluster, "queue", slow_queue)

@@ -25,7 +25,7 @@ def ended(rig, state="COMPLETED", **options):
 
 
 def settle(rig):
-    while due := rig.review():
+    while due := rig.verify():
         rig.advance((due - rig.now).total_seconds())
 
 
@@ -36,7 +36,7 @@ def test_a_job_that_meets_its_checks_finishes_at_once(rig):
     rig.site.write("err", "a warning, with no line end")
     (rig.site.folder / "sub").mkdir()
     rig.site.write("sub/r-101.csv", "")
-    assert rig.review() is None
+    assert rig.verify() is None
     assert rig.end(job) == ("finished", None, 0)
 
 
@@ -45,11 +45,11 @@ def test_each_miss_is_listed_once_the_grace_period_is_over(rig):
     rig.site.write("out-101", "not ok\nthere\n")
     (rig.site.folder / "link").symlink_to("nowhere")
     rig.advance(55)
-    rig.review()
+    rig.verify()
     assert rig.where(job) == ("running", None)
     rig.restart()
     rig.advance(5)
-    rig.review()
+    rig.verify()
     assert rig.end(job) == ("failed", "check_failed", None)
     assert rig.api.get(job).detail.split("; ") == [
         f"cannot read {rig.site.folder}/?: No such file or directory",
@@ -62,11 +62,11 @@ def test_each_miss_is_listed_once_the_grace_period_is_over(rig):
 def test_results_that_show_late_count(rig):
     job = ended(rig, require_line="^all done$", require_file="result")
     rig.site.write("out-101", "one\nall d")
-    rig.review()
+    rig.verify()
     rig.advance(20)
     rig.site.write("out-101", "one\nall done\n")
     rig.site.write("result", "")
-    rig.review()
+    rig.verify()
     assert rig.end(job) == ("finished", None, 0)
 
 
@@ -84,7 +84,7 @@ def test_a_miss_can_be_retried(rig):
 
 def test_a_cancel_during_the_grace_period_stands(rig):
     job = ended(rig, require_file="x")
-    rig.review()
+    rig.verify()
     rig.ask("cancel", job)
     rig.site.write("x", "")
     settle(rig)
@@ -97,7 +97,7 @@ def test_an_earlier_runs_line_does_not_count_though_the_wrappers_note_is_late(ri
     rig.slurm.end("COMPLETED")
     rig.poll()
     rig.site.write("out", "ok\nsecond run\n")
-    rig.review()
+    rig.verify()
     files = rig.context.files(rig.read(jobs.get, job))
     (files.folder / f"exit-{files.token}-1.sizes").write_text("3\n3\n")
     settle(rig)
@@ -108,7 +108,7 @@ def test_a_huge_log_holds_up_no_other_job(rig):
     huge, small = (ended(rig, require_line="^ok$") for _ in range(2))
     os.truncate(rig.site.write("out-101", ""), 200 * 2**30)
     rig.site.write("out-102", "ok\n")
-    assert rig.review() == rig.now
+    assert rig.verify() == rig.now
     assert [rig.api.get(job).state for job in (huge, small)] == ["running", "finished"]
 
 
@@ -141,7 +141,7 @@ def test_a_read_error_is_no_verdict(rig, caplog):
     log = rig.site.folder / "out-101"
     log.symlink_to("/proc/self/mem")  # Reading its first byte fails with EIO.
     rig.advance(600)
-    assert rig.review() == rig.now + timedelta(seconds=30)
+    assert rig.verify() == rig.now + timedelta(seconds=30)
     assert "Input/output error" in caplog.text
     log.unlink()
     log.write_text("ok")

@@ -35,7 +35,7 @@ def test_text_becomes_no_macro_and_no_expression(site, pool, name):
     workdir.mkdir()
     options = {"name": name, "workdir": workdir, "env": {"SECRET": "hunter2"}, "hold": True}
     job = site.drive(site.api.submit(command="true", **options), "held")
-    (listing,) = site.api._context.clusters["hpc"].survey(all_users=False)
+    (listing,) = site.api._context.clusters["hpc"].list_adoptable(all_users=False)
     assert listing.name.replace("$ $", "$$").strip('"') == name.strip('"')
     assert listing.workdir == ("/" if "\\" in name else str(workdir))
     assert "hunter2" not in pool.run("condor_q", "-long", job.native_id)

@@ -87,14 +87,14 @@ def test_the_queue_source_adopts_what_matches_once_and_notes_an_outage(rig):
     rig.slurm.add(9, Name="other")
     rig.slurm.add(10, Name="nightly-c", UserID=SOMEONE)
     for _ in range(2):
-        rig.gather("cron")
+        rig.poll_source("cron")
     assert [(job.native_id, job.state, job.source, job.labels) for job in rig.api.list()] == [
         ("7", "finished", "cron", {"from": "cron"}),
         ("8_1", "submitted", "cron", {"from": "cron"}),
     ]
     rig.slurm.fail("squeue", "down")
     rig.advance(1)
-    rig.gather("cron")
+    rig.poll_source("cron")
     assert rig.stuck() == [(None, "unreachable")]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.site import eventually, is_alive
 from tracker.core.spec import Spec
-from tracker.jobfiles.wrapper import AttemptFiles, Variables, new_token
+from tracker.jobfiles.wrapper import AttemptFiles, SchedulerVariables, new_token
 
 
 @pytest.fixture
@@ -19,7 +19,11 @@ def start(files, tmp_path):
     def start(*argv, workdir=tmp_path, env=None):
         spec = Spec(name="job", argv=argv, workdir=str(workdir), environment="")
         return subprocess.Popen(
-            ["/bin/bash", "-p", files.write_wrapper(spec, ["#SBATCH -N1"], Variables(run="RUN"))],
+            [
+                "/bin/bash",
+                "-p",
+                files.write_wrapper(spec, ["#SBATCH -N1"], SchedulerVariables(run="RUN")),
+            ],
             env=os.environ | (env or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -95,7 +99,7 @@ def test_exported_functions_reach_the_job_and_do_not_change_the_wrapper(start):
 
 def test_the_job_runs_where_the_state_folder_cannot_be_reached(files, tmp_path):
     spec = Spec(name="job", argv=("sh", "-c", "exit 3"), workdir="/", environment="")
-    wrapper = files.write_wrapper(spec, [], Variables()).rename(tmp_path / "copy.sh")
+    wrapper = files.write_wrapper(spec, [], SchedulerVariables()).rename(tmp_path / "copy.sh")
     files.folder.rmdir()
     done = subprocess.run(["/bin/bash", "-p", wrapper], capture_output=True)
     assert (done.returncode, done.stderr) == (3, b"")

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transitions import MachineError
 
-from tracker.core.job import Attempt, Tracked
-from tracker.core.records import Accepted, Phase, Record
+from tracker.core.job import Attempt, JobSnapshot
+from tracker.core.records import Accepted, Phase, SchedulerRecord
 from tracker.core.states import Action, Reason, State
 from tracker.lifecycle import control, handshake, rules
 from tracker.lifecycle.events import Event
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 LIVE = "pending submitted held running"
@@ -29,60 +29,64 @@ LIFE_CYCLE = {
 
 
 def step_in(state):
-    job = Tracked(1, 1, "hpc", State(state), NOW, latest=Attempt(1, "token", NOW))
-    return Step(job, NOW)
+    job = JobSnapshot(1, 1, "hpc", State(state), NOW, latest=Attempt(1, "token", NOW))
+    return JobUpdate(job, NOW)
 
 
 def accepted():
-    step = step_in("pending")
-    handshake.accept(step, Accepted("101"))
-    return step
+    update = step_in("pending")
+    handshake.accept(update, Accepted("101"))
+    return update
 
 
 @pytest.mark.parametrize("event", LIFE_CYCLE)
 def test_an_event_is_allowed_from_exactly_its_states(event):
     sources, destination = LIFE_CYCLE[event]
     for state in State:
-        step = step_in(state)
+        update = step_in(state)
         if state in sources.split():
-            step.fire(Event(event))
-            assert step.job.state == destination
-            assert [(c.from_state, c.to_state) for c in step.history] == [(state, destination)]
+            update.fire(Event(event))
+            assert update.job.state == destination
+            assert [(c.from_state, c.to_state) for c in update.history] == [(state, destination)]
         else:
             with pytest.raises(MachineError):
-                step.fire(Event(event))
-            assert not step.changed
+                update.fire(Event(event))
+            assert not update.changed
 
 
 @pytest.mark.parametrize(("reason", "effects"), [("handshake", ["release"]), ("user", [])])
 def test_only_the_handshakes_hold_queues_a_release(reason, effects):
-    step = step_in("submitted")
-    step.fire(Event("hold", Reason(reason)))
-    assert [effect.action for effect in step.effects] == effects
+    update = step_in("submitted")
+    update.fire(Event("hold", Reason(reason)))
+    assert [effect.action for effect in update.effects] == effects
 
 
 def test_a_retry_closes_the_attempt_and_supersedes_its_release():
-    step = Step(accepted().job, NOW)
-    step.fire(Event("retry", Reason.NODE_FAILURE))
-    assert (step.settled, step.job.wish, step.job.attempt.outcome) == ("superseded", None, "failed")
-    handshake.take_off(step, "second", "")
-    assert (step.job.attempt.number, step.job.attempt.token) == (2, "second")
+    update = JobUpdate(accepted().job, NOW)
+    update.fire(Event("retry", Reason.NODE_FAILURE))
+    assert (update.settled, update.job.wish, update.job.attempt.outcome) == (
+        "superseded",
+        None,
+        "failed",
+    )
+    handshake.begin_submission(update, "second", "")
+    assert (update.job.attempt.number, update.job.attempt.token) == (2, "second")
 
 
 def test_whole_seconds_do_not_put_a_start_before_its_submission():
-    step = Step(step_in("pending").job, NOW + timedelta(seconds=0.7))
-    handshake.accept(step, Accepted("101"))
-    rules.follow(step, Record("101", Phase.RUNNING, "RUNNING", started_at=NOW))
-    times = [change.occurred_at for change in step.history]
+    update = JobUpdate(step_in("pending").job, NOW + timedelta(seconds=0.7))
+    handshake.accept(update, Accepted("101"))
+    rules.follow(update, SchedulerRecord("101", Phase.RUNNING, "RUNNING", started_at=NOW))
+    times = [change.occurred_at for change in update.history]
     assert times == sorted(times)
-    assert step.job.started_at == NOW
+    assert update.job.started_at == NOW
 
 
 def test_threads_share_the_machine_without_mixing_their_jobs():
     def live(number):
-        step = accepted()
-        step.fire(Event("finish" if number % 2 else "fail", exit_code=number))
-        return step.job.state, step.job.exit_code
+        update = accepted()
+        update.fire(Event("finish" if number % 2 else "fail", exit_code=number))
+        return update.job.state, update.job.exit_code
 
     with ThreadPoolExecutor(4) as pool:
         ends = list(pool.map(live, range(2000)))
@@ -90,7 +94,7 @@ def test_threads_share_the_machine_without_mixing_their_jobs():
 
 
 RECORDS = st.builds(
-    Record,
+    SchedulerRecord,
     native_id=st.just("101"),
     phase=st.sampled_from(Phase),
     detail=st.just("words"),
@@ -104,18 +108,20 @@ RECORDS = st.builds(
 
 @given(st.lists(RECORDS | st.sampled_from(Action), max_size=12))
 def test_any_reports_and_wishes_make_a_legal_path_with_at_most_one_effect_waiting(happenings):
-    step = accepted()
+    update = accepted()
     for happening in happenings:
-        if isinstance(happening, Record):
-            rules.follow(step, happening)
-            rules.annotate(step, happening)
-            assert rules.next_event(step.job, happening) is None, "a repeated poll changes nothing"
-        elif event := control.event_for(step.job, happening, "someone"):
-            step.fire(event)
+        if isinstance(happening, SchedulerRecord):
+            rules.follow(update, happening)
+            rules.annotate(update, happening)
+            assert rules.next_event(update.job, happening) is None, (
+                "a repeated poll changes nothing"
+            )
+        elif event := control.event_for(update.job, happening, "someone"):
+            update.fire(event)
 
-        waiting = [effect.action for effect in step.effects if effect.status == "waiting"]
-        assert waiting == ([step.job.wish.action] if step.job.wish else [])
-    states = [change.to_state for change in step.history]
-    assert [change.from_state for change in step.history[1:]] == states[:-1]
+        waiting = [effect.action for effect in update.effects if effect.status == "waiting"]
+        assert waiting == ([update.job.wish.action] if update.job.wish else [])
+    states = [change.to_state for change in update.history]
+    assert [change.from_state for change in update.history[1:]] == states[:-1]
     assert not any(state.ended for state in states[:-1])
-    assert step.job.has_open_attempt != step.job.state.ended
+    assert update.job.has_open_attempt != update.job.state.ended

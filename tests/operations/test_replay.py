@@ -2,8 +2,8 @@
 
 import pytest
 
-from tracker.operations.dry_run import rehearse
-from tracker.store import leases, pending
+from tracker.operations.dry_run import dry_run
+from tracker.store import jobs, leases
 from tracker.system.processes import user_name
 
 DOWN = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)"
@@ -54,7 +54,7 @@ def test_a_cluster_that_is_down_and_unattended_is_listed_first(rig):
     job = rig.submit()
     rig.poll()
     rig.poll(300)
-    leases.give_back(rig.database, rig.shift.lease.holder)
+    leases.give_back(rig.database, rig.session.lease.holder)
     assert rig.stuck() == [(None, "unreachable"), (None, "no_daemon"), (job, "unsettled")]
 
 
@@ -154,7 +154,7 @@ def test_a_replay_that_the_daemon_overtakes_writes_nothing(rig):
     job = rig.queued()
     rig.slurm.start()
     rig.slurm.end("COMPLETED")
-    cluster = rig.shift.cluster
+    cluster = rig.session.cluster
 
     def overtaken(*arguments):
         del cluster.queue
@@ -176,7 +176,7 @@ def test_one_task_of_an_array_is_resubmitted_with_its_own_memory(rig):
     rig.replay(ids[2], resubmit={"memory": "8G"})
     rig.poll()
     assert [rig.api.get(job).native_id for job in ids] == ["102_0", "101_1", "103_2"]
-    assert [s.memory_mb for s in rig.read(pending.specs, ids).values()] == [None, None, 8192]
+    assert [s.memory_mb for s in rig.read(jobs.get_specs, ids).values()] == [None, None, 8192]
 
 
 def test_dry_runs_say_what_would_happen_and_change_nothing(rig):
@@ -189,7 +189,7 @@ def test_dry_runs_say_what_would_happen_and_change_nothing(rig):
 
     planned = rig.replay(gone, ending, resubmit={"time": "1h"}, dry_run=True)
     assert [result.actions for result in planned] == [("submit it again",), ("apply finish",)]
-    assert list(rehearse(rig.context)) == [
+    assert list(dry_run(rig.context)) == [
         f"job {new}: would be submitted to hpc",
         f"job {ending}: would go from running to finished (finish)",
         f"job {unwanted}: would be sent a cancel",
@@ -236,6 +236,6 @@ def test_a_hold_at_the_gates_is_listed_too(rig):
 def test_replaying_what_is_stuck_polls_for_a_daemon_that_has_died_and_reruns_nothing(rig):
     job = rig.running()
     rig.slurm.end("FAILED", exit_code=256)
-    leases.give_back(rig.database, rig.shift.lease.holder)
+    leases.give_back(rig.database, rig.session.lease.holder)
     rig.api.replay(stuck=True, resubmit=True)
     assert rig.end(job) == ("failed", "exit_code", 1)

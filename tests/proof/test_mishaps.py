@@ -14,7 +14,7 @@ from tests.support.server import Answer
 from tests.support.site import eventually, is_alive
 from tests.support.world import Webhook
 from tracker.daemon.clock import ClockWatch
-from tracker.daemon.pool import Crew
+from tracker.daemon.pool import WorkerPool
 from tracker.store import database, leases
 from tracker.store.database import DatabaseError
 from tracker.system import shell
@@ -109,7 +109,7 @@ def test_a_clock_that_was_set_back_while_no_daemon_ran_leaves_no_job_waiting_for
     rig.slurm.mend()
     rig.now -= timedelta(days=365)
     assert not ClockWatch(rig.context).check()  # Not while another daemon is at work.
-    leases.give_back(rig.database, rig.gates.holder)
+    leases.give_back(rig.database, rig.admission_lease.holder)
     assert ClockWatch(rig.context).check()
     rig.restart()
     rig.poll()
@@ -121,10 +121,10 @@ def test_a_running_daemon_does_not_wait_out_a_pause_by_a_clock_that_was_set_back
         rig.reconfigure(reporters={"hook": {"kind": "webhook", "url": webhook.url}})
         webhook.fail(Answer(503), times=1)
         rig.ask("cancel", rig.submit())
-        with Crew(rig.context, "daemon", cluster_names=()) as crew:
-            eventually(lambda: crew.tick() or (webhook.requests and crew.has_reported))
+        with WorkerPool(rig.context, "daemon", cluster_names=()) as pool:
+            eventually(lambda: pool.tick() or (webhook.requests and pool.has_reported))
             rig.now -= timedelta(days=365)
-            eventually(lambda: crew.tick() or webhook.received)
+            eventually(lambda: pool.tick() or webhook.received)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_command_that_hangs_or_prints_without_end_changes_no_job(
     rig, monkeypatch, command, words
 ):
     job = rig.running()
-    monkeypatch.setattr(shell, "MOST_OUTPUT", 2**20)
+    monkeypatch.setattr(shell, "MAX_OUTPUT", 2**20)
     with monkeypatch.context() as patch:
         cluster = rig.context.clusters["hpc"]
         broken = shell.Shell(timedelta(seconds=0.3 if "sleep" in command else 60))

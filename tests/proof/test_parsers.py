@@ -27,7 +27,7 @@ from tracker.intake import job_list
 from tracker.jobfiles import output_patterns, wrapper, wrapper_env
 from tracker.jobfiles.scripts import Script
 from tracker.reporters.markdown import markup
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.cobalt import listings as cobalt_listings
 from tracker.schedulers.cobalt import logs as cobalt_logs
 from tracker.schedulers.cobalt import records as cobalt
@@ -99,17 +99,17 @@ ACCOUNT = "CANCELLED by 1|3:9|1772366400|1772366401|1772366409|0|n1|"
 ACCOUNT += "10:00|9|cpu=4,gres/gpu=2|p|a|note|sbatch a.sh|\n"
 
 
-@parser(f"7_1|{RECORD}END\n8+0|{RECORD}END\n".replace("|", "\x1f"), refuses=CouldNotTellError)
+@parser(f"7_1|{RECORD}END\n8+0|{RECORD}END\n".replace("|", "\x1f"), refuses=QueryFailedError)
 def squeue(content):
     records.Queue(named_realm=False).read(_decode(content), "END")
 
 
-@parser(f"7|{ACCOUNT}8_[1-3,7%2]|{ACCOUNT}".replace("|", "\x1f"), refuses=CouldNotTellError)
+@parser(f"7|{ACCOUNT}8_[1-3,7%2]|{ACCOUNT}".replace("|", "\x1f"), refuses=QueryFailedError)
 def sacct(content):
     records.parse_accounting(_decode(content))
 
 
-@parser(f"ada|a|/w|8_[1-3]|{ACCOUNT}ada|a|/w|8_4|{ACCOUNT}", refuses=CouldNotTellError)
+@parser(f"ada|a|/w|8_[1-3]|{ACCOUNT}ada|a|/w|8_4|{ACCOUNT}", refuses=QueryFailedError)
 def sacct_for_adoption(content):
     listings.parse_accounting(_decode(content), "|")
 
@@ -140,7 +140,7 @@ AD |= {
 }
 
 
-@parser(json.dumps([AD, AD | {"JobStatus": 3}], indent=1), refuses=CouldNotTellError)
+@parser(json.dumps([AD, AD | {"JobStatus": 3}], indent=1), refuses=QueryFailedError)
 def condor_q(content):
     for ad in ads.parse("condor_q", _decode(content)):
         ads.listing(ad, "me", in_queue=True)
@@ -158,7 +158,7 @@ def event_log(content):
     clock = event_records.Clock(UTC, datetime(2026, 12, 31, tzinfo=UTC), None)
     for stretch in events.stretches(io.BytesIO(content), 0):
         if stretch.event and (at := clock.read(stretch.event.stamp)):
-            event_records.sighting(stretch.event, at)
+            event_records.observation(stretch.event, at)
 
 
 JOB = {"Job_Name": "a", "Job_Owner": "ada@h", "job_state": "F", "Exit_status": 271, "run_count": 2}
@@ -173,10 +173,10 @@ JOB |= {"Variable_List": {"PBS_O_WORKDIR": "/w"}, "resources_used": {"walltime":
 
 @parser(fake_pbs.as_json({"7.s": JOB}), fake_pbs.as_text("7.s", JOB), "7.s\n8[].s\n")
 def pbs_qstat(content):
-    with suppress(CouldNotTellError):
+    with suppress(QueryFailedError):
         pbs_output.of_qselect(said(content))
     for read in (pbs_output.of_json, pbs_output.of_text):
-        with suppress(CouldNotTellError):
+        with suppress(QueryFailedError):
             for job in read(said(content)).jobs.items():
                 pbs.listing(*job)
 
@@ -190,7 +190,7 @@ BLOCK = "".join(
 )
 
 
-@parser(f"JobID: 7\n{BLOCK}\n", refuses=CouldNotTellError)
+@parser(f"JobID: 7\n{BLOCK}\n", refuses=QueryFailedError)
 def cobalt_qstat(content):
     for row in FORM.rows(_decode(content)):
         cobalt_listings.of_row(row, "cobalt.log")

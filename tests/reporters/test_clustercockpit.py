@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.fake_cockpit import TOKEN, VERSIONS, FakeCockpit
 from tests.support.server import DROP, Answer
-from tracker.engine.send_reports import sweep
+from tracker.engine.send_reports import resync
 from tracker.operations import doctor
 from tracker.reporters.clustercockpit import hosts, numbering
 from tracker.reporters.clustercockpit.settings import CockpitSettings
@@ -238,7 +238,7 @@ def test_an_upgrade_of_the_server_is_noticed(rig, cockpit):
 def test_wrong_settings_are_an_outage_and_the_doctor_says_why(rig, cockpit, settings, words):
     settings = settings | {"url": cockpit.url + settings.get("url", "/")}
     rig.reconfigure(reporters={"cc": cockpit.settings(**settings)})
-    *_, finding = doctor.examine(str(rig.site.config))
+    *_, finding = doctor.run_checks(str(rig.site.config))
     assert (finding.status, words in finding.detail) == ("fault", True)
     assert {request.method for request in cockpit.requests} == {"GET"}
     job = rig.running()
@@ -269,7 +269,7 @@ def test_a_sweep_stops_the_records_of_ended_jobs_and_no_others(rig, cockpit):
     for record in [(101, began - 3), (RERUN + 101, began), *kept]:
         cockpit.add(*record)
     rig.reconfigure(reporters={"cc": cockpit.settings()})
-    sweep(rig.context, rig.context.reporters["cc"])
+    resync(rig.context, rig.context.reporters["cc"])
     assert [state for _, state in cockpit.states] == ["timeout"] * 2 + ["running"] * len(kept)
 
 
@@ -280,7 +280,7 @@ def test_a_record_that_cannot_be_swept_holds_up_no_other(rig, cockpit, caplog):
         end(rig, "TIMEOUT", native_id)
     rig.reconfigure(reporters={"cc": cockpit.settings()})
     cockpit.fail(Answer(500, {"error": "marking job as stopped failed"}), times=1, only_if="stop")
-    sweep(rig.context, rig.context.reporters["cc"])
+    resync(rig.context, rig.context.reporters["cc"])
     assert cockpit.states == [(101, "running"), (102, "timeout")]
     assert "marking job as stopped failed" in caplog.text
 
@@ -307,7 +307,7 @@ class Pool:
             event = {"MyType": "Event", "EventTypeNumber": number, "EventTime": at, "Owner": "ada"}
             with self.log.open("a") as file:
                 print(json.dumps(event | {"Cluster": 7, "Proc": 3} | more, indent=2), file=file)
-        self.rig.gather("pool")
+        self.rig.poll_source("pool")
         self.rig.report("cc")
 
 
@@ -371,7 +371,7 @@ def test_the_doctor_names_what_would_make_a_start_fail(rig, cockpit):
         ({}, "the server is 1.5 or later, and takes the token"),
     ):
         rig.reconfigure(reporters={"cc": cockpit.settings(**settings)})
-        assert words in list(doctor.examine(str(rig.site.config)))[-1].detail
+        assert words in list(doctor.run_checks(str(rig.site.config)))[-1].detail
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tracker import config
 from tracker.context import connections
 from tracker.core.errors import InputError
 from tracker.operations import doctor
-from tracker.reporters.base import Subject
+from tracker.reporters.base import JobFacts
 from tracker.status import health
 
 AWKWARD = "<!channel> @here `$(touch x)` <a|b> é&"
@@ -37,8 +37,8 @@ def error(rig):
     return health.services(rig.context)[0].error
 
 
-def examine(rig):
-    *_, finding = doctor.examine(str(rig.site.config))
+def check_health(rig):
+    *_, finding = doctor.run_checks(str(rig.site.config))
     return finding.status, finding.detail
 
 
@@ -93,7 +93,7 @@ def test_a_job_must_pass_every_filter(rig, hook):
     cancel(rig, group="solver", labels={"size": "64"})
     cancel(rig, labels={"size": "64"})
     assert hook.events == [(wanted, "cancel")]
-    elsewhere = Subject("other", "submit", "ci-main", {"size": "64"})
+    elsewhere = JobFacts("other", "submit", "ci-main", {"size": "64"})
     assert not rig.context.reporters["it"].topics(elsewhere)
 
 
@@ -132,15 +132,15 @@ def test_a_command_that_fails_is_tried_again(rig, command, words):
 
 def test_the_doctor_sends_nothing(rig, hook):
     configure(rig, "webhook", url=hook.address)
-    assert examine(rig) == ("ok", f"{hook.url[7:]} answers; reports are not signed")
+    assert check_health(rig) == ("ok", f"{hook.url[7:]} answers; reports are not signed")
     assert [request.path for request in hook.requests] == ["/"]
     configure(rig, "webhook", url=hook.address, secret_env="UNSET")
-    assert examine(rig) == ("fault", "there is no secret in $UNSET")
+    assert check_health(rig) == ("fault", "there is no secret in $UNSET")
     configure(rig, "command", command=[sys.executable, "-c", f"open('{rig.site.folder}/ran', 'w')"])
-    assert examine(rig) == ("ok", f"{sys.executable} can be run")
+    assert check_health(rig) == ("ok", f"{sys.executable} can be run")
     assert not (rig.site.folder / "ran").exists()
     configure(rig, "command", command=["no-such"])
-    assert examine(rig) == ("fault", "no-such is not on PATH")
+    assert check_health(rig) == ("fault", "no-such is not on PATH")
 
 
 URL = {"kind": "webhook", "url": "http://127.0.0.1:1/s3cr3t"}

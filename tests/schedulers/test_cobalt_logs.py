@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tracker.core.records import Phase, Record
+from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.schedulers.cobalt import logs
 
@@ -67,7 +67,7 @@ def ends(*pieces):
 
 def test_all_that_a_log_tells():
     (job,) = accounts(running(1), exited(3, hour=13))
-    assert job == Record(
+    assert job == SchedulerRecord(
         "1",
         Phase.FAILED,
         "task completed normally with an exit code of 3; initiating job cleanup",

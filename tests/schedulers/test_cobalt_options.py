@@ -4,7 +4,7 @@ import pytest
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
-from tracker.schedulers.base import Asked
+from tracker.schedulers.base import NativeOptions
 from tracker.schedulers.cobalt import options
 
 
@@ -22,7 +22,7 @@ def test_directives_are_read_in_every_spelling_that_qsub_takes():
         "#COBALT --preemptable --mode script --debuglog cobalt.log",
     )
     flags = ("--nodecount=4", "--time=30", "--project=climate", "--preemptable")
-    assert found == Asked(options=flags, name="sim", workdir="/work", hold=True)
+    assert found == NativeOptions(options=flags, name="sim", workdir="/work", hold=True)
 
 
 @pytest.mark.parametrize("flags", [["-q", "new"], ["-q new"], ["--queue=new"], ["-qnew"]])
@@ -47,7 +47,7 @@ def test_variables_are_gathered_and_kept_from_qsub():
     found = asked(
         r"#COBALT --env A=1:P=/bin:/usr/bin --env B=x\:y\=z", scheduler_options="--env=A=2"
     )
-    assert found == Asked(env={"A": "2", "P": "/bin:/usr/bin", "B": "x:y=z"})
+    assert found == NativeOptions(env={"A": "2", "P": "/bin:/usr/bin", "B": "x:y=z"})
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracker.core.records import Accepted, Phase, Record, Rejected, TryLater, Unclear
+from tracker.core.records import Accepted, Phase, Rejected, SchedulerRecord, TryLater, Unclear
 from tracker.core.states import Reason
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.cobalt import records, responses
 from tracker.system.processes import user_name
 from tracker.system.shell import Result
@@ -45,7 +45,7 @@ def fault(*problems):
 
 
 def test_a_running_job():
-    assert record() == Record(
+    assert record() == SchedulerRecord(
         "7",
         Phase.RUNNING,
         "running",
@@ -99,7 +99,7 @@ def test_a_jobs_text_stays_text(text):
     "text", ["Welcome\n", "JobID  User\n=====\n", block()[:-20], block() + "{}\n", block()[9:]]
 )
 def test_anything_else_is_no_answer(text):
-    with pytest.raises(CouldNotTellError, match="qstat printed something unexpected"):
+    with pytest.raises(QueryFailedError, match="qstat printed something unexpected"):
         list(FORM.rows(text))
 
 

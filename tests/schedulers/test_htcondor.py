@@ -11,7 +11,7 @@ from tracker.core.errors import InputError
 from tracker.core.records import Accepted, Phase, Rejected, TryLater, Unclear
 from tracker.core.request import Request
 from tracker.jobfiles.scripts import Script
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.htcondor import ads, event_records, events, responses, submission
 from tracker.schedulers.htcondor.attributes import Attributes
 from tracker.system.shell import Result
@@ -52,7 +52,7 @@ def test_a_running_job_that_has_not_counted_its_start_is_in_its_first_run():
 
 @pytest.mark.parametrize("text", ["[", '[{"ClusterId": 1}', "{}", "[1]", "[{}]", "-- Schedd: x"])
 def test_what_is_not_a_list_of_ads_is_no_answer(text):
-    with pytest.raises(CouldNotTellError):
+    with pytest.raises(QueryFailedError):
         ads.parse("condor_q", text)
 
 

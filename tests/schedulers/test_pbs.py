@@ -12,7 +12,7 @@ from tracker.core.errors import InputError
 from tracker.core.records import Phase
 from tracker.core.states import Action
 from tracker.schedulers import registry
-from tracker.schedulers.base import Sought
+from tracker.schedulers.base import AccountingQuery
 
 UNTIL_TOLD = "touch ready; until [ -e go ]; do sleep 0.05; done"
 STUBBORN = "trap 'exit 0' TERM; sleep 600 & wait"
@@ -40,7 +40,9 @@ def cluster(site):
 
 
 def accounts(cluster, *native_ids):
-    return cluster.accounting("", [Sought(id_, datetime.now(UTC), None) for id_ in native_ids])
+    return cluster.accounting(
+        "", [AccountingQuery(id_, datetime.now(UTC), None) for id_ in native_ids]
+    )
 
 
 def test_without_history_the_exit_files_tell_each_end(site, pbs, cluster):
@@ -57,7 +59,7 @@ def test_without_history_the_exit_files_tell_each_end(site, pbs, cluster):
         ("failed", "timeout", None),
         ("cancelled", "user", None),
     ]
-    assert "no job history" in cluster.examine()
+    assert "no job history" in cluster.check_health()
 
 
 def test_an_old_release_has_no_json_and_no_status_for_a_time_limit(site, pbs):
@@ -140,7 +142,7 @@ def test_no_oddity_of_the_json_hides_a_job_or_costs_a_query_each(
     pbs.add(21, **ENDED)
     assert [record.native_id for record in cluster.queue("")] == live
     assert len(pbs.take_calls()) == commands
-    assert {job.name for job in cluster.survey(all_users=False)} == {name}
+    assert {job.name for job in cluster.list_adoptable(all_users=False)} == {name}
 
 
 def test_history_is_asked_only_about_the_jobs_that_are_missing(pbs, cluster):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support import fake_pbs
 from tracker.core.records import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
 from tracker.core.states import Reason
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.pbs import output, records, responses
 from tracker.system.processes import user_name
 from tracker.system.shell import Result
@@ -87,7 +87,7 @@ def test_json_without_a_readable_job_says_nothing_of_it(text):
 
 def test_text_that_is_cut_short_anywhere_says_nothing_of_its_job():
     for length in range(len(TEXT)):
-        with suppress(CouldNotTellError):
+        with suppress(QueryFailedError):
             assert output.of_text(said(TEXT[:length])).silent_on(["7.pbs"]) == ["7.pbs"]
 
 
@@ -116,7 +116,7 @@ def test_a_job_that_is_gone_does_not_hide_the_others(remark, status):
     ],
 )
 def test_any_other_remark_is_could_not_tell(read, stderr, status):
-    with pytest.raises(CouldNotTellError):
+    with pytest.raises(QueryFailedError):
         read(said("", stderr, status))
 
 

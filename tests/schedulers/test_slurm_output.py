@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracker.core.records import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.slurm import records, responses
 from tracker.system.shell import Result
 
@@ -119,9 +119,9 @@ PIECES = st.sampled_from(
 @given(st.lists(st.lists(PIECES | st.text(max_size=3), max_size=3).map("".join), max_size=22))
 def test_any_output_gives_records_or_could_not_tell(fields):
     row = "\x1f".join(["7", "FAILED", *fields])
-    with suppress(CouldNotTellError):
+    with suppress(QueryFailedError):
         assert all(r.native_id for r in records.Queue(named_realm=True).read(f"{row}END\n", "END"))
-    with suppress(CouldNotTellError):
+    with suppress(QueryFailedError):
         assert all(r.native_id for r in records.parse_accounting(f"{row}\x1f\n"))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, FakeBuildkite
 from tests.support.server import DROP, HANG, Answer
-from tracker.operations.dry_run import rehearse
+from tracker.operations.dry_run import dry_run
 from tracker.store import components
 
 
@@ -29,7 +29,7 @@ def ci(rig, monkeypatch):
 
 
 def cycle(rig, seconds=30):
-    rig.gather("ci")
+    rig.poll_source("ci")
     rig.poll(seconds)
     rig.report("ci/failures")
 
@@ -51,7 +51,7 @@ def test_each_scheduled_step_on_our_queue_is_one_job_for_ever(rig, ci, caplog):
     ci.step(state="waiting")
     ci.step(build=ci.build(age=timedelta(hours=97)))
     ci.step(id="../../etc")
-    assert next(rehearse(rig.context)).startswith(f"ci: would submit solver-1 ({ours['id']})")
+    assert next(dry_run(rig.context)).startswith(f"ci: would submit solver-1 ({ours['id']})")
     caplog.clear()
     cycle(rig)
     rig.ask("cancel", 1)
@@ -69,7 +69,7 @@ def test_each_scheduled_step_on_our_queue_is_one_job_for_ever(rig, ci, caplog):
 def test_pages_that_shift_neither_repeat_nor_lose_a_step(rig, ci):
     steps = [ci.step(build=ci.build(f"p{number}")) for number in range(250)]
     ci.after_each_page = ci.build
-    rig.gather("ci")
+    rig.poll_source("ci")
     assert [job.key for job in rig.api.list()] == [step["id"] for step in steps]
 
 
@@ -217,13 +217,13 @@ def test_a_spent_rate_limit_is_waited_out(rig, ci, limit, status):
 def test_500_live_jobs_stay_within_the_rate_limit_however_they_end(rig, ci, end, minutes):
     steps = [ci.step() for _ in range(500)]
     for _ in range(8):
-        rig.gather("ci")
+        rig.poll_source("ci")
         rig.advance(15)
     assert len(rig.api.list()) == 500
     for step in steps:
         ci.cancel(ci.build_of(step)) if end == "canceled" else ci.ran(step, 0, agent="elsewhere")
     for _ in range(minutes * 2 + 1):
-        rig.gather("ci")
+        rig.poll_source("ci")
         rig.advance(30)
     assert len(rig.api.list(state="cancelled")) == 500
     assert ci.busiest_minute < 50
@@ -290,7 +290,7 @@ def test_the_pollers_queued_jobs_are_adopted_and_followed(rig, ci):
     rig.slurm.set(4, State="FAILED")
     rig.slurm.add(5, Name="mine", Comment=waiting["web_url"])
     rig.slurm.fail("squeue", "down")
-    rig.gather("ci")
+    rig.poll_source("ci")
     assert rig.api.list() == []
     rig.slurm.mend()
     cycle(rig)
@@ -316,7 +316,7 @@ def test_a_fault_of_the_sites_fails_no_step(rig, ci):
 def test_frequent_listings_leave_room_to_ask_for_a_missing_step(rig, ci, interval, others):
     def keep_polling(seconds):
         for _ in range(seconds // interval):
-            rig.gather("ci")
+            rig.poll_source("ci")
             rig.advance(interval)
 
     step = ci.step()
@@ -376,7 +376,7 @@ def test_the_oldest_build_goes_first_whatever_its_number(rig, ci):
     old, new = ci.build("busy"), ci.build("quiet")
     old["number"] = 9000
     steps = [ci.step(build=build) for build in (old, old, new)]
-    rig.gather("ci")
+    rig.poll_source("ci")
     assert [job.key for job in rig.api.list()] == [step["id"] for step in steps]
 
 

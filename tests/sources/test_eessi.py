@@ -21,7 +21,7 @@ from tests.support.server import DROP, Answer
 from tracker import InputError, config
 from tracker.context import connections, utc_now
 from tracker.operations import doctor
-from tracker.operations.dry_run import rehearse
+from tracker.operations.dry_run import dry_run
 from tracker.store import components
 
 APP_CFG = f"""\
@@ -98,9 +98,9 @@ class Bot:
 
     def work(self):
         rig = self.rig
-        rig.gather("bot")
+        rig.poll_source("bot")
         rig.poll()
-        while due := rig.review():
+        while due := rig.verify():
             rig.advance(max((due - rig.now).total_seconds(), 30))
         rig.report("bot/links")
         rig.report("bot/comment")
@@ -147,7 +147,7 @@ def bot(rig):
 def test_a_build_from_its_hold_to_its_comment(rig, bot):
     bot.configure(OLD_WORDS)
     comment = bot.submit()
-    assert "bot: would adopt 101 (job.sh)" in rehearse(rig.context)
+    assert "bot: would adopt 101 (job.sh)" in dry_run(rig.context)
     assert not bot.ids.exists()
     bot.work()
     assert (bot.ids / "submitted/101").readlink() == bot.folder()
@@ -190,7 +190,7 @@ def test_only_the_hold_that_was_handed_over_is_lifted_and_once(rig, bot):
     bot.submit(103, RestartCnt=1)
     bot.submit(104)
     bot.link(104)
-    rig.gather("bot")
+    rig.poll_source("bot")
     rig.restart()
     bot.work()
     rig.slurm.set(101, Reason="JobHeldUser", PriorityLong=0)
@@ -279,9 +279,9 @@ def test_a_result_that_can_never_be_read_is_unknown(rig, bot):
     bot.submit()
     rig.slurm.start()
     rig.slurm.end("COMPLETED")
-    rig.gather("bot")
+    rig.poll_source("bot")
     rig.advance(60)
-    rig.review()
+    rig.verify()
     assert rig.where(1) == ("failed", "check_failed")
 
 
@@ -294,8 +294,8 @@ def test_a_failure_that_shows_late_counts_though_no_template_tells_of_it(rig, bo
     bot.leave(early)
     rig.slurm.start()
     rig.slurm.end("COMPLETED")
-    rig.gather("bot")
-    rig.review()
+    rig.poll_source("bot")
+    rig.verify()
     rig.advance(20)
     bot.leave(late)
     bot.work()
@@ -306,11 +306,11 @@ def test_a_result_that_shows_late_counts(rig, bot):
     bot.submit()
     rig.slurm.start()
     rig.slurm.end("COMPLETED")
-    rig.gather("bot")
-    rig.review()
+    rig.poll_source("bot")
+    rig.verify()
     rig.advance(20)
     bot.leave(says("result", "SUCCESS") | says("test", "SUCCESS"))
-    rig.review()
+    rig.verify()
     assert rig.where(1) == ("finished", None)
 
 
@@ -450,7 +450,7 @@ class TestAppCfg:
         site.write("key.pem", fake.private_key())
         with FakeGitHub(utc_now) as github:
             load(APP_CFG, {"commands": rig.slurm.commands}, api_url=github.url)
-            found = {it.check: it for it in doctor.examine(site.config)}
+            found = {it.check: it for it in doctor.run_checks(site.config)}
         assert found["reporter bot/comment"].detail.endswith(fake.BOT)
         assert found["source bot"].status == found["reporter bot/links"].status == "ok"
 

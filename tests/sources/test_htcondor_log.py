@@ -82,7 +82,7 @@ class Pool:
     def poll(self, *pieces, later=timedelta(0)):
         self.append(*pieces)
         self.now += later
-        poll_source.gather(self.context, self.context.sources["pool"], self.lease, Event())
+        poll_source.poll_source(self.context, self.context.sources["pool"], self.lease, Event())
 
     def answers(self, queue=(), history=()):
         (self.folder / "condor_q").write_text(json.dumps(list(queue)))

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support import bulk
-from tracker.core.request import Selection
-from tracker.core.stats import Tally
+from tracker.core.request import JobFilter
+from tracker.core.stats import JobStats
 from tracker.store import queries, user_sql
 from tracker.store.stats import by_cluster
 
@@ -28,16 +28,16 @@ RANKED = """
 
 def tallies(database, **filters):
     with database.read() as connection:
-        return by_cluster(connection, Selection(**filters))
+        return by_cluster(connection, JobFilter(**filters))
 
 
 def test_the_counts_are_those_of_the_jobs_that_list_finds(database):
     bulk.fill(database, 1000)
     for filters in FILTERS:
         with database.read() as connection:
-            jobs = queries.find(connection, Selection(**filters))
+            jobs = queries.find(connection, JobFilter(**filters))
         found = tallies(database, **filters)
-        whole = Tally.of_all(found.values())
+        whole = JobStats.of_all(found.values())
         assert {name: it.jobs for name, it in found.items()} == Counter(j.cluster for j in jobs)
         assert Counter(whole.states) == Counter(job.state for job in jobs)
         assert whole.failures == Counter(job.reason for job in jobs if job.state == "failed")

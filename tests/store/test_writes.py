@@ -8,32 +8,32 @@ from tracker.core.errors import InputError
 from tracker.core.records import Accepted
 from tracker.lifecycle import handshake
 from tracker.lifecycle.events import Event
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 from tracker.store import jobs, queries
 from tracker.store.database import DatabaseError
 from tracker.store.tables import ATTEMPTS, JOBS, OUTBOX
 
 
 def accepted_step(rig, job):
-    step = Step(rig.read(jobs.get, job), START)
-    handshake.take_off(step, f"token-{job}", "")
-    handshake.accept(step, Accepted(str(100 + job)))
-    return step
+    update = JobUpdate(rig.read(jobs.get, job), START)
+    handshake.begin_submission(update, f"token-{job}", "")
+    handshake.accept(update, Accepted(str(100 + job)))
+    return update
 
 
 def test_a_step_is_stored_whole_and_read_back_the_same(rig):
     job = rig.submit()
-    step = accepted_step(rig, job)
-    jobs.commit(rig.shift.lease, [step])
-    assert rig.read(jobs.get, job) == step.job._replace(version=step.base.version + 1)
+    update = accepted_step(rig, job)
+    jobs.commit_if_unchanged(rig.session.lease, [update])
+    assert rig.read(jobs.get, job) == update.job._replace(version=update.base.version + 1)
     assert (rig.events(job), rig.effects(job)) == (["submit", "hold"], [("release", "waiting")])
 
 
 def test_a_stale_step_is_dropped_and_the_rest_of_its_batch_is_written(rig):
     ids = [job.id for job in rig.api.submit_many([{}] * 1100, command="true")]
-    steps = [accepted_step(rig, job) for job in ids]
+    updates = [accepted_step(rig, job) for job in ids]
     rig.ask("cancel", ids[700])
-    assert len(jobs.commit(rig.shift.lease, steps)) == 1099
+    assert len(jobs.commit_if_unchanged(rig.session.lease, updates)) == 1099
     assert (rig.events(ids[700]), rig.effects(ids[700])) == (["cancel"], [])
     assert len(rig.api.list(state="held")) == 1099
 
@@ -43,22 +43,24 @@ def test_no_state_changes_if_its_effect_cannot_be_stored(rig):
     with rig.database.write() as connection:
         connection.execute(sa.text(f"ALTER TABLE {OUTBOX.name} RENAME COLUMN tries TO gone"))
     with pytest.raises(DatabaseError):
-        jobs.commit(rig.shift.lease, [accepted_step(rig, job)])
+        jobs.commit_if_unchanged(rig.session.lease, [accepted_step(rig, job)])
     assert (rig.where(job), rig.events(job), rig.attempts(job)) == (("pending", None), [], [])
 
 
 def test_of_many_writers_with_one_version_only_one_wins(rig):
     job = rig.submit()
-    steps = [Step(rig.read(jobs.get, job), START) for _ in range(8)]
-    for step in steps:
-        step.fire(Event("cancel"))
+    updates = [JobUpdate(rig.read(jobs.get, job), START) for _ in range(8)]
+    for update in updates:
+        update.fire(Event("cancel"))
     with ThreadPoolExecutor(8) as pool:
-        written = list(pool.map(lambda step: jobs.commit(rig.shift.lease, [step]), steps))
+        written = list(
+            pool.map(lambda update: jobs.commit_if_unchanged(rig.session.lease, [update]), updates)
+        )
     assert (sum(map(len, written)), rig.events(job)) == (1, ["cancel"])
 
 
 def test_the_database_allows_one_open_attempt_per_job(rig):
-    jobs.commit(rig.shift.lease, [accepted_step(rig, rig.submit())])
+    jobs.commit_if_unchanged(rig.session.lease, [accepted_step(rig, rig.submit())])
     first = rig.read(lambda connection: connection.execute(ATTEMPTS.select()).one()._asdict())
     with pytest.raises(DatabaseError, match=r"(?i)unique"), rig.database.write() as connection:
         connection.execute(ATTEMPTS.insert(), first | {"number": 2, "token": "other"})
@@ -102,9 +104,9 @@ def test_a_key_with_a_different_job_stores_nothing(rig, difference):
 
 def test_a_reused_native_id_means_the_latest_job(rig):
     for job in (rig.submit(), latest := rig.submit()):
-        step = accepted_step(rig, job)
-        step.job = step.job.with_attempt(native_id="101")
-        jobs.commit(rig.shift.lease, [step])
+        update = accepted_step(rig, job)
+        update.job = update.job.with_attempt(native_id="101")
+        jobs.commit_if_unchanged(rig.session.lease, [update])
     assert rig.read(queries.resolve, "hpc:101") == [latest]
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from tests.support.site import Site
 from tracker import Tracker, config
-from tracker.context import Context, Shift
-from tracker.core.request import Increase
+from tracker.context import ClusterSession, Context
+from tracker.core.request import ResourceOverrides
 from tracker.core.states import Action
 from tracker.daemon.cluster_worker import ClusterWorker
 from tracker.engine.admit import admit
-from tracker.engine.poll_source import gather
-from tracker.engine.send_reports import Round
-from tracker.engine.verify import Reviews
-from tracker.operations.control import ask
+from tracker.engine.poll_source import poll_source
+from tracker.engine.send_reports import ReportSender
+from tracker.engine.verify import Verifier
+from tracker.operations.control import request_action
 from tracker.operations.replay import replay
 from tracker.status import explain, stuck
 from tracker.store import components, jobs, leases, queries
@@ -137,43 +137,43 @@ class Rig:
 
     def restart(self, passes=None):
         """A new process takes over, knowing only what is stored."""
-        if hasattr(self, "shift"):
-            leases.give_back(self.database, self.shift.lease.holder)
+        if hasattr(self, "session"):
+            leases.give_back(self.database, self.session.lease.holder)
         holder = leases.Holder.new("daemon", Process.of(os.getpid()), self.now)
         lease = leases.take(self.database, leases.for_cluster("hpc"), holder)
-        self.shift = Shift(self.context, self.context.clusters["hpc"], lease)
-        self.worker = ClusterWorker(self.shift, None, passes)
-        self.gates = leases.take(self.database, leases.GATES, holder)
-        self._reviews = None
+        self.session = ClusterSession(self.context, self.context.clusters["hpc"], lease)
+        self.worker = ClusterWorker(self.session, None, passes)
+        self.admission_lease = leases.take(self.database, leases.ADMISSION, holder)
+        self._verifier = None
 
     def admit(self):
-        admit(self.context, self.gates)
+        admit(self.context, self.admission_lease)
 
-    def gather(self, source):
-        lease = leases.take(self.database, leases.for_source(source), self.shift.lease.holder)
-        gather(self.context, self.context.sources[source], lease, self.shift.stopping)
+    def poll_source(self, source):
+        lease = leases.take(self.database, leases.for_source(source), self.session.lease.holder)
+        poll_source(self.context, self.context.sources[source], lease, self.session.stopping)
 
     def report(self, reporter):
         """One round of deliveries. Returns until when the service is to be left alone."""
-        lease = leases.take(self.database, leases.for_reporter(reporter), self.shift.lease.holder)
-        return Round(self.context, self.context.reporters[reporter], lease).run()
+        lease = leases.take(self.database, leases.for_reporter(reporter), self.session.lease.holder)
+        return ReportSender(self.context, self.context.reporters[reporter], lease).run()
 
-    def review(self):
+    def verify(self):
         """Each review that is due has one turn. Returns when the next is due."""
-        if self._reviews is None:
-            lease = leases.take(self.database, leases.REVIEWS, self.shift.lease.holder)
-            self._reviews = Reviews(self.context, lease, self.shift.stopping)
-        return self._reviews.take_turns()
+        if self._verifier is None:
+            lease = leases.take(self.database, leases.VERIFICATION, self.session.lease.holder)
+            self._verifier = Verifier(self.context, lease, self.session.stopping)
+        return self._verifier.take_turns()
 
     def reconfigure(self, **more):
         """For settings that a test knows only once it runs, such as a fake server's URL."""
-        leases.give_back(self.database, self.shift.lease.holder)
+        leases.give_back(self.database, self.session.lease.holder)
         self.context.close()
         self._settings |= more
         self._open()
 
     def replay(self, *ids, resubmit=None, dry_run=False):
-        increase = None if resubmit is None else Increase(**resubmit)
+        increase = None if resubmit is None else ResourceOverrides(**resubmit)
         return replay(self.context, ids, resubmit=increase, dry_run=dry_run)
 
     def stuck(self):
@@ -195,7 +195,7 @@ class Rig:
         """What the daemon does between routine polls."""
         self.advance(seconds)
         self.admit()
-        self.worker.nudges = self.read(components.nudges).get("hpc", 0)
+        self.worker.wakeups = self.read(components.wakeups).get("hpc", 0)
         if self.worker.is_due():
             self.worker.work()
 
@@ -203,7 +203,7 @@ class Rig:
         """A routine poll, and the rounds that follow from it."""
         self.advance(seconds)
         self.admit()
-        self.worker.nudges = self.read(components.nudges).get("hpc", 0)
+        self.worker.wakeups = self.read(components.wakeups).get("hpc", 0)
         passes = self.worker.passes
         self.worker.work()
         for _ in range(10):
@@ -230,7 +230,7 @@ class Rig:
         return job
 
     def ask(self, action, *ids):
-        ask(self.context, Action(action), ids)
+        request_action(self.context, Action(action), ids)
 
     def where(self, job):
         job = self.api.get(job)

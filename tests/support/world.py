@@ -176,7 +176,7 @@ class World:
     def turn(self, seconds=5):
         """The daemon's duties, once each."""
         self.surviving(self.rig.poll, seconds)
-        self.surviving(lambda: run_hooks(self.rig.context, self.rig.gates))
+        self.surviving(lambda: run_hooks(self.rig.context, self.rig.admission_lease))
         self.surviving(self.rig.report, "hook")
 
     def settle(self):

@@ -24,7 +24,7 @@ def test_a_command_that_hangs_is_killed_with_its_children(tmp_path):
 
 
 def test_a_command_that_prints_without_end_is_cut_short(monkeypatch):
-    monkeypatch.setattr(shell, "MOST_OUTPUT", 2**20)
+    monkeypatch.setattr(shell, "MAX_OUTPUT", 2**20)
     with pytest.raises(shell.CommandError, match="printed more than 1 MB"):
         run("yes")
 

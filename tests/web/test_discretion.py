@@ -2,7 +2,7 @@
 
 import pytest
 
-from tracker.status.redaction import gist
+from tracker.status.redaction import redact
 
 SECRET = "hunter2"
 
@@ -92,7 +92,7 @@ def test_a_reporter_that_prints_its_environment(rig, viewer):
     ],
 )
 def test_the_gist(message, expected):
-    assert gist(message) == expected
+    assert redact(message) == expected
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_a_sources_polls_are_measured_too(rig, viewer, monkeypatch):
     source = rig.context.sources["all"]
     poll = source.poll
     monkeypatch.setattr(source, "poll", lambda asked: rig.advance(2) or poll(asked))
-    rig.gather("all")
+    rig.poll_source("all")
     assert viewer.metrics()["poll_duration_seconds", "source", "all"] == 2
 
 
@@ -116,7 +116,7 @@ def test_each_alert_fires_on_real_metrics_and_none_while_all_is_well(
     rig.poll(3600)
     lasting = ("PollsSlow", "Failing", "OutboxLate", "JobsStuck")
     cases.append(case("PollsStale", *lasting))
-    leases.give_back(rig.database, rig.shift.lease.holder)
+    leases.give_back(rig.database, rig.session.lease.holder)
     cases.append(case("DaemonDown", *lasting))
 
     plan = rig.site.write("plan.yml", json.dumps({"rule_files": [str(ALERTS)], "tests": cases}))

@@ -42,7 +42,7 @@ def test_the_overview_has_health_and_what_is_stuck(rig, viewer):
 def test_health_that_nobody_keeps_up_is_not_shown_as_ok(rig, viewer):
     rig.running()
     assert viewer.get("/healthz").text == "ok\n"
-    leases.give_back(rig.database, rig.shift.lease.holder)
+    leases.give_back(rig.database, rig.session.lease.holder)
     assert "hpc cluster no daemon" in viewer.words("/", "health")
     assert viewer.get("/healthz", 503).text == "No daemon is running.\n"
 

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from tracker.cli import output
 from tracker.core.states import State
-from tracker.core.stats import Histogram, Tally
+from tracker.core.stats import Histogram, JobStats
 from tracker.core.units import format_duration
 
 _ALL = "(all)"
@@ -38,7 +38,7 @@ class Bar:
 Row = tuple[Sequence[object], Bar]
 
 
-def print_stats(clusters: Mapping[str, Tally], whole: Tally) -> None:
+def print_stats(clusters: Mapping[str, JobStats], whole: JobStats) -> None:
     tallies = {**clusters, _ALL: whole} if len(clusters) > 1 else clusters
     waits = {name: tally.waits for name, tally in tallies.items()}
     runs = {name: tally.runs for name, tally in tallies.items()}
@@ -53,7 +53,7 @@ def print_stats(clusters: Mapping[str, Tally], whole: Tally) -> None:
             _print_chart(columns, rows)
 
 
-def _states(tallies: Mapping[str, Tally]) -> list[Row]:
+def _states(tallies: Mapping[str, JobStats]) -> list[Row]:
     return [
         _share((name, state), count, tally.jobs, state)
         for name, tally in tallies.items()
@@ -62,7 +62,7 @@ def _states(tallies: Mapping[str, Tally]) -> list[Row]:
     ]
 
 
-def _failures(tally: Tally) -> list[Row]:
+def _failures(tally: JobStats) -> list[Row]:
     failed = tally.states[State.FAILED]
     return [_share((why,), count, failed, State.FAILED) for why, count in tally.failures.items()]
 

@@ -16,7 +16,7 @@ from tracker.core.states import Action, Reason, State
 _confirmation = duration_option(
     "--timeout", default="60s", help="How long to wait for the scheduler to confirm. Default: 60s."
 )
-_MOST_EXPLAINED = 5
+_MAX_EXPLAINED = 5
 
 
 @click.command()
@@ -109,7 +109,7 @@ def _conclude(
     if not jobs:
         say(f"Nothing to {action}: no job that matches needs it.")
     undone = [job for job in jobs if not is_done(job) and (timeout or job.wish is not action)]
-    for job in undone[:_MOST_EXPLAINED]:
+    for job in undone[:_MAX_EXPLAINED]:
         why = " ".join(explain.why(session.context, job.id))
         if job.wish is action:
             say(f"The {action} of job {job.id} stays on record, and will be tried again. {why}")

@@ -35,7 +35,7 @@ def run(
     if dry_run:
         if passes or until_idle or detach:
             raise click.UsageError("--dry-run rehearses one pass only.")
-        _rehearse(session)
+        _dry_run(session)
         return
     with noting_signals() as received:
         from tracker.daemon import service
@@ -145,11 +145,11 @@ def stop(session: Session) -> None:
         say("No daemon is running.")
 
 
-def _rehearse(session: Session) -> None:
-    from tracker.operations.dry_run import rehearse
+def _dry_run(session: Session) -> None:
+    from tracker.operations.dry_run import dry_run
 
     line = None
-    for line in rehearse(session.context):
+    for line in dry_run(session.context):
         click.echo(inert(line))
     if line is None:
         say("A pass would do nothing.")

@@ -50,11 +50,11 @@ def show(session: Session, reference: str, form: str | None) -> None:
     from tracker.cli import output, tables
     from tracker.engine import output_paths
     from tracker.status import explain
-    from tracker.store import pending, queries
+    from tracker.store import jobs, queries
 
     context, job = session.context, session.tracker.get(reference)
     with context.database.read() as connection:
-        spec = pending.specs(connection, [job.id])[job.id]
+        spec = jobs.get_specs(connection, [job.id])[job.id]
         history = queries.history(connection, job.id)
         attempts = queries.attempts(connection, job.id)
         effects = queries.effects(connection, job.id)

@@ -13,7 +13,7 @@ from tracker.core.errors import InputError
 from tracker.core.states import State
 
 if TYPE_CHECKING:
-    from tracker.core.request import Selection
+    from tracker.core.request import JobFilter
 
 LIVE = tuple(state for state in State if not state.ended)
 
@@ -45,15 +45,15 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
     return filters
 
 
-def selection(session: Session, options: Mapping[str, Any]) -> Selection:
+def selection(session: Session, options: Mapping[str, Any]) -> JobFilter:
     """The filters that were given, as the store takes them."""
-    from tracker.core.request import Selection
+    from tracker.core.request import JobFilter
     from tracker.core.validation import validate
 
     filters = given(options)
     if "since" in filters:
         filters["since"] = session.context.now() - filters["since"]
-    return validate(Selection, filters, noun="filter")
+    return validate(JobFilter, filters, noun="filter")
 
 
 def labels(pairs: Sequence[str]) -> dict[str, str]:

@@ -22,7 +22,7 @@ from tracker.core.states import State
 from tracker.core.units import format_duration
 from tracker.status import explain
 
-_MOST_LINES = 10
+_MAX_LINES = 10
 
 
 class _SignalledError(Exception):
@@ -65,13 +65,13 @@ def watch(
 
 def report(jobs: Sequence[Job]) -> None:
     """A line for each of a few jobs. Of many, a count, and a line for the first that failed."""
-    notable = jobs if len(jobs) <= _MOST_LINES else [j for j in jobs if j.state is State.FAILED]
-    for job in notable[:_MOST_LINES]:
+    notable = jobs if len(jobs) <= _MAX_LINES else [j for j in jobs if j.state is State.FAILED]
+    for job in notable[:_MAX_LINES]:
         unconfirmed = f"; the {job.wish} is not confirmed yet" if job.wish else ""
         if job.state is State.PENDING:
             unconfirmed = f", with a {job.wish} on record" if job.wish else ""
         say(f"Job {job.id}: {explain.summary(job)}{unconfirmed}")
-    if len(jobs) > _MOST_LINES:
+    if len(jobs) > _MAX_LINES:
         say(f"{count(len(jobs), 'job')}: {_tally(jobs).plain}")
 
 

@@ -106,11 +106,11 @@ def replay(
 def doctor(session: Session, form: str | None) -> None:
     """Check the settings, the database, each scheduler and service. Exits with 1 on a fault."""
     from tracker.cli import output
-    from tracker.operations.doctor import examine
+    from tracker.operations.doctor import run_checks
 
     colours = {"ok": "green", "warning": "yellow", "fault": "red"}
     findings = []
-    for finding in examine(session.config_file):
+    for finding in run_checks(session.config_file):
         findings.append(finding)
         if not form:
             status = click.style(finding.status.ljust(8), fg=colours[finding.status])

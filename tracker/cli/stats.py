@@ -7,7 +7,7 @@ import click
 
 from tracker.cli import job_selection
 from tracker.cli.session import Session, format_options, pass_session, say
-from tracker.core.stats import Histogram, Tally
+from tracker.core.stats import Histogram, JobStats
 
 
 @click.command()
@@ -22,7 +22,7 @@ def stats(session: Session, /, form: str | None, **filters: Any) -> None:
     wanted = job_selection.selection(session, filters)
     with session.context.database.read() as connection:
         clusters = by_cluster(connection, wanted)
-    whole = Tally.of_all(clusters.values())
+    whole = JobStats.of_all(clusters.values())
     if form == "json":
         parts = {name: _figures(tally) for name, tally in clusters.items()}
         output.print_json(_figures(whole) | {"clusters": parts})
@@ -39,7 +39,7 @@ def stats(session: Session, /, form: str | None, **filters: Any) -> None:
         say("No job matches." if job_selection.given(filters) else "There are no jobs yet.")
 
 
-def _figures(tally: Tally) -> dict[str, Any]:
+def _figures(tally: JobStats) -> dict[str, Any]:
     return {
         "jobs": tally.jobs,
         "states": tally.states,

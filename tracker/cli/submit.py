@@ -98,7 +98,7 @@ def submit(
 
     # From here on an interrupt must not part the jobs from their ids, or from --cancel-on-exit.
     with noting_signals() as received:
-        added = create.create(context, requests)
+        added = create.create_jobs(context, requests)
         click.echo("\n".join(map(str, added.ids)))
         if known := len(added.ids) - added.created:
             which = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"

@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tracker.clients.rate_limit import Allowance
-from tracker.core.errors import PassingError, UnreachableError
+from tracker.clients.rate_limit import RateLimiter
+from tracker.core.errors import TransientError, UnreachableError
 from tracker.system import log
 from tracker.system.http import Http, Reply
 
@@ -67,13 +67,13 @@ class Rest:
     url: str
     """That of the organization."""
     token: Callable[[], str]
-    allowance: Allowance
+    rate_limiter: RateLimiter
     caller: str
     now: Callable[[], datetime]
 
     @property
     def requests_left(self) -> int:
-        return self.allowance.left(self.caller)
+        return self.rate_limiter.left(self.caller)
 
     def pages(self, states: Sequence[str], since: datetime) -> Iterator[list[Step]]:
         """Of builds, newest first, for as long as the allowance lasts. A step may come twice."""
@@ -84,7 +84,7 @@ class Rest:
             seen.add(url)
             reply = self._call("GET", url).check(self.now())
             if not isinstance(builds := reply.json(), list):
-                raise PassingError(f"{reply.host} did not answer with a list of builds")
+                raise TransientError(f"{reply.host} did not answer with a list of builds")
             yield [step for build in builds for step in _steps_of(build)]
             url = reply.next_page
 
@@ -92,7 +92,7 @@ class Rest:
         found = self._get(f"jobs/{step_id}")
         step = None if found is None else _step(found, None)
         if found is not None and (step is None or step.id != step_id):
-            raise PassingError(f"the answer about job {step_id} cannot be read")
+            raise TransientError(f"the answer about job {step_id} cannot be read")
         return step
 
     def steps_of(self, pipeline: str, number: str) -> list[Step]:
@@ -111,7 +111,7 @@ class Rest:
 
     def _call(self, method: str, url: str, body: Mapping[str, Any] | None = None) -> Reply:
         headers = {"Authorization": f"Bearer {self.token()}"}
-        self.allowance.spend(self.caller)
+        self.rate_limiter.spend(self.caller)
         reply = self.http.request(method, url, headers=headers, body=body)
         pauses = [
             reply.seconds(f"{limit}-reset") or _AFTER_A_429
@@ -120,10 +120,10 @@ class Rest:
         ]
         if reply.status == 429:
             pause = max(pauses, default=reply.retry_after(self.now()) or _AFTER_A_429)
-            self.allowance.pause(pause)
+            self.rate_limiter.pause(pause)
             raise UnreachableError(reply.complaint, pause)
         if pauses:
-            self.allowance.pause(max(pauses))
+            self.rate_limiter.pause(max(pauses))
         return reply
 
 

@@ -12,13 +12,13 @@ from pydantic import AliasPath, AwareDatetime, BaseModel, Field, RootModel, Vali
 
 from tracker.clients.github_access import Access
 from tracker.core.backoff import Backoff
-from tracker.core.errors import PassingError, RefusedError, UnreachableError
+from tracker.core.errors import RefusedError, TransientError, UnreachableError
 from tracker.system.http import Http, Reply
 
 LONGEST_COMMENT = 65_536
 _LONGEST_DESCRIPTION = 140
 _LONGEST_CONTEXT = 255
-_MOST_PAGES = 100
+_MAX_PAGES = 100
 _REFRESH_AHEAD = timedelta(minutes=5)
 _SECONDARY_LIMIT = Backoff(first=timedelta(minutes=1), longest=timedelta(hours=1))
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
@@ -112,7 +112,7 @@ class Client:
         try:
             self._call("PATCH", f"/repos/{pull.repo}/issues/comments/{comment.id}", {"body": body})
         except _NotFoundError:
-            raise PassingError(f"the comment on {pull} was deleted just now") from None
+            raise TransientError(f"the comment on {pull} was deleted just now") from None
 
     def set_status(
         self,
@@ -145,14 +145,14 @@ class Client:
                 return None
             raise
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         self._token()
         return f"it answers, and knows the tracker as {self.login() or 'an App'}"
 
     def _comments(self, pull: Pull) -> Iterator[Comment]:
         """By `Link` alone: Gitea gives all of them on any page that it is asked for."""
         url = self._url(f"/repos/{pull.repo}/issues/{pull.number}/comments?per_page=100")
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             try:
                 reply = self._authorized("GET", url, None)
             except _NotFoundError as error:
@@ -161,7 +161,7 @@ class Client:
             if not reply.next_page:
                 return
             url = reply.next_page
-        raise RefusedError(f"{pull} has more than {_MOST_PAGES} pages of comments")
+        raise RefusedError(f"{pull} has more than {_MAX_PAGES} pages of comments")
 
     def _call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Reply:
         return self._authorized(method, self._url(path), body)
@@ -236,7 +236,7 @@ def _read(model: type[M], reply: Reply) -> M:
     try:
         return model.model_validate_json(reply.body)
     except ValidationError:
-        raise PassingError(f"{reply.host} does not answer as GitHub's API does") from None
+        raise TransientError(f"{reply.host} does not answer as GitHub's API does") from None
 
 
 def _check_repo(repo: str) -> None:

@@ -10,7 +10,7 @@ from tracker.core.errors import UnreachableError
 _WINDOW = timedelta(minutes=1)
 
 
-class Allowance:
+class RateLimiter:
     """So many a minute. No one caller gets more than two thirds, so that none is shut out."""
 
     def __init__(self, per_minute: int, now: Callable[[], datetime]) -> None:

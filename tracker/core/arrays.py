@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
 
-MOST_JOBS = 500_000
+MAX_JOBS = 500_000
 """In one submission, whether they come from rows or from arrays."""
 
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
@@ -30,8 +30,8 @@ class Array:
             if last < first or not step:
                 raise ValueError(f"the range {match[0]} has no tasks")
             spans.append(range(first, last + 1, step))
-        if sum(map(len, spans)) > MOST_JOBS:
-            raise ValueError(f"an array may have at most {MOST_JOBS:,} tasks")
+        if sum(map(len, spans)) > MAX_JOBS:
+            raise ValueError(f"an array may have at most {MAX_JOBS:,} tasks")
         return cls(tuple(sorted(set().union(*spans))), int(limit or 0) or None)
 
     def __str__(self) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-_MOST_DOUBLINGS = 20
+_MAX_DOUBLINGS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,4 +13,4 @@ class Backoff:
 
     def after(self, failures: int) -> timedelta:
         """The pause after so many failures in a row, counted from 1."""
-        return min(self.first * (1 << min(failures - 1, _MOST_DOUBLINGS)), self.longest)
+        return min(self.first * (1 << min(failures - 1, _MAX_DOUBLINGS)), self.longest)

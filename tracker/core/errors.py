@@ -31,7 +31,7 @@ class UnreachableError(ServiceError):
         self.retry_after = retry_after
 
 
-class PassingError(ServiceError):
+class TransientError(ServiceError):
     """It may work on another try. The fault may lie with this request alone."""
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from datetime import timedelta
 
-from tracker.core.job import Tracked
-from tracker.core.records import Record
+from tracker.core.job import JobSnapshot
+from tracker.core.records import SchedulerRecord
 
 ANYONE = "?"
 """The `uid` of a job that is known from a log, which need not name its owner."""
@@ -13,7 +13,7 @@ ANYONE = "?"
 CLOCK_SKEW = timedelta(hours=1)
 
 
-def is_ours(job: Tracked, record: Record) -> bool:
+def is_ours(job: JobSnapshot, record: SchedulerRecord) -> bool:
     """For a record that has the job's native id.
 
     A missing token disproves nothing, since jobs and site plugins rewrite what carries it.
@@ -40,7 +40,7 @@ def short_forms(native_id: str) -> set[str]:
     return {native_id, *(native_id[: cut.start()] for cut in re.finditer(r"[_.]", native_id))}
 
 
-def own_records(job: Tracked, records: Sequence[Record]) -> list[Record]:
+def own_records(job: JobSnapshot, records: Sequence[SchedulerRecord]) -> list[SchedulerRecord]:
     """Of the accounting records with one native id, those of the job's latest attempt."""
     plausible = [record for record in records if is_ours(job, record)]
     return [record for record in plausible if record.token] or plausible

@@ -105,7 +105,7 @@ class AttemptChanges(TypedDict, total=False):
     verdict: Verdict | None
 
 
-class Tracked(NamedTuple):
+class JobSnapshot(NamedTuple):
     id: int
     version: int
     cluster: str
@@ -166,7 +166,7 @@ class Tracked(NamedTuple):
     def wants(self, action: Action) -> bool:
         return self.wish is not None and self.wish.action is action
 
-    def with_attempt(self, **changes: Unpack[AttemptChanges]) -> "Tracked":
+    def with_attempt(self, **changes: Unpack[AttemptChanges]) -> "JobSnapshot":
         """An attempt has many fields, and `_replace` would look up each of them."""
         values: list[object] = list(self.attempt)
         for name, value in changes.items():

@@ -47,7 +47,7 @@ class Allocation(NamedTuple):
     """The number that a task of an array is given, beside its native id."""
 
 
-class Record(NamedTuple):
+class SchedulerRecord(NamedTuple):
     """One line of a scheduler's queue or accounting. It need not be about a job of ours."""
 
     native_id: str
@@ -71,17 +71,17 @@ class Record(NamedTuple):
     allocation: Allocation | None = None
 
 
-def latest_of(accounts: Sequence[Record]) -> Record:
+def latest_of(accounts: Sequence[SchedulerRecord]) -> SchedulerRecord:
     """Of one job's records in accounting. Unless it counts its restarts, each was a run."""
     last = accounts[-1]
     return last._replace(restarts=len(accounts) - 1) if last.restarts is None else last
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Listing:
+class AdoptableJob:
     """All that is needed to adopt a job."""
 
-    records: tuple[Record, ...]
+    records: tuple[SchedulerRecord, ...]
     """Its line in the queue; or else its lines in accounting, a run each."""
     in_queue: bool
     name: str
@@ -96,10 +96,10 @@ class Listing:
         return self.records[-1].native_id
 
 
-class Sighting(NamedTuple):
+class Observation(NamedTuple):
     """A source's news of a job, such as an event in a log."""
 
-    record: Record
+    record: SchedulerRecord
     at: datetime
     owner: str | None = None
     name: str | None = None
@@ -157,4 +157,4 @@ class Unclear:
     """It did answer, in words that are not known and do not speak of an outage."""
 
 
-Answer = Accepted | Rejected | TryLater | Unclear
+SubmitResult = Accepted | Rejected | TryLater | Unclear

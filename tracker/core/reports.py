@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
-from tracker.core.job import Tracked
+from tracker.core.job import JobSnapshot
 from tracker.core.records import Allocation
 from tracker.core.states import Reason, Stage, State
 
@@ -49,7 +49,7 @@ class Report:
         return Allocation(**self.allocation or {})
 
     @classmethod
-    def of(cls, event: str, before: Tracked, job: Tracked) -> Self:
+    def of(cls, event: str, before: JobSnapshot, job: JobSnapshot) -> Self:
         attempt = job.latest
         given = {name: getattr(attempt, name, None) for name in Allocation._fields}
         return cls(
@@ -90,6 +90,6 @@ class Ending(NamedTuple):
     reason: Reason | None
 
 
-def topic(event: str, before: Tracked, job: Tracked) -> str:
+def topic(event: str, before: JobSnapshot, job: JobSnapshot) -> str:
     reason = before.reason if event == "release" else job.reason
     return HANDSHAKE if reason is Reason.HANDSHAKE else job.state.value

@@ -25,7 +25,7 @@ from tracker.core.validation import Strict, suggest
 SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255
 LONGEST_LABEL = 4096
-MOST_CHECKS = 100
+MAX_CHECKS = 100
 
 
 def option_name(written: str) -> str:
@@ -187,8 +187,8 @@ class Request(Strict):
     retry_on: Annotated[tuple[Reason, ...], BeforeValidator(_retriable)] = ()
     after_ok: Words = ()
     after_any: Words = ()
-    require_line: Annotated[tuple[Regex, ...], Field(max_length=MOST_CHECKS)] = ()
-    require_file: Annotated[tuple[Pattern, ...], Field(max_length=MOST_CHECKS)] = ()
+    require_line: Annotated[tuple[Regex, ...], Field(max_length=MAX_CHECKS)] = ()
+    require_file: Annotated[tuple[Pattern, ...], Field(max_length=MAX_CHECKS)] = ()
 
     @model_validator(mode="after")
     def _one_thing_to_run(self) -> Self:
@@ -201,7 +201,7 @@ class Request(Strict):
         return self
 
 
-class Selection(Strict):
+class JobFilter(Strict):
     """Which jobs are meant. They must match all that is given."""
 
     state: Annotated[tuple[State, ...], BeforeValidator(_states)] = ()
@@ -213,7 +213,7 @@ class Selection(Strict):
     limit: Count | None = None
 
 
-class Terms(Strict):
+class AdoptRequest(Strict):
     """On which a job that someone else submitted is adopted."""
 
     key: Word | None = None
@@ -226,7 +226,7 @@ class Terms(Strict):
     read_only: bool = False
 
 
-class Increase(Strict):
+class ResourceOverrides(Strict):
     """What a job gets when it is submitted again, in place of what it had."""
 
     memory: Megabytes | None = None

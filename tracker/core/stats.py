@@ -39,7 +39,7 @@ class Histogram:
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class JobStats:
     outcomes: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     """By state and reason."""
     waits: Histogram = field(default_factory=Histogram)

@@ -3,13 +3,13 @@
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 
-from tracker.context import Shift
+from tracker.context import ClusterSession
 from tracker.core.backoff import Backoff
 from tracker.daemon.workers import Worker
 from tracker.engine import submit
 from tracker.engine.poll import Match
-from tracker.engine.reconcile import cancel_strays, reconcile
-from tracker.engine.send_actions import deliver
+from tracker.engine.reconcile import cancel_orphans, reconcile
+from tracker.engine.send_actions import send_actions
 from tracker.engine.submit import submit_batch
 from tracker.store import outbox, pending
 
@@ -25,10 +25,12 @@ Polls grow with the queue, so at a fixed pace they would come to take all the ti
 class ClusterWorker(Worker):
     """A round submits, polls and delivers. A pass is as many rounds as it takes to settle."""
 
-    def __init__(self, shift: Shift, last_poll: datetime | None, most_passes: int | None) -> None:
-        interval = shift.cluster.settings.poll_interval
-        super().__init__(shift.context, shift.lease, interval, most_passes)
-        self.shift = shift
+    def __init__(
+        self, session: ClusterSession, last_poll: datetime | None, most_passes: int | None
+    ) -> None:
+        interval = session.cluster.settings.poll_interval
+        super().__init__(session.context, session.lease, interval, most_passes)
+        self.session = session
         self._last_poll = last_poll
         self._matched: dict[int, Match] = {}
         self._failures = 0
@@ -43,44 +45,44 @@ class ClusterWorker(Worker):
     def is_due(self) -> bool:
         if self.finished:
             return False
-        if self.is_nudged:
+        if self.has_wakeup:
             return True
         if self._owes_a_poll or self._failures:
             return self._may_poll()
         return self._has_come(self._next_timer)
 
     def aborting(self) -> AbstractContextManager[None]:
-        return self.shift.cluster.shell.aborting()
+        return self.session.cluster.shell.aborting()
 
     def _work(self) -> None:
         if not self.finished and (self.is_due() or self._wants_a_routine_poll()):
-            while self._round() and not self.shift.stopping.is_set():
+            while self._round() and not self.session.stopping.is_set():
                 pass
 
     def _round(self) -> bool:
         """Returns whether another should follow at once."""
-        if self._take_nudges():
+        if self._take_wakeups():
             self._owes_a_poll = self._is_asked = True
         self._owes_a_poll |= not self._failures
         began = self.context.now()
-        more = not self._failures and submit_batch(self.shift)
-        if self.shift.stopping.is_set() or not self._may_poll():
+        more = not self._failures and submit_batch(self.session)
+        if self.session.stopping.is_set() or not self._may_poll():
             return more
         if more and not self._is_asked and not self._has_passed(self._respite):
             return True
 
         self._is_asked = False
-        poll = reconcile(self.shift, self._matched)
+        poll = reconcile(self.session, self._matched)
         if not poll.reached:
             self._failed()
             return False
         self._last_poll, self._failures, self._matched = self.context.now(), 0, poll.matched
         self._respite = min((self._last_poll - poll.began) * _SUBMIT_SHARE, self.interval)
-        cancel_strays(self.shift, poll)
-        sent = deliver(self.shift, poll)
+        cancel_orphans(self.session, poll)
+        sent = send_actions(self.session, poll)
 
         # The poll may have made room for more, or have given up on a submission.
-        more = bool(submit.plan(self.context, self.shift.cluster, 1))
+        more = bool(submit.plan(self.context, self.session.cluster, 1))
         self._idle = not (poll.entries or poll.watched)
         self._owes_a_poll = more or sent
         self._next_timer = self._first_timer(after=began)
@@ -96,7 +98,7 @@ class ClusterWorker(Worker):
 
     def _may_poll(self) -> bool:
         """After a failure we back off, though a person's request is worth one early try."""
-        pause = self.shift.cluster.settings.min_query_interval
+        pause = self.session.cluster.settings.min_query_interval
         if self._failures and not self._owes_a_poll:
             pause = max(pause, self._backoff.after(self._failures))
         return self._has_passed(pause)
@@ -113,7 +115,7 @@ class ClusterWorker(Worker):
 
     def _first_timer(self, after: datetime) -> datetime | None:
         """What was due before this round began has had its chance, and waits for a routine poll."""
-        name = self.shift.cluster.name
+        name = self.session.cluster.name
         with self.context.database.read() as connection:
             timers = (
                 pending.next_retry(connection, name, after),

@@ -8,14 +8,14 @@ from tracker.store.database import DatabaseError
 from tracker.system import log
 
 
-class Outage:
+class DatabaseOutage:
     def __init__(self, longest_seconds: float = float("inf")) -> None:
         self._longest = longest_seconds
         self._since: float | None = None
         self._complaint: str | None = None
 
     @contextmanager
-    def riding_it_out(self) -> Iterator[None]:
+    def tolerating_errors(self) -> Iterator[None]:
         """For one turn of a loop. The error is logged, but not again and again."""
         try:
             yield

@@ -12,11 +12,17 @@ from typing import Self
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from tracker.context import Context, Shift
+from tracker.context import ClusterSession, Context
 from tracker.daemon.clock import ClockWatch
 from tracker.daemon.cluster_worker import ClusterWorker
-from tracker.daemon.workers import Courier, Gatekeeper, Reviewer, SourceWorker, Worker
-from tracker.schedulers.base import CouldNotTellError
+from tracker.daemon.workers import (
+    AdmissionWorker,
+    ReporterWorker,
+    SourceWorker,
+    VerificationWorker,
+    Worker,
+)
+from tracker.schedulers.base import QueryFailedError
 from tracker.store import components, leases
 from tracker.store.database import DatabaseError
 from tracker.store.leases import Holder, Lease, Role
@@ -33,7 +39,7 @@ _apscheduler_log = logging.getLogger("tracker.apscheduler")
 _apscheduler_log.setLevel(logging.ERROR)
 
 
-class Crew:
+class WorkerPool:
     """Use it in a `with` block, and call `tick` several times a second from that thread.
 
     Only that thread talks to APScheduler: a job that did could deadlock its shutdown.
@@ -59,8 +65,8 @@ class Crew:
         self._clusters = {leases.for_cluster(name): name for name in cluster_names}
         self._sources = {leases.for_source(name): name for name in source_names}
         self._reporters = {leases.for_reporter(name): it for name, it in context.reporters.items()}
-        self._names = [leases.GATES, *self._sources, *self._clusters, *self._reporters]
-        self._names.append(leases.REVIEWS)
+        self._names = [leases.ADMISSION, *self._sources, *self._clusters, *self._reporters]
+        self._names.append(leases.VERIFICATION)
         self._passes = passes
         self._leases: dict[str, Lease] = {}
         self._next_claim = self._next_roll_call = 0.0
@@ -85,7 +91,7 @@ class Crew:
         self._stopping.set()
         deadline = time.monotonic() + _GRACE_SECONDS
         with ExitStack() as aborts:
-            if not all(w.resting.wait(deadline - time.monotonic()) for w in self.workers.values()):
+            if not all(w.idle.wait(deadline - time.monotonic()) for w in self.workers.values()):
                 for worker in self.workers.values():
                     aborts.enter_context(worker.aborting())
             self._scheduler.shutdown(wait=True)
@@ -103,22 +109,22 @@ class Crew:
         if len(self._leases) < len(self._names) and time.monotonic() >= self._next_claim:
             self._claim()
         # Noted before the nudges are read, so that these include all that those passes left.
-        gatekeeper = self.workers.get(leases.GATES)
+        admission_worker = self.workers.get(leases.ADMISSION)
         gathered = all(
             name in self.workers and self.workers[name].passes
-            for name in self._leases.keys() & {leases.GATES, *self._sources}
+            for name in self._leases.keys() & {leases.ADMISSION, *self._sources}
         )
         others = [worker.finished for worker in self.workers.values()]
         with self._context.database.read() as connection:
-            nudges = components.nudges(connection)
+            wakeups = components.wakeups(connection)
 
         for name, worker in self.workers.items():
-            worker.nudges = nudges.get(self._clusters.get(name, name), 0)
+            worker.wakeups = wakeups.get(self._clusters.get(name, name), 0)
         # A single pass should submit what the sources find and the gates admit, so it waits.
-        admitted = gathered and (gatekeeper is None or gatekeeper.finished)
+        admitted = gathered and (admission_worker is None or admission_worker.finished)
         for name in [name for name in self._leases if name not in self.workers]:
             if self._passes is None or name not in self._clusters or admitted:
-                self._employ(name, nudges)
+                self._start_worker(name, wakeups)
         self.finished = admitted and all(others) and all(w.finished for w in self.workers.values())
         self._wake()
 
@@ -135,11 +141,11 @@ class Crew:
                 lost = self._leases.keys() - leases.held_by(connection, self.holder)
             for name in lost:
                 if name in self.workers:
-                    self.workers[name].depose()
+                    self.workers[name].mark_lease_lost()
                 else:
                     del self._leases[name]
         for name, worker in list(self.workers.items()):
-            if worker.deposed and worker.resting.is_set():
+            if worker.lease_lost and worker.idle.is_set():
                 self._scheduler.remove_job(name)
                 del self.workers[name], self._leases[name]
 
@@ -157,29 +163,29 @@ class Crew:
         for name, cluster in self._clusters.items():
             if name in self.taken and not self.taken[name].process.is_here:
                 # The lease's holder meets the same error, and reports it.
-                with suppress(CouldNotTellError):
-                    self._context.clusters[cluster].tend()
+                with suppress(QueryFailedError):
+                    self._context.clusters[cluster].maintain()
 
-    def _employ(self, name: str, nudges: Mapping[str, int]) -> None:
+    def _start_worker(self, name: str, wakeups: Mapping[str, int]) -> None:
         context, lease = self._context, self._leases[name]
         worker: Worker
-        if name == leases.GATES:
-            worker = Gatekeeper(context, lease)
-        elif name == leases.REVIEWS:
-            worker = Reviewer(context, lease, self._stopping)
+        if name == leases.ADMISSION:
+            worker = AdmissionWorker(context, lease)
+        elif name == leases.VERIFICATION:
+            worker = VerificationWorker(context, lease, self._stopping)
         elif name in self._reporters:
-            worker = Courier(context, lease, self._reporters[name], self._stopping)
+            worker = ReporterWorker(context, lease, self._reporters[name], self._stopping)
         elif name in self._sources:
             source = context.sources[self._sources[name]]
             worker = SourceWorker(context, lease, source, self._passes, self._stopping)
-        elif (cluster := self._clusters[name]) in context.config.clusters or cluster in nudges:
+        elif (cluster := self._clusters[name]) in context.config.clusters or cluster in wakeups:
             with context.database.read() as connection:
                 last_poll = components.health_of(connection, cluster).polled_at
-            shift = Shift(context, context.clusters[cluster], lease, self._stopping)
-            worker = ClusterWorker(shift, last_poll, self._passes)
+            session = ClusterSession(context, context.clusters[cluster], lease, self._stopping)
+            worker = ClusterWorker(session, last_poll, self._passes)
         else:
             return  # A scheduler that is not configured, and was never given a job.
-        worker.nudges = nudges.get(self._clusters.get(name, name), 0)
+        worker.wakeups = wakeups.get(self._clusters.get(name, name), 0)
         self.workers[name] = worker
         seconds = worker.interval.total_seconds()
         self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name, executor=name)
@@ -190,7 +196,7 @@ class Crew:
         for job in self._scheduler.get_jobs():
             worker = self.workers.get(job.id)
             clock_was_set_back = job.next_run_time > now + job.trigger.interval * 2
-            if clock_was_set_back or (worker and worker.resting.is_set() and worker.is_due()):
+            if clock_was_set_back or (worker and worker.idle.is_set() and worker.is_due()):
                 job.modify(next_run_time=now)
 
     def _renew(self) -> None:

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from tracker.context import Context
 from tracker.core.errors import TrackerError
-from tracker.daemon.database_outage import Outage
-from tracker.daemon.pool import Crew
+from tracker.daemon.database_outage import DatabaseOutage
+from tracker.daemon.pool import WorkerPool
 from tracker.engine import admit
 from tracker.intake import subscriptions
 from tracker.store import leases, native_ids, queries
 from tracker.store.leases import Holder, Role
 from tracker.system import log, shell
-from tracker.system.files import make_private_folder
+from tracker.system.files import make_private_directory
 from tracker.system.processes import Process, host_name
 
 _TICK_SECONDS = 0.25
@@ -41,24 +41,24 @@ def run(
     if endless and not may_stand_by:
         _refuse_a_second(_the_daemon(context))
     subscriptions.refresh(context)
-    with Crew(
+    with WorkerPool(
         context, role, cluster_names=context.clusters, source_names=context.sources, passes=passes
-    ) as crew:
-        crew.tick()  # First, so that whoever sees the daemon also sees its clusters attended.
+    ) as pool:
+        pool.tick()  # First, so that whoever sees the daemon also sees its clusters attended.
         if endless:
-            _become_a_daemon(context, crew.holder, may_stand_by=may_stand_by)
+            _become_a_daemon(context, pool.holder, may_stand_by=may_stand_by)
         log.info("started", pid=os.getpid(), database=context.database)
-        for name, holder in crew.taken.items():
+        for name, holder in pool.taken.items():
             log.info("lease_taken", lease=name, by=holder)
         _warn_of_unknown_clusters(context)
 
-        outage = Outage()
+        outage = DatabaseOutage()
         while not told_to_stop():
             time.sleep(_TICK_SECONDS)
-            with outage.riding_it_out():
-                crew.tick()
-                if (passes is not None and crew.finished) or (
-                    until_idle and _is_idle(context, crew)
+            with outage.tolerating_errors():
+                pool.tick()
+                if (passes is not None and pool.finished) or (
+                    until_idle and _is_idle(context, pool)
                 ):
                     break
     log.info("stopped", pid=os.getpid())
@@ -73,7 +73,7 @@ def detach(context: Context) -> int:
     _refuse_a_second(_the_daemon(context))
     config, path = context.config, log_file(context)
     options = ["--config", str(config.file)] if config.file else []
-    make_private_folder(path.parent)
+    make_private_directory(path.parent)
     command = [sys.executable, "-P", "-m", "tracker", *options, "run", "--detached"]
     pid = shell.detach(command, env=os.environ, log=path)
     deadline = time.monotonic() + _START_SECONDS
@@ -130,14 +130,14 @@ def _refuse_a_second(daemon: Holder | None) -> None:
         raise TrackerError(f"a daemon is already running here (pid {daemon.process.pid})")
 
 
-def _is_idle(context: Context, crew: Crew) -> bool:
-    if not all(worker.passes and worker.resting.is_set() for worker in crew.workers.values()):
+def _is_idle(context: Context, pool: WorkerPool) -> bool:
+    if not all(worker.passes and worker.idle.is_set() for worker in pool.workers.values()):
         return False
     # A job can pass from one of these to the other, and back, while we look.
     if _any_moving(context) or any(admit.plan(context)) or _any_moving(context):
         return False
-    crew.tick()
-    return crew.has_reported
+    pool.tick()
+    return pool.has_reported
 
 
 def _any_moving(context: Context) -> bool:

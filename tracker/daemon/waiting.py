@@ -10,9 +10,9 @@ from tracker.core.errors import InputError, WaitTimeoutError
 from tracker.core.public import Job, Progress
 from tracker.core.states import Action, State
 from tracker.core.units import format_duration
-from tracker.daemon.database_outage import Outage
-from tracker.daemon.pool import Crew
-from tracker.operations.control import ask
+from tracker.daemon.database_outage import DatabaseOutage
+from tracker.daemon.pool import WorkerPool
+from tracker.operations.control import request_action
 from tracker.store import components, leases, queries, reports
 from tracker.store.database import DatabaseError
 
@@ -40,7 +40,7 @@ def ask_and_confirm(
     context: Context, action: Action, ids: Sequence[int], timeout: timedelta
 ) -> list[Job]:
     asked_at = context.now()
-    ask(context, action, ids)
+    request_action(context, action, ids)
     return confirm(context, ids, asked_at, timeout)
 
 
@@ -102,24 +102,24 @@ def _attend(
     remaining = refresh(ids)
     if (remaining or _has_reports(context)) and time.monotonic() < deadline:
         followers = {name for name, source in context.sources.items() if source.follows}
-        with Crew(
+        with WorkerPool(
             context,
             "command",
             cluster_names=_workable(context, remaining),
             source_names=followers & {job.source for job in remaining},
-        ) as crew:
-            outage = Outage(_LONGEST_OUTAGE_SECONDS)
+        ) as pool:
+            outage = DatabaseOutage(_LONGEST_OUTAGE_SECONDS)
             while remaining and time.monotonic() < deadline:
                 began = time.monotonic()
-                with outage.riding_it_out():
-                    crew.tick()
+                with outage.tolerating_errors():
+                    pool.tick()
                     began = time.monotonic()
                     remaining = refresh([job.id for job in remaining])
                 # With very many jobs, looking at them must not crowd out the work.
                 time.sleep(
                     min(max(_TICK_SECONDS, 3 * (time.monotonic() - began)), 10) if remaining else 0
                 )
-            _see_the_reports_out(crew, min(deadline, time.monotonic() + _REPORTS_SECONDS))
+            _see_the_reports_out(pool, min(deadline, time.monotonic() + _REPORTS_SECONDS))
     return [jobs[id_] for id_ in ids]
 
 
@@ -131,12 +131,12 @@ def _has_reports(context: Context) -> bool:
     return any(leases.for_reporter(name) in unattended for name in context.reporters)
 
 
-def _see_the_reports_out(crew: Crew, deadline: float) -> None:
+def _see_the_reports_out(pool: WorkerPool, deadline: float) -> None:
     """Those that cannot be delivered soon are left for the next daemon or command."""
     with suppress(DatabaseError):  # The jobs' ends are known, and that is what was waited for.
         while time.monotonic() < deadline:
-            crew.tick()
-            if crew.has_reported:
+            pool.tick()
+            if pool.has_reported:
                 return
             time.sleep(_TICK_SECONDS)
 

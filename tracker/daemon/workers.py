@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 from tracker.context import Context
 from tracker.engine.admit import admit
 from tracker.engine.hooks import run_hooks
-from tracker.engine.poll_source import gather
-from tracker.engine.send_reports import Round, sweep
-from tracker.engine.verify import Reviews
+from tracker.engine.poll_source import poll_source
+from tracker.engine.send_reports import ReportSender, resync
+from tracker.engine.verify import Verifier
 from tracker.reporters.base import AnyReporter
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.sources.registry import AnySource
 from tracker.store import admission, outbox
 from tracker.store.database import DatabaseError
@@ -34,20 +34,20 @@ class Worker(ABC):
         self.interval = interval
         self.most_passes = most_passes
         self.passes = 0
-        self.deposed = False
-        self.resting = threading.Event()
-        self.resting.set()
-        self.nudges = 0
+        self.lease_lost = False
+        self.idle = threading.Event()
+        self.idle.set()
+        self.wakeups = 0
         """Whoever watches the database keeps this up to date."""
-        self._nudges_seen = 0
+        self._wakeups_seen = 0
 
     @property
     def finished(self) -> bool:
         return self.most_passes is not None and self.passes >= self.most_passes
 
     @property
-    def is_nudged(self) -> bool:
-        return self.nudges != self._nudges_seen
+    def has_wakeup(self) -> bool:
+        return self.wakeups != self._wakeups_seen
 
     def is_due(self) -> bool:
         return not self.passes
@@ -56,25 +56,25 @@ class Worker(ABC):
         """The clock has jumped, so any pause that it keeps in memory is over."""
         return
 
-    def depose(self) -> None:
-        if not self.deposed:
+    def mark_lease_lost(self) -> None:
+        if not self.lease_lost:
             log.warning("lease_lost", lease=self.lease.name)
-        self.deposed = True
+        self.lease_lost = True
 
     def work(self) -> None:
-        self.resting.clear()
+        self.idle.clear()
         try:
             self._work()
         except LeaseLostError:
-            self.depose()
-        except (DatabaseError, CouldNotTellError, OSError) as error:
+            self.mark_lease_lost()
+        except (DatabaseError, QueryFailedError, OSError) as error:
             log.warning("pass_failed", lease=self.lease.name, error=error)
             self._failed()
         except Exception:
             log.crash("pass_crashed", lease=self.lease.name)
             self._failed()
         finally:
-            self.resting.set()
+            self.idle.set()
 
     def aborting(self) -> AbstractContextManager[None]:
         """Meanwhile, any command or request that it waits for is cut short."""
@@ -83,10 +83,10 @@ class Worker(ABC):
     def _has_come(self, time: datetime | None) -> bool:
         return time is not None and time <= self.context.now()
 
-    def _take_nudges(self) -> bool:
+    def _take_wakeups(self) -> bool:
         """Returns whether there were any."""
-        seen, self._nudges_seen = self._nudges_seen, self.nudges
-        return seen != self._nudges_seen
+        seen, self._wakeups_seen = self._wakeups_seen, self.wakeups
+        return seen != self._wakeups_seen
 
     @abstractmethod
     def _work(self) -> None:
@@ -114,11 +114,11 @@ class SourceWorker(Worker):
 
     def _work(self) -> None:
         if not self.finished:
-            gather(self.context, self._source, self.lease, self._stopping)
+            poll_source(self.context, self._source, self.lease, self._stopping)
             self.passes += 1
 
 
-class Courier(Worker):
+class ReporterWorker(Worker):
     """It has no set number of passes, since it must follow up whatever the others' passes queue."""
 
     def __init__(
@@ -129,20 +129,20 @@ class Courier(Worker):
         self._stopping = stopping
         self._paused_until: datetime | None = None
         self._next_try: datetime | None = None
-        self._next_sweep = context.now()
+        self._next_resync = context.now()
 
     @property
     def finished(self) -> bool:
         """It has nothing to do just now."""
-        return self.resting.is_set() and not self.is_due()
+        return self.idle.is_set() and not self.is_due()
 
     def is_due(self) -> bool:
         if self._paused_until:
             return self._has_come(self._paused_until)
-        return not self.passes or self.is_nudged or self._has_come(self._next_try)
+        return not self.passes or self.has_wakeup or self._has_come(self._next_try)
 
     def forget_the_time(self) -> None:
-        self._paused_until, self._next_sweep = None, self.context.now()
+        self._paused_until, self._next_resync = None, self.context.now()
 
     def aborting(self) -> AbstractContextManager[None]:
         return self._reporter.aborting()
@@ -151,24 +151,26 @@ class Courier(Worker):
         began = self.context.now()
         if self._paused_until and began < self._paused_until:
             return
-        self._take_nudges()
+        self._take_wakeups()
         self._paused_until = self._next_try = None
-        self._paused_until = Round(self.context, self._reporter, self.lease, self._stopping).run()
+        self._paused_until = ReportSender(
+            self.context, self._reporter, self.lease, self._stopping
+        ).run()
         with self.context.database.read() as connection:
             self._next_try = outbox.next_try(connection, self.lease.name, began)
         if not self._paused_until and not self._stopping.is_set():
-            self._sweep_if_due()
+            self._resync_if_due()
         self.passes += 1
 
-    def _sweep_if_due(self) -> None:
+    def _resync_if_due(self) -> None:
         """A command that waits for its own jobs is not held up by it."""
-        interval, now = self._reporter.sweep_interval, self.context.now()
-        if interval and self._next_sweep <= now and self.lease.holder.role == "daemon":
-            self._next_sweep = now + interval
-            sweep(self.context, self._reporter)
+        interval, now = self._reporter.resync_interval, self.context.now()
+        if interval and self._next_resync <= now and self.lease.holder.role == "daemon":
+            self._next_resync = now + interval
+            resync(self.context, self._reporter)
 
 
-class Gatekeeper(Worker):
+class AdmissionWorker(Worker):
     """It has no set number of passes, since it must follow up whatever the others' passes end."""
 
     def __init__(self, context: Context, lease: Lease) -> None:
@@ -178,14 +180,14 @@ class Gatekeeper(Worker):
 
     @property
     def finished(self) -> bool:
-        return bool(self.passes) and not self.is_nudged and self.resting.is_set()
+        return bool(self.passes) and not self.has_wakeup and self.idle.is_set()
 
     def is_due(self) -> bool:
         return self._may_admit() or self._has_come(self._next_look)
 
     def _work(self) -> None:
         began, only_a_look = self.context.now(), self.is_due() and not self._may_admit()
-        self._take_nudges()
+        self._take_wakeups()
         self._next_look = None
         if not only_a_look:
             self._next_retry = None
@@ -197,32 +199,32 @@ class Gatekeeper(Worker):
         self.passes += 1
 
     def _may_admit(self) -> bool:
-        return not self.passes or self.is_nudged or self._has_come(self._next_retry)
+        return not self.passes or self.has_wakeup or self._has_come(self._next_retry)
 
 
-class Reviewer(Worker):
+class VerificationWorker(Worker):
     """It has no set number of passes, since it must follow up whatever the others' passes end."""
 
     def __init__(self, context: Context, lease: Lease, stopping: threading.Event) -> None:
         super().__init__(context, lease, _INTERVAL, None)
-        self._reviews = Reviews(context, lease, stopping)
+        self._reviews = Verifier(context, lease, stopping)
         self._stopping = stopping
         self._next_turn: datetime | None = None
 
     @property
     def finished(self) -> bool:
         """It has read all that there is, though a grace period may still be running."""
-        return self.resting.is_set() and not self.is_due()
+        return self.idle.is_set() and not self.is_due()
 
     def is_due(self) -> bool:
-        return not self.passes or self.is_nudged or self._has_come(self._next_turn)
+        return not self.passes or self.has_wakeup or self._has_come(self._next_turn)
 
     def aborting(self) -> AbstractContextManager[None]:
         return self._reviews.searcher.shell.aborting()
 
     def _work(self) -> None:
         while not self._stopping.is_set():
-            self._take_nudges()
+            self._take_wakeups()
             self._next_turn = None
             self._next_turn = self._reviews.take_turns()
             self.passes += 1

@@ -7,27 +7,27 @@ from typing import NamedTuple
 from tracker.context import Context
 from tracker.core.states import Action, Reason, Stage
 from tracker.lifecycle.events import Event
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 from tracker.store import admission, components, jobs
 from tracker.store.leases import Lease
 
 
 class Plan(NamedTuple):
     admitted: Sequence[int]
-    doomed: Mapping[int, str]
+    failed_dependencies: Mapping[int, str]
     """The jobs that needed a success which did not come, each with the cause."""
 
 
 def plan(context: Context) -> Plan:
     with context.database.read() as connection:
-        doomed = admission.doomed(connection)
-        line = admission.line(connection, context.clusters.keys(), context.now())
+        failed_dependencies = admission.failed_dependencies(connection)
+        line = admission.waiting_for_slot(connection, context.clusters.keys(), context.now())
         taken = admission.slots_taken(connection)
     return Plan(
         fill_slots(line, taken, lambda group: context.config.group(group).max_active),
         {
             job: f"it needed job {other}, which ended as {end}"
-            for job, (other, end) in doomed.items()
+            for job, (other, end) in failed_dependencies.items()
         },
     )
 
@@ -36,21 +36,23 @@ def admit(context: Context, lease: Lease) -> None:
     """Only the lease's holder fills slots, so those that it has counted as free stay free."""
     planned = plan(context)
 
-    def decide(step: Step) -> None:
-        job = step.job
-        if job.id in planned.doomed:
+    def decide(update: JobUpdate) -> None:
+        job = update.job
+        if job.id in planned.failed_dependencies:
             if job.stage is Stage.WAITING:
-                step.fire(Event("cancel", Reason.DEPENDENCY, planned.doomed[job.id]))
+                update.fire(Event("cancel", Reason.DEPENDENCY, planned.failed_dependencies[job.id]))
         elif job.stage is Stage.DIRTY or (
             job.stage is Stage.WAITING and not job.wants(Action.HOLD)
         ):
-            step.fire(Event("admit"))
+            update.fire(Event("admit"))
 
-    steps = jobs.update(lease, [*planned.doomed, *planned.admitted], context.now(), decide)
+    updates = jobs.update_locked(
+        lease, [*planned.failed_dependencies, *planned.admitted], context.now(), decide
+    )
     # Once, after all the batches, so that an array's tasks are submitted together.
-    if ready := {step.job.cluster for step in steps if step.job.stage is Stage.ACTIVE}:
+    if ready := {update.job.cluster for update in updates if update.job.stage is Stage.ACTIVE}:
         with lease.write() as connection:
-            components.nudge(connection, ready)
+            components.wake(connection, ready)
 
 
 def fill_slots(

@@ -10,27 +10,27 @@ from datetime import timedelta
 from pathlib import Path
 
 from tracker.context import Context
-from tracker.core.job import Tracked
+from tracker.core.job import JobSnapshot
 from tracker.core.request import SHELL
 from tracker.core.states import EffectStatus, Hook, Reason, Stage, State
 from tracker.core.units import format_duration
 from tracker.jobfiles import environments
 from tracker.lifecycle.events import Event
-from tracker.schedulers.local.launcher import Staff
+from tracker.schedulers.local.launcher import SupervisorLauncher
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Ticket
-from tracker.store import components, jobs, outbox, pending, queries
+from tracker.store import components, jobs, outbox, queries
 from tracker.store.leases import Lease
 from tracker.store.outbox import Waiting
 from tracker.system import limits, log
-from tracker.system.files import make_private_folder
+from tracker.system.files import make_private_directory
 from tracker.system.shell import Shell
 
 _KILL_WAIT = timedelta(seconds=10)
-_MOST_TRIES = 3
+_MAX_TRIES = 3
 _STOPPED = "stopped, since the job was cancelled"
 
 
-def log_of(context: Context, job: Tracked, hook: Hook) -> Path:
+def log_of(context: Context, job: JobSnapshot, hook: Hook) -> Path:
     return context.files(job).folder / f"{hook}.log"
 
 
@@ -38,14 +38,14 @@ def run_hooks(context: Context, lease: Lease) -> bool:
     """Returns whether any is still under way."""
     with context.database.read() as connection:
         effects = outbox.waiting(connection, outbox.HOOKS)
-        owners = {job.id: job for job in jobs.several(connection, [e.job_id for e in effects])}
+        owners = {job.id: job for job in jobs.get_many(connection, [e.job_id for e in effects])}
     if not effects:
         return False
 
-    staff = _staff(context)
+    launcher = _launcher(context)
     ends: dict[Waiting, str | None] = {}
     to_start = []
-    with staff.at_the_spool() as spool:
+    with launcher.locked_spool() as spool:
         stages = {ticket: stage for stage in LIVE_STAGES for ticket in spool.tickets(stage)}
         for effect in effects:
             ticket, entry = _ticket(effect), spool.ended(effect.id)
@@ -57,26 +57,26 @@ def run_hooks(context: Context, lease: Lease) -> bool:
                 ends[effect] = _error(entry)
             elif pointless:
                 ends[effect] = _STOPPED
-            elif effect.tries >= _MOST_TRIES:
-                ends[effect] = f"was cut short {_MOST_TRIES} times"
+            elif effect.tries >= _MAX_TRIES:
+                ends[effect] = f"was cut short {_MAX_TRIES} times"
             else:
                 to_start.append(effect)
 
     for effect in to_start:
-        if error := _start(context, lease, staff, effect, owners[effect.job_id]):
+        if error := _start(context, lease, launcher, effect, owners[effect.job_id]):
             ends[effect] = error
-    staff.top_up()
+    launcher.start_supervisors()
     for effect, error in ends.items():
         _finish(context, lease, effect, error)
-        with staff.at_the_spool() as spool:
+        with launcher.locked_spool() as spool:
             spool.forget(effect.id)
     return len(ends) < len(effects)
 
 
-def _staff(context: Context) -> Staff:
+def _launcher(context: Context) -> SupervisorLauncher:
     config = context.config
     shell, environment = Shell(timedelta(minutes=1)), context.environment
-    return Staff(
+    return SupervisorLauncher(
         Spool(config.state_dir / "hooks"), shell, environment, config.max_hooks, _KILL_WAIT
     )
 
@@ -87,7 +87,7 @@ def _ticket(effect: Waiting) -> Ticket:
 
 
 def _start(
-    context: Context, lease: Lease, staff: Staff, effect: Waiting, job: Tracked
+    context: Context, lease: Lease, launcher: SupervisorLauncher, effect: Waiting, job: JobSnapshot
 ) -> str | None:
     """Returns why it cannot be."""
     with lease.write() as connection:
@@ -96,15 +96,15 @@ def _start(
         entry = _entry(context, effect, job)
     except (FileNotFoundError, PermissionError, ValueError) as error:
         return f"could not be started: {error}"
-    with staff.at_the_spool() as spool:
+    with launcher.locked_spool() as spool:
         spool.write("queued", _ticket(effect), entry)
     log.info("hook_started", job=job.id, hook=effect.kind)
     return None
 
 
-def _entry(context: Context, effect: Waiting, job: Tracked) -> Entry:
+def _entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
     with context.database.read() as connection:
-        spec = pending.specs(connection, [job.id])[job.id]
+        spec = jobs.get_specs(connection, [job.id])[job.id]
         (view,) = queries.get(connection, [job.id])
     hook, config = Hook(effect.kind), context.config
     facts = {
@@ -116,7 +116,7 @@ def _entry(context: Context, effect: Waiting, job: Tracked) -> Entry:
     }
     variables, _, its_limits = environments.load(config.state_dir, spec.environment)
     output = log_of(context, job, hook)
-    make_private_folder(output.parent)
+    make_private_directory(output.parent)
     limit = config.group(view.group_name).hook_timeout or config.hook_timeout
     return Entry(
         token=_ticket(effect).token,
@@ -148,22 +148,22 @@ def _error(entry: Entry) -> str | None:
 def _finish(context: Context, lease: Lease, effect: Waiting, error: str | None) -> None:
     """A failed prepare is the job's failure. A failed cleanup is a dead effect, for a person."""
     with lease.write() as connection:
-        (step,) = jobs.begin_steps(connection, [effect.job_id], context.now())
+        (update,) = jobs.begin_updates(connection, [effect.job_id], context.now())
         if effect.kind == Hook.CLEANUP:
-            step.fire(Event("cleaned"))
+            update.fire(Event("cleaned"))
         elif error == _STOPPED:
-            step.fire(Event("prepared", Reason.USER))
+            update.fire(Event("prepared", Reason.USER))
         else:
-            step.fire(Event("prepared"))
-            if error and step.job.state is State.PENDING:
-                step.fire(Event("fail", Reason.PREPARE_FAILED, f"prepare {error}"))
+            update.fire(Event("prepared"))
+            if error and update.job.state is State.PENDING:
+                update.fire(Event("fail", Reason.PREPARE_FAILED, f"prepare {error}"))
         outbox.settle(connection, effect.id, _status(effect, error), error)
-        jobs.write(connection, [step])
-        if step.job.stage is Stage.ACTIVE:
-            components.nudge(connection, [step.job.cluster])
+        jobs.write(connection, [update])
+        if update.job.stage is Stage.ACTIVE:
+            components.wake(connection, [update.job.cluster])
     report = log.warning if error and effect.kind == Hook.CLEANUP else log.info
     report("hook_ended", job=effect.job_id, hook=effect.kind, error=error)
-    jobs.announce([step])
+    jobs.log_transitions([update])
 
 
 def _status(effect: Waiting, error: str | None) -> EffectStatus:

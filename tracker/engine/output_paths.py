@@ -13,7 +13,7 @@ from tracker.core.records import ExitFile
 from tracker.core.states import Hook, Reason
 from tracker.engine import hooks
 from tracker.jobfiles import output_patterns
-from tracker.store import jobs, pending
+from tracker.store import jobs
 
 
 class Outputs(NamedTuple):
@@ -25,7 +25,7 @@ class Outputs(NamedTuple):
 def locate(context: Context, job: Job) -> Outputs | None:
     """For its latest attempt. None until it has begun: an earlier file may have the same name."""
     with context.database.read() as connection:
-        tracked, spec = jobs.get(connection, job.id), pending.specs(connection, [job.id])[job.id]
+        tracked, spec = jobs.get(connection, job.id), jobs.get_specs(connection, [job.id])[job.id]
     if job.reason is Reason.PREPARE_FAILED:
         return Outputs(hooks.log_of(context, tracked, Hook.PREPARE), None)
     attempt, files = tracked.latest, context.files(tracked)

@@ -12,20 +12,21 @@ from tracker.core.chunks import chunks
 from tracker.core.identity import ANYONE
 from tracker.core.job import Targets
 from tracker.core.policy import Policy
-from tracker.core.records import Sighting
+from tracker.core.records import Observation
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason
 from tracker.intake import adopt, from_source, subscriptions
 from tracker.intake.create import as_name
 from tracker.jobfiles import wrapper
-from tracker.lifecycle import control, observations, rules
-from tracker.lifecycle.machine import Step
-from tracker.reporters.base import Subject
-from tracker.sources.base import FAILURES, MOST_SIGHTINGS, Findings, Live, Situation
+from tracker.lifecycle import control, rules
+from tracker.lifecycle.machine import JobUpdate
+from tracker.lifecycle.observations import apply_observation, begin_tracking
+from tracker.reporters.base import JobFacts
+from tracker.sources.base import FAILURES, MAX_OBSERVATIONS, ActiveJob, PollInput, PollResult
 from tracker.sources.registry import AnySource
 from tracker.store import components, jobs, leases, native_ids, new_jobs, queries
 from tracker.store.components import Health
-from tracker.store.database import take_turn
+from tracker.store.database import lock_inserts
 from tracker.store.leases import Lease
 from tracker.store.new_jobs import NewJob
 from tracker.system import log
@@ -33,7 +34,7 @@ from tracker.system import log
 _POLICY = Policy(adopted=True, read_only=True)
 
 
-def gather(context: Context, source: AnySource, lease: Lease, stopping: Event) -> None:
+def poll_source(context: Context, source: AnySource, lease: Lease, stopping: Event) -> None:
     """Until the source has no more to say."""
     began = context.now()
     with context.database.read() as connection:
@@ -58,12 +59,12 @@ def gather(context: Context, source: AnySource, lease: Lease, stopping: Event) -
         log.info("poll_recovered", source=source.name)
 
 
-def situation(context: Context, source: AnySource) -> Situation:
-    def live() -> Sequence[Live]:
+def poll_input(context: Context, source: AnySource) -> PollInput:
+    def live() -> Sequence[ActiveJob]:
         with context.database.read() as connection:
             verdicts = jobs.verdicts(connection)
             found = queries.live_from(connection, source.name, source.cluster.name)
-        return [Live(job, verdicts.get(job.id)) for job in found]
+        return [ActiveJob(job, verdicts.get(job.id)) for job in found]
 
     def known(keys: Sequence[str]) -> set[str]:
         with context.database.read() as connection:
@@ -71,25 +72,25 @@ def situation(context: Context, source: AnySource) -> Situation:
 
     with context.database.read() as connection:
         cursor = components.cursor(connection, leases.for_source(source.name))
-    return Situation(context.now(), cursor, live, known)
+    return PollInput(context.now(), cursor, live, known)
 
 
-def apply(
+def apply_observations(
     context: Context,
     connection: sa.Connection,
     source: AnySource,
-    sightings: Sequence[Sighting],
+    observations: Sequence[Observation],
     labels: Mapping[str, str],
-) -> list[Step]:
+) -> list[JobUpdate]:
     """In the caller's transaction. Jobs that are tracked in another way are left to that."""
-    if not sightings:
+    if not observations:
         return []
-    by_job: dict[str, list[Sighting]] = defaultdict(list)
-    for sighting in sightings:
-        by_job[sighting.record.native_id].append(sighting)
+    by_job: dict[str, list[Observation]] = defaultdict(list)
+    for observation in observations:
+        by_job[observation.record.native_id].append(observation)
     cluster, now = source.cluster, context.now()
 
-    take_turn(connection)
+    lock_inserts(connection)
     firsts = [its[0].record._replace(uid=ANYONE) for its in by_job.values()]
     known = native_ids.tracked(connection, cluster.name, firsts)
     owners = native_ids.followed(connection, source.name, list(known.values()))
@@ -98,66 +99,70 @@ def apply(
     native_ids.rename(connection, {id_: n for id_, n in late_names.items() if n[0] != ANYONE})
 
     unknown = [its for native_id, its in by_job.items() if native_id not in known]
-    subject = Subject(cluster.name, source.name, None, labels)
+    subject = JobFacts(cluster.name, source.name, None, labels)
     targets = subscriptions.targets(context, subject)
     new = [_new_job(subject, targets, its) for its in unknown]
     ours |= zip(new_jobs.insert(connection, source.name, new, now).ids, unknown, strict=True)
 
-    steps = jobs.begin_steps(connection, list(ours), now)
-    for step in steps:
-        its = ours[step.job.id]
-        if step.job.latest is None:
-            observations.begin(step, its[0], wrapper.new_token())
-        for sighting in its:
-            observations.see(step, sighting, cluster.settings.lost_after)
-    jobs.write(connection, steps)
-    return steps
+    updates = jobs.begin_updates(connection, list(ours), now)
+    for update in updates:
+        its = ours[update.job.id]
+        if update.job.latest is None:
+            begin_tracking(update, its[0], wrapper.new_token())
+        for observation in its:
+            apply_observation(update, observation, cluster.settings.lost_after)
+    jobs.write(connection, updates)
+    return updates
 
 
-def _poll(context: Context, source: AnySource, lease: Lease) -> Findings | None:
+def _poll(context: Context, source: AnySource, lease: Lease) -> PollResult | None:
     """The cursor goes with the sightings. All the rest is found again if it is not stored."""
-    asked = situation(context, source)
+    asked = poll_input(context, source)
     if (found := source.poll(asked)) is None:
         return None
-    _steer(context, source, lease, found)
+    _apply_decisions(context, source, lease, found)
     adopt.take_in(context, lease, source.cluster, source.name, found.adoptions)
-    from_source.place(context, lease, source.name, found.orders)
-    if found.sightings or found.cursor != asked.cursor:
-        batches = list(chunks(found.sightings, MOST_SIGHTINGS)) or [()]
+    from_source.store_jobs(context, lease, source.name, found.orders)
+    if found.observations or found.cursor != asked.cursor:
+        batches = list(chunks(found.observations, MAX_OBSERVATIONS)) or [()]
         for batch in batches:
             with lease.write() as connection:
-                steps = apply(context, connection, source, batch, found.labels)
+                updates = apply_observations(context, connection, source, batch, found.labels)
                 if batch is batches[-1]:
                     components.set_cursor(connection, lease.name, found.cursor)
-            jobs.announce(steps)
+            jobs.log_transitions(updates)
     return found
 
 
-def _steer(context: Context, source: AnySource, lease: Lease, found: Findings) -> None:
-    def decide(step: Step) -> None:
-        job = step.job
+def _apply_decisions(context: Context, source: AnySource, lease: Lease, found: PollResult) -> None:
+    def decide(update: JobUpdate) -> None:
+        job = update.job
         if job.id in found.verdicts:
-            rules.conclude(step, *found.verdicts[job.id])
+            rules.conclude(update, *found.verdicts[job.id])
         elif event := control.event_for(
             job, Action.CANCEL, source.name, Reason.UPSTREAM, found.cancels[job.id]
         ):
-            step.fire(event)
+            update.fire(event)
 
-    steps = jobs.update(lease, sorted({*found.verdicts, *found.cancels}), context.now(), decide)
-    if any(step.changed for step in steps):  # Once, so that the cancels go out in one batch.
+    updates = jobs.update_locked(
+        lease, sorted({*found.verdicts, *found.cancels}), context.now(), decide
+    )
+    if any(update.changed for update in updates):  # Once, so that the cancels go out in one batch.
         with lease.write() as connection:
-            components.nudge(connection, [source.cluster.name])
+            components.wake(connection, [source.cluster.name])
 
 
-def _names(sightings: Sequence[Sighting]) -> tuple[str, str]:
+def _names(observations: Sequence[Observation]) -> tuple[str, str]:
     """The owner's and the job's."""
-    owner = next((sighting.owner for sighting in sightings if sighting.owner), ANYONE)
-    name = next((s.name for s in sightings if s.name), sightings[0].record.native_id)
+    owner = next((observation.owner for observation in observations if observation.owner), ANYONE)
+    name = next((s.name for s in observations if s.name), observations[0].record.native_id)
     return as_name(owner), as_name(name)
 
 
-def _new_job(subject: Subject, targets: Targets | None, sightings: Sequence[Sighting]) -> NewJob:
-    owner, name = _names(sightings)
+def _new_job(
+    subject: JobFacts, targets: Targets | None, observations: Sequence[Observation]
+) -> NewJob:
+    owner, name = _names(observations)
     return NewJob(
         key=None,
         cluster=subject.cluster,

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tracker.context import Context, Shift
-from tracker.core.records import Phase, Record
+from tracker.context import ClusterSession, Context
+from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Action, Outcome
 from tracker.engine.poll import Match, Poll
 from tracker.store import components, jobs, native_ids
@@ -12,24 +12,24 @@ from tracker.store.components import Health
 from tracker.system import log
 
 
-def reconcile(shift: Shift, earlier: Mapping[int, Match] | None = None) -> Poll:
+def reconcile(session: ClusterSession, earlier: Mapping[int, Match] | None = None) -> Poll:
     """`earlier` is what the last poll matched, which saves this one most of its work."""
-    poll = Poll.of_all(shift.context, shift.cluster)
-    for steps in poll.steps(earlier):
-        for step in jobs.commit(shift.lease, steps):
-            job = step.job
+    poll = Poll.of_all(session.context, session.cluster)
+    for updates in poll.updates(earlier):
+        for update in jobs.commit_if_unchanged(session.lease, updates):
+            job = update.job
             if job.attempt.outcome is Outcome.ABANDONED:
                 log.info("abandon", job=job.id, cluster=job.cluster, attempt=job.attempt.number)
-    if not (poll.errors and shift.stopping.is_set()):  # Then it was we who cut the query short.
-        _record_health(shift, poll)
+    if not (poll.errors and session.stopping.is_set()):  # Then it was we who cut the query short.
+        _record_health(session, poll)
     return poll
 
 
-def cancel_strays(shift: Shift, poll: Poll) -> None:
+def cancel_orphans(session: ClusterSession, poll: Poll) -> None:
     """This needs no outbox: every poll that sees a stray cancels it."""
-    context, cluster = shift.context, shift.cluster
+    context, cluster = session.context, session.cluster
     by_realm = defaultdict(list)
-    for record, job in find(context, poll).items():
+    for record, job in find_orphans(context, poll).items():
         by_realm[record.realm].append(record.native_id)
         log.warning("cancel_stray", job=job, cluster=cluster.name, native_id=record.native_id)
     for realm, ids in by_realm.items():
@@ -37,11 +37,11 @@ def cancel_strays(shift: Shift, poll: Poll) -> None:
 
     ended = {r.token for r in poll.unmatched if r.phase.final} - {r.token for r in _live(poll)}
     if caught := [token for token in poll.watched if token in ended]:
-        with shift.lease.write() as connection:
+        with session.lease.write() as connection:
             native_ids.end(connection, caught)
 
 
-def find(context: Context, poll: Poll) -> dict[Record, int]:
+def find_orphans(context: Context, poll: Poll) -> dict[SchedulerRecord, int]:
     """Each stray, with the id of the job that it was submitted for."""
     if not (live := _live(poll)):
         return {}
@@ -57,16 +57,16 @@ def find(context: Context, poll: Poll) -> dict[Record, int]:
     return strays
 
 
-def _record_health(shift: Shift, poll: Poll) -> None:
-    name, before, error = shift.cluster.name, poll.before, "; ".join(poll.errors) or None
+def _record_health(session: ClusterSession, poll: Poll) -> None:
+    name, before, error = session.cluster.name, poll.before, "; ".join(poll.errors) or None
     health = Health(
         polled_at=poll.began,
         reached_at=poll.began if poll.reached else before.reached_at,
         good_since=None if error else poll.good_since,
         error=error,
-        poll_seconds=(shift.context.now() - poll.began).total_seconds(),
+        poll_seconds=(session.context.now() - poll.began).total_seconds(),
     )
-    with shift.lease.write() as connection:
+    with session.lease.write() as connection:
         components.set_health(connection, name, health)
     if error and (error != before.error or not poll.reached):
         log.warning("poll_failed", cluster=name, error=error)
@@ -74,6 +74,6 @@ def _record_health(shift: Shift, poll: Poll) -> None:
         log.info("poll_recovered", cluster=name)
 
 
-def _live(poll: Poll) -> list[Record]:
+def _live(poll: Poll) -> list[SchedulerRecord]:
     over = (Phase.ENDING, Phase.INTERRUPTED)
     return [r for r in poll.unmatched if not (r.phase.final or r.phase in over)]

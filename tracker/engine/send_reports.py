@@ -10,15 +10,15 @@ from tracker.context import Context
 from tracker.core.backoff import Backoff
 from tracker.core.errors import (
     InputError,
-    PassingError,
     RefusedError,
     ServiceError,
+    TransientError,
     UnreachableError,
 )
 from tracker.core.public import Job
 from tracker.core.reports import Ending
-from tracker.reporters.base import AnyReporter, Notice
-from tracker.store import components, pending, queries, reports
+from tracker.reporters.base import AnyReporter, Delivery
+from tracker.store import components, jobs, queries, reports
 from tracker.store.components import Health
 from tracker.store.leases import Lease
 from tracker.store.reports import Queued
@@ -35,7 +35,7 @@ _BREATHER = timedelta(seconds=10)
 
 
 @dataclass(slots=True)
-class Round:
+class ReportSender:
     context: Context
     reporter: AnyReporter
     lease: Lease
@@ -54,10 +54,10 @@ class Round:
                 try:
                     self._deliver(sent)
                 except RefusedError as error:
-                    self._bury(sent, error)
+                    self._mark_dead(sent, error)
                 except (UnreachableError, InputError) as error:
                     return self._postpone(sent, error, everyone=True)
-                except PassingError as error:
+                except TransientError as error:
                     self._postpone(sent, error, everyone=False)
                     held_up.add(sent[0].job_id)
                     if self._failures in (_SUSPICIOUS, _HOPELESS):
@@ -76,16 +76,18 @@ class Round:
         with self.context.database.read() as connection:
             (job,) = queries.get(connection, [job_id])
             self.lease.check(connection)
-            spec = pending.specs(connection, [job_id])[job_id]
+            spec = jobs.get_specs(connection, [job_id])[job_id]
             before = reports.memo(connection, target, job_id)
-        notices = [Notice(_delivery_id(target, q), q.report, _as_of(job, q), spec) for q in sent]
+        deliveries = [
+            Delivery(_delivery_id(target, q), q.report, _as_of(job, q), spec) for q in sent
+        ]
         try:
-            memo = self.reporter.deliver(notices, before)
+            memo = self.reporter.deliver(deliveries, before)
         except (ServiceError, InputError):
             raise
         except Exception as error:  # This job must not hold up the others.
             log.crash("report_crashed", job=job_id, reporter=self.reporter.name)
-            raise PassingError(f"the tracker failed: {type(error).__name__}") from error
+            raise TransientError(f"the tracker failed: {type(error).__name__}") from error
         now, self._failures = self.context.now(), 0
         with self.lease.write() as connection:
             reports.delivered(connection, target, sent, None if memo == before else memo)
@@ -93,7 +95,7 @@ class Round:
                 reports.end_outage(connection, target)
             components.set_health(connection, target, Health(polled_at=now, reached_at=now))
 
-    def _bury(self, sent: Sequence[Queued], error: Exception) -> None:
+    def _mark_dead(self, sent: Sequence[Queued], error: Exception) -> None:
         log.warning("report_refused", job=sent[0].job_id, reporter=self.reporter.name, error=error)
         now = self.context.now()
         with self.lease.write() as connection:
@@ -124,7 +126,7 @@ class Round:
         return until
 
 
-def sweep(context: Context, reporter: AnyReporter) -> None:
+def resync(context: Context, reporter: AnyReporter) -> None:
     """What fails is left for the next time."""
 
     def endings(cluster: str, since: datetime) -> list[Ending]:
@@ -132,7 +134,7 @@ def sweep(context: Context, reporter: AnyReporter) -> None:
             return reports.endings(connection, cluster, since)
 
     try:
-        reporter.sweep(endings)
+        reporter.resync(endings)
     except (ServiceError, InputError) as error:
         log.warning("sweep_failed", reporter=reporter.name, error=error)
 

@@ -13,10 +13,16 @@ from tracker.core.job import Verdict
 from tracker.core.states import Reason, State
 from tracker.engine import output_paths
 from tracker.jobfiles.search import LineSearch, Searcher
-from tracker.jobfiles.verification import Case, Look, Opinion, Review, patiently
+from tracker.jobfiles.verification import (
+    CheckResult,
+    CheckRun,
+    Verification,
+    VerificationInput,
+    repeat_until_final,
+)
 from tracker.lifecycle.rules import conclude
 from tracker.schedulers.base import ClusterSettings
-from tracker.store import components, jobs, pending, queries
+from tracker.store import components, jobs, queries
 from tracker.store.database import DatabaseError
 from tracker.store.leases import Lease
 from tracker.system import log
@@ -31,10 +37,10 @@ class _Open:
     """The scheduler's."""
     due: datetime | None
     """None if the second opinion is not ours to give."""
-    review: Review | None = None
+    review: Verification | None = None
 
 
-class Reviews:
+class Verifier:
     def __init__(self, context: Context, lease: Lease, stopping: Event) -> None:
         self.searcher = Searcher(context.environment)
         self._context, self._lease, self._stopping = context, lease, stopping
@@ -73,39 +79,43 @@ class Reviews:
         it.review, it.due = None, self._context.now() + _AFTER_A_FAILURE
         return None
 
-    def _begin(self, job_id: int, verdict: Verdict) -> Review | None:
+    def _begin(self, job_id: int, verdict: Verdict) -> Verification | None:
         context = self._context
         with context.database.read() as connection:
             (job,) = queries.get(connection, [job_id])
-            spec = pending.specs(connection, [job_id])[job_id]
+            spec = jobs.get_specs(connection, [job_id])[job_id]
         cluster, source = context.clusters.get(job.cluster), context.sources.get(job.source)
         grace = (cluster.settings if cluster else ClusterSettings(scheduler="")).check_grace
-        case = Case(job, spec, verdict, grace, self.searcher, context.now)
+        case = VerificationInput(job, spec, verdict, grace, self.searcher, context.now)
         if spec.require_line or spec.require_file:
-            return review(context, case)
-        return source.review(case) if source else None
+            return check_requirements(context, case)
+        return source.verify(case) if source else None
 
     def _conclude(self, job_id: int, asked_about: Verdict, final: Verdict) -> None:
         now = self._context.now()
-        steps = jobs.update(self._lease, [job_id], now, lambda s: conclude(s, asked_about, final))
-        if retried := [step.job.cluster for step in steps if step.job.state is State.PENDING]:
+        updates = jobs.update_locked(
+            self._lease, [job_id], now, lambda s: conclude(s, asked_about, final)
+        )
+        if retried := [
+            update.job.cluster for update in updates if update.job.state is State.PENDING
+        ]:
             with self._lease.write() as connection:
-                components.nudge(connection, retried)
+                components.wake(connection, retried)
 
 
-def review(context: Context, case: Case) -> Review:
-    return patiently(case, _Checks(context, case).look)
+def check_requirements(context: Context, case: VerificationInput) -> Verification:
+    return repeat_until_final(case, _Checks(context, case).look)
 
 
 class _Checks:
-    def __init__(self, context: Context, case: Case) -> None:
+    def __init__(self, context: Context, case: VerificationInput) -> None:
         self._context, self._case = context, case
         self._search: LineSearch | None = None
         with context.database.read() as connection:
             self._job = jobs.get(connection, case.job.id)
         self._files = context.files(self._job)
 
-    def look(self) -> Look:
+    def look(self) -> CheckRun:
         case, exits = self._case, self._files.exits()
         last_run = max([self._job.attempt.runs - 1, 0, *(file.run for file in exits)])
         sizes = self._sizes_before(last_run)
@@ -127,10 +137,10 @@ class _Checks:
         if search.missing or search.too_slow or absent:
             failed = replace(case.verdict, state=State.FAILED, reason=Reason.CHECK_FAILED)
             detail = "; ".join(misses).encode(errors="replace").decode()  # A path is any bytes.
-            return Opinion(replace(failed, detail=detail, exit_code=None), is_firm=False)
+            return CheckResult(replace(failed, detail=detail, exit_code=None), is_firm=False)
         has_run_before = last_run > 0 or case.job.attempt > 1
         may_be_stale = bool(case.spec.require_line) and has_run_before and not sizes
-        return Opinion(case.verdict, is_firm=not may_be_stale)
+        return CheckResult(case.verdict, is_firm=not may_be_stale)
 
     def _outputs(self) -> list[Path]:
         return list(filter(None, output_paths.locate(self._context, self._case.job) or ()))

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from tracker.context import Context
-from tracker.core.arrays import MOST_JOBS, Array
+from tracker.core.arrays import MAX_JOBS, Array
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError
 from tracker.core.job import Wish
 from tracker.core.policy import NOT_THE_JOBS_FAULT, Policy
@@ -20,7 +20,7 @@ from tracker.core.states import Action, Reason, State
 from tracker.intake import paths, subscriptions
 from tracker.jobfiles.environments import EnvironmentFile
 from tracker.jobfiles.scripts import Script
-from tracker.reporters.base import Subject
+from tracker.reporters.base import JobFacts
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
 from tracker.store import new_jobs, queries
@@ -32,7 +32,7 @@ SOURCE = "submit"
 """The command line and Python are one source, so a key means the same in both."""
 
 
-def create(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
+def create_jobs(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
     """Each request comes with how a message should refer to it, if there are several."""
     intake = Intake(context, SOURCE)
     jobs, count, dependencies = [], 0, 0
@@ -41,11 +41,11 @@ def create(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
             jobs.append(job := intake.prepare(where, request))
             count += len(job.indices)
             dependencies += len(job.indices) * len(job.after)
-            if count > MOST_JOBS:
-                raise InputError(f"one submission may have at most {MOST_JOBS:,} jobs")
-            if dependencies > MOST_JOBS:
+            if count > MAX_JOBS:
+                raise InputError(f"one submission may have at most {MAX_JOBS:,} jobs")
+            if dependencies > MAX_JOBS:
                 raise InputError(
-                    f"one submission may have at most {MOST_JOBS:,} dependencies; let one small "
+                    f"one submission may have at most {MAX_JOBS:,} dependencies; let one small "
                     "job wait for the many, and the others wait for that"
                 )
         except InputError as error:
@@ -115,7 +115,7 @@ class Intake:
         # Where the limit is ours to keep, held tasks wait at the gates: a release would break it.
         throttled = bool(array and array.limit and not cluster.variables.task)
         on_hold = request.hold or asked.hold
-        subject = Subject(cluster.name, self._source, request.group, request.labels)
+        subject = JobFacts(cluster.name, self._source, request.group, request.labels)
         rules = {
             "array": array,
             "group": request.group,

@@ -12,7 +12,7 @@ from tracker.core.states import Reason
 from tracker.intake.create import Intake
 from tracker.jobfiles import output_patterns
 from tracker.lifecycle.events import Event
-from tracker.sources.base import Order
+from tracker.sources.base import JobToSubmit
 from tracker.store import jobs, new_jobs
 from tracker.store.leases import Lease
 from tracker.store.new_jobs import NewJob
@@ -22,7 +22,7 @@ _REFUSED = ("/bin/sh", "-c", 'echo "$0" >&2; exit 125')
 """What a rejected job runs if it is replayed: nothing that was asked for."""
 
 
-def place(context: Context, lease: Lease, source: str, orders: Sequence[Order]) -> None:
+def store_jobs(context: Context, lease: Lease, source: str, orders: Sequence[JobToSubmit]) -> None:
     """Raises `InputError` if the fault is the site's, and so would fail every job alike."""
     if not orders:
         return
@@ -38,15 +38,15 @@ def place(context: Context, lease: Lease, source: str, orders: Sequence[Order]) 
             problems = {
                 id_: problem for id_, (_, problem) in zip(ids, fresh, strict=True) if problem
             }
-            steps = jobs.begin_steps(connection, list(problems), context.now())
-            for step in steps:
-                step.fire(Event("fail", Reason.REJECTED, problems[step.job.id]))
-            jobs.write(connection, steps)
-            new_jobs.announce(connection, new)
-        jobs.announce(steps)
+            updates = jobs.begin_updates(connection, list(problems), context.now())
+            for update in updates:
+                update.fire(Event("fail", Reason.REJECTED, problems[update.job.id]))
+            jobs.write(connection, updates)
+            new_jobs.wake_workers(connection, new)
+        jobs.log_transitions(updates)
 
 
-def _prepare(intake: Intake, order: Order) -> tuple[NewJob, str | None]:
+def _prepare(intake: Intake, order: JobToSubmit) -> tuple[NewJob, str | None]:
     request, policy, problem = order
     _make_room_for(request.output)
     if problem is None:

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
-from tracker.core.arrays import MOST_JOBS
+from tracker.core.arrays import MAX_JOBS
 from tracker.core.errors import InputError
 from tracker.core.request import Request, option_name
 from tracker.core.validation import validate
@@ -36,11 +36,11 @@ def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tup
     if not text.strip():
         raise InputError(f"{name} is empty")
     is_json = re.match(r'\s*(\{|\[\s*[{\["\]])', text)
-    found = list(islice((_json_lines if is_json else csv_rows.read)(text, name), MOST_JOBS + 1))
+    found = list(islice((_json_lines if is_json else csv_rows.read)(text, name), MAX_JOBS + 1))
     if not found:
         raise InputError(f"{name} has a header, and no jobs")
-    if len(found) > MOST_JOBS:
-        raise InputError(f"{name} has more than {MOST_JOBS:,} rows; split it")
+    if len(found) > MAX_JOBS:
+        raise InputError(f"{name} has more than {MAX_JOBS:,} rows; split it")
     for number, row in found:
         where = f"{name}, line {number}"
         yield where, to_request(row, defaults, where)

@@ -4,13 +4,13 @@ from datetime import timedelta
 
 from tracker.context import Context
 from tracker.core.job import Targets
-from tracker.reporters.base import Subject
+from tracker.reporters.base import JobFacts
 from tracker.store import leases, reports
 
 _FORGOTTEN_AFTER = timedelta(days=1)
 
 
-def targets(context: Context, job: Subject) -> Targets | None:
+def targets(context: Context, job: JobFacts) -> Targets | None:
     topics = ((name, reporter.topics(job)) for name, reporter in context.reporters.items())
     return {leases.for_reporter(name): tuple(sorted(its)) for name, its in topics if its} or None
 
@@ -19,12 +19,12 @@ def refresh(context: Context) -> None:
     """Applies changed settings to the live jobs. Another daemon's reporters are left alone."""
     ours = set(map(leases.for_reporter, context.reporters))
     with context.database.read() as connection:
-        live = list(reports.audiences(connection, context.clusters)) if ours else []
+        live = list(reports.subscriptions(connection, context.clusters)) if ours else []
         orphaned = reports.backlogs(connection).keys() - ours - leases.holders(connection).keys()
     changed = []
     for job in live:
         others = {name: topics for name, topics in (job.targets or {}).items() if name not in ours}
-        subject = Subject(job.cluster, job.source, job.group_name, job.labels)
+        subject = JobFacts(job.cluster, job.source, job.group_name, job.labels)
         wanted = {**others, **(targets(context, subject) or {})} or None
         if wanted != job.targets:
             changed.append((job.job_id, wanted))

@@ -11,9 +11,9 @@ from tracker.core.public import Job
 from tracker.core.spec import Spec
 from tracker.jobfiles.search import Searcher
 
-_BETWEEN_LOOKS = Backoff(first=timedelta(seconds=1), longest=timedelta(seconds=30))
+_BETWEEN_CHECKS = Backoff(first=timedelta(seconds=1), longest=timedelta(seconds=30))
 
-Review = Generator[datetime | None, None, Verdict]
+Verification = Generator[datetime | None, None, Verdict]
 """It yields when it wants its next turn, or None for soon; and returns the final verdict.
 
 If it cannot tell, it raises `OSError` or `CommandError`, and is begun again later.
@@ -21,7 +21,7 @@ If it cannot tell, it raises `OSError` or `CommandError`, and is begun again lat
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class VerificationInput:
     job: Job
     spec: Spec
     verdict: Verdict
@@ -31,16 +31,16 @@ class Case:
     now: Callable[[], datetime]
 
 
-class Opinion(NamedTuple):
+class CheckResult(NamedTuple):
     verdict: Verdict
     is_firm: bool
     """Nothing that has yet to show on a slow disk would change it."""
 
 
-Look = Generator[None, None, Opinion]
+CheckRun = Generator[None, None, CheckResult]
 
 
-def patiently(case: Case, look: Callable[[], Look]) -> Review:
+def repeat_until_final(case: VerificationInput, look: Callable[[], CheckRun]) -> Verification:
     """Looks until the opinion is firm, or a whole look has been made after the grace period."""
     deadline, looks = case.verdict.heard_at + case.grace, 0
     while True:
@@ -48,4 +48,4 @@ def patiently(case: Case, look: Callable[[], Look]) -> Review:
         opinion = yield from look()
         if opinion.is_firm or is_last:
             return opinion.verdict
-        yield min(case.now() + _BETWEEN_LOOKS.after(looks), deadline)
+        yield min(case.now() + _BETWEEN_CHECKS.after(looks), deadline)

@@ -21,7 +21,7 @@ TOKEN = r"[0-9a-f]{20}"
 NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
 """Finds the token in a wrapper's path. No job can change that path, as it can its comment."""
 
-_MOST_RUNS_DIGITS = 5
+_MAX_RUNS_DIGITS = 5
 _LARGEST_EXIT_FILE = 4096
 
 
@@ -34,7 +34,7 @@ def folder_of(state_dir: Path, job_id: int) -> Path:
     return state_dir / "jobs" / str(job_id // 1000) / str(job_id)
 
 
-class Variables(NamedTuple):
+class SchedulerVariables(NamedTuple):
     """The names of those by which a scheduler tells a job about itself."""
 
     run: str | None = None
@@ -77,7 +77,7 @@ class AttemptFiles:
         self,
         spec: Spec,
         directives: Sequence[str],
-        variables: Variables,
+        variables: SchedulerVariables,
         tasks: Mapping[int, int] | None = None,
     ) -> Path:
         """`tasks` has the job id for each index, if the wrapper is to serve a native array."""
@@ -146,7 +146,7 @@ class AttemptFiles:
 
     def exits(self) -> list[ExitFile]:
         """Raises `OSError` if there is no telling, as when the file system is away."""
-        name = re.compile(rf"exit-{self.token}-(\d{{1,{_MOST_RUNS_DIGITS}}})")
+        name = re.compile(rf"exit-{self.token}-(\d{{1,{_MAX_RUNS_DIGITS}}})")
         try:
             matches = [(name.fullmatch(path.name), path) for path in self.folder.iterdir()]
         except FileNotFoundError:

@@ -1,24 +1,24 @@
 """How a job that someone else submitted gets its attempt and its history so far."""
 
 from tracker.core.job import Attempt
-from tracker.core.records import Listing, Phase, latest_of
+from tracker.core.records import AdoptableJob, Phase, latest_of
 from tracker.core.states import Reason
 from tracker.lifecycle import rules
 from tracker.lifecycle.events import Event
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 
 
-def adopt(step: Step, listing: Listing, token: str) -> None:
+def adopt(update: JobUpdate, listing: AdoptableJob, token: str) -> None:
     """A hold that it has is not ours, unless it is handed over. The token is never seen."""
     first, record = listing.records[0], listing.records[-1]
-    attempt = Attempt(1, token, step.now, record.realm, record.native_id, uid=record.uid)
-    step.job = step.job._replace(latest=attempt._replace(queued_at=first.queued_at))
-    step.fire(Event("submit", detail="adopted", at=first.queued_at))
+    attempt = Attempt(1, token, update.now, record.realm, record.native_id, uid=record.uid)
+    update.job = update.job._replace(latest=attempt._replace(queued_at=first.queued_at))
+    update.fire(Event("submit", detail="adopted", at=first.queued_at))
     if not listing.in_queue:
         phase = Phase.FAILED if record.phase is Phase.INTERRUPTED else record.phase
         record = latest_of(listing.records)._replace(phase=phase)
     is_as_submitted = record.phase is Phase.HELD and not record.restarts
-    if step.job.policy.handed_over and is_as_submitted and record.reason is Reason.USER:
-        step.fire(Event("hold", Reason.HANDSHAKE))
-    rules.follow(step, record)
-    rules.annotate(step, record)
+    if update.job.policy.handed_over and is_as_submitted and record.reason is Reason.USER:
+        update.fire(Event("hold", Reason.HANDSHAKE))
+    rules.follow(update, record)
+    rules.annotate(update, record)

@@ -1,12 +1,12 @@
 """What a cancel, hold or release means for a job, and when it is refused."""
 
-from tracker.core.job import Tracked, Wish
+from tracker.core.job import JobSnapshot, Wish
 from tracker.core.states import Action, Reason, State
 from tracker.lifecycle.events import Event
 
 
 def event_for(
-    job: Tracked,
+    job: JobSnapshot,
     action: Action,
     actor: str,
     reason: Reason = Reason.USER,

@@ -4,20 +4,22 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from tracker.core.job import Tracked, Wish
+from tracker.core.job import JobSnapshot, Wish
 from tracker.core.reports import Report
 from tracker.core.states import Action, EffectStatus, Hook, Reason, State
 
 TRACKER = "tracker"
 """The actor of whatever no person asked for."""
 
-Move = Literal["submit", "hold", "release", "start", "requeue", "finish", "fail", "cancel", "retry"]
-InnerMove = Literal["wish", "grant", "give_up", "admit", "prepared", "cleaned"]
+Trigger = Literal[
+    "submit", "hold", "release", "start", "requeue", "finish", "fail", "cancel", "retry"
+]
+InternalTrigger = Literal["wish", "grant", "give_up", "admit", "prepared", "cleaned"]
 """These leave the state as it is, and no history."""
 
 
 class Event(NamedTuple):
-    name: Move | InnerMove
+    name: Trigger | InternalTrigger
     reason: Reason | None = None
     detail: str | None = None
     at: datetime | None = None
@@ -29,7 +31,7 @@ class Event(NamedTuple):
     """For a `wish` event: the one that replaces the job's own. None withdraws it."""
 
 
-class Change(NamedTuple):
+class HistoryEntry(NamedTuple):
     """A row of history."""
 
     event: str
@@ -48,22 +50,22 @@ class NewEffect:
 
 
 @dataclass(slots=True)
-class Draft:
+class BaseJobUpdate:
     """One job on its way from `base`, as it was read, to `job`, as it will be written."""
 
-    base: Tracked
+    base: JobSnapshot
     now: datetime
     actor: str = TRACKER
     """Who is behind the events that do not say."""
-    job: Tracked = field(init=False)
+    job: JobSnapshot = field(init=False)
     state: str = field(init=False)
     """The machine's handle on the job. Everyone else reads `job.state`."""
-    history: list[Change] = field(default_factory=list)
+    history: list[HistoryEntry] = field(default_factory=list)
     effects: list[NewEffect] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
     reports: list[tuple[str, Report]] = field(default_factory=list)
     """Each with its target."""
-    before: Tracked = field(init=False)
+    before: JobSnapshot = field(init=False)
     """The job as the present event found it."""
     settled: EffectStatus | None = None
     """What became of the effect that was waiting for the scheduler when the job was read."""

@@ -10,14 +10,14 @@ from transitions import EventData, Machine
 
 from tracker.core.states import EffectStatus, State
 from tracker.lifecycle import callbacks as on
-from tracker.lifecycle.events import Draft, Event, InnerMove, Move
+from tracker.lifecycle.events import BaseJobUpdate, Event, InternalTrigger, Trigger
 
 _PENDING, _SUBMITTED, _HELD, _RUNNING, _FINISHED, _FAILED, _CANCELLED = State
 _WITH_SCHEDULER = (_SUBMITTED, _HELD, _RUNNING)
 _LIVE = (_PENDING, *_WITH_SCHEDULER)
 _OFF_SCHEDULER = (_PENDING, _FINISHED, _FAILED, _CANCELLED)
 
-_MOVES: dict[Move, tuple[tuple[State, ...], State, tuple[on.Callback, ...]]] = {
+_TRANSITIONS: dict[Trigger, tuple[tuple[State, ...], State, tuple[on.Callback, ...]]] = {
     "submit": ((_PENDING,), _SUBMITTED, (on.enter, on.submitted)),
     "hold": (_WITH_SCHEDULER, _HELD, (on.enter, on.held)),
     "release": ((_HELD,), _SUBMITTED, (on.leave_run, on.enter, on.released)),
@@ -33,7 +33,7 @@ _MOVES: dict[Move, tuple[tuple[State, ...], State, tuple[on.Callback, ...]]] = {
 Last of all, each is reported.
 """
 
-_INNER_MOVES: dict[InnerMove, tuple[tuple[State, ...], on.Callback]] = {
+_INTERNAL_TRANSITIONS: dict[InternalTrigger, tuple[tuple[State, ...], on.Callback]] = {
     "wish": (_LIVE, on.wished),
     "grant": (_LIVE, on.closing(EffectStatus.DONE)),
     "give_up": (_LIVE, on.closing(EffectStatus.DEAD)),
@@ -43,7 +43,7 @@ _INNER_MOVES: dict[InnerMove, tuple[tuple[State, ...], on.Callback]] = {
 }
 
 
-class Step(Draft):
+class JobUpdate(BaseJobUpdate):
     __slots__ = ()
 
     def fire(self, event: Event) -> None:
@@ -67,10 +67,10 @@ def _build() -> Machine:
         auto_transitions=False,
         send_event=True,
     )
-    for move, (sources, dest, callbacks) in _MOVES.items():
+    for move, (sources, dest, callbacks) in _TRANSITIONS.items():
         after = map(_adapt, (*callbacks, on.reported))
         machine.add_transition(move, [s.value for s in sources], dest.value, after=[*after])
-    for inner, (sources, callback) in _INNER_MOVES.items():
+    for inner, (sources, callback) in _INTERNAL_TRANSITIONS.items():
         machine.add_transition(inner, [s.value for s in sources], None, after=_adapt(callback))
     return machine
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from tracker.core.job import Tracked
-from tracker.core.records import ExitFile, Phase, Record, latest_of
+from tracker.core.job import JobSnapshot
+from tracker.core.records import ExitFile, Phase, SchedulerRecord, latest_of
 from tracker.core.states import Action, Reason
 
 _HIGH_BIT = 128
@@ -19,33 +19,33 @@ _WRAPPER_DELAY = timedelta(seconds=30)
 
 
 @dataclass(frozen=True, slots=True)
-class Patience:
+class GracePeriod:
     """How long a job may stay in doubt. Time before the last outage ended does not count."""
 
     length: timedelta
     good_since: datetime
     now: datetime
 
-    def is_spent_on(self, job: Tracked) -> bool:
+    def has_expired(self, job: JobSnapshot) -> bool:
         since = job.attempt.doubt_since or self.now
         return self.now - max(since, self.good_since) >= self.length
 
 
-def of_listed(job: Tracked, record: Record, patience: Patience) -> Record:
+def of_listed(job: JobSnapshot, record: SchedulerRecord, patience: GracePeriod) -> SchedulerRecord:
     """An interruption is the end, once the scheduler has had time to requeue the job."""
-    if record.phase is Phase.INTERRUPTED and patience.is_spent_on(job):
+    if record.phase is Phase.INTERRUPTED and patience.has_expired(job):
         return record._replace(phase=Phase.FAILED)
     return record
 
 
 def of_missing(
-    job: Tracked,
-    accounts: Sequence[Record],
+    job: JobSnapshot,
+    accounts: Sequence[SchedulerRecord],
     exits: Sequence[ExitFile],
-    patience: Patience,
+    patience: GracePeriod,
     *,
     array_is_known: bool = False,
-) -> Record | None:
+) -> SchedulerRecord | None:
     """None while it is too early to say. `accounts` are the job's own, a run each, in order.
 
     `array_is_known` says that the scheduler still knows other tasks that were submitted with it.
@@ -56,13 +56,13 @@ def of_missing(
     file = _file_of(job, last_run, exits)
     if account and account.phase.final and account.reason is not Reason.LOST:
         if account.ended_at is None:
-            return _of_partial_account(account, file, may_wait=not patience.is_spent_on(job))
+            return _of_partial_account(account, file, may_wait=not patience.has_expired(job))
         return _with_true_exit_code(account, file)
     if account and account.phase is Phase.INTERRUPTED and restarts == last_run:
         return account._replace(phase=Phase.FAILED)
 
     last_heard = f" (last heard: {account.detail})" if account else ""
-    gone = Record(
+    gone = SchedulerRecord(
         native_id=job.attempt.native_id or "",
         phase=Phase.FAILED,
         detail=f"gone from the scheduler, with no record of how it ended{last_heard}",
@@ -76,7 +76,7 @@ def of_missing(
     conclusive = cancelled or (file is not None and file.status is not None)
     # An account that is not final is only lagging, and will outrank whatever we conclude.
     lagging = account is not None and not account.phase.final
-    if not patience.is_spent_on(job) and (lagging or suspected or not conclusive):
+    if not patience.has_expired(job) and (lagging or suspected or not conclusive):
         return None
     if suspected:
         return gone._replace(reason=suspected, detail=job.detail or gone.detail)
@@ -94,7 +94,7 @@ def of_missing(
     return gone
 
 
-def _file_of(job: Tracked, run: int, exits: Sequence[ExitFile]) -> ExitFile | None:
+def _file_of(job: JobSnapshot, run: int, exits: Sequence[ExitFile]) -> ExitFile | None:
     """A wrapper that counts runs itself misses a launch that failed. Then its time tells."""
     since = job.started_at if run == job.past_runs else None
     numbered = (file for file in exits if file.run == run)
@@ -102,7 +102,9 @@ def _file_of(job: Tracked, run: int, exits: Sequence[ExitFile]) -> ExitFile | No
     return next(numbered, None) or max(timed, key=lambda file: file.run, default=None)
 
 
-def _of_partial_account(account: Record, file: ExitFile | None, *, may_wait: bool) -> Record | None:
+def _of_partial_account(
+    account: SchedulerRecord, file: ExitFile | None, *, may_wait: bool
+) -> SchedulerRecord | None:
     """After an outage, accounting may have the verdict before it has the time and the exit code."""
     if file and file.status is not None:
         account = account._replace(ended_at=file.written_at)
@@ -113,7 +115,7 @@ def _of_partial_account(account: Record, file: ExitFile | None, *, may_wait: boo
     return None if may_wait else account
 
 
-def _with_true_exit_code(account: Record, file: ExitFile | None) -> Record:
+def _with_true_exit_code(account: SchedulerRecord, file: ExitFile | None) -> SchedulerRecord:
     """Accounting may drop a code's high bit, as Slurm's did; or give a signal as a code."""
     code = account.exit_code or 0
     if account.reason is Reason.EXIT_CODE and file and file.status in (code, code + _HIGH_BIT):
@@ -123,8 +125,8 @@ def _with_true_exit_code(account: Record, file: ExitFile | None) -> Record:
 
 
 def _of_exit_file(
-    gone: Record, file: ExitFile, lasted: timedelta, limit: timedelta | None
-) -> Record:
+    gone: SchedulerRecord, file: ExitFile, lasted: timedelta, limit: timedelta | None
+) -> SchedulerRecord:
     """Exit 0 proves nothing after a signal, which a script may trap; or past the time limit, when a
     script may run on from its killed steps to its end before any signal reaches it.
     """

@@ -3,51 +3,51 @@
 from datetime import timedelta
 
 from tracker.core.identity import ANYONE
-from tracker.core.job import Attempt, Tracked
-from tracker.core.records import Phase, Record, Sighting
+from tracker.core.job import Attempt, JobSnapshot
+from tracker.core.records import Observation, Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.lifecycle import rules
 from tracker.lifecycle.events import Event
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 
 _ROUNDING = timedelta(seconds=1)
 
 
-def begin(step: Step, first: Sighting, token: str) -> None:
+def begin_tracking(update: JobUpdate, first: Observation, token: str) -> None:
     """Its submission may be among what is missing."""
     record = first.record
     at = record.queued_at or record.started_at or first.at
-    attempt = Attempt(1, token, step.now, native_id=record.native_id, queued_at=at, uid=ANYONE)
-    step.job = step.job._replace(latest=attempt)
-    step.fire(Event("submit", detail="adopted", at=at))
+    attempt = Attempt(1, token, update.now, native_id=record.native_id, queued_at=at, uid=ANYONE)
+    update.job = update.job._replace(latest=attempt)
+    update.fire(Event("submit", detail="adopted", at=at))
 
 
-def see(step: Step, sighting: Sighting, lost_after: timedelta) -> None:
-    job, record = step.job, sighting.record
+def apply_observation(update: JobUpdate, observation: Observation, lost_after: timedelta) -> None:
+    job, record = update.job, observation.record
     if not job.has_open_attempt:
         if record.allocation and record.restarts is not None:  # A query knows what the log did not.
-            step.job = job.with_attempt(hosts=job.attempt.hosts or record.hosts)
-            rules.note(step, record.allocation)
+            update.job = job.with_attempt(hosts=job.attempt.hosts or record.hosts)
+            rules.note(update, record.allocation)
         return
-    if sighting.before_a_run and job.in_a_run:
+    if observation.before_a_run and job.in_a_run:
         return
     if record.reason is Reason.LOST:
-        since = job.attempt.doubt_since or step.now
-        if step.now - since < lost_after:
-            step.job = job.with_attempt(doubt_since=since)
+        since = job.attempt.doubt_since or update.now
+        if update.now - since < lost_after:
+            update.job = job.with_attempt(doubt_since=since)
             return
-    elif not record.phase.final and sighting.at < job.changed_at - _ROUNDING:
+    elif not record.phase.final and observation.at < job.changed_at - _ROUNDING:
         return
 
-    now, step.now = step.now, sighting.at  # So that history has the time when it happened.
+    now, update.now = update.now, observation.at  # So that history has the time when it happened.
     if _is_another_run(job, record):
-        step.fire(Event("requeue", Reason.SCHEDULER))
-    rules.follow(step, record)
-    rules.annotate(step, record)
-    step.now = now
+        update.fire(Event("requeue", Reason.SCHEDULER))
+    rules.follow(update, record)
+    rules.annotate(update, record)
+    update.now = now
 
 
-def _is_another_run(job: Tracked, record: Record) -> bool:
+def _is_another_run(job: JobSnapshot, record: SchedulerRecord) -> bool:
     """With no word of the last one's end. On the same host, it may be the same start again."""
     is_a_start = record.phase is Phase.RUNNING and record.started_at and record.restarts is None
     hosts = {job.attempt.hosts, record.hosts} - {None}

@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 
-from tracker.core.job import Tracked, Wish
-from tracker.core.records import ExitFile, Phase, Record
+from tracker.core.job import JobSnapshot, Wish
+from tracker.core.records import ExitFile, Phase, SchedulerRecord
 from tracker.core.states import Action, Hook, Reason, Stage, State
 from tracker.lifecycle import rules
 from tracker.lifecycle.events import Event
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 
 
-def before_its_end(job: Tracked) -> Tracked:
+def before_its_end(job: JobSnapshot) -> JobSnapshot:
     """An ended job, as `verdicts` must see it: with the run that it was in not yet counted."""
     if not job.state.ended:
         return job
     return job.with_attempt(runs=job.attempt.runs - (job.started_at is not None), suspected=None)
 
 
-def revise(step: Step, record: Record | None, exits: Sequence[ExitFile]) -> None:
+def revise(update: JobUpdate, record: SchedulerRecord | None, exits: Sequence[ExitFile]) -> None:
     """A failed job goes on if it was lost and has turned up, or if someone has requeued it."""
-    job = step.job
+    job = update.job
     if job.state is not State.FAILED or record is None or record.reason is Reason.LOST:
         return
     if job.reason is Reason.LOST:
@@ -28,18 +28,18 @@ def revise(step: Step, record: Record | None, exits: Sequence[ExitFile]) -> None
         why, attempt = "it was requeued after it had failed", job.attempt
     else:
         return
-    step.fire(Event("retry", detail=why))
+    update.fire(Event("retry", detail=why))
     needs_a_slot = job.policy.gated and not record.phase.final and job.stage is not Stage.CLEANING
-    step.job = step.job._replace(
+    update.job = update.job._replace(
         latest=attempt._replace(outcome=None, ended_at=None, exit_code=None),
         stage=Stage.ACTIVE if needs_a_slot else job.stage,
         retries_used=job.retries_used,
     )
-    step.fire(Event("submit"))
-    rules.follow(step, record, exits)
+    update.fire(Event("submit"))
+    rules.follow(update, record, exits)
 
 
-def _is_a_later_run(job: Tracked, record: Record) -> bool:
+def _is_a_later_run(job: JobSnapshot, record: SchedulerRecord) -> bool:
     if record.phase in (Phase.ENDING, Phase.UNKNOWN) or (
         record.phase.final and not record.started_at
     ):
@@ -47,7 +47,7 @@ def _is_a_later_run(job: Tracked, record: Record) -> bool:
     return (record.restarts or 0) >= max(job.attempt.runs, 1)
 
 
-def obstacle(job: Tracked, listed: Record | None) -> str | None:
+def obstacle(job: JobSnapshot, listed: SchedulerRecord | None) -> str | None:
     """Why it must not be submitted again. `listed` is its line in the queue, if it has one."""
     if job.state in (State.PENDING, State.FINISHED):
         return None  # There is no need.
@@ -62,28 +62,28 @@ def obstacle(job: Tracked, listed: Record | None) -> str | None:
     return None
 
 
-def resubmit(step: Step) -> None:
-    step.fire(Event("retry", detail="submitted again by replay"))
+def resubmit(update: JobUpdate) -> None:
+    update.fire(Event("retry", detail="submitted again by replay"))
 
 
-def revive(step: Step, kind: str) -> bool:
+def revive(update: JobUpdate, kind: str) -> bool:
     """Asks again for what a dead effect was to do, if that is still wanted."""
-    job = step.job
+    job = update.job
     if kind == Hook.CLEANUP:
         if job.stage not in (None, Stage.WAITING):
             return False
-        step.job = job._replace(stage=Stage.DIRTY)  # Another job may be building there by now.
+        update.job = job._replace(stage=Stage.DIRTY)  # Another job may be building there by now.
         return True
     wanted_in = State.HELD if kind == Action.RELEASE else State.SUBMITTED
     if job.state is not wanted_in or job.wish is not None:
         return False
-    step.fire(Event("wish", wish=Wish(Action(kind), Reason.USER, step.actor)))
+    update.fire(Event("wish", wish=Wish(Action(kind), Reason.USER, update.actor)))
     return True
 
 
-def hurry(step: Step) -> bool:
+def hurry(update: JobUpdate) -> bool:
     """Ends a pending job's back-off."""
-    if step.job.not_before is None:
+    if update.job.not_before is None:
         return False
-    step.job = step.job._replace(not_before=None)
+    update.job = update.job._replace(not_before=None)
     return True

@@ -7,12 +7,11 @@ harm. `next_event` names one event at a time; `follow` applies it and asks again
 from collections.abc import Sequence
 from typing import Any
 
-from tracker.core.job import Tracked, Verdict, Wish
-from tracker.core.records import Allocation, ExitFile, Phase, Record
+from tracker.core.job import JobSnapshot, Verdict, Wish
+from tracker.core.records import Allocation, ExitFile, Phase, SchedulerRecord
 from tracker.core.states import Action, Reason, State
-from tracker.lifecycle import rules
 from tracker.lifecycle.events import TRACKER, Event
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 
 _UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
 _PHASES = {
@@ -22,23 +21,29 @@ _PHASES = {
 }
 
 
-def follow(step: Step, record: Record, exits: Sequence[ExitFile] = ()) -> None:
+def follow(update: JobUpdate, record: SchedulerRecord, exits: Sequence[ExitFile] = ()) -> None:
     """`exits` give the times of runs that began and ended unseen."""
-    if record.allocation and step.job.has_open_attempt:
-        note(step, record.allocation)
-        if record.time_limit_seconds not in (None, step.job.attempt.time_limit_seconds):
+    if record.allocation and update.job.has_open_attempt:
+        note(update, record.allocation)
+        if record.time_limit_seconds not in (None, update.job.attempt.time_limit_seconds):
             # Before the events, so that the report of a start has it.
-            step.job = step.job.with_attempt(time_limit_seconds=record.time_limit_seconds)
-    while event := next_event(step.job, record, exits):
-        step.fire(event)
-    if step.job.has_open_attempt and _is_for_review(step.job, record):
+            update.job = update.job.with_attempt(time_limit_seconds=record.time_limit_seconds)
+    while event := next_event(update.job, record, exits):
+        update.fire(event)
+    if update.job.has_open_attempt and _is_for_review(update.job, record):
         state = State.FINISHED if record.phase is Phase.COMPLETED else State.FAILED
-        ended_at = record.ended_at or step.now
-        verdict = Verdict(state, record.reason, record.detail, record.exit_code, ended_at, step.now)
-        step.job = step.job.with_attempt(verdict=step.job.verdict or verdict, doubt_since=None)
+        ended_at = record.ended_at or update.now
+        verdict = Verdict(
+            state, record.reason, record.detail, record.exit_code, ended_at, update.now
+        )
+        update.job = update.job.with_attempt(
+            verdict=update.job.verdict or verdict, doubt_since=None
+        )
 
 
-def next_event(job: Tracked, record: Record, exits: Sequence[ExitFile] = ()) -> Event | None:
+def next_event(
+    job: JobSnapshot, record: SchedulerRecord, exits: Sequence[ExitFile] = ()
+) -> Event | None:
     if not job.has_open_attempt or job.verdict or record.phase is Phase.UNKNOWN:
         return None
     if missed_a_requeue(job, record):
@@ -60,7 +65,7 @@ def next_event(job: Tracked, record: Record, exits: Sequence[ExitFile] = ()) -> 
             return None
 
 
-def end(job: Tracked, record: Record) -> Event:
+def end(job: JobSnapshot, record: SchedulerRecord) -> Event:
     event = Event("fail", record.reason, record.detail, record.ended_at, exit_code=record.exit_code)
     if record.phase is Phase.COMPLETED:
         return event._replace(name="finish")
@@ -74,30 +79,30 @@ def end(job: Tracked, record: Record) -> Event:
     return event._replace(name="cancel", reason=record.reason or Reason.SCHEDULER)
 
 
-def missed_a_requeue(job: Tracked, record: Record) -> bool:
+def missed_a_requeue(job: JobSnapshot, record: SchedulerRecord) -> bool:
     # While a requeued job is cleaned up, its count is new and all else is still the old run's.
     return record.phase is not Phase.ENDING and (record.restarts or 0) > job.past_runs
 
 
-def cancel_if_suspended(step: Step) -> None:
-    job = step.job
+def cancel_if_suspended(update: JobUpdate) -> None:
+    job = update.job
     if job.suspended and not (job.wants(Action.CANCEL) or job.policy.read_only):
-        step.fire(Event("wish", wish=Wish(Action.CANCEL, Reason.SUSPENDED, TRACKER)))
+        update.fire(Event("wish", wish=Wish(Action.CANCEL, Reason.SUSPENDED, TRACKER)))
 
 
-def note(step: Step, allocation: Allocation) -> None:
-    attempt, told = step.job.attempt, zip(Allocation._fields, allocation, strict=True)
+def note(update: JobUpdate, allocation: Allocation) -> None:
+    attempt, told = update.job.attempt, zip(Allocation._fields, allocation, strict=True)
     news: dict[str, Any] = {n: v for n, v in told if v is not None and v != getattr(attempt, n)}
     if news:
-        step.job = step.job.with_attempt(**news)
+        update.job = update.job.with_attempt(**news)
 
 
-def annotate(step: Step, record: Record) -> None:
+def annotate(update: JobUpdate, record: SchedulerRecord) -> None:
     """Keeps the facts in a queue's record that are no event."""
-    job, attempt = step.job, step.job.attempt
+    job, attempt = update.job, update.job.attempt
     doubt_since, suspected = None, None
     if record.phase is Phase.INTERRUPTED and job.has_open_attempt:
-        doubt_since, suspected = attempt.doubt_since or step.now, record.reason
+        doubt_since, suspected = attempt.doubt_since or update.now, record.reason
     elif record.phase is Phase.ENDING and attempt.suspected:
         doubt_since, suspected = attempt.doubt_since, attempt.suspected
     job = job.with_attempt(
@@ -109,14 +114,14 @@ def annotate(step: Step, record: Record) -> None:
     keeps_detail = not job.has_open_attempt or (
         _has_a_cause_to_go(job) and record.phase is not Phase.IMPOSSIBLE
     )
-    step.job = job if keeps_detail else job._replace(detail=record.detail)
+    update.job = job if keeps_detail else job._replace(detail=record.detail)
 
 
-def conclude(step: Step, asked_about: Verdict, final: Verdict) -> None:
+def conclude(update: JobUpdate, asked_about: Verdict, final: Verdict) -> None:
     """Does nothing if the job has moved on since its verdict was read."""
-    if step.job.verdict != asked_about:
+    if update.job.verdict != asked_about:
         return
-    record = Record(
+    record = SchedulerRecord(
         native_id="",
         phase=_PHASES[final.state],
         detail=final.detail,
@@ -124,11 +129,11 @@ def conclude(step: Step, asked_about: Verdict, final: Verdict) -> None:
         exit_code=final.exit_code,
         ended_at=final.ended_at,
     )
-    step.job = step.job.with_attempt(verdict=final)  # For the report of its end.
-    step.fire(rules.end(step.job, record))
+    update.job = update.job.with_attempt(verdict=final)  # For the report of its end.
+    update.fire(end(update.job, record))
 
 
-def _has_started(job: Tracked, record: Record) -> bool:
+def _has_started(job: JobSnapshot, record: SchedulerRecord) -> bool:
     if record.phase in _UNDER_WAY:
         return True
     if record.started_at is None:
@@ -140,7 +145,7 @@ def _has_started(job: Tracked, record: Record) -> bool:
     return record.phase.final
 
 
-def _catch_up(job: Tracked, record: Record, exits: Sequence[ExitFile]) -> Event | None:
+def _catch_up(job: JobSnapshot, record: SchedulerRecord, exits: Sequence[ExitFile]) -> Event | None:
     """One move through a run that is over. Slurm's requeue sets the submit time, which dates it."""
     requeued_at = record.queued_at and max(record.queued_at, job.changed_at)
     run = next((file for file in exits if file.run == job.past_runs), None)
@@ -155,14 +160,14 @@ def _catch_up(job: Tracked, record: Record, exits: Sequence[ExitFile]) -> Event 
     return _towards_running(job, missed)
 
 
-def _towards_running(job: Tracked, record: Record) -> Event:
+def _towards_running(job: JobSnapshot, record: SchedulerRecord) -> Event:
     if job.state is State.HELD:
         return Event("release", at=record.started_at, actor=_asker(job, Action.RELEASE))
     detail = None if record.phase.final else record.detail
     return Event("start", detail=detail, at=record.started_at, hosts=record.hosts)
 
 
-def _towards_queued(job: Tracked, record: Record) -> Event | None:
+def _towards_queued(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
     if job.in_a_run:
         return _leave_run(job, Event("requeue", detail=record.detail))
     if job.state is State.HELD:
@@ -170,7 +175,7 @@ def _towards_queued(job: Tracked, record: Record) -> Event | None:
     return None
 
 
-def _leave_run(job: Tracked, requeue: Event) -> Event:
+def _leave_run(job: JobSnapshot, requeue: Event) -> Event:
     """A suspended job counts as held, so its way back to the queue is a release."""
     return requeue._replace(
         name="release" if job.suspended else "requeue",
@@ -178,7 +183,7 @@ def _leave_run(job: Tracked, requeue: Event) -> Event:
     )
 
 
-def _while_queued(job: Tracked, record: Record) -> Event | None:
+def _while_queued(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
     if job.wants(Action.RELEASE):
         return Event("grant")
     # An adopted job's owner may yet mend its request.
@@ -187,7 +192,7 @@ def _while_queued(job: Tracked, record: Record) -> Event | None:
     return None
 
 
-def _while_held(job: Tracked, record: Record) -> Event | None:
+def _while_held(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
     reason = record.reason or Reason.SCHEDULER
     # The scheduler cannot tell the handshake's hold from a user's.
     may_be_ours = job.reason is Reason.HANDSHAKE and reason is Reason.USER
@@ -198,20 +203,20 @@ def _while_held(job: Tracked, record: Record) -> Event | None:
     return Event("grant") if job.wants(Action.HOLD) else None
 
 
-def _is_for_review(job: Tracked, record: Record) -> bool:
+def _is_for_review(job: JobSnapshot, record: SchedulerRecord) -> bool:
     how = State.FINISHED if record.phase is Phase.COMPLETED else record.reason
     return record.phase in (Phase.COMPLETED, Phase.FAILED) and how in job.policy.reviewed
 
 
-def _is_given_up(job: Tracked) -> bool:
+def _is_given_up(job: JobSnapshot) -> bool:
     """The tracker is cancelling it, because it could never start."""
     return job.wish is not None and job.wish.reason is Reason.REJECTED
 
 
-def _has_a_cause_to_go(job: Tracked) -> bool:
+def _has_a_cause_to_go(job: JobSnapshot) -> bool:
     """It is being cancelled, and its detail says why."""
     return job.wish is not None and job.wish.reason in (Reason.REJECTED, Reason.UPSTREAM)
 
 
-def _asker(job: Tracked, action: Action) -> str:
+def _asker(job: JobSnapshot, action: Action) -> str:
     return job.wish.actor if job.wish is not None and job.wish.action is action else TRACKER

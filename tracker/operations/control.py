@@ -9,13 +9,15 @@ from tracker.store import components, jobs
 from tracker.system.processes import user_name
 
 
-def ask(context: Context, action: Action, ids: Sequence[int]) -> None:
+def request_action(context: Context, action: Action, ids: Sequence[int]) -> None:
     for batch in context.database.batches(sorted(set(ids))):
         with context.database.write() as connection:
-            steps = jobs.begin_steps(connection, batch, context.now())
-            for step in steps:
-                if event := control.event_for(step.job, action, user_name()):
-                    step.fire(event)
-            jobs.write(connection, steps)
-            components.nudge(connection, (step.job.cluster for step in steps if step.changed))
-        jobs.announce(steps)
+            updates = jobs.begin_updates(connection, batch, context.now())
+            for update in updates:
+                if event := control.event_for(update.job, action, user_name()):
+                    update.fire(event)
+            jobs.write(connection, updates)
+            components.wake(
+                connection, (update.job.cluster for update in updates if update.changed)
+            )
+        jobs.log_transitions(updates)

@@ -13,7 +13,7 @@ from tracker import config as settings
 from tracker.config import Config
 from tracker.context import connections
 from tracker.core.errors import InputError, TrackerError
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import FAILURES
 from tracker.store import leases, schema, sqlite_location
@@ -30,7 +30,7 @@ class Finding:
     fix: str | None = None
 
 
-def examine(config_file: str | None) -> Iterator[Finding]:
+def run_checks(config_file: str | None) -> Iterator[Finding]:
     try:
         config = settings.load(config_file)
         clusters, sources, reporters = connections(config)
@@ -42,10 +42,10 @@ def examine(config_file: str | None) -> Iterator[Finding]:
     yield from _database(config)
     yield from _clusters(config, clusters)
     for name, source in sources.items():
-        yield _service("source", name, source.examine)
+        yield _service("source", name, source.check_health)
     for name, reporter in reporters.items():
         with closing(reporter):
-            yield _service("reporter", name, reporter.examine)
+            yield _service("reporter", name, reporter.check_health)
     if config.web.has_token:
         yield _status_page(config)
     yield from _secret_files(config)
@@ -117,29 +117,29 @@ def _clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Findi
                 yield Finding(check, "fault", problem, fix or "install it")
             continue
         try:
-            yield Finding(check, "ok", cluster.examine())
-        except CouldNotTellError as error:
+            yield Finding(check, "ok", cluster.check_health())
+        except QueryFailedError as error:
             fix = "see whether its commands work in this shell; if not, tell the administrators"
             yield Finding(check, "fault", str(error), fix)
 
 
-def _service(kind: str, name: str, examine: Callable[[], str]) -> Finding:
+def _service(kind: str, name: str, check_health: Callable[[], str]) -> Finding:
     owner, is_companion, _ = name.partition("/")
     table = f"[sources.{owner}]" if is_companion else f"[{kind}s.{name}]"
-    return _examined(f"{kind} {name}", table, examine)
+    return _examined(f"{kind} {name}", table, check_health)
 
 
 def _status_page(config: Config) -> Finding:
-    def examine() -> str:
+    def check_health() -> str:
         config.web.token()
         return "its access token can be read"
 
-    return _examined("status page", "[web]", examine)
+    return _examined("status page", "[web]", check_health)
 
 
-def _examined(check: str, table: str, examine: Callable[[], str]) -> Finding:
+def _examined(check: str, table: str, check_health: Callable[[], str]) -> Finding:
     try:
-        return Finding(check, "ok", examine())
+        return Finding(check, "ok", check_health())
     except FAILURES as error:
         return Finding(check, "fault", str(error), f"mend that, or {table}")
 

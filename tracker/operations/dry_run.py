@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from tracker.context import Context
-from tracker.core.arrays import MOST_JOBS, as_ranges
+from tracker.core.arrays import MAX_JOBS, as_ranges
 from tracker.core.states import EffectStatus
 from tracker.engine import admit, poll_source, reconcile, send_actions, submit
 from tracker.engine.poll import Poll
 from tracker.intake import adopt
 from tracker.schedulers.registry import Cluster
-from tracker.sources.base import FAILURES, Findings
+from tracker.sources.base import FAILURES, PollResult
 from tracker.sources.registry import AnySource
 from tracker.status import health
 from tracker.store import jobs, leases, outbox, reports
 
 
-def rehearse(context: Context) -> Iterator[str]:
+def dry_run(context: Context) -> Iterator[str]:
     for source in context.sources.values():
         try:
             yield from (f"{source.name}: would {it}" for it in _of_source(context, source))
@@ -23,7 +23,7 @@ def rehearse(context: Context) -> Iterator[str]:
             yield f"{source.name}: could not tell: {error}"
 
     gates = admit.plan(context)
-    for job_id, why in gates.doomed.items():
+    for job_id, why in gates.failed_dependencies.items():
         yield f"job {job_id}: would be cancelled, since {why}"
     for job_id in gates.admitted:
         yield f"job {job_id}: would be admitted, then prepared if need be, and submitted"
@@ -49,7 +49,7 @@ def rehearse(context: Context) -> Iterator[str]:
 
 
 def _of_source(context: Context, source: AnySource) -> Iterator[str]:
-    found = source.poll(poll_source.situation(context, source)) or Findings()
+    found = source.poll(poll_source.poll_input(context, source)) or PollResult()
     for listing, *_ in adopt.untracked(context, source.cluster, found.adoptions):
         yield f"adopt {listing.native_id} ({listing.name})"
     for request, _, problem in found.orders:
@@ -60,35 +60,35 @@ def _of_source(context: Context, source: AnySource) -> Iterator[str]:
         yield f"cancel job {job_id}: {why}"
     for job_id, (_, final) in found.verdicts.items():
         yield f"end job {job_id} as {final.state}: {final.detail}"
-    if found.sightings:
-        number = len({sighting.record.native_id for sighting in found.sightings})
+    if found.observations:
+        number = len({observation.record.native_id for observation in found.observations})
         yield f"follow news of {number:,} jobs{', and read on' if found.more else ''}"
 
 
 def _on_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
-    for bundle in submit.plan(context, cluster, MOST_JOBS):
-        which = f"job{'s' if bundle.ids[1:] else ''} {as_ranges(bundle.ids)}"
+    for submission_plan in submit.plan(context, cluster, MAX_JOBS):
+        which = f"job{'s' if submission_plan.ids[1:] else ''} {as_ranges(submission_plan.ids)}"
         yield f"{which}: would be submitted to {cluster.name}"
 
     poll = Poll.of_all(context, cluster)
     settled = set()
-    for step in (step for batch in poll.steps() for step in batch):
-        job = step.job
-        if step.settled:
+    for update in (update for batch in poll.updates() for update in batch):
+        job = update.job
+        if update.settled:
             settled.add(job.id)
-        if step.history:
-            events = ", ".join(change.event for change in step.history)
-            yield f"job {job.id}: would go from {step.base.state} to {job.state} ({events})"
-        elif step.base.in_flight:
+        if update.history:
+            events = ", ".join(change.event for change in update.history)
+            yield f"job {job.id}: would go from {update.base.state} to {job.state} ({events})"
+        elif update.base.in_flight:
             yield f"job {job.id}: its submission is not in the queue, and would be abandoned"
-        for effect in step.effects:
+        for effect in update.effects:
             if effect.status is EffectStatus.WAITING:
                 yield f"job {job.id}: would be sent a {effect.action}"
-        for hook in step.hooks:
+        for hook in update.hooks:
             yield f"job {job.id}: would run its {hook}"
     for error in poll.errors:
         yield f"{cluster.name}: could not tell: {error}"
-    for record, job_id in reconcile.find(context, poll).items():
+    for record, job_id in reconcile.find_orphans(context, poll).items():
         yield f"job {job_id}: its stray submission {record.native_id} would be cancelled"
     for (action, _), effects in send_actions.sendable(context, cluster.name, poll).items():
         for due in effects:

@@ -12,22 +12,22 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from tracker.context import Context
-from tracker.core.job import Tracked
+from tracker.core.job import JobSnapshot
 from tracker.core.public import Replayed
-from tracker.core.request import Increase
+from tracker.core.request import ResourceOverrides
 from tracker.core.spec import Spec
 from tracker.core.states import State
 from tracker.engine.poll import Match, Poll
 from tracker.lifecycle import recovery
-from tracker.lifecycle.machine import Step
-from tracker.store import components, jobs, outbox, pending, reports, stuck
+from tracker.lifecycle.machine import JobUpdate
+from tracker.store import components, jobs, outbox, reports, stuck
 from tracker.store.outbox import Waiting
 from tracker.system.processes import user_name
 
 
 @dataclass(slots=True)
 class _Case:
-    step: Step
+    update: JobUpdate
     actions: list[str]
     dead: Sequence[Waiting] = ()
     waiting: bool = False
@@ -39,14 +39,14 @@ def replay(
     context: Context,
     ids: Sequence[int],
     *,
-    resubmit: Increase | None,
+    resubmit: ResourceOverrides | None,
     dry_run: bool,
     bystanders: Collection[int] = (),
 ) -> list[Replayed]:
     """`bystanders` are not resubmitted: they are here for something other than their outcome."""
     again = set() if resubmit is None else set(ids) - set(bystanders)
     with context.database.read() as connection:
-        tracked = jobs.several(connection, list(set(ids)))
+        tracked = jobs.get_many(connection, list(set(ids)))
         dead = stuck.dead_effects(connection)
         untold = reports.dead(connection)
     by_cluster = defaultdict(list)
@@ -64,20 +64,20 @@ def replay(
     if untold and not dry_run:
         with context.database.write() as connection:
             reports.revive(connection, list(untold), context.now())
-            components.nudge(connection, (target for its in untold.values() for target in its))
+            components.wake(connection, (target for its in untold.values() for target in its))
     return [Replayed(id=i, actions=tuple(cases[i].actions), problem=cases[i].problem) for i in ids]
 
 
 def _examine(
     context: Context,
     name: str,
-    tracked: Sequence[Tracked],
+    tracked: Sequence[JobSnapshot],
     dead: Mapping[int, Sequence[Waiting]],
     again: Collection[int],
 ) -> dict[int, _Case]:
     """`again` has the jobs that are to be resubmitted, if they can be."""
 
-    def is_worth_asking(job: Tracked) -> bool:
+    def is_worth_asking(job: JobSnapshot) -> bool:
         # A submission in flight is for the lease's holder to settle: it may be under way.
         if job.latest is None or job.latest.native_id is None or job.state is State.PENDING:
             return False
@@ -86,7 +86,7 @@ def _examine(
         return job.id in again if job.state is State.CANCELLED else job.state is not State.FINISHED
 
     asked = {job.id: job for job in tracked if is_worth_asking(job)}
-    steps: dict[int, Step] = {}
+    updates: dict[int, JobUpdate] = {}
     answered: Collection[int] = ()
     listed: Mapping[int, Match] = {}
     error = "it is not in the settings"
@@ -94,65 +94,69 @@ def _examine(
         with context.database.read() as connection:
             health = components.health_of(connection, name)
         cluster = context.clusters[name]
-        entries = list(map(jobs.Entry.of, asked.values()))
+        entries = list(map(jobs.PollTarget.of, asked.values()))
         poll = Poll(context, cluster, context.now(), entries, {}, health, user_name())
-        steps = {step.job.id: step for batch in poll.steps() for step in batch}
+        updates = {update.job.id: update for batch in poll.updates() for update in batch}
         answered, listed, error = poll.answered, poll.matched, "; ".join(poll.errors)
 
     cases = {}
     for job in tracked:
-        step = steps.get(job.id) or Step(job, context.now(), user_name())
-        case = cases[job.id] = _Case(step, [])
+        update = updates.get(job.id) or JobUpdate(job, context.now(), user_name())
+        case = cases[job.id] = _Case(update, [])
         if job.id in asked and job.id not in answered:
             case.problem = f"{name} could not be asked: {error or 'its exit files cannot be read'}"
             continue
-        if step.history:
-            case.actions.append(f"apply {', '.join(change.event for change in step.history)}")
+        if update.history:
+            case.actions.append(f"apply {', '.join(change.event for change in update.history)}")
         if job.id in again:
             record = listed[job.id].record if job.id in listed else None
-            case.problem = recovery.obstacle(step.job, record)
-            if case.problem is None and step.job.state in (State.FAILED, State.CANCELLED):
-                recovery.resubmit(step)
+            case.problem = recovery.obstacle(update.job, record)
+            if case.problem is None and update.job.state in (State.FAILED, State.CANCELLED):
+                recovery.resubmit(update)
                 case.resubmitted = True
                 case.actions.append("submit it again")
         case.dead = dead.get(job.id, ())
         for effect in case.dead:
-            if recovery.revive(step, effect.kind):
+            if recovery.revive(update, effect.kind):
                 case.actions.append(f"revive its {effect.kind}")
-        if not case.actions and recovery.hurry(step):
+        if not case.actions and recovery.hurry(update):
             case.actions.append("try its submission now")
         elif job.in_flight:
             case.actions.append("look for its submission")
-        elif job.wish and step.job.wish and job.state is not State.PENDING:
+        elif job.wish and update.job.wish and job.state is not State.PENDING:
             case.waiting = True
             case.actions.append(f"send its {job.wish.action} again")
     return cases
 
 
-def _commit(context: Context, cases: Mapping[int, _Case], increase: Increase | None) -> None:
-    def alongside(connection: sa.Connection, steps: Sequence[Step]) -> None:
-        its = [cases[step.job.id] for step in steps]
+def _commit(
+    context: Context, cases: Mapping[int, _Case], increase: ResourceOverrides | None
+) -> None:
+    def alongside(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
+        its = [cases[update.job.id] for update in updates]
         outbox.supersede(connection, [effect.id for case in its for effect in case.dead])
-        again = [case.step.job.id for case in its if case.resubmitted]
-        for job_id, spec in pending.specs(connection, again).items():
+        again = [case.update.job.id for case in its if case.resubmitted]
+        for job_id, spec in jobs.get_specs(connection, again).items():
             if increase and (bigger := _increased(spec, increase)) != spec:
-                pending.set_spec(connection, job_id, bigger)
+                jobs.set_spec(connection, job_id, bigger)
 
-    steps = [cases[job_id].step for job_id in sorted(cases)]  # Each after those that it needs.
-    written = {step.job.id for step in jobs.commit(context.database, steps, alongside)}
-    for step in steps:
-        if step.changed and step.job.id not in written:  # Someone else got there first.
-            cases[step.job.id].actions.clear()
-            if cases[step.job.id].resubmitted:
-                cases[step.job.id].problem = "it changed meanwhile; replay it again"
+    updates = [cases[job_id].update for job_id in sorted(cases)]  # Each after those that it needs.
+    written = {
+        update.job.id for update in jobs.commit_if_unchanged(context.database, updates, alongside)
+    }
+    for update in updates:
+        if update.changed and update.job.id not in written:  # Someone else got there first.
+            cases[update.job.id].actions.clear()
+            if cases[update.job.id].resubmitted:
+                cases[update.job.id].problem = "it changed meanwhile; replay it again"
 
     waiting = [job_id for job_id, case in cases.items() if case.waiting]
     with context.database.write() as connection:
         outbox.hurry(connection, waiting, context.now())
-        components.nudge(connection, (c.step.job.cluster for c in cases.values() if c.actions))
+        components.wake(connection, (c.update.job.cluster for c in cases.values() if c.actions))
 
 
-def _increased(spec: Spec, increase: Increase) -> Spec:
+def _increased(spec: Spec, increase: ResourceOverrides) -> Spec:
     if increase.memory is not None:
         spec = replace(spec, memory_mb=increase.memory)
     if increase.time is not None:

@@ -19,7 +19,7 @@ class ReporterSettings(Strict):
     timeout: PositiveDuration = timedelta(seconds=30)
 
 
-class Subject(NamedTuple):
+class JobFacts(NamedTuple):
     """What is known of a job from its creation on."""
 
     cluster: str
@@ -29,7 +29,7 @@ class Subject(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class Delivery:
     delivery_id: str
     """A UUID, the same on a repeat."""
     report: Report
@@ -62,11 +62,11 @@ class Reporter(ABC, Generic[S]):
         self.http = Http(settings.timeout)
 
     @abstractmethod
-    def topics(self, job: Subject) -> Collection[str]:
+    def topics(self, job: JobFacts) -> Collection[str]:
         """Which of its transitions to queue: states, and `core.reports.HANDSHAKE`."""
 
     @abstractmethod
-    def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
+    def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> str | None:
         """A job's next ones. They may have been delivered before, in whole or in part.
 
         Returns the memo that it will be given with that job's next. Raises a `ServiceError`; or
@@ -74,7 +74,7 @@ class Reporter(ABC, Generic[S]):
         """
 
     @abstractmethod
-    def examine(self) -> str:
+    def check_health(self) -> str:
         """Says how it is, for `tracker doctor`, and changes nothing. Raises as `deliver` does."""
 
     def clusters_named(self) -> Collection[str]:
@@ -82,11 +82,11 @@ class Reporter(ABC, Generic[S]):
         return ()
 
     @property
-    def sweep_interval(self) -> timedelta | None:
+    def resync_interval(self) -> timedelta | None:
         """How often a daemon is to call `sweep`, if at all."""
         return None
 
-    def sweep(self, endings: Endings) -> None:
+    def resync(self, endings: Endings) -> None:
         """Puts right what the service believes of ended jobs. Raises as `deliver` does."""
 
     def aborting(self) -> AbstractContextManager[None]:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from pydantic import Field, field_validator
 
-from tracker.core.errors import PassingError, UnreachableError
-from tracker.reporters.base import Notice
+from tracker.core.errors import TransientError, UnreachableError
+from tracker.reporters.base import Delivery
 from tracker.reporters.messages import Filters, Messenger, as_json
 from tracker.system.shell import CommandError, NotStartedError, Shell, find, summarize
 
@@ -33,20 +33,20 @@ class Command(Messenger[CommandSettings]):
     def _shell(self) -> Shell:
         return Shell(self.settings.timeout)
 
-    def send(self, notice: Notice) -> None:
-        line = as_json(notice) + b"\n"
+    def send(self, delivery: Delivery) -> None:
+        line = as_json(delivery) + b"\n"
         try:
             done = self._shell.run(self.settings.command, env=self.environment, cwd="/", stdin=line)
         except NotStartedError as error:
             raise UnreachableError(str(error)) from None
         except CommandError as error:
-            raise PassingError(str(error)) from None
+            raise TransientError(str(error)) from None
         if done.status:
             how = f"status {done.status}" if done.status > 0 else f"signal {-done.status}"
             said = summarize(done.stderr)
-            raise PassingError(f"{done.program} ended with {how}" + (f": {said}" if said else ""))
+            raise TransientError(f"{done.program} ended with {how}" + (f": {said}" if said else ""))
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         try:
             return f"{find(self.settings.command[0])} can be run"
         except NotStartedError as error:

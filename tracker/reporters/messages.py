@@ -13,7 +13,7 @@ from tracker.core.reports import HANDSHAKE
 from tracker.core.request import LabelName, LabelValue
 from tracker.core.serialization import plain
 from tracker.core.states import State
-from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSettings
 
 
 class Filters(ReporterSettings):
@@ -23,7 +23,7 @@ class Filters(ReporterSettings):
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
     handshake: bool = False
 
-    def admit(self, job: Subject) -> bool:
+    def admit(self, job: JobFacts) -> bool:
         in_a_group = job.group and any(fnmatchcase(job.group, it) for it in self.groups or ())
         return (
             (self.clusters is None or job.cluster in self.clusters)
@@ -39,23 +39,23 @@ class Messenger(Reporter[S]):
     """Sends a message for each transition, and remembers nothing."""
 
     @abstractmethod
-    def send(self, notice: Notice) -> None: ...
+    def send(self, delivery: Delivery) -> None: ...
 
-    def topics(self, job: Subject) -> Collection[str]:
+    def topics(self, job: JobFacts) -> Collection[str]:
         if not self.settings.admit(job):
             return ()
         states = {state.value for state in self.settings.states}
         return states | {HANDSHAKE} if self.settings.handshake else states
 
-    def deliver(self, notices: Sequence[Notice], memo: str | None) -> None:
-        for notice in notices:
-            self.send(notice)
+    def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> None:
+        for delivery in deliveries:
+            self.send(delivery)
 
     def clusters_named(self) -> Collection[str]:
         return self.settings.clusters or ()
 
 
-def as_json(notice: Notice) -> bytes:
-    job = plain(asdict(notice.job))
-    message = {"delivery_id": notice.delivery_id, "event": notice.report.event, "job": job}
+def as_json(delivery: Delivery) -> bytes:
+    job = plain(asdict(delivery.job))
+    message = {"delivery_id": delivery.delivery_id, "event": delivery.report.event, "job": job}
     return json.dumps(message).encode()

@@ -8,7 +8,7 @@ from tracker.config import Config
 from tracker.core.errors import InputError
 from tracker.core.validation import suggest
 from tracker.reporters.base import AnyReporter
-from tracker.system.plugins import Kinds
+from tracker.system.plugins import PluginLoader
 
 
 def reporters(
@@ -16,7 +16,7 @@ def reporters(
 ) -> dict[str, AnyReporter]:
     if not config.reporters:
         return {}
-    kinds = Kinds("tracker.reporters", section="reporters", key="kind", file=config.file)
+    kinds = PluginLoader("tracker.reporters", section="reporters", key="kind", file=config.file)
     environment, found = config.without_secrets(os.environ), {}
     for name, table in config.reporters.items():
         cls, settings = kinds.load(name, table)

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from tracker.core.states import Reason, State
 from tracker.core.units import format_duration
-from tracker.reporters.base import Notice
+from tracker.reporters.base import Delivery
 
 _LONGEST_TEXT = 300
 _NEWS = {
@@ -22,9 +22,9 @@ _NEWS = {
 }
 
 
-def as_json(notice: Notice) -> bytes:
-    job = notice.job
-    text = f"Job {job.id} {_literal(job.name)} on {job.cluster} {_NEWS[notice.report.event]}"
+def as_json(delivery: Delivery) -> bytes:
+    job = delivery.job
+    text = f"Job {job.id} {_literal(job.name)} on {job.cluster} {_NEWS[delivery.report.event]}"
     if job.run_seconds is not None:
         text += f" after {format_duration(timedelta(seconds=job.run_seconds))}"
     if job.exit_code:

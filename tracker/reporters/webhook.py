@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from tracker.core.errors import InputError, UnreachableError
 from tracker.core.validation import FullPath
 from tracker.reporters import messages, slack
-from tracker.reporters.base import Notice
+from tracker.reporters.base import Delivery
 from tracker.reporters.messages import Filters, Messenger
 from tracker.system import credentials
 from tracker.system.http import Url, check_url
@@ -39,9 +39,9 @@ class WebhookSettings(Filters):
 class Webhook(Messenger[WebhookSettings]):
     Settings = WebhookSettings
 
-    def send(self, notice: Notice) -> None:
-        body = _FORMATS[self.settings.format](notice)
-        headers = {"X-Tracker-Delivery": notice.delivery_id}
+    def send(self, delivery: Delivery) -> None:
+        body = _FORMATS[self.settings.format](delivery)
+        headers = {"X-Tracker-Delivery": delivery.delivery_id}
         if secret := self._secret():
             digest = hmac.digest(secret.encode(), body, "sha256")
             headers["X-Tracker-Signature"] = f"sha256={digest.hex()}"
@@ -50,7 +50,7 @@ class Webhook(Messenger[WebhookSettings]):
             raise UnreachableError(reply.complaint)
         reply.check(self.now())
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         """Some hooks fire on any request to their path, so only the host is asked."""
         signing = "signed" if self._secret() else "not signed"
         reply = self.http.request("OPTIONS", urljoin(self._url(), "/"), follow=False)

@@ -11,17 +11,17 @@ from pydantic import Field
 
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError
-from tracker.core.records import Answer, Listing, Record
+from tracker.core.records import AdoptableJob, SchedulerRecord, SubmitResult
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Duration, PositiveDuration, Strict
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import Variables
+from tracker.jobfiles.wrapper import SchedulerVariables
 from tracker.system.shell import Shell
 
 
-class CouldNotTellError(Exception):
+class QueryFailedError(Exception):
     """A query failed, or gave an answer that cannot be trusted."""
 
 
@@ -47,7 +47,7 @@ class ClusterSettings(Strict):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Asked:
+class NativeOptions:
     """What a job asks for in the scheduler's own terms, as far as the tracker must know."""
 
     options: tuple[str, ...] = ()
@@ -86,7 +86,7 @@ class Submission:
     """The submitter's, as `tracker.limits` has them."""
 
 
-class Sought(NamedTuple):
+class AccountingQuery(NamedTuple):
     """A job that has left the queue."""
 
     native_id: str
@@ -97,7 +97,7 @@ class Sought(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class ActionFailure:
     message: str
     final: bool = False
     """Asking again is pointless."""
@@ -110,7 +110,7 @@ class Scheduler(ABC, Generic[S]):
     """One cluster. One thread at a time acts, and up to `max_submitting` submit."""
 
     Settings: type[S]
-    variables: ClassVar[Variables] = Variables()
+    variables: ClassVar[SchedulerVariables] = SchedulerVariables()
     keeps_outcomes_in_logs: ClassVar[bool] = False
     default_variables: ClassVar[tuple[str, ...]] = ()
     """Prefixes of the submitter's variables that set defaults, even with `--export none`."""
@@ -132,19 +132,19 @@ class Scheduler(ABC, Generic[S]):
     @abstractmethod
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
-    ) -> Asked:
+    ) -> NativeOptions:
         """Raises `InputError` for whatever it cannot do, or would break the handshake."""
 
     @abstractmethod
-    def submit(self, submission: Submission) -> Answer:
+    def submit(self, submission: Submission) -> SubmitResult:
         """Submits the wrapper on hold, in such a way that `queue` reports its token."""
 
     @abstractmethod
-    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         """All the jobs that it has of our user and of these, or `CouldNotTellError`."""
 
     @abstractmethod
-    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+    def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         """A record per run, oldest first, or one that counts `restarts`; none if it has none.
 
         One that is not final says that the verdict is still to come. A failure whose reason is
@@ -152,21 +152,23 @@ class Scheduler(ABC, Generic[S]):
         """
 
     @abstractmethod
-    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
+    def act(
+        self, action: Action, realm: str, native_ids: Sequence[str]
+    ) -> dict[str, ActionFailure]:
         """Safe to repeat. Only a later poll shows that it worked."""
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
         """The directives, less any that the scheduler would refuse beside the job's options."""
         return lines
 
-    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         """For adopting jobs of any user, ended ones too. An array's id means all of its tasks.
 
         `scheduler_log` is a pattern, for a scheduler that keeps outcomes nowhere else.
         """
         raise self._nothing_to_adopt()
 
-    def survey(self, *, all_users: bool) -> list[Listing]:
+    def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         """For adopting whatever is in the queue."""
         raise self._nothing_to_adopt()
 
@@ -174,11 +176,11 @@ class Scheduler(ABC, Generic[S]):
         """Whether a queued job's `detail` says that waiting will not help."""
         return False
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         """Says how it is, for `tracker doctor`; or raises `CouldNotTellError`."""
         return "ready"
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         """Does what only this host can, while a tracker on another has the cluster's lease."""
         return
 

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.records import Answer, Rejected, TryLater, Unclear
+from tracker.core.records import Rejected, SubmitResult, TryLater, Unclear
 from tracker.core.states import Action
 from tracker.core.validation import Strict
-from tracker.schedulers.base import ClusterSettings, CouldNotTellError, Refusal, Scheduler
+from tracker.schedulers.base import ActionFailure, ClusterSettings, QueryFailedError, Scheduler
 from tracker.system.shell import (
     CommandError,
     NotStartedError,
@@ -60,17 +60,19 @@ class CommandScheduler(Scheduler[S]):
                     f"mend PATH, or set clusters.{self.name}.commands.{name}"
                 ) from None
 
-    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
-        refusals: dict[str, Refusal] = {}
+    def act(
+        self, action: Action, realm: str, native_ids: Sequence[str]
+    ) -> dict[str, ActionFailure]:
+        refusals: dict[str, ActionFailure] = {}
         for ids in chunks(native_ids, self.ids_per_action):
             try:
                 refusals |= self.act_on(action, realm, ids)
-            except CouldNotTellError as error:
-                refusals |= dict.fromkeys(ids, Refusal(str(error)))
+            except QueryFailedError as error:
+                refusals |= dict.fromkeys(ids, ActionFailure(str(error)))
         return refusals
 
     @abstractmethod
-    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         """As many as fit one command."""
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
@@ -85,16 +87,16 @@ class CommandScheduler(Scheduler[S]):
         try:
             return self.shell.run(argv, env=self.command_environment(), cwd="/")
         except CommandError as error:
-            raise CouldNotTellError(str(error)) from error
+            raise QueryFailedError(str(error)) from error
 
-    def hand_over(
+    def run_submit_command(
         self,
         argv: Sequence[str],
-        read: Callable[[Result], Answer],
+        read: Callable[[Result], SubmitResult],
         *,
         env: Mapping[str, str],
         cwd: str,
-    ) -> Answer:
+    ) -> SubmitResult:
         """Runs the command that submits a job. `read` is given what it said, if it got that far."""
         try:
             return read(self.shell.run(argv, env=env, cwd=cwd))
@@ -110,10 +112,10 @@ def trusted(result: Result, warning: str) -> str:
     """A query's output, unless it failed or said anything beside it that is not such a warning."""
     remarks = [line for line in result.stderr.splitlines() if line.strip()]
     if result.status or not all(re.match(warning, line) for line in remarks):
-        raise CouldNotTellError(result.complaint)
+        raise QueryFailedError(result.complaint)
     return result.stdout
 
 
-def unreadable(program: str, text: str) -> CouldNotTellError:
+def unreadable(program: str, text: str) -> QueryFailedError:
     sample = summarize(text[:300].replace("\x1f", "|"))
-    return CouldNotTellError(f"{program} printed something unexpected: {sample}")
+    return QueryFailedError(f"{program} printed something unexpected: {sample}")

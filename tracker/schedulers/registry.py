@@ -8,7 +8,7 @@ from tracker.config import Config, default_file
 from tracker.core.errors import InputError
 from tracker.core.validation import suggest
 from tracker.schedulers.base import ClusterSettings, Scheduler
-from tracker.system.plugins import Kinds
+from tracker.system.plugins import PluginLoader
 
 Cluster = Scheduler[ClusterSettings]
 
@@ -22,7 +22,9 @@ _SIGNS_OF_A_LOGIN_NODE = {
 
 def clusters(config: Config) -> dict[str, Cluster]:
     """With none configured, there is one for each scheduler, under its name."""
-    kinds = Kinds("tracker.schedulers", section="clusters", key="scheduler", file=config.file)
+    kinds = PluginLoader(
+        "tracker.schedulers", section="clusters", key="scheduler", file=config.file
+    )
     tables = config.clusters or {kind: {"scheduler": kind} for kind in kinds.points}
     environment = config.without_secrets(os.environ)
     loaded = {name: kinds.load(name, table) for name, table in tables.items()}

@@ -11,16 +11,16 @@ from tracker.core.errors import InputError, ServiceError
 from tracker.core.job import Verdict
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.public import Job
-from tracker.core.records import Listing, Sighting
-from tracker.core.request import Request, Terms
+from tracker.core.records import AdoptableJob, Observation
+from tracker.core.request import AdoptRequest, Request
 from tracker.core.validation import PositiveDuration, Strict
-from tracker.jobfiles.verification import Case, Review
+from tracker.jobfiles.verification import Verification, VerificationInput
 from tracker.reporters.base import AnyReporter
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 
-MOST_SIGHTINGS = 2000
-FAILURES = (CouldNotTellError, ServiceError, InputError)
+MAX_OBSERVATIONS = 2000
+FAILURES = (QueryFailedError, ServiceError, InputError)
 
 
 class SourceSettings(Strict):
@@ -29,30 +29,30 @@ class SourceSettings(Strict):
     poll_interval: PositiveDuration = timedelta(seconds=30)
 
 
-class Live(NamedTuple):
+class ActiveJob(NamedTuple):
     job: Job
     verdict: Verdict | None
     """The scheduler's, if the job waits for the source's own."""
 
 
-class Situation(NamedTuple):
+class PollInput(NamedTuple):
     now: datetime
     cursor: str | None
     """That of the last findings that were stored."""
-    live: Callable[[], Sequence[Live]]
+    live: Callable[[], Sequence[ActiveJob]]
     """Reads the source's jobs that have not ended."""
     known: Callable[[Sequence[str]], Collection[str]]
     """Reads which of these keys its jobs have, ended or not."""
 
 
 class Adoption(NamedTuple):
-    listing: Listing
-    terms: Terms
+    listing: AdoptableJob
+    request: AdoptRequest
     policy: Policy = PLAIN
     """What the source wants besides."""
 
 
-class Order(NamedTuple):
+class JobToSubmit(NamedTuple):
     """A job to submit. One whose key is known is skipped."""
 
     request: Request
@@ -62,16 +62,16 @@ class Order(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Findings:
+class PollResult:
     adoptions: Sequence[Adoption] = ()
     """Those that are tracked already are skipped."""
-    orders: Sequence[Order] = ()
+    orders: Sequence[JobToSubmit] = ()
     cancels: Mapping[int, str] = field(default_factory=dict)
     """By job, with the cause."""
     verdicts: Mapping[int, tuple[Verdict, Verdict]] = field(default_factory=dict)
     """By job: the scheduler's, and the final one."""
-    sightings: Sequence[Sighting] = ()
-    """In order. Up to `MOST_SIGHTINGS` are stored in one transaction with the cursor."""
+    observations: Sequence[Observation] = ()
+    """In order. Up to `MAX_OBSERVATIONS` are stored in one transaction with the cursor."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """For the jobs that are sighted for the first time."""
     cursor: str | None = None
@@ -99,7 +99,7 @@ class Source(ABC, Generic[S]):
         self.cluster = cluster
         self.now = now
 
-    def companions(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
+    def own_reporters(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
         """Reporters of its own, which tell the upstream about its jobs."""
         return ()
 
@@ -107,7 +107,7 @@ class Source(ABC, Generic[S]):
         """Those that it keeps, and so cannot share with another source."""
         return ()
 
-    def review(self, case: Case) -> Review | None:
+    def verify(self, case: VerificationInput) -> Verification | None:
         """For a second opinion that comes from the job's files, and so need not wait for a poll."""
         return None
 
@@ -115,9 +115,9 @@ class Source(ABC, Generic[S]):
         return self.cluster.shell.aborting()
 
     @abstractmethod
-    def poll(self, situation: Situation) -> Findings | None:
+    def poll(self, poll_input: PollInput) -> PollResult | None:
         """Changes nothing outside. None if it is too soon to ask. Raises one of `FAILURES`."""
 
     @abstractmethod
-    def examine(self) -> str:
+    def check_health(self) -> str:
         """Says how it is, for `tracker doctor`; or raises as `poll` does."""

@@ -4,10 +4,10 @@ from fnmatch import fnmatchcase
 
 from pydantic import Field
 
-from tracker.core.records import Listing
-from tracker.core.request import LabelName, LabelValue, Terms, Word
+from tracker.core.records import AdoptableJob
+from tracker.core.request import AdoptRequest, LabelName, LabelValue, Word
 from tracker.schedulers.registry import Cluster
-from tracker.sources.base import Adoption, Findings, Situation, Source, SourceSettings
+from tracker.sources.base import Adoption, PollInput, PollResult, Source, SourceSettings
 
 
 class QueueSettings(SourceSettings):
@@ -21,17 +21,21 @@ class QueueSettings(SourceSettings):
 class Queue(Source[QueueSettings]):
     Settings = QueueSettings
 
-    def poll(self, situation: Situation) -> Findings:
+    def poll(self, poll_input: PollInput) -> PollResult:
         settings = self.settings
-        terms = Terms(group=settings.group, labels=settings.labels, read_only=settings.read_only)
-        return Findings(adoptions=[Adoption(listing, terms) for listing in self._matching()])
+        request = AdoptRequest(
+            group=settings.group, labels=settings.labels, read_only=settings.read_only
+        )
+        return PollResult(adoptions=[Adoption(listing, request) for listing in self._matching()])
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         return f"it answers; jobs that match: {len(self._matching())}"
 
-    def _matching(self) -> list[Listing]:
+    def _matching(self) -> list[AdoptableJob]:
         return named(self.cluster, self.settings.name, all_users=self.settings.all_users)
 
 
-def named(cluster: Cluster, glob: str, *, all_users: bool) -> list[Listing]:
-    return [job for job in cluster.survey(all_users=all_users) if fnmatchcase(job.name, glob)]
+def named(cluster: Cluster, glob: str, *, all_users: bool) -> list[AdoptableJob]:
+    return [
+        job for job in cluster.list_adoptable(all_users=all_users) if fnmatchcase(job.name, glob)
+    ]

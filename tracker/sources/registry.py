@@ -8,7 +8,7 @@ from tracker.core.errors import InputError
 from tracker.core.validation import suggest
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import Source, SourceSettings
-from tracker.system.plugins import Kinds
+from tracker.system.plugins import PluginLoader
 
 AnySource = Source[SourceSettings]
 
@@ -20,7 +20,7 @@ def sources(
 ) -> dict[str, AnySource]:
     if not config.sources:
         return {}
-    kinds = Kinds("tracker.sources", section="sources", key="kind", file=config.file)
+    kinds = PluginLoader("tracker.sources", section="sources", key="kind", file=config.file)
     found, keepers = {}, dict[str, str]()
     for name, table in config.sources.items():
         cls, settings = kinds.load(name, table)

@@ -7,16 +7,16 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from tracker.context import Context
-from tracker.core.job import Tracked
+from tracker.core.job import JobSnapshot
 from tracker.core.public import Job
 from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
 from tracker.store import admission, components, jobs, leases, pending, queries
 
-_MOST_NAMED = 5
+_MAX_NAMED = 5
 _START_A_DAEMON = "start one with `tracker run --detach`"
 
-Sift = Callable[[str | None], str | None]
+Redactor = Callable[[str | None], str | None]
 """Chooses how much to quote of what a scheduler, a service or a command said."""
 
 _CANCELS: dict[Reason | None, str] = {
@@ -37,11 +37,11 @@ _FAILURES: dict[Reason | None, str] = {
 }
 
 
-def why(context: Context, job_id: int, sift: Sift = lambda said: said) -> list[str]:
+def why(context: Context, job_id: int, redact: Redactor = lambda said: said) -> list[str]:
     """The main sentence, then one for each thing that is in the way."""
     now = context.now()
     with context.database.read() as connection:
-        job = _sifted(jobs.get(connection, job_id), sift)
+        job = _redacted(jobs.get(connection, job_id), redact)
         effects = queries.effects(connection, job_id)
         health = components.health_of(connection, job.cluster)
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
@@ -50,7 +50,7 @@ def why(context: Context, job_id: int, sift: Sift = lambda said: said) -> list[s
         lines = [_of_ended(job.state, job.reason, job.exit_code, job.detail)]
         lines += ["Its cleanup is not over yet."] if job.stage else []
     elif job.state is State.PENDING:
-        lines = [_of_pending(context, job, sift)]
+        lines = [_of_pending(context, job, redact)]
     else:
         lines = [_of_live(job, now)]
     if job.wish and job.wish.reason is Reason.REJECTED:
@@ -61,9 +61,9 @@ def why(context: Context, job_id: int, sift: Sift = lambda said: said) -> list[s
         kind, _, name = last.target.partition(":")
         what = f"report to {name}" if kind == "reporter" else last.kind
         if last.status in (EffectStatus.WAITING, EffectStatus.DEAD):
-            lines.append(f"The last {what} failed{_quoting(sift(last.last_error))}")
+            lines.append(f"The last {what} failed{_quoting(redact(last.last_error))}")
     if health.error and not job.state.ended:
-        lines.append(f"The cluster {job.cluster} is {health.word}{_quoting(sift(health.error))}")
+        lines.append(f"The cluster {job.cluster} is {health.word}{_quoting(redact(health.error))}")
     if not attended and (job.stage or not job.state.ended):
         lines.append(f"No daemon is running for {job.cluster}; {_START_A_DAEMON}.")
     return lines
@@ -98,11 +98,11 @@ def qualifier(job: Job) -> str:
     return job.reason if job.reason and job.state is not State.SUBMITTED else ""
 
 
-def _sifted(job: Tracked, sift: Sift) -> Tracked:
+def _redacted(job: JobSnapshot, redact: Redactor) -> JobSnapshot:
     if verdict := job.verdict:
-        detail = sift(verdict.detail) or verdict.state
+        detail = redact(verdict.detail) or verdict.state
         job = job.with_attempt(verdict=replace(verdict, detail=detail))
-    return job._replace(detail=sift(job.detail))
+    return job._replace(detail=redact(job.detail))
 
 
 def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str | None) -> str:
@@ -123,7 +123,7 @@ def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str
     return _FAILURES.get(reason, "It failed") + _quoting(detail)
 
 
-def _of_pending(context: Context, job: Tracked, sift: Sift) -> str:
+def _of_pending(context: Context, job: JobSnapshot, redact: Redactor) -> str:
     now = context.now()
     if job.in_flight:
         then = " It will be cancelled." if job.wants(Action.CANCEL) else ""
@@ -140,28 +140,28 @@ def _of_pending(context: Context, job: Tracked, sift: Sift) -> str:
         if job.stage is Stage.WAITING:
             in_the_way = _at_the_gates(connection, job)
         else:
-            in_the_way = _in_the_backlog(context, connection, job, sift)
+            in_the_way = _in_the_backlog(context, connection, job, redact)
     if job.not_before and not in_the_way:
         return f"It {what}, and is due for another try now{_quoting(job.detail)}"
     return in_the_way or f"It waits to be submitted{', on hold' if job.wants(Action.HOLD) else ''}."
 
 
-def _at_the_gates(connection: sa.Connection, job: Tracked) -> str | None:
+def _at_the_gates(connection: sa.Connection, job: JobSnapshot) -> str | None:
     if job.wants(Action.HOLD):
         return f"It is on hold, and takes no slot until `tracker release {job.id}`."
-    if awaited := admission.awaited(connection, job.id, _MOST_NAMED + 1):
+    if awaited := admission.awaited(connection, job.id, _MAX_NAMED + 1):
         return f"It waits for the end of {_naming(awaited)}."
     group = queries.get(connection, [job.id])[0].group_name
-    if group and (holders := admission.slot_holders(connection, group, _MOST_NAMED + 1)):
+    if group and (holders := admission.slot_holders(connection, group, _MAX_NAMED + 1)):
         return f"It waits its turn in the group {group}, which is busy with {_naming(holders)}."
     return None
 
 
 def _in_the_backlog(
-    context: Context, connection: sa.Connection, job: Tracked, sift: Sift
+    context: Context, connection: sa.Connection, job: JobSnapshot, redact: Redactor
 ) -> str | None:
     if not job.deferrals and (ahead := pending.refusal_ahead(connection, job.id)):
-        return f"It waits behind job {ahead[0]}, which was not taken{_quoting(sift(ahead[1]))}"
+        return f"It waits behind job {ahead[0]}, which was not taken{_quoting(redact(ahead[1]))}"
     active, cluster = pending.active(connection, job.cluster), context.clusters.get(job.cluster)
     for share, number in (active - pending.held_tasks(connection, job.cluster)).items():
         if share.array_id == job.array_id and share.limit and number >= share.limit:
@@ -172,11 +172,11 @@ def _in_the_backlog(
 
 
 def _naming(ids: Sequence[int]) -> str:
-    more = " and others" if len(ids) > _MOST_NAMED else ""
-    return f"job{'s' if ids[1:] else ''} {', '.join(map(str, ids[:_MOST_NAMED]))}{more}"
+    more = " and others" if len(ids) > _MAX_NAMED else ""
+    return f"job{'s' if ids[1:] else ''} {', '.join(map(str, ids[:_MAX_NAMED]))}{more}"
 
 
-def _of_live(job: Tracked, now: datetime) -> str:
+def _of_live(job: JobSnapshot, now: datetime) -> str:
     attempt, length = job.attempt, format_duration(now - job.changed_at)
     if job.verdict:
         return f"The scheduler is done with it ({job.verdict.detail}); its result is being checked."

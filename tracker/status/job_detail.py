@@ -14,7 +14,7 @@ from tracker.reporters.github.reporter import COMMIT, PULL, REPO
 from tracker.sources.buildkite.launch import BUILD, PAGE
 from tracker.sources.eessi import job_files
 from tracker.status import explain
-from tracker.status.redaction import gist
+from tracker.status.redaction import redact
 from tracker.store import queries
 
 _WEB_ADDRESS = re.compile(r"https?://[\w\[][!-~]*", re.ASCII)
@@ -42,7 +42,7 @@ def links_of(config: Config, job: Job) -> Iterator[Link]:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Dossier:
+class JobDetail:
     job: Job
     why: Sequence[str]
     links: Sequence[Link]
@@ -51,24 +51,24 @@ class Dossier:
     effects: Sequence[EffectRow]
 
 
-def job_detail(context: Context, job_id: int) -> Dossier:
+def job_detail(context: Context, job_id: int) -> JobDetail:
     with context.database.read() as connection:
         (job,) = queries.get(connection, [job_id])
         history = queries.history(connection, job_id)
         attempts = queries.attempts(connection, job_id)
         effects = queries.effects(connection, job_id)
-    return Dossier(
-        job=replace(job, detail=gist(job.detail)),
-        why=explain.why(context, job_id, gist),
+    return JobDetail(
+        job=replace(job, detail=redact(job.detail)),
+        why=explain.why(context, job_id, redact),
         links=list(links_of(context.config, job)),
-        history=[replace(change, detail=gist(change.detail)) for change in history],
+        history=[replace(change, detail=redact(change.detail)) for change in history],
         attempts=attempts,
         effects=[replace(effect, last_error=_error(effect)) for effect in effects],
     )
 
 
 def _error(effect: EffectRow) -> str | None:
-    return effect.last_error and (gist(effect.last_error) or "not shown here")
+    return effect.last_error and (redact(effect.last_error) or "not shown here")
 
 
 def _forge(config: Config, job: Job) -> str:

@@ -39,14 +39,14 @@ _PHRASES = (
     r"(?:cannot|failed to) connect",
 )
 _PHRASE = re.compile(rf"\b(?:{'|'.join(_PHRASES)})\b", re.ASCII | re.IGNORECASE)
-_MOST_PHRASES = 3
+_MAX_PHRASES = 3
 _A_CHECKS_PATTERN = re.compile(r"(?<= matches) '.*", re.DOTALL)
 """It says what did not happen."""
 
 
-def gist(message: str | None) -> str | None:
+def redact(message: str | None) -> str | None:
     """None if nothing in it is known."""
     if message is None or _STATE.fullmatch(message):
         return message
     phrases = _PHRASE.findall(_A_CHECKS_PATTERN.sub("", message))
-    return "; ".join([*dict.fromkeys(phrases)][:_MOST_PHRASES]) or None
+    return "; ".join([*dict.fromkeys(phrases)][:_MAX_PHRASES]) or None

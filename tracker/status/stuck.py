@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from tracker.context import Context
-from tracker.core.job import Tracked
+from tracker.core.job import JobSnapshot
 from tracker.core.states import Action, Hook, State
 from tracker.core.units import format_duration
 from tracker.schedulers.registry import Cluster
@@ -100,13 +100,13 @@ def _on_the_scheduler(context: Context, name: str) -> Iterator[Stuck]:
     is_hopeless = cluster.can_never_start if cluster else lambda detail: False
     with context.database.read() as connection:
         suspects = stuck.suspects(connection, name, now - _patience(cluster), is_hopeless)
-        tracked = jobs.several(connection, suspects)
+        tracked = jobs.get_many(connection, suspects)
         waiting = {e.job_id: e for e in outbox.waiting(connection, outbox.target_of(name))}
     return filter(None, (_of_live(job, cluster, waiting.get(job.id), now) for job in tracked))
 
 
 def _of_live(
-    job: Tracked, cluster: Cluster | None, effect: Waiting | None, now: datetime
+    job: JobSnapshot, cluster: Cluster | None, effect: Waiting | None, now: datetime
 ) -> Stuck | None:
     patience = _patience(cluster)
     attempt, id_ = job.attempt, job.id
@@ -155,7 +155,9 @@ def _off_the_scheduler(context: Context) -> Iterator[Stuck]:
         held = set(admission.on_hold(connection))
         untold = reports.dead(connection)
         verdicts = jobs.verdicts(connection)
-        tracked = jobs.several(connection, [*{*lost, *unsettled, *dead, *held, *untold, *verdicts}])
+        tracked = jobs.get_many(
+            connection, [*{*lost, *unsettled, *dead, *held, *untold, *verdicts}]
+        )
     for job in tracked:
         replay = f"`tracker replay {job.id}`"
         if job.id in lost:
@@ -191,5 +193,5 @@ def _patience(cluster: Cluster | None) -> timedelta:
     return cluster.settings.patience if cluster else _UNKNOWN_CLUSTERS_PATIENCE
 
 
-def _to_lift_a_hold(job: Tracked) -> str:
+def _to_lift_a_hold(job: JobSnapshot) -> str:
     return f"`tracker release {job.id}`, or `tracker cancel {job.id}`"

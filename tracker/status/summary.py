@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from tracker.context import Context
 from tracker.core.states import State
 from tracker.status import health, stuck
-from tracker.status.redaction import gist
+from tracker.status.redaction import redact
 from tracker.status.stuck import Stuck
 from tracker.store import counts, leases, outbox
 from tracker.store.outbox import Backlog
@@ -21,7 +21,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Part:
+class ComponentHealth:
     kind: str
     """`cluster`, `source` or `reporter`."""
     name: str
@@ -38,10 +38,10 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Board:
+class Summary:
     at: datetime
     daemons: int
-    parts: Sequence[Part]
+    parts: Sequence[ComponentHealth]
     live: Mapping[str, Counter[State]]
     """The jobs that are, for each cluster that is configured or has ever had one."""
     outbox: Mapping[str, Backlog | None]
@@ -49,7 +49,7 @@ class Board:
     stuck: Sequence[Stuck]
 
 
-def survey(context: Context) -> Board:
+def summarize(context: Context) -> Summary:
     now, clusters, services = context.now(), health.clusters(context), health.services(context)
     live = {cluster.name: Counter(cluster.jobs) for cluster in clusters}
     with context.database.read() as connection:
@@ -57,7 +57,7 @@ def survey(context: Context) -> Board:
             live.setdefault(name, Counter())
         waiting = outbox.backlogs(connection)
     targets = [*map(outbox.target_of, live), *map(leases.for_reporter, context.reporters), *waiting]
-    return Board(
+    return Summary(
         at=now,
         daemons=daemons_at_work(context),
         parts=[*(_part("cluster", c) for c in clusters), *(_part(s.kind, s) for s in services)],
@@ -96,12 +96,12 @@ def over_time(context: Context, length: timedelta, step: timedelta) -> list[Peri
         return list(map(Period, edges, counts.ended_between(connection, clusters, edges)))
 
 
-def _part(kind: str, status: health.ClusterStatus | health.ServiceStatus) -> Part:
-    return Part(
+def _part(kind: str, status: health.ClusterStatus | health.ServiceStatus) -> ComponentHealth:
+    return ComponentHealth(
         kind=kind,
         name=status.name,
         health=status.health,
-        error=gist(status.error),
+        error=redact(status.error),
         attended=status.attended,
         reached_at=status.reached_at,
         poll_seconds=status.poll_seconds,
@@ -109,4 +109,4 @@ def _part(kind: str, status: health.ClusterStatus | health.ServiceStatus) -> Par
 
 
 def _discreet(item: Stuck) -> Stuck:
-    return replace(item, said=gist(item.said) or _WITHOUT_A_GIST.get(item.cause))
+    return replace(item, said=redact(item.said) or _WITHOUT_A_GIST.get(item.cause))

@@ -16,7 +16,7 @@ _UNMET = _OTHER.c.ended_at.is_(None) | _OTHER.c.stage.is_not(None) | _FELL_SHORT
 _HAS_A_SLOT = JOBS.c.stage.in_([Stage.PREPARING, Stage.ACTIVE, Stage.CLEANING])
 
 
-def doomed(connection: sa.Connection) -> dict[int, tuple[int, State]]:
+def failed_dependencies(connection: sa.Connection) -> dict[int, tuple[int, State]]:
     """The jobs that need a success which did not come, each with one such job and its end."""
     query = (
         sa.select(JOBS.c.id, _OTHER.c.id, _OTHER.c.state)
@@ -27,7 +27,7 @@ def doomed(connection: sa.Connection) -> dict[int, tuple[int, State]]:
     return {job: (other, state) for job, other, state in connection.execute(query)}
 
 
-def line(
+def waiting_for_slot(
     connection: sa.Connection, clusters: Collection[str], now: datetime
 ) -> list[tuple[int, str | None]]:
     """The jobs that wait for nothing but a slot, with their groups: cleanups, then the oldest."""

@@ -27,6 +27,6 @@ def reset(connection: sa.Connection, now: datetime) -> None:
     for job_id, verdict in jobs.verdicts(connection).items():
         in_review = ATTEMPTS.update().filter_by(job_id=job_id, outcome=None)
         connection.execute(in_review.values(verdict=replace(verdict, heard_at=now)))
-    names = list(components.nudges(connection))
-    components.nudge(connection, names)
+    names = list(components.wakeups(connection))
+    components.wake(connection, names)
     connection.execute(CLUSTERS.update().values(polled_at=None, reached_at=None, good_since=None))

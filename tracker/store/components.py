@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from tracker.store.database import upsert
 from tracker.store.tables import CLUSTERS
 
-_NUDGES = sa.select(CLUSTERS.c.name, CLUSTERS.c.nudges)
+_WAKEUPS = sa.select(CLUSTERS.c.name, CLUSTERS.c.nudges)
 """Built once, since it is most of what an idle daemon does."""
 
 
@@ -57,7 +57,7 @@ def set_health(connection: sa.Connection, cluster: str, latest: Health) -> None:
     connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
 
 
-def nudge(connection: sa.Connection, clusters: Iterable[str]) -> None:
+def wake(connection: sa.Connection, clusters: Iterable[str]) -> None:
     """Call it in the transaction that leaves work for them."""
     for cluster in sorted(set(clusters), key=lambda name: (":" not in name, name)):  # No deadlocks.
         insert = upsert(connection, CLUSTERS).values(name=cluster, nudges=1)
@@ -65,8 +65,8 @@ def nudge(connection: sa.Connection, clusters: Iterable[str]) -> None:
         connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=again))
 
 
-def nudges(connection: sa.Connection) -> dict[str, int]:
-    return dict(connection.execute(_NUDGES).all())
+def wakeups(connection: sa.Connection) -> dict[str, int]:
+    return dict(connection.execute(_WAKEUPS).all())
 
 
 def cursor(connection: sa.Connection, name: str) -> str | None:

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from tracker.core.chunks import BATCH
 from tracker.core.errors import TrackerError
 from tracker.store import leases
-from tracker.store.database import Database, take_turn
+from tracker.store.database import Database, lock_inserts
 from tracker.store.tables import CLUSTERS, JOBS, LEASES, Table
 
 
@@ -13,7 +13,7 @@ def copy(source: Database, target: Database) -> int:
     """All or nothing, with the same ids. Both have the current schema. Returns how many jobs."""
     # Nobody may write meanwhile, or the copy would lack what they wrote.
     with source.write() as old, target.write(patient=True) as new:
-        take_turn(new)
+        lock_inserts(new)
         for database, connection in ((source, old), (target, new)):
             if holder := next(iter(leases.users(connection)), None):
                 raise TrackerError(f"{holder} is using {database}; stop it, then copy")

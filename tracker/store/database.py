@@ -16,7 +16,7 @@ from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, TrackerError
 from tracker.store import sqlite_location
 from tracker.store.columns import SqliteTime
-from tracker.system.files import make_private_folder
+from tracker.system.files import make_private_directory
 
 _BUSY_SECONDS = 30
 _KNOCK_SECONDS = 0.002
@@ -135,7 +135,7 @@ def is_sqlite(connection: sa.Connection) -> bool:
     return connection.dialect.name == "sqlite"
 
 
-def take_turn(connection: sa.Connection) -> None:
+def lock_inserts(connection: sa.Connection) -> None:
     """Keeps out other write transactions that call this. SQLite's all take turns anyway."""
     if not is_sqlite(connection):
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
@@ -146,7 +146,7 @@ def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgr
 
 
 def _sqlite(path: Path) -> sa.Engine:
-    make_private_folder(path.parent)
+    make_private_directory(path.parent)
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its journals the same mode.
     engine = sa.create_engine(

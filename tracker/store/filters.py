@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from tracker.core.request import Selection
+from tracker.core.request import JobFilter
 from tracker.core.states import State
 from tracker.store import counts
 from tracker.store.tables import JOBS
 
 
 def on(
-    connection: sa.Connection, jobs: sa.TableClause, wanted: Selection
+    connection: sa.Connection, jobs: sa.TableClause, wanted: JobFilter
 ) -> Iterator[sa.ColumnElement[bool]]:
     equal = {"cluster": wanted.cluster, "group_name": wanted.group, "key": wanted.key}
     yield from (jobs.c[name] == value for name, value in equal.items() if value is not None)

@@ -6,14 +6,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.core.job import Attempt, Tracked, Wish
+from tracker.core.job import Attempt, JobSnapshot, Wish
 from tracker.core.policy import PLAIN, Policy
-from tracker.lifecycle.events import Change
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.events import HistoryEntry
+from tracker.lifecycle.machine import JobUpdate
 from tracker.store import bulk
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS
 
-_JOB = Tracked._fields[: Tracked._fields.index("policy")]
+_JOB = JobSnapshot._fields[: JobSnapshot._fields.index("policy")]
 """The fields that are columns just as they are."""
 _WISH = ("wish", "wish_reason", "wish_actor", "wish_sent")
 _NO_WISH = (None, None, None, False)
@@ -29,11 +29,11 @@ SELECT = sa.select(
 ).select_from(WITH_LATEST_ATTEMPT)
 
 
-def tracked(row: Sequence[Any]) -> Tracked:
+def to_snapshot(row: Sequence[Any]) -> JobSnapshot:
     """From a row of `SELECT`."""
     values, ours = tuple(row), len(row) - len(Attempt._fields)
     policy, targets, *wish = values[len(_JOB) : ours]
-    return Tracked._make(
+    return JobSnapshot._make(
         (
             *values[: len(_JOB)],
             Policy.from_json(policy) if policy else PLAIN,
@@ -48,35 +48,37 @@ def wish_columns(wish: Wish | None) -> dict[str, Any]:
     return dict(zip(_WISH, wish or _NO_WISH, strict=True))
 
 
-def write(connection: sa.Connection, steps: Sequence[Step]) -> None:
-    _write_jobs(connection, steps)
-    _write_attempts(connection, steps)
-    history = [(s.job.id, _number(s.job), s.now, *change) for s in steps for change in s.history]
-    bulk.insert(connection, HISTORY, ("job_id", "attempt", "recorded_at", *Change._fields), history)
+def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
+    _write_jobs(connection, updates)
+    _write_attempts(connection, updates)
+    history = [(s.job.id, _number(s.job), s.now, *change) for s in updates for change in s.history]
+    bulk.insert(
+        connection, HISTORY, ("job_id", "attempt", "recorded_at", *HistoryEntry._fields), history
+    )
 
 
-def _number(job: Tracked) -> int:
+def _number(job: JobSnapshot) -> int:
     return job.latest.number if job.latest else 0
 
 
-def _write_jobs(connection: sa.Connection, steps: Sequence[Step]) -> None:
-    def row(job: Tracked, version: int) -> bulk.Row:
+def _write_jobs(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
+    def row(job: JobSnapshot, version: int) -> bulk.Row:
         return version, *_changing(job), *(job.wish or _NO_WISH), _number(job)
 
     edits = (
         bulk.Edit((s.job.id,), row(s.base, s.base.version), row(s.job, s.base.version + 1))
-        for s in steps
+        for s in updates
     )
     bulk.amend(connection, JOBS, ("version", *_CHANGING, *_WISH, "attempt"), edits)
 
 
-def _write_attempts(connection: sa.Connection, steps: Sequence[Step]) -> None:
+def _write_attempts(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     edits, opened = [], []
-    for step in steps:
-        old, new = step.base.latest, step.job.latest
+    for update in updates:
+        old, new = update.base.latest, update.job.latest
         if old and new and old.number == new.number:
-            edits.append(bulk.Edit((step.job.id, new.number), old, new))
+            edits.append(bulk.Edit((update.job.id, new.number), old, new))
         elif new:
-            opened.append((step.job.id, *new))
+            opened.append((update.job.id, *new))
     bulk.amend(connection, ATTEMPTS, Attempt._fields, edits)
     bulk.insert(connection, ATTEMPTS, ("job_id", *Attempt._fields), opened)

@@ -12,14 +12,15 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tracker.core.chunks import chunks
-from tracker.core.job import Tracked, Verdict
+from tracker.core.job import JobSnapshot, Verdict
+from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
-from tracker.lifecycle.events import Change
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.events import HistoryEntry
+from tracker.lifecycle.machine import JobUpdate
 from tracker.store import components, job_rows, outbox
 from tracker.store.database import Database, is_sqlite
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
-from tracker.store.leases import GATES, REVIEWS, Lease
+from tracker.store.leases import ADMISSION, VERIFICATION, Lease
 from tracker.store.tables import ATTEMPTS, JOBS
 from tracker.system import log
 
@@ -30,7 +31,7 @@ def live_on(cluster: str) -> sa.ColumnElement[bool]:
     return (JOBS.c.cluster == cluster) & JOBS.c.ended_at.is_(None)
 
 
-class Entry(NamedTuple):
+class PollTarget(NamedTuple):
     """As much of a job as a poll must know before it asks."""
 
     id: int
@@ -39,7 +40,7 @@ class Entry(NamedTuple):
     uid: str | None
 
     @classmethod
-    def of(cls, job: Tracked) -> "Entry":
+    def of(cls, job: JobSnapshot) -> "PollTarget":
         return cls(job.id, job.version, job.attempt.realm, job.attempt.uid)
 
 
@@ -49,11 +50,11 @@ def polled_on(cluster: str) -> sa.ColumnElement[bool]:
     return live_on(cluster) & may_have & ~JOBS.c.followed & ATTEMPTS.c.verdict.is_(None)
 
 
-def with_scheduler(connection: sa.Connection, cluster: str) -> list[Entry]:
+def with_scheduler(connection: sa.Connection, cluster: str) -> list[PollTarget]:
     """In order of id."""
     query = sa.select(JOBS.c.id, JOBS.c.version, ATTEMPTS.c.realm, ATTEMPTS.c.uid)
     query = query.select_from(WITH_LATEST_ATTEMPT).where(polled_on(cluster))
-    return sorted(map(Entry._make, connection.execute(query).all()))
+    return sorted(map(PollTarget._make, connection.execute(query).all()))
 
 
 def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
@@ -62,79 +63,96 @@ def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
     return dict(connection.execute(query).all())
 
 
-def get(connection: sa.Connection, job_id: int) -> Tracked:
-    return job_rows.tracked(connection.execute(job_rows.SELECT.where(JOBS.c.id == job_id)).one())
+def get(connection: sa.Connection, job_id: int) -> JobSnapshot:
+    return job_rows.to_snapshot(
+        connection.execute(job_rows.SELECT.where(JOBS.c.id == job_id)).one()
+    )
 
 
-def several(connection: sa.Connection, ids: Sequence[int]) -> list[Tracked]:
+def get_many(connection: sa.Connection, ids: Sequence[int]) -> list[JobSnapshot]:
     """In order of id."""
     rows = (connection.execute(_SEVERAL, {"ids": chunk}).all() for chunk in chunks(sorted(ids)))
-    return list(map(job_rows.tracked, chain.from_iterable(rows)))
+    return list(map(job_rows.to_snapshot, chain.from_iterable(rows)))
 
 
-def begin_steps(connection: sa.Connection, ids: Sequence[int], now: datetime) -> list[Step]:
+def get_specs(connection: sa.Connection, ids: Sequence[int]) -> dict[int, Spec]:
+    queries = (sa.select(JOBS.c.id, JOBS.c.spec).where(JOBS.c.id.in_(c)) for c in chunks(ids))
+    return {
+        id_: Spec.from_json(text) for query in queries for id_, text in connection.execute(query)
+    }
+
+
+def set_spec(connection: sa.Connection, job_id: int, spec: Spec) -> None:
+    connection.execute(JOBS.update().filter_by(id=job_id).values(spec=spec.to_json()))
+
+
+def begin_updates(connection: sa.Connection, ids: Sequence[int], now: datetime) -> list[JobUpdate]:
     """Locks the jobs until the write transaction ends, so that these steps cannot go stale."""
     if not is_sqlite(connection):  # There, a write transaction has locked them all.
         lock(connection, ids)
-    return [Step(job, now) for job in several(connection, ids)]
+    return [JobUpdate(job, now) for job in get_many(connection, ids)]
 
 
-def update(
-    lease: Lease, ids: Sequence[int], now: datetime, decide: Callable[[Step], None]
-) -> list[Step]:
+def update_locked(
+    lease: Lease, ids: Sequence[int], now: datetime, decide: Callable[[JobUpdate], None]
+) -> list[JobUpdate]:
     """For news that cannot go stale, such as a scheduler's answer to a submission."""
-    steps = []
+    updates = []
     for batch in lease.batches(ids):
         with lease.write() as connection:
-            begun = begin_steps(connection, batch, now)
-            for step in begun:
-                decide(step)
+            begun = begin_updates(connection, batch, now)
+            for update in begun:
+                decide(update)
             write(connection, begun)
-        announce(begun)
-        steps += begun
-    return steps
+        log_transitions(begun)
+        updates += begun
+    return updates
 
 
-def commit(
+def commit_if_unchanged(
     writer: Lease | Database,
-    steps: Sequence[Step],
-    also: Callable[[sa.Connection, Sequence[Step]], None] = lambda connection, steps: None,
-) -> list[Step]:
+    updates: Sequence[JobUpdate],
+    also: Callable[[sa.Connection, Sequence[JobUpdate]], None] = lambda connection, updates: None,
+) -> list[JobUpdate]:
     """Writes those steps whose jobs are still as they were read, and returns them.
 
     `also` is called in each transaction, with the steps that it writes.
     """
-    written: list[Step] = []
-    for batch in writer.batches([step for step in steps if step.changed]):
+    written: list[JobUpdate] = []
+    for batch in writer.batches([update for update in updates if update.changed]):
         with writer.write() as connection:
-            versions = lock(connection, [step.job.id for step in batch])
-            fresh = [step for step in batch if versions.get(step.job.id) == step.base.version]
+            versions = lock(connection, [update.job.id for update in batch])
+            fresh = [
+                update for update in batch if versions.get(update.job.id) == update.base.version
+            ]
             write(connection, fresh)
             also(connection, fresh)
-        announce(fresh)
+        log_transitions(fresh)
         written += fresh
     return written
 
 
-def write(connection: sa.Connection, steps: Sequence[Step]) -> None:
+def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     """The caller has locked the jobs, and knows that the steps start from their present state."""
-    steps = [step for step in steps if step.changed]
-    job_rows.write(connection, steps)
-    outbox.record(connection, steps)
-    gates = [GATES] if any(map(_concerns_the_gates, steps)) else []
-    reviews = [REVIEWS] if any(s.job.verdict and not s.base.verdict for s in steps) else []
-    reporters = (target for step in steps for target, _ in step.reports)
-    components.nudge(connection, [*gates, *reviews, *reporters])
+    updates = [update for update in updates if update.changed]
+    job_rows.write(connection, updates)
+    outbox.record(connection, updates)
+    gates = [ADMISSION] if any(map(_concerns_the_gates, updates)) else []
+    reviews = [VERIFICATION] if any(s.job.verdict and not s.base.verdict for s in updates) else []
+    reporters = (target for update in updates for target, _ in update.reports)
+    components.wake(connection, [*gates, *reviews, *reporters])
 
 
-def announce(steps: Sequence[Step]) -> None:
+def log_transitions(updates: Sequence[JobUpdate]) -> None:
     """Logs each transition. Call it once they are committed."""
-    log.each("transition", (_line(step.job, change) for step in steps for change in step.history))
+    log.each(
+        "transition", (_line(update.job, change) for update in updates for change in update.history)
+    )
 
 
-def _concerns_the_gates(step: Step) -> bool:
-    job = step.job
-    return job.state.ended or job.stage is Stage.WAITING or job.stage is not step.base.stage
+def _concerns_the_gates(update: JobUpdate) -> bool:
+    job = update.job
+    return job.state.ended or job.stage is Stage.WAITING or job.stage is not update.base.stage
 
 
 def lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
@@ -146,7 +164,7 @@ def lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
     return versions
 
 
-def _line(job: Tracked, change: Change) -> dict[str, object]:
+def _line(job: JobSnapshot, change: HistoryEntry) -> dict[str, object]:
     return {
         "job": job.id,
         "event": change.event,

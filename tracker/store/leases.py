@@ -22,10 +22,10 @@ from tracker.system.processes import Process
 TERM_SECONDS = 20
 _FORGOTTEN_SECONDS = 30 * 86400
 
-GATES = "duty:gates"
+ADMISSION = "duty:gates"
 """The lease for admitting jobs to their groups and running their hooks."""
 
-REVIEWS = "duty:reviews"
+VERIFICATION = "duty:reviews"
 """The lease for checking the results of jobs that the scheduler is done with."""
 
 Role = Literal["daemon", "command"]

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from tracker.core.chunks import chunks
 from tracker.core.identity import ANYONE
-from tracker.core.records import Record
+from tracker.core.records import SchedulerRecord
 from tracker.core.states import Outcome, State
 from tracker.store.tables import ATTEMPTS, JOBS
 
@@ -19,7 +19,9 @@ _ATTEMPTS = (
 )
 
 
-def tracked(connection: sa.Connection, cluster: str, firsts: Sequence[Record]) -> dict[str, int]:
+def tracked(
+    connection: sa.Connection, cluster: str, firsts: Sequence[SchedulerRecord]
+) -> dict[str, int]:
     """Their jobs' ids, by native id. An id is someone else's once its attempt has ended.
 
     `firsts` has the earliest record of each.

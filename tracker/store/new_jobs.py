@@ -18,8 +18,8 @@ from tracker.core.policy import PLAIN, Policy
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
 from tracker.store import bulk, components, job_rows
-from tracker.store.database import Database, take_turn
-from tracker.store.leases import GATES
+from tracker.store.database import Database, lock_inserts
+from tracker.store.leases import ADMISSION
 from tracker.store.tables import DEPENDENCIES, JOBS
 
 
@@ -60,18 +60,18 @@ def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -
     with database.write(patient=sum(len(job.indices) for job in new) > 100 * BATCH) as connection:
         added = insert(connection, source, new, now)
         if added.created:
-            announce(connection, new)
+            wake_workers(connection, new)
         return added
 
 
-def announce(connection: sa.Connection, new: Sequence[NewJob]) -> None:
+def wake_workers(connection: sa.Connection, new: Sequence[NewJob]) -> None:
     """Wakes whoever is to take them on. It comes last, so that locks are taken in one order."""
-    gates = [GATES] if any(job.policy.gated for job in new) else []
-    components.nudge(connection, [*gates, *(job.cluster for job in new)])
+    gates = [ADMISSION] if any(job.policy.gated for job in new) else []
+    components.wake(connection, [*gates, *(job.cluster for job in new)])
 
 
 def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: datetime) -> Added:
-    take_turn(connection)
+    lock_inserts(connection)
     by_key, fingerprints = _known_keys(connection, source, [job.key for job in new if job.key])
     unknown = []
     for job in new:

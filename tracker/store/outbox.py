@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from tracker.core.chunks import chunks
 from tracker.core.reports import Report
 from tracker.core.states import EffectStatus
-from tracker.lifecycle.machine import Step
+from tracker.lifecycle.machine import JobUpdate
 from tracker.store import bulk
 from tracker.store.tables import OUTBOX
 
@@ -52,12 +52,12 @@ def target_of(cluster: str) -> str:
     return f"cluster:{cluster}"
 
 
-def record(connection: sa.Connection, steps: Sequence[Step]) -> None:
+def record(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     """Writes what the machine's callbacks decided."""
     settled = [
-        {"job": step.job.id, "whose": target_of(step.job.cluster), "status": step.settled}
-        for step in steps
-        if step.settled
+        {"job": update.job.id, "whose": target_of(update.job.cluster), "status": update.settled}
+        for update in updates
+        if update.settled
     ]
     if settled:
         update = OUTBOX.update().where(
@@ -68,15 +68,19 @@ def record(connection: sa.Connection, steps: Sequence[Step]) -> None:
         )
         connection.execute(update.values(next_try_at=None), settled)
     new = [
-        _row(step, target_of(step.job.cluster), effect.action, effect.status)
-        for step in steps
-        for effect in step.effects
+        _row(update, target_of(update.job.cluster), effect.action, effect.status)
+        for update in updates
+        for effect in update.effects
     ]
-    new += [_row(step, HOOKS, hook, EffectStatus.WAITING) for step in steps for hook in step.hooks]
     new += [
-        _row(step, target, report.event, EffectStatus.WAITING, report)
-        for step in steps
-        for target, report in step.reports
+        _row(update, HOOKS, hook, EffectStatus.WAITING)
+        for update in updates
+        for hook in update.hooks
+    ]
+    new += [
+        _row(update, target, report.event, EffectStatus.WAITING, report)
+        for update in updates
+        for target, report in update.reports
     ]
     bulk.insert(connection, OUTBOX, _NewRow._fields, new)
 
@@ -142,8 +146,10 @@ def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> l
 
 
 def _row(
-    step: Step, target: str, kind: str, status: EffectStatus, report: Report | None = None
+    update: JobUpdate, target: str, kind: str, status: EffectStatus, report: Report | None = None
 ) -> _NewRow:
-    attempt = step.job.latest.number if step.job.latest else 0
-    next_try_at = step.now if status is EffectStatus.WAITING else None
-    return _NewRow(step.job.id, attempt, target, str(kind), status, report, step.now, next_try_at)
+    attempt = update.job.latest.number if update.job.latest else 0
+    next_try_at = update.now if status is EffectStatus.WAITING else None
+    return _NewRow(
+        update.job.id, attempt, target, str(kind), status, report, update.now, next_try_at
+    )

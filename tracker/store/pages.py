@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from tracker.core.public import Job
-from tracker.core.request import Selection
+from tracker.core.request import JobFilter
 from tracker.store import filters, queries
 from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, JOBS
@@ -24,7 +24,7 @@ class Page:
 
 def page(
     connection: sa.Connection,
-    wanted: Selection,
+    wanted: JobFilter,
     *,
     size: int,
     search: str | None = None,

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tracker.core.chunks import chunks
-from tracker.core.spec import Spec
 from tracker.core.states import Reason, Stage, State
 from tracker.store import jobs
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
@@ -24,7 +22,7 @@ class Ready(NamedTuple):
     array_limit: int | None
 
 
-class Share(NamedTuple):
+class ArrayLimit(NamedTuple):
     """An array with its limit; or, with neither, all the jobs that are in no array."""
 
     array_id: int | None
@@ -53,22 +51,22 @@ def ready_like(
     return connection.scalars(query.where(same)).all()
 
 
-def active(connection: sa.Connection, cluster: str) -> Counter[Share]:
+def active(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
     """How many of our user's jobs the scheduler has, or may have."""
     keys = (JOBS.c.array_id, JOBS.c.array_limit)
     count = _count_ours(cluster).group_by(*keys)
     in_flight = sa.select(ATTEMPTS.c.job_id).where(sa.text("in_flight")).correlate(None)
-    counts: Counter[Share] = Counter()
+    counts: Counter[ArrayLimit] = Counter()
     for condition in (
         JOBS.c.state.in_([State.SUBMITTED, State.HELD, State.RUNNING]),
         JOBS.c.id.in_(in_flight),
     ):
         for array_id, limit, number in connection.execute(count.where(condition)):
-            counts[Share(array_id, limit)] += number
+            counts[ArrayLimit(array_id, limit)] += number
     return counts
 
 
-def held_tasks(connection: sa.Connection, cluster: str) -> Counter[Share]:
+def held_tasks(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
     """The active ones that cannot start, and so do not count against their array's limit."""
     keys = (JOBS.c.array_id, JOBS.c.array_limit)
     query = _count_ours(cluster).where(
@@ -77,7 +75,7 @@ def held_tasks(connection: sa.Connection, cluster: str) -> Counter[Share]:
         JOBS.c.wish.is_(None),
     )
     return Counter(
-        {Share(*key): number for *key, number in connection.execute(query.group_by(*keys))}
+        {ArrayLimit(*key): number for *key, number in connection.execute(query.group_by(*keys))}
     )
 
 
@@ -99,17 +97,6 @@ def refusal_ahead(connection: sa.Connection, job_id: int) -> tuple[int, str] | N
     )
     row = connection.execute(query.order_by(JOBS.c.id).limit(1)).first()
     return (row.id, row.detail) if row else None
-
-
-def specs(connection: sa.Connection, ids: Sequence[int]) -> dict[int, Spec]:
-    queries = (sa.select(JOBS.c.id, JOBS.c.spec).where(JOBS.c.id.in_(c)) for c in chunks(ids))
-    return {
-        id_: Spec.from_json(text) for query in queries for id_, text in connection.execute(query)
-    }
-
-
-def set_spec(connection: sa.Connection, job_id: int, spec: Spec) -> None:
-    connection.execute(JOBS.update().filter_by(id=job_id).values(spec=spec.to_json()))
 
 
 def _count_ours(cluster: str) -> sa.Select[*tuple[Any, ...]]:

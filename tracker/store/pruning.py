@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus, State
 from tracker.store import jobs
-from tracker.store.database import take_turn
+from tracker.store.database import lock_inserts
 from tracker.store.tables import ATTEMPTS, DEPENDENCIES, JOBS, OUTBOX
 
 
@@ -35,7 +35,7 @@ def delete(
     connection: sa.Connection, ids: Sequence[int], before: datetime, now: datetime
 ) -> list[Pruned]:
     """Those that can still go, with their history, attempts and effects."""
-    take_turn(connection)  # No new job can come to depend on them meanwhile.
+    lock_inserts(connection)  # No new job can come to depend on them meanwhile.
     jobs.lock(connection, ids)
     query = sa.select(JOBS.c.id, JOBS.c.array_id, JOBS.c.cluster, JOBS.c.spec)
     rows = connection.execute(query.where(JOBS.c.id.in_(ids), _can_go(before, now))).all()

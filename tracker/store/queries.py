@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, JobNotFoundError
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
-from tracker.core.request import Selection
+from tracker.core.request import JobFilter
 from tracker.core.states import Reason, Stage, State
 from tracker.store import filters, jobs
 from tracker.store.database import is_sqlite
@@ -69,13 +69,13 @@ def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
     return [found[id_] for id_ in ids]
 
 
-def find(connection: sa.Connection, wanted: Selection) -> list[Job]:
+def find(connection: sa.Connection, wanted: JobFilter) -> list[Job]:
     """The latest that match, oldest first."""
     query = matching(connection, wanted).order_by(_JOBS.c.id.desc()).limit(wanted.limit)
     return [Job(**row._mapping) for row in connection.execute(query)][::-1]
 
 
-def matching(connection: sa.Connection, wanted: Selection) -> sa.Select[Any]:
+def matching(connection: sa.Connection, wanted: JobFilter) -> sa.Select[Any]:
     """All such rows of the `jobs` view, in no order."""
     return _JOBS.select().where(*filters.on(connection, _JOBS, wanted))
 

@@ -27,7 +27,7 @@ class Queued(NamedTuple):
     report: Report
 
 
-class Audience(NamedTuple):
+class Subscription(NamedTuple):
     job_id: int
     cluster: str
     source: str
@@ -154,11 +154,11 @@ def backlogs(connection: sa.Connection) -> dict[str, Backlog]:
     return outbox.backlogs(connection, IS_REPORT)
 
 
-def audiences(connection: sa.Connection, clusters: Collection[str]) -> Iterator[Audience]:
+def subscriptions(connection: sa.Connection, clusters: Collection[str]) -> Iterator[Subscription]:
     """Of the live jobs."""
-    query = sa.select(JOBS.c.id, *(JOBS.c[name] for name in Audience._fields[1:]))
+    query = sa.select(JOBS.c.id, *(JOBS.c[name] for name in Subscription._fields[1:]))
     rows = connection.execute(query.where(JOBS.c.cluster.in_(clusters), JOBS.c.ended_at.is_(None)))
-    return (Audience(*row) for row in rows)
+    return (Subscription(*row) for row in rows)
 
 
 def set_targets(connection: sa.Connection, targets: Sequence[tuple[int, Targets | None]]) -> None:

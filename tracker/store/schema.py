@@ -16,7 +16,7 @@ from tracker.config import Config
 from tracker.core.errors import TrackerError
 from tracker.store import leases, sqlite_location
 from tracker.store.backup import back_up
-from tracker.store.database import Database, is_sqlite, take_turn
+from tracker.store.database import Database, is_sqlite, lock_inserts
 
 _PACKAGE = Path(__file__).parent.parent
 _SHIPPED = _PACKAGE / "_migrations"
@@ -125,7 +125,7 @@ def begin_migration(connection: sa.Connection) -> sa.RootTransaction:
         raw.execute("PRAGMA foreign_keys = OFF")
         connection.detach()  # So that nothing else gets this connection.
     transaction = connection.execution_options(writes=True).begin()
-    take_turn(connection)
+    lock_inserts(connection)
     return transaction
 
 

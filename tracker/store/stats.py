@@ -9,8 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from tracker.core.request import Selection
-from tracker.core.stats import Tally
+from tracker.core.request import JobFilter
+from tracker.core.stats import JobStats
 from tracker.store import queries
 
 # Untyped, so that no time goes on converting each row's values.
@@ -20,12 +20,12 @@ _COLUMNS: list[sa.ColumnClause[Any]] = [
 _BATCH = 2000
 
 
-def by_cluster(connection: sa.Connection, wanted: Selection) -> dict[str, Tally]:
+def by_cluster(connection: sa.Connection, wanted: JobFilter) -> dict[str, JobStats]:
     """In the order of their names."""
     query = queries.matching(connection, wanted).with_only_columns(
         *_COLUMNS, maintain_column_froms=True
     )
-    tallies: defaultdict[str, Tally] = defaultdict(Tally)
+    tallies: defaultdict[str, JobStats] = defaultdict(JobStats)
     with connection.execute(query.execution_options(yield_per=_BATCH)) as rows:
         for batch in rows.partitions():
             for cluster, state, reason, waited, ran in batch:

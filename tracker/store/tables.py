@@ -155,7 +155,7 @@ class StoredAttempt(Table, table=True):
     verdict: Verdict | None = _column(Packed(Verdict))
 
 
-class StoredChange(Table, table=True):
+class StoredHistoryEntry(Table, table=True):
     __tablename__ = "tracker_history"
     __table_args__ = ({"sqlite_autoincrement": True},)
 
@@ -221,7 +221,7 @@ class StoredLease(Table, table=True):
     """In seconds since the epoch, by the database's clock."""
 
 
-class StoredCluster(Table, table=True):
+class StoredComponent(Table, table=True):
     """`store.clusters.Health` explains the columns."""
 
     __tablename__ = "tracker_clusters"

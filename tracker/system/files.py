@@ -7,16 +7,16 @@ import tempfile
 from pathlib import Path
 
 
-def make_private_folder(path: Path) -> None:
+def make_private_directory(path: Path) -> None:
     """Any parents that are missing are made private too."""
     if not path.parent.exists():
-        make_private_folder(path.parent)
+        make_private_directory(path.parent)
     path.mkdir(mode=0o700, exist_ok=True)
 
 
 def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
     """With `durable`, the file also survives a power cut, as a row that names it would."""
-    make_private_folder(path.parent)
+    make_private_directory(path.parent)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
         with os.fdopen(descriptor, "wb") as file:

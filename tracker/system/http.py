@@ -16,7 +16,7 @@ from urllib.parse import urljoin, urlsplit
 
 from pydantic import AfterValidator
 
-from tracker.core.errors import PassingError, RefusedError, UnreachableError
+from tracker.core.errors import RefusedError, TransientError, UnreachableError
 from tracker.core.units import format_duration
 from tracker.system.abortable import Abortable
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 LARGEST_REPLY = 256 * 2**20
 _LONGEST_WAIT = 2 * 3600
 _LONGEST_MESSAGE = 300
-_MOST_REDIRECTS = 3
+_MAX_REDIRECTS = 3
 _TICK = 0.1
 
 
@@ -64,7 +64,7 @@ class Reply:
         try:
             return json.loads(self.body)
         except (ValueError, RecursionError):
-            raise PassingError(f"{self.host} did not answer in JSON: {self._excerpt()}") from None
+            raise TransientError(f"{self.host} did not answer in JSON: {self._excerpt()}") from None
 
     @property
     def complaint(self) -> str:
@@ -87,7 +87,7 @@ class Reply:
             return self
         if self.status in (401, 407, 408, 429, 502, 503, 504):
             raise UnreachableError(self.complaint, self.retry_after(now))
-        raise (PassingError if self.status >= 500 else RefusedError)(self.complaint)
+        raise (TransientError if self.status >= 500 else RefusedError)(self.complaint)
 
     def _excerpt(self) -> str:
         text = self.body[: 20 * _LONGEST_MESSAGE].decode(errors="replace")
@@ -171,7 +171,7 @@ class Http(Abortable):
             session = requests.Session()
         url = asked.url
         try:
-            for _ in range(_MOST_REDIRECTS + 1):
+            for _ in range(_MAX_REDIRECTS + 1):
                 with session.request(
                     asked.method,
                     url,
@@ -199,7 +199,7 @@ class Http(Abortable):
         for piece in response.iter_content(2**16):
             body += piece
             if len(body) > LARGEST_REPLY:
-                raise PassingError(f"{_host(url)} sent more than {LARGEST_REPLY >> 20} MB")
+                raise TransientError(f"{_host(url)} sent more than {LARGEST_REPLY >> 20} MB")
             if time.monotonic() > asked.deadline:
                 raise self._too_slow(url)
         link = response.links.get("next", {}).get("url") if asked.method == "GET" else None
@@ -212,8 +212,10 @@ class Http(Abortable):
             secrets=asked.secrets,
         )
 
-    def _too_slow(self, url: str) -> PassingError:
-        return PassingError(f"{_host(url)} gave no answer within {format_duration(self._timeout)}")
+    def _too_slow(self, url: str) -> TransientError:
+        return TransientError(
+            f"{_host(url)} gave no answer within {format_duration(self._timeout)}"
+        )
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from logging.handlers import WatchedFileHandler
 from pathlib import Path
 
-from tracker.system.files import make_private_folder
+from tracker.system.files import make_private_directory
 
 _logger = logging.getLogger("tracker")
 _logger.addHandler(logging.NullHandler())
@@ -71,7 +71,7 @@ def to_stderr(level: int) -> None:
 
 def to_file(path: Path) -> None:
     """The file is opened again when logrotate moves it."""
-    make_private_folder(path.parent)
+    make_private_directory(path.parent)
     path.touch(mode=0o600)
     _attach(_File(path, encoding="utf-8"), logging.INFO)
 

@@ -9,7 +9,7 @@ from tracker.core.errors import InputError
 from tracker.core.validation import nearest, suggest, validate
 
 
-class Kinds:
+class PluginLoader:
     def __init__(self, group: str, *, section: str, key: str, file: Path | None) -> None:
         """`key` is the setting by which each table in `section` names its kind."""
         self.points = {point.name: point for point in entry_points(group=group)}

@@ -19,7 +19,7 @@ from tracker.core.units import format_duration
 from tracker.system.abortable import Abortable
 from tracker.system.files import describe
 
-MOST_OUTPUT = 256 * 2**20
+MAX_OUTPUT = 256 * 2**20
 _LONGEST_MESSAGE = 2000
 _TICK = 0.1
 
@@ -106,8 +106,8 @@ class Shell(Abortable):
                 # A process that it left behind may keep the pipes open, so silence ends it too.
                 if exited and not ready:
                     return outputs
-                if sum(map(len, outputs)) > MOST_OUTPUT:
-                    raise CommandError(f"{program} printed more than {MOST_OUTPUT >> 20} MB")
+                if sum(map(len, outputs)) > MAX_OUTPUT:
+                    raise CommandError(f"{program} printed more than {MAX_OUTPUT >> 20} MB")
                 if self._aborted.is_set():
                     raise CommandError(f"{program} was interrupted because the tracker stopped")
                 if time.monotonic() > deadline:

@@ -10,7 +10,7 @@ FRESH_FOR = timedelta(seconds=5)
 T = TypeVar("T")
 
 
-class Recent(Generic[T]):
+class Cached(Generic[T]):
     def __init__(self, read: Callable[[], T], now: Callable[[], datetime]) -> None:
         self._read, self._now = read, now
         self._lock = threading.Lock()

@@ -9,7 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from tracker.core.states import State
-from tracker.status.summary import Board
+from tracker.status.summary import Summary
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -22,9 +22,9 @@ _CAUSES = (
 """Each has a series from the start, so that a graph shows 0 and not a gap."""
 
 
-def render(board: Board, ended: Mapping[str, Counter[State]]) -> bytes:
-    daemons = _gauge("daemons", "Daemons that are at work.", (), {(): board.daemons})
-    gauges = [daemons, *_of_jobs(board, ended), *_of_parts(board), *_of_the_outbox(board)]
+def render(summary: Summary, ended: Mapping[str, Counter[State]]) -> bytes:
+    daemons = _gauge("daemons", "Daemons that are at work.", (), {(): summary.daemons})
+    gauges = [daemons, *_of_jobs(summary, ended), *_of_parts(summary), *_of_the_outbox(summary)]
     return generate_latest(_Collector(gauges))
 
 
@@ -36,22 +36,22 @@ class _Collector:
         return self.gauges
 
 
-def _of_jobs(board: Board, ended: Mapping[str, Counter[State]]) -> Iterator[GaugeMetricFamily]:
-    every = {name: live + ended.get(name, Counter()) for name, live in board.live.items()}
+def _of_jobs(summary: Summary, ended: Mapping[str, Counter[State]]) -> Iterator[GaugeMetricFamily]:
+    every = {name: live + ended.get(name, Counter()) for name, live in summary.live.items()}
     yield _gauge(
         "jobs",
         "Jobs in the database.",
         ("cluster", "state"),
         {(name, state): jobs[state] for name, jobs in every.items() for state in State},
     )
-    stuck = Counter({(name, cause): 0 for name in board.live for cause in _CAUSES})
-    distinct = {(it.job_id, str(it.cluster), it.cause) for it in board.stuck if it.job_id}
+    stuck = Counter({(name, cause): 0 for name in summary.live for cause in _CAUSES})
+    distinct = {(it.job_id, str(it.cluster), it.cause) for it in summary.stuck if it.job_id}
     stuck.update((cluster, cause) for _, cluster, cause in distinct)
     yield _gauge("stuck_jobs", "Jobs that need a person.", ("cluster", "cause"), stuck)
 
 
-def _of_parts(board: Board) -> Iterator[GaugeMetricFamily]:
-    labels, parts = ("kind", "name"), {(part.kind, part.name): part for part in board.parts}
+def _of_parts(summary: Summary) -> Iterator[GaugeMetricFamily]:
+    labels, parts = ("kind", "name"), {(part.kind, part.name): part for part in summary.parts}
     polled = {key: part for key, part in parts.items() if part.kind != "reporter"}
     yield _gauge(
         "failing",
@@ -64,7 +64,7 @@ def _of_parts(board: Board) -> Iterator[GaugeMetricFamily]:
         "Since the start of the last poll that was answered.",
         labels,
         {
-            k: (board.at - it.reached_at).total_seconds()
+            k: (summary.at - it.reached_at).total_seconds()
             for k, it in polled.items()
             if it.reached_at
         },
@@ -77,8 +77,8 @@ def _of_parts(board: Board) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _of_the_outbox(board: Board) -> Iterator[GaugeMetricFamily]:
-    backlogs = {(target,): backlog for target, backlog in board.outbox.items()}
+def _of_the_outbox(summary: Summary) -> Iterator[GaugeMetricFamily]:
+    backlogs = {(target,): backlog for target, backlog in summary.outbox.items()}
     yield _gauge(
         "outbox_depth",
         "Effects that wait to be delivered.",
@@ -89,7 +89,10 @@ def _of_the_outbox(board: Board) -> Iterator[GaugeMetricFamily]:
         "outbox_age_seconds",
         "How long the oldest of them has waited.",
         ("target",),
-        {key: (board.at - it.oldest).total_seconds() if it else 0 for key, it in backlogs.items()},
+        {
+            key: (summary.at - it.oldest).total_seconds() if it else 0
+            for key, it in backlogs.items()
+        },
     )
 
 

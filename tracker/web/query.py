@@ -8,7 +8,7 @@ from werkzeug.datastructures import MultiDict
 from werkzeug.exceptions import BadRequest
 
 from tracker.core.errors import InputError
-from tracker.core.request import Selection, Word
+from tracker.core.request import JobFilter, Word
 from tracker.core.validation import Strict, suggest, validate
 from tracker.web.chart import SPANS
 
@@ -28,7 +28,7 @@ class Query(Strict):
     after: JobId | None = None
 
     @classmethod
-    def parse(cls, arguments: MultiDict[str, str]) -> tuple[Self, Selection]:
+    def parse(cls, arguments: MultiDict[str, str]) -> tuple[Self, JobFilter]:
         """A form sends its empty fields too, and they ask for nothing."""
         given = {}
         for name, texts in arguments.lists():
@@ -41,7 +41,7 @@ class Query(Strict):
             query = validate(cls, given, noun="parameter")
             wanted = query.model_dump(include={"state", "cluster", "group"})
             wanted["labels"] = dict([query.label.split("=", 1)] if query.label else [])
-            return query, validate(Selection, wanted, noun="parameter")
+            return query, validate(JobFilter, wanted, noun="parameter")
         except InputError as error:
             raise BadRequest(str(error)) from None
 

@@ -8,7 +8,7 @@ from tracker.context import Context
 from tracker.status import job_detail, summary
 from tracker.store import pages
 from tracker.web import chart, metrics
-from tracker.web.cache import Recent
+from tracker.web.cache import Cached
 from tracker.web.query import Query
 
 PAGE_SIZE = 25
@@ -17,10 +17,10 @@ PAGE_SIZE = 25
 class Views:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._board = Recent(partial(summary.survey, context), context.now)
-        self._metrics = Recent(self._measure, context.now)
+        self._summary = Cached(partial(summary.summarize, context), context.now)
+        self._metrics = Cached(self._measure, context.now)
         self._charts = {
-            name: Recent(partial(self._chart, span), context.now)
+            name: Cached(partial(self._chart, span), context.now)
             for name, span in chart.SPANS.items()
         }
 
@@ -37,14 +37,14 @@ class Views:
             )
         return render_template(
             "overview.html",
-            board=self._board(),
+            summary=self._summary(),
             chart=self._charts[query.span](),
             page=page,
             query=query,
         )
 
     def job(self, job_id: int) -> str:
-        return render_template("job.html", dossier=job_detail.job_detail(self._context, job_id))
+        return render_template("job.html", detail=job_detail.job_detail(self._context, job_id))
 
     def metrics(self) -> Response:
         return Response(self._metrics(), content_type=metrics.CONTENT_TYPE)
@@ -56,7 +56,7 @@ class Views:
 
     def _measure(self) -> bytes:
         """Not from the page's reading, in which jobs that have ended since would count again."""
-        return metrics.render(summary.survey(self._context), summary.totals(self._context))
+        return metrics.render(summary.summarize(self._context), summary.totals(self._context))
 
     def _chart(self, span: chart.Span) -> chart.Chart:
         return chart.lay_out(span, summary.over_time(self._context, span.length, span.step))

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from tracker.core.errors import InputError, PassingError, RefusedError
+from tracker.core.errors import InputError, RefusedError, TransientError
 from tracker.core.reports import Ending, Report
 from tracker.core.serialization import Stored
 from tracker.core.states import State
 from tracker.core.validation import suggest
-from tracker.reporters.base import Endings, Notice, Reporter, Subject
+from tracker.reporters.base import Delivery, Endings, JobFacts, Reporter
 from tracker.reporters.clustercockpit import numbering, runs
 from tracker.reporters.clustercockpit.numbering import PER_RERUN
 from tracker.reporters.clustercockpit.server import Key, Server
@@ -47,24 +47,24 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         return Server(self.http, self.settings, self.now)
 
     @property
-    def sweep_interval(self) -> timedelta | None:
-        return self.settings.sweep_interval
+    def resync_interval(self) -> timedelta | None:
+        return self.settings.resync_interval
 
     def clusters_named(self) -> Collection[str]:
         return self.settings.clusters
 
-    def topics(self, job: Subject) -> Collection[str]:
+    def topics(self, job: JobFacts) -> Collection[str]:
         return [state.value for state in State] if job.cluster in self.settings.clusters else ()
 
-    def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
-        if notices[0].job.cluster not in self.settings.clusters:
+    def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> str | None:
+        if deliveries[0].job.cluster not in self.settings.clusters:
             return memo  # It has been taken out of the settings.
         entry = Entry.from_json(memo) if memo else None
-        for done, notice in enumerate(notices, 1):
-            entry = self._follow(entry, notice, [later.report for later in notices[done:]])
+        for done, delivery in enumerate(deliveries, 1):
+            entry = self._follow(entry, delivery, [later.report for later in deliveries[done:]])
         return entry.to_json() if entry else None
 
-    def sweep(self, endings: Endings) -> None:
+    def resync(self, endings: Endings) -> None:
         for cluster, theirs in self.settings.clusters.items():
             starts = defaultdict(list)
             running = self._server.records(theirs, running=True)
@@ -79,7 +79,7 @@ class ClusterCockpit(Reporter[CockpitSettings]):
                     if start <= end.at.timestamp():  # Else its id has been reused.
                         self._sweep_up(Key(theirs, number, start), end)
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         self.settings.submit_number()
         self.settings.all_accelerators()
         is_recent = self._server.detect()
@@ -96,41 +96,43 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         """A fault of this record's would otherwise end every sweep at the same place."""
         try:
             self._server.stop(key, end.at, runs.state_for(end.state, end.reason))
-        except (PassingError, RefusedError) as error:
+        except (TransientError, RefusedError) as error:
             log.warning("sweep_failed", job=end.job_id, reporter=self.name, error=error)
         else:
             log.info("record_swept", job=end.job_id, reporter=self.name, record=key.number)
 
-    def _follow(self, entry: Entry | None, notice: Notice, later: Sequence[Report]) -> Entry | None:
-        report = notice.report
+    def _follow(
+        self, entry: Entry | None, delivery: Delivery, later: Sequence[Report]
+    ) -> Entry | None:
+        report = delivery.report
         if entry and entry.is_open and not entry.is_for(report):  # Its stop was given up.
             self._server.stop(
-                self._key(notice, entry.number, entry.start), report.at, runs.PREEMPTED
+                self._key(delivery, entry.number, entry.start), report.at, runs.PREEMPTED
             )
             entry = replace(entry, is_open=False)
 
         if not (report.run_began and report.hosts):  # The server takes no run without a host.
-            self._stop_if_known(notice)
+            self._stop_if_known(delivery)
             return entry
         if not (entry and entry.is_for(report)):
-            entry = self._open(notice, is_rerun=bool(entry and entry.attempt == report.attempt))
+            entry = self._open(delivery, is_rerun=bool(entry and entry.attempt == report.attempt))
         if entry.is_open and not report.is_in_a_run:
-            entry = self._close(entry, notice, runs.outcome(report, later))
+            entry = self._close(entry, delivery, runs.outcome(report, later))
         return entry
 
-    def _open(self, notice: Notice, *, is_rerun: bool) -> Entry:
+    def _open(self, delivery: Delivery, *, is_rerun: bool) -> Entry:
         """Unless we know that the job's own number is used up, the server is the judge of that."""
-        report, began = notice.report, _began(notice.report)
-        own = runs.numbers(notice, self.settings).job
+        report, began = delivery.report, _began(delivery.report)
+        own = runs.numbers(delivery, self.settings).job
         rerun = own + (report.runs - 1) * PER_RERUN
-        run, sharing = runs.describe(notice, self.settings), runs.sharing(report, self.settings)
+        run, sharing = runs.describe(delivery, self.settings), runs.sharing(report, self.settings)
         entry = Entry(attempt=report.attempt, began=began, number=rerun, start=began)
         for number in [rerun] if is_rerun or rerun == own else [own, rerun]:
-            key = self._key(notice, number, began)
+            key = self._key(delivery, number, began)
             start = began if self._server.start(key, sharing, run) else self._find(key, began)
             if start is not None:
                 return replace(entry, number=number, start=start)
-        log.info("record_exists", job=notice.job.id, reporter=self.name, record=rerun)
+        log.info("record_exists", job=delivery.job.id, reporter=self.name, record=rerun)
         return replace(entry, is_open=False)
 
     def _find(self, key: Key, began: int) -> int | None:
@@ -144,29 +146,29 @@ class ClusterCockpit(Reporter[CockpitSettings]):
                     return start
         return None
 
-    def _close(self, entry: Entry, notice: Notice, state: str) -> Entry:
+    def _close(self, entry: Entry, delivery: Delivery, state: str) -> Entry:
         def stop(it: Entry) -> bool:
-            at = notice.report.ended_at or notice.report.at
-            return self._server.stop(self._key(notice, it.number, it.start), at, state)
+            at = delivery.report.ended_at or delivery.report.at
+            return self._server.stop(self._key(delivery, it.number, it.start), at, state)
 
         if not stop(entry):
-            is_rerun = entry.number != runs.numbers(notice, self.settings).job
-            entry = self._open(notice, is_rerun=is_rerun)
+            is_rerun = entry.number != runs.numbers(delivery, self.settings).job
+            entry = self._open(delivery, is_rerun=is_rerun)
             if entry.is_open and not stop(entry):  # 1.4.0 and 1.4.1 store a start a little later.
-                raise PassingError("the server has taken the start, but cannot find it yet")
+                raise TransientError("the server has taken the start, but cannot find it yet")
         return replace(entry, is_open=False)
 
-    def _stop_if_known(self, notice: Notice) -> None:
+    def _stop_if_known(self, delivery: Delivery) -> None:
         """Another program may have opened a record for a run whose start we missed."""
-        report = notice.report
-        is_adopted = not notice.spec.argv
+        report = delivery.report
+        is_adopted = not delivery.spec.argv
         ends_a_run = report.state.ended and report.was_in_a_run
         if is_adopted and (ends_a_run or runs.may_have_run_unseen(report)):
-            key = self._key(notice, runs.numbers(notice, self.settings).job, None)
+            key = self._key(delivery, runs.numbers(delivery, self.settings).job, None)
             self._server.stop(key, report.at, runs.state_for(report.state, report.reason))
 
-    def _key(self, notice: Notice, number: int, start: int | None) -> Key:
-        return Key(self.settings.clusters[notice.job.cluster], number, start)
+    def _key(self, delivery: Delivery, number: int, start: int | None) -> Key:
+        return Key(self.settings.clusters[delivery.job.cluster], number, start)
 
 
 def _began(report: Report) -> int:

@@ -9,7 +9,7 @@ from tracker.core.identity import ANYONE
 from tracker.core.records import Allocation
 from tracker.core.reports import Report
 from tracker.core.states import Reason, Sharing, State
-from tracker.reporters.base import Notice
+from tracker.reporters.base import Delivery
 from tracker.reporters.clustercockpit import hosts, numbering
 from tracker.reporters.clustercockpit.numbering import Numbers
 from tracker.reporters.clustercockpit.settings import Accelerators, CockpitSettings
@@ -26,22 +26,22 @@ _FAILURES: dict[Reason | None, str] = {
 _AT_ONCE = timedelta(seconds=5)
 
 
-def numbers(notice: Notice, settings: CockpitSettings) -> Numbers:
-    report = notice.report
-    return numbering.of(notice.job.id, report.native_id or "", report.given.own_id, settings)
+def numbers(delivery: Delivery, settings: CockpitSettings) -> Numbers:
+    report = delivery.report
+    return numbering.of(delivery.job.id, report.native_id or "", report.given.own_id, settings)
 
 
-def describe(notice: Notice, settings: CockpitSettings) -> dict[str, Any]:
+def describe(delivery: Delivery, settings: CockpitSettings) -> dict[str, Any]:
     """The fields of a start that all versions share, less those that name its record."""
-    job, spec, given = notice.job, notice.spec, notice.report.given
-    nodes = hosts.expand(notice.report.hosts or "")
+    job, spec, given = delivery.job, delivery.spec, delivery.report.given
+    nodes = hosts.expand(delivery.report.hosts or "")
     gpus = _accelerators(nodes, given, settings.all_accelerators()) if given.gpus else {}
     fields = {
         "user": "unknown" if job.owner == ANYONE else job.owner,
         "project": given.project or spec.account,
         "partition": given.partition or spec.partition or settings.partition,
-        "arrayJobId": numbers(notice, settings).array or job.array_id,
-        "walltime": notice.report.time_limit_seconds or spec.time_seconds,
+        "arrayJobId": numbers(delivery, settings).array or job.array_id,
+        "walltime": delivery.report.time_limit_seconds or spec.time_seconds,
         "numNodes": len(nodes),
         "numHwthreads": given.cpus or spec.cpus,
         "numAcc": given.gpus,

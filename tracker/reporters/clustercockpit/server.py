@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import urlencode
 
-from tracker.core.errors import PassingError, UnreachableError
+from tracker.core.errors import TransientError, UnreachableError
 from tracker.core.states import Sharing
 from tracker.reporters.clustercockpit.settings import CockpitSettings
 from tracker.system.http import Http, Reply
@@ -131,7 +131,7 @@ class Server:
 
 
 def _content(reply: Reply) -> Mapping[str, Any]:
-    with suppress(PassingError):
+    with suppress(TransientError):
         if isinstance(content := reply.json(), dict):
             return content
     return {}

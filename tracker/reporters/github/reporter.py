@@ -9,7 +9,7 @@ from tracker.clients.github import Client, Comment, Pull, Status
 from tracker.clients.github_access import Access
 from tracker.core.errors import RefusedError
 from tracker.core.states import State
-from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSettings
 from tracker.reporters.github import table
 
 REPO, PULL, COMMIT = "github_repo", "github_pr", "github_sha"
@@ -45,18 +45,18 @@ class GitHub(Reporter[GitHubSettings]):
         super().__init__(name, settings, environment, now)
         self.client = Client(settings, self.http, now)
 
-    def topics(self, job: Subject) -> Collection[str]:
+    def topics(self, job: JobFacts) -> Collection[str]:
         labels = job.labels
         is_ours = labels.get(REPO) and (labels.get(PULL) or labels.get(COMMIT))
         return tuple(State) if is_ours else ()
 
-    def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
-        latest, url = notices[-1], None
+    def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> str | None:
+        latest, url = deliveries[-1], None
         labels = latest.job.labels
         if number := labels.get(PULL):
             kept = _Memo.model_validate_json(memo or "{}")
             try:
-                comment, kept = self._comment(Pull(labels[REPO], number), notices, kept)
+                comment, kept = self._comment(Pull(labels[REPO], number), deliveries, kept)
             except RefusedError:  # Or else a status that merging waits for would stay `pending`.
                 self._set_status(latest, None)
                 raise
@@ -64,11 +64,11 @@ class GitHub(Reporter[GitHubSettings]):
         self._set_status(latest, url)
         return memo
 
-    def examine(self) -> str:
-        return self.client.examine()
+    def check_health(self) -> str:
+        return self.client.check_health()
 
-    def _set_status(self, notice: Notice, url: str | None) -> None:
-        job = notice.job
+    def _set_status(self, delivery: Delivery, url: str | None) -> None:
+        job = delivery.job
         if sha := job.labels.get(COMMIT):
             task = "" if job.array_index is None else f"[{job.array_index}]"
             self.client.set_status(
@@ -76,19 +76,21 @@ class GitHub(Reporter[GitHubSettings]):
                 sha,
                 _STATUSES.get(job.state, "pending"),
                 context=f"tracker/{job.name}{task}",
-                description=f"Job {job.id} on {job.cluster}: {table.step(notice)}",
+                description=f"Job {job.id} on {job.cluster}: {table.step(delivery)}",
                 url=url,
             )
 
-    def _comment(self, pull: Pull, notices: Sequence[Notice], memo: _Memo) -> tuple[Comment, _Memo]:
+    def _comment(
+        self, pull: Pull, deliveries: Sequence[Delivery], memo: _Memo
+    ) -> tuple[Comment, _Memo]:
         """It is looked for before it is made, since the reply to an earlier try may be lost."""
-        client, job = self.client, notices[0].job
+        client, job = self.client, deliveries[0].job
         comment = client.comment(pull, memo.comment_id) if memo.comment_id else None
         comment = comment or client.own_comment(pull, lambda body: body.startswith(table.mark(job)))
         rows = {**memo.rows, **table.rows_in(comment.body if comment else "")}
-        for notice in notices:  # A repeat puts its rows in order again.
-            rows.pop(notice.delivery_id, None)
-            rows[notice.delivery_id] = table.row(notice)
+        for delivery in deliveries:  # A repeat puts its rows in order again.
+            rows.pop(delivery.delivery_id, None)
+            rows[delivery.delivery_id] = table.row(delivery)
         body = table.body(job, rows.values())
         if comment is None:
             comment = client.post(pull, body)

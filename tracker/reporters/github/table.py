@@ -8,7 +8,7 @@ from tracker.clients.github import LONGEST_COMMENT
 from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.core.units import format_duration
-from tracker.reporters.base import Notice
+from tracker.reporters.base import Delivery
 from tracker.reporters.markdown import code
 
 Rows = Mapping[str, str]
@@ -25,8 +25,8 @@ def mark(job: Job) -> str:
     return f"<!-- hpc-job-tracker job {job.id} of {job.created_at.timestamp():.6f} -->"
 
 
-def row(notice: Notice) -> str:
-    job, report = notice.job, notice.report
+def row(delivery: Delivery) -> str:
+    job, report = delivery.job, delivery.report
     details = []
     if report.event == "submit" and job.native_id:
         details.append(f"as {code(job.native_id)}")
@@ -37,13 +37,13 @@ def row(notice: Notice) -> str:
     if job.detail and job.reason:
         details.append(code(job.detail))
     time = f"{report.at.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
-    return f"| {time} | {step(notice)} | {', '.join(details)} <!-- {notice.delivery_id} --> |"
+    return f"| {time} | {step(delivery)} | {', '.join(details)} <!-- {delivery.delivery_id} --> |"
 
 
-def step(notice: Notice) -> str:
+def step(delivery: Delivery) -> str:
     """A few words, none of them a user's: `failed (exit code 3)`."""
-    job = notice.job
-    words = _STEPS.get(notice.report.event, job.state)
+    job = delivery.job
+    words = _STEPS.get(delivery.report.event, job.state)
     why = f"exit code {job.exit_code}" if job.exit_code else job.reason
     return f"{words} ({why.replace('_', ' ')})" if why else words
 

@@ -10,15 +10,21 @@ from pydantic import Field
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.identity import CLOCK_SKEW
-from tracker.core.records import Answer, Listing, Record, Rejected
+from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, SubmitResult
 from tracker.core.request import PathText, Request, TimeLimit
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import Variables
-from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
+from tracker.jobfiles.wrapper import SchedulerVariables
+from tracker.schedulers.base import (
+    AccountingQuery,
+    ActionFailure,
+    NativeOptions,
+    QueryFailedError,
+    Submission,
+)
 from tracker.schedulers.cobalt import listings, logs, options, records, responses
 from tracker.schedulers.cobalt import submission as qsub
 from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
@@ -29,7 +35,7 @@ _ID = re.compile(r"[1-9]\d{0,8}", re.ASCII)
 _IDS_PER_COMMAND = 500
 
 
-class _UnprintableError(CouldNotTellError):
+class _UnprintableError(QueryFailedError):
     pass
 
 
@@ -53,7 +59,7 @@ class Cobalt(CommandScheduler[CobaltSettings]):
 
     Settings = CobaltSettings
     title = "Cobalt"
-    variables = Variables(native_id="COBALT_JOBID")
+    variables = SchedulerVariables(native_id="COBALT_JOBID")
     keeps_outcomes_in_logs = True
 
     def command_environment(self) -> Mapping[str, str]:
@@ -61,7 +67,7 @@ class Cobalt(CommandScheduler[CobaltSettings]):
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
-    ) -> Asked:
+    ) -> NativeOptions:
         return options.interpret(request, script.directives if script else ())
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
@@ -71,10 +77,10 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         """
         return ()
 
-    def submit(self, submission: Submission) -> Answer:
+    def submit(self, submission: Submission) -> SubmitResult:
         arguments = qsub.arguments(submission, self.settings.default_time)
         argv = [*self.settings.commands.qsub, *arguments]
-        answer = self.hand_over(
+        answer = self.run_submit_command(
             argv,
             responses.to_submission,
             env=self.command_environment(),
@@ -86,18 +92,18 @@ class Cobalt(CommandScheduler[CobaltSettings]):
             return Rejected(f"{answer.message} ({hint})")
         return answer
 
-    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         rows = self._qstat(records.Form(), [] if uids else _only_ours())  # It takes only one user.
         return [job for job in map(records.of_row, rows) if job.uid is None or job.uid in uids]
 
-    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+    def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         by_log = defaultdict(list)
         for job in jobs:
             if job.scheduler_log:
                 by_log[job.scheduler_log].append(job)
         return [record for log, its_jobs in by_log.items() for record in _accounts(log, its_jobs)]
 
-    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         commands = self.settings.commands
         command = {
             Action.HOLD: commands.qhold,
@@ -109,7 +115,7 @@ class Cobalt(CommandScheduler[CobaltSettings]):
             self.run([*commands.qrls, *started])  # Or they would not resume after a preemption.
         return responses.to_action(result, ids)
 
-    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         for native_id in native_ids:
             if not _ID.fullmatch(native_id):
                 raise InputError(f"{native_id!r} is not the id of a Cobalt job")
@@ -118,17 +124,17 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         gone = set(wanted) - {listing.native_id for listing in found}
         return [*found, *(_ended(gone, scheduler_log) if scheduler_log else ())]
 
-    def survey(self, *, all_users: bool) -> list[Listing]:
+    def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         return self._listings([] if all_users else _only_ours())
 
     def can_never_start(self, detail: str) -> bool:
         return detail == "dep_fail"
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         self.queue("")
         return "qstat answers"
 
-    def _listings(self, which: Sequence[str]) -> list[Listing]:
+    def _listings(self, which: Sequence[str]) -> list[AdoptableJob]:
         try:
             rows = self._qstat(records.Form(*listings.TEXTS), which)
         except _UnprintableError:
@@ -153,7 +159,7 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         if "UnicodeEncodeError" in result.stderr:
             raise _UnprintableError("qstat crashed on a job that has text other than ASCII")
         if result.status or result.stderr.strip():
-            raise CouldNotTellError(result.complaint)
+            raise QueryFailedError(result.complaint)
         return list(form.rows(result.stdout))
 
 
@@ -161,7 +167,7 @@ def _only_ours() -> list[str]:
     return [f"--user={user_name()}"]
 
 
-def _accounts(log: str, jobs: Sequence[Sought]) -> Iterator[Record]:
+def _accounts(log: str, jobs: Sequence[AccountingQuery]) -> Iterator[SchedulerRecord]:
     try:
         stories, why = logs.read(log, {job.native_id for job in jobs}), f"it is not in {log}"
     except OSError as error:
@@ -174,7 +180,7 @@ def _accounts(log: str, jobs: Sequence[Sought]) -> Iterator[Record]:
             yield record._replace(queued_at=None)
 
 
-def _ended(native_ids: Collection[str], pattern: str) -> Iterator[Listing]:
+def _ended(native_ids: Collection[str], pattern: str) -> Iterator[AdoptableJob]:
     by_log = defaultdict(set)
     for id_ in native_ids:
         by_log[

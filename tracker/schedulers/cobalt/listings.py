@@ -4,21 +4,21 @@ import os
 import re
 from pathlib import PurePath
 
-from tracker.core.records import Listing
+from tracker.core.records import AdoptableJob
 from tracker.jobfiles import output_patterns
 from tracker.schedulers.cobalt import records
-from tracker.schedulers.cobalt.logs import Story
+from tracker.schedulers.cobalt.logs import LoggedJob
 
 TEXTS = ("JobName", "Command", "OutputDir", "OutputPath")
 
 _NAME = re.compile(r"(?<!\S)--jobname[= ](\S+)")
 
 
-def of_row(row: records.Row, usual_log: str | None) -> Listing:
+def of_row(row: records.Row, usual_log: str | None) -> AdoptableJob:
     """`usual_log` is a pattern, relative to the job's folder."""
     job, owner = records.of_row(row), row["User"]
     if "JobName" not in row:  # qstat could not print its texts.
-        return Listing(
+        return AdoptableJob(
             records=(job,), in_queue=True, name="", owner=owner, workdir="/", output=None
         )
     native_id, workdir = job.native_id, row["OutputDir"]
@@ -31,7 +31,7 @@ def of_row(row: records.Row, usual_log: str | None) -> Listing:
             usual_log, own_id=native_id, name=name, user=owner, hosts=None
         )
         logs.append(str(PurePath(workdir, usual)))
-    return Listing(
+    return AdoptableJob(
         records=(job,),
         in_queue=True,
         name=name,
@@ -42,10 +42,10 @@ def of_row(row: records.Row, usual_log: str | None) -> Listing:
     )
 
 
-def of_story(story: Story, log: str) -> Listing:
+def of_story(story: LoggedJob, log: str) -> AdoptableJob:
     named = _NAME.search(story.submission.get("qsub", ""))
     output = story.launch.get("stdout")
-    return Listing(
+    return AdoptableJob(
         records=(story.account(),),
         in_queue=False,
         name=named[1] if named else PurePath(story.launch.get("command", "")).name,

@@ -16,12 +16,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import BinaryIO
 
-from tracker.core.records import Phase, Record
+from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.schedulers.cobalt import records
 
 _LONGEST_LINE = 2**14
-_MOST_JOBS_AT_ONCE = 100
+_MAX_JOBS_AT_ONCE = 100
 _OVERRUN = timedelta(minutes=15)
 """How long after its wall time a job may still be heard of."""
 
@@ -47,10 +47,10 @@ _BEFORE_THE_START = re.compile(
 
 
 @dataclass(slots=True)
-class Story:
+class LoggedJob:
     """What a log tells of one job."""
 
-    record: Record
+    record: SchedulerRecord
     """Not final, until the log has the end."""
     owner: str
     """Of the file."""
@@ -66,7 +66,7 @@ class Story:
     def was_stopped(self) -> bool:
         return self.record.phase is Phase.CANCELLED or self.record.reason is Reason.TIMEOUT
 
-    def account(self) -> Record:
+    def account(self) -> SchedulerRecord:
         return self.record._replace(
             uid=records.uid_of(self.user),
             hosts=self.launch.get("hosts"),
@@ -104,7 +104,7 @@ class Story:
             self.record = self.record._replace(exit_code=code)
 
 
-def read(path: str, native_ids: Collection[str]) -> dict[str, Story]:
+def read(path: str, native_ids: Collection[str]) -> dict[str, LoggedJob]:
     """Of each id that the log has, the latest job. Raises `OSError`."""
     # Opening a named pipe would otherwise block, for good.
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
@@ -117,18 +117,18 @@ def read(path: str, native_ids: Collection[str]) -> dict[str, Story]:
     return reader.found
 
 
-def awaited(native_id: str, why: str) -> Record:
+def awaited(native_id: str, why: str) -> SchedulerRecord:
     """Says that a job's verdict is still to come."""
-    return Record(native_id, Phase.ENDING, why)
+    return SchedulerRecord(native_id, Phase.ENDING, why)
 
 
 class _Reader:
     def __init__(self, wanted: Collection[str], owner: str) -> None:
-        self.found: dict[str, Story] = {}
+        self.found: dict[str, LoggedJob] = {}
         self._wanted = wanted
         self._owner = owner
-        self._recent: deque[Story] = deque(maxlen=_MOST_JOBS_AT_ONCE)
-        self._last_to_end: list[Story] = []
+        self._recent: deque[LoggedJob] = deque(maxlen=_MAX_JOBS_AT_ONCE)
+        self._last_to_end: list[LoggedJob] = []
         self._launch: dict[str, str] = {}
         """The latest. Some of its facts come before the id that says whose it is."""
 
@@ -142,8 +142,8 @@ class _Reader:
         elif news := _NEWS.match(text):
             self._hear(news[1], records.time_of(stamp))
 
-    def _begin(self, native_id: str) -> Story:
-        story = Story(awaited(native_id, _NO_END), self._owner)
+    def _begin(self, native_id: str) -> LoggedJob:
+        story = LoggedJob(awaited(native_id, _NO_END), self._owner)
         self._recent.append(story)
         if native_id in self._wanted:
             self.found[native_id] = story
@@ -189,7 +189,7 @@ class _Reader:
                 why = f"jobs {ids} used one log at once, so there is no telling which ended how"
                 story.note(Phase.FAILED, Reason.LOST, why)
 
-    def _subjects(self, news: str, at: datetime | None) -> list[Story]:
+    def _subjects(self, news: str, at: datetime | None) -> list[LoggedJob]:
         """The jobs that a line may be about."""
         live = [story for story in self._recent if not story.record.phase.final]
         waiting = [story for story in live if not story.launch]

@@ -9,7 +9,7 @@ from typing import NoReturn
 from tracker.core.errors import InputError
 from tracker.core.request import Request
 from tracker.jobfiles import output_patterns
-from tracker.schedulers.base import Asked
+from tracker.schedulers.base import NativeOptions
 
 _SWITCHES = (
     "-d --debug, -v --verbose, -h --held, -I --interactive, --preemptable, --run_project, "
@@ -33,7 +33,7 @@ _OWN_ID = re.compile(r"\$(?:jobid|\{jobid\}|COBALT_JOBID)")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 
 
-def interpret(request: Request, directives: Sequence[str]) -> Asked:
+def interpret(request: Request, directives: Sequence[str]) -> NativeOptions:
     """Flags beat directives. What qsub is to be given, from either, ends up in `options`."""
     _check_resources(request)
     flags = [word for flag in request.scheduler_options for word in _flag_words(flag)]
@@ -48,7 +48,7 @@ def interpret(request: Request, directives: Sequence[str]) -> Asked:
     prefix = found.get("outputprefix")
     output = found.get("output", prefix and f"{prefix}.output")
     error = found.get("error", prefix and f"{prefix}.error")
-    return Asked(
+    return NativeOptions(
         name=found.get("jobname"),
         workdir=found.get("cwd"),
         output=output and _pattern(output),

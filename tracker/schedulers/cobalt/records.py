@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
-from tracker.core.records import Phase, Record
+from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.jobfiles.wrapper import TOKEN
 from tracker.schedulers.commands import unreadable
@@ -63,11 +63,11 @@ class Form:
             position = block.end()
 
 
-def of_row(row: Row) -> Record:
+def of_row(row: Row) -> SchedulerRecord:
     phase, reason = STATES.get(row["State"], (Phase.UNKNOWN, None))
     in_a_run = phase in (Phase.RUNNING, Phase.ENDING)  # A preempted job still shows its last.
     token, limit = _TOKEN.search(row["Envs"]), _WALL_TIME.fullmatch(row["WallTime"])
-    return Record(
+    return SchedulerRecord(
         native_id=row["JobID"],
         phase=phase,
         detail=row["State"],

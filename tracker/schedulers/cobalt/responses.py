@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from tracker.core.records import Accepted, Answer, Rejected, TryLater, Unclear
-from tracker.schedulers.base import Refusal
+from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
+from tracker.schedulers.base import ActionFailure
 from tracker.system.shell import Result
 
 _ID = re.compile(r"^(\d{1,10})(?: .*)?$", re.MULTILINE | re.ASCII)
@@ -27,7 +27,7 @@ _NOT_DONE = re.compile(
 _PENDING_HOLD = re.compile(r"^ +(?:job )?(\d+) (?:\(pending\)|already has a pending)", re.MULTILINE)
 
 
-def to_submission(result: Result) -> Answer:
+def to_submission(result: Result) -> SubmitResult:
     """Whatever is not recognised is unclear, which is always safe: a poll settles it."""
     said = result.complaint
     if result.status == 0:
@@ -44,11 +44,11 @@ def to_submission(result: Result) -> Answer:
     return Unclear(said, like_a_refusal=0 < result.status < 126 and not _LOST_TOUCH.search(said))
 
 
-def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, Refusal]:
+def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
     """qhold and qrls exit with 0 whatever they could not do, and name those jobs on stdout."""
     failed = result.status or result.stderr.strip()
-    refusals = dict.fromkeys(native_ids if failed else (), Refusal(result.complaint))
-    named = {id_: Refusal(line) for line, id_ in _NOT_DONE.findall(result.stdout)}
+    refusals = dict.fromkeys(native_ids if failed else (), ActionFailure(result.complaint))
+    named = {id_: ActionFailure(line) for line, id_ in _NOT_DONE.findall(result.stdout)}
     return refusals | {id_: named[id_] for id_ in native_ids if id_ in named}
 
 

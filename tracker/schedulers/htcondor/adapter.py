@@ -12,13 +12,19 @@ from pydantic import Field
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.identity import ANYONE
-from tracker.core.records import Answer, Listing, Record, Rejected, TryLater
+from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, SubmitResult, TryLater
 from tracker.core.request import Request
 from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import Variables
-from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
+from tracker.jobfiles.wrapper import SchedulerVariables
+from tracker.schedulers.base import (
+    AccountingQuery,
+    ActionFailure,
+    NativeOptions,
+    QueryFailedError,
+    Submission,
+)
 from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, trusted, unreadable
 from tracker.schedulers.htcondor import ads, event_records, responses
 from tracker.schedulers.htcondor import submission as submit_file
@@ -52,7 +58,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
 
     Settings = HTCondorSettings
     title = "HTCondor"
-    variables = Variables(native_id=submit_file.NATIVE_ID)
+    variables = SchedulerVariables(native_id=submit_file.NATIVE_ID)
 
     @cached_property
     def user(self) -> str:
@@ -61,19 +67,19 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
             return self.settings.user or user_name()
         try:
             name = _trusted(self.run(["condor_config_val", "USERNAME"])).strip()
-        except CouldNotTellError as error:
+        except QueryFailedError as error:
             hint = f"as root, set clusters.{self.name}.user to the owner of the jobs"
-            raise CouldNotTellError(f"{error}; {hint}") from None
+            raise QueryFailedError(f"{error}; {hint}") from None
         if not re.fullmatch(r"\S+", name):
             raise unreadable("condor_config_val", name)
         return name
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
-    ) -> Asked:
+    ) -> NativeOptions:
         return submit_file.interpret(request, script)
 
-    def submit(self, submission: Submission) -> Answer:
+    def submit(self, submission: Submission) -> SubmitResult:
         file = submission.wrapper.with_suffix(".sub")
         try:
             write_private(file, encode_text(submit_file.describe(submission)))
@@ -81,18 +87,18 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
             return Rejected(str(error))
         except OSError as error:
             return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
-        return self.hand_over(
+        return self.run_submit_command(
             [*self.settings.commands.condor_submit, "-terse", "-maxjobs", "1", str(file)],
             responses.to_submission,
             env=submit_file.environment(submission, self.environment),
             cwd=submission.spec.workdir,
         )
 
-    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         whose = "true" if ANYONE in uids else _owned_by([self.user, *sorted(uids)])
         return [ads.record(ad, self.user, in_queue=True) for ad in self._queue(whose, ads.RECORD)]
 
-    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+    def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         """History forgets soon on a busy schedd. Then a job's own log still has its end."""
         found = self._history_of([job.native_id for job in jobs], ads.RECORD)
         records = [ads.record(ad, self.user, in_queue=False) for ad in found]
@@ -104,7 +110,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         )
         return [*records, *filter(None, logged)]
 
-    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         commands, ids = self.settings.commands, list(filter(_ID.fullmatch, ids))
         argv = {
             Action.CANCEL: [*commands.condor_rm, "-long", *ids],
@@ -114,7 +120,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         }[action]
         return responses.to_action(self.run(argv), ids) if ids else {}
 
-    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         """A cluster's number means all of its procs."""
         for native_id in native_ids:
             if not (_ID.fullmatch(native_id) or _ID.fullmatch(f"{native_id}.0")):
@@ -129,22 +135,22 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         ended = self._listings(self._history_of(rest, ads.LISTING), in_queue=False)
         return list((ended | found).values())
 
-    def survey(self, *, all_users: bool) -> list[Listing]:
+    def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         listed = self._queue("true" if all_users else _owned_by([self.user]), ads.LISTING)
         return list(self._listings(listed, in_queue=True).values())
 
-    def ended_since(self, since: datetime) -> list[Listing]:
+    def ended_since(self, since: datetime) -> list[AdoptableJob]:
         """Everyone's jobs, as far as history goes back."""
         ended = self._history(f"EnteredCurrentStatus >= {int(since.timestamp())}", ads.LISTING)
         return list(self._listings(ended or (), in_queue=False).values())
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         self.queue("")
         if self._history("true", ads.RECORD, most=1) is None:
             return f"condor_q answers for {self.user}; there is no history"
         return f"condor_q and condor_history answer for {self.user}"
 
-    def _listings(self, found: Iterable[Attributes], *, in_queue: bool) -> dict[str, Listing]:
+    def _listings(self, found: Iterable[Attributes], *, in_queue: bool) -> dict[str, AdoptableJob]:
         listings = (ads.listing(ad, self.user, in_queue=in_queue) for ad in found)
         return {listing.native_id: listing for listing in listings}
 
@@ -193,7 +199,7 @@ def _owned_by(owners: Iterable[str]) -> str:
 def _trusted(result: Result) -> str:
     try:
         return trusted(result, r"(?ai)warning")
-    except CouldNotTellError:
+    except QueryFailedError:
         if "condor_schedd is not" not in result.stderr:
             raise
-    raise CouldNotTellError(f"{result.program} cannot find the schedd; is it running?")
+    raise QueryFailedError(f"{result.program} cannot find the schedd; is it running?")

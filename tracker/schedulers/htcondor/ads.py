@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import PurePath
 
-from tracker.core.records import Listing, Phase, Record
+from tracker.core.records import AdoptableJob, Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.schedulers.commands import unreadable
@@ -54,7 +54,7 @@ def parse(program: str, text: str) -> list[Attributes]:
     return [ad for ad in ads if ad.number("procid") is not None]  # The rest are whole clusters.
 
 
-def record(ad: Attributes, user: str, *, in_queue: bool) -> Record:
+def record(ad: Attributes, user: str, *, in_queue: bool) -> SchedulerRecord:
     """`user` is the tracker's own."""
     status, before = ad.number("jobstatus"), ad.number("lastjobstatus")
     if (status, before) == (REMOVED, COMPLETED):  # It had been left in the queue.
@@ -64,7 +64,7 @@ def record(ad: Attributes, user: str, *, in_queue: bool) -> Record:
     # NumJobStarts lags behind a start, but it is all that a job without a shadow has.
     starts = ad.number("numshadowstarts") or ad.number("numjobstarts") or 0
     owner = ad.text("owner")
-    found = Record(
+    found = SchedulerRecord(
         native_id=f"{ad.number('clusterid')}.{ad.number('procid')}",
         phase=phase,
         detail=word,
@@ -90,9 +90,9 @@ def record(ad: Attributes, user: str, *, in_queue: bool) -> Record:
     return removed(found, ad.text("removereason"))
 
 
-def listing(ad: Attributes, user: str, *, in_queue: bool) -> Listing:
+def listing(ad: Attributes, user: str, *, in_queue: bool) -> AdoptableJob:
     workdir, output = ad.text("iwd") or "/", ad.text("out")
-    return Listing(
+    return AdoptableJob(
         records=(record(ad, user, in_queue=in_queue),),
         in_queue=in_queue,
         name=name_of(ad) or "job",
@@ -110,7 +110,7 @@ def token(text: str | None) -> str | None:
     return text if text and _TOKEN.fullmatch(text) else None
 
 
-def held(job: Record, ad: Attributes) -> Record:
+def held(job: SchedulerRecord, ad: Attributes) -> SchedulerRecord:
     code, why = ad.number("holdreasoncode"), ad.text("holdreason")
     return job._replace(
         phase=Phase.QUEUED if code == _SPOOLING else Phase.HELD,
@@ -119,7 +119,7 @@ def held(job: Record, ad: Attributes) -> Record:
     )
 
 
-def exited(job: Record, code: int | None, signal: int | None) -> Record:
+def exited(job: SchedulerRecord, code: int | None, signal: int | None) -> SchedulerRecord:
     """HTCondor calls a job completed however it ended."""
     reason: Reason | None
     if signal:
@@ -132,7 +132,7 @@ def exited(job: Record, code: int | None, signal: int | None) -> Record:
     return job._replace(phase=phase, reason=reason, exit_code=code, detail=f"Completed ({how})")
 
 
-def removed(job: Record, why: str | None) -> Record:
+def removed(job: SchedulerRecord, why: str | None) -> SchedulerRecord:
     """The reason quotes the whole expression, of which our time limit may be just a part."""
     if why and TIME_LIMIT in why and ("||" not in why or _reached_its_limit(job)):
         detail = "Removed at its time limit"
@@ -140,7 +140,7 @@ def removed(job: Record, why: str | None) -> Record:
     return job._replace(phase=Phase.CANCELLED, detail=f"Removed: {why}" if why else "Removed")
 
 
-def _reached_its_limit(job: Record) -> bool:
+def _reached_its_limit(job: SchedulerRecord) -> bool:
     if not (job.started_at and job.ended_at and job.time_limit_seconds):
         return False
     return (job.ended_at - job.started_at).total_seconds() >= job.time_limit_seconds

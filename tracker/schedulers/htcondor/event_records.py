@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 
-from tracker.core.records import Phase, Record, Sighting
+from tracker.core.records import Observation, Phase, SchedulerRecord
 from tracker.schedulers.htcondor import ads, events
 from tracker.schedulers.htcondor.events import LogEvent
 from tracker.schedulers.htcondor.submission import NOTE_PREFIX
@@ -73,13 +73,13 @@ def kind_of(event: LogEvent) -> int | None:
     return event.attributes.number("triggereventtypenumber") if is_repeat else event.number
 
 
-def record(event: LogEvent, at: datetime) -> Record | None:
+def record(event: LogEvent, at: datetime) -> SchedulerRecord | None:
     """None for an event that does not move its job. It has no `uid`, and counts no restarts."""
     kind, ad = kind_of(event), event.attributes
     if kind not in PHASES or event.native_id is None:
         return None
     notes = (ad.text("lognotes") or "").removeprefix(NOTE_PREFIX)
-    found = Record(
+    found = SchedulerRecord(
         event.native_id,
         *PHASES[kind],
         token=ads.token(notes) or ads.token(ad.text(ads.TOKEN.lower())),
@@ -98,13 +98,13 @@ def record(event: LogEvent, at: datetime) -> Record | None:
     return found
 
 
-def sighting(event: LogEvent, at: datetime) -> Sighting | None:
+def observation(event: LogEvent, at: datetime) -> Observation | None:
     found, ad = record(event, at), event.attributes
     before_a_run = kind_of(event) in (SUBMITTED, _RELEASED)
-    return found and Sighting(found, at, ad.text("owner"), ads.name_of(ad), before_a_run)
+    return found and Observation(found, at, ad.text("owner"), ads.name_of(ad), before_a_run)
 
 
-def end_in(log: Path, native_id: str) -> Record | None:
+def end_in(log: Path, native_id: str) -> SchedulerRecord | None:
     """From the log of a single job, with its last run."""
     runs, current = 0, None
     with suppress(OSError), log.open("rb") as file:

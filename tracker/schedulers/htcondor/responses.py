@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from tracker.core.records import Accepted, Answer, Rejected, TryLater, Unclear
-from tracker.schedulers.base import Refusal
+from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
+from tracker.schedulers.base import ActionFailure
 from tracker.system.shell import Result
 
 _ID = re.compile(r"^(\d{1,10}\.\d{1,10}) - \1$", re.MULTILINE | re.ASCII)
@@ -22,13 +22,13 @@ _GIVES_A_CAUSE = re.compile(r"^ERROR: (?!Failed |.*(CEDAR|SECMAN|AUTHENTICATE))"
 
 _RESULT = re.compile(r"^job_(\d+)_(\d+) = (\d+)$", re.MULTILINE)
 _REFUSALS = {
-    "0": Refusal("the schedd could not do it"),
-    "5": Refusal("permission denied", final=True),
+    "0": ActionFailure("the schedd could not do it"),
+    "5": ActionFailure("permission denied", final=True),
 }
 """The other results are done, not found and in another state, which the next poll explains."""
 
 
-def to_submission(result: Result) -> Answer:
+def to_submission(result: Result) -> SubmitResult:
     """Whatever is not recognised is unclear, which is always safe: a poll settles it."""
     said, errors = result.complaint, result.stderr
     if result.status == 0:
@@ -45,9 +45,9 @@ def to_submission(result: Result) -> Answer:
     return Unclear(said, like_a_refusal=0 < result.status < 126)
 
 
-def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, Refusal]:
+def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
     """From `-long`. The exit status says only whether it worked for any job."""
     if "ActionResult = " not in result.stdout:
-        return dict.fromkeys(native_ids, Refusal(result.complaint))
+        return dict.fromkeys(native_ids, ActionFailure(result.complaint))
     codes = {f"{cluster}.{proc}": code for cluster, proc, code in _RESULT.findall(result.stdout)}
     return {id_: _REFUSALS[codes[id_]] for id_ in native_ids if codes.get(id_) in _REFUSALS}

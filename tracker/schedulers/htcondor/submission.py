@@ -7,7 +7,7 @@ from tracker.core.errors import InputError
 from tracker.core.request import Request
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
-from tracker.schedulers.base import Asked, Submission
+from tracker.schedulers.base import NativeOptions, Submission
 from tracker.schedulers.htcondor import ads
 from tracker.schedulers.htcondor.description import INDEX, Description, as_command, is_description
 from tracker.schedulers.slurm.options import array_in
@@ -30,7 +30,7 @@ _UNFIT_FOR_A_PATH = re.compile(rf"{_UNFIT.pattern}|\\")
 _PAST_THE_LIMIT = f"JobStatus == 2 && time() - JobCurrentStartDate >= {ads.TIME_LIMIT}"
 
 
-def interpret(request: Request, script: Script | None) -> Asked:
+def interpret(request: Request, script: Script | None) -> NativeOptions:
     _check_resources(request)
     own = script.text if script and is_description(script.text) else None
     options = tuple(map(as_command, request.scheduler_options))
@@ -47,7 +47,7 @@ def interpret(request: Request, script: Script | None) -> Asked:
     if (count := description.count) > 1:
         array = f"0-{count - 1}%{description.get('max_materialize') or ''}"
     is_array = bool(array or request.array)
-    return Asked(
+    return NativeOptions(
         options=options,
         name=(description.get("batch_name") or "").strip('"') or None,
         output=description.file("output", is_array=is_array),

@@ -8,22 +8,22 @@ from pathlib import Path
 from pydantic import Field
 
 from tracker.core.errors import InputError
-from tracker.core.records import Accepted, Answer, Phase, Record, TryLater, Unclear
+from tracker.core.records import Accepted, Phase, SchedulerRecord, SubmitResult, TryLater, Unclear
 from tracker.core.request import Request
 from tracker.core.states import Action, Reason
 from tracker.core.validation import Duration, PositiveDuration
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
 from tracker.schedulers.base import (
-    Asked,
+    AccountingQuery,
+    ActionFailure,
     ClusterSettings,
-    CouldNotTellError,
-    Refusal,
+    NativeOptions,
+    QueryFailedError,
     Scheduler,
-    Sought,
     Submission,
 )
-from tracker.schedulers.local.launcher import Staff
+from tracker.schedulers.local.launcher import SupervisorLauncher
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Stage, Ticket
 from tracker.schedulers.slurm import options
 from tracker.system import limits
@@ -50,43 +50,47 @@ class Local(Scheduler[LocalSettings]):
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
-    ) -> Asked:
+    ) -> NativeOptions:
         if flags := request.scheduler_options:
             raise InputError(f"the local scheduler takes no scheduler options: {flags[0]!r}")
-        return Asked(realm=host_name(), array=options.array_in(script.directives if script else ()))
+        return NativeOptions(
+            realm=host_name(), array=options.array_in(script.directives if script else ())
+        )
 
-    def submit(self, submission: Submission) -> Answer:
+    def submit(self, submission: Submission) -> SubmitResult:
         asked = False
         try:
-            with self._staff(submission.spec.realm).at_the_spool() as spool:
+            with self._launcher(submission.spec.realm).locked_spool() as spool:
                 ticket = Ticket(spool.next_id(), submission.token)
                 asked = True
                 spool.write("held", ticket, _entry(submission, str(ticket.id)))
-        except CouldNotTellError as error:
+        except QueryFailedError as error:
             return Unclear(str(error)) if asked else TryLater(str(error))
         return Accepted(str(ticket.id), submission.spec.realm)
 
-    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
-        with self._staff(realm).at_the_spool() as spool:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
+        with self._launcher(realm).locked_spool() as spool:
             records = [
                 _live_record(spool, realm or host_name(), stage, ticket)
                 for stage in LIVE_STAGES
                 for ticket in spool.tickets(stage)
             ]
-        self._staff(realm).top_up()  # In case supervisors have died, as in a reboot.
+        self._launcher(realm).start_supervisors()  # In case supervisors have died, as in a reboot.
         return records
 
-    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
-        with self._staff(realm).at_the_spool() as spool:
+    def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
+        with self._launcher(realm).locked_spool() as spool:
             entries = {job.native_id: spool.ended(int(job.native_id)) for job in jobs}
         return [
             _ended_record(native_id, realm, entry) for native_id, entry in entries.items() if entry
         ]
 
-    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
+    def act(
+        self, action: Action, realm: str, native_ids: Sequence[str]
+    ) -> dict[str, ActionFailure]:
         wanted = set(map(int, native_ids))
         try:
-            with self._staff(realm).at_the_spool() as spool:
+            with self._launcher(realm).locked_spool() as spool:
                 found = [(s, t) for s in LIVE_STAGES for t in spool.tickets(s) if t.id in wanted]
                 for stage, ticket in found:
                     _act(spool, action, stage, ticket)
@@ -94,24 +98,24 @@ class Local(Scheduler[LocalSettings]):
                     # Its supervisor is gone, and that host may be too, like a container.
                     for ticket in (ticket for ticket in spool.orphans() if ticket.id in wanted):
                         spool.end_as_cancelled("running", ticket)
-            self._staff(realm).top_up()
-        except CouldNotTellError as error:
-            return dict.fromkeys(native_ids, Refusal(str(error)))
+            self._launcher(realm).start_supervisors()
+        except QueryFailedError as error:
+            return dict.fromkeys(native_ids, ActionFailure(str(error)))
         return {}
 
     def forget(self, native_ids: Sequence[str]) -> None:
-        with self._staff("").at_the_spool() as spool:
+        with self._launcher("").locked_spool() as spool:
             for native_id in native_ids:
                 spool.forget(int(native_id))
 
-    def tend(self) -> None:
-        self._staff("").top_up()
+    def maintain(self) -> None:
+        self._launcher("").start_supervisors()
 
-    def _staff(self, realm: str) -> Staff:
+    def _launcher(self, realm: str) -> SupervisorLauncher:
         host, settings = realm or host_name(), self.settings
         spool = Spool(self.state_dir / "local" / host / self.name)
         slots = settings.max_running if host == host_name() else None
-        return Staff(spool, self.shell, self.environment, slots, settings.kill_wait)
+        return SupervisorLauncher(spool, self.shell, self.environment, slots, settings.kill_wait)
 
 
 def _entry(submission: Submission, native_id: str) -> Entry:
@@ -150,9 +154,9 @@ def _act(spool: Spool, action: Action, stage: Stage, ticket: Ticket) -> None:
             spool.cancel(stage, ticket)
 
 
-def _live_record(spool: Spool, host: str, stage: Stage, ticket: Ticket) -> Record:
+def _live_record(spool: Spool, host: str, stage: Stage, ticket: Ticket) -> SchedulerRecord:
     away = "" if host == host_name() else f", and for a tracker to run on {host}"
-    record = Record(
+    record = SchedulerRecord(
         str(ticket.id), Phase.QUEUED, f"waiting for a slot{away}", realm=host, token=ticket.token
     )
     if stage == "held":
@@ -163,8 +167,8 @@ def _live_record(spool: Spool, host: str, stage: Stage, ticket: Ticket) -> Recor
     return _begun(record, entry)._replace(phase=Phase.RUNNING, detail=f"pid {entry.leader[2]}")
 
 
-def _ended_record(native_id: str, host: str, entry: Entry) -> Record:
-    record = Record(native_id, Phase.FAILED, "", realm=host, token=entry.token)
+def _ended_record(native_id: str, host: str, entry: Entry) -> SchedulerRecord:
+    record = SchedulerRecord(native_id, Phase.FAILED, "", realm=host, token=entry.token)
     record, status = _begun(record, entry)._replace(ended_at=_time(entry.ended)), entry.status or 0
     if entry.problem:
         return record._replace(reason=Reason.REJECTED, detail=f"could not start: {entry.problem}")
@@ -183,7 +187,7 @@ def _ended_record(native_id: str, host: str, entry: Entry) -> Record:
     )
 
 
-def _begun(record: Record, entry: Entry) -> Record:
+def _begun(record: SchedulerRecord, entry: Entry) -> SchedulerRecord:
     return record._replace(
         started_at=_time(entry.started),
         hosts=record.realm if entry.started else None,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.local.spool import Spool
 from tracker.system.files import describe
 from tracker.system.shell import CommandError, Shell
@@ -16,7 +16,7 @@ _LOCK_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Staff:
+class SupervisorLauncher:
     spool: Spool
     shell: Shell
     environment: Mapping[str, str]
@@ -25,18 +25,18 @@ class Staff:
     kill_wait: timedelta
 
     @contextmanager
-    def at_the_spool(self) -> Iterator[Spool]:
+    def locked_spool(self) -> Iterator[Spool]:
         try:
             with self.spool.locked(_LOCK_SECONDS):
                 yield self.spool
         except OSError as error:
-            raise CouldNotTellError(f"cannot use the local queue: {describe(error)}") from error
+            raise QueryFailedError(f"cannot use the local queue: {describe(error)}") from error
 
-    def top_up(self) -> None:
+    def start_supervisors(self) -> None:
         """Starts a supervisor for each job that could use one. A spare one just exits."""
         if self.max_running is None:
             return
-        with self.at_the_spool() as spool:
+        with self.locked_spool() as spool:
             needed = len(spool.orphans()) + len(spool.startable(self.max_running))
         if not needed:
             return
@@ -46,6 +46,6 @@ class Staff:
                 [*_PROGRAM, *map(str, arguments)], env=self.environment, cwd="/"
             )
         except CommandError as error:
-            raise CouldNotTellError(f"cannot start a supervisor: {error}") from error
+            raise QueryFailedError(f"cannot start a supervisor: {error}") from error
         if result.status:
-            raise CouldNotTellError(f"cannot start a supervisor: {result.complaint}")
+            raise QueryFailedError(f"cannot start a supervisor: {result.complaint}")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
-from tracker.system.files import make_private_folder, write_private
+from tracker.system.files import make_private_directory, write_private
 
 Stage = Literal["held", "queued", "running"]
 LIVE_STAGES: tuple[Stage, ...] = ("held", "queued", "running")
@@ -55,7 +55,7 @@ class Spool:
         """Every other method but `cancel_is_asked` needs this."""
         if not (self.folder / "lock").exists():
             for name in (*LIVE_STAGES, "ended", "marks"):
-                make_private_folder(self.folder / name)
+                make_private_directory(self.folder / name)
         deadline = time.monotonic() + timeout
         while (lock := _try_lock(self.folder / "lock")) is None:
             if time.monotonic() > deadline:

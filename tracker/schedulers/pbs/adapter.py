@@ -8,14 +8,20 @@ from pydantic import Field
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.records import Answer, Listing, Phase, Record, Rejected
+from tracker.core.records import AdoptableJob, Phase, Rejected, SchedulerRecord, SubmitResult
 from tracker.core.request import Request, Word
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import Variables
-from tracker.schedulers.base import Asked, CouldNotTellError, Refusal, Sought, Submission
+from tracker.jobfiles.wrapper import SchedulerVariables
+from tracker.schedulers.base import (
+    AccountingQuery,
+    ActionFailure,
+    NativeOptions,
+    QueryFailedError,
+    Submission,
+)
 from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
 from tracker.schedulers.pbs import options, output, records, resources, responses
 from tracker.schedulers.pbs import submission as qsub
@@ -46,7 +52,7 @@ class Pbs(CommandScheduler[PbsSettings]):
     Settings = PbsSettings
     title = "PBS"
     ids_per_action = 200  # qhold and qrls connect anew for each.
-    variables = Variables(native_id="PBS_JOBID")
+    variables = SchedulerVariables(native_id="PBS_JOBID")
 
     @cached_property
     def _elsewhere(self) -> defaultdict[str, set[str]]:
@@ -63,7 +69,7 @@ class Pbs(CommandScheduler[PbsSettings]):
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
-    ) -> Asked:
+    ) -> NativeOptions:
         asked = options.interpret(request, script, environment)
         # A size that cannot be written is refused now, and not when the job's turn comes.
         size = resources.Size(
@@ -76,31 +82,31 @@ class Pbs(CommandScheduler[PbsSettings]):
         """Ours are among the job's options by now."""
         return [line for line in lines if not line.startswith(options.PREFIX)]
 
-    def submit(self, submission: Submission) -> Answer:
+    def submit(self, submission: Submission) -> SubmitResult:
         try:
             arguments = qsub.arguments(submission, self._gpu)
         except InputError as error:  # A replay has changed its size.
             return Rejected(str(error))
-        return self.hand_over(
+        return self.run_submit_command(
             [*self.settings.commands.qsub, *arguments],
             partial(responses.to_submission, realm=submission.spec.realm),
             env=qsub.environment(submission, self.environment),
             cwd=submission.spec.workdir,  # It becomes the job's PBS_O_WORKDIR.
         )
 
-    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         listed = self._qselect(realm, [user_name(), *sorted(uids)])
         jobs = self._qstat([*listed, *self._elsewhere[realm]], "-t")
         self._elsewhere[realm] &= jobs.keys() - listed
         return [records.record(id_, job, realm) for id_, job in jobs.items()]
 
-    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+    def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         history = self._history([job.native_id for job in jobs])
         found = [records.record(id_, job, realm) for id_, job in history.items()]
         self._elsewhere[realm] |= {record.native_id for record in found if not record.phase.final}
         return found
 
-    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         commands, ids = self.settings.commands, list(filter(output.is_id, ids))
         match action:
             case Action.CANCEL:
@@ -114,7 +120,7 @@ class Pbs(CommandScheduler[PbsSettings]):
                 ids = [job.native_id for job in now if job.phase is Phase.QUEUED]
         return responses.to_action(self.run([*argv, *ids]), ids) if ids else {}
 
-    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         """An array is adopted as one job, and a subjob as another."""
         for native_id in native_ids:
             if not output.is_id(native_id):
@@ -123,14 +129,14 @@ class Pbs(CommandScheduler[PbsSettings]):
                 )
         return [records.listing(*job) for job in self._history(native_ids).items()]
 
-    def survey(self, *, all_users: bool) -> list[Listing]:
+    def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         listed = self._qselect("", [] if all_users else [user_name()])
         return [records.listing(*job) for job in self._qstat(listed).items()]
 
     def can_never_start(self, detail: str) -> bool:
         return "Can Never Run" in detail
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         self.queue("")
         try:
             self._qstat(["0"], "-x")
@@ -164,7 +170,7 @@ class Pbs(CommandScheduler[PbsSettings]):
                 reply = output.of_text(self.run([*qstat, *rest]))
                 jobs.update(reply.jobs)
                 if unread := reply.silent_on(rest):
-                    raise CouldNotTellError(f"qstat gave no readable answer about {unread[0]}")
+                    raise QueryFailedError(f"qstat gave no readable answer about {unread[0]}")
         return jobs
 
 

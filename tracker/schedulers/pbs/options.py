@@ -17,7 +17,7 @@ from tracker.core.errors import InputError
 from tracker.core.request import Request
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
-from tracker.schedulers.base import Asked
+from tracker.schedulers.base import NativeOptions
 
 PREFIX = "#PBS"
 
@@ -38,7 +38,7 @@ _REFUSED = {
 }
 _ITEM = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^,])+""", re.DOTALL)
 _ATTRIBUTE = re.compile(r"(?:^|,)\s*(\w+)\s*=\s*([^,]*)")
-_MOST_AT_ONCE = re.compile(r"(?:^|,)\s*max_run_subjobs\s*=\s*([^,]*)")
+_MAX_AT_ONCE = re.compile(r"(?:^|,)\s*max_run_subjobs\s*=\s*([^,]*)")
 
 
 @dataclass(slots=True)
@@ -86,13 +86,15 @@ class Options:
         return tuple(word for pair in pairs for word in pair)
 
 
-def interpret(request: Request, script: Script | None, environment: Mapping[str, str]) -> Asked:
+def interpret(
+    request: Request, script: Script | None, environment: Mapping[str, str]
+) -> NativeOptions:
     given = Options.parse([word for text in request.scheduler_options for word in _apart(text)])
     options = given.over(_directives(script.text)) if script else given
     _check(options, script)
     flags, array = options.flags, _array(options)
     output, error = _outputs(flags, request.workdir or ".", array=bool(array or request.array))
-    return Asked(
+    return NativeOptions(
         options=_left_for_pbs(options).words(),
         name=flags.get("-N"),
         output=output,
@@ -163,12 +165,12 @@ def _left_for_pbs(options: Options) -> Options:
     flags = {flag: value for flag, value in options.flags.items() if flag not in _TAKEN_OVER}
     if "-m" in flags:  # Mail about subjobs is refused for a job that is no array.
         flags["-m"] = flags["-m"].replace("j", "")
-    attributes = (_MOST_AT_ONCE.sub("", text).lstrip(",") for text in options.attributes)
+    attributes = (_MAX_AT_ONCE.sub("", text).lstrip(",") for text in options.attributes)
     return Options(flags, options.resources, list(filter(None, attributes)))
 
 
 def _array(options: Options) -> str | None:
-    indices, limits = options.flags.get("-J"), _MOST_AT_ONCE.findall(",".join(options.attributes))
+    indices, limits = options.flags.get("-J"), _MAX_AT_ONCE.findall(",".join(options.attributes))
     return f"{indices}%{limits[-1]}" if indices and limits else indices
 
 

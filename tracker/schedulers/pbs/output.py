@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.commands import unreadable
 from tracker.system.shell import Result
 
@@ -25,7 +25,7 @@ _GONE_STATUSES = (35, 153)
 _NO_HISTORY = "qstat: PBS is not configured to maintain job history"
 
 
-class NoHistoryError(CouldNotTellError):
+class NoHistoryError(QueryFailedError):
     """The server refused `-x`, and so said nothing of live jobs either."""
 
 
@@ -48,7 +48,7 @@ def is_id(text: str) -> bool:
 
 def of_qselect(result: Result) -> list[str]:
     if result.status or result.stderr.strip():
-        raise CouldNotTellError(result.complaint)
+        raise QueryFailedError(result.complaint)
     native_ids = result.stdout.split()
     if not all(is_id(id_) and "." in id_ for id_ in native_ids):
         raise unreadable("qselect", result.stdout)
@@ -89,7 +89,7 @@ def _gone(result: Result) -> list[str]:
         raise NoHistoryError(result.complaint)
     remarks = [_GONE.fullmatch(line) for line in result.stderr.splitlines() if line.strip()]
     if not all(remarks) or result.status not in (_GONE_STATUSES if remarks else (0,)):
-        raise CouldNotTellError(result.complaint)
+        raise QueryFailedError(result.complaint)
     return [remark[1] or remark[2] for remark in remarks if remark]
 
 

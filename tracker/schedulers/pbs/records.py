@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from tracker.core.arrays import whole_of
-from tracker.core.records import Allocation, Listing, Phase, Record
+from tracker.core.records import AdoptableJob, Allocation, Phase, SchedulerRecord
 from tracker.core.states import Reason, Sharing
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.schedulers.pbs.output import Attributes
@@ -52,7 +52,7 @@ _NO_PROJECT = "_pbs_project_default"
 _OUR_NAME = user_name()
 
 
-def record(native_id: str, job: Attributes, realm: str = "") -> Record:
+def record(native_id: str, job: Attributes, realm: str = "") -> SchedulerRecord:
     state = job["job_state"]
     phase = STATES.get(state, Phase.UNKNOWN)
     if state == "M" and job.get("substate") == _FINISHED:
@@ -61,7 +61,7 @@ def record(native_id: str, job: Attributes, realm: str = "") -> Record:
     started_at = None if waiting else _time(job.get("stime"))
     runs = _number(job.get("run_count")) or 0  # It counts each run from its start.
     in_a_run = started_at is not None or not (waiting or phase.final)
-    found = Record(
+    found = SchedulerRecord(
         native_id,
         phase,
         detail=state if phase is Phase.RUNNING else _detail(state, job.get("comment")),
@@ -81,10 +81,10 @@ def record(native_id: str, job: Attributes, realm: str = "") -> Record:
     return _with_outcome(found, job) if phase.final else found
 
 
-def listing(native_id: str, job: Attributes) -> Listing:
+def listing(native_id: str, job: Attributes) -> AdoptableJob:
     found = record(native_id, job)
     path = job.get("Output_Path", "").partition(":")[2]
-    return Listing(
+    return AdoptableJob(
         records=(found,),
         in_queue=not found.phase.final,
         name=job.get("Job_Name", ""),
@@ -94,7 +94,7 @@ def listing(native_id: str, job: Attributes) -> Listing:
     )
 
 
-def _while_waiting(found: Record, job: Attributes) -> Record:
+def _while_waiting(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
     """The user's hold comes first whatever the state: it may be the handshake's, and due to go."""
     holds = job.get("Hold_Types", "n")
     if "u" in holds:
@@ -104,7 +104,7 @@ def _while_waiting(found: Record, job: Attributes) -> Record:
     return found._replace(reason=Reason.SCHEDULER) if found.phase is Phase.HELD else found
 
 
-def _with_outcome(found: Record, job: Attributes) -> Record:
+def _with_outcome(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
     substate, status = job.get("substate"), _number(job.get("Exit_status"))
     # Of a subjob that it no longer has, the server makes up a record from the array's.
     if job["job_state"] == "M" or job.get("comment") == "Subjob finished":
@@ -118,7 +118,7 @@ def _with_outcome(found: Record, job: Attributes) -> Record:
     return _with_status(found, status, job)
 
 
-def _without_status(found: Record, *, failed: bool) -> Record:
+def _without_status(found: SchedulerRecord, *, failed: bool) -> SchedulerRecord:
     if found.started_at:
         return found._replace(reason=Reason.NODE_FAILURE if failed else Reason.LOST)
     if failed:
@@ -127,8 +127,10 @@ def _without_status(found: Record, *, failed: bool) -> Record:
     return found._replace(phase=Phase.CANCELLED, detail=f"{found.detail}: {why}")
 
 
-def _with_status(found: Record, status: int, job: Attributes) -> Record:
-    def end(reason: Reason | None, code: int | None = None, why: str | None = None) -> Record:
+def _with_status(found: SchedulerRecord, status: int, job: Attributes) -> SchedulerRecord:
+    def end(
+        reason: Reason | None, code: int | None = None, why: str | None = None
+    ) -> SchedulerRecord:
         said = f"Exit_status {status}: {why}" if why else f"Exit_status {status}"
         return found._replace(reason=reason, exit_code=code, detail=_detail(job["job_state"], said))
 

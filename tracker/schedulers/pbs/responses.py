@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tracker.core.records import Accepted, Answer, Rejected, TryLater, Unclear
-from tracker.schedulers.base import Refusal
+from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
+from tracker.schedulers.base import ActionFailure
 from tracker.schedulers.pbs.output import is_id
 from tracker.system.shell import Result
 
@@ -36,7 +36,7 @@ _REJECTIONS = {_USAGE, *(number % 256 for number in _BAD_REQUESTS)}
 _HOPELESS = re.compile(r"Unauthorized Request|Invalid request")
 
 
-def to_submission(result: Result, realm: str) -> Answer:
+def to_submission(result: Result, realm: str) -> SubmitResult:
     """Whatever is not recognised is unclear, which is always safe: a poll settles it."""
     said = replace(result, stderr=result.stderr.partition("usage: ")[0] or result.stderr).complaint
     if result.status == 0:
@@ -55,13 +55,13 @@ def to_submission(result: Result, realm: str) -> Answer:
     return Unclear(said, like_a_refusal=answered and not _LOST_TOUCH.search(said))
 
 
-def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, Refusal]:
+def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
     """They carry on past a job that they cannot act on, and end a line with its id."""
     if result.status == 0:
         return {}
     named = {
-        native_id: Refusal(line, final=_HOPELESS.search(line) is not None)
+        native_id: ActionFailure(line, final=_HOPELESS.search(line) is not None)
         for line in result.stderr.splitlines()
         if (native_id := line.rpartition(" ")[2]) in native_ids
     }
-    return named or dict.fromkeys(native_ids, Refusal(result.complaint))
+    return named or dict.fromkeys(native_ids, ActionFailure(result.complaint))

@@ -11,18 +11,18 @@ from pydantic import Field
 from tracker.core.arrays import whole_of
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.records import Answer, Listing, Record, TryLater
+from tracker.core.records import AdoptableJob, SchedulerRecord, SubmitResult, TryLater
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import Variables
+from tracker.jobfiles.wrapper import SchedulerVariables
 from tracker.schedulers.base import (
-    Asked,
-    CouldNotTellError,
-    Refusal,
-    Sought,
+    AccountingQuery,
+    ActionFailure,
+    NativeOptions,
+    QueryFailedError,
     Submission,
 )
 from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, trusted
@@ -62,7 +62,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     Settings = SlurmSettings
     title = "Slurm"
-    variables = Variables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
+    variables = SchedulerVariables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
 
     @cached_property
@@ -81,10 +81,10 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
-    ) -> Asked:
+    ) -> NativeOptions:
         flags = options.as_flags(request.scheduler_options)
         found = options.read(script.directives if script else (), flags, environment)
-        return Asked(
+        return NativeOptions(
             options=flags,
             name=found.get("job-name"),
             workdir=found.get("chdir"),
@@ -95,7 +95,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             array=found.get("array"),
         )
 
-    def submit(self, submission: Submission) -> Answer:
+    def submit(self, submission: Submission) -> SubmitResult:
         program, *more = self.settings.commands.sbatch
         try:
             argv = [find(program), *more, *sbatch.arguments(submission)]
@@ -103,30 +103,32 @@ class Slurm(CommandScheduler[SlurmSettings]):
             return TryLater(str(error), outage=True)
         if submission.limits != limits.current():  # sbatch passes on its own.
             argv = limits.under(submission.limits, argv)
-        return self.hand_over(
+        return self.run_submit_command(
             argv,
             responses.to_submission,
             env=sbatch.environment(submission, self.environment),
             cwd=submission.spec.workdir,  # It becomes the job's SLURM_SUBMIT_DIR.
         )
 
-    def queue(self, realm: str, uids: Collection[str] = ()) -> list[Record]:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         whose = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
         end = _boundary()
         text = self._squeue(realm, whose, records.queue_format(end))
         return self._queue_of(realm).read(text, end)
 
-    def accounting(self, realm: str, jobs: Sequence[Sought]) -> list[Record]:
+    def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         native_ids = [job.native_id for job in jobs]
         texts = self._sacct(realm, native_ids, records.ACCOUNTING_FIELDS, records.SEPARATOR)
         return [record for text in texts for record in records.parse_accounting(text)]
 
-    def act(self, action: Action, realm: str, native_ids: Sequence[str]) -> dict[str, Refusal]:
+    def act(
+        self, action: Action, realm: str, native_ids: Sequence[str]
+    ) -> dict[str, ActionFailure]:
         targets = self._targets(realm, list(filter(_ID.fullmatch, native_ids)))
         refusals = super().act(action, realm, list(targets))
         return {id_: refusal for target, refusal in refusals.items() for id_ in targets[target]}
 
-    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, Refusal]:
+    def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         commands = self.settings.commands
         if action is Action.CANCEL:
             return responses.to_action(self._run(commands.scancel, realm, ids), ids)
@@ -137,7 +139,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
         return sbatch.without_rivals(lines, spec)
 
-    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[Listing]:
+    def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         for native_id in native_ids:
             if not _ID.fullmatch(native_id):
                 raise InputError(f"{native_id!r} is not the id of a Slurm job")
@@ -154,19 +156,19 @@ class Slurm(CommandScheduler[SlurmSettings]):
         wanted = set(native_ids)
         return [job for job in found if {job.native_id, whole_of(job.native_id)} & wanted]
 
-    def survey(self, *, all_users: bool) -> list[Listing]:
+    def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         return self._listings(None if all_users else "--me")
 
     def can_never_start(self, detail: str) -> bool:
         return _NEVER_STARTS.search(detail) is not None
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         self.queue("")
         try:
             accounts = self._sacct("", ["1"], records.ACCOUNTING_FIELDS, records.SEPARATOR)
-        except CouldNotTellError as error:
+        except QueryFailedError as error:
             hint = "if it never answers here, set accounting = false"
-            raise CouldNotTellError(
+            raise QueryFailedError(
                 f"squeue answers, but sacct does not ({hint}): {error}"
             ) from None
         return "squeue and sacct answer" if accounts else "squeue answers; there is no accounting"
@@ -185,7 +187,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _queue_of(self, realm: str) -> records.Queue:
         return self._queues.setdefault(realm, records.Queue(named_realm=bool(realm)))
 
-    def _listings(self, which: str | None) -> list[Listing]:
+    def _listings(self, which: str | None) -> list[AdoptableJob]:
         separator, end = _boundary(), _boundary()
         text = self._squeue("", which, listings.queue_format(separator, end))
         return listings.parse_queue(text, separator, end)

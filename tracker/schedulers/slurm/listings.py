@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from tracker.core.arrays import whole_of
-from tracker.core.records import Listing, Record
+from tracker.core.records import AdoptableJob, SchedulerRecord
 from tracker.jobfiles import output_patterns
 from tracker.schedulers.commands import unreadable
 from tracker.schedulers.slurm import records
@@ -20,7 +20,7 @@ def queue_format(separator: str, terminator: str) -> str:
     )
 
 
-def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
+def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob]:
     listings = []
     for row in records.rows_of("squeue", text, terminator):
         if row.count(separator) != len(_QUEUE_TEXTS):
@@ -30,7 +30,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
         is_default = re.fullmatch(rf"[^/].*|{re.escape(workdir)}/slurm-\d+\.out|", output)
         if record := records.queue_row(rest, named_realm=False):
             listings.append(
-                Listing(
+                AdoptableJob(
                     records=(record,),
                     in_queue=True,
                     name=name,
@@ -43,7 +43,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[Listing]:
     return listings
 
 
-def parse_accounting(text: str, separator: str) -> list[Listing]:
+def parse_accounting(text: str, separator: str) -> list[AdoptableJob]:
     """Of the jobs that have had one id, the latest."""
     texts, found = {}, []
     for row in records.rows_of("sacct", text, separator):
@@ -54,7 +54,7 @@ def parse_accounting(text: str, separator: str) -> list[Listing]:
             found.append(record)
             texts[whole_of(record.native_id)] = owner, name, workdir
 
-    runs: dict[str, list[Record]] = defaultdict(list)
+    runs: dict[str, list[SchedulerRecord]] = defaultdict(list)
     for record in records.with_ranges_expanded(found):
         earlier = runs[record.native_id]
         if earlier and (earlier[-1].phase.final or earlier[-1].uid != record.uid):
@@ -65,7 +65,7 @@ def parse_accounting(text: str, separator: str) -> list[Listing]:
     for native_id, own in runs.items():
         owner, name, workdir = texts[whole_of(native_id)]
         listings.append(
-            Listing(
+            AdoptableJob(
                 records=tuple(own),
                 in_queue=False,
                 name=name,
@@ -77,5 +77,5 @@ def parse_accounting(text: str, separator: str) -> list[Listing]:
     return listings
 
 
-def _default_output(record: Record, workdir: str) -> str:
+def _default_output(record: SchedulerRecord, workdir: str) -> str:
     return output_patterns.literal(f"{workdir}/slurm-{record.native_id}.out")

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from tracker.core.arrays import Array, of_task, whole_of
-from tracker.core.records import Allocation, Phase, Record
+from tracker.core.records import Allocation, Phase, SchedulerRecord
 from tracker.core.states import Reason, Sharing
 from tracker.core.units import parse_time_limit
 from tracker.jobfiles import wrapper
@@ -91,10 +91,10 @@ class Queue:
     def __init__(self, *, named_realm: bool) -> None:
         """`named_realm` says that the clusters are asked for by name."""
         self._named = named_realm
-        self._rows: dict[int, Record] = {}
+        self._rows: dict[int, SchedulerRecord] = {}
         """By the 64-bit hash of their text, which would take as much memory again."""
 
-    def read(self, text: str, terminator: str) -> list[Record]:
+    def read(self, text: str, terminator: str) -> list[SchedulerRecord]:
         known, self._rows, rows = self._rows, {}, {}
         for row in rows_of("squeue", text, terminator):
             if record := known.get(key := hash(row)) or queue_row(row, named_realm=self._named):
@@ -111,7 +111,7 @@ class Queue:
         return tasks
 
 
-def queue_row(row: str, *, named_realm: bool) -> Record | None:
+def queue_row(row: str, *, named_realm: bool) -> SchedulerRecord | None:
     fields = row.split(SEPARATOR, len(_QUEUE_FIELDS) - 2)
     if len(fields) < len(_QUEUE_FIELDS) - 1 or not _ROW.match(row):
         raise unreadable("squeue", row)
@@ -135,7 +135,7 @@ def queue_row(row: str, *, named_realm: bool) -> Record | None:
     )
 
 
-def parse_accounting(text: str) -> list[Record]:
+def parse_accounting(text: str) -> list[SchedulerRecord]:
     """For `sacct --parsable`, which ends each row with a separator."""
     rows: list[str] = []
     for piece in rows_of("sacct", text, SEPARATOR):
@@ -148,7 +148,7 @@ def parse_accounting(text: str) -> list[Record]:
     return with_ranges_expanded([record for row in rows if (record := accounting_row(row))])
 
 
-def accounting_row(row: str) -> Record | None:
+def accounting_row(row: str) -> SchedulerRecord | None:
     fields = row.split(SEPARATOR, len(ACCOUNTING_FIELDS) - 2)
     if len(fields) < len(ACCOUNTING_FIELDS) - 1 or not _ROW.match(row):
         raise unreadable("sacct", row)
@@ -166,7 +166,7 @@ def accounting_row(row: str) -> Record | None:
     )
 
 
-def with_ranges_expanded(records: list[Record]) -> list[Record]:
+def with_ranges_expanded(records: list[SchedulerRecord]) -> list[SchedulerRecord]:
     """Tasks that never started share a row, such as `26_[2-3,7%2]`.
 
     While it is pending it may still name tasks that have left it, so then it is not believed.
@@ -189,12 +189,12 @@ def with_ranges_expanded(records: list[Record]) -> list[Record]:
 
 def _record(
     native_id: str, state: str, why: str, status: str, submit: str, start: str, end: str, hosts: str
-) -> Record:
+) -> SchedulerRecord:
     phase, reason = STATES.get(state.partition(" ")[0], (Phase.UNKNOWN, None))
     # A waiting job's start is an estimate, and a job cancelled while waiting is given one too.
     began = hosts not in _NO_HOSTS and phase not in (Phase.QUEUED, Phase.HELD)
     detail = state if why in ("", "None") or phase is Phase.CANCELLED else f"{state} ({why})"
-    record = Record(
+    record = SchedulerRecord(
         native_id,
         phase,
         detail=sys.intern(detail),  # Thousands of records are kept, and most say the same.
@@ -208,7 +208,7 @@ def _record(
     return _with_failure(record, status) if reason is Reason.EXIT_CODE else record
 
 
-def _while_pending(record: Record, why: str, priority: str) -> Record:
+def _while_pending(record: SchedulerRecord, why: str, priority: str) -> SchedulerRecord:
     if why == "BadConstraints":
         return record._replace(phase=Phase.IMPOSSIBLE)
     if why in ("JobHeldAdmin", "JobHoldMaxRequeue") or "held" in why.split():
@@ -219,8 +219,13 @@ def _while_pending(record: Record, why: str, priority: str) -> Record:
 
 
 def _with_allocation(
-    record: Record, own_id: str, tres: str, partition: str, account: str, sharing: Sharing | None
-) -> Record:
+    record: SchedulerRecord,
+    own_id: str,
+    tres: str,
+    partition: str,
+    account: str,
+    sharing: Sharing | None,
+) -> SchedulerRecord:
     """For a run that has begun. Until then these fields hold what the job asks for."""
     allocation = _allocation(tres, partition, account, sharing)
     if "_" in record.native_id and _number(own_id, digits=10):
@@ -241,7 +246,7 @@ def _allocation(tres: str, partition: str, account: str, sharing: Sharing | None
     )
 
 
-def _with_failure(record: Record, status: str) -> Record:
+def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
     code, signal = _exit(status)
     if signal == _LAUNCH_FAILURE:
         detail = "FAILED (JobLaunchFailure): can the node write to the output file's folder?"

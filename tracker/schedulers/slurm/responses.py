@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from tracker.core.records import Accepted, Answer, Rejected, TryLater, Unclear
-from tracker.schedulers.base import Refusal
+from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
+from tracker.schedulers.base import ActionFailure
 from tracker.system.shell import Result
 
 _ID = re.compile(r"^(\d{1,10})(?:;([\w.-]+))?$", re.MULTILINE | re.ASCII)
@@ -29,7 +29,7 @@ _NOT_SET_UP = re.compile(
 _ABOUT_A_JOB = re.compile(r"^.*\bjob (?:id )?(\d+(?:_\d+)?)\b.*$", re.MULTILINE)
 
 
-def to_submission(result: Result) -> Answer:
+def to_submission(result: Result) -> SubmitResult:
     """Whatever is not recognised is unclear, which is always safe: a poll settles it."""
     said = result.complaint
     if result.status == 0:
@@ -52,13 +52,13 @@ def to_submission(result: Result) -> Answer:
     return Unclear(said, like_a_refusal=0 < result.status < 126 and not _LOST_TOUCH.search(said))
 
 
-def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, Refusal]:
+def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
     """Both commands carry on past a job that they cannot act on, and name it."""
     if result.status == 0:
         return {}
     named = {
-        line[1]: Refusal(line[0], final="permission denied" in line[0])
+        line[1]: ActionFailure(line[0], final="permission denied" in line[0])
         for line in _ABOUT_A_JOB.finditer(result.stderr)
         if line[1] in native_ids
     }
-    return named or dict.fromkeys(native_ids, Refusal(result.complaint))
+    return named or dict.fromkeys(native_ids, ActionFailure(result.complaint))

@@ -7,9 +7,9 @@ from datetime import datetime
 from itertools import islice
 
 from tracker.clients.buildkite import Rest, Step
-from tracker.core.errors import PassingError, RefusedError, UnreachableError
+from tracker.core.errors import RefusedError, TransientError, UnreachableError
 from tracker.core.states import Action
-from tracker.sources.base import Live
+from tracker.sources.base import ActiveJob
 from tracker.sources.buildkite import outcomes
 from tracker.sources.buildkite.launch import BUILD, PIPELINE
 
@@ -18,7 +18,7 @@ _MANY_BUILDS = 5
 """With more missing than this, a listing of the cancelled ones is the cheaper way to ask."""
 
 
-class Inquiry:
+class BuildListing:
     def __init__(self, rest: Rest, since: datetime) -> None:
         """Raises a `ServiceError` if the listing fails. After it, errors are only noted."""
         pages = list(rest.pages(UNDER_WAY, since))
@@ -32,10 +32,10 @@ class Inquiry:
         self._unknown: set[str] = set()
         self._for_the_next_listing = min(len(pages), rest.requests_left // 2)
 
-    def lacks(self, live: Live) -> bool:
+    def lacks(self, live: ActiveJob) -> bool:
         return live.job.key not in self.steps and live.job.key not in self._unknown
 
-    def ask_after(self, live: Sequence[Live], asked_last: int) -> int:
+    def ask_after(self, live: Sequence[ActiveJob], asked_last: int) -> int:
         """Absence from a listing proves nothing. Returns the job to go on from next time.
 
         The rate limit may not allow for all, so they take turns; but those that ended go first.
@@ -44,7 +44,7 @@ class Inquiry:
             it for it in filter(self.lacks, live) if it.verdict or it.job.wish != Action.CANCEL
         ]
         missing.sort(key=lambda it: (not it.verdict, it.job.id <= asked_last, it.job.id))
-        builds: dict[tuple[str, str], list[Live]] = defaultdict(list)
+        builds: dict[tuple[str, str], list[ActiveJob]] = defaultdict(list)
         for it in missing:
             builds[it.job.labels[PIPELINE], it.job.labels[BUILD]].append(it)
         try:
@@ -60,14 +60,14 @@ class Inquiry:
             self.errors.append(str(error))
         return asked_last
 
-    def _list_the_cancelled(self, missing: Sequence[Live]) -> None:
+    def _list_the_cancelled(self, missing: Sequence[ActiveJob]) -> None:
         for page in islice(self._rest.pages(outcomes.CANCELLED_BUILD, self._since), _MANY_BUILDS):
             before = sum(map(self.lacks, missing))
             self._note(page)
             if sum(map(self.lacks, missing)) in (0, before) or not self._may_ask():
                 return
 
-    def _ask(self, build: tuple[str, str], its: Sequence[Live]) -> None:
+    def _ask(self, build: tuple[str, str], its: Sequence[ActiveJob]) -> None:
         if its[1:]:
             self._note(self._rest.steps_of(*build))
         for key in (str(it.job.key) for it in its if self.lacks(it) and self._may_ask()):
@@ -87,5 +87,5 @@ class Inquiry:
         """These may be one build's fault alone."""
         try:
             yield
-        except (PassingError, RefusedError) as error:
+        except (TransientError, RefusedError) as error:
             self.errors.append(str(error))

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tracker.clients.buildkite import Rest, Stack
-from tracker.core.errors import InputError, PassingError, RefusedError, ServiceError
+from tracker.core.errors import InputError, RefusedError, ServiceError, TransientError
 from tracker.core.public import Job
 from tracker.core.states import Reason, State
-from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSettings
 from tracker.sources.buildkite import outcomes
 from tracker.sources.buildkite.launch import BUILD, PIPELINE
 from tracker.sources.buildkite.settings import BuildkiteSettings
@@ -26,11 +26,11 @@ class Failures(Reporter[ReporterSettings]):
         self._source, self._site = source, site
         self._rest = replace(rest, caller=self.name)
 
-    def topics(self, job: Subject) -> Collection[str]:
+    def topics(self, job: JobFacts) -> Collection[str]:
         return (State.FAILED, State.CANCELLED) if job.source == self._source else ()
 
-    def deliver(self, notices: Sequence[Notice], memo: str | None) -> None:
-        job = notices[-1].job
+    def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> None:
+        job = deliveries[-1].job
         if (job.detail or "").startswith(outcomes.KNOWN_THERE):
             return
         why = _explanation(job)
@@ -42,7 +42,7 @@ class Failures(Reporter[ReporterSettings]):
             raise
         self._annotate(job, why)
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         if self._site.agent_token() is None:
             raise InputError(_NO_TOKEN)
         return "it has an agent token with which to fail steps"
@@ -60,7 +60,7 @@ class Failures(Reporter[ReporterSettings]):
             *outcomes.UNCLAIMED,
             outcomes.OFFERED,
         ):  # It may be scheduled again, with no job.
-            raise PassingError(f"the step cannot be failed while it is {state}")
+            raise TransientError(f"the step cannot be failed while it is {state}")
         return None
 
     def _stack(self) -> Stack:

@@ -9,12 +9,12 @@ from datetime import date
 from tracker.clients.buildkite import ID, Step
 from tracker.core.errors import InputError
 from tracker.core.policy import Policy
-from tracker.core.records import Listing
-from tracker.core.request import LONGEST_WORD, Request, Terms
+from tracker.core.records import AdoptableJob
+from tracker.core.request import LONGEST_WORD, AdoptRequest, Request
 from tracker.core.states import Reason, State
 from tracker.core.validation import validate
 from tracker.schedulers.registry import Cluster
-from tracker.sources.base import Adoption, Order
+from tracker.sources.base import Adoption, JobToSubmit
 from tracker.sources.buildkite import outcomes, tags
 from tracker.sources.buildkite.settings import BuildkiteSettings
 from tracker.system import credentials
@@ -41,7 +41,7 @@ class Launcher:
     cluster: Cluster
     today: date
 
-    def order(self, step: Step) -> Order:
+    def order(self, step: Step) -> JobToSubmit:
         assert step.build is not None
         site, build = self.site, step.build
         fields = self._fields(build.pipeline.slug, str(build.number), step.id, build.id)
@@ -62,16 +62,16 @@ class Launcher:
             given = plain | resources | {"command": self._command(step), "env": variables}
             request = validate(Request, given, noun="option")
         except InputError as error:
-            return Order(validate(Request, plain, noun="option"), problem=str(error))
+            return JobToSubmit(validate(Request, plain, noun="option"), problem=str(error))
         policy = replace(
             _REVIEWED,
             retries=_TRIES_WHILE_NOT_READY,
             retry_on=(Reason.UPSTREAM,),
             retry_seconds=self.cluster.settings.retry_delay.total_seconds(),
         )
-        return Order(request, policy)
+        return JobToSubmit(request, policy)
 
-    def adoption(self, listing: Listing, listed: Mapping[str, Step]) -> Adoption | None:
+    def adoption(self, listing: AdoptableJob, listed: Mapping[str, Step]) -> Adoption | None:
         """If it is a live job of slurm-buildkite's, and not known to be another queue's."""
         url = _URL.fullmatch(listing.comment or "")
         if not url or listing.name != _POLLERS_NAME or listing.records[-1].phase.final:
@@ -84,8 +84,8 @@ class Launcher:
         build_id = step.build.id if step and step.build else ""
         fields = self._fields(url["pipeline"], url["number"], url["id"], build_id)
         labels = self._labels(fields, url[0], step)
-        terms = Terms(key=url["id"], group=site.group.format_map(fields), labels=labels)
-        return Adoption(listing, terms, _REVIEWED)
+        request = AdoptRequest(key=url["id"], group=site.group.format_map(fields), labels=labels)
+        return Adoption(listing, request, _REVIEWED)
 
     def _command(self, step: Step) -> list[str]:
         site, modules = self.site, tags.modules(step.tags)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tracker.clients.buildkite import Rest, Step
-from tracker.clients.rate_limit import Allowance
+from tracker.clients.rate_limit import RateLimiter
 from tracker.core.errors import InputError
 from tracker.core.serialization import Stored
 from tracker.reporters.base import AnyReporter
-from tracker.schedulers.base import CouldNotTellError
-from tracker.sources.base import Adoption, Findings, Order, Situation, Source
+from tracker.schedulers.base import QueryFailedError
+from tracker.sources.base import Adoption, JobToSubmit, PollInput, PollResult, Source
 from tracker.sources.buildkite import outcomes
-from tracker.sources.buildkite.build_listing import UNDER_WAY, Inquiry
+from tracker.sources.buildkite.build_listing import UNDER_WAY, BuildListing
 from tracker.sources.buildkite.failures import Failures
 from tracker.sources.buildkite.launch import Launcher
 from tracker.sources.buildkite.settings import BuildkiteSettings
@@ -21,7 +21,7 @@ from tracker.system import log
 from tracker.system.http import Http
 from tracker.system.shell import NotStartedError, find
 
-_MOST_REMEMBERED = 5000
+_MAX_REMEMBERED = 5000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,10 +40,10 @@ class Buildkite(Source[BuildkiteSettings]):
     def _rest(self) -> Rest:
         site = self.settings
         url = f"{site.api_url.rstrip('/')}/organizations/{site.organization}"
-        allowance = Allowance(site.requests_per_minute, self.now)
-        return Rest(Http(site.timeout), url, site.token, allowance, self.name, self.now)
+        rate_limiter = RateLimiter(site.requests_per_minute, self.now)
+        return Rest(Http(site.timeout), url, site.token, rate_limiter, self.name, self.now)
 
-    def companions(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
+    def own_reporters(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
         return [Failures(self.name, self.settings, self._rest)]
 
     @contextmanager
@@ -51,12 +51,12 @@ class Buildkite(Source[BuildkiteSettings]):
         with super().aborting(), self._rest.http.aborting():
             yield
 
-    def poll(self, situation: Situation) -> Findings | None:
+    def poll(self, poll_input: PollInput) -> PollResult | None:
         if not self._has_room():
             return None
-        cursor, now = _Cursor.from_json(situation.cursor or "{}"), situation.now
-        live = situation.live()  # First, so that Buildkite's word is the later one.
-        said = Inquiry(self._rest, now - self.settings.lookback)
+        cursor, now = _Cursor.from_json(poll_input.cursor or "{}"), poll_input.now
+        live = poll_input.live()  # First, so that Buildkite's word is the later one.
+        said = BuildListing(self._rest, now - self.settings.lookback)
         self._was_cramped = said.was_cramped
         asked_last = said.ask_after(live, cursor.asked_last)
 
@@ -68,8 +68,8 @@ class Buildkite(Source[BuildkiteSettings]):
                     verdicts[job.id] = verdict, final
             elif step and (cause := outcomes.cause_to_cancel(step, job.state)):
                 cancels[job.id] = cause
-        adoptions, orders = self._newcomers(said.listed, situation, said.errors)
-        return Findings(
+        adoptions, orders = self._newcomers(said.listed, poll_input, said.errors)
+        return PollResult(
             adoptions=adoptions,
             orders=orders,
             cancels=cancels,
@@ -80,7 +80,7 @@ class Buildkite(Source[BuildkiteSettings]):
             error=said.errors[0] if said.errors else None,
         )
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         steps = next(self._rest.pages(UNDER_WAY, self.now() - self.settings.lookback))
         try:
             find(self.settings.agent_command[0])
@@ -91,13 +91,13 @@ class Buildkite(Source[BuildkiteSettings]):
 
     def _has_room(self) -> bool:
         """Listings that took each request as it came free would leave none for missing steps."""
-        needed = self._rest.allowance.assured if self._was_cramped else 1
+        needed = self._rest.rate_limiter.assured if self._was_cramped else 1
         return self._rest.requests_left >= needed
 
     def _newcomers(
-        self, listed: Mapping[str, Step], situation: Situation, errors: list[str]
-    ) -> tuple[list[Adoption], list[Order]]:
-        launcher = Launcher(self.settings, self.cluster, situation.now.astimezone().date())
+        self, listed: Mapping[str, Step], poll_input: PollInput, errors: list[str]
+    ) -> tuple[list[Adoption], list[JobToSubmit]]:
+        launcher = Launcher(self.settings, self.cluster, poll_input.now.astimezone().date())
         ready = [
             step
             for step in listed.values()
@@ -108,10 +108,10 @@ class Buildkite(Source[BuildkiteSettings]):
         self.cluster.check_installed()
         try:
             queued = self._left_in_the_queue(launcher, listed)
-        except CouldNotTellError as error:  # Then any of them may be submitted already.
+        except QueryFailedError as error:  # Then any of them may be submitted already.
             errors.append(f"cannot look for jobs to adopt: {error}")
             return [], []
-        known = situation.known([*queued, *(step.id for step in ready)])
+        known = poll_input.known([*queued, *(step.id for step in ready)])
         return (
             [adoption for key, adoption in queued.items() if key not in known],
             [
@@ -126,8 +126,10 @@ class Buildkite(Source[BuildkiteSettings]):
     ) -> dict[str, Adoption]:
         if not self.settings.adopt_queued or self.cluster.settings.scheduler != "slurm":
             return {}
-        found = (launcher.adoption(job, listed) for job in self.cluster.survey(all_users=False))
-        return {str(adoption.terms.key): adoption for adoption in found if adoption}
+        found = (
+            launcher.adoption(job, listed) for job in self.cluster.list_adoptable(all_users=False)
+        )
+        return {str(adoption.request.key): adoption for adoption in found if adoption}
 
     def _queueless(self, listed: Mapping[str, Step], cursor: _Cursor) -> tuple[str, ...]:
         """They are remembered beyond the listing, from which a shifting page can hide them."""
@@ -136,4 +138,4 @@ class Buildkite(Source[BuildkiteSettings]):
             if step.state == outcomes.READY and "queue" not in step.tags and step.id not in logged:
                 log.warning("no_queue", source=self.name, url=step.web_url)
                 logged[step.id] = None
-        return tuple(logged)[-_MOST_REMEMBERED:]
+        return tuple(logged)[-_MAX_REMEMBERED:]

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 
 from tracker.clients.github import LONGEST_COMMENT, Client, Comment, Pull
-from tracker.core.errors import PassingError, RefusedError
+from tracker.core.errors import RefusedError, TransientError
 from tracker.core.reports import HANDSHAKE, Report
 from tracker.core.states import State
-from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSettings
 from tracker.reporters.markdown import clip, code
 from tracker.sources.eessi import job_files, verdict
 from tracker.sources.eessi.app_cfg import Handover
@@ -33,27 +33,27 @@ class BotComment(Reporter[ReporterSettings]):
         self._source, self._client = source, client
         self._templates, self._handover = templates, handover
 
-    def topics(self, job: Subject) -> Collection[str]:
+    def topics(self, job: JobFacts) -> Collection[str]:
         return (HANDSHAKE, *State) if job.source == self._source else ()
 
-    def deliver(self, notices: Sequence[Notice], memo: str | None) -> str | None:
+    def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> str | None:
         """The memo is the comment's id."""
         rows: dict[str, str] = {}
-        for notice in notices:
-            for status, text in self._rows(notice.report):
-                rows.setdefault(status, _row(notice.report.at, status, text))
+        for delivery in deliveries:
+            for status, text in self._rows(delivery.report):
+                rows.setdefault(status, _row(delivery.report.at, status, text))
         if not rows:
             return memo
-        labels = notices[0].job.labels
+        labels = deliveries[0].job.labels
         pull = Pull(labels[job_files.REPO], labels[job_files.PULL])
-        comment = self._find(pull, notices[0], memo or labels.get(job_files.COMMENT))
+        comment = self._find(pull, deliveries[0], memo or labels.get(job_files.COMMENT))
         there = _ROW.findall(comment.body)
         if new := [row for status, row in rows.items() if status not in there]:
             self._client.edit(pull, comment, _with_rows(comment.body, new))
         return str(comment.id)
 
-    def examine(self) -> str:
-        return self._client.examine()
+    def check_health(self) -> str:
+        return self._client.check_health()
 
     def _rows(self, report: Report) -> Iterator[tuple[str, str]]:
         fill = self._templates.fill
@@ -69,8 +69,8 @@ class BotComment(Reporter[ReporterSettings]):
             cause = f"The job ended as {report.state}: {code(report.detail or str(report.reason))}"
             yield verdict.FINISHED, verdict.failure(self._templates, [cause])
 
-    def _find(self, pull: Pull, notice: Notice, known_id: str | None) -> Comment:
-        client, native_id = self._client, notice.job.native_id
+    def _find(self, pull: Pull, delivery: Delivery, known_id: str | None) -> Comment:
+        client, native_id = self._client, delivery.job.native_id
         known = client.comment(pull, int(known_id)) if known_id else None
         if known and "submitted" in _ROW.findall(known.body):
             return known
@@ -78,8 +78,10 @@ class BotComment(Reporter[ReporterSettings]):
         if found := client.own_comment(pull, re.compile(f"submitted.*{submitted}").search):
             return found
         if not known_id:  # The event handler may be about to make it.
-            raise PassingError(f"{pull} has no comment of ours that says submitted and {submitted}")
-        first = _row(notice.report.submitted_at or notice.report.at, "submitted", submitted)
+            raise TransientError(
+                f"{pull} has no comment of ours that says submitted and {submitted}"
+            )
+        first = _row(delivery.report.submitted_at or delivery.report.at, "submitted", submitted)
         title = "The bot's comment on this job is gone, so its steps go on here."
         return client.post(pull, f"{title}\n\n|date|job status|comment|\n|---|---|---|\n{first}")
 

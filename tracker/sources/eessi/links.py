@@ -9,9 +9,9 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from tracker.core.errors import InputError, PassingError
+from tracker.core.errors import InputError, TransientError
 from tracker.core.states import State
-from tracker.reporters.base import Notice, Reporter, ReporterSettings, Subject
+from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSettings
 from tracker.system.files import describe
 
 
@@ -36,11 +36,11 @@ class Links(Reporter[ReporterSettings]):
     def is_finished(self, native_id: str, workdir: str) -> bool:
         return _target(self.finished / native_id) == os.path.normpath(workdir)
 
-    def topics(self, job: Subject) -> Collection[str]:
+    def topics(self, job: JobFacts) -> Collection[str]:
         return tuple(State) if job.source == self._source else ()
 
-    def deliver(self, notices: Sequence[Notice], memo: str | None) -> None:
-        job, workdir = notices[-1].job, notices[-1].spec.workdir
+    def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> None:
+        job, workdir = deliveries[-1].job, deliveries[-1].spec.workdir
         wanted, other = self.submitted / str(job.native_id), self.finished / str(job.native_id)
         if job.state.ended:
             wanted, other = other, wanted
@@ -53,9 +53,9 @@ class Links(Reporter[ReporterSettings]):
             if _target(other) == os.path.normpath(workdir):
                 other.unlink()
         except OSError as error:
-            raise PassingError(f"cannot make {wanted}: {error.strerror}") from None
+            raise TransientError(f"cannot make {wanted}: {error.strerror}") from None
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         nearest = next(
             it for it in (self.submitted, *self.submitted.parents) if os.path.lexists(it)
         )

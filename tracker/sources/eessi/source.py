@@ -10,18 +10,18 @@ from tracker.clients.github import Client
 from tracker.clients.github_access import Access
 from tracker.core.errors import InputError
 from tracker.core.policy import Policy
-from tracker.core.records import Listing, Phase, Record
-from tracker.core.request import Terms
+from tracker.core.records import AdoptableJob, Phase, SchedulerRecord
+from tracker.core.request import AdoptRequest
 from tracker.core.states import Reason
 from tracker.core.validation import suggest, validate
 from tracker.jobfiles import output_patterns
-from tracker.jobfiles.verification import Case, Review, patiently
+from tracker.jobfiles.verification import Verification, VerificationInput, repeat_until_final
 from tracker.reporters.base import AnyReporter, ReporterSettings
 from tracker.reporters.github.reporter import GitHub
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 from tracker.schedulers.slurm.adapter import SlurmSettings
-from tracker.sources.base import Adoption, Findings, Situation, Source
+from tracker.sources.base import Adoption, PollInput, PollResult, Source
 from tracker.sources.eessi import job_files, verdict
 from tracker.sources.eessi.app_cfg import AppCfg
 from tracker.sources.eessi.comment import BotComment
@@ -53,7 +53,7 @@ class Eessi(Source[EessiSettings]):
         self._templates = cfg.templates() if cfg else Templates()
         self._links = Links(name, Path(settings.job_ids_dir), now) if settings.job_ids_dir else None
 
-    def companions(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
+    def own_reporters(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
         client = self._client(configured)
         comment = BotComment(self.name, client, self._templates, self.settings.handover)
         return [comment, self._links] if self._links else [comment]
@@ -62,32 +62,32 @@ class Eessi(Source[EessiSettings]):
         """A source would take another's links for jobs that Slurm has forgotten."""
         return [os.path.realpath(self.settings.job_ids_dir)] if self.settings.job_ids_dir else ()
 
-    def poll(self, situation: Situation) -> Findings:
+    def poll(self, poll_input: PollInput) -> PollResult:
         """A job with no metadata is passed over, and so looked at again by the next poll."""
         problems: list[str] = []
         linked = self._linked()
         listed = {_place(listing): listing for listing in self._candidates()}
-        terms = self._terms([*listed, *(linked - listed.keys())], linked, problems)
-        known = situation.known([str(it.key) for it in terms.values()])
-        new = {place: it for place, it in terms.items() if it.key not in known}
+        request = self._requests([*listed, *(linked - listed.keys())], linked, problems)
+        known = poll_input.known([str(it.key) for it in request.values()])
+        new = {place: it for place, it in request.items() if it.key not in known}
         try:
             listed |= self._look_up([place for place in new if place not in listed], problems)
-        except CouldNotTellError as error:
+        except QueryFailedError as error:
             problems.append(str(error))
         adoptions = [
             Adoption(listed[place], it, self._policy(was_seen=place in linked))
             for place, it in new.items()
             if place in listed
         ]
-        return Findings(adoptions=adoptions, error="; ".join(problems[:3]) or None)
+        return PollResult(adoptions=adoptions, error="; ".join(problems[:3]) or None)
 
-    def review(self, case: Case) -> Review:
-        return patiently(case, verdict.Inspection(case, self._templates).look)
+    def verify(self, case: VerificationInput) -> Verification:
+        return repeat_until_final(case, verdict.Inspection(case, self._templates).look)
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         problems: list[str] = []
         linked = self._linked()
-        found = self._terms([*{*map(_place, self._candidates()), *linked}], linked, problems)
+        found = self._requests([*{*map(_place, self._candidates()), *linked}], linked, problems)
         if problems:
             raise InputError(problems[0])
         return f"it answers; the bot's jobs: {len(found)}; handover: {self.settings.handover}"
@@ -96,10 +96,10 @@ class Eessi(Source[EessiSettings]):
         unfinished = self._links.unfinished() if self._links else {}
         return {_Place(*link) for link in unfinished.items() if self._is_wanted(link[0])}
 
-    def _candidates(self) -> list[Listing]:
+    def _candidates(self) -> list[AdoptableJob]:
         return [
             job
-            for job in self.cluster.survey(all_users=False)
+            for job in self.cluster.list_adoptable(all_users=False)
             if self._is_wanted(job.native_id) and self.settings.job_name in (None, job.name)
             if not (self._links and self._links.is_finished(job.native_id, job.workdir))
         ]
@@ -107,9 +107,9 @@ class Eessi(Source[EessiSettings]):
     def _is_wanted(self, native_id: str) -> bool:
         return self.settings.only_jobs is None or native_id in self.settings.only_jobs
 
-    def _terms(
+    def _requests(
         self, places: Sequence[_Place], linked: set[_Place], problems: list[str]
-    ) -> dict[_Place, Terms]:
+    ) -> dict[_Place, AdoptRequest]:
         """For those that are the bot's."""
         found = {}
         for place in places:
@@ -121,13 +121,13 @@ class Eessi(Source[EessiSettings]):
                 continue
             if labels:
                 key = f"{labels[job_files.REPO]}#{labels[job_files.PULL]}/{native_id}"
-                found[place] = Terms(key=key, labels=labels)
+                found[place] = AdoptRequest(key=key, labels=labels)
             elif self._links and place in linked:
                 link = self._links.submitted / native_id
                 problems.append(f"{link} leads to no metadata; remove it if that job is over")
         return found
 
-    def _look_up(self, places: Sequence[_Place], problems: list[str]) -> dict[_Place, Listing]:
+    def _look_up(self, places: Sequence[_Place], problems: list[str]) -> dict[_Place, AdoptableJob]:
         """Jobs that the job manager knew, and that may have ended since it stopped."""
         listings = self.cluster.look_up([it.native_id for it in places], None) if places else []
         by_place = {_place(job): job for job in listings}
@@ -160,15 +160,17 @@ class Eessi(Source[EessiSettings]):
         return clients[name]
 
 
-def _place(listing: Listing) -> _Place:
+def _place(listing: AdoptableJob) -> _Place:
     return _Place(listing.native_id, os.path.normpath(listing.workdir))
 
 
-def _forgotten(place: _Place) -> Listing:
+def _forgotten(place: _Place) -> AdoptableJob:
     """Only its files can say how it ended."""
     native_id, workdir = place
-    return Listing(
-        records=(Record(native_id, Phase.FAILED, "Slurm has no record of it", Reason.LOST),),
+    return AdoptableJob(
+        records=(
+            SchedulerRecord(native_id, Phase.FAILED, "Slurm has no record of it", Reason.LOST),
+        ),
         in_queue=False,
         name=f"bot-job-{native_id}",
         owner=user_name(),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tracker.core.job import Verdict
 from tracker.core.states import Reason, State
 from tracker.jobfiles.search import LineSearch
-from tracker.jobfiles.verification import Case, Look, Opinion
+from tracker.jobfiles.verification import CheckResult, CheckRun, VerificationInput
 from tracker.reporters.markdown import clip, code, markup
 from tracker.sources.eessi import job_files
 from tracker.sources.eessi.job_files import Outcome
@@ -52,7 +52,7 @@ class _Build(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, case: Case, templates: Templates) -> None:
+    def __init__(self, case: VerificationInput, templates: Templates) -> None:
         self._case, self._templates = case, templates
         self._folder, native_id = Path(case.spec.workdir), str(case.job.native_id)
         self._result = job_files.path_of(case.spec.workdir, native_id, "result")
@@ -60,7 +60,7 @@ class Inspection:
         self._log = self._folder / f"slurm-{native_id}.out"
         self._search = LineSearch(case.searcher, {self._log: 0}, _LINES)
 
-    def look(self) -> Look:
+    def look(self) -> CheckRun:
         result = job_files.outcome(self._result)
         build = self._by_its_result(result) if result else (yield from self._by_its_output())
         remarks, is_firm = {FINISHED: self._finished_row(build)}, build.is_firm
@@ -72,7 +72,7 @@ class Inspection:
             is_firm = is_firm and bool(test and (test.description or test.status != "UNKNOWN"))
         if test and test.status == "FAILURE":
             build = build._replace(succeeded=False, summary=f"{build.summary}; its tests failed")
-        return Opinion(replace(_combined(self._case.verdict, build), remarks=remarks), is_firm)
+        return CheckResult(replace(_combined(self._case.verdict, build), remarks=remarks), is_firm)
 
     def _finished_row(self, build: _Build) -> str:
         slurms = self._case.verdict

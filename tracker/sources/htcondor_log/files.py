@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.htcondor import events
 from tracker.schedulers.htcondor.events import Stretch
 
@@ -18,7 +18,7 @@ _TAIL = 2**16
 _LONGER_THAN_AN_EVENT = 1000
 
 
-class _ForeignError(CouldNotTellError):
+class _ForeignError(QueryFailedError):
     """The file is in no form that we read."""
 
 

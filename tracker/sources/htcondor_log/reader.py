@@ -9,7 +9,7 @@ from tracker.core.serialization import Stored
 from tracker.schedulers.htcondor import event_records, events
 from tracker.schedulers.htcondor.event_records import Clock
 from tracker.schedulers.htcondor.events import LogEvent
-from tracker.sources.base import MOST_SIGHTINGS
+from tracker.sources.base import MAX_OBSERVATIONS
 from tracker.sources.htcondor_log.files import LogFile
 from tracker.system import log
 
@@ -55,7 +55,7 @@ class Reader:
                     previous.attributes.update(event.attributes)
                     continue
                 is_reused = event.number == event_records.SUBMITTED and event.native_id in jobs
-                if len(batch) >= MOST_SIGHTINGS or is_reused:
+                if len(batch) >= MAX_OBSERVATIONS or is_reused:
                     self.more = True
                     break
                 batch.append((at, event))

@@ -10,14 +10,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, Field, InstanceOf
 
-from tracker.core.records import Allocation, Listing, Phase, Record, Sighting
+from tracker.core.records import AdoptableJob, Allocation, Observation, Phase, SchedulerRecord
 from tracker.core.request import LabelName, LabelValue
 from tracker.core.states import Reason
 from tracker.core.validation import FullPath, PositiveDuration
-from tracker.schedulers.base import CouldNotTellError
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.htcondor import event_records
 from tracker.schedulers.htcondor.adapter import HTCondor
-from tracker.sources.base import Findings, Situation, Source, SourceSettings
+from tracker.sources.base import PollInput, PollResult, Source, SourceSettings
 from tracker.sources.htcondor_log import files
 from tracker.sources.htcondor_log.reader import Cursor, Reader
 from tracker.system import log
@@ -61,32 +61,32 @@ class HTCondorLog(Source[LogSettings]):
     _failure: tuple[datetime, str] | None = None
     """When the last query failed, and how."""
 
-    def poll(self, situation: Situation) -> Findings:
-        settings, now = self.settings, situation.now
+    def poll(self, poll_input: PollInput) -> PollResult:
+        settings, now = self.settings, poll_input.now
         first = Cursor(check=(now + settings.check_interval).timestamp())
-        cursor = Cursor.from_json(situation.cursor) if situation.cursor else first
+        cursor = Cursor.from_json(poll_input.cursor) if poll_input.cursor else first
         if cursor.checking:
-            return self._check(replace(cursor, checking=False), situation)
+            return self._check(replace(cursor, checking=False), poll_input)
 
         with self._files() as found:
             reader = Reader(found, cursor, settings.timezone)
-            if situation.cursor is None and settings.start_at == "end":
+            if poll_input.cursor is None and settings.start_at == "end":
                 reader.skip_to_the_end()
             batch = reader.read()
         start = self._start_time()
         found_now = (
-            event_records.sighting(e, at) for at, e in batch if start is None or at >= start
+            event_records.observation(e, at) for at, e in batch if start is None or at >= start
         )
-        sightings, cursor = list(filter(None, found_now)), reader.cursor
+        observations, cursor = list(filter(None, found_now)), reader.cursor
         try:
-            sightings = self._with_owners(sightings, now)
-        except CouldNotTellError:  # The check will make up for it.
-            cursor = replace(cursor, gap=cursor.gap or sightings[0].at.timestamp())
+            observations = self._with_owners(observations, now)
+        except QueryFailedError:  # The check will make up for it.
+            cursor = replace(cursor, gap=cursor.gap or observations[0].at.timestamp())
         is_due = cursor.gap is not None or now.timestamp() >= (cursor.check or 0)
         cursor = replace(cursor, checking=is_due and not reader.more)
-        return self._findings(sightings, cursor, more=reader.more or is_due)
+        return self._findings(observations, cursor, more=reader.more or is_due)
 
-    def examine(self) -> str:
+    def check_health(self) -> str:
         with self._files() as found:
             return f"{self.settings.path} can be read; files with events: {len(found)}"
 
@@ -96,7 +96,7 @@ class HTCondorLog(Source[LogSettings]):
             with files.opened(Path(self.settings.path)) as found:
                 yield found
         except OSError as error:
-            raise CouldNotTellError(f"cannot read the event log: {describe(error)}") from None
+            raise QueryFailedError(f"cannot read the event log: {describe(error)}") from None
 
     def _start_time(self) -> datetime | None:
         start = self.settings.start_at
@@ -106,59 +106,65 @@ class HTCondorLog(Source[LogSettings]):
             UTC
         )
 
-    def _with_owners(self, sightings: list[Sighting], now: datetime) -> list[Sighting]:
+    def _with_owners(self, observations: list[Observation], now: datetime) -> list[Observation]:
         """Most pools' logs do not say whose a job is."""
-        nameless = {s.record.native_id: s for s in sightings if s.record.queued_at and not s.owner}
+        nameless = {
+            s.record.native_id: s for s in observations if s.record.queued_at and not s.owner
+        }
         if not nameless:
-            return sightings
+            return observations
         with self._asking(now):
             listings = {job.native_id: job for job in self.cluster.look_up(list(nameless), None)}
         for native_id in list(nameless.keys() & listings.keys())[:1]:
             logged, true = nameless[native_id].at, listings[native_id].records[0].queued_at
             if true and abs(logged - true) > _ZONE_STEP:
                 log.warning("timezone_wrong", source=self.name, logged=logged, submitted=true)
-        return [_named(s, listings.get(s.record.native_id)) for s in sightings]
+        return [_named(s, listings.get(s.record.native_id)) for s in observations]
 
-    def _check(self, cursor: Cursor, situation: Situation) -> Findings:
+    def _check(self, cursor: Cursor, poll_input: PollInput) -> PollResult:
         """The schedd's word on every job, for the events that were lost, noticed or not."""
-        now, live = situation.now, {str(job.native_id) for job, _ in situation.live()}
+        now, live = poll_input.now, {str(job.native_id) for job, _ in poll_input.live()}
         try:
             with self._asking(now):
                 listings = self._ask(live, cursor.gap)
-        except CouldNotTellError as error:
+        except QueryFailedError as error:
             problem = f"cannot check the log against the schedd: {error}"
             return replace(self._findings((), cursor), error=problem)
         now = self.now()  # The answer may cover events that were logged while we waited for it.
         gone = live - {job.native_id for job in listings}
         pause = self.cluster.settings.lost_after if gone else self.settings.check_interval
-        sightings = [
-            *(Sighting(job.records[-1], now, job.owner, job.name) for job in listings),
-            *(Sighting(_lost(native_id), now) for native_id in sorted(gone)),
+        observations = [
+            *(Observation(job.records[-1], now, job.owner, job.name) for job in listings),
+            *(Observation(_lost(native_id), now) for native_id in sorted(gone)),
         ]
-        return self._findings(sightings, replace(cursor, gap=None, check=(now + pause).timestamp()))
+        return self._findings(
+            observations, replace(cursor, gap=None, check=(now + pause).timestamp())
+        )
 
     def _findings(
-        self, sightings: Sequence[Sighting], cursor: Cursor, *, more: bool = False
-    ) -> Findings:
+        self, observations: Sequence[Observation], cursor: Cursor, *, more: bool = False
+    ) -> PollResult:
         labels = self.settings.labels
-        return Findings(sightings=sightings, labels=labels, cursor=cursor.to_json(), more=more)
+        return PollResult(
+            observations=observations, labels=labels, cursor=cursor.to_json(), more=more
+        )
 
     @contextmanager
     def _asking(self, now: datetime) -> Iterator[None]:
         """A schedd that hangs must not slow down each batch of the log."""
         if self._failure and timedelta(0) <= now - self._failure[0] < _AFTER_A_FAILED_QUERY:
-            raise CouldNotTellError(self._failure[1])
+            raise QueryFailedError(self._failure[1])
         try:
             yield
-        except CouldNotTellError as error:
+        except QueryFailedError as error:
             log.warning("query_failed", source=self.name, error=error)
             self._failure = now, str(error)
             raise
 
-    def _ask(self, live: Collection[str], gap: float | None) -> Sequence[Listing]:
+    def _ask(self, live: Collection[str], gap: float | None) -> Sequence[AdoptableJob]:
         """The queue first, since jobs move from there to history."""
         assert isinstance(self.cluster, HTCondor)
-        found = {job.native_id: job for job in self.cluster.survey(all_users=True)}
+        found = {job.native_id: job for job in self.cluster.list_adoptable(all_users=True)}
         if gap is None:  # Then the others are from before `start_at`, or next in the log.
             found = {native_id: job for native_id, job in found.items() if native_id in live}
         else:
@@ -168,17 +174,17 @@ class HTCondorLog(Source[LogSettings]):
         return [*found.values(), *self.cluster.look_up(missing, None)]
 
 
-def _named(sighting: Sighting, listing: Listing | None) -> Sighting:
-    if listing is None or sighting.record.queued_at is None:
-        return sighting
+def _named(observation: Observation, listing: AdoptableJob | None) -> Observation:
+    if listing is None or observation.record.queued_at is None:
+        return observation
     listed = listing.records[-1]
     project = (listed.allocation or Allocation()).project
-    record = sighting.record._replace(allocation=Allocation(project=project))
+    record = observation.record._replace(allocation=Allocation(project=project))
     if listed.phase is Phase.HELD and not listed.restarts:  # Submitting on hold logs no event.
         record = record._replace(phase=listed.phase, reason=listed.reason, detail=listed.detail)
-    return sighting._replace(record=record, owner=listing.owner, name=listing.name)
+    return observation._replace(record=record, owner=listing.owner, name=listing.name)
 
 
-def _lost(native_id: str) -> Record:
+def _lost(native_id: str) -> SchedulerRecord:
     detail = "its end is not in the log, and the schedd has no record of it"
-    return Record(native_id, Phase.FAILED, detail, Reason.LOST)
+    return SchedulerRecord(native_id, Phase.FAILED, detail, Reason.LOST)
