@@ -1,14 +1,19 @@
 import os
+import shutil
 import uuid
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
 from hypothesis import settings
 
-from tests.support import sandboxes
+from tests.support import fork_server, sandboxes
 from tests.support.fake_hook import FakeHook
-from tests.support.rig import Rig
+from tests.support.rig import START, Rig, call_slurm_in_process
 from tests.support.site import Site
+from tracker.store import schema
+from tracker.store.database import Database
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("quick")
@@ -38,6 +43,15 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def process_shortcuts(request, monkeypatch):
+    """Fork `tracker` commands and call the fake Slurm in process, unless `real_exec` forbids it."""
+    if request.node.get_closest_marker("real_exec") or request.config.getoption("--real-exec"):
+        monkeypatch.setattr(Site, "real_exec", True)
+    else:
+        call_slurm_in_process(monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     with sandboxes.started("postgres") as sandbox:
@@ -57,13 +71,43 @@ def condor_sandbox():
         yield sandbox
 
 
-@pytest.fixture
-def postgres_url(postgres_server):
+@contextmanager
+def new_postgres_database(server, template="template1"):
     name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(postgres_server, autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-        yield f"{postgres_server.rpartition('/')[0]}/{name}"
+    with psycopg.connect(server, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        yield f"{server.rpartition('/')[0]}/{name}"
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def set_up_database(location):
+    """Create the schema. Session fixtures run before `isolated`, so this reads no settings."""
+    with closing(Database(location)) as database:
+        schema.upgrade(database, START, on_backup=None)
+    return location
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    """Return an SQLite file with the current schema. Copying it is quicker than migrating."""
+    return set_up_database(tmp_path_factory.mktemp("template") / "template.db")
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres_server):
+    """Return the name of a PostgreSQL database with the current schema."""
+    with new_postgres_database(postgres_server) as url:
+        yield set_up_database(url).rpartition("/")[2]
+
+
+@pytest.fixture
+def postgres_url(postgres_server, request):
+    """Return the URL of a new database. It is empty, except that a `rig` finds its schema there."""
+    template = "template1"
+    if "rig" in request.fixturenames:
+        template = request.getfixturevalue("postgres_template")
+    with new_postgres_database(postgres_server, template) as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -97,8 +141,11 @@ def site(tmp_path, site_database):
 
 
 @pytest.fixture
-def rig(tmp_path, database_setting, caplog, request):
+def rig(tmp_path, database_setting, sqlite_template, caplog, request):
     """A test can give its cluster settings with `@pytest.mark.cluster(...)`."""
+    if "://" not in database_setting:
+        Path(database_setting).parent.mkdir(mode=0o700, exist_ok=True)
+        shutil.copy(sqlite_template, database_setting)
     marker = request.node.get_closest_marker("cluster")
     rig = Rig(tmp_path, database_setting, **(marker.kwargs if marker else {}))
     yield rig
@@ -115,6 +162,11 @@ def hook():
 
 def pytest_addoption(parser):
     parser.addoption("--database", choices=["sqlite", "postgres"], help="for every end-to-end test")
+    parser.addoption("--real-exec", action="store_true", help="treat every test as `real_exec`")
+
+
+def pytest_unconfigure():
+    fork_server.SERVER.close()
 
 
 def pytest_collection_modifyitems(items):

@@ -173,6 +173,7 @@ def test_a_job_whose_stored_files_are_gone_fails_alone(rig):
     assert (rig.where(bad), rig.where(good)) == (("failed", "rejected"), ("submitted", None))
 
 
+@pytest.mark.real_exec
 def test_an_environment_too_large_to_pass_fails_that_job_alone(rig):
     bad = rig.submit(env={"HUGE": "x" * 200_000})
     rig.queued()

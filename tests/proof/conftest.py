@@ -3,23 +3,18 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.support.site import Site
 from tests.support.world import Webhook, World
 
 
 @pytest.fixture
-def new_world(tmp_path, caplog):
-    empty = tmp_path / "empty.db"
-    site = Site(tmp_path, empty)
-    site.configure()
-    site.api.close()
+def new_world(tmp_path, sqlite_template, caplog):
     numbers = itertools.count()
 
     @contextmanager
     def new_world():
         with (
             pytest.MonkeyPatch.context() as patch,
-            closing(World(tmp_path / str(next(numbers)), empty, webhook, patch)) as world,
+            closing(World(tmp_path / str(next(numbers)), sqlite_template, webhook, patch)) as world,
         ):
             yield world
 

@@ -37,9 +37,9 @@ def is_among(job, ids):
     return job in ids or job.partition("_")[0] in ids
 
 
-def epoch_or_local(name, value):
+def epoch_or_local(name, value, environment):
     is_time = name in ("SubmitTime", "StartTime", "EndTime", "Submit", "Start", "End")
-    if is_time and isinstance(value, int) and os.environ.get("SLURM_TIME_FORMAT") != "%s":
+    if is_time and isinstance(value, int) and environment.get("SLURM_TIME_FORMAT") != "%s":
         return "2026-10-25T01:30:00"
     return str(value)
 
@@ -67,23 +67,24 @@ def sbatch(state, arguments):
     return job["JobArrayID"] + ("" if job["Cluster"] == "home" else f";{job['Cluster']}") + "\n"
 
 
-def squeue(state, arguments):
+def squeue(state, arguments, environment):
     given, () = flags(arguments, "noheader all array me user jobs states Format clusters")
     assert {"noheader", "all", "array"} <= given.keys()
     assert given["states"] == "all"
-    if any(name.startswith("SQUEUE_") for name in os.environ):
+    if any(name.startswith("SQUEUE_") for name in environment):
         return ""
     uids = str(os.getuid()) if "me" in given else given.get("user", "")
     columns = [column.split(":", 1) for column in given["Format"].split(",")]
     return "".join(
-        "".join(epoch_or_local(name, job[name]) + suffix for name, suffix in columns) + "\n"
+        "".join(epoch_or_local(name, job[name], environment) + suffix for name, suffix in columns)
+        + "\n"
         for job in on_cluster(state["queue"], given)
         if str(job["UserID"]) in uids.split(",") or not uids
         if "jobs" not in given or is_among(job["JobArrayID"], given["jobs"].split(","))
     )
 
 
-def sacct(state, arguments):
+def sacct(state, arguments, environment):
     given, () = flags(
         arguments,
         "noheader allusers allocations duplicates parsable delimiter format jobs clusters",
@@ -96,7 +97,8 @@ def sacct(state, arguments):
     ]
     names = given["format"].split(",")
     return "".join(
-        "".join(epoch_or_local(name, row[name]) + given["delimiter"] for name in names) + "\n"
+        "".join(epoch_or_local(name, row[name], environment) + given["delimiter"] for name in names)
+        + "\n"
         for row in rows
     )
 
@@ -123,7 +125,18 @@ def scancel(state, arguments):
     return ""
 
 
-def main(file, command, *arguments):
+def execute(state, command, arguments, environment):
+    """Apply a command to the state, and return its exit status, output and error output."""
+    try:
+        if command in ("squeue", "sacct"):
+            return 0, globals()[command](state, arguments, environment), ""
+        return 0, globals()[command](state, arguments), ""
+    except SystemExit as error:
+        return 1, "", f"{error}\n"
+
+
+def call(file, command, arguments, environment):
+    """Execute a command on the state file, recording the call and playing any fault set for it."""
     path = Path(file)
     state = json.loads(path.read_text())
     state["calls"].append([command, *arguments])
@@ -131,14 +144,20 @@ def main(file, command, *arguments):
     if fault and fault["only_if"] not in " ".join(arguments):
         fault = None
     try:
-        output = globals()[command](state, arguments) if not fault or fault["takes_effect"] else ""
+        if not fault or fault["takes_effect"]:
+            status, stdout, stderr = execute(state, command, arguments, environment)
+            if status or not fault:
+                return status, stdout, stderr
+        return fault["status"], fault["stdout"], fault["stderr"]
     finally:
         path.write_text(json.dumps(state))
-    if fault:
-        sys.stdout.write(fault["stdout"])
-        sys.stderr.write(fault["stderr"])
-        sys.exit(fault["status"])
-    sys.stdout.write(output)
+
+
+def main(file, command, *arguments):
+    status, stdout, stderr = call(file, command, arguments, os.environ)
+    sys.stdout.write(stdout)
+    sys.stderr.write(stderr)
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from tests.support import fake_slurm
 from tests.support.site import Site
 from tracker import Tracker, config
 from tracker.context import ClusterSession, Context
@@ -23,9 +24,11 @@ from tracker.status import explain, stuck
 from tracker.store import components, jobs, leases, queries
 from tracker.store.tables import Table
 from tracker.system.processes import Process
+from tracker.system.shell import Result, Shell
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
 COMMANDS = ("sbatch", "squeue", "sacct", "scontrol", "scancel")
+PROGRAM = [sys.executable, "-IS", fake_slurm.__file__]
 QUEUED = {
     "State": "PENDING",
     "exit_code": 0,
@@ -52,14 +55,26 @@ QUEUED = {
 }
 
 
+def call_slurm_in_process(patch, call=fake_slurm.call):
+    """Make `Shell.run` use `call` instead of starting the fake Slurm. Other commands still run."""
+    run = Shell.run
+
+    def run_or_call(shell, argv, *, env, **options):
+        if list(argv[: len(PROGRAM)]) != PROGRAM:
+            return run(shell, argv, env=env, **options)
+        file, command, *arguments = argv[len(PROGRAM) :]
+        return Result(Path(argv[0]).name, *call(file, command, arguments, env))
+
+    patch.setattr(Shell, "run", run_or_call)
+
+
 class FakeSlurm:
     def __init__(self, folder):
         self.file = folder / "slurm.json"
         empty = {"queue": [], "accounts": [], "calls": [], "faults": {}}
         more = {"next_id": 101, "now": int(START.timestamp()), "routes_to": "home"}
         self.file.write_text(json.dumps(empty | more | {"template": QUEUED}))
-        program = [sys.executable, "-IS", str(Path(__file__).with_name("fake_slurm.py"))]
-        self.commands = {name: [*program, str(self.file), name] for name in COMMANDS}
+        self.commands = {name: [*PROGRAM, str(self.file), name] for name in COMMANDS}
 
     def __getitem__(self, key):
         return json.loads(self.file.read_text())[key]

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tests.support import fork_server
 from tracker import Tracker
 from tracker.system.processes import Process
 
@@ -36,6 +37,9 @@ def is_alive(pid):
 
 
 class Site:
+    real_exec = False
+    """The `real_exec` marker sets this, so that each command starts in a fresh interpreter."""
+
     def __init__(self, folder, database=None):
         self.database = {"database": database} if database else {}
         self.folder = folder
@@ -77,14 +81,24 @@ class Site:
         return self._api
 
     def start(self, *arguments, env=None, **options):
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = subprocess.Popen(
-            [*COMMAND, *map(str, arguments)],
-            env=os.environ | self.env | (env or {}),
+        """Start a `tracker` command, and return its `Popen`.
+
+        The command is forked from the fork server, unless it needs a fresh interpreter: because
+        the test is marked `real_exec`, gives `options` for `Popen`, or sets a variable that Python
+        reads as it starts.
+        """
+        environment = os.environ | self.env | (env or {})
+        if self.real_exec or options or not fork_server.SERVER.can_fork(environment):
+            popen, program = subprocess.Popen, COMMAND
+        else:
+            popen, program = fork_server.ForkedCommand, []
+        process = popen(
+            [*program, *map(str, arguments)],
+            env=environment,
             cwd=self.folder,
             encoding="utf-8",
             errors="surrogateescape",
-            **streams | options,
+            **fork_server.PIPES | options,
         )
         self._processes.append(process)
         return process

@@ -13,7 +13,7 @@ from itertools import groupby
 from pathlib import Path
 
 from tests.support import fake_slurm
-from tests.support.rig import COMMANDS, FakeSlurm, Rig
+from tests.support.rig import FakeSlurm, Rig, call_slurm_in_process
 from tests.support.server import Answer, FakeServer
 from tracker.engine.hooks import run_hooks
 from tracker.schedulers.local import supervisor
@@ -77,18 +77,19 @@ class Cluster(FakeSlurm):
     def editing(self):
         yield self.state
 
-    def answer(self, command, arguments):
+    def answer(self, command, arguments, environment):
         if command in self.down:
             said = "Unable to contact slurm controller (connect failure)"
-            return Result(command, 1, "", f"sbatch: error: Batch job submission failed: {said}")
+            return 1, "", f"sbatch: error: Batch job submission failed: {said}"
         fate = self.next_submission if command == "sbatch" else None
         if fate:
             self.next_submission = None
             self.late += [arguments] if fate == "lands late" else []
         output = ""
         if fate in (None, "lands"):
-            output = getattr(fake_slurm, command)(self.state, arguments)
-        return Result(command, 1, "", TIMED_OUT) if fate else Result(command, 0, output, "")
+            status, output, error = fake_slurm.execute(self.state, command, arguments, environment)
+            assert status == 0, error
+        return (1, "", TIMED_OUT) if fate else (0, output, "")
 
     def ours(self, *states):
         return [j for j in self["queue"] if j["State"] in states and "tracker-" in j["Command"]]
@@ -259,14 +260,15 @@ class World:
             self._point(f"after {name}")
             return result
 
-        def run(shell, argv, **_):
-            if name := next((word for word in argv if word in COMMANDS), None):
-                return around(name, lambda: self.cluster.answer(name, argv[argv.index(name) + 1 :]))
+        def run_hook(shell, argv, **_):
             return around("a hook", lambda: _supervise(argv[-4]))
 
-        patch.setenv("SLURM_TIME_FORMAT", "%s")
+        def call_slurm(_file, command, arguments, environment):
+            return around(command, lambda: self.cluster.answer(command, arguments, environment))
+
         patch.setattr(Database, "write", commit)
-        patch.setattr(Shell, "run", run)
+        patch.setattr(Shell, "run", run_hook)
+        call_slurm_in_process(patch, call_slurm)
         patch.setattr(
             Http, "request", lambda *a, **k: around("a request", lambda: request(*a, **k))
         )
