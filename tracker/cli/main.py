@@ -14,7 +14,7 @@ from tracker.cli import adopt, control, daemon, db, inspect, recover, serve, sta
 from tracker.cli.completion import FILE
 from tracker.cli.session import Session, say
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
-from tracker.system import log
+from tracker.system import log, signals
 from tracker.system.files import describe
 from tracker.system.processes import collect_garbage_less_often
 
@@ -86,6 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if sys.getfilesystemencoding() != "utf-8":
         # Stored paths and arguments must be the same bytes to a daemon in any other locale.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    signals.ignore_in_this_process_only()
     collect_garbage_less_often()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracker.core.units import parse_duration
+from tracker.system.signals import is_ignored
 
 if TYPE_CHECKING:
     from tracker.api import Tracker
@@ -77,7 +78,7 @@ def noting_signals() -> Iterator[list[int]]:
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     # SIGHUP is ignored under nohup, and should stay so.
-    heeded = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    heeded = [n for n in numbers if n != signal.SIGHUP or not is_ignored(n)]
     earlier = {n: signal.signal(n, lambda number, _: received.append(number)) for n in heeded}
     try:
         yield received

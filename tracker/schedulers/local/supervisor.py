@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from tracker.schedulers.local.spool import Entry, Spool, Ticket
+from tracker.system import signals
 from tracker.system.files import describe
 from tracker.system.processes import Process, group_is_alive
 
@@ -151,9 +152,8 @@ def _signal(group: int, number: signal.Signals) -> None:
 
 def _detach(spool: Spool) -> None:
     os.setsid()
-    # Jobs inherit these, and whoever started us may have been under nohup or in the background.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)
+    signals.restore_defaults()  # The supervisor may have been started by any program.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # This replaces Python's KeyboardInterrupt.
     with (spool.folder / "supervisor.log").open("ab") as log:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
