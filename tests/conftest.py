@@ -14,6 +14,7 @@ from tests.support.rig import START, Rig, call_slurm_in_process
 from tests.support.site import Site
 from tracker.store import schema
 from tracker.store.database import Database
+from tracker.system import signals
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("quick")
@@ -29,6 +30,12 @@ FOREIGN = (
     "SCANCEL_",
     "PG",
 )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals():
+    """Let the tests' processes receive signals, even if pytest was started in the background."""
+    signals.ignore_in_this_process_only()
 
 
 @pytest.fixture(autouse=True)

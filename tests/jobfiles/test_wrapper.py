@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.site import eventually, is_alive
+from tests.support.site import eventually, is_alive, kill
 from tracker.core.spec import Spec
 from tracker.jobfiles.wrapper import AttemptFiles, SchedulerVariables, new_token
 
@@ -16,9 +16,11 @@ def files(tmp_path):
 
 @pytest.fixture
 def start(files, tmp_path):
+    processes = []
+
     def start(*argv, workdir=tmp_path, env=None):
         spec = Spec(name="job", argv=argv, workdir=str(workdir), environment="")
-        return subprocess.Popen(
+        process = subprocess.Popen(
             [
                 "/bin/bash",
                 "-p",
@@ -30,8 +32,12 @@ def start(files, tmp_path):
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        processes.append(process)
+        return process
 
-    return start
+    yield start
+    for process in processes:
+        kill(process)
 
 
 def test_arguments_stay_text(start, tmp_path):
@@ -64,7 +70,7 @@ def test_a_signal_is_passed_on_and_noted_though_the_job_exits_0(start, files, na
     process.stdout.readline()
     assert eventually(files.exits)[0].status is None
     process.send_signal(signal.Signals[f"SIG{name}"])
-    process.communicate()
+    process.communicate(timeout=60)
     (file,) = files.exits()
     assert (process.returncode, file.status, file.signal) == (0, 0, name)
 
@@ -79,7 +85,7 @@ def test_the_status_survives_a_signal_that_reaches_both_at_once(start, files):
         eventually(lambda job=job: not is_alive(job))
         os.killpg(process.pid, signal.SIGTERM)
         os.kill(process.pid, signal.SIGCONT)
-        process.communicate()
+        process.communicate(timeout=60)
         assert [(file.status, file.signal) for file in files.exits()] == [(5, "TERM")]
 
 

@@ -36,6 +36,14 @@ def is_alive(pid):
     return not Process.of(pid).is_dead
 
 
+def kill(process):
+    """Kill a child and collect it. If it is running and leads a process group, kill that group."""
+    with process:
+        if process.poll() is None and os.getpgid(process.pid) == process.pid:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
+
+
 class Site:
     real_exec = False
     """The `real_exec` marker sets this, so that each command starts in a fresh interpreter."""
@@ -54,13 +62,13 @@ class Site:
 
     def __exit__(self, *_):
         for process in self._processes:
-            with process:
-                process.kill()
+            kill(process)
         if self._api:
             self._api.close()
-        for queued in self.state.glob("local/*/*/queued/*"):
+        spools = [*self.state.glob("local/*/*"), self.state / "hooks"]
+        for queued in (path for spool in spools for path in spool.glob("queued/*")):
             queued.unlink(missing_ok=True)
-        for running in self.state.glob("local/*/*/running/[0-9]*"):
+        for running in (path for spool in spools for path in spool.glob("running/[0-9]*")):
             with suppress(OSError, ValueError, TypeError):
                 leader = Process(*json.loads(running.read_text())["leader"])
                 if not leader.is_dead:
