@@ -73,7 +73,7 @@ def test_a_daemon_sweeps_if_asked_to_and_a_command_does_not(site):
         cockpit.add(int(job.native_id), began)
         configure(site, cc=cockpit.settings())
         site.run("run", "--once")
-        configure(site, cc=cockpit.settings(resync_interval="1h"))
+        configure(site, cc=cockpit.settings(sweep_interval="1h"))
         site.run("submit", "--wait", "--", "true")
         assert [state for _, state in cockpit.states] == ["running", "completed"]
         site.run("run", "--once")

@@ -48,7 +48,7 @@ class ClusterCockpit(Reporter[CockpitSettings]):
 
     @property
     def resync_interval(self) -> timedelta | None:
-        return self.settings.resync_interval
+        return self.settings.sweep_interval
 
     def clusters_named(self) -> Collection[str]:
         return self.settings.clusters

@@ -35,7 +35,7 @@ class CockpitSettings(ReporterSettings):
     accelerators_path: FullPath | None = None
     submitnodes: dict[str, Annotated[int, Field(ge=0, le=3)]] = Field(default_factory=dict)
     submitnode: Name | None = None
-    resync_interval: PositiveDuration | None = None
+    sweep_interval: PositiveDuration | None = None
 
     @field_validator("api_version", mode="before")
     @classmethod
