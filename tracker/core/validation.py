@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from tracker.core.errors import InputError
@@ -42,6 +42,23 @@ def _secret_file(path: str) -> str:
     return str(Path(path).expanduser())
 
 
+def _as_argv(value: object) -> object:
+    return (value,) if isinstance(value, str) else value
+
+
+def _check_argv(argv: tuple[str, ...]) -> tuple[str, ...]:
+    """Refuse a NUL, and a relative path, which would name another program in each directory."""
+    if "/" in argv[0] and not argv[0].startswith(("/", "~")):
+        raise ValueError(f"give {argv[0]!r} as a full path, or as a name on PATH")
+    if any("\0" in argument for argument in argv):
+        raise ValueError("must not hold a NUL")
+    return argv
+
+
+Argv = Annotated[
+    tuple[str, ...], BeforeValidator(_as_argv), Field(min_length=1), AfterValidator(_check_argv)
+]
+"""An `Argv` setting is a program and its arguments. A string is a program with no arguments."""
 FullPath = Annotated[str, AfterValidator(_full)]
 SecretFile = Annotated[str, AfterValidator(_secret_file)]
 Duration = Annotated[timedelta, BeforeValidator(_duration)]

@@ -3,27 +3,30 @@
 from contextlib import AbstractContextManager
 from functools import cached_property
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
 from tracker.core.errors import TransientError, UnreachableError
+from tracker.core.validation import Argv
 from tracker.reporters.base import Delivery
 from tracker.reporters.messages import Filters, Messenger, as_json
 from tracker.system.shell import CommandError, NotStartedError, Shell, find, summarize
 
 
 class CommandSettings(Filters):
-    command: tuple[str, ...] = Field(min_length=1)
+    command: Argv
 
-    @field_validator("command")
+    @field_validator("command", mode="before")
     @classmethod
-    def _check_the_command(cls, command: tuple[str, ...]) -> tuple[str, ...]:
-        """A relative path would mean another program in each folder that the tracker is run in."""
-        program = command[0]
-        if not program or ("/" in program and not program.startswith(("/", "~/"))):
-            raise ValueError(f"give {program!r} as a full path, or as a name on PATH")
-        if any("\0" in argument for argument in command):
-            raise ValueError("must not hold a NUL")
-        return command
+    def _require_a_list_with_a_program(cls, value: object) -> object:
+        """Refuse a string, which is probably a line for a shell, and an empty program name.
+
+        `Argv` allows an empty name, because a cluster never runs some of its commands.
+        """
+        if isinstance(value, str):
+            raise ValueError("should be a list")
+        if isinstance(value, list | tuple) and value and value[0] == "":
+            raise ValueError("must start with a program")
+        return value
 
 
 class Command(Messenger[CommandSettings]):

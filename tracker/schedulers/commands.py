@@ -3,9 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, ClassVar, TypeVar
-
-from pydantic import AfterValidator, BeforeValidator, Field
+from typing import ClassVar, TypeVar
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
@@ -21,20 +19,6 @@ from tracker.system.shell import (
     find,
     summarize,
 )
-
-
-def _not_relative(argv: tuple[str, ...]) -> tuple[str, ...]:
-    if "/" in argv[0] and not argv[0].startswith(("/", "~")):
-        raise ValueError(f"give {argv[0]!r} as a full path, or as a name that is on PATH")
-    return argv
-
-
-Argv = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
-    Field(min_length=1),
-    AfterValidator(_not_relative),
-]
 
 
 class CommandSettings(ClusterSettings):

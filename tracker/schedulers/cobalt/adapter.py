@@ -14,7 +14,7 @@ from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, Submit
 from tracker.core.request import PathText, Request, TimeLimit
 from tracker.core.spec import Spec
 from tracker.core.states import Action
-from tracker.core.validation import Strict
+from tracker.core.validation import Argv, Strict
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import SchedulerVariables
@@ -27,7 +27,7 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.cobalt import listings, logs, options, records, responses
 from tracker.schedulers.cobalt import submission as qsub
-from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
+from tracker.schedulers.commands import CommandScheduler, CommandSettings
 from tracker.system.files import describe
 from tracker.system.processes import user_name
 

@@ -15,7 +15,7 @@ from tracker.core.identity import ANYONE
 from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, SubmitResult, TryLater
 from tracker.core.request import Request
 from tracker.core.states import Action
-from tracker.core.validation import Strict
+from tracker.core.validation import Argv, Strict
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import SchedulerVariables
 from tracker.schedulers.base import (
@@ -25,7 +25,7 @@ from tracker.schedulers.base import (
     QueryFailedError,
     Submission,
 )
-from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, trusted, unreadable
+from tracker.schedulers.commands import CommandScheduler, CommandSettings, trusted, unreadable
 from tracker.schedulers.htcondor import ads, event_records, responses
 from tracker.schedulers.htcondor import submission as submit_file
 from tracker.schedulers.htcondor.attributes import Attributes

@@ -12,7 +12,7 @@ from tracker.core.records import AdoptableJob, Phase, Rejected, SchedulerRecord,
 from tracker.core.request import Request, Word
 from tracker.core.spec import Spec
 from tracker.core.states import Action
-from tracker.core.validation import Strict
+from tracker.core.validation import Argv, Strict
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import SchedulerVariables
 from tracker.schedulers.base import (
@@ -22,7 +22,7 @@ from tracker.schedulers.base import (
     QueryFailedError,
     Submission,
 )
-from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings
+from tracker.schedulers.commands import CommandScheduler, CommandSettings
 from tracker.schedulers.pbs import options, output, records, resources, responses
 from tracker.schedulers.pbs import submission as qsub
 from tracker.schedulers.pbs.output import Attributes, NoHistoryError

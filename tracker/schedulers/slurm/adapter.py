@@ -15,7 +15,7 @@ from tracker.core.records import AdoptableJob, SchedulerRecord, SubmitResult, Tr
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
-from tracker.core.validation import Strict
+from tracker.core.validation import Argv, Strict
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import SchedulerVariables
 from tracker.schedulers.base import (
@@ -25,7 +25,7 @@ from tracker.schedulers.base import (
     QueryFailedError,
     Submission,
 )
-from tracker.schedulers.commands import Argv, CommandScheduler, CommandSettings, trusted
+from tracker.schedulers.commands import CommandScheduler, CommandSettings, trusted
 from tracker.schedulers.slurm import listings, options, records, responses
 from tracker.schedulers.slurm import submission as sbatch
 from tracker.system import limits

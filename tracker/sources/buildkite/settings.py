@@ -13,8 +13,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from tracker.clients.buildkite import ID
 from tracker.core.request import LabelName, LabelValue, TimeLimit, Word
-from tracker.core.validation import FullPath, PositiveDuration, suggest
-from tracker.schedulers.commands import Argv
+from tracker.core.validation import Argv, FullPath, PositiveDuration, suggest
 from tracker.sources.base import SourceSettings
 from tracker.system import credentials
 from tracker.system.http import Url
