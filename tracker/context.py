@@ -23,7 +23,15 @@ from tracker.store.database import Database
 from tracker.store.leases import Lease
 from tracker.system.files import describe, make_private_directory
 
-_OUR_ENTRIES = ("tracker.db", "daemon.log", "environments", "hooks", "jobs", "local", "scripts")
+_OWN_FILE_PREFIXES = (
+    "tracker.db",
+    "daemon.log",
+    "environments",
+    "hooks",
+    "jobs",
+    "local",
+    "scripts",
+)
 
 
 def utc_now() -> datetime:
@@ -41,9 +49,9 @@ class Context:
 
     @classmethod
     def open(cls, config: Config, now: Callable[[], datetime] = utc_now) -> Self:
-        outside = connections(config, now)  # Bad settings are found before anything is created.
+        components = connections(config, now)  # Bad settings are found before anything is created.
         prepare_state_dir(config.state_dir)
-        return cls(config, schema.open_current(config), *outside, now)
+        return cls(config, schema.open_current(config), *components, now)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -83,20 +91,20 @@ def connections(
     return clusters, sources, reporters | own_reporters
 
 
-def prepare_state_dir(folder: Path) -> None:
+def prepare_state_dir(state_dir: Path) -> None:
     """All that we put in it is private. So is the folder, unless it holds other things too."""
     try:
-        make_private_directory(folder)
-        status = folder.stat()
+        make_private_directory(state_dir)
+        status = state_dir.stat()
         if status.st_uid != os.getuid():
             raise InputError(
-                f"the state folder {folder} belongs to another user, who could change what your "
+                f"the state folder {state_dir} belongs to another user, who could change what your "
                 "jobs run; set state_dir to one of your own"
             )
-        names = (entry.name for entry in folder.iterdir())
-        if status.st_mode & 0o077 and all(name.startswith(_OUR_ENTRIES) for name in names):
-            folder.chmod(0o700)
+        names = (entry.name for entry in state_dir.iterdir())
+        if status.st_mode & 0o077 and all(name.startswith(_OWN_FILE_PREFIXES) for name in names):
+            state_dir.chmod(0o700)
     except FileExistsError:
-        raise InputError(f"the state folder {folder} is a file") from None
+        raise InputError(f"the state folder {state_dir} is a file") from None
     except OSError as error:
-        raise InputError(f"cannot use the state folder {folder}: {describe(error)}") from None
+        raise InputError(f"cannot use the state folder {state_dir}: {describe(error)}") from None

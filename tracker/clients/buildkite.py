@@ -16,8 +16,8 @@ from tracker.system.http import Http, Reply
 ID = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
 """Ids and slugs go into paths, names and commands."""
 
-_LONGEST_DETAIL = 4000
-_AFTER_A_429 = timedelta(minutes=1)
+_MAX_DETAIL_BYTES = 4000
+_DEFAULT_PAUSE = timedelta(minutes=1)
 
 Id = Annotated[str, Field(pattern=f"^{ID}$")]
 
@@ -85,19 +85,19 @@ class Rest:
             reply = self._call("GET", url).check(self.now())
             if not isinstance(builds := reply.json(), list):
                 raise TransientError(f"{reply.host} did not answer with a list of builds")
-            yield [step for build in builds for step in _steps_of(build)]
+            yield [step for build in builds for step in _parse_steps(build)]
             url = reply.next_page
 
     def step(self, step_id: str) -> Step | None:
         found = self._get(f"jobs/{step_id}")
-        step = None if found is None else _step(found, None)
+        step = None if found is None else _parse_step(found, None)
         if found is not None and (step is None or step.id != step_id):
             raise TransientError(f"the answer about job {step_id} cannot be read")
         return step
 
     def steps_of(self, pipeline: str, number: str) -> list[Step]:
         found = self._get(f"pipelines/{pipeline}/builds/{number}?include_retried_jobs=true")
-        return [] if found is None else list(_steps_of(found))
+        return [] if found is None else list(_parse_steps(found))
 
     def annotate(self, pipeline: str, number: str, context: str, html: str) -> None:
         """It replaces any with the same context."""
@@ -114,12 +114,12 @@ class Rest:
         self.rate_limiter.spend(self.caller)
         reply = self.http.request(method, url, headers=headers, body=body)
         pauses = [
-            reply.seconds(f"{limit}-reset") or _AFTER_A_429
+            reply.seconds(f"{limit}-reset") or _DEFAULT_PAUSE
             for limit in ("ratelimit", "ratelimit-user")
             if reply.headers.get(f"{limit}-remaining", "").strip() == "0"
         ]
         if reply.status == 429:
-            pause = max(pauses, default=reply.retry_after(self.now()) or _AFTER_A_429)
+            pause = max(pauses, default=reply.retry_after(self.now()) or _DEFAULT_PAUSE)
             self.rate_limiter.pause(pause)
             raise UnreachableError(reply.complaint, pause)
         if pauses:
@@ -138,7 +138,7 @@ class Stack:
     def fail(self, queue: str, step_id: str, why: str) -> None:
         registration = {"key": self.key, "type": "custom", "queue_key": queue, "metadata": {}}
         self._post("register", registration)
-        detail = why.encode(errors="replace")[:_LONGEST_DETAIL].decode(errors="ignore")
+        detail = why.encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
         self._post(f"{self.key}/jobs/{step_id}/finish", {"exit_status": -1, "detail": detail})
 
     def _post(self, path: str, body: Mapping[str, Any]) -> None:
@@ -147,7 +147,7 @@ class Stack:
         self.http.request("POST", url, headers=headers, body=body).check(self.now())
 
 
-def _steps_of(found: Any) -> Iterator[Step]:
+def _parse_steps(found: Any) -> Iterator[Step]:
     """Those that run a script. One that cannot be read hides no other."""
     try:
         build = Build.model_validate(found)
@@ -156,11 +156,15 @@ def _steps_of(found: Any) -> Iterator[Step]:
         return
     jobs = found.get("jobs")
     for job in jobs if isinstance(jobs, list) else ():
-        if isinstance(job, dict) and job.get("type") == "script" and (step := _step(job, build)):
+        if (
+            isinstance(job, dict)
+            and job.get("type") == "script"
+            and (step := _parse_step(job, build))
+        ):
             yield step
 
 
-def _step(found: Any, build: Build | None) -> Step | None:
+def _parse_step(found: Any, build: Build | None) -> Step | None:
     try:
         return Step.model_validate({**found, "build": build} if isinstance(found, dict) else found)
     except ValidationError as error:

@@ -16,8 +16,8 @@ from tracker.core.errors import RefusedError, TransientError, UnreachableError
 from tracker.system.http import Http, Reply
 
 LONGEST_COMMENT = 65_536
-_LONGEST_DESCRIPTION = 140
-_LONGEST_CONTEXT = 255
+_MAX_DESCRIPTION_LENGTH = 140
+_MAX_CONTEXT_LENGTH = 255
 _MAX_PAGES = 100
 _REFRESH_AHEAD = timedelta(minutes=5)
 _SECONDARY_LIMIT = Backoff(first=timedelta(minutes=1), longest=timedelta(hours=1))
@@ -81,7 +81,7 @@ class Client:
     def __init__(self, access: Access, http: Http, now: Callable[[], datetime]) -> None:
         self.http, self.now = http, now
         self._access = access
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         self._grant: _Grant | None = None
         self._limits_in_a_row = 0
         self._pause: tuple[datetime, str] | None = None
@@ -90,7 +90,7 @@ class Client:
     def comment(self, pull: Pull, comment_id: int) -> Comment | None:
         """None if it has been deleted."""
         try:
-            return _read(
+            return _parse_reply(
                 Comment, self._call("GET", f"/repos/{pull.repo}/issues/comments/{comment_id}")
             )
         except _NotFoundError:
@@ -98,15 +98,19 @@ class Client:
 
     def own_comment(self, pull: Pull, is_wanted: Callable[[str], object]) -> Comment | None:
         """The latest with such a body, of those that we wrote. Anyone can write a look-alike."""
-        if not (alike := [comment for comment in self._comments(pull) if is_wanted(comment.body)]):
+        if not (
+            matching := [
+                comment for comment in self._list_comments(pull) if is_wanted(comment.body)
+            ]
+        ):
             return None
         login = self.login()
-        own = [c for c in alike if (c.author == login if login else c.author.endswith("[bot]"))]
+        own = [c for c in matching if (c.author == login if login else c.author.endswith("[bot]"))]
         return own[-1] if own else None
 
     def post(self, pull: Pull, body: str) -> Comment:
         path = f"/repos/{pull.repo}/issues/{pull.number}/comments"
-        return _read(Comment, self._call("POST", path, {"body": body}))
+        return _parse_reply(Comment, self._call("POST", path, {"body": body}))
 
     def edit(self, pull: Pull, comment: Comment, body: str) -> None:
         try:
@@ -128,8 +132,8 @@ class Client:
         _check(sha, r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", "the whole hash of a commit")
         fields = {
             "state": status,
-            "context": _fit_for_a_status(context, _LONGEST_CONTEXT),
-            "description": _fit_for_a_status(description, _LONGEST_DESCRIPTION),
+            "context": _clean_status_text(context, _MAX_CONTEXT_LENGTH),
+            "description": _clean_status_text(description, _MAX_DESCRIPTION_LENGTH),
             "target_url": url,
         }
         self._call("POST", f"/repos/{repo}/statuses/{sha}", {k: v for k, v in fields.items() if v})
@@ -137,9 +141,9 @@ class Client:
     def login(self) -> str | None:
         """None for an App's token that we were just given, as in a workflow: it may not ask."""
         if self._access.app_id:
-            return f"{_read(_App, self._as_the_app('GET', '/app')).slug}[bot]"
+            return f"{_parse_reply(_App, self._call_as_app('GET', '/app')).slug}[bot]"
         try:
-            return _read(_User, self._call("GET", "/user")).login
+            return _parse_reply(_User, self._call("GET", "/user")).login
         except _ForbiddenError as error:
             if "integration" in str(error):
                 return None
@@ -149,25 +153,25 @@ class Client:
         self._token()
         return f"it answers, and knows the tracker as {self.login() or 'an App'}"
 
-    def _comments(self, pull: Pull) -> Iterator[Comment]:
+    def _list_comments(self, pull: Pull) -> Iterator[Comment]:
         """By `Link` alone: Gitea gives all of them on any page that it is asked for."""
         url = self._url(f"/repos/{pull.repo}/issues/{pull.number}/comments?per_page=100")
         for _ in range(_MAX_PAGES):
             try:
-                reply = self._authorized("GET", url, None)
+                reply = self._send_authorized("GET", url, None)
             except _NotFoundError as error:
                 raise RefusedError(f"there is no {pull}, or no access to it ({error})") from None
-            yield from _read(_Comments, reply).root
+            yield from _parse_reply(_Comments, reply).root
             if not reply.next_page:
                 return
             url = reply.next_page
         raise RefusedError(f"{pull} has more than {_MAX_PAGES} pages of comments")
 
     def _call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Reply:
-        return self._authorized(method, self._url(path), body)
+        return self._send_authorized(method, self._url(path), body)
 
-    def _authorized(self, method: str, url: str, body: Mapping[str, Any] | None) -> Reply:
-        with self._turn:
+    def _send_authorized(self, method: str, url: str, body: Mapping[str, Any] | None) -> Reply:
+        with self._lock:
             if body is not None:
                 time.sleep(max(self._next_write - time.monotonic(), 0))
             try:
@@ -183,12 +187,12 @@ class Client:
             return self._access.token()
         if self._grant is None or self._grant.expires_at - self.now() < _REFRESH_AHEAD:
             path = f"/app/installations/{self._access.installation_id}/access_tokens"
-            self._grant = _read(_Grant, self._as_the_app("POST", path))
+            self._grant = _parse_reply(_Grant, self._call_as_app("POST", path))
         return self._grant.token
 
-    def _as_the_app(self, method: str, path: str) -> Reply:
+    def _call_as_app(self, method: str, path: str) -> Reply:
         try:
-            with self._turn:
+            with self._lock:
                 return self._send(method, self._url(path), self._access.signature(self.now()), None)
         except RefusedError as error:  # No job's report is to blame.
             raise UnreachableError(f"check app_id and installation_id: {error}") from None
@@ -198,7 +202,7 @@ class Client:
             raise UnreachableError(self._pause[1], left)
         headers = _HEADERS | {"Authorization": f"Bearer {token}"}
         reply = self.http.request(method, url, headers=headers, body=body)
-        if wait := self._rate_limit(reply):
+        if wait := self._rate_limit_pause(reply):
             self._limits_in_a_row += 1
             self._pause = (self.now() + wait, reply.complaint)
             raise UnreachableError(reply.complaint, wait)
@@ -210,7 +214,7 @@ class Client:
             raise (_ForbiddenError if reply.status == 403 else _NotFoundError)(reply.complaint)
         return reply.check(self.now())
 
-    def _rate_limit(self, reply: Reply) -> timedelta | None:
+    def _rate_limit_pause(self, reply: Reply) -> timedelta | None:
         """How long to wait, if that is what the reply asks for."""
         if reply.status not in (403, 429):
             return None
@@ -231,7 +235,7 @@ class Client:
         return self._access.api_url.rstrip("/") + path
 
 
-def _read(model: type[M], reply: Reply) -> M:
+def _parse_reply(model: type[M], reply: Reply) -> M:
     """The message does not quote the reply, which may hold a token."""
     try:
         return model.model_validate_json(reply.body)
@@ -248,7 +252,7 @@ def _check(text: str, pattern: str, what: str) -> None:
         raise RefusedError(f"{text!r} is not {what}")
 
 
-def _fit_for_a_status(text: str, longest: int) -> str:
+def _clean_status_text(text: str, max_length: int) -> str:
     """GitHub refuses characters that take four bytes there, such as emoji."""
     text = "".join(c if c.isprintable() and ord(c) < 2**16 else "?" for c in " ".join(text.split()))
-    return text if len(text) <= longest else f"{text[: longest - 1]}\N{HORIZONTAL ELLIPSIS}"
+    return text if len(text) <= max_length else f"{text[: max_length - 1]}\N{HORIZONTAL ELLIPSIS}"

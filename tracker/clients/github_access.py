@@ -17,16 +17,16 @@ WRITE_INTERVAL = timedelta(seconds=1)
 _CLOCK_SKEW = timedelta(minutes=1)
 _SIGNATURE_LIFETIME = timedelta(minutes=9)
 """GitHub takes ten at most, by its own clock."""
-_APP = ("app_id", "installation_id", "private_key_file")
+_APP_SETTINGS = ("app_id", "installation_id", "private_key_file")
 
 
-def _app_id(value: object) -> str:
+def _check_app_id(value: object) -> str:
     if not re.fullmatch(r"[\w.]+", str(value), re.ASCII):
         raise ValueError("must be the App's number or client id, and nothing else")
     return str(value)
 
 
-AppId = Annotated[str, BeforeValidator(_app_id)]
+AppId = Annotated[str, BeforeValidator(_check_app_id)]
 WriteInterval = Annotated[Duration, Field(le=timedelta(seconds=10))]
 
 
@@ -40,12 +40,14 @@ class Access(Strict):
     private_key_file: SecretFile | None = None
 
     @model_validator(mode="after")
-    def _one_identity(self) -> Self:
+    def _check_one_identity(self) -> Self:
         credentials.one_of("token", self.token_env, self.token_file, required=False)
-        missing = [name for name in _APP if getattr(self, name) is None]
-        if bool(self.token_env or self.token_file) == (len(missing) < len(_APP)):
-            raise ValueError(f"give either token_env, token_file, or an App's {', '.join(_APP)}")
-        if 0 < len(missing) < len(_APP):
+        missing = [name for name in _APP_SETTINGS if getattr(self, name) is None]
+        if bool(self.token_env or self.token_file) == (len(missing) < len(_APP_SETTINGS)):
+            raise ValueError(
+                f"give either token_env, token_file, or an App's {', '.join(_APP_SETTINGS)}"
+            )
+        if 0 < len(missing) < len(_APP_SETTINGS):
             raise ValueError(f"an App needs its {' and '.join(missing)} too")
         return self
 

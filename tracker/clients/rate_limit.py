@@ -14,7 +14,7 @@ class RateLimiter:
     """So many a minute. No one caller gets more than two thirds, so that none is shut out."""
 
     def __init__(self, per_minute: int, now: Callable[[], datetime]) -> None:
-        self._most, self._now = per_minute, now
+        self._per_minute, self._now = per_minute, now
         self.assured = per_minute // 3
         """What is left for one caller who waits, whatever another spends."""
         self._spent: deque[tuple[datetime, str]] = deque()
@@ -28,8 +28,8 @@ class RateLimiter:
                 self._spent.popleft()
             if self._paused_until and now < self._paused_until:
                 return 0
-            own = sum(who == caller for _, who in self._spent)
-            return min(self._most - len(self._spent), self._most * 2 // 3 - own)
+            own = sum(spender == caller for _, spender in self._spent)
+            return min(self._per_minute - len(self._spent), self._per_minute * 2 // 3 - own)
 
     def spend(self, caller: str) -> None:
         with self._lock:

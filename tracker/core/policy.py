@@ -15,7 +15,7 @@ RETRIABLE = (
 )
 """`lost` is not among them: another attempt needs proof that the last one is over."""
 
-_LONGEST_DELAY = timedelta(minutes=30)
+_MAX_DELAY = timedelta(minutes=30)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,7 +39,7 @@ class Policy(Stored):
 
     def delay(self, retry: int) -> timedelta:
         first = timedelta(seconds=self.retry_seconds)
-        return Backoff(first, max(first, _LONGEST_DELAY)).after(retry)
+        return Backoff(first, max(first, _MAX_DELAY)).after(retry)
 
 
 PLAIN = Policy()

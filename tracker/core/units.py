@@ -10,7 +10,7 @@ _NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
 _PART = re.compile(rf"({_NUMBER}) ?(ms|[smhdw]) ?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _SIZE = re.compile(rf"({_NUMBER}) ?(?:([kmgt])(?:i?b)?)?", re.ASCII)
-_LONGEST_SECONDS = 50 * 365 * 86400
+_MAX_SECONDS = 50 * 365 * 86400
 
 
 def parse_duration(text: str) -> timedelta:
@@ -18,7 +18,9 @@ def parse_duration(text: str) -> timedelta:
     words = text.strip().lower()
     if not words or _PART.sub("", words):
         raise ValueError(f"{text!r} is not a duration; give it a unit, as in 90s, 5m, 2h or 1d")
-    return _bounded(text, sum(float(n) * _SECONDS[unit] for n, unit in _PART.findall(words)))
+    return _checked_duration(
+        text, sum(float(n) * _SECONDS[unit] for n, unit in _PART.findall(words))
+    )
 
 
 def parse_time_limit(text: str) -> timedelta:
@@ -31,7 +33,7 @@ def parse_time_limit(text: str) -> timedelta:
         parts = [int(part) for part in rest if part is not None]
         units = (3600, 60, 1) if days is not None or len(parts) == 3 else (60, 1)
         seconds = sum(part * unit for part, unit in zip(parts, units, strict=False))
-        return _bounded(text, int(days or 0) * 86400 + seconds)
+        return _checked_duration(text, int(days or 0) * 86400 + seconds)
     if words and not _PART.sub("", words):
         return parse_duration(text)
     raise ValueError(f"{text!r} is not a time limit; write it like 90m, 2h, 01:30:00 or 2-12:00")
@@ -61,7 +63,7 @@ def format_duration(length: timedelta) -> str:
     return f"{secs}s"
 
 
-def _bounded(text: str, seconds: float) -> timedelta:
-    if seconds > _LONGEST_SECONDS:
+def _checked_duration(text: str, seconds: float) -> timedelta:
+    if seconds > _MAX_SECONDS:
         raise ValueError(f"{text!r} is longer than 50 years")
     return timedelta(seconds=seconds)

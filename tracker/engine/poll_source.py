@@ -121,7 +121,7 @@ def _poll(context: Context, source: AnySource, lease: Lease) -> PollResult | Non
     if (found := source.poll(asked)) is None:
         return None
     _apply_decisions(context, source, lease, found)
-    adopt.take_in(context, lease, source.cluster, source.name, found.adoptions)
+    adopt.from_source(context, lease, source.cluster, source.name, found.adoptions)
     from_source.store_jobs(context, lease, source.name, found.orders)
     if found.observations or found.cursor != asked.cursor:
         batches = list(chunks(found.observations, MAX_OBSERVATIONS)) or [()]

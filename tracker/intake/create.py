@@ -64,37 +64,42 @@ class Intake:
         self._scripts: dict[str, Script] = {}
         # A hundred thousand rows tend to name the same few things.
         self._cluster = cache(self._usable_cluster)
-        self._folder = cache(paths.folder)
-        self._output = cache(paths.output)
-        self._ids = cache(self._existing_jobs)
+        self._check_directory = cache(paths.check_directory)
+        self._check_output = cache(paths.check_output)
+        self._resolve_jobs = cache(self._existing_jobs)
 
     def prepare(self, where: str, request: Request) -> NewJob:
         cluster = self._cluster(request.cluster)
-        script = self._script(request.script) if request.script else None
-        asked = cluster.interpret(request, script, self._submitter | request.env)
-        if asked.env:
-            request = request.model_copy(update={"env": {**asked.env, **request.env}})
-        home = str(script.home(self._context.config.state_dir)) if script else None
-        argv = (*script.interpreter, str(home), *request.args) if script else request.command or ()
-        workdir = self._folder(request.workdir or asked.workdir or ".", "work directory")
-        array = request.array or _array(asked.array)
+        script = self._read_script(request.script) if request.script else None
+        native = cluster.interpret(request, script, self._submitter | request.env)
+        if native.env:
+            request = request.model_copy(update={"env": {**native.env, **request.env}})
+        stored_script = str(script.home(self._context.config.state_dir)) if script else None
+        argv = (
+            (*script.interpreter, str(stored_script), *request.args)
+            if script
+            else request.command or ()
+        )
+        workdir = self._check_directory(request.workdir or native.workdir or ".", "work directory")
+        array = request.array or _parse_array(native.array)
         if array and (request.prepare or request.cleanup) and not request.group:
             raise InputError(
                 "each task would run the hooks at the same time. Build once in a job of its own, "
                 "and give the array --after-ok; or put it in a --group"
             )
-        after = dict.fromkeys(self._ids(request.after_any), False)
-        after |= dict.fromkeys(self._ids(request.after_ok), True)
+        after = dict.fromkeys(self._resolve_jobs(request.after_any), False)
+        after |= dict.fromkeys(self._resolve_jobs(request.after_ok), True)
         spec = Spec(
-            name=request.name or as_name(asked.name or (script.name if script else _program(argv))),
+            name=request.name
+            or as_name(native.name or (script.name if script else _program_name(argv))),
             argv=argv,
             workdir=workdir,
             environment=self._environments.add(
                 request.env, export=request.export != "none", defaults=cluster.default_variables
             ),
-            script=home,
-            output=self._output(request.output or asked.output, workdir),
-            error=self._output(request.error or asked.error, workdir),
+            script=stored_script,
+            output=self._check_output(request.output or native.output, workdir),
+            error=self._check_output(request.error or native.error, workdir),
             export=request.export,
             cpus=request.cpus,
             ntasks=request.ntasks,
@@ -104,18 +109,18 @@ class Intake:
             time_seconds=None if request.time is None else math.ceil(request.time.total_seconds()),
             partition=request.partition,
             account=request.account,
-            scheduler_options=asked.options,
-            realm=asked.realm,
+            scheduler_options=native.options,
+            realm=native.realm,
             prepare=request.prepare,
             cleanup=request.cleanup,
             require_line=request.require_line,
-            require_file=tuple(map(paths.at_home, request.require_file)),
+            require_file=tuple(map(paths.expand_home, request.require_file)),
             array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
         )
         # Where the limit is ours to keep, held tasks wait at the gates: a release would break it.
         throttled = bool(array and array.limit and not cluster.variables.task)
-        on_hold = request.hold or asked.hold
-        subject = JobFacts(cluster.name, self._source, request.group, request.labels)
+        on_hold = request.hold or native.hold
+        facts = JobFacts(cluster.name, self._source, request.group, request.labels)
         rules = {
             "array": array,
             "group": request.group,
@@ -130,12 +135,12 @@ class Intake:
             owner=user_name(),
             group=request.group,
             labels=request.labels,
-            spec=_discreetly_named(spec),
-            policy=_policy(request, cluster, gated=bool(after) or throttled),
+            spec=_hide_unsafe_name(spec),
+            policy=_build_policy(request, cluster, gated=bool(after) or throttled),
             array=array,
             after=after,
             fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
-            targets=subscriptions.targets(self._context, subject),
+            targets=subscriptions.targets(self._context, facts),
             lane=_lane(spec, script),
             wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
         )
@@ -175,9 +180,9 @@ class Intake:
             except JobNotFoundError as error:
                 raise InputError(f"{error} to wait for") from None
 
-    def _script(self, given: str) -> Script:
+    def _read_script(self, given: str) -> Script:
         if given not in self._scripts:
-            self._scripts[given] = Script.read(paths.at_home(given))
+            self._scripts[given] = Script.read(paths.expand_home(given))
         return self._scripts[given]
 
 
@@ -187,14 +192,14 @@ def _first_word(argv: tuple[str, ...]) -> str:
     return words[0] if words else argv[0]
 
 
-def _program(argv: tuple[str, ...]) -> str:
+def _program_name(argv: tuple[str, ...]) -> str:
     return Path(_first_word(argv)).name
 
 
-def _discreetly_named(spec: Spec) -> Spec:
+def _hide_unsafe_name(spec: Spec) -> Spec:
     """Others see a job's name, and a first word may be `KEY=secret`, or a whole quoted command."""
     word = _first_word(spec.argv)
-    is_default = spec.name == as_name(_program(spec.argv))
+    is_default = spec.name == as_name(_program_name(spec.argv))
     if (
         is_default
         and re.search(r"[=\s]", word)
@@ -208,14 +213,14 @@ def as_name(text: str) -> str:
     return "".join(c if c.isprintable() else "?" for c in text[:LONGEST_WORD]) or "job"
 
 
-def _array(directive: str | None) -> Array | None:
+def _parse_array(directive: str | None) -> Array | None:
     try:
         return None if directive is None else Array.parse(directive)
     except ValueError as error:
         raise InputError(f"array: {error}") from None
 
 
-def _policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
+def _build_policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
     policy = Policy(
         gated=gated or bool(request.group or request.prepare or request.cleanup),
         prepare=bool(request.prepare),
@@ -240,10 +245,10 @@ def _fingerprint(
     It is stored, so it must come out the same in every release: what is not used adds nothing.
     """
     argv = tuple(script.digest if script and word == spec.script else word for word in spec.argv)
-    asked = replace(spec, argv=argv, script=None, environment="", realm="")
+    requested = replace(spec, argv=argv, script=None, environment="", realm="")
     tables = (sorted(table.items()) for table in (request.env, request.labels))
     used = (f"{name}={value}" for name, value in rules.items() if value)
-    return _digest(cluster, asked.to_json(), *tables, *used)
+    return _digest(cluster, requested.to_json(), *tables, *used)
 
 
 def _lane(spec: Spec, script: Script | None) -> str:

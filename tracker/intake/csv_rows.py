@@ -15,8 +15,8 @@ from tracker.core.request import Request, option_name
 from tracker.core.validation import suggest
 
 _DELIMITERS = (",", ";", "\t", "|")
-_HEADER_IS_WITHIN = 50
-_ENTRY = re.compile(r"(env|labels?)\s*[.:]\s*(.+)", re.IGNORECASE)
+_MAX_HEADER_LINE = 50
+_ENTRY_COLUMN = re.compile(r"(env|labels?)\s*[.:]\s*(.+)", re.IGNORECASE)
 """A column for one variable or label."""
 _LISTS = ("args", "env", "labels", "scheduler_options")
 _PATTERNS = ("require_line", "require_file")
@@ -27,16 +27,18 @@ Column = tuple[str, str | None]
 def read(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each row with its line. An empty cell is left out, so that its default applies."""
     lines = io.StringIO(text).readlines()
-    at, delimiter, header = _find_header(lines, name)
-    columns = _columns(header, f"{name}, line {at + 1}")
-    reader = csv.reader(lines[at + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = at + 2
+    header_index, delimiter, header = _find_header(lines, name)
+    columns = _parse_header(header, f"{name}, line {header_index + 1}")
+    reader = csv.reader(
+        lines[header_index + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    number = header_index + 2
     try:
         for raw in reader:
-            cells = _tidy(raw)
+            cells = _strip_cells(raw)
             if any(cells) and cells != header:  # Files that were joined repeat their header.
-                yield number, _row(columns, cells, delimiter)
-            number = at + 2 + reader.line_num
+                yield number, _parse_row(columns, cells, delimiter)
+            number = header_index + 2 + reader.line_num
     except csv.Error as error:
         problem = f"a quote is not closed, or something follows it in its cell ({error})"
         raise InputError(f"{name}, line {number}: {problem}") from None
@@ -47,13 +49,15 @@ def read(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
 def _find_header(lines: Sequence[str], name: str) -> tuple[int, str, list[str]]:
     """Of the lines that name a script or command column, the one that names the most options."""
     found = []
-    for at, line in enumerate(islice(lines, _HEADER_IS_WITHIN)):
+    for header_index, line in enumerate(islice(lines, _MAX_HEADER_LINE)):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
-                cells = _tidy(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+                cells = _strip_cells(
+                    next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                )
                 names = set(map(option_name, cells)) & Request.model_fields.keys()
                 if {"script", "command"} & names:
-                    found.append((len(names), (at, delimiter, cells)))
+                    found.append((len(names), (header_index, delimiter, cells)))
     if found:
         return max(found, key=lambda candidate: candidate[0])[1]
     raise InputError(
@@ -61,22 +65,24 @@ def _find_header(lines: Sequence[str], name: str) -> tuple[int, str, list[str]]:
     )
 
 
-def _columns(header: Sequence[str], where: str) -> list[Column | None]:
+def _parse_header(header: Sequence[str], where: str) -> list[Column | None]:
     columns: list[Column | None] = []
     for title in header:
-        entry = _ENTRY.fullmatch(title)
+        entry = _ENTRY_COLUMN.fullmatch(title)
         column = (option_name(entry[1]), entry[2]) if entry else (option_name(title), None)
         if title and column[0] not in Request.model_fields:
             hint = suggest(column[0], Request.model_fields)
-            own = f"For a column of your own, write label.{column[0]} or env.{column[0].upper()}"
-            raise InputError(f"{where}: unknown column {title!r}; {hint.rstrip('?')}. {own}")
+            advice = f"For a column of your own, write label.{column[0]} or env.{column[0].upper()}"
+            raise InputError(f"{where}: unknown column {title!r}; {hint.rstrip('?')}. {advice}")
         if column in columns:
             raise InputError(f"{where}: the column {title!r} is there twice")
         columns.append(column if title else None)
     return columns
 
 
-def _row(columns: Sequence[Column | None], cells: Sequence[str], delimiter: str) -> dict[str, Any]:
+def _parse_row(
+    columns: Sequence[Column | None], cells: Sequence[str], delimiter: str
+) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for position, cell in enumerate(cells):
         column = columns[position] if position < len(columns) else None
@@ -89,28 +95,28 @@ def _row(columns: Sequence[Column | None], cells: Sequence[str], delimiter: str)
         option, entry = column
         if option in _LISTS:
             row.setdefault(option, []).extend(
-                [f"{entry}={cell}"] if entry else _words(option, cell)
+                [f"{entry}={cell}"] if entry else _split_words(option, cell)
             )
         elif option in _PATTERNS:  # One may be `[123]`, which is JSON too.
-            row[option] = (cell.startswith('["') and _json_list(cell)) or [cell]
+            row[option] = (cell.startswith('["') and _parse_json_list(cell)) or [cell]
         else:
-            row[option] = _json_list(cell) or cell if option == "command" else cell
+            row[option] = _parse_json_list(cell) or cell if option == "command" else cell
     return row
 
 
-def _words(option: str, cell: str) -> list[Any]:
+def _split_words(option: str, cell: str) -> list[Any]:
     try:
-        return _json_list(cell) or shlex.split(cell)
+        return _parse_json_list(cell) or shlex.split(cell)
     except ValueError as error:
         raise ValueError(f"{option}: {str(error).lower()}") from None
 
 
-def _json_list(cell: str) -> list[Any] | None:
+def _parse_json_list(cell: str) -> list[Any] | None:
     if cell.startswith("["):
         with suppress(ValueError, RecursionError):  # It may be a shell's `[ -e file ]`.
             return list(json.loads(cell, parse_float=str))
     return None
 
 
-def _tidy(cells: Sequence[str]) -> list[str]:
+def _strip_cells(cells: Sequence[str]) -> list[str]:
     return [cell.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip() for cell in cells]

@@ -18,25 +18,25 @@ from tracker.store.leases import Lease
 from tracker.store.new_jobs import NewJob
 from tracker.system.files import describe
 
-_REFUSED = ("/bin/sh", "-c", 'echo "$0" >&2; exit 125')
+_REJECTED_COMMAND = ("/bin/sh", "-c", 'echo "$0" >&2; exit 125')
 """What a rejected job runs if it is replayed: nothing that was asked for."""
 
 
-def store_jobs(context: Context, lease: Lease, source: str, orders: Sequence[JobToSubmit]) -> None:
+def store_jobs(context: Context, lease: Lease, source: str, wanted: Sequence[JobToSubmit]) -> None:
     """Raises `InputError` if the fault is the site's, and so would fail every job alike."""
-    if not orders:
+    if not wanted:
         return
     intake = Intake(context, source)
-    prepared = [_prepare(intake, order) for order in orders]
+    prepared = [_prepare(intake, to_submit) for to_submit in wanted]
     intake.keep_files()
     for batch in lease.batches(prepared):
         with lease.write() as connection:
             known = new_jobs.known_keys(connection, source, [str(job.key) for job, _ in batch])
-            fresh = [(job, problem) for job, problem in batch if job.key not in known]
-            new = [job for job, _ in fresh]
+            unknown = [(job, problem) for job, problem in batch if job.key not in known]
+            new = [job for job, _ in unknown]
             ids = new_jobs.insert(connection, source, new, context.now()).ids
             problems = {
-                id_: problem for id_, (_, problem) in zip(ids, fresh, strict=True) if problem
+                id_: problem for id_, (_, problem) in zip(ids, unknown, strict=True) if problem
             }
             updates = jobs.begin_updates(connection, list(problems), context.now())
             for update in updates:
@@ -46,9 +46,9 @@ def store_jobs(context: Context, lease: Lease, source: str, orders: Sequence[Job
         jobs.log_transitions(updates)
 
 
-def _prepare(intake: Intake, order: JobToSubmit) -> tuple[NewJob, str | None]:
-    request, policy, problem = order
-    _make_room_for(request.output)
+def _prepare(intake: Intake, to_submit: JobToSubmit) -> tuple[NewJob, str | None]:
+    request, policy, problem = to_submit
+    _make_output_directory(request.output)
     if problem is None:
         try:
             job = intake.prepare("", request)
@@ -56,13 +56,13 @@ def _prepare(intake: Intake, order: JobToSubmit) -> tuple[NewJob, str | None]:
         except InputError as error:
             problem = str(error)
     kept = request.model_dump(include={"cluster", "name", "key", "labels", "workdir", "output"})
-    job = intake.prepare("", Request(**kept, command=(*_REFUSED, problem)))
+    job = intake.prepare("", Request(**kept, command=(*_REJECTED_COMMAND, problem)))
     return replace(job, policy=PLAIN), problem
 
 
-def _make_room_for(output: str | None) -> None:
-    if output and not output_patterns.has_fields(str(folder := Path(output).parent)):
+def _make_output_directory(output: str | None) -> None:
+    if output and not output_patterns.has_fields(str(directory := Path(output).parent)):
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot make the folder for logs: {describe(error)}") from None

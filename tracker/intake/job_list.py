@@ -17,7 +17,7 @@ from tracker.system.files import decode_text
 LARGEST = 256 * 2**20
 _TABLES = ("env", "labels")
 _LISTS = ("scheduler_options", "require_line", "require_file")
-_SHAPE = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
+_FORMAT_HINT = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
 
 
 def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tuple[str, Request]]:
@@ -36,7 +36,7 @@ def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tup
     if not text.strip():
         raise InputError(f"{name} is empty")
     is_json = re.match(r'\s*(\{|\[\s*[{\["\]])', text)
-    found = list(islice((_json_lines if is_json else csv_rows.read)(text, name), MAX_JOBS + 1))
+    found = list(islice((_read_json_lines if is_json else csv_rows.read)(text, name), MAX_JOBS + 1))
     if not found:
         raise InputError(f"{name} has a header, and no jobs")
     if len(found) > MAX_JOBS:
@@ -46,18 +46,18 @@ def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tup
         yield where, to_request(row, defaults, where)
 
 
-def _json_lines(text: str, name: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
+def _read_json_lines(text: str, name: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
     for number, written in enumerate(text.split("\n"), start=1):
         # Files that were joined with `cat` keep their BOMs.
         if line := written.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
-            yield number, _parse(line, f"{name}, line {number}")
+            yield number, _parse_line(line, f"{name}, line {number}")
 
 
 def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
     """A row's values beat the defaults; its tables, flags and checks are added to theirs."""
     try:
-        merged = _tidy(defaults)
-        for key, value in _tidy(row).items():
+        merged = _normalize(defaults)
+        for key, value in _normalize(row).items():
             if key in _TABLES and isinstance(value, Mapping):
                 value = {**merged.get(key, {}), **value}
             elif key in _LISTS and isinstance(value, list | tuple):
@@ -68,7 +68,7 @@ def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str =
     return validate(Request, merged, noun="option", where=where)
 
 
-def _pairs(words: Iterable[object], what: str) -> dict[str, str]:
+def _parse_pairs(words: Iterable[object], what: str) -> dict[str, str]:
     """From `NAME=VALUE`s. The message quotes none, since a bare word may be a secret."""
     split = [str(word).partition("=") for word in words]
     if not all(name and equals for name, equals, _ in split):
@@ -76,17 +76,19 @@ def _pairs(words: Iterable[object], what: str) -> dict[str, str]:
     return {name: value for name, _, value in split}
 
 
-def _tidy(row: Mapping[str, Any]) -> dict[str, Any]:
-    tidy = _once((option_name(key), value) for key, value in row.items() if value is not None)
+def _normalize(row: Mapping[str, Any]) -> dict[str, Any]:
+    options = _dict_without_duplicates(
+        (option_name(key), value) for key, value in row.items() if value is not None
+    )
     for key in (*_TABLES, *_LISTS):
-        if isinstance(tidy.get(key), str | PurePath):
-            tidy[key] = [tidy[key]]
-        if key in _TABLES and isinstance(tidy.get(key), list | tuple):
-            tidy[key] = _pairs(tidy[key], key)
-    return tidy
+        if isinstance(options.get(key), str | PurePath):
+            options[key] = [options[key]]
+        if key in _TABLES and isinstance(options.get(key), list | tuple):
+            options[key] = _parse_pairs(options[key], key)
+    return options
 
 
-def _once(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_without_duplicates(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in items:
         if key in found:
@@ -95,17 +97,17 @@ def _once(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _parse(line: str, where: str) -> Mapping[str, Any]:
+def _parse_line(line: str, where: str) -> Mapping[str, Any]:
     try:
         # A number stays as it was written, so that a label of 1.10 does not become 1.1.
-        row = json.loads(line, object_pairs_hook=_once, parse_float=str)
+        row = json.loads(line, object_pairs_hook=_dict_without_duplicates, parse_float=str)
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise InputError(f"{where}: not JSON ({problem}); {_SHAPE}") from None
+        raise InputError(f"{where}: not JSON ({problem}); {_FORMAT_HINT}") from None
     except ValueError as error:
         raise InputError(f"{where}: {error}") from None
     except RecursionError:
         raise InputError(f"{where}: nested too deeply") from None
     if not isinstance(row, dict):
-        raise InputError(f"{where}: {_SHAPE}")
+        raise InputError(f"{where}: {_FORMAT_HINT}")
     return row

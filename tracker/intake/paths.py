@@ -7,14 +7,14 @@ from tracker.core.errors import InputError
 from tracker.jobfiles import output_patterns
 
 
-def output(pattern: str | None, workdir: str) -> str | None:
+def check_output(pattern: str | None, workdir: str) -> str | None:
     """As an absolute pattern."""
     if not pattern:
         return None
-    pattern = at_home(pattern)
+    pattern = expand_home(pattern)
     path = Path(workdir, pattern)
     if not output_patterns.has_fields(str(Path(pattern).parent)):
-        folder(str(path.parent), "output's folder")
+        check_directory(str(path.parent), "output's folder")
     if pattern.endswith("/") or os.path.isdir(path):  # noqa: PTH112 (it never raises)
         raise InputError(f"the output {path} is a folder; name a file in it")
     if str(path) != os.devnull and (
@@ -24,9 +24,9 @@ def output(pattern: str | None, workdir: str) -> str | None:
     return output_patterns.absolute(pattern, workdir)
 
 
-def folder(given: str, what: str) -> str:
+def check_directory(given: str, what: str) -> str:
     try:
-        path = Path(at_home(given)).absolute()
+        path = Path(expand_home(given)).absolute()
     except FileNotFoundError:
         raise InputError("the current folder no longer exists") from None
     try:
@@ -40,6 +40,6 @@ def folder(given: str, what: str) -> str:
     return str(path.resolve() if ".." in path.parts else path)
 
 
-def at_home(path: str) -> str:
+def expand_home(path: str) -> str:
     """No shell has expanded a `~` in a row, or after an equals sign."""
     return str(Path.home() / path[2:]) if path == "~" or path.startswith("~/") else path

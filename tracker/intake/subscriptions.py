@@ -7,12 +7,14 @@ from tracker.core.job import Targets
 from tracker.reporters.base import JobFacts
 from tracker.store import leases, reports
 
-_FORGOTTEN_AFTER = timedelta(days=1)
+_GIVE_UP_AFTER = timedelta(days=1)
 
 
 def targets(context: Context, job: JobFacts) -> Targets | None:
     topics = ((name, reporter.topics(job)) for name, reporter in context.reporters.items())
-    return {leases.for_reporter(name): tuple(sorted(its)) for name, its in topics if its} or None
+    return {
+        leases.for_reporter(name): tuple(sorted(wanted)) for name, wanted in topics if wanted
+    } or None
 
 
 def refresh(context: Context) -> None:
@@ -20,18 +22,20 @@ def refresh(context: Context) -> None:
     ours = set(map(leases.for_reporter, context.reporters))
     with context.database.read() as connection:
         live = list(reports.subscriptions(connection, context.clusters)) if ours else []
-        orphaned = reports.backlogs(connection).keys() - ours - leases.holders(connection).keys()
+        unconfigured = (
+            reports.backlogs(connection).keys() - ours - leases.holders(connection).keys()
+        )
     changed = []
     for job in live:
         others = {name: topics for name, topics in (job.targets or {}).items() if name not in ours}
-        subject = JobFacts(job.cluster, job.source, job.group_name, job.labels)
-        wanted = {**others, **(targets(context, subject) or {})} or None
+        facts = JobFacts(job.cluster, job.source, job.group_name, job.labels)
+        wanted = {**others, **(targets(context, facts) or {})} or None
         if wanted != job.targets:
             changed.append((job.job_id, wanted))
     for batch in context.database.batches(changed):
         with context.database.write() as connection:
             reports.set_targets(connection, batch)
-    for target in orphaned:
+    for target in unconfigured:
         with context.database.write() as connection:
             reports.note_outage(connection, target, "it is not in the settings", context.now())
-            reports.give_up(connection, target, context.now() - _FORGOTTEN_AFTER)
+            reports.give_up(connection, target, context.now() - _GIVE_UP_AFTER)

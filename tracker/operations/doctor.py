@@ -19,7 +19,7 @@ from tracker.sources.base import FAILURES
 from tracker.store import leases, schema, sqlite_location
 from tracker.system import credentials
 
-_LITTLE_SPACE = 100 * 2**20
+_MIN_FREE_BYTES = 100 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,21 +37,21 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
     except InputError as error:
         yield Finding("settings", "fault", str(error), "edit the file; nothing else can be checked")
         return
-    yield _settings(config)
-    yield _state_folder(config.state_dir)
-    yield from _database(config)
-    yield from _clusters(config, clusters)
+    yield _check_settings(config)
+    yield _check_state_folder(config.state_dir)
+    yield from _check_database(config)
+    yield from _check_clusters(config, clusters)
     for name, source in sources.items():
-        yield _service("source", name, source.check_health)
+        yield _check_service("source", name, source.check_health)
     for name, reporter in reporters.items():
         with closing(reporter):
-            yield _service("reporter", name, reporter.check_health)
+            yield _check_service("reporter", name, reporter.check_health)
     if config.web.has_token:
-        yield _status_page(config)
-    yield from _secret_files(config)
+        yield _check_status_page(config)
+    yield from _check_secret_files(config)
 
 
-def _settings(config: Config) -> Finding:
+def _check_settings(config: Config) -> Finding:
     file = config.file
     if file is None:
         return Finding("settings", "ok", f"none; they would be read from {settings.default_file()}")
@@ -62,23 +62,23 @@ def _settings(config: Config) -> Finding:
     return Finding("settings", "ok", str(file))
 
 
-def _state_folder(folder: Path) -> Finding:
+def _check_state_folder(state_dir: Path) -> Finding:
     def fault(problem: str, fix: str) -> Finding:
-        return Finding("state folder", "fault", f"{folder} {problem}", fix)
+        return Finding("state folder", "fault", f"{state_dir} {problem}", fix)
 
-    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    nearest = next(path for path in (state_dir, *state_dir.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         return fault("cannot be written to", f"mend {nearest}, or set state_dir")
-    if nearest == folder and folder.stat().st_uid != os.getuid():
+    if nearest == state_dir and state_dir.stat().st_uid != os.getuid():
         return fault("belongs to another user", "set state_dir to a folder of your own")
-    if (free := shutil.disk_usage(nearest).free) < _LITTLE_SPACE:
+    if (free := shutil.disk_usage(nearest).free) < _MIN_FREE_BYTES:
         return fault(f"has only {free >> 20} MB free", "make room, as by `tracker db prune`")
-    kind = sqlite_location.network_file_system(folder)
+    kind = sqlite_location.network_file_system(state_dir)
     where = f"on {kind}" if kind else "on a local disk, which other nodes may not see"
-    return Finding("state folder", "ok", f"{folder}, {where}")
+    return Finding("state folder", "ok", f"{state_dir}, {where}")
 
 
-def _database(config: Config) -> Iterator[Finding]:
+def _check_database(config: Config) -> Iterator[Finding]:
     if isinstance(config.database, Path) and not os.path.lexists(config.database):
         yield Finding("database", "ok", f"{config.database} will be created on first use")
         return
@@ -106,7 +106,7 @@ def _database(config: Config) -> Iterator[Finding]:
         yield Finding("daemon", "warning", "none is running", "run `tracker run --detach`")
 
 
-def _clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Finding]:
+def _check_clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Finding]:
     for name, cluster in clusters.items():
         check = f"cluster {name}"
         try:
@@ -123,28 +123,28 @@ def _clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Findi
             yield Finding(check, "fault", str(error), fix)
 
 
-def _service(kind: str, name: str, check_health: Callable[[], str]) -> Finding:
-    owner, is_companion, _ = name.partition("/")
-    table = f"[sources.{owner}]" if is_companion else f"[{kind}s.{name}]"
-    return _examined(f"{kind} {name}", table, check_health)
+def _check_service(kind: str, name: str, check_health: Callable[[], str]) -> Finding:
+    owner, belongs_to_source, _ = name.partition("/")
+    table = f"[sources.{owner}]" if belongs_to_source else f"[{kind}s.{name}]"
+    return _run_health_check(f"{kind} {name}", table, check_health)
 
 
-def _status_page(config: Config) -> Finding:
+def _check_status_page(config: Config) -> Finding:
     def check_health() -> str:
         config.web.token()
         return "its access token can be read"
 
-    return _examined("status page", "[web]", check_health)
+    return _run_health_check("status page", "[web]", check_health)
 
 
-def _examined(check: str, table: str, check_health: Callable[[], str]) -> Finding:
+def _run_health_check(check: str, table: str, check_health: Callable[[], str]) -> Finding:
     try:
         return Finding(check, "ok", check_health())
     except FAILURES as error:
         return Finding(check, "fault", str(error), f"mend that, or {table}")
 
 
-def _secret_files(config: Config) -> Iterator[Finding]:
+def _check_secret_files(config: Config) -> Iterator[Finding]:
     for file in sorted(credentials.files_in(config.tables_with_secrets)):
         if _others_can_read(Path(file)):
             yield Finding("secrets", "warning", f"others can read {file}", f"chmod 600 {file}")

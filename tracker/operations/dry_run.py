@@ -18,14 +18,16 @@ from tracker.store import jobs, leases, outbox, reports
 def dry_run(context: Context) -> Iterator[str]:
     for source in context.sources.values():
         try:
-            yield from (f"{source.name}: would {it}" for it in _of_source(context, source))
+            yield from (
+                f"{source.name}: would {action}" for action in _describe_source(context, source)
+            )
         except FAILURES as error:
             yield f"{source.name}: could not tell: {error}"
 
-    gates = admit.plan(context)
-    for job_id, why in gates.failed_dependencies.items():
+    admission = admit.plan(context)
+    for job_id, why in admission.failed_dependencies.items():
         yield f"job {job_id}: would be cancelled, since {why}"
-    for job_id in gates.admitted:
+    for job_id in admission.admitted:
         yield f"job {job_id}: would be admitted, then prepared if need be, and submitted"
     with context.database.read() as connection:
         hooks = outbox.waiting(connection, outbox.HOOKS)
@@ -33,8 +35,8 @@ def dry_run(context: Context) -> Iterator[str]:
         yield f"job {hook.job_id}: would see its {hook.kind} through"
 
     with context.database.read() as connection:
-        in_review = jobs.verdicts(connection)
-    for job_id in sorted(in_review):
+        unverified = jobs.verdicts(connection)
+    for job_id in sorted(unverified):
         yield f"job {job_id}: would have its result checked"
 
     with context.database.read() as connection:
@@ -45,13 +47,13 @@ def dry_run(context: Context) -> Iterator[str]:
 
     for status in health.clusters(context):
         if status.name in context.clusters:
-            yield from _on_cluster(context, context.clusters[status.name])
+            yield from _describe_cluster(context, context.clusters[status.name])
 
 
-def _of_source(context: Context, source: AnySource) -> Iterator[str]:
+def _describe_source(context: Context, source: AnySource) -> Iterator[str]:
     found = source.poll(poll_source.poll_input(context, source)) or PollResult()
-    for listing, *_ in adopt.untracked(context, source.cluster, found.adoptions):
-        yield f"adopt {listing.native_id} ({listing.name})"
+    for job, *_ in adopt.untracked(context, source.cluster, found.adoptions):
+        yield f"adopt {job.native_id} ({job.name})"
     for request, _, problem in found.orders:
         what = f"{request.name} ({request.key})"
         flags = " ".join(request.scheduler_options)
@@ -65,7 +67,7 @@ def _of_source(context: Context, source: AnySource) -> Iterator[str]:
         yield f"follow news of {number:,} jobs{', and read on' if found.more else ''}"
 
 
-def _on_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
+def _describe_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
     for submission_plan in submit.plan(context, cluster, MAX_JOBS):
         which = f"job{'s' if submission_plan.ids[1:] else ''} {as_ranges(submission_plan.ids)}"
         yield f"{which}: would be submitted to {cluster.name}"

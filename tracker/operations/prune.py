@@ -13,7 +13,7 @@ from tracker.jobfiles.wrapper import folder_of
 from tracker.store import pruning
 from tracker.store.pruning import Pruned
 
-_IN_USE = timedelta(minutes=10)
+_MIN_SCRIPT_AGE = timedelta(minutes=10)
 """A script that was stored this recently may belong to a submission that has not committed yet."""
 
 
@@ -24,41 +24,41 @@ def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
         ids = pruning.candidates(connection, now - older_than, now)
     if dry_run:
         return len(ids)
-    gone: list[Pruned] = []
+    pruned: list[Pruned] = []
     try:
         for batch in context.database.batches(ids):
             with context.database.write() as connection:
                 deleted = pruning.delete(connection, batch, now - older_than, now)
-            gone += deleted
+            pruned += deleted
     finally:
-        if gone:
-            _remove_files(context, gone)
-    return len(gone)
+        if pruned:
+            _remove_files(context, pruned)
+    return len(pruned)
 
 
-def _remove_files(context: Context, gone: Sequence[Pruned]) -> None:
+def _remove_files(context: Context, pruned: Sequence[Pruned]) -> None:
     state_dir = context.config.state_dir
-    folders = {job.array_id or job.id for job in gone}
-    files = {environments.file_of(state_dir, job.spec.environment) for job in gone}
-    scripts = {job.spec.script for job in gone}
+    directory_ids = {job.array_id or job.id for job in pruned}
+    files = {environments.file_of(state_dir, job.spec.environment) for job in pruned}
+    scripts = {job.spec.script for job in pruned}
     with context.database.read() as connection:
         for array_id, spec in pruning.remaining(connection):
-            folders.discard(array_id or 0)
+            directory_ids.discard(array_id or 0)
             files.discard(environments.file_of(state_dir, spec.environment))
             scripts.discard(spec.script)
 
-    for folder in folders:
-        shutil.rmtree(folder_of(state_dir, folder), ignore_errors=True)
+    for directory_id in directory_ids:
+        shutil.rmtree(folder_of(state_dir, directory_id), ignore_errors=True)
     for file in files:
         file.unlink(missing_ok=True)
     for script in map(Path, filter(None, scripts)):
         with suppress(OSError):
-            if script.stat().st_mtime < (context.now() - _IN_USE).timestamp():
+            if script.stat().st_mtime < (context.now() - _MIN_SCRIPT_AGE).timestamp():
                 script.unlink()
                 script.parent.rmdir()
 
     native_ids: dict[str, list[str]] = defaultdict(list)
-    for job in gone:
+    for job in pruned:
         native_ids[job.cluster] += job.native_ids
     for name in native_ids.keys() & context.clusters.keys():
         context.clusters[name].forget(native_ids[name])

@@ -26,7 +26,7 @@ from tracker.system.processes import user_name
 
 
 @dataclass(slots=True)
-class _Case:
+class _Plan:
     update: JobUpdate
     actions: list[str]
     dead: Sequence[Waiting] = ()
@@ -44,121 +44,132 @@ def replay(
     bystanders: Collection[int] = (),
 ) -> list[Replayed]:
     """`bystanders` are not resubmitted: they are here for something other than their outcome."""
-    again = set() if resubmit is None else set(ids) - set(bystanders)
+    to_resubmit = set() if resubmit is None else set(ids) - set(bystanders)
     with context.database.read() as connection:
         tracked = jobs.get_many(connection, list(set(ids)))
         dead = stuck.dead_effects(connection)
-        untold = reports.dead(connection)
+        dead_reports = reports.dead(connection)
     by_cluster = defaultdict(list)
     for job in tracked:
         by_cluster[job.cluster].append(job)
 
-    cases: dict[int, _Case] = {}
-    for cluster, its_jobs in by_cluster.items():
-        cases |= _examine(context, cluster, its_jobs, dead, again)
+    plans: dict[int, _Plan] = {}
+    for cluster, cluster_jobs in by_cluster.items():
+        plans |= _plan_cluster(context, cluster, cluster_jobs, dead, to_resubmit)
     if not dry_run:
-        _commit(context, cases, resubmit)
-    untold = {job_id: targets for job_id, targets in untold.items() if job_id in cases}
-    for job_id, targets in untold.items():
-        cases[job_id].actions += [f"revive its reports to {t.partition(':')[2]}" for t in targets]
-    if untold and not dry_run:
+        _commit(context, plans, resubmit)
+    dead_reports = {job_id: targets for job_id, targets in dead_reports.items() if job_id in plans}
+    for job_id, targets in dead_reports.items():
+        plans[job_id].actions += [
+            f"revive its reports to {target.partition(':')[2]}" for target in targets
+        ]
+    if dead_reports and not dry_run:
         with context.database.write() as connection:
-            reports.revive(connection, list(untold), context.now())
-            components.wake(connection, (target for its in untold.values() for target in its))
-    return [Replayed(id=i, actions=tuple(cases[i].actions), problem=cases[i].problem) for i in ids]
+            reports.revive(connection, list(dead_reports), context.now())
+            components.wake(
+                connection, (target for targets in dead_reports.values() for target in targets)
+            )
+    return [Replayed(id=i, actions=tuple(plans[i].actions), problem=plans[i].problem) for i in ids]
 
 
-def _examine(
+def _plan_cluster(
     context: Context,
     name: str,
     tracked: Sequence[JobSnapshot],
     dead: Mapping[int, Sequence[Waiting]],
-    again: Collection[int],
-) -> dict[int, _Case]:
+    to_resubmit: Collection[int],
+) -> dict[int, _Plan]:
     """`again` has the jobs that are to be resubmitted, if they can be."""
 
-    def is_worth_asking(job: JobSnapshot) -> bool:
+    def needs_query(job: JobSnapshot) -> bool:
         # A submission in flight is for the lease's holder to settle: it may be under way.
         if job.latest is None or job.latest.native_id is None or job.state is State.PENDING:
             return False
         if job.verdict:
             return False
-        return job.id in again if job.state is State.CANCELLED else job.state is not State.FINISHED
+        return (
+            job.id in to_resubmit
+            if job.state is State.CANCELLED
+            else job.state is not State.FINISHED
+        )
 
-    asked = {job.id: job for job in tracked if is_worth_asking(job)}
+    queried = {job.id: job for job in tracked if needs_query(job)}
     updates: dict[int, JobUpdate] = {}
     answered: Collection[int] = ()
     listed: Mapping[int, Match] = {}
     error = "it is not in the settings"
-    if asked and name in context.clusters:
+    if queried and name in context.clusters:
         with context.database.read() as connection:
             health = components.health_of(connection, name)
         cluster = context.clusters[name]
-        entries = list(map(jobs.PollTarget.of, asked.values()))
+        entries = list(map(jobs.PollTarget.of, queried.values()))
         poll = Poll(context, cluster, context.now(), entries, {}, health, user_name())
         updates = {update.job.id: update for batch in poll.updates() for update in batch}
         answered, listed, error = poll.answered, poll.matched, "; ".join(poll.errors)
 
-    cases = {}
+    plans = {}
     for job in tracked:
         update = updates.get(job.id) or JobUpdate(job, context.now(), user_name())
-        case = cases[job.id] = _Case(update, [])
-        if job.id in asked and job.id not in answered:
-            case.problem = f"{name} could not be asked: {error or 'its exit files cannot be read'}"
+        plan = plans[job.id] = _Plan(update, [])
+        if job.id in queried and job.id not in answered:
+            plan.problem = f"{name} could not be asked: {error or 'its exit files cannot be read'}"
             continue
         if update.history:
-            case.actions.append(f"apply {', '.join(change.event for change in update.history)}")
-        if job.id in again:
+            plan.actions.append(f"apply {', '.join(change.event for change in update.history)}")
+        if job.id in to_resubmit:
             record = listed[job.id].record if job.id in listed else None
-            case.problem = recovery.obstacle(update.job, record)
-            if case.problem is None and update.job.state in (State.FAILED, State.CANCELLED):
+            plan.problem = recovery.obstacle(update.job, record)
+            if plan.problem is None and update.job.state in (State.FAILED, State.CANCELLED):
                 recovery.resubmit(update)
-                case.resubmitted = True
-                case.actions.append("submit it again")
-        case.dead = dead.get(job.id, ())
-        for effect in case.dead:
+                plan.resubmitted = True
+                plan.actions.append("submit it again")
+        plan.dead = dead.get(job.id, ())
+        for effect in plan.dead:
             if recovery.revive(update, effect.kind):
-                case.actions.append(f"revive its {effect.kind}")
-        if not case.actions and recovery.hurry(update):
-            case.actions.append("try its submission now")
+                plan.actions.append(f"revive its {effect.kind}")
+        if not plan.actions and recovery.hurry(update):
+            plan.actions.append("try its submission now")
         elif job.in_flight:
-            case.actions.append("look for its submission")
+            plan.actions.append("look for its submission")
         elif job.wish and update.job.wish and job.state is not State.PENDING:
-            case.waiting = True
-            case.actions.append(f"send its {job.wish.action} again")
-    return cases
+            plan.waiting = True
+            plan.actions.append(f"send its {job.wish.action} again")
+    return plans
 
 
 def _commit(
-    context: Context, cases: Mapping[int, _Case], increase: ResourceOverrides | None
+    context: Context, plans: Mapping[int, _Plan], overrides: ResourceOverrides | None
 ) -> None:
-    def alongside(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
-        its = [cases[update.job.id] for update in updates]
-        outbox.supersede(connection, [effect.id for case in its for effect in case.dead])
-        again = [case.update.job.id for case in its if case.resubmitted]
-        for job_id, spec in jobs.get_specs(connection, again).items():
-            if increase and (bigger := _increased(spec, increase)) != spec:
-                jobs.set_spec(connection, job_id, bigger)
+    def write_related(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
+        committed = [plans[update.job.id] for update in updates]
+        outbox.supersede(connection, [effect.id for plan in committed for effect in plan.dead])
+        to_resubmit = [plan.update.job.id for plan in committed if plan.resubmitted]
+        for job_id, spec in jobs.get_specs(connection, to_resubmit).items():
+            if overrides and (changed_spec := _apply_overrides(spec, overrides)) != spec:
+                jobs.set_spec(connection, job_id, changed_spec)
 
-    updates = [cases[job_id].update for job_id in sorted(cases)]  # Each after those that it needs.
+    updates = [plans[job_id].update for job_id in sorted(plans)]  # Each after those that it needs.
     written = {
-        update.job.id for update in jobs.commit_if_unchanged(context.database, updates, alongside)
+        update.job.id
+        for update in jobs.commit_if_unchanged(context.database, updates, write_related)
     }
     for update in updates:
         if update.changed and update.job.id not in written:  # Someone else got there first.
-            cases[update.job.id].actions.clear()
-            if cases[update.job.id].resubmitted:
-                cases[update.job.id].problem = "it changed meanwhile; replay it again"
+            plans[update.job.id].actions.clear()
+            if plans[update.job.id].resubmitted:
+                plans[update.job.id].problem = "it changed meanwhile; replay it again"
 
-    waiting = [job_id for job_id, case in cases.items() if case.waiting]
+    waiting = [job_id for job_id, plan in plans.items() if plan.waiting]
     with context.database.write() as connection:
         outbox.hurry(connection, waiting, context.now())
-        components.wake(connection, (c.update.job.cluster for c in cases.values() if c.actions))
+        components.wake(
+            connection, (plan.update.job.cluster for plan in plans.values() if plan.actions)
+        )
 
 
-def _increased(spec: Spec, increase: ResourceOverrides) -> Spec:
-    if increase.memory is not None:
-        spec = replace(spec, memory_mb=increase.memory)
-    if increase.time is not None:
-        spec = replace(spec, time_seconds=math.ceil(increase.time.total_seconds()))
+def _apply_overrides(spec: Spec, overrides: ResourceOverrides) -> Spec:
+    if overrides.memory is not None:
+        spec = replace(spec, memory_mb=overrides.memory)
+    if overrides.time is not None:
+        spec = replace(spec, time_seconds=math.ceil(overrides.time.total_seconds()))
     return spec

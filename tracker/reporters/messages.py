@@ -23,8 +23,10 @@ class Filters(ReporterSettings):
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
     handshake: bool = False
 
-    def admit(self, job: JobFacts) -> bool:
-        in_a_group = job.group and any(fnmatchcase(job.group, it) for it in self.groups or ())
+    def matches(self, job: JobFacts) -> bool:
+        in_a_group = job.group and any(
+            fnmatchcase(job.group, pattern) for pattern in self.groups or ()
+        )
         return (
             (self.clusters is None or job.cluster in self.clusters)
             and (self.groups is None or bool(in_a_group))
@@ -42,7 +44,7 @@ class Messenger(Reporter[S]):
     def send(self, delivery: Delivery) -> None: ...
 
     def topics(self, job: JobFacts) -> Collection[str]:
-        if not self.settings.admit(job):
+        if not self.settings.matches(job):
             return ()
         states = {state.value for state in self.settings.states}
         return states | {HANDSHAKE} if self.settings.handshake else states

@@ -16,10 +16,10 @@ def reporters(
 ) -> dict[str, AnyReporter]:
     if not config.reporters:
         return {}
-    kinds = PluginLoader("tracker.reporters", section="reporters", key="kind", file=config.file)
+    loader = PluginLoader("tracker.reporters", section="reporters", key="kind", file=config.file)
     environment, found = config.without_secrets(os.environ), {}
     for name, table in config.reporters.items():
-        cls, settings = kinds.load(name, table)
+        cls, settings = loader.load(name, table)
         found[name] = reporter = cls(name, settings, environment, now)
         for cluster in set(reporter.clusters_named()) - set(clusters):
             problem = f"there is no cluster {cluster!r}; {suggest(cluster, clusters)}"

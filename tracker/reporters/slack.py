@@ -8,8 +8,8 @@ from tracker.core.states import Reason, State
 from tracker.core.units import format_duration
 from tracker.reporters.base import Delivery
 
-_LONGEST_TEXT = 300
-_NEWS = {
+_MAX_TEXT_LENGTH = 300
+_VERBS = {
     "submit": "was submitted",
     "hold": "is held",
     "release": "was released",
@@ -24,7 +24,7 @@ _NEWS = {
 
 def as_json(delivery: Delivery) -> bytes:
     job = delivery.job
-    text = f"Job {job.id} {_literal(job.name)} on {job.cluster} {_NEWS[delivery.report.event]}"
+    text = f"Job {job.id} {_code_span(job.name)} on {job.cluster} {_VERBS[delivery.report.event]}"
     if job.run_seconds is not None:
         text += f" after {format_duration(timedelta(seconds=job.run_seconds))}"
     if job.exit_code:
@@ -32,11 +32,11 @@ def as_json(delivery: Delivery) -> bytes:
     if job.reason and job.reason is not Reason.EXIT_CODE:
         text += f" ({job.reason.replace('_', ' ')})"
     if job.detail and job.state in (State.HELD, State.FAILED):
-        text += f": {_literal(job.detail)}"
+        text += f": {_code_span(job.detail)}"
     return json.dumps({"text": text}).encode()
 
 
-def _literal(text: str) -> str:
+def _code_span(text: str) -> str:
     """A code span that the text cannot close, and in which it can neither link nor mention."""
-    line = " ".join(text.split())[:_LONGEST_TEXT].replace("`", "'")
+    line = " ".join(text.split())[:_MAX_TEXT_LENGTH].replace("`", "'")
     return f"`{html.escape(line, quote=False)}`".replace("@", "@\N{ZERO WIDTH SPACE}")

@@ -15,7 +15,7 @@ from tracker.system import credentials
 from tracker.system.http import Url, check_url
 
 _FORMATS = {"json": messages.as_json, "slack": slack.as_json}
-_WRONG_ADDRESS = (403, 404, 405, 410)
+_WRONG_URL_STATUSES = (403, 404, 405, 410)
 """Every report would get the same answer, until the URL or the receiver is mended."""
 
 
@@ -28,7 +28,7 @@ class WebhookSettings(Filters):
     format: Literal["json", "slack"] = "json"
 
     @model_validator(mode="after")
-    def _check_the_secrets(self) -> Self:
+    def _check_secrets(self) -> Self:
         if sum(map(bool, (self.url, self.url_env, self.url_file))) != 1:
             raise ValueError("give one of url, url_env and url_file")
         credentials.one_of("url", self.url_env, self.url_file, required=False)
@@ -46,7 +46,7 @@ class Webhook(Messenger[WebhookSettings]):
             digest = hmac.digest(secret.encode(), body, "sha256")
             headers["X-Tracker-Signature"] = f"sha256={digest.hex()}"
         reply = self.http.request("POST", self._url(), headers=headers, body=body)
-        if reply.status in _WRONG_ADDRESS:
+        if reply.status in _WRONG_URL_STATUSES:
             raise UnreachableError(reply.complaint)
         reply.check(self.now())
 

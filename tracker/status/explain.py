@@ -37,22 +37,22 @@ _FAILURES: dict[Reason | None, str] = {
 }
 
 
-def why(context: Context, job_id: int, redact: Redactor = lambda said: said) -> list[str]:
+def why(context: Context, job_id: int, redact: Redactor = lambda message: message) -> list[str]:
     """The main sentence, then one for each thing that is in the way."""
     now = context.now()
     with context.database.read() as connection:
-        job = _redacted(jobs.get(connection, job_id), redact)
+        job = _redact_job(jobs.get(connection, job_id), redact)
         effects = queries.effects(connection, job_id)
         health = components.health_of(connection, job.cluster)
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
 
     if job.state.ended:
-        lines = [_of_ended(job.state, job.reason, job.exit_code, job.detail)]
+        lines = [_explain_ended(job.state, job.reason, job.exit_code, job.detail)]
         lines += ["Its cleanup is not over yet."] if job.stage else []
     elif job.state is State.PENDING:
-        lines = [_of_pending(context, job, redact)]
+        lines = [_explain_pending(context, job, redact)]
     else:
-        lines = [_of_live(job, now)]
+        lines = [_explain_live(job, now)]
     if job.wish and job.wish.reason is Reason.REJECTED:
         lines.append("It can never start, so the tracker is cancelling it.")
     elif job.wish and job.wish.reason is not Reason.HANDSHAKE and job.state is not State.PENDING:
@@ -61,9 +61,11 @@ def why(context: Context, job_id: int, redact: Redactor = lambda said: said) -> 
         kind, _, name = last.target.partition(":")
         what = f"report to {name}" if kind == "reporter" else last.kind
         if last.status in (EffectStatus.WAITING, EffectStatus.DEAD):
-            lines.append(f"The last {what} failed{_quoting(redact(last.last_error))}")
+            lines.append(f"The last {what} failed{_end_sentence(redact(last.last_error))}")
     if health.error and not job.state.ended:
-        lines.append(f"The cluster {job.cluster} is {health.word}{_quoting(redact(health.error))}")
+        lines.append(
+            f"The cluster {job.cluster} is {health.word}{_end_sentence(redact(health.error))}"
+        )
     if not attended and (job.stage or not job.state.ended):
         lines.append(f"No daemon is running for {job.cluster}; {_START_A_DAEMON}.")
     return lines
@@ -98,17 +100,19 @@ def qualifier(job: Job) -> str:
     return job.reason if job.reason and job.state is not State.SUBMITTED else ""
 
 
-def _redacted(job: JobSnapshot, redact: Redactor) -> JobSnapshot:
+def _redact_job(job: JobSnapshot, redact: Redactor) -> JobSnapshot:
     if verdict := job.verdict:
         detail = redact(verdict.detail) or verdict.state
         job = job.with_attempt(verdict=replace(verdict, detail=detail))
     return job._replace(detail=redact(job.detail))
 
 
-def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str | None) -> str:
+def _explain_ended(
+    state: State, reason: Reason | None, code: int | None, detail: str | None
+) -> str:
     if state is State.FINISHED:
-        by_its_results = f"Its results show that it succeeded{_quoting(detail)}"
-        return "It ran to its end, and exited with 0." if code == 0 else by_its_results
+        verified = f"Its results show that it succeeded{_end_sentence(detail)}"
+        return "It ran to its end, and exited with 0." if code == 0 else verified
     if state is State.CANCELLED:
         if reason is Reason.SUSPENDED:
             return "It was cancelled because it was suspended."
@@ -116,18 +120,18 @@ def _of_ended(state: State, reason: Reason | None, code: int | None, detail: str
         return (
             "It was cancelled on request."
             if reason is Reason.USER
-            else f"It was cancelled{how}{_quoting(detail)}"
+            else f"It was cancelled{how}{_end_sentence(detail)}"
         )
     if reason is Reason.EXIT_CODE:
         return f"It exited with {code or 'a code other than 0'}."
-    return _FAILURES.get(reason, "It failed") + _quoting(detail)
+    return _FAILURES.get(reason, "It failed") + _end_sentence(detail)
 
 
-def _of_pending(context: Context, job: JobSnapshot, redact: Redactor) -> str:
+def _explain_pending(context: Context, job: JobSnapshot, redact: Redactor) -> str:
     now = context.now()
     if job.in_flight:
         then = " It will be cancelled." if job.wants(Action.CANCEL) else ""
-        return f"Its submission is not confirmed yet{_quoting(job.detail)}{then}"
+        return f"Its submission is not confirmed yet{_end_sentence(job.detail)}{then}"
     if job.stage is Stage.PREPARING:
         return f"Its prepare command is at work; see `tracker logs --hooks {job.id}`."
     if job.stage in (Stage.DIRTY, Stage.CLEANING):
@@ -135,63 +139,65 @@ def _of_pending(context: Context, job: JobSnapshot, redact: Redactor) -> str:
     what = f"failed ({job.reason})" if job.reason and not job.deferrals else "was not taken"
     if job.not_before and job.not_before > now:
         when = format_duration(job.not_before - now)
-        return f"It {what}, and is due for another try in {when}{_quoting(job.detail)}"
+        return f"It {what}, and is due for another try in {when}{_end_sentence(job.detail)}"
     with context.database.read() as connection:
         if job.stage is Stage.WAITING:
-            in_the_way = _at_the_gates(connection, job)
+            obstacle = _explain_admission_wait(connection, job)
         else:
-            in_the_way = _in_the_backlog(context, connection, job, redact)
-    if job.not_before and not in_the_way:
-        return f"It {what}, and is due for another try now{_quoting(job.detail)}"
-    return in_the_way or f"It waits to be submitted{', on hold' if job.wants(Action.HOLD) else ''}."
+            obstacle = _explain_submission_wait(context, connection, job, redact)
+    if job.not_before and not obstacle:
+        return f"It {what}, and is due for another try now{_end_sentence(job.detail)}"
+    return obstacle or f"It waits to be submitted{', on hold' if job.wants(Action.HOLD) else ''}."
 
 
-def _at_the_gates(connection: sa.Connection, job: JobSnapshot) -> str | None:
+def _explain_admission_wait(connection: sa.Connection, job: JobSnapshot) -> str | None:
     if job.wants(Action.HOLD):
         return f"It is on hold, and takes no slot until `tracker release {job.id}`."
     if awaited := admission.awaited(connection, job.id, _MAX_NAMED + 1):
-        return f"It waits for the end of {_naming(awaited)}."
+        return f"It waits for the end of {_name_jobs(awaited)}."
     group = queries.get(connection, [job.id])[0].group_name
     if group and (holders := admission.slot_holders(connection, group, _MAX_NAMED + 1)):
-        return f"It waits its turn in the group {group}, which is busy with {_naming(holders)}."
+        return f"It waits its turn in the group {group}, which is busy with {_name_jobs(holders)}."
     return None
 
 
-def _in_the_backlog(
+def _explain_submission_wait(
     context: Context, connection: sa.Connection, job: JobSnapshot, redact: Redactor
 ) -> str | None:
     if not job.deferrals and (ahead := pending.refusal_ahead(connection, job.id)):
-        return f"It waits behind job {ahead[0]}, which was not taken{_quoting(redact(ahead[1]))}"
+        return (
+            f"It waits behind job {ahead[0]}, which was not taken{_end_sentence(redact(ahead[1]))}"
+        )
     active, cluster = pending.active(connection, job.cluster), context.clusters.get(job.cluster)
-    for share, number in (active - pending.held_tasks(connection, job.cluster)).items():
-        if share.array_id == job.array_id and share.limit and number >= share.limit:
-            return f"Its array runs {share.limit} at a time, and has {number} queued or running."
+    for array, number in (active - pending.held_tasks(connection, job.cluster)).items():
+        if array.array_id == job.array_id and array.limit and number >= array.limit:
+            return f"Its array runs {array.limit} at a time, and has {number} queued or running."
     if cluster and (limit := cluster.settings.max_active) and active.total() >= limit:
         return f"It waits its turn: {job.cluster} has its max_active of {limit} jobs."
     return None
 
 
-def _naming(ids: Sequence[int]) -> str:
+def _name_jobs(ids: Sequence[int]) -> str:
     more = " and others" if len(ids) > _MAX_NAMED else ""
     return f"job{'s' if ids[1:] else ''} {', '.join(map(str, ids[:_MAX_NAMED]))}{more}"
 
 
-def _of_live(job: JobSnapshot, now: datetime) -> str:
+def _explain_live(job: JobSnapshot, now: datetime) -> str:
     attempt, length = job.attempt, format_duration(now - job.changed_at)
     if job.verdict:
         return f"The scheduler is done with it ({job.verdict.detail}); its result is being checked."
     if attempt.suspected:
-        return f"Its run was interrupted, and it may yet be requeued{_quoting(job.detail)}"
+        return f"Its run was interrupted, and it may yet be requeued{_end_sentence(job.detail)}"
     if attempt.doubt_since:
         length = format_duration(now - attempt.doubt_since)
         return f"It left the queue {length} ago, and there is no record yet of how it ended."
     if job.state is State.RUNNING:
         limit = f", of at most {format_duration(attempt.time_limit)}" if attempt.time_limit else ""
-        news = _quoting(None if (job.detail or "").lower() == job.state else job.detail)
-        return f"It has been running on {attempt.hosts or job.cluster} for {length}{limit}{news}"
+        ending = _end_sentence(None if (job.detail or "").lower() == job.state else job.detail)
+        return f"It has been running on {attempt.hosts or job.cluster} for {length}{limit}{ending}"
     if job.state is State.SUBMITTED:
         again = " again" if attempt.runs else ""
-        return f"It has been in the queue{again} for {length}{_quoting(job.detail)}"
+        return f"It has been in the queue{again} for {length}{_end_sentence(job.detail)}"
     if job.reason is Reason.HANDSHAKE and job.wish:
         return (
             "It was submitted on hold, so that it cannot run twice; the tracker releases it next."
@@ -199,8 +205,8 @@ def _of_live(job: JobSnapshot, now: datetime) -> str:
     if job.reason is Reason.SUSPENDED:
         return f"The scheduler suspended it {length} ago."
     who = "by the scheduler or an administrator" if job.reason is Reason.SCHEDULER else "by a user"
-    return f"It is held {who}{_quoting(job.detail)} To lift that: `tracker release {job.id}`."
+    return f"It is held {who}{_end_sentence(job.detail)} To lift that: `tracker release {job.id}`."
 
 
-def _quoting(detail: str | None) -> str:
+def _end_sentence(detail: str | None) -> str:
     return f": {detail.rstrip('.')}." if detail else "."

@@ -34,11 +34,11 @@ def links_of(config: Config, job: Job) -> Iterator[Link]:
     if is_web_address(url := labels.get(PAGE, "")):
         yield Link(f"Buildkite build {labels.get(BUILD, '')}".strip(), url)
     if repo := labels.get(REPO) or labels.get(job_files.REPO):
-        home = f"{_forge(config, job)}/{quote(repo)}"
+        repo_url = f"{_forge_url(config, job)}/{quote(repo)}"
         if number := labels.get(PULL) or labels.get(job_files.PULL):
-            yield Link(f"Pull request {repo}#{number}", f"{home}/pull/{quote(number)}")
+            yield Link(f"Pull request {repo}#{number}", f"{repo_url}/pull/{quote(number)}")
         if sha := labels.get(COMMIT):
-            yield Link(f"Commit {sha[:7]}", f"{home}/commit/{quote(sha)}")
+            yield Link(f"Commit {sha[:7]}", f"{repo_url}/commit/{quote(sha)}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,23 +61,30 @@ def job_detail(context: Context, job_id: int) -> JobDetail:
         job=replace(job, detail=redact(job.detail)),
         why=explain.why(context, job_id, redact),
         links=list(links_of(context.config, job)),
-        history=[replace(change, detail=redact(change.detail)) for change in history],
+        history=[replace(transition, detail=redact(transition.detail)) for transition in history],
         attempts=attempts,
-        effects=[replace(effect, last_error=_error(effect)) for effect in effects],
+        effects=[replace(effect, last_error=_redact_error(effect)) for effect in effects],
     )
 
 
-def _error(effect: EffectRow) -> str | None:
+def _redact_error(effect: EffectRow) -> str | None:
     return effect.last_error and (redact(effect.last_error) or "not shown here")
 
 
-def _forge(config: Config, job: Job) -> str:
+def _forge_url(config: Config, job: Job) -> str:
     """The site whose API the job is reported to."""
     source = config.sources.get(job.source, {})
     if source.get("kind") == "eessi":
         table = config.reporters.get(source.get("reporter", ""), source)
     else:
-        table = next((it for it in config.reporters.values() if it.get("kind") == "github"), {})
+        table = next(
+            (
+                reporter
+                for reporter in config.reporters.values()
+                if reporter.get("kind") == "github"
+            ),
+            {},
+        )
     api = urlsplit(table.get("api_url", API_URL))
     host = api.netloc.rpartition("@")[2].removeprefix("api.")
     return f"{api.scheme}://{host}{re.sub(r'(/api/v[0-9]+)?/*$', '', api.path)}"

@@ -11,11 +11,11 @@ _STATE = re.compile(
 )
 """A scheduler's word for a state, with its code for a reason: `PENDING (Priority)`."""
 
-_LENGTH = r"[\d.]{1,6}[smhd](?:\d\d[smh])?"
+_DURATION = r"[\d.]{1,6}[smhd](?:\d\d[smh])?"
 _PHRASES = (
     # The tracker's own
-    rf"gave no answer within {_LENGTH}",
-    rf"ran past its time limit of {_LENGTH}",
+    rf"gave no answer within {_DURATION}",
+    rf"ran past its time limit of {_DURATION}",
     r"(?:stopped at|removed at|at) (?:its|the) time limit",
     r"(?:exited|ended|failed|failed softly) with (?:status |signal )?\d{1,3}",
     r"(?:exit|exit code|killed by signal) \d{1,3}",
@@ -40,7 +40,7 @@ _PHRASES = (
 )
 _PHRASE = re.compile(rf"\b(?:{'|'.join(_PHRASES)})\b", re.ASCII | re.IGNORECASE)
 _MAX_PHRASES = 3
-_A_CHECKS_PATTERN = re.compile(r"(?<= matches) '.*", re.DOTALL)
+_QUOTED_CHECK_PATTERN = re.compile(r"(?<= matches) '.*", re.DOTALL)
 """It says what did not happen."""
 
 
@@ -48,5 +48,5 @@ def redact(message: str | None) -> str | None:
     """None if nothing in it is known."""
     if message is None or _STATE.fullmatch(message):
         return message
-    phrases = _PHRASE.findall(_A_CHECKS_PATTERN.sub("", message))
+    phrases = _PHRASE.findall(_QUOTED_CHECK_PATTERN.sub("", message))
     return "; ".join([*dict.fromkeys(phrases)][:_MAX_PHRASES]) or None

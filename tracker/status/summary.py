@@ -13,7 +13,7 @@ from tracker.status.stuck import Stuck
 from tracker.store import counts, leases, outbox
 from tracker.store.outbox import Backlog
 
-_WITHOUT_A_GIST = {
+_FALLBACK_MESSAGES = {
     "unreachable": "its last answer was not a good one",
     "lost": "its end is unknown",
 }
@@ -60,17 +60,22 @@ def summarize(context: Context) -> Summary:
     return Summary(
         at=now,
         daemons=daemons_at_work(context),
-        parts=[*(_part("cluster", c) for c in clusters), *(_part(s.kind, s) for s in services)],
+        parts=[
+            *(_component_health("cluster", c) for c in clusters),
+            *(_component_health(s.kind, s) for s in services),
+        ],
         live=live,
         outbox={target: waiting.get(target) for target in targets},
-        stuck=list(map(_discreet, stuck.find(context))),
+        stuck=list(map(_redact_stuck, stuck.find(context))),
     )
 
 
 def daemons_at_work(context: Context) -> int:
     """One that is frozen has let its leases run out, and does not count."""
     with context.database.read() as connection:
-        return len({it.id for it in leases.holders(connection).values() if it.role == "daemon"})
+        return len(
+            {holder.id for holder in leases.holders(connection).values() if holder.role == "daemon"}
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +101,9 @@ def over_time(context: Context, length: timedelta, step: timedelta) -> list[Peri
         return list(map(Period, edges, counts.ended_between(connection, clusters, edges)))
 
 
-def _part(kind: str, status: health.ClusterStatus | health.ServiceStatus) -> ComponentHealth:
+def _component_health(
+    kind: str, status: health.ClusterStatus | health.ServiceStatus
+) -> ComponentHealth:
     return ComponentHealth(
         kind=kind,
         name=status.name,
@@ -108,5 +115,5 @@ def _part(kind: str, status: health.ClusterStatus | health.ServiceStatus) -> Com
     )
 
 
-def _discreet(item: Stuck) -> Stuck:
-    return replace(item, said=redact(item.said) or _WITHOUT_A_GIST.get(item.cause))
+def _redact_stuck(item: Stuck) -> Stuck:
+    return replace(item, said=redact(item.said) or _FALLBACK_MESSAGES.get(item.cause))

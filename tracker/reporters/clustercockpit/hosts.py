@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-_MOST = 2**17
+_MAX_HOSTS = 2**17
 _ITEM = re.compile(r"(?:\[[^]]*\]|[^,\s])+")
 _SPAN = r"\d{1,9}(?:-\d{1,9})?"
 _BRACKETS = re.compile(rf"\[({_SPAN}(?:,{_SPAN})*)\]", re.ASCII)
@@ -14,27 +14,27 @@ _ADDRESS = re.compile(r"[\d.]+|.*:.*")
 
 def expand(nodes: str) -> list[str]:
     """From the likes of `n[01-03,7],gpu1.example.org`."""
-    names = (short(name) for item in _ITEM.findall(nodes) for name in _names(item))
-    return list(dict.fromkeys(islice(names, _MOST)))
+    names = (short(name) for item in _ITEM.findall(nodes) for name in _expand_item(item))
+    return list(dict.fromkeys(islice(names, _MAX_HOSTS)))
 
 
 def short(host: str) -> str:
     return host if _ADDRESS.fullmatch(host) else host.partition(".")[0]
 
 
-def _names(item: str) -> Iterator[str]:
+def _expand_item(item: str) -> Iterator[str]:
     if _BARE_NUMBERS.fullmatch(item):  # As Cobalt lists a Cray's nodes.
-        yield from (f"nid{number:0>5}" for number in _numbers(item))
+        yield from (f"nid{number:0>5}" for number in _expand_range(item))
     elif brackets := _BRACKETS.search(item):
         before, after = item[: brackets.start()], item[brackets.end() :]
         for span in brackets[1].split(","):
-            for number in _numbers(span):
-                yield from _names(before + number + after)
+            for number in _expand_range(span):
+                yield from _expand_item(before + number + after)
     else:
         yield item
 
 
-def _numbers(span: str) -> Iterator[str]:
+def _expand_range(span: str) -> Iterator[str]:
     """Each is as wide as the first."""
     first, _, last = span.partition("-")
     return (str(n).zfill(len(first)) for n in range(int(first), int(last or first) + 1))

@@ -24,12 +24,12 @@ class Numbers(NamedTuple):
 def of(job_id: int, native_id: str, own_id: str | None, settings: CockpitSettings) -> Numbers:
     if proc := _PROC.fullmatch(native_id):
         cluster, node = int(proc[1]), settings.submit_number()
-        return Numbers(_packed(cluster, int(proc[2])) | node, cluster * 10 + node)
+        return Numbers(_pack(cluster, int(proc[2])) | node, cluster * 10 + node)
     if task := _TASK.match(native_id):
         array = int(task[1])
-        return Numbers(int(own_id) if own_id else _packed(array, int(task[2])), array)
+        return Numbers(int(own_id) if own_id else _pack(array, int(task[2])), array)
     return Numbers(int(plain[0]) if (plain := _PLAIN.match(native_id)) else job_id)
 
 
-def _packed(whole: int, index: int) -> int:
+def _pack(whole: int, index: int) -> int:
     return (whole & 0x7FFFFFFF) << 32 | (index & 0x3FFFFFFF) << 2

@@ -19,7 +19,7 @@ from tracker.reporters.clustercockpit.settings import CockpitSettings
 from tracker.system import log
 
 _DAY = 86400
-_SKEW = 5
+_MAX_SKEW = 5
 """By how many seconds two accounts of one start may differ."""
 
 
@@ -60,14 +60,16 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         if deliveries[0].job.cluster not in self.settings.clusters:
             return memo  # It has been taken out of the settings.
         entry = Entry.from_json(memo) if memo else None
-        for done, delivery in enumerate(deliveries, 1):
-            entry = self._follow(entry, delivery, [later.report for later in deliveries[done:]])
+        for position, delivery in enumerate(deliveries, 1):
+            entry = self._apply_delivery(
+                entry, delivery, [later.report for later in deliveries[position:]]
+            )
         return entry.to_json() if entry else None
 
     def resync(self, endings: Endings) -> None:
-        for cluster, theirs in self.settings.clusters.items():
+        for cluster, server_cluster in self.settings.clusters.items():
             starts = defaultdict(list)
-            running = self._server.records(theirs, running=True)
+            running = self._server.records(server_cluster, running=True)
             for number, start in running:
                 starts[number % PER_RERUN].append((number, start))
             if not running:
@@ -77,7 +79,7 @@ class ClusterCockpit(Reporter[CockpitSettings]):
                 own = numbering.of(end.job_id, end.native_id, end.own_id, self.settings).job
                 for number, start in starts.get(own % PER_RERUN, ()):
                     if start <= end.at.timestamp():  # Else its id has been reused.
-                        self._sweep_up(Key(theirs, number, start), end)
+                        self._stop_stale_record(Key(server_cluster, number, start), end)
 
     def check_health(self) -> str:
         self.settings.submit_number()
@@ -92,7 +94,7 @@ class ClusterCockpit(Reporter[CockpitSettings]):
                 raise InputError(f"the server has no cluster {name!r}; {suggest(name, known)}")
         return f"{found}, and takes the token"
 
-    def _sweep_up(self, key: Key, end: Ending) -> None:
+    def _stop_stale_record(self, key: Key, end: Ending) -> None:
         """A fault of this record's would otherwise end every sweep at the same place."""
         try:
             self._server.stop(key, end.at, runs.state_for(end.state, end.reason))
@@ -101,7 +103,7 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         else:
             log.info("record_swept", job=end.job_id, reporter=self.name, record=key.number)
 
-    def _follow(
+    def _apply_delivery(
         self, entry: Entry | None, delivery: Delivery, later: Sequence[Report]
     ) -> Entry | None:
         report = delivery.report
@@ -115,12 +117,14 @@ class ClusterCockpit(Reporter[CockpitSettings]):
             self._stop_if_known(delivery)
             return entry
         if not (entry and entry.is_for(report)):
-            entry = self._open(delivery, is_rerun=bool(entry and entry.attempt == report.attempt))
+            entry = self._open_record(
+                delivery, is_rerun=bool(entry and entry.attempt == report.attempt)
+            )
         if entry.is_open and not report.is_in_a_run:
-            entry = self._close(entry, delivery, runs.outcome(report, later))
+            entry = self._close_record(entry, delivery, runs.outcome(report, later))
         return entry
 
-    def _open(self, delivery: Delivery, *, is_rerun: bool) -> Entry:
+    def _open_record(self, delivery: Delivery, *, is_rerun: bool) -> Entry:
         """Unless we know that the job's own number is used up, the server is the judge of that."""
         report, began = delivery.report, _began(delivery.report)
         own = runs.numbers(delivery, self.settings).job
@@ -129,16 +133,20 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         entry = Entry(attempt=report.attempt, began=began, number=rerun, start=began)
         for number in [rerun] if is_rerun or rerun == own else [own, rerun]:
             key = self._key(delivery, number, began)
-            start = began if self._server.start(key, sharing, run) else self._find(key, began)
+            start = (
+                began
+                if self._server.start(key, sharing, run)
+                else self._find_conflicting_start(key, began)
+            )
             if start is not None:
                 return replace(entry, number=number, start=start)
         log.info("record_exists", job=delivery.job.id, reporter=self.name, record=rerun)
         return replace(entry, is_open=False)
 
-    def _find(self, key: Key, began: int) -> int | None:
+    def _find_conflicting_start(self, key: Key, began: int) -> int | None:
         """The start of the record that is in the way, if it is this run's or is still running."""
-        for running, since in ((False, began - _SKEW), (True, began - _DAY)):
-            window = (since, began + _SKEW)
+        for running, since in ((False, began - _MAX_SKEW), (True, began - _DAY)):
+            window = (since, began + _MAX_SKEW)
             for number, start in self._server.records(
                 key.cluster, running=running, starting=window
             ):
@@ -146,14 +154,14 @@ class ClusterCockpit(Reporter[CockpitSettings]):
                     return start
         return None
 
-    def _close(self, entry: Entry, delivery: Delivery, state: str) -> Entry:
-        def stop(it: Entry) -> bool:
+    def _close_record(self, entry: Entry, delivery: Delivery, state: str) -> Entry:
+        def stop(current: Entry) -> bool:
             at = delivery.report.ended_at or delivery.report.at
-            return self._server.stop(self._key(delivery, it.number, it.start), at, state)
+            return self._server.stop(self._key(delivery, current.number, current.start), at, state)
 
         if not stop(entry):
             is_rerun = entry.number != runs.numbers(delivery, self.settings).job
-            entry = self._open(delivery, is_rerun=is_rerun)
+            entry = self._open_record(delivery, is_rerun=is_rerun)
             if entry.is_open and not stop(entry):  # 1.4.0 and 1.4.1 store a start a little later.
                 raise TransientError("the server has taken the start, but cannot find it yet")
         return replace(entry, is_open=False)

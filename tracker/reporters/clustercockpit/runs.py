@@ -23,7 +23,7 @@ _FAILURES: dict[Reason | None, str] = {
     Reason.PREEMPTED: PREEMPTED,
     Reason.NODE_FAILURE: "node_fail",
 }
-_AT_ONCE = timedelta(seconds=5)
+_SAME_MOMENT = timedelta(seconds=5)
 
 
 def numbers(delivery: Delivery, settings: CockpitSettings) -> Numbers:
@@ -33,18 +33,22 @@ def numbers(delivery: Delivery, settings: CockpitSettings) -> Numbers:
 
 def describe(delivery: Delivery, settings: CockpitSettings) -> dict[str, Any]:
     """The fields of a start that all versions share, less those that name its record."""
-    job, spec, given = delivery.job, delivery.spec, delivery.report.given
+    job, spec, allocation = delivery.job, delivery.spec, delivery.report.given
     nodes = hosts.expand(delivery.report.hosts or "")
-    gpus = _accelerators(nodes, given, settings.all_accelerators()) if given.gpus else {}
+    gpus = (
+        _accelerators_of_run(nodes, allocation, settings.all_accelerators())
+        if allocation.gpus
+        else {}
+    )
     fields = {
         "user": "unknown" if job.owner == ANYONE else job.owner,
-        "project": given.project or spec.account,
-        "partition": given.partition or spec.partition or settings.partition,
+        "project": allocation.project or spec.account,
+        "partition": allocation.partition or spec.partition or settings.partition,
         "arrayJobId": numbers(delivery, settings).array or job.array_id,
         "walltime": delivery.report.time_limit_seconds or spec.time_seconds,
         "numNodes": len(nodes),
-        "numHwthreads": given.cpus or spec.cpus,
-        "numAcc": given.gpus,
+        "numHwthreads": allocation.cpus or spec.cpus,
+        "numAcc": allocation.gpus,
         "resources": [
             {"hostname": node} | ({"accelerators": gpus[node]} if gpus.get(node) else {})
             for node in nodes
@@ -66,10 +70,13 @@ def outcome(report: Report, later: Sequence[Report]) -> str:
     """
     if report.state is not State.SUBMITTED or report.reason is not Reason.SCHEDULER:
         return state_for(report.state, report.reason)
-    if later and later[0].at - report.at <= _AT_ONCE:
-        then = later[0]
-        if then.state.ended or (then.state, then.reason) == (State.HELD, Reason.SCHEDULER):
-            return state_for(then.state, then.reason)
+    if later and later[0].at - report.at <= _SAME_MOMENT:
+        following = later[0]
+        if following.state.ended or (following.state, following.reason) == (
+            State.HELD,
+            Reason.SCHEDULER,
+        ):
+            return state_for(following.state, following.reason)
     return PREEMPTED
 
 
@@ -79,24 +86,26 @@ def state_for(state: State, reason: Reason | None) -> str:
 
 def may_have_run_unseen(report: Report) -> bool:
     """It ended with no run; but it has an exit code, or its end is among the first news of it."""
-    is_first_news = report.submitted_at is not None and report.at - report.submitted_at <= _AT_ONCE
+    ended_at_once = (
+        report.submitted_at is not None and report.at - report.submitted_at <= _SAME_MOMENT
+    )
     has_only_ended = report.state.ended and report.native_id is not None and not report.runs
-    return has_only_ended and (report.exit_code is not None or is_first_news)
+    return has_only_ended and (report.exit_code is not None or ended_at_once)
 
 
-def _accelerators(
-    nodes: Sequence[str], given: Allocation, known: Accelerators
+def _accelerators_of_run(
+    nodes: Sequence[str], allocation: Allocation, known: Accelerators
 ) -> dict[str, list[str]]:
     """Without their ids, it is clear which GPUs a run has only if it has them all."""
-    if not given.gpu_ids:
-        everything = {node: list(_of_node(node, known).values()) for node in nodes}
-        return everything if sum(map(len, everything.values())) == given.gpus else {}
-    ids, its = given.gpu_ids.split(","), _of_node(nodes[0], known)
-    if known and (missing := [id_ for id_ in ids if id_ not in its]):
+    if not allocation.gpu_ids:
+        everything = {node: list(_accelerators_of_node(node, known).values()) for node in nodes}
+        return everything if sum(map(len, everything.values())) == allocation.gpus else {}
+    ids, gpus = allocation.gpu_ids.split(","), _accelerators_of_node(nodes[0], known)
+    if known and (missing := [id_ for id_ in ids if id_ not in gpus]):
         log.warning("accelerator_unknown", node=nodes[0], ids=",".join(missing))
-    return {nodes[0]: [its[id_] for id_ in ids if id_ in its]}
+    return {nodes[0]: [gpus[id_] for id_ in ids if id_ in gpus]}
 
 
-def _of_node(node: str, known: Accelerators) -> dict[str, str]:
-    by_pattern = (its for pattern, its in known.items() if fnmatchcase(node, pattern))
+def _accelerators_of_node(node: str, known: Accelerators) -> dict[str, str]:
+    by_pattern = (gpus for pattern, gpus in known.items() if fnmatchcase(node, pattern))
     return known[node] if node in known else next(by_pattern, {})

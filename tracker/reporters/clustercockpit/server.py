@@ -12,7 +12,7 @@ from tracker.core.states import Sharing
 from tracker.reporters.clustercockpit.settings import CockpitSettings
 from tracker.system.http import Http, Reply
 
-_PAGE = 500
+_PAGE_SIZE = 500
 _EXCLUSIVE = {Sharing.SHARED: 0, Sharing.EXCLUSIVE: 1, Sharing.USER: 2}
 _SHARED = {Sharing.SHARED: "multi_user", Sharing.EXCLUSIVE: "none", Sharing.USER: "single_user"}
 
@@ -54,10 +54,10 @@ class Server:
     def detect(self) -> bool:
         """It does not tell its version, but only a recent one knows this state."""
         reply = self._list({"state": "node_fail", "start-time": "1-2"})
-        if reply.status == 400 and "state" in _error(reply):
+        if reply.status == 400 and "state" in _error_text(reply):
             return False
-        if _jobs(reply) is None:
-            raise UnreachableError(_not_the_api(reply), reply.retry_after(self._now()))
+        if _parse_jobs(reply) is None:
+            raise UnreachableError(_describe_bad_reply(reply), reply.retry_after(self._now()))
         return True
 
     def start(self, key: Key, sharing: Sharing, run: Mapping[str, Any]) -> bool:
@@ -66,9 +66,9 @@ class Server:
             {"shared": _SHARED[sharing]} if self.is_recent() else {"exclusive": _EXCLUSIVE[sharing]}
         )
         reply = self._call("POST", "jobs/start_job/", {**key.fields(), **run, **how})
-        if reply.status == 201 or _JUST_TAKEN in _error(reply):
+        if reply.status == 201 or _JUST_TAKEN in _error_text(reply):
             return True
-        if _TAKEN not in _error(reply):
+        if _TAKEN not in _error_text(reply):
             self._fail(reply)
         return False
 
@@ -80,10 +80,10 @@ class Server:
         reply = self._call(
             "POST", "jobs/stop_job/", key.fields() | {"stopTime": stop, "jobState": state}
         )
-        if _UNKNOWN in _error(reply):
+        if _UNKNOWN in _error_text(reply):
             return False
         is_stopped = reply.ok and "jobId" in _content(reply)
-        if not is_stopped and not any(words in _error(reply) for words in _NOT_RUNNING):
+        if not is_stopped and not any(words in _error_text(reply) for words in _NOT_RUNNING):
             self._fail(reply)
         return True
 
@@ -91,16 +91,16 @@ class Server:
         self, cluster: str, *, running: bool = False, starting: tuple[int, int] | None = None
     ) -> list[tuple[int, int]]:
         """Their numbers and their starts, newest first."""
-        query: dict[str, object] = {"cluster": cluster, "items-per-page": _PAGE}
+        query: dict[str, object] = {"cluster": cluster, "items-per-page": _PAGE_SIZE}
         query |= {"state": "running"} if running else {}
         query |= {"start-time": "{}-{}".format(*starting)} if starting else {}
         found: dict[tuple[int, int], None] = {}
         for page in count(1):
             reply, known = self._list(query | {"page": page}), len(found)
-            if (jobs := _jobs(reply)) is None:
+            if (jobs := _parse_jobs(reply)) is None:
                 self._fail(reply)
             found |= dict.fromkeys(jobs)
-            if len(jobs) < _PAGE or len(found) == known:
+            if len(jobs) < _PAGE_SIZE or len(found) == known:
                 break
         return list(found)
 
@@ -121,13 +121,13 @@ class Server:
         return self._http.request(method, url, headers=headers, body=body)
 
     def _fail(self, reply: Reply) -> NoReturn:
-        if reply.status == 400 and any(words in _error(reply) for words in _OTHER_VERSION):
+        if reply.status == 400 and any(words in _error_text(reply) for words in _OTHER_VERSION):
             self._detected = None
             hint = "check api_version" if self._settings.api_version else "was it upgraded?"
             raise UnreachableError(f"{reply.complaint}; {hint}")
         if reply.status not in _NOT_THE_API:
             reply.check(self._now())
-        raise UnreachableError(_not_the_api(reply))
+        raise UnreachableError(_describe_bad_reply(reply))
 
 
 def _content(reply: Reply) -> Mapping[str, Any]:
@@ -137,18 +137,18 @@ def _content(reply: Reply) -> Mapping[str, Any]:
     return {}
 
 
-def _error(reply: Reply) -> str:
+def _error_text(reply: Reply) -> str:
     return str(_content(reply).get("error", ""))
 
 
-def _jobs(reply: Reply) -> list[tuple[int, int]] | None:
+def _parse_jobs(reply: Reply) -> list[tuple[int, int]] | None:
     try:
         return [(int(job["jobId"]), int(job["startTime"])) for job in _content(reply)["jobs"]]
     except (KeyError, TypeError, ValueError):
         return None
 
 
-def _not_the_api(reply: Reply) -> str:
+def _describe_bad_reply(reply: Reply) -> str:
     if reply.ok or reply.status in (404, 405):
         return f"{reply.complaint}; is url that of a ClusterCockpit with its REST API on?"
     return reply.complaint

@@ -39,13 +39,13 @@ class CockpitSettings(ReporterSettings):
 
     @field_validator("api_version", mode="before")
     @classmethod
-    def _read_the_version(cls, given: object) -> tuple[int, int]:
+    def _parse_version(cls, given: object) -> tuple[int, int]:
         if not (version := re.fullmatch(r"v?1\.(\d\d?)(\.\d+)?", str(given), re.ASCII)):
             raise ValueError('must be the version of the server, such as "1.4" or "1.5.2"')
         return 1, int(version[1])
 
     @model_validator(mode="after")
-    def _check_the_whole(self) -> Self:
+    def _check_consistency(self) -> Self:
         credentials.one_of("token", self.token_env, self.token_file)
         if "?" in self.url or "#" in self.url:
             raise ValueError("url must be the address of the server, with no ? or #")

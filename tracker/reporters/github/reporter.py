@@ -56,7 +56,7 @@ class GitHub(Reporter[GitHubSettings]):
         if number := labels.get(PULL):
             kept = _Memo.model_validate_json(memo or "{}")
             try:
-                comment, kept = self._comment(Pull(labels[REPO], number), deliveries, kept)
+                comment, kept = self._update_comment(Pull(labels[REPO], number), deliveries, kept)
             except RefusedError:  # Or else a status that merging waits for would stay `pending`.
                 self._set_status(latest, None)
                 raise
@@ -80,7 +80,7 @@ class GitHub(Reporter[GitHubSettings]):
                 url=url,
             )
 
-    def _comment(
+    def _update_comment(
         self, pull: Pull, deliveries: Sequence[Delivery], memo: _Memo
     ) -> tuple[Comment, _Memo]:
         """It is looked for before it is made, since the reply to an earlier try may be lost."""
