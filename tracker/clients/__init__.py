@@ -1,1 +1,1 @@
-"""The outside services that both a source and a reporter call."""
+"""This package holds the clients for the services that both sources and reporters call."""

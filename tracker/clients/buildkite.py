@@ -1,4 +1,4 @@
-"""Buildkite's REST API, and the one call of its Stacks API that fails a job with no agent."""
+"""This module calls Buildkite's REST API, and its Stacks API to fail a step that has no agent."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from tracker.system import log
 from tracker.system.http import Http, Reply
 
 ID = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
-"""Ids and slugs go into paths, names and commands."""
+"""Ids and slugs must match this pattern, because they are used in paths, names and commands."""
 
 _MAX_DETAIL_BYTES = 4000
 _DEFAULT_PAUSE = timedelta(minutes=1)
@@ -43,7 +43,7 @@ class Build(_Lenient):
 
 
 class Step(_Lenient):
-    """Buildkite calls it a job. A retry is another one, with another id."""
+    """A step is what Buildkite's API calls a job. A retry is another step, with another id."""
 
     id: Id
     state: str
@@ -63,12 +63,15 @@ class Step(_Lenient):
 
 @dataclass(frozen=True, slots=True)
 class Rest:
+    """This client calls the REST API for one organization, and keeps within the rate limit."""
+
     http: Http
     url: str
-    """That of the organization."""
+    """This is the API's URL for the organization."""
     token: Callable[[], str]
     rate_limiter: RateLimiter
     caller: str
+    """The rate limiter counts this client's requests under this name."""
     now: Callable[[], datetime]
 
     @property
@@ -76,7 +79,10 @@ class Rest:
         return self.rate_limiter.left(self.caller)
 
     def pages(self, states: Sequence[str], since: datetime) -> Iterator[list[Step]]:
-        """Of builds, newest first, for as long as the allowance lasts. A step may come twice."""
+        """Yield the steps on each page of builds, newest first, until the rate limit is used up.
+
+        A step may appear twice.
+        """
         query = {"state[]": states, "created_from": f"{since:%Y-%m-%dT%H:%M:%SZ}", "per_page": 100}
         url: str | None = f"{self.url}/builds?{urlencode(query, doseq=True)}"
         seen: set[str] = set()
@@ -89,6 +95,7 @@ class Rest:
             url = reply.next_page
 
     def step(self, step_id: str) -> Step | None:
+        """Fetch one step, or return None if Buildkite does not know it."""
         found = self._get(f"jobs/{step_id}")
         step = None if found is None else _parse_step(found, None)
         if found is not None and (step is None or step.id != step_id):
@@ -96,11 +103,12 @@ class Rest:
         return step
 
     def steps_of(self, pipeline: str, number: str) -> list[Step]:
+        """Fetch a build's steps, including retried ones. An unknown build has none."""
         found = self._get(f"pipelines/{pipeline}/builds/{number}?include_retried_jobs=true")
         return [] if found is None else list(_parse_steps(found))
 
     def annotate(self, pipeline: str, number: str, context: str, html: str) -> None:
-        """It replaces any with the same context."""
+        """Add an error annotation to a build, replacing any that has the same context."""
         url = f"{self.url}/pipelines/{pipeline}/builds/{number}/annotations"
         body = {"body": html, "style": "error", "context": context}
         self._call("POST", url, body).check(self.now())
@@ -129,6 +137,8 @@ class Rest:
 
 @dataclass(frozen=True, slots=True)
 class Stack:
+    """This client calls the Stacks API, which takes an agent token."""
+
     http: Http
     url: str
     token: str
@@ -136,6 +146,7 @@ class Stack:
     now: Callable[[], datetime]
 
     def fail(self, queue: str, step_id: str, why: str) -> None:
+        """Register the stack, then fail a step that no agent has taken, and say why."""
         registration = {"key": self.key, "type": "custom", "queue_key": queue, "metadata": {}}
         self._post("register", registration)
         detail = why.encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
@@ -148,7 +159,7 @@ class Stack:
 
 
 def _parse_steps(found: Any) -> Iterator[Step]:
-    """Those that run a script. One that cannot be read hides no other."""
+    """Yield the steps of a build that run a script. Log and skip any that cannot be read."""
     try:
         build = Build.model_validate(found)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""GitHub's REST API, as far as comments and commit statuses need it. Gitea's is the same."""
+"""This module calls GitHub's REST API for comments and commit statuses. Gitea has the same API."""
 
 import re
 import threading
@@ -38,7 +38,7 @@ class _ForbiddenError(RefusedError):
 
 @dataclass(frozen=True, slots=True)
 class Pull:
-    """From a job's labels, which may hold anything."""
+    """This names a pull request. It is validated, because it comes from a job's labels."""
 
     repo: str
     number: str
@@ -71,12 +71,14 @@ class _App(BaseModel):
 
 
 class _Grant(BaseModel):
+    """A grant is the short-lived access token of an App's installation."""
+
     token: str = Field(pattern=r"^[!-~]+$", repr=False)
     expires_at: AwareDatetime
 
 
 class Client:
-    """Threads may share it. Its requests go one at a time, as GitHub asks."""
+    """The client sends one request at a time, as GitHub asks. Threads may share it."""
 
     def __init__(self, access: Access, http: Http, now: Callable[[], datetime]) -> None:
         self.http, self.now = http, now
@@ -88,7 +90,7 @@ class Client:
         self._next_write = 0.0
 
     def comment(self, pull: Pull, comment_id: int) -> Comment | None:
-        """None if it has been deleted."""
+        """Fetch a comment, or return None if it has been deleted."""
         try:
             return _parse_reply(
                 Comment, self._call("GET", f"/repos/{pull.repo}/issues/comments/{comment_id}")
@@ -97,7 +99,10 @@ class Client:
             return None
 
     def own_comment(self, pull: Pull, is_wanted: Callable[[str], object]) -> Comment | None:
-        """The latest with such a body, of those that we wrote. Anyone can write a look-alike."""
+        """Return the latest comment by the tracker's account whose body is wanted, or None.
+
+        The author is checked because anyone can write a comment that looks the same.
+        """
         if not (
             matching := [
                 comment for comment in self._list_comments(pull) if is_wanted(comment.body)
@@ -139,7 +144,11 @@ class Client:
         self._call("POST", f"/repos/{repo}/statuses/{sha}", {k: v for k, v in fields.items() if v})
 
     def login(self) -> str | None:
-        """None for an App's token that we were just given, as in a workflow: it may not ask."""
+        """Return the login of the account that the tracker writes as.
+
+        Return None if the settings give an App's token directly, as in a workflow, because GitHub
+        does not tell such a token whose it is.
+        """
         if self._access.app_id:
             return f"{_parse_reply(_App, self._call_as_app('GET', '/app')).slug}[bot]"
         try:
@@ -154,7 +163,11 @@ class Client:
         return f"it answers, and knows the tracker as {self.login() or 'an App'}"
 
     def _list_comments(self, pull: Pull) -> Iterator[Comment]:
-        """By `Link` alone: Gitea gives all of them on any page that it is asked for."""
+        """Yield the comments on a pull request, oldest first.
+
+        Only the `Link` header leads to the next page, because Gitea ignores the page number and
+        returns all the comments every time.
+        """
         url = self._url(f"/repos/{pull.repo}/issues/{pull.number}/comments?per_page=100")
         for _ in range(_MAX_PAGES):
             try:
@@ -194,7 +207,7 @@ class Client:
         try:
             with self._lock:
                 return self._send(method, self._url(path), self._access.signature(self.now()), None)
-        except RefusedError as error:  # No job's report is to blame.
+        except RefusedError as error:  # The fault is in the settings, not in one job's report.
             raise UnreachableError(f"check app_id and installation_id: {error}") from None
 
     def _send(self, method: str, url: str, token: str, body: Mapping[str, Any] | None) -> Reply:
@@ -206,7 +219,7 @@ class Client:
             self._limits_in_a_row += 1
             self._pause = (self.now() + wait, reply.complaint)
             raise UnreachableError(reply.complaint, wait)
-        if reply.ok and body is not None:  # Reads go on working while writes are limited.
+        if reply.ok and body is not None:  # Only a write shows that a limit on writes is over.
             self._limits_in_a_row = 0
         if reply.status == 401:
             self._grant = None
@@ -215,7 +228,7 @@ class Client:
         return reply.check(self.now())
 
     def _rate_limit_pause(self, reply: Reply) -> timedelta | None:
-        """How long to wait, if that is what the reply asks for."""
+        """Return how long to wait if the reply reports a rate limit, and otherwise None."""
         if reply.status not in (403, 429):
             return None
         if wait := reply.retry_after(self.now()):
@@ -236,7 +249,7 @@ class Client:
 
 
 def _parse_reply(model: type[M], reply: Reply) -> M:
-    """The message does not quote the reply, which may hold a token."""
+    """Parse a reply, or raise `TransientError` without quoting it, because it may hold a token."""
     try:
         return model.model_validate_json(reply.body)
     except ValidationError:
@@ -253,6 +266,9 @@ def _check(text: str, pattern: str, what: str) -> None:
 
 
 def _clean_status_text(text: str, max_length: int) -> str:
-    """GitHub refuses characters that take four bytes there, such as emoji."""
+    """Return the text as one short line without four-byte characters, such as emoji.
+
+    GitHub refuses those characters in a commit status.
+    """
     text = "".join(c if c.isprintable() and ord(c) < 2**16 else "?" for c in " ".join(text.split()))
     return text if len(text) <= max_length else f"{text[: max_length - 1]}\N{HORIZONTAL ELLIPSIS}"

@@ -1,4 +1,4 @@
-"""Who the tracker is to GitHub: the holder of a token, or an App's installation."""
+"""This module holds the credentials for GitHub: either a token or an App's installation."""
 
 import re
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ API_URL = "https://api.github.com"
 WRITE_INTERVAL = timedelta(seconds=1)
 _CLOCK_SKEW = timedelta(minutes=1)
 _SIGNATURE_LIFETIME = timedelta(minutes=9)
-"""GitHub takes ten at most, by its own clock."""
+"""GitHub accepts a maximum of ten minutes, measured by its own clock."""
 _APP_SETTINGS = ("app_id", "installation_id", "private_key_file")
 
 
@@ -55,7 +55,10 @@ class Access(Strict):
         return credentials.read("token", self.token_env, self.token_file)
 
     def signature(self, now: datetime) -> str:
-        """A JWT that says that we are the App."""
+        """Return a JWT that authenticates the tracker as the App.
+
+        Raise `InputError` if PyJWT is not installed or the private key cannot be used.
+        """
         try:
             import jwt
             from cryptography.exceptions import UnsupportedAlgorithm

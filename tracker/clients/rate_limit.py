@@ -1,4 +1,4 @@
-"""Keeps the requests to a service within its rate limit, before it has to say so."""
+"""This module keeps the requests to a service within its rate limit, so that none is refused."""
 
 import threading
 from collections import deque
@@ -11,17 +11,21 @@ _WINDOW = timedelta(minutes=1)
 
 
 class RateLimiter:
-    """So many a minute. No one caller gets more than two thirds, so that none is shut out."""
+    """A rate limiter shares a number of requests per minute among several callers.
+
+    One caller may use at most two thirds of them, so that it cannot shut the others out.
+    """
 
     def __init__(self, per_minute: int, now: Callable[[], datetime]) -> None:
         self._per_minute, self._now = per_minute, now
         self.assured = per_minute // 3
-        """What is left for one caller who waits, whatever another spends."""
+        """A caller that waits can count on this many requests, whatever another caller uses."""
         self._spent: deque[tuple[datetime, str]] = deque()
         self._paused_until: datetime | None = None
         self._lock = threading.RLock()
 
     def left(self, caller: str) -> int:
+        """Return the number of requests that the caller may make now."""
         with self._lock:
             now = self._now()
             while self._spent and not now - _WINDOW < self._spent[0][0] <= now:
@@ -32,6 +36,7 @@ class RateLimiter:
             return min(self._per_minute - len(self._spent), self._per_minute * 2 // 3 - own)
 
     def spend(self, caller: str) -> None:
+        """Count one request, or raise `UnreachableError` with the time to wait if none is left."""
         with self._lock:
             now = self._now()
             if self.left(caller) <= 0:
@@ -41,4 +46,5 @@ class RateLimiter:
             self._spent.append((now, caller))
 
     def pause(self, length: timedelta) -> None:
+        """Allow no requests for the given time."""
         self._paused_until = self._now() + length

@@ -1,1 +1,1 @@
-"""Who is told about jobs. A reporter writes to the outside, and stores nothing."""
+"""Reporters tell outside services about jobs. They do not use the database."""

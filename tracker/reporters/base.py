@@ -1,4 +1,4 @@
-"""What the tracker needs from a reporter."""
+"""This module defines the interface that every reporter implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,7 +20,7 @@ class ReporterSettings(Strict):
 
 
 class JobFacts(NamedTuple):
-    """What is known of a job from its creation on."""
+    """These facts are known when a job is created, and decide which reporters are told about it."""
 
     cluster: str
     source: str
@@ -30,26 +30,28 @@ class JobFacts(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
+    """A delivery is one report, together with the job that it is about."""
+
     delivery_id: str
-    """A UUID, the same on a repeat."""
+    """The id is a UUID, which stays the same if the report is delivered again."""
     report: Report
     job: Job
-    """As it was at that transition."""
+    """This is the job as it was at the reported transition."""
     spec: Spec
 
 
 Endings = Callable[[str, datetime], Sequence[Ending]]
-"""Those of a cluster's attempts since a time, oldest first."""
+"""This function returns how a cluster's attempts have ended since a given time, oldest first."""
 
 S = TypeVar("S", bound=ReporterSettings)
 
 
 class Reporter(ABC, Generic[S]):
-    """One thread at a time delivers."""
+    """A reporter tells one service about jobs. Only one thread at a time delivers its reports."""
 
     Settings: type[S]
     most_at_once: ClassVar[int] = 1
-    """How many of one job's notices it can merge."""
+    """This is the maximum number of one job's reports that one call of `deliver` is given."""
 
     def __init__(
         self, name: str, settings: S, environment: Mapping[str, str], now: Callable[[], datetime]
@@ -57,37 +59,41 @@ class Reporter(ABC, Generic[S]):
         self.name = name
         self.settings = settings
         self.environment = environment
-        """The tracker's own, without its secrets."""
+        """This is the tracker's own environment, without its secrets."""
         self.now = now
         self.http = Http(settings.timeout)
 
     @abstractmethod
     def topics(self, job: JobFacts) -> Collection[str]:
-        """Which of its transitions to queue: states, and `core.reports.HANDSHAKE`."""
+        """Return the topics to report for a job, which are states or `core.reports.HANDSHAKE`."""
 
     @abstractmethod
     def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> str | None:
-        """A job's next ones. They may have been delivered before, in whole or in part.
+        """Deliver one job's next reports, which may have been delivered before, in whole or part.
 
-        Returns the memo that it will be given with that job's next. Raises a `ServiceError`; or
-        `InputError` for a missing secret, which counts as an outage.
+        Return a memo, which is stored and passed back with that job's next reports. Raise a
+        `ServiceError` on failure. Raise `InputError` for a missing secret, which counts as an
+        outage.
         """
 
     @abstractmethod
     def check_health(self) -> str:
-        """Says how it is, for `tracker doctor`, and changes nothing. Raises as `deliver` does."""
+        """Describe the service's health for `tracker doctor`, or raise as `deliver` does.
+
+        The check must change nothing.
+        """
 
     def clusters_named(self) -> Collection[str]:
-        """In its settings, so that a misspelt one is found at the start."""
+        """Return the clusters that the settings name, so that they can be checked at the start."""
         return ()
 
     @property
     def resync_interval(self) -> timedelta | None:
-        """How often a daemon is to call `sweep`, if at all."""
+        """Return how often a daemon should call `resync`, or None if it never should."""
         return None
 
     def resync(self, endings: Endings) -> None:
-        """Puts right what the service believes of ended jobs. Raises as `deliver` does."""
+        """Correct what the service believes about jobs that have ended. Raise as `deliver` does."""
 
     def aborting(self) -> AbstractContextManager[None]:
         return self.http.aborting()

@@ -1,4 +1,4 @@
-"""Makes a job's text fit for a table's cell, where it breaks no row and mentions nobody."""
+"""This module escapes text for a Markdown table, so that it breaks no row and mentions nobody."""
 
 import re
 
@@ -9,22 +9,29 @@ _OTHER_TAG = re.compile(rf'<(?!/?({_TAGS}) ?/?>|a href="https?://[^"<>]*">|/a>)'
 
 
 def code(text: str, longest: int = 1000) -> str:
-    """Shown as it is. Between backticks, a bar or a backtick could not be made safe."""
+    """Return the text as code that is shown literally.
+
+    The result uses a `<code>` tag, because a bar or a backtick cannot be escaped between backticks.
+    """
     escaped = _SPECIAL.sub(lambda match: f"&#{ord(match[0])};", clip(_one_line(text), longest))
     return f"<code>{_without_mentions(escaped)}</code>"
 
 
 def markup(text: str) -> str:
-    """For text that is meant to be formatted. Only tags that stay within a cell are kept."""
+    """Escape text that is meant to be formatted, keeping only the tags that stay within a cell."""
     return _without_mentions(_OTHER_TAG.sub("&lt;", cell(text)))
 
 
 def cell(text: str) -> str:
-    """For trusted text. A bar is not escaped but replaced, since programs split rows at it."""
+    """Return trusted text as one cell.
+
+    A bar is replaced by an entity and not escaped, because programs split the row at every bar.
+    """
     return re.sub(r"\\$", "&#92;", _one_line(text).replace("|", "&#124;"))
 
 
 def clip(text: str, longest: int) -> str:
+    """Shorten the text to `longest` characters if necessary, ending it with an ellipsis."""
     return text if len(text) <= longest else f"{text[: longest - 1]}\N{HORIZONTAL ELLIPSIS}"
 
 
@@ -33,4 +40,4 @@ def _one_line(text: str) -> str:
 
 
 def _without_mentions(text: str) -> str:
-    return _AT.sub("@&#8203;", text)  # A space of no width.
+    return _AT.sub("@&#8203;", text)  # The entity is a zero-width space.

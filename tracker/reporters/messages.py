@@ -1,4 +1,4 @@
-"""What `webhook` and `command` share: which transitions they pass on, and in what form."""
+"""The `webhook` and `command` reporters share the filters and the JSON message in this module."""
 
 import json
 from abc import abstractmethod
@@ -17,6 +17,8 @@ from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSetting
 
 
 class Filters(ReporterSettings):
+    """These settings choose the jobs and the transitions that are reported."""
+
     states: tuple[State, ...] = Field(tuple(State), min_length=1)
     clusters: tuple[str, ...] | None = Field(None, min_length=1)
     groups: tuple[str, ...] | None = Field(None, min_length=1)
@@ -38,7 +40,7 @@ S = TypeVar("S", bound=Filters)
 
 
 class Messenger(Reporter[S]):
-    """Sends a message for each transition, and remembers nothing."""
+    """A messenger is a reporter that sends one message for each transition, and keeps no memo."""
 
     @abstractmethod
     def send(self, delivery: Delivery) -> None: ...

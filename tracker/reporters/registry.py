@@ -1,4 +1,4 @@
-"""From settings to reporters. Their kinds are found by the `tracker.reporters` entry points."""
+"""This module builds the reporters, whose kinds are the `tracker.reporters` entry points."""
 
 import os
 from collections.abc import Callable, Collection
@@ -14,6 +14,7 @@ from tracker.system.plugins import PluginLoader
 def reporters(
     config: Config, clusters: Collection[str], now: Callable[[], datetime]
 ) -> dict[str, AnyReporter]:
+    """Return the configured reporters by name, or raise `InputError` for invalid settings."""
     if not config.reporters:
         return {}
     loader = PluginLoader("tracker.reporters", section="reporters", key="kind", file=config.file)

@@ -1,4 +1,4 @@
-"""A transition as a line of chat, for Slack's incoming webhooks and those that copy them."""
+"""This module formats a transition as a line of chat, for Slack and compatible webhooks."""
 
 import html
 import json
@@ -37,6 +37,6 @@ def as_json(delivery: Delivery) -> bytes:
 
 
 def _code_span(text: str) -> str:
-    """A code span that the text cannot close, and in which it can neither link nor mention."""
+    """Return the text in a code span that it cannot close, and where it cannot link or mention."""
     line = " ".join(text.split())[:_MAX_TEXT_LENGTH].replace("`", "'")
     return f"`{html.escape(line, quote=False)}`".replace("@", "@\N{ZERO WIDTH SPACE}")

@@ -1,4 +1,4 @@
-"""The `webhook` reporter: posts each transition to a URL."""
+"""The `webhook` reporter posts each transition to a URL."""
 
 import hmac
 from typing import Literal, Self
@@ -16,7 +16,7 @@ from tracker.system.http import Url, check_url
 
 _FORMATS = {"json": messages.as_json, "slack": slack.as_json}
 _WRONG_URL_STATUSES = (403, 404, 405, 410)
-"""Every report would get the same answer, until the URL or the receiver is mended."""
+"""These count as an outage: every report would get them until the URL or the receiver is fixed."""
 
 
 class WebhookSettings(Filters):
@@ -51,7 +51,10 @@ class Webhook(Messenger[WebhookSettings]):
         reply.check(self.now())
 
     def check_health(self) -> str:
-        """Some hooks fire on any request to their path, so only the host is asked."""
+        """Check only that the host answers.
+
+        The URL's path is not requested, because some webhooks fire on any request to it.
+        """
         signing = "signed" if self._secret() else "not signed"
         reply = self.http.request("OPTIONS", urljoin(self._url(), "/"), follow=False)
         return f"{reply.host} answers; reports are {signing}"

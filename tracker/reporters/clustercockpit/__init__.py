@@ -1,1 +1,1 @@
-"""ClusterCockpit, which keeps a record of each run, from its start to its stop."""
+"""This package reports to ClusterCockpit, which keeps a record of each run from start to stop."""

@@ -1,4 +1,4 @@
-"""From a scheduler's list of nodes to the names that the server knows them by."""
+"""This module turns a scheduler's node list into the host names that the server knows."""
 
 import re
 from collections.abc import Iterator
@@ -13,17 +13,18 @@ _ADDRESS = re.compile(r"[\d.]+|.*:.*")
 
 
 def expand(nodes: str) -> list[str]:
-    """From the likes of `n[01-03,7],gpu1.example.org`."""
+    """Return the distinct short host names in a list such as `n[01-03,7],gpu1.example.org`."""
     names = (short(name) for item in _ITEM.findall(nodes) for name in _expand_item(item))
     return list(dict.fromkeys(islice(names, _MAX_HOSTS)))
 
 
 def short(host: str) -> str:
+    """Return a host's name without its domain. An IP address is returned whole."""
     return host if _ADDRESS.fullmatch(host) else host.partition(".")[0]
 
 
 def _expand_item(item: str) -> Iterator[str]:
-    if _BARE_NUMBERS.fullmatch(item):  # As Cobalt lists a Cray's nodes.
+    if _BARE_NUMBERS.fullmatch(item):  # Cobalt lists a Cray's nodes by number.
         yield from (f"nid{number:0>5}" for number in _expand_range(item))
     elif brackets := _BRACKETS.search(item):
         before, after = item[: brackets.start()], item[brackets.end() :]
@@ -35,6 +36,6 @@ def _expand_item(item: str) -> Iterator[str]:
 
 
 def _expand_range(span: str) -> Iterator[str]:
-    """Each is as wide as the first."""
+    """Yield the numbers in a range such as `01-03`, padded with zeros to the width of the first."""
     first, _, last = span.partition("-")
     return (str(n).zfill(len(first)) for n in range(int(first), int(last or first) + 1))

@@ -1,4 +1,7 @@
-"""The server knows a job by a number. These are the ones that other adapters would give it."""
+"""This module computes the number by which the server knows a job.
+
+The numbers are the same as those that other ClusterCockpit integrations would give the job.
+"""
 
 import re
 from typing import NamedTuple
@@ -6,9 +9,10 @@ from typing import NamedTuple
 from tracker.reporters.clustercockpit.settings import CockpitSettings
 
 PER_RERUN = 10**12
-"""What each further run adds, since the server takes a number only once in 24 hours.
+"""Each further run adds this to the number, because the server takes a number once in 24 hours.
 
-The sum is beyond Slurm's and PBS's ids; as HTCondor's, it would be a proc in the millions.
+The sum is larger than any Slurm or PBS id. Read as an HTCondor number, it would mean a proc in the
+millions.
 """
 
 _PROC = re.compile(r"(\d{1,10})\.(\d{1,10})", re.ASCII)
@@ -22,6 +26,10 @@ class Numbers(NamedTuple):
 
 
 def of(job_id: int, native_id: str, own_id: str | None, settings: CockpitSettings) -> Numbers:
+    """Return the server's numbers for a job and its array.
+
+    The tracker's own `job_id` is used if the native id does not start with a number.
+    """
     if proc := _PROC.fullmatch(native_id):
         cluster, node = int(proc[1]), settings.submit_number()
         return Numbers(_pack(cluster, int(proc[2])) | node, cluster * 10 + node)

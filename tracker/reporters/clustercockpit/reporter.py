@@ -1,4 +1,4 @@
-"""The `clustercockpit` reporter: keeps one record on the server for each run of a job."""
+"""The `clustercockpit` reporter keeps one record on the server for each run of a job."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -20,18 +20,18 @@ from tracker.system import log
 
 _DAY = 86400
 _MAX_SKEW = 5
-"""By how many seconds two accounts of one start may differ."""
+"""Two start times that differ by at most this many seconds belong to the same run."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry(Stored):
-    """A job's memo: its latest run that was reported, and the record that stands for it."""
+    """An entry is a job's memo. It names the latest reported run, and the server's record of it."""
 
     attempt: int
     began: int
     number: int
     start: int
-    """Not `began`, if another program opened the record."""
+    """This is the record's start time. It differs from `began` if another program opened it."""
     is_open: bool = True
 
     def is_for(self, report: Report) -> bool:
@@ -58,7 +58,7 @@ class ClusterCockpit(Reporter[CockpitSettings]):
 
     def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> str | None:
         if deliveries[0].job.cluster not in self.settings.clusters:
-            return memo  # It has been taken out of the settings.
+            return memo  # The cluster has been removed from the settings.
         entry = Entry.from_json(memo) if memo else None
         for position, delivery in enumerate(deliveries, 1):
             entry = self._apply_delivery(
@@ -78,7 +78,7 @@ class ClusterCockpit(Reporter[CockpitSettings]):
             for end in endings(cluster, oldest):
                 own = numbering.of(end.job_id, end.native_id, end.own_id, self.settings).job
                 for number, start in starts.get(own % PER_RERUN, ()):
-                    if start <= end.at.timestamp():  # Else its id has been reused.
+                    if start <= end.at.timestamp():  # A later start means a reused id.
                         self._stop_stale_record(Key(server_cluster, number, start), end)
 
     def check_health(self) -> str:
@@ -95,7 +95,11 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         return f"{found}, and takes the token"
 
     def _stop_stale_record(self, key: Key, end: Ending) -> None:
-        """A fault of this record's would otherwise end every sweep at the same place."""
+        """Stop the record of a job that has ended.
+
+        A failure that concerns only this record is logged and not raised, because it would
+        otherwise end every resync at the same place.
+        """
         try:
             self._server.stop(key, end.at, runs.state_for(end.state, end.reason))
         except (TransientError, RefusedError) as error:
@@ -106,8 +110,10 @@ class ClusterCockpit(Reporter[CockpitSettings]):
     def _apply_delivery(
         self, entry: Entry | None, delivery: Delivery, later: Sequence[Report]
     ) -> Entry | None:
+        """Open or stop records as one report requires, and return the job's new entry."""
         report = delivery.report
-        if entry and entry.is_open and not entry.is_for(report):  # Its stop was given up.
+        if entry and entry.is_open and not entry.is_for(report):
+            # The report that would have stopped the previous run's record was given up.
             self._server.stop(
                 self._key(delivery, entry.number, entry.start), report.at, runs.PREEMPTED
             )
@@ -125,7 +131,11 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         return entry
 
     def _open_record(self, delivery: Delivery, *, is_rerun: bool) -> Entry:
-        """Unless we know that the job's own number is used up, the server is the judge of that."""
+        """Open a record for the reported run, or find the one that exists, and return its entry.
+
+        Try the job's own number first, and the rerun's number if the server refuses it. With
+        `is_rerun`, the job's own number is known to be taken and is not tried.
+        """
         report, began = delivery.report, _began(delivery.report)
         own = runs.numbers(delivery, self.settings).job
         rerun = own + (report.runs - 1) * PER_RERUN
@@ -144,7 +154,10 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         return replace(entry, is_open=False)
 
     def _find_conflicting_start(self, key: Key, began: int) -> int | None:
-        """The start of the record that is in the way, if it is this run's or is still running."""
+        """Return the start time of the record that already has this number.
+
+        Return None unless that record is for this run, or is still running.
+        """
         for running, since in ((False, began - _MAX_SKEW), (True, began - _DAY)):
             window = (since, began + _MAX_SKEW)
             for number, start in self._server.records(
@@ -155,6 +168,8 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         return None
 
     def _close_record(self, entry: Entry, delivery: Delivery, state: str) -> Entry:
+        """Stop the entry's record, opening it again first if the server cannot find it."""
+
         def stop(current: Entry) -> bool:
             at = delivery.report.ended_at or delivery.report.at
             return self._server.stop(self._key(delivery, current.number, current.start), at, state)
@@ -162,12 +177,13 @@ class ClusterCockpit(Reporter[CockpitSettings]):
         if not stop(entry):
             is_rerun = entry.number != runs.numbers(delivery, self.settings).job
             entry = self._open_record(delivery, is_rerun=is_rerun)
-            if entry.is_open and not stop(entry):  # 1.4.0 and 1.4.1 store a start a little later.
+            # Versions 1.4.0 and 1.4.1 store a start a little after they have accepted it.
+            if entry.is_open and not stop(entry):
                 raise TransientError("the server has taken the start, but cannot find it yet")
         return replace(entry, is_open=False)
 
     def _stop_if_known(self, delivery: Delivery) -> None:
-        """Another program may have opened a record for a run whose start we missed."""
+        """Stop any record that another program opened for a run whose start the tracker missed."""
         report = delivery.report
         is_adopted = not delivery.spec.argv
         ends_a_run = report.state.ended and report.was_in_a_run

@@ -1,4 +1,4 @@
-"""What the server is told of a run, in its own words."""
+"""This module describes a run in the server's own fields and state words."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -32,7 +32,7 @@ def numbers(delivery: Delivery, settings: CockpitSettings) -> Numbers:
 
 
 def describe(delivery: Delivery, settings: CockpitSettings) -> dict[str, Any]:
-    """The fields of a start that all versions share, less those that name its record."""
+    """Return the fields of a start request that all server versions share, except for the key."""
     job, spec, allocation = delivery.job, delivery.spec, delivery.report.given
     nodes = hosts.expand(delivery.report.hosts or "")
     gpus = (
@@ -59,14 +59,18 @@ def describe(delivery: Delivery, settings: CockpitSettings) -> dict[str, Any]:
 
 
 def sharing(report: Report, settings: CockpitSettings) -> Sharing:
-    """To claim whole nodes would charge a job with its neighbours' load, so that needs evidence."""
+    """Return how the run shares its nodes, which is `shared` unless something says otherwise.
+
+    Wrongly claiming whole nodes would charge a job with the load of its neighbours.
+    """
     return settings.sharing or report.given.sharing or Sharing.SHARED
 
 
 def outcome(report: Report, later: Sequence[Report]) -> str:
-    """Of the run that this report ends.
+    """Return the server's state for the run that this report ends.
 
-    HTCondor evicts a job before it removes or holds it, so a requeue may be only half the story.
+    HTCondor evicts a job before it removes or holds it. After a requeue, the next of the `later`
+    reports therefore decides the state, if it follows at once and is such an end or hold.
     """
     if report.state is not State.SUBMITTED or report.reason is not Reason.SCHEDULER:
         return state_for(report.state, report.reason)
@@ -85,7 +89,10 @@ def state_for(state: State, reason: Reason | None) -> str:
 
 
 def may_have_run_unseen(report: Report) -> bool:
-    """It ended with no run; but it has an exit code, or its end is among the first news of it."""
+    """Return True if the job ended with no known run, but may have had one.
+
+    The signs are that it has an exit code, or that it ended almost as soon as it was first seen.
+    """
     ended_at_once = (
         report.submitted_at is not None and report.at - report.submitted_at <= _SAME_MOMENT
     )
@@ -96,7 +103,10 @@ def may_have_run_unseen(report: Report) -> bool:
 def _accelerators_of_run(
     nodes: Sequence[str], allocation: Allocation, known: Accelerators
 ) -> dict[str, list[str]]:
-    """Without their ids, it is clear which GPUs a run has only if it has them all."""
+    """Return the server's ids for the run's GPUs, by node.
+
+    If the scheduler gives no ids, the GPUs are known only if the run has all those on its nodes.
+    """
     if not allocation.gpu_ids:
         everything = {node: list(_accelerators_of_node(node, known).values()) for node in nodes}
         return everything if sum(map(len, everything.values())) == allocation.gpus else {}

@@ -1,4 +1,7 @@
-"""The job API of cc-backend 1.0 to 1.5. Their status codes differ, so their words decide."""
+"""This module calls the job API of cc-backend 1.0 to 1.5.
+
+The versions use different status codes, so a reply is classified by the text of its error.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,7 +21,10 @@ _SHARED = {Sharing.SHARED: "multi_user", Sharing.EXCLUSIVE: "none", Sharing.USER
 
 _TAKEN = "already exists"
 _JUST_TAKEN = "UNIQUE constraint failed"
-"""1.5 keeps new records in a cache for two minutes, where its check for duplicates misses them."""
+"""Version 1.5 gives this error for a duplicate of a new record.
+
+It keeps new records in a cache for two minutes, where its own check for duplicates misses them.
+"""
 _UNKNOWN = "finding job failed"
 _NOT_RUNNING = ("already been stopped", "only running jobs", "must be larger")
 _OTHER_VERSION = ("unknown field", "job state")
@@ -26,12 +32,12 @@ _NOT_THE_API = (403, 404, 405)
 
 
 class Key(NamedTuple):
-    """What names a record."""
+    """A key identifies one record on the server."""
 
     cluster: str
     number: int
     start: int | None
-    """In seconds since the epoch. None means the newest."""
+    """The start time is in seconds since the epoch. None selects the newest record."""
 
     def fields(self) -> dict[str, Any]:
         start = {} if self.start is None else {"startTime": self.start}
@@ -44,7 +50,7 @@ class Server:
         self._detected: bool | None = None
 
     def is_recent(self) -> bool:
-        """Whether it is 1.5 or later."""
+        """Return True if the server is 1.5 or later. Ask it, unless `api_version` is set."""
         if self._settings.api_version:
             return self._settings.api_version >= (1, 5)
         if self._detected is None:
@@ -52,7 +58,10 @@ class Server:
         return self._detected
 
     def detect(self) -> bool:
-        """It does not tell its version, but only a recent one knows this state."""
+        """Ask the server whether it is version 1.5 or later.
+
+        The server does not report its version, but only 1.5 and later know the state `node_fail`.
+        """
         reply = self._list({"state": "node_fail", "start-time": "1-2"})
         if reply.status == 400 and "state" in _error_text(reply):
             return False
@@ -61,7 +70,7 @@ class Server:
         return True
 
     def start(self, key: Key, sharing: Sharing, run: Mapping[str, Any]) -> bool:
-        """False if a record with that number is in the way, which may be this very one."""
+        """Open a record. Return False if one with that number exists, which may be this run's."""
         how = (
             {"shared": _SHARED[sharing]} if self.is_recent() else {"exclusive": _EXCLUSIVE[sharing]}
         )
@@ -73,10 +82,11 @@ class Server:
         return False
 
     def stop(self, key: Key, at: datetime, state: str) -> bool:
-        """False if there is no such record. One that is stopped already stays as it is."""
+        """Stop a record, or return False if it does not exist. A stopped record is not changed."""
         if state == "node_fail" and not self.is_recent():
             state = "failed"
-        stop = max(int(at.timestamp()), (key.start or 0) + 1)  # Up to 1.4.2, it must be later.
+        # Up to version 1.4.2, the stop must be later than the start.
+        stop = max(int(at.timestamp()), (key.start or 0) + 1)
         reply = self._call(
             "POST", "jobs/stop_job/", key.fields() | {"stopTime": stop, "jobState": state}
         )
@@ -90,7 +100,7 @@ class Server:
     def records(
         self, cluster: str, *, running: bool = False, starting: tuple[int, int] | None = None
     ) -> list[tuple[int, int]]:
-        """Their numbers and their starts, newest first."""
+        """Return the number and start time of each matching record, newest first."""
         query: dict[str, object] = {"cluster": cluster, "items-per-page": _PAGE_SIZE}
         query |= {"state": "running"} if running else {}
         query |= {"start-time": "{}-{}".format(*starting)} if starting else {}
@@ -105,7 +115,7 @@ class Server:
         return list(found)
 
     def clusters(self) -> set[str] | None:
-        """None if it does not say, as the oldest do not."""
+        """Return the names of the server's clusters, or None if it is too old to list them."""
         reply = self._call("GET", "clusters/", None)
         try:
             return {str(cluster["name"]) for cluster in _content(reply)["clusters"]}

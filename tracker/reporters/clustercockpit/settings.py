@@ -1,4 +1,4 @@
-"""The reporter's table, and what it refers to outside the file."""
+"""This module defines the `clustercockpit` reporter's settings, and reads the files they name."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from tracker.system.http import Url
 from tracker.system.processes import host_name
 
 Accelerators = dict[str, dict[str, str]]
-"""By node or pattern of nodes: from the scheduler's id for a GPU to the server's."""
+"""For each node or pattern of nodes, this maps the scheduler's GPU ids to the server's."""
 
 Name = Annotated[str, Field(min_length=1)]
 
@@ -58,14 +58,22 @@ class CockpitSettings(ReporterSettings):
         return credentials.read("token", self.token_env, self.token_file)
 
     def submit_number(self) -> int:
-        """Not checked at the start, since hosts that deliver nothing may share the settings."""
+        """Return the submit node's number, or raise `InputError` if `submitnodes` lacks the node.
+
+        This is not checked when the settings are loaded, because hosts that deliver no reports may
+        share them.
+        """
         node = hosts.short(self.submitnode or host_name())
         if self.submitnodes and node not in self.submitnodes:
             raise InputError(f"this host, {node}, is not in submitnodes; add it, or set submitnode")
         return self.submitnodes.get(node, 0)
 
     def all_accelerators(self) -> Accelerators:
-        """The file is read anew for each use. The table's nodes beat its own."""
+        """Return the accelerators from the settings and from `accelerators_path`.
+
+        The file is read again on each call. For a node that is in both, the settings take
+        precedence.
+        """
         if not (path := self.accelerators_path):
             return self.accelerators
         try:

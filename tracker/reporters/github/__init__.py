@@ -1,1 +1,1 @@
-"""The `github` reporter: a comment on a pull request, and a status on a commit."""
+"""The `github` reporter keeps a comment on a pull request and a status on a commit."""

@@ -1,4 +1,4 @@
-"""Which jobs GitHub is told about, and how a repeat comes to change nothing."""
+"""This module tells GitHub about jobs, in such a way that repeating a delivery changes nothing."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
@@ -13,7 +13,7 @@ from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSetting
 from tracker.reporters.github import table
 
 REPO, PULL, COMMIT = "github_repo", "github_pr", "github_sha"
-"""Labels."""
+"""These job labels name the repository, the pull request and the commit to report to."""
 _STATUSES: dict[State, Status] = {
     State.FINISHED: "success",
     State.FAILED: "failure",
@@ -28,7 +28,7 @@ class GitHubSettings(Access, ReporterSettings):
 class _Memo(BaseModel):
     comment_id: int | None = None
     rows: dict[str, str] = Field(default_factory=dict)
-    """From which a comment that was deleted is made again."""
+    """The rows are kept so that a deleted comment can be made again."""
 
 
 class GitHub(Reporter[GitHubSettings]):
@@ -57,7 +57,8 @@ class GitHub(Reporter[GitHubSettings]):
             kept = _Memo.model_validate_json(memo or "{}")
             try:
                 comment, kept = self._update_comment(Pull(labels[REPO], number), deliveries, kept)
-            except RefusedError:  # Or else a status that merging waits for would stay `pending`.
+            except RefusedError:
+                # Set the status anyway, or one that a merge waits for would stay `pending`.
                 self._set_status(latest, None)
                 raise
             memo, url = kept.model_dump_json(), comment.html_url
@@ -83,12 +84,16 @@ class GitHub(Reporter[GitHubSettings]):
     def _update_comment(
         self, pull: Pull, deliveries: Sequence[Delivery], memo: _Memo
     ) -> tuple[Comment, _Memo]:
-        """It is looked for before it is made, since the reply to an earlier try may be lost."""
+        """Add the deliveries' rows to the job's comment, and return the comment and the new memo.
+
+        Search for the comment before creating it, because an earlier try may have created it and
+        lost the reply.
+        """
         client, job = self.client, deliveries[0].job
         comment = client.comment(pull, memo.comment_id) if memo.comment_id else None
         comment = comment or client.own_comment(pull, lambda body: body.startswith(table.mark(job)))
         rows = {**memo.rows, **table.rows_in(comment.body if comment else "")}
-        for delivery in deliveries:  # A repeat puts its rows in order again.
+        for delivery in deliveries:  # A repeated delivery puts its rows back in order.
             rows.pop(delivery.delivery_id, None)
             rows[delivery.delivery_id] = table.row(delivery)
         body = table.body(job, rows.values())

@@ -1,4 +1,7 @@
-"""The comment about one job. Hidden marks say whose it is, and which report each row tells."""
+"""This module formats the comment about one job.
+
+Hidden marks identify the job that the comment is about, and the report that each row shows.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +15,7 @@ from tracker.reporters.base import Delivery
 from tracker.reporters.markdown import code
 
 Rows = Mapping[str, str]
-"""By delivery id, oldest first."""
+"""The rows of a comment are keyed by delivery id, oldest first."""
 
 _ROW = re.compile(r"^(\| .* <!-- ([0-9a-f-]{36}) --> \|)\r?$", re.MULTILINE)
 _HEADER = "| Time (UTC) | Step | Details |\n|---|---|---|\n"
@@ -21,7 +24,10 @@ _STEPS = {"release": "released", "requeue": "requeued", "retry": "to be retried"
 
 
 def mark(job: Job) -> str:
-    """With its time, since another database would use the same ids."""
+    """Return the hidden mark that identifies a job's comment.
+
+    The mark includes the job's creation time, because another database would use the same ids.
+    """
     return f"<!-- hpc-job-tracker job {job.id} of {job.created_at.timestamp():.6f} -->"
 
 
@@ -41,7 +47,7 @@ def row(delivery: Delivery) -> str:
 
 
 def step(delivery: Delivery) -> str:
-    """A few words, none of them a user's: `failed (exit code 3)`."""
+    """Describe a transition, as in `failed (exit code 3)`, without any text that a user wrote."""
     job = delivery.job
     words = _STEPS.get(delivery.report.event, job.state)
     why = f"exit code {job.exit_code}" if job.exit_code else job.reason
@@ -53,7 +59,7 @@ def rows_in(body: str) -> Rows:
 
 
 def body(job: Job, rows: Iterable[str]) -> str:
-    """With as many of the latest rows as GitHub has room for."""
+    """Return the whole comment, leaving out the oldest rows if it would be too long for GitHub."""
     title = f"{mark(job)}\n\nJob {job.id}, {code(job.name)}, on {code(job.cluster)}\n"
     lines = [f"{line}\n" for line in rows]
     excess = len(f"{title}{_LEFT_OUT}\n{_HEADER}") + sum(map(len, lines)) - LONGEST_COMMENT
