@@ -1,4 +1,4 @@
-"""What every duty works with: the settings, the database, the clusters and a clock."""
+"""This module opens what the tracker works with: the settings, the database and the components."""
 
 import os
 import threading
@@ -40,6 +40,8 @@ def utc_now() -> datetime:
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """A context holds the settings, the database, the components and a clock."""
+
     config: Config
     database: Database
     clusters: Mapping[str, Cluster]
@@ -49,13 +51,14 @@ class Context:
 
     @classmethod
     def open(cls, config: Config, now: Callable[[], datetime] = utc_now) -> Self:
-        components = connections(config, now)  # Bad settings are found before anything is created.
+        """Build the components, create the state folder if necessary, and open the database."""
+        components = connections(config, now)  # Find bad settings before creating anything.
         prepare_state_dir(config.state_dir)
         return cls(config, schema.open_current(config), *components, now)
 
     @property
     def environment(self) -> dict[str, str]:
-        """This process's, as far as a job or a hook may see it."""
+        """Return this process's environment without its secrets, as a job or a hook may see it."""
         return self.config.without_secrets(os.environ)
 
     def close(self) -> None:
@@ -64,13 +67,14 @@ class Context:
         self.database.close()
 
     def files(self, job: JobSnapshot) -> AttemptFiles:
+        """Return the paths of the files of the job's latest attempt."""
         token = job.latest.token if job.latest else ""
         return AttemptFiles(self.config.state_dir, job.id, token, job.array_id, job.array_index)
 
 
 @dataclass(frozen=True, slots=True)
 class ClusterSession:
-    """The right to work on one cluster, for as long as its lease is held."""
+    """A session gives the right to work on one cluster, for as long as its lease is held."""
 
     context: Context
     cluster: Cluster
@@ -81,7 +85,10 @@ class ClusterSession:
 def connections(
     config: Config, now: Callable[[], datetime] = utc_now
 ) -> tuple[Mapping[str, Cluster], Mapping[str, AnySource], Mapping[str, AnyReporter]]:
-    """All that the settings name, checked and not yet spoken to."""
+    """Build the clusters, sources and reporters that the settings name, without contacting them.
+
+    Raise `InputError` if their settings are invalid.
+    """
     clusters = registry.clusters(config)
     reporters = reporter_registry.reporters(config, clusters, now)
     sources = source_registry.sources(config, clusters, now)
@@ -92,7 +99,11 @@ def connections(
 
 
 def prepare_state_dir(state_dir: Path) -> None:
-    """All that we put in it is private. So is the folder, unless it holds other things too."""
+    """Create the state folder if necessary, or raise `InputError` if it cannot be used.
+
+    Everything that the tracker puts there is private. The state folder itself is made private too,
+    unless it also holds files that are not the tracker's.
+    """
     try:
         make_private_directory(state_dir)
         status = state_dir.stat()

@@ -1,1 +1,4 @@
-"""Job values, the state machine and the rules. Nothing here does I/O or reads a clock."""
+"""This package holds plain values, validation and errors.
+
+Nothing here does I/O or reads a clock.
+"""

@@ -1,4 +1,4 @@
-"""Job arrays, in sbatch's notation: `0-99`, `1,3,10-20:5`, `0-999%10`."""
+"""This module handles job arrays, in sbatch's notation: `0-99`, `1,3,10-20:5` or `0-999%10`."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Self
 
 MAX_JOBS = 500_000
-"""In one submission, whether they come from rows or from arrays."""
+"""One submission may have at most this many jobs, whether they come from rows or from arrays."""
 
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
 
@@ -16,7 +16,7 @@ _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
 class Array:
     indices: tuple[int, ...]
     limit: int | None = None
-    """How many tasks may run at once."""
+    """The limit is the maximum number of tasks that may run at once."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -39,22 +39,28 @@ class Array:
 
 
 def as_ranges(indices: Iterable[int]) -> str:
+    """Format numbers as sorted ranges, such as `1-3,7`."""
     runs = groupby(enumerate(sorted(indices)), key=lambda pair: pair[1] - pair[0])
     spans = ([index for _, index in run] for _, run in runs)
     return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
 
 
 def of_task(whole: str, index: int | None) -> str:
-    """A task's token or native id is that of its submission, with its index."""
+    """Return a task's token or native id, which is its submission's with the index appended."""
     return whole if index is None else f"{whole}_{index}"
 
 
 def whole_of(task: str) -> str:
+    """Return the token or native id of the submission that a task belongs to."""
     return split_task(task)[0]
 
 
 def split_task(task: str) -> tuple[str, int | None]:
-    """An id such as `7.pbs_2` is no task's."""
+    """Split a task's token or native id into its submission's part and its index.
+
+    The index is None for a range such as `7_[1-5]`. An id that is not a task's, such as `7.pbs_2`,
+    is returned whole, with None.
+    """
     whole, _, index = task.partition("_")
     if whole.isalnum() and (index.isdecimal() or index.startswith("[")):
         return whole, int(index) if index.isdecimal() else None

@@ -1,4 +1,4 @@
-"""Cuts long lists to a size that a query or a command can take."""
+"""This module splits long lists into chunks that are small enough for one query or command."""
 
 from collections.abc import Iterator, Sequence
 from typing import TypeVar

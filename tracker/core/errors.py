@@ -1,4 +1,4 @@
-"""Errors whose message is written for the user, and is shown without a traceback."""
+"""The messages of these errors are written for the user, and are shown without a traceback."""
 
 from datetime import timedelta
 
@@ -8,23 +8,23 @@ class TrackerError(Exception):
 
 
 class InputError(TrackerError):
-    """The call or the configuration is wrong; trying again will not help."""
+    """The call or the settings are wrong, so trying again will not help."""
 
 
 class JobNotFoundError(TrackerError):
-    """No job has that id."""
+    """No job has the given id."""
 
 
 class WaitTimeoutError(TrackerError):
-    """The time to wait ran out. The jobs carry on."""
+    """A wait reached its timeout. The jobs are not affected."""
 
 
 class ServiceError(Exception):
-    """A service did not do what was asked; or it did, and its answer was lost."""
+    """A request to a service failed, or it succeeded and its reply was lost."""
 
 
 class UnreachableError(ServiceError):
-    """Any other request would fare no better, until the service or its credentials are mended."""
+    """Every request would fail in the same way, until the service or its credentials are fixed."""
 
     def __init__(self, message: str, retry_after: timedelta | None = None) -> None:
         super().__init__(message)
@@ -32,8 +32,8 @@ class UnreachableError(ServiceError):
 
 
 class TransientError(ServiceError):
-    """It may work on another try. The fault may lie with this request alone."""
+    """The request may succeed on another try, and other requests may not be affected."""
 
 
 class RefusedError(ServiceError):
-    """This request will never be accepted."""
+    """The service will never accept this request."""

@@ -1,4 +1,7 @@
-"""Whether a scheduler's record is about our job. Native ids alone cannot say: they are reused."""
+"""This module decides whether a scheduler's record is about a tracked job.
+
+The native id alone cannot decide that, because schedulers reuse their ids.
+"""
 
 import re
 from collections.abc import Sequence
@@ -8,18 +11,20 @@ from tracker.core.job import JobSnapshot
 from tracker.core.records import SchedulerRecord
 
 ANYONE = "?"
-"""The `uid` of a job that is known from a log, which need not name its owner."""
+"""A job that is known from a log has this `uid`, because a log need not name the job's owner."""
 
 CLOCK_SKEW = timedelta(hours=1)
 
 
 def is_ours(job: JobSnapshot, record: SchedulerRecord) -> bool:
-    """For a record that has the job's native id.
+    """Return True if a record that has the job's native id is about the job's latest attempt.
 
-    A missing token disproves nothing, since jobs and site plugins rewrite what carries it.
+    A record without a token may still be the job's, because jobs and site plugins can rewrite the
+    field that carries the token. The submit time decides in that case.
     """
     attempt = job.attempt
-    if attempt.uid == ANYONE:  # Its submit time is the log's, or just when it was first seen.
+    if attempt.uid == ANYONE:
+        # The attempt's submit time comes from a log, or is only the time when it was first seen.
         queued, seen = record.queued_at, attempt.queued_at
         return not (queued and seen) or queued <= seen + CLOCK_SKEW
     if record.uid != attempt.uid:
@@ -36,11 +41,18 @@ def is_ours(job: JobSnapshot, record: SchedulerRecord) -> bool:
 
 
 def short_forms(native_id: str) -> set[str]:
-    """What a person may type for it: `7` for a task `7_1`, a proc `7.0` or `7.pbs.example.org`."""
+    """Return the ways in which a person may type a native id.
+
+    For example, `7` may stand for the task `7_1`, the proc `7.0` or the PBS job
+    `7.pbs.example.org`.
+    """
     return {native_id, *(native_id[: cut.start()] for cut in re.finditer(r"[_.]", native_id))}
 
 
 def own_records(job: JobSnapshot, records: Sequence[SchedulerRecord]) -> list[SchedulerRecord]:
-    """Of the accounting records with one native id, those of the job's latest attempt."""
+    """Return the accounting records that belong to the job's latest attempt.
+
+    All the given records have the job's native id. Records with a token are preferred.
+    """
     plausible = [record for record in records if is_ours(job, record)]
     return [record for record in plausible if record.token] or plausible

@@ -1,4 +1,7 @@
-"""How the tracker is to treat a job. It is fixed when the job is created."""
+"""A policy says how the tracker treats a job.
+
+It is set when the job is created, and never changes.
+"""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,12 +11,16 @@ from tracker.core.serialization import Stored
 from tracker.core.states import Reason
 
 NOT_THE_JOBS_FAULT = (Reason.NODE_FAILURE, Reason.PREEMPTED)
+"""A job that has retries is always retried after a failure for one of these reasons."""
 RETRIABLE = (
     *NOT_THE_JOBS_FAULT,
     *(Reason.EXIT_CODE, Reason.SIGNAL, Reason.TIMEOUT, Reason.OUT_OF_MEMORY, Reason.SCHEDULER),
     Reason.CHECK_FAILED,
 )
-"""`lost` is not among them: another attempt needs proof that the last one is over."""
+"""A job can be retried after a failure for one of these reasons.
+
+`lost` is not among them, because another attempt needs proof that the last one is over.
+"""
 
 _MAX_DELAY = timedelta(minutes=30)
 
@@ -24,20 +31,21 @@ class Policy(Stored):
     retry_on: tuple[str, ...] = ()
     retry_seconds: float = 0
     gated: bool = False
-    """It has a group, a hook or a dependency, so it goes through the stages."""
+    """True if the job needs admission, because it has a group, a hook or a dependency."""
     prepare: bool = False
     cleanup: bool = False
     adopted: bool = False
-    """Someone else submitted it."""
+    """True if someone else submitted the job."""
     handed_over: bool = False
-    """They submitted it on hold, for the tracker to release."""
+    """True if someone else submitted the job on hold, for the tracker to release."""
     read_only: bool = False
     reviewed: tuple[str, ...] = ()
-    """The ends that wait for a second opinion: `finished`, or reasons for a failure."""
+    """These verdicts need verification. Each is `finished`, or the reason for a failure."""
     scheduler_log: str | None = None
-    """For an adopted job: the file in which its scheduler will say how it ended."""
+    """This is the file in which the scheduler will record how an adopted job ended."""
 
     def delay(self, retry: int) -> timedelta:
+        """Return how long to wait before the given retry, which is counted from 1."""
         first = timedelta(seconds=self.retry_seconds)
         return Backoff(first, max(first, _MAX_DELAY)).after(retry)
 

@@ -1,4 +1,4 @@
-"""The values that the Python API returns. Most are rows of the public SQL views."""
+"""The Python API returns these values. Most of them are rows of the public SQL views."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from tracker.core.states import Action, EffectStatus, Outcome, Reason, Stage, St
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
-    """A job at the moment when it was read."""
+    """A `Job` describes a job at the moment when it was read. It does not change afterwards."""
 
     id: int
     key: str | None
@@ -22,7 +22,7 @@ class Job:
     reason: Reason | None
     detail: str | None
     wish: Action | None
-    """What has been asked of the scheduler, and not yet confirmed."""
+    """The wish is a cancel, hold or release that the scheduler has not confirmed yet."""
     exit_code: int | None
     native_id: str | None
     attempt: int
@@ -33,9 +33,9 @@ class Job:
     queue_seconds: float | None
     run_seconds: float | None
     stage: Stage | None
-    """Only a job with a group, a hook or a dependency has one."""
+    """The stage is None unless the job has a group, a hook or a dependency."""
     array_id: int | None
-    """For a task of an array: the id of that array's first job."""
+    """If the job is a task of an array, this is the id of the array's first job."""
     array_index: int | None
 
     def __hash__(self) -> int:
@@ -47,7 +47,7 @@ Progress = Callable[[Sequence[Job]], None]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Transition:
-    """One change of a job's state."""
+    """A transition is one change of a job's state."""
 
     id: int
     job_id: int
@@ -63,6 +63,8 @@ class Transition:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AttemptRow:
+    """A row of the `attempts` view describes one submission of a job to a scheduler."""
+
     job_id: int
     attempt: int
     native_id: str | None
@@ -80,6 +82,8 @@ class AttemptRow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EffectRow:
+    """A row of the `effects` view describes one action, hook or report in the outbox."""
+
     id: int
     job_id: int
     target: str
@@ -92,9 +96,9 @@ class EffectRow:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Replayed:
-    """What a replay did for one job, or with `dry_run` would do."""
+    """This result says what a replay did for one job, or with `dry_run` what it would do."""
 
     id: int
     actions: tuple[str, ...]
     problem: str | None
-    """Why something that was asked for could not be done."""
+    """The problem says why something that was asked for could not be done."""

@@ -1,4 +1,8 @@
-"""Values in the types that JSON has, the same wherever the tracker prints or sends them."""
+"""This module converts values to and from JSON.
+
+`plain` and `iso` give a value the same form wherever the tracker prints or sends it. `Stored` is
+the base of the values that are kept as JSON in the database.
+"""
 
 import json
 import math
@@ -11,6 +15,10 @@ from typing import Any, Self
 
 
 def plain(value: Any) -> Any:
+    """Convert a value to the types that JSON has.
+
+    A time becomes ISO 8601 text, a duration becomes seconds, and infinity or NaN becomes None.
+    """
     match value:
         case None | bool() | int() | str():
             return value
@@ -37,6 +45,7 @@ def plain(value: Any) -> Any:
 
 
 def iso(time: datetime) -> str:
+    """Format a time in ISO 8601. A time that has a zone is given in UTC, and ends in `Z`."""
     return (
         time.astimezone(UTC).isoformat().replace("+00:00", "Z") if time.tzinfo else time.isoformat()
     )
@@ -44,10 +53,13 @@ def iso(time: datetime) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    """A field that is added later needs a default, and none may be renamed."""
+    """A stored value is a dataclass that is kept as JSON in the database.
+
+    Old rows must stay readable, so a new field needs a default and no field may be renamed.
+    """
 
     def to_json(self) -> str:
-        """Defaults are left out, so a new field changes no value's text."""
+        """Return JSON that omits default values, so that adding a field changes no stored text."""
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return json.dumps({field.name: value for field, value in values if value != field.default})
 

@@ -1,4 +1,4 @@
-"""What a job is to run, and with what. Only a replay can change it."""
+"""A spec says what a job runs and which resources it asks for. Only a replay can change it."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,14 @@ from tracker.core.serialization import Stored
 class Spec(Stored):
     name: str
     argv: tuple[str, ...]
-    """The whole command; for a script, it starts with the interpreter."""
+    """This is the whole command. For a script, it starts with the interpreter."""
     workdir: str
     environment: str
-    """Names the job's variables, which are kept in a private file."""
+    """This refers to the job's variables, which are kept in a private file."""
     script: str | None = None
-    """The stored copy of the script."""
+    """This is the path of the stored copy of the script."""
     output: str | None = None
-    """An absolute path in which sbatch's fields, such as `%j`, are still to be expanded."""
+    """The output is an absolute path in which sbatch's fields, such as `%j`, are not expanded."""
     error: str | None = None
     export: str | None = None
     cpus: int | None = None
@@ -34,4 +34,4 @@ class Spec(Stored):
     require_line: tuple[str, ...] = ()
     require_file: tuple[str, ...] = ()
     array_shape: tuple[int, ...] = ()
-    """For a task: the count, the lowest and the highest of its whole array's indices."""
+    """A task has the number of tasks in its whole array, the lowest index and the highest index."""

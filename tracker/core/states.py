@@ -1,4 +1,7 @@
-"""The words of a job's life cycle. They are stored, so none may be renamed."""
+"""These enumerations describe a job's life cycle.
+
+Their values are stored, so none may be renamed.
+"""
 
 from enum import StrEnum
 
@@ -21,7 +24,10 @@ _ENDED = frozenset({State.FINISHED, State.FAILED, State.CANCELLED})
 
 
 class Reason(StrEnum):
-    """Why a job is in its state. The scheduler's own words go in `detail`."""
+    """A reason says why a job is in its state.
+
+    The scheduler's own words go in the job's `detail`.
+    """
 
     HANDSHAKE = "handshake"
     USER = "user"
@@ -42,12 +48,15 @@ class Reason(StrEnum):
 
 
 class Stage(StrEnum):
-    """Where a job with a group, hook or dependency stands. In the last three it has a slot."""
+    """A stage says where a job with a group, a hook or a dependency stands.
+
+    The job holds a slot while it is `PREPARING`, `ACTIVE` or `CLEANING`.
+    """
 
     WAITING = "waiting"
-    """For other jobs to end, or for a slot."""
+    """The job waits for its dependencies to end, or for a slot."""
     DIRTY = "dirty"
-    """For a slot in which to run a cleanup that it still owes."""
+    """The job still has to run its cleanup, and waits for a slot in which to do so."""
     PREPARING = "preparing"
     ACTIVE = "active"
     CLEANING = "cleaning"
@@ -59,17 +68,17 @@ class Hook(StrEnum):
 
 
 class Outcome(StrEnum):
-    """How an attempt ended."""
+    """An outcome says how an attempt ended."""
 
     FINISHED = "finished"
     FAILED = "failed"
     CANCELLED = "cancelled"
     ABANDONED = "abandoned"
-    """The scheduler never confirmed the submission, so it was never released."""
+    """The scheduler never confirmed the submission, so the tracker never released it."""
 
 
 class Sharing(StrEnum):
-    """Whose jobs may be on a run's nodes beside it."""
+    """Sharing says whose jobs may use a run's nodes at the same time."""
 
     EXCLUSIVE = "exclusive"
     USER = "user"
@@ -77,7 +86,7 @@ class Sharing(StrEnum):
 
 
 class Action(StrEnum):
-    """What the tracker can ask a scheduler to do with a job that it has."""
+    """An action is something that the tracker can ask a scheduler to do with a submitted job."""
 
     RELEASE = "release"
     HOLD = "hold"

@@ -1,4 +1,4 @@
-"""Counts and percentiles of any number of jobs, in a bounded amount of memory."""
+"""This module computes counts and percentiles for any number of jobs, in bounded memory."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -9,9 +9,9 @@ from tracker.core.states import State
 
 
 class Histogram:
-    """Lengths of time, counted by their first four significant figures.
+    """A histogram counts durations, rounded to four significant figures.
 
-    Rounding keeps them in order, so a percentile is the true one, rounded in the same way.
+    Rounding keeps the durations in order, so a percentile is the true one, rounded in the same way.
     """
 
     def __init__(self) -> None:
@@ -25,11 +25,15 @@ class Histogram:
             self._counts[float(f"{seconds:.4g}")] += 1
 
     def absorb(self, other: Self) -> None:
+        """Add the counts of another histogram to this one."""
         for seconds, count in other._counts.items():
             self._counts[seconds] += count
 
     def percentile(self, percent: int) -> float | None:
-        """By nearest rank: the shortest length that so many per cent do not exceed."""
+        """Return the shortest duration that `percent` per cent of the durations do not exceed.
+
+        This is the nearest-rank method. Return None if the histogram is empty.
+        """
         total, seen = len(self), 0
         for seconds in sorted(self._counts):
             seen += self._counts[seconds]
@@ -40,13 +44,16 @@ class Histogram:
 
 @dataclass(frozen=True, slots=True)
 class JobStats:
+    """These statistics cover a set of jobs: their states, their queue times and their run times."""
+
     outcomes: Counter[tuple[str, str | None]] = field(default_factory=Counter)
-    """By state and reason."""
+    """The jobs are counted by state and reason."""
     waits: Histogram = field(default_factory=Histogram)
     runs: Histogram = field(default_factory=Histogram)
 
     @classmethod
     def of_all(cls, parts: Iterable[Self]) -> Self:
+        """Return the combined statistics of several sets of jobs."""
         whole = cls()
         for part in parts:
             whole.outcomes.update(part.outcomes)
@@ -60,7 +67,7 @@ class JobStats:
 
     @property
     def states(self) -> dict[State, int]:
-        """Each of them, in the order of a job's life."""
+        """Return the number of jobs in every state, in the order of a job's life cycle."""
         counts = dict.fromkeys(State, 0)
         for (state, _), count in self.outcomes.items():
             counts[State(state)] += count
@@ -68,7 +75,7 @@ class JobStats:
 
     @property
     def failures(self) -> dict[str, int]:
-        """By reason, the commonest first."""
+        """Return the number of failed jobs for each reason, with the most common reason first."""
         counts = {
             reason: count
             for (state, reason), count in self.outcomes.items()

@@ -1,4 +1,4 @@
-"""Durations, time limits and memory sizes, as people write them."""
+"""This module parses and formats durations, time limits and memory sizes as people write them."""
 
 import math
 import re
@@ -14,7 +14,7 @@ _MAX_SECONDS = 50 * 365 * 86400
 
 
 def parse_duration(text: str) -> timedelta:
-    """`90s`, `5m`, `1h30m`."""
+    """Parse a duration such as `90s`, `5m` or `1h30m`, or raise `ValueError`."""
     words = text.strip().lower()
     if not words or _PART.sub("", words):
         raise ValueError(f"{text!r} is not a duration; give it a unit, as in 90s, 5m, 2h or 1d")
@@ -24,7 +24,10 @@ def parse_duration(text: str) -> timedelta:
 
 
 def parse_time_limit(text: str) -> timedelta:
-    """A duration, or one of sbatch's forms, in which a bare number is minutes. 0 is no limit."""
+    """Parse a duration or one of sbatch's time formats, or raise `ValueError`.
+
+    As in sbatch, a bare number is in minutes, and zero means that there is no limit.
+    """
     words = text.strip().lower()
     if words in ("unlimited", "infinite"):
         return timedelta(0)
@@ -40,7 +43,10 @@ def parse_time_limit(text: str) -> timedelta:
 
 
 def parse_memory(text: str) -> int:
-    """Megabytes, which is also what a bare number means."""
+    """Return a size such as `4G` in megabytes, or raise `ValueError`.
+
+    A bare number is in megabytes.
+    """
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not an amount of memory; write it like 500M or 4G")
@@ -48,7 +54,7 @@ def parse_memory(text: str) -> int:
 
 
 def format_duration(length: timedelta) -> str:
-    """In its two largest units: `0.4s`, `12s`, `3m05s`, `2d04h`."""
+    """Format a duration in its two largest units, such as `0.4s`, `12s`, `3m05s` or `2d04h`."""
     seconds = max(length.total_seconds(), 0)
     if round(seconds, 1) < 10:
         return f"{round(seconds, 1):g}s"

@@ -1,1 +1,1 @@
-"""How a job becomes a row: from options, from a file, from a source or by adoption."""
+"""This package stores new jobs, which come from options, a file, a source or adoption."""

@@ -1,4 +1,4 @@
-"""Starts to track jobs that someone else submitted."""
+"""This module adopts jobs: it starts to track jobs that someone else submitted."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,11 @@ SOURCE = "adopt"
 def by_id(
     context: Context, cluster: Cluster, native_ids: Sequence[str], request: AdoptRequest
 ) -> list[int]:
-    """None is adopted unless all are found. An id may leave out its task, proc or server."""
+    """Adopt the jobs with these native ids, and return the tracker's ids for them.
+
+    A native id may leave out its task, proc or server. If any of them matches no job, raise
+    `JobNotFoundError` and adopt nothing.
+    """
     with _querying(cluster, request):
         adoptable = cluster.look_up(native_ids, _absolute_pattern(request.scheduler_log))
     found: dict[str, list[AdoptableJob]] = {native_id: [] for native_id in native_ids}
@@ -51,6 +55,7 @@ def by_id(
 def by_name(
     context: Context, cluster: Cluster, glob: str, request: AdoptRequest, *, all_users: bool
 ) -> list[int]:
+    """Adopt the queued or running jobs whose names match a glob, and return their ids."""
     with _querying(cluster, request):
         adoptable = queue.named(cluster, glob, all_users=all_users)
     return _adopt_as_requested(context, cluster, _sort_by_native_id(adoptable), request)
@@ -59,11 +64,13 @@ def by_name(
 def from_source(
     context: Context, lease: Lease, cluster: Cluster, source: str, found: Sequence[Adoption]
 ) -> None:
+    """Adopt the jobs that a source has found, except those that are already tracked."""
     new = sorted(untracked(context, cluster, found), key=lambda item: _sort_key(item.listing))
     _adopt(context, lease, cluster, source, new)
 
 
 def untracked(context: Context, cluster: Cluster, found: Sequence[Adoption]) -> list[Adoption]:
+    """Return the adoptions whose jobs are not tracked yet."""
     with context.database.read() as connection:
         known = native_ids.tracked(
             connection, cluster.name, [item.listing.records[0] for item in found]
@@ -73,6 +80,7 @@ def untracked(context: Context, cluster: Cluster, found: Sequence[Adoption]) -> 
 
 @contextmanager
 def _querying(cluster: Cluster, request: AdoptRequest) -> Iterator[None]:
+    """Check that the request suits the cluster, and turn a failed query into a `TrackerError`."""
     if request.scheduler_log and not cluster.keeps_outcomes_in_logs:
         raise InputError(f"{cluster.name} says itself how jobs end, so it takes no scheduler log")
     try:
@@ -101,6 +109,7 @@ def _adopt(
     found: Sequence[Adoption],
     environment: str = "",
 ) -> list[int]:
+    """Store each job that is not tracked yet, and return the ids of all the jobs, in order."""
     ids: dict[str, int] = {}
     for batch in writer.batches(found):
         with writer.write() as connection:
@@ -156,7 +165,8 @@ def _new_job(
             cleanup=bool(request.cleanup),
             scheduler_log=log or job.scheduler_log,
         ),
-        fingerprint=wrapper.new_token(),  # It is not tracked yet, so no key can be its already.
+        # The fingerprint is random: this job is new, so a job that has its key is a different one.
+        fingerprint=wrapper.new_token(),
     )
 
 
@@ -176,4 +186,5 @@ def _sort_by_native_id(adoptable: Sequence[AdoptableJob]) -> list[AdoptableJob]:
 
 
 def _sort_key(job: AdoptableJob) -> list[str]:
+    """Return a key that sorts native ids numerically, so that `7_2` comes before `7_10`."""
     return [part.zfill(12) for part in re.split(r"[_.]", job.native_id)]

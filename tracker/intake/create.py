@@ -1,4 +1,4 @@
-"""Turns requests into pending jobs. All are checked before any is stored."""
+"""This module turns requests into pending jobs. It checks them all before it stores any."""
 
 import hashlib
 import math
@@ -29,11 +29,15 @@ from tracker.system.files import describe
 from tracker.system.processes import user_name
 
 SOURCE = "submit"
-"""The command line and Python are one source, so a key means the same in both."""
+"""The command line and the Python API count as one source, so a key means the same in both."""
 
 
 def create_jobs(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
-    """Each request comes with how a message should refer to it, if there are several."""
+    """Check and store the requested jobs, or raise `InputError` and store none.
+
+    Each request is paired with the words by which a message refers to it, such as a line of a file.
+    The words may be empty if there is only one request.
+    """
     intake = Intake(context, SOURCE)
     jobs, count, dependencies = [], 0, 0
     for where, request in requests:
@@ -54,7 +58,7 @@ def create_jobs(context: Context, requests: Iterable[tuple[str, Request]]) -> Ad
 
 
 class Intake:
-    """For jobs that are created together."""
+    """An intake prepares and stores a batch of jobs, which share one environment file."""
 
     def __init__(self, context: Context, source: str) -> None:
         self._source = source
@@ -62,13 +66,17 @@ class Intake:
         self._submitter = context.environment
         self._environments = EnvironmentFile(context.config.state_dir, self._submitter)
         self._scripts: dict[str, Script] = {}
-        # A hundred thousand rows tend to name the same few things.
+        # These are cached because the rows of a large file tend to name the same few things.
         self._cluster = cache(self._usable_cluster)
         self._check_directory = cache(paths.check_directory)
         self._check_output = cache(paths.check_output)
         self._resolve_jobs = cache(self._existing_jobs)
 
     def prepare(self, where: str, request: Request) -> NewJob:
+        """Check a request and return the job to store, or raise `InputError`.
+
+        Nothing is written.
+        """
         cluster = self._cluster(request.cluster)
         script = self._read_script(request.script) if request.script else None
         native = cluster.interpret(request, script, self._submitter | request.env)
@@ -117,7 +125,8 @@ class Intake:
             require_file=tuple(map(paths.expand_home, request.require_file)),
             array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
         )
-        # Where the limit is ours to keep, held tasks wait at the gates: a release would break it.
+        # Without native arrays, the tracker enforces an array's limit itself. A held task must
+        # then wait for admission, because releasing it in the queue could exceed the limit.
         throttled = bool(array and array.limit and not cluster.variables.task)
         on_hold = request.hold or native.hold
         facts = JobFacts(cluster.name, self._source, request.group, request.labels)
@@ -146,6 +155,7 @@ class Intake:
         )
 
     def store(self, jobs: list[NewJob]) -> Added:
+        """Write the jobs' files and then their rows, and return the jobs' ids."""
         self.keep_files()
         try:
             added = new_jobs.add(self._context.database, self._source, jobs, self._context.now())
@@ -157,7 +167,10 @@ class Intake:
         return added
 
     def keep_files(self) -> None:
-        """Before any row that names them."""
+        """Write the scripts and the environment file.
+
+        Call this before storing a row that names them.
+        """
         try:
             for script in self._scripts.values():
                 script.keep(self._context.config.state_dir)
@@ -187,7 +200,7 @@ class Intake:
 
 
 def _first_word(argv: tuple[str, ...]) -> str:
-    """For a command that was given as a string, its own says more than `bash`."""
+    """Return a command's first word. For a shell string, that is the string's and not `bash`."""
     words = argv[2].split() if argv[:2] == SHELL and argv[2:] else []
     return words[0] if words else argv[0]
 
@@ -197,7 +210,11 @@ def _program_name(argv: tuple[str, ...]) -> str:
 
 
 def _hide_unsafe_name(spec: Spec) -> Spec:
-    """Others see a job's name, and a first word may be `KEY=secret`, or a whole quoted command."""
+    """Rename the job to `job` if its default name could reveal a secret.
+
+    Other users can see a job's name. The default comes from the command's first word, which may be
+    `KEY=secret` or a whole quoted command.
+    """
     word = _first_word(spec.argv)
     is_default = spec.name == as_name(_program_name(spec.argv))
     if (
@@ -210,6 +227,7 @@ def _hide_unsafe_name(spec: Spec) -> Spec:
 
 
 def as_name(text: str) -> str:
+    """Return the text as a valid name: printable, limited in length and never empty."""
     return "".join(c if c.isprintable() else "?" for c in text[:LONGEST_WORD]) or "job"
 
 
@@ -240,9 +258,10 @@ def _build_policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
 def _fingerprint(
     cluster: str, spec: Spec, script: Script | None, request: Request, rules: Mapping[str, object]
 ) -> str:
-    """Of what the user asked for.
+    """Return a digest of what the user asked for, to detect a key that is reused for another job.
 
-    It is stored, so it must come out the same in every release: what is not used adds nothing.
+    The digest is stored, so it must come out the same in every release. For that reason an option
+    that is not used adds nothing to it.
     """
     argv = tuple(script.digest if script and word == spec.script else word for word in spec.argv)
     requested = replace(spec, argv=argv, script=None, environment="", realm="")
@@ -252,6 +271,7 @@ def _fingerprint(
 
 
 def _lane(spec: Spec, script: Script | None) -> str:
+    """Return the job's lane: a digest of everything that decides which quotas apply to it."""
     directives = script.directives if script else ()
     limits = (spec.realm, spec.partition, spec.account, spec.scheduler_options, directives)
     return _digest(*limits)[:12]

@@ -1,4 +1,4 @@
-"""Reads CSV as spreadsheets and people save it, into the rows that JSON Lines would give."""
+"""This module reads CSV, as spreadsheets and people save it, into rows like those of JSON Lines."""
 
 import csv
 import io
@@ -17,15 +17,19 @@ from tracker.core.validation import suggest
 _DELIMITERS = (",", ";", "\t", "|")
 _MAX_HEADER_LINE = 50
 _ENTRY_COLUMN = re.compile(r"(env|labels?)\s*[.:]\s*(.+)", re.IGNORECASE)
-"""A column for one variable or label."""
+"""This matches the heading of a column for one variable or label, such as `env.SEED`."""
 _LISTS = ("args", "env", "labels", "scheduler_options")
 _PATTERNS = ("require_line", "require_file")
 
 Column = tuple[str, str | None]
+"""A column is an option's name, and the name of its variable or label if it holds only one."""
 
 
 def read(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row with its line. An empty cell is left out, so that its default applies."""
+    """Yield each row with its line number, or raise `InputError` if the text is malformed.
+
+    An empty cell is left out of its row, so that the option's default applies.
+    """
     lines = io.StringIO(text).readlines()
     header_index, delimiter, header = _find_header(lines, name)
     columns = _parse_header(header, f"{name}, line {header_index + 1}")
@@ -36,7 +40,7 @@ def read(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
     try:
         for raw in reader:
             cells = _strip_cells(raw)
-            if any(cells) and cells != header:  # Files that were joined repeat their header.
+            if any(cells) and cells != header:  # Concatenated files repeat their header.
                 yield number, _parse_row(columns, cells, delimiter)
             number = header_index + 2 + reader.line_num
     except csv.Error as error:
@@ -47,7 +51,11 @@ def read(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _find_header(lines: Sequence[str], name: str) -> tuple[int, str, list[str]]:
-    """Of the lines that name a script or command column, the one that names the most options."""
+    """Return the header's line index, its delimiter and its cells.
+
+    The header must have a `script` or `command` column. If several lines do, the header is the one
+    that names the most options. Raise `InputError` if no line does.
+    """
     found = []
     for header_index, line in enumerate(islice(lines, _MAX_HEADER_LINE)):
         for delimiter in _DELIMITERS:
@@ -66,6 +74,7 @@ def _find_header(lines: Sequence[str], name: str) -> tuple[int, str, list[str]]:
 
 
 def _parse_header(header: Sequence[str], where: str) -> list[Column | None]:
+    """Return the column for each heading, or None where a heading is empty."""
     columns: list[Column | None] = []
     for title in header:
         entry = _ENTRY_COLUMN.fullmatch(title)
@@ -97,7 +106,7 @@ def _parse_row(
             row.setdefault(option, []).extend(
                 [f"{entry}={cell}"] if entry else _split_words(option, cell)
             )
-        elif option in _PATTERNS:  # One may be `[123]`, which is JSON too.
+        elif option in _PATTERNS:  # A pattern such as `[123]` is not meant as a JSON list.
             row[option] = (cell.startswith('["') and _parse_json_list(cell)) or [cell]
         else:
             row[option] = _parse_json_list(cell) or cell if option == "command" else cell
@@ -112,8 +121,9 @@ def _split_words(option: str, cell: str) -> list[Any]:
 
 
 def _parse_json_list(cell: str) -> list[Any] | None:
+    """Return the JSON list in a cell, or None if the cell holds anything else."""
     if cell.startswith("["):
-        with suppress(ValueError, RecursionError):  # It may be a shell's `[ -e file ]`.
+        with suppress(ValueError, RecursionError):  # The cell may be a shell's `[ -e file ]`.
             return list(json.loads(cell, parse_float=str))
     return None
 

@@ -1,4 +1,7 @@
-"""Stores the jobs that a source wants run. One that cannot be fails, and holds up no other."""
+"""This module stores the jobs that a source wants to submit.
+
+A job that cannot be run is stored too, and fails at once, so that it does not hold up the others.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,11 +22,14 @@ from tracker.store.new_jobs import NewJob
 from tracker.system.files import describe
 
 _REJECTED_COMMAND = ("/bin/sh", "-c", 'echo "$0" >&2; exit 125')
-"""What a rejected job runs if it is replayed: nothing that was asked for."""
+"""A rejected job has this command, so that replaying it runs nothing that the source asked for."""
 
 
 def store_jobs(context: Context, lease: Lease, source: str, wanted: Sequence[JobToSubmit]) -> None:
-    """Raises `InputError` if the fault is the site's, and so would fail every job alike."""
+    """Store each job whose key is new, and fail as `rejected` any that cannot be run.
+
+    Raise `InputError` if the fault lies with the site, because it would fail every job alike.
+    """
     if not wanted:
         return
     intake = Intake(context, source)
@@ -47,6 +53,7 @@ def store_jobs(context: Context, lease: Lease, source: str, wanted: Sequence[Job
 
 
 def _prepare(intake: Intake, to_submit: JobToSubmit) -> tuple[NewJob, str | None]:
+    """Return the job and None, or else a placeholder job and the reason why it cannot be run."""
     request, policy, problem = to_submit
     _make_output_directory(request.output)
     if problem is None:

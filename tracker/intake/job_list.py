@@ -1,4 +1,4 @@
-"""Reads the jobs in a `--from` file: JSON Lines or CSV, with the options' names as keys."""
+"""This module reads the jobs in a `--from` file: JSON Lines or CSV, with option names as keys."""
 
 import json
 import re
@@ -21,7 +21,10 @@ _FORMAT_HINT = 'each line should be one JSON object, such as {"command": ["echo"
 
 
 def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tuple[str, Request]]:
-    """Each request with its place in the file."""
+    """Yield each row's place in the file, for messages, and its request.
+
+    Raise `InputError` if the file or any of its rows is invalid.
+    """
     if len(content) > LARGEST:
         raise InputError(f"{name} is larger than {LARGEST >> 20} MB; split it")
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
@@ -54,7 +57,11 @@ def _read_json_lines(text: str, name: str) -> Iterator[tuple[int, Mapping[str, A
 
 
 def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
-    """A row's values beat the defaults; its tables, flags and checks are added to theirs."""
+    """Merge a row with the defaults and validate it, or raise `InputError`.
+
+    A value in the row replaces the default. Variables, labels, scheduler options and result checks
+    are the exception: the row's are added to the defaults.
+    """
     try:
         merged = _normalize(defaults)
         for key, value in _normalize(row).items():
@@ -69,7 +76,7 @@ def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str =
 
 
 def _parse_pairs(words: Iterable[object], what: str) -> dict[str, str]:
-    """From `NAME=VALUE`s. The message quotes none, since a bare word may be a secret."""
+    """Parse `NAME=VALUE` words. The error quotes none, because a bare word may be a secret."""
     split = [str(word).partition("=") for word in words]
     if not all(name and equals for name, equals, _ in split):
         raise ValueError(f"{what}: write each as NAME=VALUE")
@@ -77,6 +84,7 @@ def _parse_pairs(words: Iterable[object], what: str) -> dict[str, str]:
 
 
 def _normalize(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a row with canonical option names, no nulls, and its tables and lists in one form."""
     options = _dict_without_duplicates(
         (option_name(key), value) for key, value in row.items() if value is not None
     )

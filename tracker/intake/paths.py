@@ -1,4 +1,4 @@
-"""Checks the folders and files that a job names, before it has waited in a queue for nothing."""
+"""This module checks a job's paths early, so that the job does not queue only to fail."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,11 @@ from tracker.jobfiles import output_patterns
 
 
 def check_output(pattern: str | None, workdir: str) -> str | None:
-    """As an absolute pattern."""
+    """Return an output pattern as an absolute one, or None if no pattern is given.
+
+    Raise `InputError` if its directory cannot be used, or if it names a directory, a pipe or a
+    device other than /dev/null. A directory whose name has a field such as `%j` is not checked.
+    """
     if not pattern:
         return None
     pattern = expand_home(pattern)
@@ -25,6 +29,10 @@ def check_output(pattern: str | None, workdir: str) -> str | None:
 
 
 def check_directory(given: str, what: str) -> str:
+    """Return a directory's absolute path, or raise `InputError` if it cannot be entered.
+
+    `what` is what the message calls the directory, such as "work directory".
+    """
     try:
         path = Path(expand_home(given)).absolute()
     except FileNotFoundError:
@@ -41,5 +49,5 @@ def check_directory(given: str, what: str) -> str:
 
 
 def expand_home(path: str) -> str:
-    """No shell has expanded a `~` in a row, or after an equals sign."""
+    """Expand a leading `~`, which no shell has done in a `--from` file or after an equals sign."""
     return str(Path.home() / path[2:]) if path == "~" or path.startswith("~/") else path

@@ -1,4 +1,7 @@
-"""Which reporters follow a job. That is stored with it, so any process queues the same reports."""
+"""This module decides which reporters are told about a job.
+
+The subscription is stored with the job, so that every process queues the same reports.
+"""
 
 from datetime import timedelta
 
@@ -11,6 +14,7 @@ _GIVE_UP_AFTER = timedelta(days=1)
 
 
 def targets(context: Context, job: JobFacts) -> Targets | None:
+    """Return the topics that each reporter wants for a job, or None if no reporter wants any."""
     topics = ((name, reporter.topics(job)) for name, reporter in context.reporters.items())
     return {
         leases.for_reporter(name): tuple(sorted(wanted)) for name, wanted in topics if wanted
@@ -18,7 +22,11 @@ def targets(context: Context, job: JobFacts) -> Targets | None:
 
 
 def refresh(context: Context) -> None:
-    """Applies changed settings to the live jobs. Another daemon's reporters are left alone."""
+    """Bring the subscriptions of live jobs up to date with the settings.
+
+    Reporters that only another daemon has are left alone. Reports for a reporter that is neither in
+    the settings nor run by another process are given up after a day.
+    """
     ours = set(map(leases.for_reporter, context.reporters))
     with context.database.read() as connection:
         live = list(reports.subscriptions(connection, context.clusters)) if ours else []

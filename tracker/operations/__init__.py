@@ -1,1 +1,1 @@
-"""What a person can ask for: cancel, hold, release, replay, a dry run, prune and doctor."""
+"""This package does a person's requests: cancel, hold, release, replay, dry run, prune, doctor."""

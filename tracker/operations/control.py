@@ -1,4 +1,7 @@
-"""Stores a person's cancel, hold or release. It needs no lease; whoever has one carries it out."""
+"""This module stores a person's cancel, hold or release.
+
+Storing the wish needs no lease. The process that holds the cluster's lease carries it out.
+"""
 
 from collections.abc import Sequence
 
@@ -10,6 +13,7 @@ from tracker.system.processes import user_name
 
 
 def request_action(context: Context, action: Action, ids: Sequence[int]) -> None:
+    """Record the action on each job to which it applies, and wake the workers of their clusters."""
     for batch in context.database.batches(sorted(set(ids))):
         with context.database.write() as connection:
             updates = jobs.begin_updates(connection, batch, context.now())

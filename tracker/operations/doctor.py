@@ -1,4 +1,7 @@
-"""Checks all that the tracker stands on, and says how to mend each fault. It changes nothing."""
+"""This module checks everything that the tracker depends on, and says how to fix each fault.
+
+It changes nothing.
+"""
 
 import os
 import re
@@ -24,6 +27,8 @@ _MIN_FREE_BYTES = 100 * 2**20
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """A finding is the result of one check, with advice on how to fix a fault or a warning."""
+
     check: str
     status: Literal["ok", "warning", "fault"]
     detail: str
@@ -31,6 +36,7 @@ class Finding:
 
 
 def run_checks(config_file: str | None) -> Iterator[Finding]:
+    """Yield the finding of each check. If the settings are invalid, yield only that fault."""
     try:
         config = settings.load(config_file)
         clusters, sources, reporters = connections(config)
@@ -112,7 +118,7 @@ def _check_clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator
         try:
             cluster.check_installed()
         except InputError as error:
-            if name in config.clusters:  # Else it is just a scheduler that this site lacks.
+            if name in config.clusters:  # Otherwise the site simply lacks this scheduler.
                 problem, _, fix = str(error).partition("; ")
                 yield Finding(check, "fault", problem, fix or "install it")
             continue
@@ -124,6 +130,7 @@ def _check_clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator
 
 
 def _check_service(kind: str, name: str, check_health: Callable[[], str]) -> Finding:
+    """Check a source or a reporter. A reporter named `SOURCE/NAME` is set up by that source."""
     owner, belongs_to_source, _ = name.partition("/")
     table = f"[sources.{owner}]" if belongs_to_source else f"[{kind}s.{name}]"
     return _run_health_check(f"{kind} {name}", table, check_health)

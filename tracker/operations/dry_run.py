@@ -1,4 +1,7 @@
-"""Says what a pass would do. It asks the schedulers, and changes nothing."""
+"""This module describes what a pass would do.
+
+It queries schedulers and sources, and changes nothing.
+"""
 
 from collections.abc import Iterator
 
@@ -16,6 +19,7 @@ from tracker.store import jobs, leases, outbox, reports
 
 
 def dry_run(context: Context) -> Iterator[str]:
+    """Yield one line for each thing that a pass would do, and for each query that fails."""
     for source in context.sources.values():
         try:
             yield from (

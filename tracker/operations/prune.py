@@ -1,4 +1,4 @@
-"""Removes old jobs: their rows first, then the files that only they used."""
+"""This module removes old jobs: first their rows, then the files that no other job uses."""
 
 import shutil
 from collections import defaultdict
@@ -14,11 +14,14 @@ from tracker.store import pruning
 from tracker.store.pruning import Pruned
 
 _MIN_SCRIPT_AGE = timedelta(minutes=10)
-"""A script that was stored this recently may belong to a submission that has not committed yet."""
+"""A newer script is kept, because it may belong to a submission that has not committed yet."""
 
 
 def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
-    """Returns how many jobs."""
+    """Remove the jobs that ended more than `older_than` ago, and return their number.
+
+    `store.pruning` decides which of them must stay. With `dry_run`, only count the jobs.
+    """
     now = context.now()
     with context.database.read() as connection:
         ids = pruning.candidates(connection, now - older_than, now)

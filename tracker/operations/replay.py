@@ -1,7 +1,7 @@
-"""Gets jobs going again: asks the scheduler, applies what was missed, and revives dead effects.
+"""This module replays jobs: it polls them, applies what was missed and retries dead effects.
 
-It needs no lease. Like any poll it writes only to jobs that have not changed since it read them, so
-it is safe beside a daemon, and safe to repeat.
+A replay needs no lease. Like any poll, it writes only to jobs that have not changed since it read
+them, so it is safe to run beside a daemon, and safe to repeat.
 """
 
 import math
@@ -27,10 +27,13 @@ from tracker.system.processes import user_name
 
 @dataclass(slots=True)
 class _Plan:
+    """A plan holds what the replay will do for one job, before that is committed."""
+
     update: JobUpdate
     actions: list[str]
     dead: Sequence[Waiting] = ()
     waiting: bool = False
+    """True if the job has an unconfirmed wish, whose effect is to be sent again at once."""
     resubmitted: bool = False
     problem: str | None = None
 
@@ -43,7 +46,12 @@ def replay(
     dry_run: bool,
     bystanders: Collection[int] = (),
 ) -> list[Replayed]:
-    """`bystanders` are not resubmitted: they are here for something other than their outcome."""
+    """Replay the jobs, and return what was done for each, or with `dry_run` what would be done.
+
+    If `resubmit` is given, failed and cancelled jobs are submitted again with those overrides. The
+    `bystanders` never are, because they were selected for something other than their outcome, such
+    as a dead effect.
+    """
     to_resubmit = set() if resubmit is None else set(ids) - set(bystanders)
     with context.database.read() as connection:
         tracked = jobs.get_many(connection, list(set(ids)))
@@ -79,10 +87,13 @@ def _plan_cluster(
     dead: Mapping[int, Sequence[Waiting]],
     to_resubmit: Collection[int],
 ) -> dict[int, _Plan]:
-    """`again` has the jobs that are to be resubmitted, if they can be."""
+    """Poll one cluster about its jobs, and return a plan for each job by id. Nothing is written.
+
+    The jobs in `to_resubmit` are to be submitted again, if that is safe.
+    """
 
     def needs_query(job: JobSnapshot) -> bool:
-        # A submission in flight is for the lease's holder to settle: it may be under way.
+        # Leave a submission in flight to the lease holder, which may still be making it.
         if job.latest is None or job.latest.native_id is None or job.state is State.PENDING:
             return False
         if job.verdict:
@@ -140,6 +151,8 @@ def _plan_cluster(
 def _commit(
     context: Context, plans: Mapping[int, _Plan], overrides: ResourceOverrides | None
 ) -> None:
+    """Write the plans, and clear the actions of any job that has changed since it was read."""
+
     def write_related(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
         committed = [plans[update.job.id] for update in updates]
         outbox.supersede(connection, [effect.id for plan in committed for effect in plan.dead])
@@ -148,13 +161,14 @@ def _commit(
             if overrides and (changed_spec := _apply_overrides(spec, overrides)) != spec:
                 jobs.set_spec(connection, job_id, changed_spec)
 
-    updates = [plans[job_id].update for job_id in sorted(plans)]  # Each after those that it needs.
+    # In order of id, each job is written after the jobs that it depends on.
+    updates = [plans[job_id].update for job_id in sorted(plans)]
     written = {
         update.job.id
         for update in jobs.commit_if_unchanged(context.database, updates, write_related)
     }
     for update in updates:
-        if update.changed and update.job.id not in written:  # Someone else got there first.
+        if update.changed and update.job.id not in written:  # Another process wrote it first.
             plans[update.job.id].actions.clear()
             if plans[update.job.id].resubmitted:
                 plans[update.job.id].problem = "it changed meanwhile; replay it again"

@@ -1,1 +1,1 @@
-"""Read-only answers about the tracker's health, stuck jobs, and why a job is waiting."""
+"""This package gives read-only answers about health, stuck jobs and why a job is waiting."""

@@ -1,4 +1,4 @@
-"""Says in words why a job is where it is, and what will move it on."""
+"""This module explains in words why a job is in its state, and what will move it on."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ _MAX_NAMED = 5
 _START_A_DAEMON = "start one with `tracker run --detach`"
 
 Redactor = Callable[[str | None], str | None]
-"""Chooses how much to quote of what a scheduler, a service or a command said."""
+"""A redactor returns what may be quoted of a message from a scheduler, service or command."""
 
 _CANCELS: dict[Reason | None, str] = {
     Reason.SCHEDULER: " outside the tracker",
@@ -38,7 +38,7 @@ _FAILURES: dict[Reason | None, str] = {
 
 
 def why(context: Context, job_id: int, redact: Redactor = lambda message: message) -> list[str]:
-    """The main sentence, then one for each thing that is in the way."""
+    """Return a sentence that explains the job's state, then one for each thing that holds it up."""
     now = context.now()
     with context.database.read() as connection:
         job = _redact_job(jobs.get(connection, job_id), redact)
@@ -72,7 +72,10 @@ def why(context: Context, job_id: int, redact: Redactor = lambda message: messag
 
 
 def missing_daemon(context: Context, ids: Sequence[int]) -> str | None:
-    """What to do, if nobody is at work on the clusters where these jobs are live."""
+    """Return advice to start a daemon, if one of these jobs is live on a cluster that has none.
+
+    Return an empty string if some process holds the lease of every such cluster.
+    """
     with context.database.read() as connection:
         holders = leases.holders(connection)
         names = {job.cluster for job in queries.get(connection, ids) if not job.state.ended}
@@ -87,12 +90,12 @@ def is_read_only(context: Context, job_id: int) -> bool:
 
 
 def summary(job: Job) -> str:
-    """A few words: `failed (exit code 3)`."""
+    """Return the job's state with its qualifier, such as `failed (exit code 3)`."""
     return f"{job.state} ({words})" if (words := qualifier(job)) else str(job.state)
 
 
 def qualifier(job: Job) -> str:
-    """What there is to add to its state, if anything: `exit code 3`."""
+    """Return the words to show beside the job's state, such as `exit code 3`, if there are any."""
     if job.reason is Reason.EXIT_CODE and job.exit_code:
         return f"exit code {job.exit_code}"
     if job.state is State.PENDING and job.stage not in (None, Stage.ACTIVE):
@@ -151,6 +154,7 @@ def _explain_pending(context: Context, job: JobSnapshot, redact: Redactor) -> st
 
 
 def _explain_admission_wait(connection: sa.Connection, job: JobSnapshot) -> str | None:
+    """Return why the job has not been admitted, or None if nothing prevents that."""
     if job.wants(Action.HOLD):
         return f"It is on hold, and takes no slot until `tracker release {job.id}`."
     if awaited := admission.awaited(connection, job.id, _MAX_NAMED + 1):
@@ -164,6 +168,7 @@ def _explain_admission_wait(connection: sa.Connection, job: JobSnapshot) -> str 
 def _explain_submission_wait(
     context: Context, connection: sa.Connection, job: JobSnapshot, redact: Redactor
 ) -> str | None:
+    """Return the refusal or limit that delays the job's submission, or None if there is none."""
     if not job.deferrals and (ahead := pending.refusal_ahead(connection, job.id)):
         return (
             f"It waits behind job {ahead[0]}, which was not taken{_end_sentence(redact(ahead[1]))}"
@@ -209,4 +214,5 @@ def _explain_live(job: JobSnapshot, now: datetime) -> str:
 
 
 def _end_sentence(detail: str | None) -> str:
+    """Return the end of a sentence: a colon and the detail if there is one, then a full stop."""
     return f": {detail.rstrip('.')}." if detail else "."

@@ -1,4 +1,4 @@
-"""How each cluster, source and reporter is, and what it has to do."""
+"""This module reads the health of each component, and the work that waits for it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from tracker.store import leases, queries, reports
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterStatus:
+    """A cluster's status is its health and the number of its live jobs."""
+
     name: str
     health: str
     error: str | None
@@ -19,15 +21,17 @@ class ClusterStatus:
     reached_at: datetime | None
     poll_seconds: float | None
     attended: bool
-    """Some process holds its lease."""
+    """True if some process holds the cluster's lease."""
     jobs: Mapping[State, int]
-    """The live ones."""
+    """The live jobs are counted by state."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServiceStatus:
+    """A service's status is the health of a source or reporter, and its waiting reports."""
+
     kind: str
-    """`source` or `reporter`."""
+    """The kind is `source` or `reporter`."""
     name: str
     health: str
     error: str | None
@@ -35,12 +39,12 @@ class ServiceStatus:
     poll_seconds: float | None
     attended: bool
     waiting: int
-    """How many reports do."""
+    """This is the number of reports that wait to be delivered."""
     oldest: datetime | None
 
 
 def services(context: Context) -> list[ServiceStatus]:
-    """Those that are configured, or that reports wait for."""
+    """Return the status of each source and reporter that is configured or has reports waiting."""
     with context.database.read() as connection:
         healths = stored.health(connection)
         backlogs = reports.backlogs(connection)
@@ -70,7 +74,10 @@ def services(context: Context) -> list[ServiceStatus]:
 
 
 def clusters(context: Context) -> list[ClusterStatus]:
-    """Those that are configured or have live jobs; with none configured, all that were used."""
+    """Return the status of each cluster that is configured or has live jobs.
+
+    If the settings name no cluster, every cluster that has been used counts as configured.
+    """
     with context.database.read() as connection:
         healths = stored.health(connection)
         counts = queries.live_counts(connection)

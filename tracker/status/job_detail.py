@@ -1,4 +1,7 @@
-"""All about one job that others may see. Its spec is never read, and messages are cut to a gist."""
+"""This module gathers the data for a job's web page, with links to its build and pull request.
+
+Other people may see the page, so the job's spec is never read and every message is redacted.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,10 +29,12 @@ class Link(NamedTuple):
 
 
 def is_web_address(text: str) -> bool:
+    """Return True if the text is an HTTP or HTTPS URL, and so is safe to use as a link."""
     return _WEB_ADDRESS.fullmatch(text) is not None
 
 
 def links_of(config: Config, job: Job) -> Iterator[Link]:
+    """Yield links to the Buildkite build, pull request and commit that the job's labels name."""
     labels = job.labels
     if is_web_address(url := labels.get(PAGE, "")):
         yield Link(f"Buildkite build {labels.get(BUILD, '')}".strip(), url)
@@ -43,6 +48,8 @@ def links_of(config: Config, job: Job) -> Iterator[Link]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class JobDetail:
+    """A job detail holds everything that the web page shows about one job."""
+
     job: Job
     why: Sequence[str]
     links: Sequence[Link]
@@ -52,6 +59,7 @@ class JobDetail:
 
 
 def job_detail(context: Context, job_id: int) -> JobDetail:
+    """Load a job's detail with its messages redacted, or raise `JobNotFoundError`."""
     with context.database.read() as connection:
         (job,) = queries.get(connection, [job_id])
         history = queries.history(connection, job_id)
@@ -72,7 +80,7 @@ def _redact_error(effect: EffectRow) -> str | None:
 
 
 def _forge_url(config: Config, job: Job) -> str:
-    """The site whose API the job is reported to."""
+    """Return the web address of the GitHub or Gitea site to whose API the job is reported."""
     source = config.sources.get(job.source, {})
     if source.get("kind") == "eessi":
         table = config.reporters.get(source.get("reporter", ""), source)

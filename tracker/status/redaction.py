@@ -1,7 +1,7 @@
-"""The part of a message that is safe to show to other people.
+"""This module cuts a message down to the part that is safe to show to other people.
 
-What a scheduler, a service or a command says may quote a script, a variable or a log, and no list
-of dangerous things could be complete. So only phrases that are known to be harmless get through.
+A message from a scheduler, a service or a command may quote a script, a variable or a log, and no
+list of dangerous text could be complete. Only phrases that are known to be harmless are kept.
 """
 
 import re
@@ -9,11 +9,11 @@ import re
 _STATE = re.compile(
     r"[A-Z][A-Z_]{0,19}(?: \([A-Za-z]{1,40}\))?|[a-z]{1,12}|Idle|Running|Held|Suspended|Removed"
 )
-"""A scheduler's word for a state, with its code for a reason: `PENDING (Priority)`."""
+"""This matches a scheduler's state word and its reason code, such as `PENDING (Priority)`."""
 
 _DURATION = r"[\d.]{1,6}[smhd](?:\d\d[smh])?"
 _PHRASES = (
-    # The tracker's own
+    # The tracker writes these phrases.
     rf"gave no answer within {_DURATION}",
     rf"ran past its time limit of {_DURATION}",
     r"(?:stopped at|removed at|at) (?:its|the) time limit",
@@ -27,11 +27,11 @@ _PHRASES = (
     r"no (?:line of output|file) matches",
     r"submitted again by replay|a run between two polls|it had no effect",
     r"waiting for a dependency|JobLaunchFailure",
-    # The operating system's
+    # The operating system writes these.
     r"connection (?:refused|reset|timed out)|no route to host|network is unreachable",
     r"name or service not known|temporary failure in name resolution|certificate verify failed",
     r"permission denied|no such file or directory|no space left on device|disk quota exceeded",
-    # The schedulers'
+    # The schedulers write these.
     r"unable to contact slurm controller|socket timed out|problem talking to the database",
     r"invalid (?:partition|account|qos|generic resource)|unknown (?:queue|resource)",
     r"requested (?:node configuration is not available|time limit is invalid)",
@@ -41,11 +41,14 @@ _PHRASES = (
 _PHRASE = re.compile(rf"\b(?:{'|'.join(_PHRASES)})\b", re.ASCII | re.IGNORECASE)
 _MAX_PHRASES = 3
 _QUOTED_CHECK_PATTERN = re.compile(r"(?<= matches) '.*", re.DOTALL)
-"""It says what did not happen."""
+"""This matches the pattern that a failed result check quotes.
+
+The pattern describes what did not happen, so a known phrase inside it would mislead.
+"""
 
 
 def redact(message: str | None) -> str | None:
-    """None if nothing in it is known."""
+    """Return the known phrases in a message, or None if it has none. A state word is kept whole."""
     if message is None or _STATE.fullmatch(message):
         return message
     phrases = _PHRASE.findall(_QUOTED_CHECK_PATTERN.sub("", message))

@@ -1,4 +1,8 @@
-"""How the whole tracker is doing, in words that others may see: messages are cut to their gist."""
+"""This module gathers the data for the overview page and the metrics.
+
+That is the health of each component, the live and stuck jobs, the outbox, and counts of ended jobs
+over time. Other people may see the data, so every message is redacted.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,16 +21,19 @@ _FALLBACK_MESSAGES = {
     "unreachable": "its last answer was not a good one",
     "lost": "its end is unknown",
 }
+"""These are shown, by cause, for a stuck job whose message is redacted completely."""
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ComponentHealth:
+    """A component's health is that of one cluster, source or reporter, with its error redacted."""
+
     kind: str
-    """`cluster`, `source` or `reporter`."""
+    """The kind is `cluster`, `source` or `reporter`."""
     name: str
     health: str
-    """As of the last time that anybody was at work on it."""
+    """The health dates from the last time that a process worked on the component."""
     error: str | None
     attended: bool
     reached_at: datetime | None
@@ -39,13 +46,15 @@ class ComponentHealth:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
+    """A summary describes the whole tracker at one moment."""
+
     at: datetime
     daemons: int
     parts: Sequence[ComponentHealth]
     live: Mapping[str, Counter[State]]
-    """The jobs that are, for each cluster that is configured or has ever had one."""
+    """The live jobs are counted by state, for each cluster that is configured or ever had a job."""
     outbox: Mapping[str, Backlog | None]
-    """By target, whether or not anything waits for it."""
+    """The outbox has an entry for each target, which is None if no effect waits for it."""
     stuck: Sequence[Stuck]
 
 
@@ -71,7 +80,10 @@ def summarize(context: Context) -> Summary:
 
 
 def daemons_at_work(context: Context) -> int:
-    """One that is frozen has let its leases run out, and does not count."""
+    """Count the daemons that hold a lease.
+
+    A frozen daemon's leases expire, so it is not counted.
+    """
     with context.database.read() as connection:
         return len(
             {holder.id for holder in leases.holders(connection).values() if holder.role == "daemon"}
@@ -80,19 +92,24 @@ def daemons_at_work(context: Context) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Period:
+    """A period counts, by state, the jobs that ended in one interval of time."""
+
     start: datetime
     ended: Counter[State]
 
 
 def totals(context: Context) -> dict[str, Counter[State]]:
-    """By cluster."""
+    """Count all the ended jobs, by cluster and then by state."""
     with context.database.read() as connection:
         clusters = counts.clusters(connection, ended=True)
         return {name: counts.ended(connection, name) for name in clusters}
 
 
 def over_time(context: Context, length: timedelta, step: timedelta) -> list[Period]:
-    """Oldest first. They begin on round times in UTC, so the last is still filling."""
+    """Count the jobs that ended in each `step` of the last `length` of time, oldest period first.
+
+    The periods begin at round times in UTC, so the last one is not over yet.
+    """
     now = context.now()
     end = now - (now - _EPOCH) % step + step
     edges = [end - step * back for back in range(length // step, -1, -1)]
