@@ -46,7 +46,7 @@ def by_id(
             found[given].append(job)
     if missing := [native_id for native_id, matches in found.items() if not matches]:
         where = "its queue; if it has ended, give its --scheduler-log"
-        where = where if cluster.keeps_outcomes_in_logs else "its queue or accounts"
+        where = where if cluster.keeps_outcomes_in_logs else "its queue or accounting"
         raise JobNotFoundError(f"{cluster.name} knows no job {missing[0]}, in {where}")
     in_order = {job.native_id: job for matches in found.values() for job in matches}
     return _adopt_as_requested(context, cluster, list(in_order.values()), request)
@@ -82,7 +82,7 @@ def untracked(context: Context, cluster: Cluster, found: Sequence[Adoption]) -> 
 def _querying(cluster: Cluster, request: AdoptRequest) -> Iterator[None]:
     """Check that the request suits the cluster, and turn a failed query into a `TrackerError`."""
     if request.scheduler_log and not cluster.keeps_outcomes_in_logs:
-        raise InputError(f"{cluster.name} says itself how jobs end, so it takes no scheduler log")
+        raise InputError(f"{cluster.name} reports how its jobs end, so it takes no scheduler log")
     try:
         yield
     except QueryFailedError as error:

@@ -50,7 +50,7 @@ def create_jobs(context: Context, requests: Iterable[tuple[str, Request]]) -> Ad
             if dependencies > MAX_JOBS:
                 raise InputError(
                     f"one submission may have at most {MAX_JOBS:,} dependencies; let one small "
-                    "job wait for the many, and the others wait for that"
+                    "job wait for all of them, and the other jobs wait for that one"
                 )
         except InputError as error:
             raise InputError(f"{where}: {error}" if where else str(error)) from None

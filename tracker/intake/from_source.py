@@ -72,4 +72,4 @@ def _make_output_directory(output: str | None) -> None:
         try:
             directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(f"cannot make the folder for logs: {describe(error)}") from None
+            raise InputError(f"cannot make the directory for logs: {describe(error)}") from None

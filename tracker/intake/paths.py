@@ -18,9 +18,9 @@ def check_output(pattern: str | None, workdir: str) -> str | None:
     pattern = expand_home(pattern)
     path = Path(workdir, pattern)
     if not output_patterns.has_fields(str(Path(pattern).parent)):
-        check_directory(str(path.parent), "output's folder")
+        check_directory(str(path.parent), "output's directory")
     if pattern.endswith("/") or os.path.isdir(path):  # noqa: PTH112 (it never raises)
-        raise InputError(f"the output {path} is a folder; name a file in it")
+        raise InputError(f"the output {path} is a directory; name a file in it")
     if str(path) != os.devnull and (
         path.is_relative_to("/dev/fd") or path.parent == Path("/dev") or path.is_fifo()
     ):
@@ -36,10 +36,10 @@ def check_directory(given: str, what: str) -> str:
     try:
         path = Path(expand_home(given)).absolute()
     except FileNotFoundError:
-        raise InputError("the current folder no longer exists") from None
+        raise InputError("the current directory no longer exists") from None
     try:
         if not path.is_dir():
-            problem = "is not a folder" if path.exists() else "does not exist"
+            problem = "is not a directory" if path.exists() else "does not exist"
             raise InputError(f"the {what} {path} {problem}")
         if not os.access(path, os.X_OK):
             raise InputError(f"cannot enter the {what} {path}: Permission denied")

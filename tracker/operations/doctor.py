@@ -74,11 +74,13 @@ def _check_state_folder(state_dir: Path) -> Finding:
 
     nearest = next(path for path in (state_dir, *state_dir.parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        return fault("cannot be written to", f"mend {nearest}, or set state_dir")
+        return fault("cannot be written to", f"fix {nearest}, or set state_dir")
     if nearest == state_dir and state_dir.stat().st_uid != os.getuid():
-        return fault("belongs to another user", "set state_dir to a folder of your own")
+        return fault("belongs to another user", "set state_dir to a directory of your own")
     if (free := shutil.disk_usage(nearest).free) < _MIN_FREE_BYTES:
-        return fault(f"has only {free >> 20} MB free", "make room, as by `tracker db prune`")
+        return fault(
+            f"has only {free >> 20} MB free", "make room, for example with `tracker db prune`"
+        )
     kind = sqlite_location.network_file_system(state_dir)
     where = f"on {kind}" if kind else "on a local disk, which other nodes may not see"
     return Finding("state folder", "ok", f"{state_dir}, {where}")
@@ -148,7 +150,7 @@ def _run_health_check(check: str, table: str, check_health: Callable[[], str]) -
     try:
         return Finding(check, "ok", check_health())
     except FAILURES as error:
-        return Finding(check, "fault", str(error), f"mend that, or {table}")
+        return Finding(check, "fault", str(error), f"fix that, or the settings in {table}")
 
 
 def _check_secret_files(config: Config) -> Iterator[Finding]:

@@ -32,16 +32,16 @@ def dry_run(context: Context) -> Iterator[str]:
     for job_id, why in admission.failed_dependencies.items():
         yield f"job {job_id}: would be cancelled, since {why}"
     for job_id in admission.admitted:
-        yield f"job {job_id}: would be admitted, then prepared if need be, and submitted"
+        yield f"job {job_id}: would be admitted, then prepared if necessary, and submitted"
     with context.database.read() as connection:
         hooks = outbox.waiting(connection, outbox.HOOKS)
     for hook in hooks:
-        yield f"job {hook.job_id}: would see its {hook.kind} through"
+        yield f"job {hook.job_id}: would run its {hook.kind} to completion"
 
     with context.database.read() as connection:
         unverified = jobs.verdicts(connection)
     for job_id in sorted(unverified):
-        yield f"job {job_id}: would have its result checked"
+        yield f"job {job_id}: would have its verdict verified"
 
     with context.database.read() as connection:
         backlogs = reports.backlogs(connection)
@@ -68,7 +68,7 @@ def _describe_source(context: Context, source: AnySource) -> Iterator[str]:
         yield f"end job {job_id} as {final.state}: {final.detail}"
     if found.observations:
         number = len({observation.record.native_id for observation in found.observations})
-        yield f"follow news of {number:,} jobs{', and read on' if found.more else ''}"
+        yield f"apply observations of {number:,} jobs{', and read more' if found.more else ''}"
 
 
 def _describe_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
@@ -95,7 +95,7 @@ def _describe_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
     for error in poll.errors:
         yield f"{cluster.name}: could not tell: {error}"
     for record, job_id in reconcile.find_orphans(context, poll).items():
-        yield f"job {job_id}: its stray submission {record.native_id} would be cancelled"
+        yield f"job {job_id}: its orphan submission {record.native_id} would be cancelled"
     for (action, _), effects in send_actions.sendable(context, cluster.name, poll).items():
         for due in effects:
             if due.job_id not in settled:

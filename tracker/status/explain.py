@@ -210,7 +210,7 @@ def _explain_live(job: JobSnapshot, now: datetime) -> str:
     if job.reason is Reason.SUSPENDED:
         return f"The scheduler suspended it {length} ago."
     who = "by the scheduler or an administrator" if job.reason is Reason.SCHEDULER else "by a user"
-    return f"It is held {who}{_end_sentence(job.detail)} To lift that: `tracker release {job.id}`."
+    return f"It is held {who}{_end_sentence(job.detail)} To release it: `tracker release {job.id}`."
 
 
 def _end_sentence(detail: str | None) -> str:

@@ -18,7 +18,7 @@ from tracker.store import counts, leases, outbox
 from tracker.store.outbox import Backlog
 
 _FALLBACK_MESSAGES = {
-    "unreachable": "its last answer was not a good one",
+    "unreachable": "the last request to it failed",
     "lost": "its end is unknown",
 }
 """These are shown, by cause, for a stuck job whose message is redacted completely."""
