@@ -110,7 +110,7 @@ def test_a_cancel_during_an_outage_says_so_and_stays_on_record(site):
     slurm.fail("squeue", "slurm_load_jobs error: Unable to contact slurm controller")
     assert "stays on record" in site.run("cancel", "hpc:101", status=1).stderr
     assert site.json("status")["clusters"][0]["health"] == "unreachable"
-    slurm.mend()
+    slurm.clear_faults()
     site.run("run", "--once")
     assert site.end(job) == ("cancelled", "user", None)
 

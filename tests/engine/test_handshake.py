@@ -45,7 +45,7 @@ def test_nothing_is_submitted_again_until_a_poll_is_good(rig):
         rig.poll(3600)
     assert rig.where(job) == ("pending", None)
     assert "not confirmed yet" in rig.why(job)
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.poll(3600)
     assert rig.where(job) == ("submitted", None)
     assert len(rig.slurm.calls("sbatch")) == 1
@@ -56,7 +56,7 @@ def test_a_submission_that_lands_late_is_cancelled_and_never_released(rig):
     rig.slurm.fail("squeue", "slurm_load_jobs error: Socket timed out on send/recv operation")
     job = rig.submit()
     rig.tick()
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.poll()
     assert [attempt.outcome for attempt in rig.attempts(job)] == ["abandoned", None]
     assert rig.read(native_ids.realms, "hpc", rig.now)
@@ -107,7 +107,7 @@ def test_a_quota_makes_jobs_wait_in_order_and_holds_up_no_other_partition(rig):
     assert "QOSMaxSubmitJobPerUserLimit" in rig.why(waiting[0])
     assert f"behind job {waiting[0]}" in rig.why(waiting[-1])
 
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.poll(120)
     jobs = [rig.api.get(job) for job in waiting]
     assert [int(job.native_id) for job in jobs] == list(range(102, 162))
@@ -140,7 +140,7 @@ def test_with_the_controller_down_one_job_is_tried_and_none_fails(rig):
     rig.poll()
     rig.poll(600)
     assert len(rig.slurm.calls("sbatch")) == 1
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.poll(600)
     assert {(rig.api.get(job).state, rig.api.get(job).attempt) for job in jobs} == {
         ("submitted", 1)

@@ -170,7 +170,7 @@ def test_an_outage_stops_all_of_them(rig, monkeypatch):
     submit_batch(rig.session)
     assert len(rig.slurm.calls("sbatch")) == 3
 
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     for _ in range(3):
         rig.poll()
     assert len(rig.api.list(state="submitted")) == len(rig.slurm["queue"]) == 9

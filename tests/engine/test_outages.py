@@ -41,7 +41,7 @@ def test_polls_back_off_during_an_outage_and_recover(rig):
         rig.worker.work()
         times += [second] * (len(rig.slurm.calls("squeue")) - before)
     assert times == [0, 30, 90, 210, 330]
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.poll(120)
     assert rig.health().word == "ok"
 
@@ -78,7 +78,7 @@ def test_an_outage_does_not_count_towards_lost(rig, command, error):
     rig.poll()
     rig.slurm.fail(command, error)
     rig.poll(3600)
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.restart()
     rig.poll(3600)
     rig.poll(290)

@@ -12,7 +12,7 @@ def in_flight(rig, *, landed):
     rig.slurm.fail("squeue", DOWN)
     job = rig.submit()
     rig.poll()
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     return job
 
 
@@ -68,7 +68,7 @@ def test_a_cancel_supersedes_a_waiting_release(rig):
     job = rig.submit()
     rig.poll()
     assert DOWN in rig.why(job)
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.ask("cancel", job)
     rig.poll()
     assert rig.effects(job) == [("release", "superseded"), ("cancel", "done")]
@@ -84,7 +84,7 @@ def test_a_cancel_is_repeated_for_as_long_as_it_takes(rig):
     for _ in range(15):
         rig.poll(86400)
     assert rig.effects(job)[-1] == ("cancel", "waiting")
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.poll(300)
     rig.poll()
     assert rig.where(job) == ("cancelled", "user")
@@ -111,7 +111,7 @@ def test_a_release_that_never_works_backs_off_then_dies_after_a_day(rig):
     rig.poll(3600)
     assert rig.effects(job) == [("release", "dead")]
 
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.ask("release", job)
     rig.poll()
     assert rig.where(job) == ("submitted", None)

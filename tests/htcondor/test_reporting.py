@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.fake_cockpit import catch_up, troubled
+from tests.support.fake_cockpit import catch_up, unreliable_cockpits
 from tests.support.site import eventually
 
 pytestmark = pytest.mark.xdist_group("htcondor")
@@ -16,7 +16,9 @@ def test_runs_reach_each_clustercockpit_through_an_outage_and_lost_replies(site,
     log = pool.sandbox.environment["CONDOR_SANDBOX_EVENT_LOG"]
     source = {"kind": "htcondor-log", "cluster": "hpc", "path": log, "start_at": "end"}
     sources = {"pool": source | {"poll_interval": "1s"}}
-    with troubled(site, pool.settings | {"poll_interval": "0.3s"}, sources=sources) as cockpits:
+    with unreliable_cockpits(
+        site, pool.settings | {"poll_interval": "0.3s"}, sources=sources
+    ) as cockpits:
         daemon = site.start("run")
         ours = site.api.submit(command=RERUN, name="ours", account="bio", cpus=2, time="1h")
         ours = site.until(ours, "running")

@@ -111,7 +111,7 @@ def test_a_copy_to_postgresql_is_whole_and_carries_on(site, postgres_url):
         assert after == before
         assert site.submit("--key", "k", "--after-ok", 1, "--", "true") == held
         assert site.submit("--", "true") == 5
-        webhook.mend()
+        webhook.clear_faults()
         site.run("release", held)
         site.start("run")
         eventually(lambda: {body["job"]["id"] for body in webhook.received} == {1, 2, 3, 5})

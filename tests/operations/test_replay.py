@@ -134,7 +134,7 @@ def test_a_dead_release_is_revived(rig):
     rig.slurm.fail("scontrol", "Access/permission denied for job 101")
     job = rig.submit()
     rig.poll()
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     assert rig.replay(job)[0].actions == ("revive its release",)
     rig.poll()
     assert rig.effects(job) == [("release", "superseded"), ("release", "done")]
@@ -145,7 +145,7 @@ def test_a_replay_leaves_a_submission_in_flight_to_the_daemon(rig):
     rig.slurm.fail("squeue", DOWN)
     job = rig.submit()
     rig.poll()
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.replay(job, resubmit={})
     assert [attempt.outcome for attempt in rig.attempts(job)] == [None]
 

@@ -106,7 +106,7 @@ def test_a_clock_that_was_set_back_while_no_daemon_ran_leaves_no_job_waiting_for
     rig.slurm.fail("sbatch", "sbatch: error: Batch job submission failed: Slurm is in standby mode")
     job = rig.submit()
     rig.poll()
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     rig.now -= timedelta(days=365)
     assert not ClockWatch(rig.context).check()  # Not while another daemon is at work.
     leases.give_back(rig.database, rig.admission_lease.holder)

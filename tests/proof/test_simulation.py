@@ -41,7 +41,7 @@ class Simulation(RuleBasedStateMachine):
     @rule(
         hold=st.booleans(),
         retries=st.integers(0, 2),
-        reply=st.sampled_from([None, "lands", "lands late", "never lands"]),
+        reply=st.sampled_from([None, "arrives", "arrives late", "never arrives"]),
     )
     def submit(self, hold, retries, reply):
         self.cluster.next_submission = reply
@@ -72,7 +72,7 @@ class Simulation(RuleBasedStateMachine):
 
     @rule(fault=st.sampled_from([None, DROP, Answer(500), Answer(503)]), arrives=st.booleans())
     def the_webhook_fails(self, fault, arrives):
-        self.world.webhook.mend()
+        self.world.webhook.clear_faults()
         if fault:
             self.world.webhook.fail(fault, times=3, takes_effect=arrives)
 
@@ -104,8 +104,8 @@ class Simulation(RuleBasedStateMachine):
         self.cluster.catch_up()
 
     @rule()
-    def a_submission_lands_late(self):
-        self.cluster.land()
+    def a_submission_arrives_late(self):
+        self.cluster.accept_late_submissions()
 
     @rule()
     def an_id_goes_to_another_job_of_the_same_user(self):

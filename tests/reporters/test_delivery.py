@@ -97,7 +97,7 @@ def test_reports_die_after_a_day_and_a_replay_revives_them(rig, hook):
     rig.report("chat")
     assert reports(rig, job) == ["dead"] * 2
     assert (job, "dead_effect") in rig.stuck()
-    hook.mend()
+    hook.clear_faults()
     assert rig.replay(job)[0].actions == ("revive its reports to chat",)
     rig.report("chat")
     assert hook.events == [(job, "submit"), (job, "start")]
@@ -110,7 +110,7 @@ def test_a_hiccup_while_catching_up_on_a_long_outage_kills_nothing(rig, hook, an
     hook.fail(Answer(503), times=1)
     rig.report("chat")
     rig.advance(DAY)
-    hook.objections[second] = answer
+    hook.answers_by_job[second] = answer
     rig.report("chat")
     assert reports(rig, second) == ["waiting"]
     assert reports(rig, third) != ["dead"]
@@ -118,7 +118,7 @@ def test_a_hiccup_while_catching_up_on_a_long_outage_kills_nothing(rig, hook, an
 
 def test_a_bad_job_holds_up_only_its_own_reports_and_dies_alone(rig, hook):
     bad, good = rig.running(), cancelled(rig)
-    hook.objections[bad] = Answer(500, {"error": "no such name"})
+    hook.answers_by_job[bad] = Answer(500, {"error": "no such name"})
     assert rig.report("chat") is None
     assert (hook.events, len(hook.requests)) == ([(good, "cancel")], 2)
     rig.advance(2)
@@ -139,7 +139,7 @@ def test_a_service_that_fails_every_job_is_given_a_breather(rig, hook):
 
 
 def test_many_bad_jobs_do_not_starve_a_good_one(rig, hook):
-    hook.objections = {cancelled(rig): Answer(500) for _ in range(10)}
+    hook.answers_by_job = {cancelled(rig): Answer(500) for _ in range(10)}
     rig.now = rig.report("chat")
     good = cancelled(rig)
     rig.report("chat")

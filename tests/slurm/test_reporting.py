@@ -1,12 +1,12 @@
 import pytest
 
-from tests.support.fake_cockpit import catch_up, troubled
+from tests.support.fake_cockpit import catch_up, unreliable_cockpits
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
 
 def test_runs_reach_each_clustercockpit_through_an_outage_and_lost_replies(site, slurm):
-    with troubled(site, {"scheduler": "slurm", "poll_interval": "1s"}) as cockpits:
+    with unreliable_cockpits(site, {"scheduler": "slurm", "poll_interval": "1s"}) as cockpits:
         daemon = site.start("run")
         submit = site.api.submit
         whole = submit(command="exit 3", name="whole", scheduler_options="--exclusive")

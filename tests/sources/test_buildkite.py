@@ -184,7 +184,7 @@ def test_a_failed_poll_cancels_nothing(rig, ci, fault, words):
     cycle(rig)
     assert rig.where(1) == ("submitted", None)
     assert words in error(rig)
-    ci.mend()
+    ci.clear_faults()
     ci.configure()
     cycle(rig)
     assert (rig.where(1), error(rig)) == (("cancelled", "upstream"), None)
@@ -292,7 +292,7 @@ def test_the_pollers_queued_jobs_are_adopted_and_followed(rig, ci):
     rig.slurm.fail("squeue", "down")
     rig.poll_source("ci")
     assert rig.api.list() == []
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     cycle(rig)
     ci.ran(waiting, 4, agent=f"central-{waiting['id']}-1")
     agent_exits(rig, 1, 0)

@@ -372,7 +372,7 @@ def test_the_job_managers_jobs_are_taken_over(rig, bot):
     bot.work()
     assert [job.native_id for job in rig.api.list()] == ["101"]
     assert "no connection" in bot.error()
-    rig.slurm.mend()
+    rig.slurm.clear_faults()
     bot.work()
     assert [job.state for job in rig.api.list()] == ["running", "failed", "finished", "finished"]
     assert statuses(bot.body(comments[101])) == ["released", "running"]
@@ -422,7 +422,7 @@ def test_an_outage_delays_the_comment_alone_and_the_folder_may_go(rig, bot):
     bot.build(GOOD)
     assert (bot.ids / "finished/101").is_symlink()
     bot.folder().rename(rig.site.folder / "trash")
-    bot.github.mend()
+    bot.github.clear_faults()
     bot.work()
     assert result(*bot.github.bodies) == "SUCCESS"
 

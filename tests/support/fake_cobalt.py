@@ -59,8 +59,8 @@ def append(path, *lines):
         log.writelines(f"{line}\n" for line in lines)
 
 
-def tell(state, job, news):
-    entry = job["log"], f"{stamp()} Info: {news}"
+def log_event(state, job, message):
+    entry = job["log"], f"{stamp()} Info: {message}"
     if state["unwritten"] is not None:
         state["unwritten"].append(entry)
     elif Path(job["log"]).exists():
@@ -262,10 +262,10 @@ def qdel(state, ids):
     jobs = own_jobs(state, ids)
     for job in jobs.values():
         if not job["started"]:
-            tell(state, job, "user delete requested; removing job from the queue")
+            log_event(state, job, "user delete requested; removing job from the queue")
             remove(state, job, succeeded=False)
         elif job["state"] != "killing":
-            tell(state, job, f"user delete requested with signal SIGTERM by user {ME.pw_name}")
+            log_event(state, job, f"user delete requested with signal SIGTERM by user {ME.pw_name}")
             job["state"] = "killing"
     if jobs:
         print("      Deleted Jobs")
@@ -324,7 +324,7 @@ def supervise(file, id_):
         try:
             process = launch(job)
         except OSError:
-            tell(state, job, "execution failure; initiating job cleanup and removal")
+            log_event(state, job, "execution failure; initiating job cleanup and removal")
             remove(state, job, succeeded=False)
             return
         job["state"] = job["state"].replace("starting", "running")
@@ -333,7 +333,7 @@ def supervise(file, id_):
         with editing(file) as state:
             job = state["jobs"][id_]
             if job["state"] != "killing" and time.monotonic() > deadline:
-                tell(state, job, "maximum execution time exceeded; initiating job termination")
+                log_event(state, job, "maximum execution time exceeded; initiating job termination")
                 job["state"] = "killing"
             stopping = job["state"] == "killing"
     for signal_ in (signal.SIGTERM, signal.SIGKILL):
@@ -344,8 +344,8 @@ def supervise(file, id_):
         job, code = state["jobs"][id_], process.wait()
         if job["state"] != "killing":
             shown = None if state["loses_exit_codes"] else code if code >= 0 else 128 - code
-            news = f"task completed normally with an exit code of {shown}"
-            tell(state, job, f"{news}; initiating job cleanup and removal")
+            message = f"task completed normally with an exit code of {shown}"
+            log_event(state, job, f"{message}; initiating job cleanup and removal")
         remove(state, job, succeeded=code == 0)
         schedule(file, state)
 

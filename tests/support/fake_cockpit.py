@@ -148,7 +148,7 @@ class FakeCockpit(FakeServer):
 
 
 @contextmanager
-def troubled(site, cluster, **more):
+def unreliable_cockpits(site, cluster, **more):
     """A server of each version, each with a reporter on the site.
 
     They are down until they are started, and then lose their first reply to a start and to a stop.

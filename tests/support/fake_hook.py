@@ -9,7 +9,7 @@ class FakeHook(FakeServer):
     def __init__(self):
         self.taken = []
         """The requests that had their effect, repeats included."""
-        self.objections = {}
+        self.answers_by_job = {}
         """Answers, by the id of the job that gets them."""
         super().__init__()
         self.address = self.url + PATH
@@ -22,8 +22,8 @@ class FakeHook(FakeServer):
         if message.keys() != {"text"}:
             assert message.keys() == {"delivery_id", "event", "job"}
             assert request.headers["X-Tracker-Delivery"] == message["delivery_id"]
-            if objection := self.objections.get(message["job"]["id"]):
-                return objection
+            if answer := self.answers_by_job.get(message["job"]["id"]):
+                return answer
         self.taken.append(request)
         return Answer(200, b"ok")
 

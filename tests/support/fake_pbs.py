@@ -85,7 +85,7 @@ def find(server, native_id, history=False):
     return job
 
 
-def settle(job):
+def update_state(job):
     """Works out the state of a job that is not running."""
     if job["Hold_Types"] != "n":
         job.update(job_state="H", substate=22 if "depend" in job else 20)
@@ -139,7 +139,7 @@ def qsub(server, arguments):
     job |= {"depend": depend[-1]} if depend else {}
     job |= {"Execution_Time": flags["-a"]} if "-a" in flags else {}
     job |= {"Account_Name": flags["-A"]} if "-A" in flags else {}
-    settle(job)
+    update_state(job)
     native_id = f"{number}.{SERVER}"
     server["next_id"] += 1
     server["jobs"][native_id], server["scripts"][native_id] = job, script
@@ -183,7 +183,7 @@ def qstat(server, arguments):
     pairs, ids = getopt.getopt(arguments, "ftxEF:" if server["json"] else "ftx")
     flags, ids, status, replies = dict(pairs), [*map(full_id, ids)], 0, []
     for request in [ids] if "-E" in flags else [[native_id] for native_id in ids]:
-        found, error = look(server, request, flags)
+        found, error = look_up_jobs(server, request, flags)
         if found:
             replies.append(found)
         elif error.status == ERRORS["Job has finished"] % 256:
@@ -201,7 +201,7 @@ def qstat(server, arguments):
     return 0 if "-x" in flags and not server["history"] else status
 
 
-def look(server, native_ids, flags):
+def look_up_jobs(server, native_ids, flags):
     """One request. If it finds any job, it says nothing of the others."""
     found, error = {}, None
     for native_id in native_ids:
@@ -278,14 +278,14 @@ def hold(server, native_id, types):
     if job["job_state"] == "R":  # As where jobs can be checkpointed.
         stop(server, native_id, substate=60)
     else:
-        settle(job)
+        update_state(job)
 
 
 def release(server, native_id, types):
     job = server["jobs"][native_id]
     job["Hold_Types"] = "".join(t for t in job["Hold_Types"] if t not in types) or "n"
     if job["job_state"] == "H":
-        settle(job)
+        update_state(job)
 
 
 def delete(server, native_id, _):
@@ -359,7 +359,7 @@ def mom(path, native_id):
         del server["sessions"][native_id]
         status = (server["limit_status"] or status) if late else status
         if job["substate"] == 60:
-            settle(job)
+            update_state(job)
         else:
             substate = 91 if job["substate"] == 91 else 93 if status else 92
             ended = {"obittime": int(time.time()), "resources_used": {"walltime": used}}

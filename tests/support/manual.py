@@ -35,7 +35,9 @@ def anchor(heading):
 
 
 def anchors(text):
-    return [anchor(it["heading"]) for it in _HEADING_OR_BLOCK.finditer(text) if it["heading"]]
+    return [
+        anchor(match["heading"]) for match in _HEADING_OR_BLOCK.finditer(text) if match["heading"]
+    ]
 
 
 def prose(name):
@@ -57,12 +59,16 @@ TESTED = set()
 
 def examples(language, place=None):
     """`place` is a page, or a page and its section as a link has them."""
-    return [it for it in EXAMPLES if it.language == language and place in (None, it.page, str(it))]
+    return [
+        example
+        for example in EXAMPLES
+        if example.language == language and place in (None, example.page, str(example))
+    ]
 
 
 def every(language, place=None, having=""):
     """Counts them as tested. Call it on import, in the module that tests them."""
-    found = [it for it in examples(language, place) if having in it.text]
+    found = [example for example in examples(language, place) if having in example.text]
     assert found, f"there is no such {language} example in {place or 'the manual'}"
     TESTED.update(found)
     return found

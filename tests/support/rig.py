@@ -129,7 +129,7 @@ class FakeSlurm:
         with self.editing() as state:
             state["faults"][command] = fault | {"takes_effect": takes_effect, "only_if": only_if}
 
-    def mend(self):
+    def clear_faults(self):
         with self.editing() as state:
             state["faults"].clear()
 

@@ -58,7 +58,7 @@ class FakeServer:
         """`only_if` is a part of `METHOD /path`. With `takes_effect`, only the reply is lost."""
         self._faults.append(Fault(answer, times, only_if, takes_effect))
 
-    def mend(self):
+    def clear_faults(self):
         self._faults.clear()
 
     def start(self):

@@ -79,17 +79,17 @@ class Cluster(FakeSlurm):
 
     def answer(self, command, arguments, environment):
         if command in self.down:
-            said = "Unable to contact slurm controller (connect failure)"
-            return 1, "", f"sbatch: error: Batch job submission failed: {said}"
-        fate = self.next_submission if command == "sbatch" else None
-        if fate:
+            message = "Unable to contact slurm controller (connect failure)"
+            return 1, "", f"sbatch: error: Batch job submission failed: {message}"
+        outcome = self.next_submission if command == "sbatch" else None
+        if outcome:
             self.next_submission = None
-            self.late += [arguments] if fate == "lands late" else []
+            self.late += [arguments] if outcome == "arrives late" else []
         output = ""
-        if fate in (None, "lands"):
+        if outcome in (None, "arrives"):
             status, output, error = fake_slurm.execute(self.state, command, arguments, environment)
             assert status == 0, error
-        return (1, "", TIMED_OUT) if fate else (0, output, "")
+        return (1, "", TIMED_OUT) if outcome else (0, output, "")
 
     def ours(self, *states):
         return [j for j in self["queue"] if j["State"] in states and "tracker-" in j["Command"]]
@@ -123,7 +123,7 @@ class Cluster(FakeSlurm):
             state, native_id, fields = self.unaccounted.pop(0)
             self.account(state, native_id, **fields)
 
-    def land(self):
+    def accept_late_submissions(self):
         while self.late:
             fake_slurm.sbatch(self.state, self.late.pop())
 
@@ -147,12 +147,12 @@ class World:
         self.cancelled = set()
         self.webhook = webhook
         webhook.received.clear()
-        webhook.mend()
+        webhook.clear_faults()
         more = {"reporters": {"hook": {"kind": "webhook", "url": webhook.url}}}
         database = shutil.copy(empty_database, folder)
         self.rig = Rig(folder, database, more, lost_after="1h", retry_delay="1s")
         self.rig.slurm = self.cluster = Cluster(self.rig.slurm)
-        self._wrap_the_doors(patch)
+        self._add_crash_points(patch)
 
     def close(self):
         self.rig.context.close()
@@ -185,9 +185,9 @@ class World:
         cluster, api = self.cluster, self.rig.api
         cluster.down.clear()
         cluster.next_submission = None
-        self.webhook.mend()
+        self.webhook.clear_faults()
         for _ in range(30):
-            cluster.land()
+            cluster.accept_late_submissions()
             cluster.catch_up()
             for job in cluster.startable():
                 cluster.run(job)
@@ -229,22 +229,22 @@ class World:
 
     def _check_the_reports(self, job, history):
         """A report may be repeated, but not after the next."""
-        its = [body for body in self.webhook.received if body["job"]["id"] == job.id]
-        once = [next(same) for _, same in groupby(its, key=lambda body: body["delivery_id"])]
+        bodies = [body for body in self.webhook.received if body["job"]["id"] == job.id]
+        once = [next(same) for _, same in groupby(bodies, key=lambda body: body["delivery_id"])]
         before = [None] + [t.reason for t in history]
-        told = [
+        expected = [
             (t.event, t.to_state)
             for t, earlier in zip(history, before, strict=False)
             if "handshake" not in (t.reason, earlier if t.event == "release" else None)
         ]
-        assert [(body["event"], body["job"]["state"]) for body in once] == told
+        assert [(body["event"], body["job"]["state"]) for body in once] == expected
 
     def _point(self, name):
         self.points.append(name)
         if self.dies_at is not None and len(self.points) > self.dies_at:
             raise Death
 
-    def _wrap_the_doors(self, patch):
+    def _add_crash_points(self, patch):
         write, request = Database.write, Http.request
 
         @contextmanager

@@ -11,7 +11,7 @@ from tracker.system.files import decode_text, read_at_most
 
 SHORTEST = 16
 """For a token that the user makes up."""
-_LARGEST = 2**16
+_MAX_FILE_BYTES = 2**16
 
 
 def one_of(name: str, variable: str | None, file: str | None, *, required: bool = True) -> None:
@@ -26,12 +26,12 @@ def one_of(name: str, variable: str | None, file: str | None, *, required: bool 
 
 def read(name: str, variable: str | None, file: str | None) -> str:
     """One word, fit for a header. No message quotes it."""
-    where = _describe(variable) if variable else str(file)
+    where = _describe_variable(variable) if variable else str(file)
     try:
         if variable:
             secret = os.environ.get(variable, "")
         else:
-            secret = decode_text(read_at_most(Path(where), _LARGEST))
+            secret = decode_text(read_at_most(Path(where), _MAX_FILE_BYTES))
     except OSError as error:
         raise InputError(f"cannot read the {name} in {where}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -59,6 +59,6 @@ def files_in(tables: Sequence[Mapping[str, object]]) -> set[str]:
     return {os.path.expanduser(str(file)) for file in named}  # noqa: PTH111 (Path may raise)
 
 
-def _describe(variable: str) -> str:
-    may_be_its_value = len(variable) >= SHORTEST and "_" not in variable
-    return "the variable that the settings name" if may_be_its_value else f"${variable}"
+def _describe_variable(variable: str) -> str:
+    may_be_the_secret = len(variable) >= SHORTEST and "_" not in variable
+    return "the variable that the settings name" if may_be_the_secret else f"${variable}"

@@ -17,16 +17,16 @@ def make_private_directory(path: Path) -> None:
 def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
     """With `durable`, the file also survives a power cut, as a row that names it would."""
     make_private_directory(path.parent)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             if durable:
                 file.flush()
                 os.fsync(descriptor)
-        Path(draft).replace(path)
+        Path(temporary).replace(path)
     except BaseException:
-        Path(draft).unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
         raise
 
 
@@ -44,8 +44,8 @@ def describe(error: OSError) -> str:
 
 def decode_text(content: bytes, *, errors: str = "strict") -> str:
     """Text as editors on any system save it: with or without a BOM, and with any line ends."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16") if wide else content.decode("utf-8-sig", errors)
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16") if is_utf16 else content.decode("utf-8-sig", errors)
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 

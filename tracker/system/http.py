@@ -23,11 +23,11 @@ from tracker.system.abortable import Abortable
 if TYPE_CHECKING:
     import requests
 
-LARGEST_REPLY = 256 * 2**20
-_LONGEST_WAIT = 2 * 3600
-_LONGEST_MESSAGE = 300
+MAX_REPLY_BYTES = 256 * 2**20
+_MAX_WAIT_SECONDS = 2 * 3600
+_MAX_MESSAGE_LENGTH = 300
 _MAX_REDIRECTS = 3
-_TICK = 0.1
+_POLL_SECONDS = 0.1
 
 
 def check_url(url: str) -> str:
@@ -72,12 +72,14 @@ class Reply:
 
     def seconds(self, header: str) -> timedelta | None:
         text = self.headers.get(header, "").strip()
-        return _bounded(float(text)) if re.fullmatch(r"\d{1,12}(\.\d+)?", text, re.ASCII) else None
+        return (
+            _clamp_wait(float(text)) if re.fullmatch(r"\d{1,12}(\.\d+)?", text, re.ASCII) else None
+        )
 
     def retry_after(self, now: datetime) -> timedelta | None:
         try:
             until = parsedate_to_datetime(self.headers.get("retry-after", ""))
-            return _bounded((until - now).total_seconds())
+            return _clamp_wait((until - now).total_seconds())
         except (ValueError, TypeError):
             return self.seconds("retry-after")
 
@@ -90,12 +92,12 @@ class Reply:
         raise (TransientError if self.status >= 500 else RefusedError)(self.complaint)
 
     def _excerpt(self) -> str:
-        text = self.body[: 20 * _LONGEST_MESSAGE].decode(errors="replace")
+        text = self.body[: 20 * _MAX_MESSAGE_LENGTH].decode(errors="replace")
         for secret in self.secrets:
             text = text.replace(secret, "***")
-        said = re.search(r'"(?:message|error)"\s*:\s*"((?:[^"\\]|\\.)*)"', text)
-        words = (said[1] if said else re.sub(r"<[^>]*>", " ", text)).split()
-        return "".join(filter(str.isprintable, " ".join(words)))[:_LONGEST_MESSAGE]
+        message = re.search(r'"(?:message|error)"\s*:\s*"((?:[^"\\]|\\.)*)"', text)
+        words = (message[1] if message else re.sub(r"<[^>]*>", " ", text)).split()
+        return "".join(filter(str.isprintable, " ".join(words)))[:_MAX_MESSAGE_LENGTH]
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -142,77 +144,77 @@ class Http(Abortable):
         It runs in a thread of its own, since requests cannot limit the time of a whole exchange.
         """
         content = json.dumps(body).encode() if isinstance(body, Mapping) else body
-        given = {"User-Agent": "hpc-job-tracker", **(headers or {})}
-        given |= {} if body is None else {"Content-Type": "application/json"}
+        all_headers = {"User-Agent": "hpc-job-tracker", **(headers or {})}
+        all_headers |= {} if body is None else {"Content-Type": "application/json"}
         deadline = time.monotonic() + self._timeout.total_seconds()
-        asked = _Request(method, url, given, content, follow, deadline)
+        outgoing = _Request(method, url, all_headers, content, follow, deadline)
         future: Future[Reply] = Future()
 
         def exchange() -> None:
             try:
-                future.set_result(self._exchange(asked))
+                future.set_result(self._exchange(outgoing))
             except Exception as error:
                 future.set_exception(error)
 
         threading.Thread(target=exchange, daemon=True).start()
-        while not wait([future], _TICK).done:
+        while not wait([future], _POLL_SECONDS).done:
             if self._aborted.is_set():
                 raise UnreachableError("the request was interrupted because the tracker stopped")
-            if time.monotonic() > deadline + _TICK:
-                raise self._too_slow(url)
+            if time.monotonic() > deadline + _POLL_SECONDS:
+                raise self._timeout_error(url)
         return future.result()
 
-    def _exchange(self, asked: _Request) -> Reply:
+    def _exchange(self, outgoing: _Request) -> Reply:
         import requests
 
         try:
             session = self._idle.pop()
         except IndexError:
             session = requests.Session()
-        url = asked.url
+        url = outgoing.url
         try:
             for _ in range(_MAX_REDIRECTS + 1):
                 with session.request(
-                    asked.method,
+                    outgoing.method,
                     url,
-                    headers=asked.headers,
-                    data=asked.body,
+                    headers=outgoing.headers,
+                    data=outgoing.body,
                     # Credentials in ~/.netrc would replace ours.
-                    auth=(lambda request: request) if "Authorization" in asked.headers else None,
+                    auth=(lambda request: request) if "Authorization" in outgoing.headers else None,
                     timeout=(self._timeout.total_seconds() / 2, self._timeout.total_seconds()),
                     allow_redirects=False,  # It would turn a POST into a GET.
                     stream=True,
                 ) as response:
-                    if not (asked.follow and response.is_redirect):
-                        return self._read(response, url, asked)
-                    url = _within_the_origin(url, response.headers["location"])
+                    if not (outgoing.follow and response.is_redirect):
+                        return self._read(response, url, outgoing)
+                    url = _resolve_within_origin(url, response.headers["location"])
             raise UnreachableError(f"{_host(url)} redirects again and again")
         except requests.ReadTimeout:
-            raise self._too_slow(url) from None
+            raise self._timeout_error(url) from None
         except (requests.RequestException, ValueError) as error:  # As for a malformed `Location`.
-            raise UnreachableError(f"cannot reach {_host(url)}: {_cause(error)}") from None
+            raise UnreachableError(f"cannot reach {_host(url)}: {_describe_cause(error)}") from None
         finally:
             self._idle.append(session)
 
-    def _read(self, response: requests.Response, url: str, asked: _Request) -> Reply:
+    def _read(self, response: requests.Response, url: str, outgoing: _Request) -> Reply:
         body = bytearray()
         for piece in response.iter_content(2**16):
             body += piece
-            if len(body) > LARGEST_REPLY:
-                raise TransientError(f"{_host(url)} sent more than {LARGEST_REPLY >> 20} MB")
-            if time.monotonic() > asked.deadline:
-                raise self._too_slow(url)
-        link = response.links.get("next", {}).get("url") if asked.method == "GET" else None
+            if len(body) > MAX_REPLY_BYTES:
+                raise TransientError(f"{_host(url)} sent more than {MAX_REPLY_BYTES >> 20} MB")
+            if time.monotonic() > outgoing.deadline:
+                raise self._timeout_error(url)
+        link = response.links.get("next", {}).get("url") if outgoing.method == "GET" else None
         return Reply(
             status=response.status_code,
             headers={name.lower(): value for name, value in response.headers.items()},
             body=bytes(body),
             host=_host(url),
-            next_page=_within_the_origin(url, link) if link else None,
-            secrets=asked.secrets,
+            next_page=_resolve_within_origin(url, link) if link else None,
+            secrets=outgoing.secrets,
         )
 
-    def _too_slow(self, url: str) -> TransientError:
+    def _timeout_error(self, url: str) -> TransientError:
         return TransientError(
             f"{_host(url)} gave no answer within {format_duration(self._timeout)}"
         )
@@ -227,7 +229,7 @@ def _host(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-def _within_the_origin(url: str, target: str) -> str:
+def _resolve_within_origin(url: str, target: str) -> str:
     try:
         if _origin(joined := urljoin(url, target)) == _origin(url):
             return joined
@@ -236,7 +238,7 @@ def _within_the_origin(url: str, target: str) -> str:
     raise UnreachableError(f"{_host(url)} points to another host, which is not followed")
 
 
-def _cause(error: BaseException) -> str:
+def _describe_cause(error: BaseException) -> str:
     """The innermost one. The others quote the URL."""
     while inner := error.__cause__ or error.__context__:
         error = inner
@@ -244,5 +246,5 @@ def _cause(error: BaseException) -> str:
     return str(getattr(error, "strerror", None) or error) if is_plain else type(error).__name__
 
 
-def _bounded(seconds: float) -> timedelta:
-    return timedelta(seconds=min(max(seconds, 0), _LONGEST_WAIT))
+def _clamp_wait(seconds: float) -> timedelta:
+    return timedelta(seconds=min(max(seconds, 0), _MAX_WAIT_SECONDS))

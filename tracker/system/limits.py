@@ -33,12 +33,12 @@ def current() -> dict[str, int]:
 def under(limits: dict[str, int], argv: Sequence[str]) -> list[str]:
     """The command, run with these. A limit that is above the hard one is left as it is."""
     settings = [
-        f"umask {value:o}" if flag == "umask" else f"ulimit -S{flag} {_amount(value)}"
+        f"umask {value:o}" if flag == "umask" else f"ulimit -S{flag} {_format_limit(value)}"
         for flag, value in limits.items()
     ]
     script = f'{{ {"; ".join([":", *settings])}; }} 2>/dev/null; exec -- "$@"'
     return ["/bin/bash", "-p", "-c", script, "tracker", *argv]
 
 
-def _amount(value: int) -> str:
+def _format_limit(value: int) -> str:
     return "unlimited" if value < 0 else str(value)

@@ -15,10 +15,10 @@ from tracker.system.files import make_private_directory
 
 _logger = logging.getLogger("tracker")
 _logger.addHandler(logging.NullHandler())
-_BARE = re.compile(r"[\w.:/@+-]+", re.ASCII)
+_NEEDS_NO_QUOTES = re.compile(r"[\w.:/@+-]+", re.ASCII)
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     """Puts the time and the level before each line of a message."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
@@ -27,7 +27,7 @@ class _Lines(logging.Formatter):
         return start + record.message.replace("\n", f"\n{start}")
 
 
-class _Stderr(logging.Handler):
+class _StderrHandler(logging.Handler):
     """Looks up `sys.stderr` each time, since a progress line puts its own there."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -35,7 +35,7 @@ class _Stderr(logging.Handler):
             sys.stderr.write(f"{self.format(record)}\n")
 
 
-class _File(WatchedFileHandler):
+class _FileHandler(WatchedFileHandler):
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
             super().emit(record)
@@ -50,9 +50,13 @@ def info(action: str, **fields: object) -> None:
 
 def each(action: str, lines: Iterable[Mapping[str, object]]) -> None:
     """Like `info` for each. A record is costly, so our own handlers get them all in one."""
-    if _logger.isEnabledFor(logging.INFO) and (texts := [_line(action, its) for its in lines]):
-        are_ours = any(isinstance(handler.formatter, _Lines) for handler in _logger.handlers)
-        for message in ["\n".join(texts)] if are_ours else texts:
+    if _logger.isEnabledFor(logging.INFO) and (
+        texts := [_format_line(action, fields) for fields in lines]
+    ):
+        has_own_handler = any(
+            isinstance(handler.formatter, _LineFormatter) for handler in _logger.handlers
+        )
+        for message in ["\n".join(texts)] if has_own_handler else texts:
             _logger.info("%s", message, extra={"action": action})
 
 
@@ -66,18 +70,18 @@ def crash(action: str, **fields: object) -> None:
 
 
 def to_stderr(level: int) -> None:
-    _attach(_Stderr(), level)
+    _attach(_StderrHandler(), level)
 
 
 def to_file(path: Path) -> None:
     """The file is opened again when logrotate moves it."""
     make_private_directory(path.parent)
     path.touch(mode=0o600)
-    _attach(_File(path, encoding="utf-8"), logging.INFO)
+    _attach(_FileHandler(path, encoding="utf-8"), logging.INFO)
 
 
 def _attach(handler: logging.Handler, level: int) -> None:
-    handler.setFormatter(_Lines())
+    handler.setFormatter(_LineFormatter())
     handler.setLevel(level)
     _logger.addHandler(handler)
     _logger.setLevel(min(level, _logger.level or level))
@@ -85,15 +89,15 @@ def _attach(handler: logging.Handler, level: int) -> None:
 
 def _emit(level: int, action: str, fields: dict[str, object], *, exc_info: bool = False) -> None:
     if _logger.isEnabledFor(level):
-        message = _line(action, fields)
+        message = _format_line(action, fields)
         _logger.log(level, "%s", message, exc_info=exc_info, extra={"action": action})
 
 
-def _line(action: str, fields: Mapping[str, object]) -> str:
+def _format_line(action: str, fields: Mapping[str, object]) -> str:
     pairs = [f"{key}={_quote(str(value))}" for key, value in fields.items() if value is not None]
     return " ".join([f"action={action}", *pairs])
 
 
 @lru_cache(maxsize=256)
 def _quote(text: str) -> str:
-    return text if _BARE.fullmatch(text) else json.dumps(text)
+    return text if _NEEDS_NO_QUOTES.fullmatch(text) else json.dumps(text)

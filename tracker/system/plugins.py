@@ -20,15 +20,21 @@ class PluginLoader:
         prefix, key = f"{self._section}.{name}.", self._key
         if key not in table:
             if misspelt := next((other for other in table if nearest(other, [key])), None):
-                self._refuse(f"unknown setting '{prefix}{misspelt}'; did you mean {key!r}?")
-            self._refuse(f"setting '{prefix}{key}' is required; {suggest('', self.points)}")
+                self._raise_input_error(
+                    f"unknown setting '{prefix}{misspelt}'; did you mean {key!r}?"
+                )
+            self._raise_input_error(
+                f"setting '{prefix}{key}' is required; {suggest('', self.points)}"
+            )
         kind = str(table[key])
         if kind not in self.points:
-            self._refuse(f"{prefix}{key}: unknown {key} {kind!r}; {suggest(kind, self.points)}")
+            self._raise_input_error(
+                f"{prefix}{key}: unknown {key} {kind!r}; {suggest(kind, self.points)}"
+            )
         cls = self.points[kind].load()
         return cls, validate(
             cls.Settings, table, noun="setting", where=str(self._file), prefix=prefix
         )
 
-    def _refuse(self, message: str) -> NoReturn:
+    def _raise_input_error(self, message: str) -> NoReturn:
         raise InputError(f"{self._file}: {message}")

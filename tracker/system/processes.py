@@ -27,20 +27,20 @@ class Process(NamedTuple):
 
     @classmethod
     def of(cls, pid: int) -> "Process":
-        return cls(host_name(), _namespace(), pid, _birth(pid) or "")
+        return cls(host_name(), _read_pid_namespace(), pid, _read_birth(pid) or "")
 
     @property
     def is_here(self) -> bool:
-        return (self.host, self.namespace) == (host_name(), _namespace())
+        return (self.host, self.namespace) == (host_name(), _read_pid_namespace())
 
     @property
     def is_dead(self) -> bool:
         """False where there is no telling, as for a process on another host."""
         if self.host != host_name():
             return False
-        if self.birth and not self.birth.startswith(_boot()):
+        if self.birth and not self.birth.startswith(_read_boot_id()):
             return True
-        return self.is_here and _birth(self.pid) != self.birth
+        return self.is_here and _read_birth(self.pid) != self.birth
 
 
 def group_is_alive(group: int) -> bool:
@@ -49,7 +49,7 @@ def group_is_alive(group: int) -> bool:
         os.killpg(group, 0)
     except (ProcessLookupError, PermissionError):
         return False
-    stats = (_stat(int(entry.name)) for entry in _PROC.iterdir() if entry.name.isdigit())
+    stats = (_read_stat(int(entry.name)) for entry in _PROC.iterdir() if entry.name.isdigit())
     return any(stat and int(stat[_GROUP]) == group for stat in stats)
 
 
@@ -65,12 +65,12 @@ def user_name() -> str:
         return str(os.getuid())
 
 
-def _birth(pid: int) -> str | None:
-    stat = _stat(pid)
-    return f"{_boot()}:{stat[_START]}" if stat else None
+def _read_birth(pid: int) -> str | None:
+    stat = _read_stat(pid)
+    return f"{_read_boot_id()}:{stat[_START]}" if stat else None
 
 
-def _stat(pid: int) -> list[str] | None:
+def _read_stat(pid: int) -> list[str] | None:
     """None for a process that has ended."""
     try:
         text = (_PROC / str(pid) / "stat").read_text(errors="replace")
@@ -81,14 +81,14 @@ def _stat(pid: int) -> list[str] | None:
 
 
 @cache
-def _boot() -> str:
+def _read_boot_id() -> str:
     with suppress(OSError):
         return (_PROC / "sys/kernel/random/boot_id").read_text().strip()
     return ""
 
 
 @cache
-def _namespace() -> str:
+def _read_pid_namespace() -> str:
     with suppress(OSError):
         return str((_PROC / "self/ns/pid").readlink())
     return ""

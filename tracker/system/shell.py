@@ -20,8 +20,8 @@ from tracker.system.abortable import Abortable
 from tracker.system.files import describe
 
 MAX_OUTPUT = 256 * 2**20
-_LONGEST_MESSAGE = 2000
-_TICK = 0.1
+_MAX_MESSAGE_LENGTH = 2000
+_POLL_SECONDS = 0.1
 
 
 class CommandError(Exception):
@@ -46,8 +46,8 @@ class Result:
     @property
     def complaint(self) -> str:
         """What it said was wrong, on one line."""
-        said = summarize(self.stderr) or summarize(self.stdout)
-        return said or f"{self.program} exited with status {self.status} and said nothing"
+        message = summarize(self.stderr) or summarize(self.stdout)
+        return message or f"{self.program} exited with status {self.status} and said nothing"
 
 
 class Shell(Abortable):
@@ -66,7 +66,7 @@ class Shell(Abortable):
         """The program is looked up on our own PATH, whatever `env` has."""
         program = Path(argv[0]).name
         try:
-            with _as_input(stdin) as source:
+            with _open_input(stdin) as source:
                 process = subprocess.Popen(
                     [find(argv[0]), *argv[1:]],
                     env=env,
@@ -98,11 +98,11 @@ class Shell(Abortable):
             while True:
                 exited = process.poll() is not None
                 if selector.get_map():
-                    ready = _read(selector)
+                    ready = _read_ready_pipes(selector)
                 else:
                     ready = False
                     with suppress(subprocess.TimeoutExpired):
-                        process.wait(_TICK)
+                        process.wait(_POLL_SECONDS)
                 # A process that it left behind may keep the pipes open, so silence ends it too.
                 if exited and not ready:
                     return outputs
@@ -141,11 +141,11 @@ def find(program: str) -> str:
 def summarize(text: str) -> str:
     lines = dict.fromkeys(line.strip() for line in text.splitlines() if line.strip())
     summary = "; ".join(lines)
-    return summary if len(summary) <= _LONGEST_MESSAGE else summary[:_LONGEST_MESSAGE] + "..."
+    return summary if len(summary) <= _MAX_MESSAGE_LENGTH else summary[:_MAX_MESSAGE_LENGTH] + "..."
 
 
 @contextmanager
-def _as_input(content: bytes | None) -> Iterator[IO[bytes] | int]:
+def _open_input(content: bytes | None) -> Iterator[IO[bytes] | int]:
     """A file with no name, since a pipe would block us on a command that does not read it."""
     if content is None:
         yield subprocess.DEVNULL
@@ -156,8 +156,8 @@ def _as_input(content: bytes | None) -> Iterator[IO[bytes] | int]:
         yield file
 
 
-def _read(selector: selectors.BaseSelector) -> bool:
-    ready = selector.select(_TICK)
+def _read_ready_pipes(selector: selectors.BaseSelector) -> bool:
+    ready = selector.select(_POLL_SECONDS)
     for key, _ in ready:
         if chunk := os.read(key.fd, 2**16):
             key.data.extend(chunk)

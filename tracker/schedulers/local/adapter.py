@@ -58,14 +58,14 @@ class Local(Scheduler[LocalSettings]):
         )
 
     def submit(self, submission: Submission) -> SubmitResult:
-        asked = False
+        may_be_written = False
         try:
             with self._launcher(submission.spec.realm).locked_spool() as spool:
                 ticket = Ticket(spool.next_id(), submission.token)
-                asked = True
-                spool.write("held", ticket, _entry(submission, str(ticket.id)))
+                may_be_written = True
+                spool.write("held", ticket, _build_entry(submission, str(ticket.id)))
         except QueryFailedError as error:
-            return Unclear(str(error)) if asked else TryLater(str(error))
+            return Unclear(str(error)) if may_be_written else TryLater(str(error))
         return Accepted(str(ticket.id), submission.spec.realm)
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
@@ -93,7 +93,7 @@ class Local(Scheduler[LocalSettings]):
             with self._launcher(realm).locked_spool() as spool:
                 found = [(s, t) for s in LIVE_STAGES for t in spool.tickets(s) if t.id in wanted]
                 for stage, ticket in found:
-                    _act(spool, action, stage, ticket)
+                    _apply_action(spool, action, stage, ticket)
                 if action is Action.CANCEL and realm != host_name():
                     # Its supervisor is gone, and that host may be too, like a container.
                     for ticket in (ticket for ticket in spool.orphans() if ticket.id in wanted):
@@ -118,7 +118,7 @@ class Local(Scheduler[LocalSettings]):
         return SupervisorLauncher(spool, self.shell, self.environment, slots, settings.kill_wait)
 
 
-def _entry(submission: Submission, native_id: str) -> Entry:
+def _build_entry(submission: Submission, native_id: str) -> Entry:
     spec, array = submission.spec, submission.array
 
     def path(pattern: str) -> str:
@@ -144,7 +144,7 @@ def _entry(submission: Submission, native_id: str) -> Entry:
     )
 
 
-def _act(spool: Spool, action: Action, stage: Stage, ticket: Ticket) -> None:
+def _apply_action(spool: Spool, action: Action, stage: Stage, ticket: Ticket) -> None:
     match action, stage:
         case Action.RELEASE, "held":
             spool.move(ticket, "held", "queued")
@@ -155,21 +155,28 @@ def _act(spool: Spool, action: Action, stage: Stage, ticket: Ticket) -> None:
 
 
 def _live_record(spool: Spool, host: str, stage: Stage, ticket: Ticket) -> SchedulerRecord:
-    away = "" if host == host_name() else f", and for a tracker to run on {host}"
+    other_host_note = "" if host == host_name() else f", and for a tracker to run on {host}"
     record = SchedulerRecord(
-        str(ticket.id), Phase.QUEUED, f"waiting for a slot{away}", realm=host, token=ticket.token
+        str(ticket.id),
+        Phase.QUEUED,
+        f"waiting for a slot{other_host_note}",
+        realm=host,
+        token=ticket.token,
     )
     if stage == "held":
         return record._replace(phase=Phase.HELD, reason=Reason.USER, detail="held")
     entry = spool.read(stage, ticket) if stage == "running" else None
     if entry is None or entry.leader is None:
         return record
-    return _begun(record, entry)._replace(phase=Phase.RUNNING, detail=f"pid {entry.leader[2]}")
+    return _with_start(record, entry)._replace(phase=Phase.RUNNING, detail=f"pid {entry.leader[2]}")
 
 
 def _ended_record(native_id: str, host: str, entry: Entry) -> SchedulerRecord:
     record = SchedulerRecord(native_id, Phase.FAILED, "", realm=host, token=entry.token)
-    record, status = _begun(record, entry)._replace(ended_at=_time(entry.ended)), entry.status or 0
+    record, status = (
+        _with_start(record, entry)._replace(ended_at=_to_datetime(entry.ended)),
+        entry.status or 0,
+    )
     if entry.problem:
         return record._replace(reason=Reason.REJECTED, detail=f"could not start: {entry.problem}")
     if entry.stopped_by == "cancel":
@@ -187,13 +194,13 @@ def _ended_record(native_id: str, host: str, entry: Entry) -> SchedulerRecord:
     )
 
 
-def _begun(record: SchedulerRecord, entry: Entry) -> SchedulerRecord:
+def _with_start(record: SchedulerRecord, entry: Entry) -> SchedulerRecord:
     return record._replace(
-        started_at=_time(entry.started),
+        started_at=_to_datetime(entry.started),
         hosts=record.realm if entry.started else None,
         time_limit_seconds=entry.time_limit,
     )
 
 
-def _time(seconds: float | None) -> datetime | None:
+def _to_datetime(seconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds else None

@@ -40,7 +40,7 @@ class SupervisorLauncher:
             needed = len(spool.orphans()) + len(spool.startable(self.max_running))
         if not needed:
             return
-        arguments = (spool.folder, needed, self.max_running, self.kill_wait.total_seconds())
+        arguments = (spool.directory, needed, self.max_running, self.kill_wait.total_seconds())
         try:
             result = self.shell.run(
                 [*_PROGRAM, *map(str, arguments)], env=self.environment, cwd="/"

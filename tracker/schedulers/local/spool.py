@@ -47,31 +47,31 @@ class Entry:
 
 
 class Spool:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
 
     @contextmanager
     def locked(self, timeout: float = float("inf")) -> Iterator[None]:
-        """Every other method but `cancel_is_asked` needs this."""
-        if not (self.folder / "lock").exists():
+        """Every other method but `is_cancel_requested` needs this."""
+        if not (self.directory / "lock").exists():
             for name in (*LIVE_STAGES, "ended", "marks"):
-                make_private_directory(self.folder / name)
+                make_private_directory(self.directory / name)
         deadline = time.monotonic() + timeout
-        while (lock := _try_lock(self.folder / "lock")) is None:
+        while (lock := _try_lock(self.directory / "lock")) is None:
             if time.monotonic() > deadline:
-                raise TimeoutError(f"another process keeps {self.folder / 'lock'} locked")
+                raise TimeoutError(f"another process keeps {self.directory / 'lock'} locked")
             time.sleep(0.005)
         with lock:
             yield
 
     def next_id(self) -> int:
-        counter = self.folder / "last-id"
+        counter = self.directory / "last-id"
         number = int(counter.read_text() or 0) + 1 if counter.exists() else 1
         write_private(counter, str(number).encode())
         return number
 
     def tickets(self, stage: Stage) -> list[Ticket]:
-        names = (path.name.partition("-") for path in (self.folder / stage).iterdir())
+        names = (path.name.partition("-") for path in (self.directory / stage).iterdir())
         return sorted(Ticket(int(number), token) for number, _, token in names if number.isdigit())
 
     def read(self, stage: Stage, ticket: Ticket) -> Entry | None:
@@ -87,16 +87,16 @@ class Spool:
         """With no entry, nobody saw how the job ended, and it leaves no record."""
         if entry:
             record = replace(entry, ended=time.time(), environment={})
-            _save(self.folder / "ended" / str(ticket.id), record)
+            _save(self.directory / "ended" / str(ticket.id), record)
         self._path(stage, ticket).unlink()
         for mark in ("cancel", "supervisor"):
             self._mark(ticket, mark).unlink(missing_ok=True)
 
     def ended(self, number: int) -> Entry | None:
-        return _load(self.folder / "ended" / str(number))
+        return _load(self.directory / "ended" / str(number))
 
     def forget(self, number: int) -> None:
-        (self.folder / "ended" / str(number)).unlink(missing_ok=True)
+        (self.directory / "ended" / str(number)).unlink(missing_ok=True)
 
     def cancel(self, stage: Stage, ticket: Ticket) -> None:
         if stage == "running":
@@ -108,7 +108,7 @@ class Spool:
         entry = self.read(stage, ticket)
         self.end(stage, ticket, entry and replace(entry, stopped_by="cancel"))
 
-    def cancel_is_asked(self, ticket: Ticket) -> bool:
+    def is_cancel_requested(self, ticket: Ticket) -> bool:
         return self._mark(ticket, "cancel").exists()
 
     def supervise(self, ticket: Ticket) -> IO[bytes] | None:
@@ -129,10 +129,10 @@ class Spool:
         return self.tickets("queued")[:free] if free > 0 else []
 
     def _path(self, stage: Stage, ticket: Ticket) -> Path:
-        return self.folder / stage / str(ticket)
+        return self.directory / stage / str(ticket)
 
     def _mark(self, ticket: Ticket, kind: str) -> Path:
-        return self.folder / "marks" / f"{ticket.id}.{kind}"
+        return self.directory / "marks" / f"{ticket.id}.{kind}"
 
 
 def _try_lock(path: Path) -> IO[bytes] | None:

@@ -21,8 +21,8 @@ from tracker.system import signals
 from tracker.system.files import describe
 from tracker.system.processes import Process, group_is_alive
 
-_TICK = 0.1
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_POLL_SECONDS = 0.1
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class Run:
     def leader(self) -> Process | None:
         return Process(*self.entry.leader) if self.entry and self.entry.leader else None
 
-    def is_over(self, wait: float = 0) -> bool:
+    def has_ended(self, wait: float = 0) -> bool:
         if self.child:
             with suppress(subprocess.TimeoutExpired):
                 self.child.wait(wait)
@@ -49,26 +49,26 @@ class Run:
 def work(spool: Spool, max_running: int, kill_wait: float) -> None:
     while True:
         with spool.locked():
-            run = _claim(spool, max_running)
+            run = _claim_job(spool, max_running)
         if run is None:
             return
         with run.claim:
-            _record(spool, run.ticket, _see_through(spool, run, kill_wait))
+            _record_end(spool, run.ticket, _supervise(spool, run, kill_wait))
 
 
-def _record(spool: Spool, ticket: Ticket, result: Entry | None) -> None:
+def _record_end(spool: Spool, ticket: Ticket, result: Entry | None) -> None:
     """Only we know how it ended, so on a full disk we wait for room."""
     while True:
         try:
             with spool.locked():
                 return spool.end("running", ticket, result)
         except OSError as error:
-            if error.errno not in _NO_ROOM:
+            if error.errno not in _DISK_FULL:
                 raise
             time.sleep(1)
 
 
-def _claim(spool: Spool, max_running: int) -> Run | None:
+def _claim_job(spool: Spool, max_running: int) -> Run | None:
     for ticket in spool.orphans():
         if claim := spool.supervise(ticket):
             return Run(ticket, claim, spool.read("running", ticket))
@@ -78,20 +78,20 @@ def _claim(spool: Spool, max_running: int) -> Run | None:
             spool.move(ticket, "queued", "running")
             run = Run(ticket, claim, spool.read("running", ticket))
             if run.entry:
-                run.child, run.entry = _start(run.entry)
+                run.child, run.entry = _start_job(run.entry)
                 with suppress(OSError):  # It has started, and we must stay to see its end.
                     spool.write("running", ticket, run.entry)
             return run
     return None
 
 
-def _start(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
+def _start_job(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
     started = time.time()
     os.umask(entry.umask)  # For its output.
     try:
         with ExitStack() as files:
             paths = {entry.output, entry.error}
-            streams = {path: files.enter_context(_open(path)) for path in paths}
+            streams = {path: files.enter_context(_open_output(path)) for path in paths}
             child = subprocess.Popen(
                 entry.argv,
                 cwd=entry.workdir,
@@ -106,24 +106,26 @@ def _start(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
     return child, replace(entry, started=started, leader=list(Process.of(child.pid)))
 
 
-def _open(path: str) -> IO[bytes]:
+def _open_output(path: str) -> IO[bytes]:
     """We hold the spool's lock, so we must not wait for a pipe's reader."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
     os.set_blocking(descriptor, True)
     return os.fdopen(descriptor, "wb")
 
 
-def _see_through(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
+def _supervise(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
     """Waits for the job to end, or ends it. Returns what is known of how."""
     entry, leader = run.entry, run.leader
     if entry is None or leader is None:
         return entry if entry and entry.problem else None
-    if run.child is None and run.is_over():
+    if run.child is None and run.has_ended():
         return None  # Long over, perhaps: its process group's id may be someone else's by now.
-    left = entry.time_limit - (time.time() - (entry.started or 0)) if entry.time_limit else None
-    deadline = None if left is None else time.monotonic() + left
-    while entry.stopped_by is None and not run.is_over(_TICK):
-        if spool.cancel_is_asked(run.ticket):
+    seconds_left = (
+        entry.time_limit - (time.time() - (entry.started or 0)) if entry.time_limit else None
+    )
+    deadline = None if seconds_left is None else time.monotonic() + seconds_left
+    while entry.stopped_by is None and not run.has_ended(_POLL_SECONDS):
+        if spool.is_cancel_requested(run.ticket):
             entry = replace(entry, stopped_by="cancel")
         elif deadline is not None and time.monotonic() >= deadline:
             entry = replace(entry, stopped_by="time limit")
@@ -135,17 +137,17 @@ def _see_through(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
 
 def _end_group(group: int, kill_wait: float) -> None:
     """Also after a job's own end, as a batch scheduler would: nothing is left in the background."""
-    _signal(group, signal.SIGCONT)
-    _signal(group, signal.SIGTERM)
+    _signal_group(group, signal.SIGCONT)
+    _signal_group(group, signal.SIGTERM)
     deadline = time.monotonic() + kill_wait
     while group_is_alive(group):
         if time.monotonic() >= deadline:
-            _signal(group, signal.SIGKILL)
+            _signal_group(group, signal.SIGKILL)
             return
-        time.sleep(_TICK / 2)
+        time.sleep(_POLL_SECONDS / 2)
 
 
-def _signal(group: int, number: signal.Signals) -> None:
+def _signal_group(group: int, number: signal.Signals) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, number)
 
@@ -154,13 +156,13 @@ def _detach(spool: Spool) -> None:
     os.setsid()
     signals.restore_defaults()  # The supervisor may have been started by any program.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # This replaces Python's KeyboardInterrupt.
-    with (spool.folder / "supervisor.log").open("ab") as log:
+    with (spool.directory / "supervisor.log").open("ab") as log:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
 
 
-def main(folder: str, count: str, max_running: str, kill_wait: str) -> None:
-    spool = Spool(Path(folder))
+def main(directory: str, count: str, max_running: str, kill_wait: str) -> None:
+    spool = Spool(Path(directory))
     for _ in range(int(count)):
         if os.fork() == 0:
             _detach(spool)
