@@ -40,7 +40,7 @@ def default_signals():
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """No test can reach the settings, the state or the cluster of whoever runs it."""
+    """Keep each test away from the settings, the state and the cluster of whoever runs it."""
     for name in [name for name in os.environ if name.startswith(FOREIGN)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "xdg-config"))
@@ -119,7 +119,7 @@ def postgres_url(postgres_server, request):
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_setting(request, tmp_path):
-    """An empty database on each engine."""
+    """Run the test on each engine, and return the `database` setting for a new database."""
     if request.param == "sqlite":
         return str(tmp_path / "db" / "tracker.db")
     return request.getfixturevalue("postgres_url")
@@ -127,12 +127,13 @@ def database_setting(request, tmp_path):
 
 @pytest.fixture
 def engine():
-    """That of a `site`. Each suite chooses its own, unless `--database` says."""
+    """Name the database engine of a `site`. Directories override this, and `--database` wins."""
     return "sqlite"
 
 
 @pytest.fixture
 def site_database(request, engine):
+    """Return the PostgreSQL URL for a `site`, or None for its default SQLite file."""
     wanted = request.config.getoption("--database") or engine
     if wanted == "sqlite" or request.node.get_closest_marker("sqlite"):
         return None
@@ -141,7 +142,7 @@ def site_database(request, engine):
 
 @pytest.fixture
 def site(tmp_path, site_database):
-    """An installation with one local cluster, used through the command line."""
+    """Provide an installation with one local cluster, to be used through the command line."""
     with Site(tmp_path, site_database) as site:
         site.configure(here={"scheduler": "local", "poll_interval": "0.2s", "max_running": 4})
         yield site
@@ -149,7 +150,7 @@ def site(tmp_path, site_database):
 
 @pytest.fixture
 def rig(tmp_path, database_setting, sqlite_template, caplog, request):
-    """A test can give its cluster settings with `@pytest.mark.cluster(...)`."""
+    """Provide a `Rig`. A test can add settings to its cluster with `@pytest.mark.cluster(...)`."""
     if "://" not in database_setting:
         Path(database_setting).parent.mkdir(mode=0o700, exist_ok=True)
         shutil.copy(sqlite_template, database_setting)

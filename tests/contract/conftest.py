@@ -1,4 +1,4 @@
-"""Every scheduler, behind the same tests. `tests/support/backends` has what differs."""
+"""These tests run on every scheduler. `tests/support/backends` holds the differences."""
 
 from importlib import import_module
 
@@ -17,7 +17,7 @@ SHIM = ROOT / "tests/support/shim.sh"
 
 
 class ShimmedSite(Site):
-    """Its scheduler's commands are counted, and can be made to fail."""
+    """A `ShimmedSite` records the calls of its scheduler's commands, and can make them fail."""
 
     def use(self, backend, **settings):
         quick = {"poll_interval": "0.3s", "min_query_interval": "0.1s"}
@@ -61,7 +61,7 @@ def backend(request, tmp_path):
 
 @pytest.fixture
 def engine():
-    """Each scheduler's own tests run on SQLite."""
+    """Use PostgreSQL here, because each scheduler's own tests run on SQLite."""
     return "postgres"
 
 

@@ -1,4 +1,4 @@
-"""A real HTCondor pool, for what the contract does not cover."""
+"""These tests use a real HTCondor pool, for what the contract tests do not cover."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Real Slurm. Each test has a sandbox's queue to itself."""
+"""These tests use a real Slurm. Each test has a sandbox's queue to itself."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Fills a database with any number of made-up jobs, by SQL that both engines take."""
+"""This module fills a database with any number of made-up jobs, using SQL for both engines."""
 
 import sqlalchemy as sa
 
@@ -31,7 +31,10 @@ _ATTEMPTS = """
 
 
 def fill(database, count):
-    """A job a minute from the start of 2020, with skewed times that are whole milliseconds."""
+    """Insert one job for each minute from the start of 2020.
+
+    The queue times and run times are skewed, and are whole milliseconds.
+    """
     created = "n * 60.0"
     started = f"{created} + (n % 997) * (n % 1009) / 1000.0"
     ended = f"{started} + (n % 9973) * (n % 101) * (n % 7 + 1) / 1000.0"

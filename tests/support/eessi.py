@@ -1,4 +1,7 @@
-"""What the EESSI bot's event handler writes, and how its `status` command reads a comment."""
+"""This module writes what the EESSI bot's event handler writes, and parses its comments.
+
+The parsing follows the bot's `status` command.
+"""
 
 TARBALL = "eessi-2023.06-software-linux-x86_64-generic-17.tar.gz"
 GOOD_OUTPUT = f"== building\nNo missing modules!\n/eessi_bot_job/{TARBALL} created!\n"
@@ -19,7 +22,7 @@ def write_metadata(folder, native_id, repo, pull, comment_id=None):
 
 
 def rows(body):
-    """Each one's status and text, after that of the submission."""
+    """Return the status and text of each table row after the row for the submission."""
     table = body[body.index("|") : body.rindex("|") + 1]
     cells = [line.strip().split("|") for line in table.split("\n")]
     assert {len(row) for row in cells} == {5}

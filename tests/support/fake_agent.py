@@ -1,4 +1,7 @@
-"""`buildkite-agent start --acquire-job`, for the fake Buildkite whose URL comes first."""
+"""This program imitates `buildkite-agent start --acquire-job`.
+
+Its first argument is the URL of the fake Buildkite.
+"""
 
 import argparse
 import json

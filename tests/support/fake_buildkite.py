@@ -1,4 +1,4 @@
-"""Buildkite's REST, Stacks and agent APIs, as far as the tracker and the fake agent use them."""
+"""This module imitates the parts of Buildkite's REST, Stacks and agent APIs that tests need."""
 
 import re
 import sys

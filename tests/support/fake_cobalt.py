@@ -1,6 +1,8 @@
-"""Cobalt's five commands over a JSON file, as strict and as odd as Cobalt 1.0's. Jobs really run.
+"""This program imitates the five commands of Cobalt 1.0, with their checks and their quirks.
 
-fake_cobalt.py STATE_FILE COMMAND [ARG...]
+    fake_cobalt.py STATE_FILE COMMAND [ARG...]
+
+The state is a JSON file. Jobs really run.
 """
 
 import fcntl
@@ -17,7 +19,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 MINUTE = 1.0
-"""In seconds."""
+"""A minute of a job's time limit lasts this many seconds."""
 ME = pwd.getpwuid(os.getuid())
 NEW = {
     "next_id": 98,
@@ -101,7 +103,7 @@ def minutes_of(text):
 
 
 def directives_of(command):
-    """Only those right below the `#!` line, split at every space."""
+    """Return the directives that directly follow the `#!` line, split at every space."""
     first, *lines = command.read_text(errors="replace").splitlines()
     words = []
     for line in lines:
@@ -204,7 +206,8 @@ def qstat(state, arguments):
         sys.exit(1)
     width = max((len(job["jobid"]) for job in jobs), default=0)
     rows = [[fields_of(job, width).get(name.lower(), "-") for name in header] for job in jobs]
-    sys.stdout.reconfigure(encoding="ascii", errors="strict")  # As `python2 -E` does to a pipe.
+    # Cobalt runs under `python2 -E`, which writes only ASCII to a pipe.
+    sys.stdout.reconfigure(encoding="ascii", errors="strict")
     if not given.long:
         return print_table(header, rows)
     for first, *rest in rows:
@@ -293,7 +296,7 @@ def schedule(file, state):
 
 
 def launch(job):
-    """Nothing of the submitter's environment reaches the job."""
+    """Start a job, with none of the submitter's environment."""
     variables = {
         "COBALT_PARTNAME": "7",
         **job["envs"],

@@ -1,4 +1,4 @@
-"""ClusterCockpit's job API, in each of its three dialects. It refuses what the server would."""
+"""This module imitates the job API of three versions of ClusterCockpit, with their checks."""
 
 from contextlib import ExitStack, contextmanager
 
@@ -28,7 +28,7 @@ class FakeCockpit(FakeServer):
         self.clusters = {"fritz"}
         self.records = []
         self._cached = []
-        """In 1.5, new records are hidden from listings and from the check for duplicates."""
+        """Version 1.5 hides these new records from listings and from the check for duplicates."""
         super().__init__()
 
     def settings(self, **more):
@@ -36,7 +36,7 @@ class FakeCockpit(FakeServer):
         return table | {"clusters": {"hpc": "fritz"}} | more
 
     def add(self, number, start, state="running"):
-        """As another program did, a while ago."""
+        """Add a record as if another program had created it some time ago."""
         record = {"jobId": number, "cluster": "fritz", "startTime": start, "jobState": state}
         self.records.append(record)
 
@@ -149,9 +149,10 @@ class FakeCockpit(FakeServer):
 
 @contextmanager
 def unreliable_cockpits(site, cluster, **more):
-    """A server of each version, each with a reporter on the site.
+    """Provide a server of each version, and configure a reporter on the site for each.
 
-    They are down until they are started, and then lose their first reply to a start and to a stop.
+    The servers are down until `catch_up` starts them. Each then loses its first reply to a job's
+    start, and its first reply to a job's stop.
     """
     with ExitStack() as stack:
         cockpits = [stack.enter_context(FakeCockpit(version)) for version in VERSIONS]
@@ -167,7 +168,7 @@ def unreliable_cockpits(site, cluster, **more):
 
 
 def catch_up(site, cockpits):
-    """Ends the outage, and delivers all that waits without sitting out its back-off."""
+    """Start the servers, and deliver all waiting reports without waiting for their back-off."""
     context, ids = site.api._context, [job.id for job in site.api.list()]
     for cockpit in cockpits:
         assert not cockpit.requests

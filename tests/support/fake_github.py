@@ -1,4 +1,7 @@
-"""GitHub's comments, statuses and App tokens. It refuses what GitHub would, and Gitea does not."""
+"""This module imitates GitHub's comments, commit statuses and App tokens.
+
+It rejects the requests that GitHub would reject but Gitea accepts.
+"""
 
 import re
 from datetime import timedelta
@@ -30,7 +33,10 @@ def private_key():
 
 
 class FakeGitHub(FakeServer):
-    """Anyone may edit any comment, as a maintainer may: nothing here protects a look-alike."""
+    """This server lets anyone edit any comment, as a maintainer can.
+
+    Only the tracker's own checks keep it from editing someone else's similar comment.
+    """
 
     def __init__(self, now):
         self.now = now

@@ -1,4 +1,4 @@
-"""A receiver of webhooks."""
+"""This module provides a server that receives webhooks."""
 
 from tests.support.server import Answer, FakeServer
 
@@ -8,9 +8,9 @@ PATH = "/services/T000/s3cr3t-in-the-path"
 class FakeHook(FakeServer):
     def __init__(self):
         self.taken = []
-        """The requests that had their effect, repeats included."""
+        """These are the requests that the server accepted, including repeats."""
         self.answers_by_job = {}
-        """Answers, by the id of the job that gets them."""
+        """A report about a job whose id is in here gets that answer, and is not accepted."""
         super().__init__()
         self.address = self.url + PATH
 

@@ -1,6 +1,8 @@
-"""PBS's commands, for a server that is one JSON file: fake_pbs.py FILE COMMAND ARGUMENT...
+"""This program imitates PBS's commands, with the messages, statuses and quirks of OpenPBS.
 
-Its messages, exit statuses and oddities are those of OpenPBS, and its jobs really run.
+    fake_pbs.py STATE_FILE COMMAND [ARG...]
+
+The server's state is a JSON file. Jobs really run.
 """
 
 import fcntl
@@ -19,16 +21,16 @@ USER = pwd.getpwuid(os.getuid()).pw_name
 NEW_SERVER = {
     "jobs": {},
     "scripts": {},
-    "sessions": {},  # Of the jobs that run.
-    "moved": {},  # The jobs that another server has taken.
+    "sessions": {},  # Each running job has a session.
+    "moved": {},  # Another server has taken these jobs.
     "calls": [],
     "next_id": 101,
     "up": True,
     "scheduling": True,
     "history": True,
     "max_queued": None,
-    "json": "valid",  # Or "first only", or None for a release that has none.
-    "limit_status": -29,  # Before 22.05, that of the signal.
+    "json": "valid",  # This can also be "first only", or None for a release without JSON.
+    "limit_status": -29,  # Releases before 22.05 give the signal's status instead.
 }
 ERRORS = {
     "Unknown Job Id": 15001,
@@ -86,7 +88,7 @@ def find(server, native_id, history=False):
 
 
 def update_state(job):
-    """Works out the state of a job that is not running."""
+    """Work out the state of a job that is not running."""
     if job["Hold_Types"] != "n":
         job.update(job_state="H", substate=22 if "depend" in job else 20)
     elif "Execution_Time" in job:
@@ -202,7 +204,7 @@ def qstat(server, arguments):
 
 
 def look_up_jobs(server, native_ids, flags):
-    """One request. If it finds any job, it says nothing of the others."""
+    """Answer one status request. If any job is found, the unknown ids cause no message."""
     found, error = {}, None
     for native_id in native_ids:
         try:
@@ -222,7 +224,10 @@ def shown(job):
 
 
 def as_json(jobs):
-    """Whatever looks like a number is printed as one. Variables keep some of qsub's escapes."""
+    """Format jobs as qstat does, printing any value that looks like a number as a number.
+
+    Variables keep some of qsub's escapes.
+    """
     jobs = {id_: with_escapes(job, "\\'\"") for id_, job in jobs.items()}
     head = {"timestamp": int(time.time()), "pbs_version": "23.06.06", "pbs_server": SERVER}
     text = json.dumps(head | ({"Jobs": jobs} if jobs else {}), indent=4, separators=(",", ":"))
@@ -275,7 +280,7 @@ def for_each(command, act):
 def hold(server, native_id, types):
     job = server["jobs"][native_id]
     job["Hold_Types"] = "".join(t for t in "uos" if t in types or t in job["Hold_Types"])
-    if job["job_state"] == "R":  # As where jobs can be checkpointed.
+    if job["job_state"] == "R":  # This imitates a site where jobs can be checkpointed.
         stop(server, native_id, substate=60)
     else:
         update_state(job)
@@ -304,7 +309,7 @@ def stop(server, native_id, substate):
 
 
 def schedule(server):
-    """Returns the jobs that are to start."""
+    """Return the jobs that should start now."""
     queued = [id_ for id_ in server["scripts"] if server["jobs"].get(id_, {}).get("substate") == 10]
     for native_id in queued if server["scheduling"] else ():
         job = server["jobs"][native_id]
@@ -315,7 +320,10 @@ def schedule(server):
 
 
 def launch(server, native_id, path):
-    """A shell in the home folder reads the name of a copy of the script, and stays its parent."""
+    """Start a job as PBS does, through a shell in the home directory.
+
+    The shell reads the path of a copy of the script from its input, and stays the script's parent.
+    """
     import subprocess
 
     job, copy = server["jobs"][native_id], f"{path}.{native_id}.SC"
@@ -340,7 +348,7 @@ def launch(server, native_id, path):
 
 
 def mom(path, native_id):
-    """Sees one run of a job to its end."""
+    """Supervise one run of a job until it ends, as PBS's MoM daemon does."""
     with editing(path) as server:
         shell, began = launch(server, native_id, path), time.monotonic()
         clock = server["jobs"][native_id]["Resource_List"].get("walltime", "9:00:00").split(":")

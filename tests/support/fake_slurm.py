@@ -1,6 +1,8 @@
-"""Slurm's five commands, over a JSON file that a test edits. It refuses what Slurm would.
+"""This program imitates Slurm's five commands, and rejects the arguments that Slurm would.
 
-fake_slurm.py STATE_FILE COMMAND [ARG...]
+    fake_slurm.py STATE_FILE COMMAND [ARG...]
+
+The state is a JSON file that tests edit. Most tests use `call` instead of starting the program.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The manual's pages and their examples, and which of those a test has taken on."""
+"""This module finds the examples in the manual, and records which of them have a test."""
 
 import re
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ TESTED = set()
 
 
 def examples(language, place=None):
-    """`place` is a page, or a page and its section as a link has them."""
+    """Return the examples in a language. `place` is a page, or `page#section` as in a link."""
     return [
         example
         for example in EXAMPLES
@@ -67,7 +67,10 @@ def examples(language, place=None):
 
 
 def every(language, place=None, having=""):
-    """Counts them as tested. Call it on import, in the module that tests them."""
+    """Return the matching examples, and count them as tested.
+
+    Call this at import time, in the module that tests them.
+    """
     found = [example for example in examples(language, place) if having in example.text]
     assert found, f"there is no such {language} example in {place or 'the manual'}"
     TESTED.update(found)
@@ -75,11 +78,11 @@ def every(language, place=None, having=""):
 
 
 def the(language, place):
-    """The text of the only one."""
+    """Return the text of the only matching example, and count it as tested."""
     (example,) = every(language, place)
     return example.text
 
 
 def each(language, place=None, having=""):
-    """Runs a test once for each `example`."""
+    """Return a marker that runs a test once for each matching `example`."""
     return pytest.mark.parametrize("example", every(language, place, having), ids=str)

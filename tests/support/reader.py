@@ -1,4 +1,4 @@
-"""Someone who follows the manual, in a home folder of their own."""
+"""This module imitates a user who follows the manual in a home directory of their own."""
 
 import os
 import subprocess
@@ -9,11 +9,11 @@ from tests.support.site import Site
 
 QUICK = {"scheduler": "local", "poll_interval": "0.2s", "max_running": 4}
 WAITS = "echo begun >> runs; until [ -e go ]; do sleep 0.05; done\n"
-"""A script that notes each of its runs, and goes on until there is a file `go`."""
+"""This script records each of its runs, and keeps running until the file `go` exists."""
 
 
 class Reader(Site):
-    """The settings and the state are in their default places, where `follow` finds them unaided."""
+    """A `Reader` keeps its settings and state in the default places, so examples need no setup."""
 
     def __init__(self, home):
         super().__init__(home)
@@ -32,7 +32,7 @@ class Reader(Site):
         super().__exit__(*details)
 
     def spawn(self, *command, env=None, **options):
-        """With nothing of the test's environment."""
+        """Start a command with a login's environment, and none of the test's."""
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen(
             command,
@@ -44,7 +44,7 @@ class Reader(Site):
         return process
 
     def follow(self, text, program=("sh", "-ec"), *, stdin=None, status=0, **options):
-        """Returns what it printed."""
+        """Run an example, by default in `sh`. Assert its exit status, and return its output."""
         process = self.spawn(*program, text, **options)
         stdout, stderr = process.communicate(stdin, timeout=600)
         assert process.returncode == status, stdout + stderr

@@ -1,4 +1,4 @@
-"""The real duties and store, against the fake Slurm, on a clock that the test turns."""
+"""This module runs the real engine and store against the fake Slurm, on a clock that tests set."""
 
 import json
 import os
@@ -69,6 +69,8 @@ def call_slurm_in_process(patch, call=fake_slurm.call):
 
 
 class FakeSlurm:
+    """A `FakeSlurm` reads and edits the state file of tests/support/fake_slurm.py."""
+
     def __init__(self, folder):
         self.file = folder / "slurm.json"
         empty = {"queue": [], "accounts": [], "calls": [], "faults": {}}
@@ -110,12 +112,14 @@ class FakeSlurm:
         self.set(native_id, State=state, EndTime=self["now"], **fields)
 
     def purge(self, native_id=101):
+        """Remove a job from the queue, as Slurm does some time after it ends, and return it."""
         job = self.job(native_id)
         with self.editing() as state:
             state["queue"].remove(job)
         return job
 
     def account(self, state, native_id=101, **fields):
+        """Add a record to accounting."""
         now = self["now"]
         row = {"JobID": str(native_id), "State": state, "ExitCode": "0:0", "UID": os.getuid()}
         row |= {"Submit": now, "Start": now, "End": now, "NodeList": "n1", "Cluster": "home"}
@@ -125,6 +129,10 @@ class FakeSlurm:
             stored["accounts"].append(row | {"Comment": "", "SubmitLine": ""} | fields)
 
     def fail(self, command, stderr="", *, status=1, stdout="", takes_effect=False, only_if=""):
+        """Make a command fail until `clear_faults`, if its arguments contain `only_if`.
+
+        With `takes_effect`, the command does its work and only the reply is wrong.
+        """
         fault = {"stderr": stderr, "stdout": stdout, "status": status}
         with self.editing() as state:
             state["faults"][command] = fault | {"takes_effect": takes_effect, "only_if": only_if}
@@ -135,6 +143,8 @@ class FakeSlurm:
 
 
 class Rig:
+    """A `Rig` does a daemon's work in the test's own thread, one call at a time."""
+
     def __init__(self, folder, database, more=None, **settings):
         self.now = START
         self.slurm = FakeSlurm(folder)
@@ -151,7 +161,7 @@ class Rig:
         self.restart()
 
     def restart(self, passes=None):
-        """A new process takes over, knowing only what is stored."""
+        """Simulate a new daemon, which knows only what is in the database."""
         if hasattr(self, "session"):
             leases.give_back(self.database, self.session.lease.holder)
         holder = leases.Holder.new("daemon", Process.of(os.getpid()), self.now)
@@ -169,19 +179,19 @@ class Rig:
         poll_source(self.context, self.context.sources[source], lease, self.session.stopping)
 
     def report(self, reporter):
-        """One round of deliveries. Returns until when the service is to be left alone."""
+        """Send a reporter's due reports. Return the time before which it must send no more."""
         lease = leases.take(self.database, leases.for_reporter(reporter), self.session.lease.holder)
         return ReportSender(self.context, self.context.reporters[reporter], lease).run()
 
     def verify(self):
-        """Each review that is due has one turn. Returns when the next is due."""
+        """Try each verification that is due once, and return when the next is due."""
         if self._verifier is None:
             lease = leases.take(self.database, leases.VERIFICATION, self.session.lease.holder)
             self._verifier = Verifier(self.context, lease, self.session.stopping)
         return self._verifier.take_turns()
 
     def reconfigure(self, **more):
-        """For settings that a test knows only once it runs, such as a fake server's URL."""
+        """Reopen the tracker with more settings, such as the URL of a server that the test made."""
         leases.give_back(self.database, self.session.lease.holder)
         self.context.close()
         self._settings |= more
@@ -195,7 +205,7 @@ class Rig:
         return [(item.job_id, item.cause) for item in stuck.find(self.context)]
 
     def everything(self):
-        """All that is stored."""
+        """Return every row of every table."""
         with self.database.read() as connection:
             return [
                 connection.execute(table.select()).all() for table in Table.metadata.sorted_tables
@@ -207,7 +217,7 @@ class Rig:
             state["now"] = int(self.now.timestamp())
 
     def tick(self, seconds=1):
-        """What the daemon does between routine polls."""
+        """Advance the clock, and do only the work that a daemon does between routine polls."""
         self.advance(seconds)
         self.admit()
         self.worker.wakeups = self.read(components.wakeups).get("hpc", 0)
@@ -215,7 +225,7 @@ class Rig:
             self.worker.work()
 
     def poll(self, seconds=30):
-        """A routine poll, and the rounds that follow from it."""
+        """Advance the clock, poll the cluster, and finish the pass that the poll begins."""
         self.advance(seconds)
         self.admit()
         self.worker.wakeups = self.read(components.wakeups).get("hpc", 0)
@@ -233,12 +243,14 @@ class Rig:
         return self.api.submit(command=["true"], **options).id
 
     def queued(self, **options):
+        """Submit a job, take it through the handshake, and return its id."""
         job = self.submit(**options)
         self.poll()
         assert self.api.get(job).state == "submitted"
         return job
 
     def running(self, **options):
+        """Submit a job, let Slurm start it, and return its id."""
         job = self.queued(**options)
         self.slurm.start(self.api.get(job).native_id)
         self.poll()

@@ -1,4 +1,4 @@
-"""Starts the real servers in tests/sandboxes."""
+"""This module starts the real servers in tests/sandboxes, and finds programs that tests need."""
 
 import fcntl
 import os
@@ -19,11 +19,13 @@ SCRIPTS = Path(__file__).parent.parent / "sandboxes"
 class Sandbox:
     def __init__(self, kind):
         self.script = SCRIPTS / f"{kind}-sandbox"
-        self.folder = Path(tempfile.mkdtemp(prefix=f"{kind}-", dir="/tmp"))  # Short, for sockets.
+        # The path must be short, because the directory holds sockets.
+        self.folder = Path(tempfile.mkdtemp(prefix=f"{kind}-", dir="/tmp"))
         self.folder.chmod(0o755)
         self.environment = {}
 
     def control(self, verb, *arguments, env=None, check=True):
+        """Run the sandbox's script with a verb such as `up`, `stop` or `down`."""
         return subprocess.run(
             [self.script, verb, self.folder, *arguments],
             env=os.environ | (env or {}),
@@ -34,12 +36,12 @@ class Sandbox:
         )
 
     def start_again(self, native_id):
-        """Skips a requeued job's two minutes' delay, all but what the node needs to forget it."""
+        """Shorten a requeued job's two-minute delay to the time its node needs to clean up."""
         eventually(lambda: self.run("squeue", "-h", "-j", native_id, "-o", "%T") == "PENDING")
         self.run("scontrol", "update", f"job={native_id}", "StartTime=now+5")
 
     def run(self, *command):
-        """One of the server's own commands."""
+        """Run one of the server's own commands, such as `squeue`, and return its output."""
         done = subprocess.run(
             list(map(str, command)),
             env=os.environ | self.environment,
@@ -51,13 +53,14 @@ class Sandbox:
 
 
 def unavailable(why):
+    """Skip the test with this reason, or fail it if `CI` is set."""
     if os.environ.get("CI"):
         pytest.fail(why, pytrace=False)
     pytest.skip(why)
 
 
 def program(name, package=None):
-    """Its path. It is fetched if this machine lacks it."""
+    """Return a program's path, fetching the program if needed. Skip the test if that fails."""
     script = SCRIPTS / "find-program"
     with script.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -68,17 +71,21 @@ def program(name, package=None):
             text=True,
         )
     if done.returncode:
-        unavailable(f"{name} is not to be had: {done.stderr.strip()[-2000:]}")
+        unavailable(
+            f"{name} is not installed, and could not be fetched: {done.stderr.strip()[-2000:]}"
+        )
     return done.stdout.strip()
 
 
 @contextmanager
 def started(kind, *options, env=None):
+    """Run a private server for the block. Skip the test if the server cannot start."""
     if kind == "slurm" and os.geteuid() != 0:
         unavailable("the Slurm sandbox needs root, on Debian")
     sandbox = Sandbox(kind)
     try:
-        # One at a time: a sandbox may install packages, and picks its ports before it binds them.
+        # Sandboxes of one kind start in turn, because each may install packages, and picks its
+        # ports before it binds them.
         with sandbox.script.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             up = sandbox.control("up", *options, env=env, check=False)

@@ -1,4 +1,4 @@
-"""The base of the fake services: a real HTTP server on loopback, whose faults a test sets."""
+"""This module is the base of the fake services: an HTTP server on loopback with settable faults."""
 
 import json
 import threading
@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 HANG, DROP = "hang", "drop"
-"""In place of an answer: none until the server stops; and a connection that is closed."""
+"""These replace an answer. `HANG` sends nothing until the server stops, and `DROP` hangs up."""
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Fault:
 
 
 class FakeServer:
-    """Use it in a `with` block, which fails if an assertion in `answer` did."""
+    """Use a `FakeServer` in a `with` block, which re-raises any error from `answer` at its end."""
 
     def __init__(self):
         self.requests = []
@@ -55,7 +55,10 @@ class FakeServer:
         raise NotImplementedError
 
     def fail(self, answer, *, times=float("inf"), only_if="", takes_effect=False):
-        """`only_if` is a part of `METHOD /path`. With `takes_effect`, only the reply is lost."""
+        """Give this answer to requests whose `METHOD /path` contains `only_if`.
+
+        With `takes_effect`, the request is still carried out, and only its reply is replaced.
+        """
         self._faults.append(Fault(answer, times, only_if, takes_effect))
 
     def clear_faults(self):
@@ -67,7 +70,7 @@ class FakeServer:
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):
-        """Connections are refused until `start`."""
+        """Refuse connections until `start` is called."""
         self._server.shutdown()
         self._server.server_close()
 

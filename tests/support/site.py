@@ -1,4 +1,4 @@
-"""The tracker as a user has it: settings in a file, and a command to run."""
+"""This module gives tests the tracker as a user has it: a settings file and a command to run."""
 
 import json
 import os
@@ -18,7 +18,10 @@ COMMAND = [sys.executable, "-P", "-m", "tracker"]
 
 
 def eventually(probe, timeout=60):
-    """For what happens in another process, on a clock that a test cannot turn."""
+    """Call `probe` until it returns a true value, and return that value. Fail after `timeout`.
+
+    Use this only to wait for another process, whose clock the test cannot control.
+    """
     deadline = time.monotonic() + timeout
     while not (result := probe()):
         assert time.monotonic() < deadline, "it did not happen in time"
@@ -27,6 +30,7 @@ def eventually(probe, timeout=60):
 
 
 def toml(value):
+    """Format a value as inline TOML."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key} = {toml(inner)}" for key, inner in value.items()) + "}"
     return json.dumps(value, default=str)
@@ -45,6 +49,8 @@ def kill(process):
 
 
 class Site:
+    """A `Site` is one installation in a directory. Leaving its block kills what it started."""
+
     real_exec = False
     """The `real_exec` marker sets this, so that each command starts in a fresh interpreter."""
 
@@ -75,6 +81,7 @@ class Site:
                     os.killpg(leader.pid, signal.SIGKILL)
 
     def configure(self, *, settings=None, **clusters):
+        """Write the settings file. Each keyword but `settings` is the table of one cluster."""
         values = {
             "state_dir": self.state,
             **self.database,
@@ -85,6 +92,7 @@ class Site:
 
     @property
     def api(self):
+        """Return a `Tracker` in the test's own process, opening it at the first use."""
         self._api = self._api or Tracker.open(self.config)
         return self._api
 
@@ -112,6 +120,7 @@ class Site:
         return process
 
     def run(self, *arguments, status=0, stdin=None, env=None):
+        """Run a `tracker` command to its end, and assert its exit status and no traceback."""
         process = self.start(*arguments, env=env)
         stdout, stderr = process.communicate(stdin, timeout=200)
         assert "Traceback" not in stderr, stderr
@@ -137,14 +146,14 @@ class Site:
         return job.state, job.reason, job.exit_code
 
     def until(self, job, state, timeout=60):
-        """Something else must be doing the work."""
+        """Wait for the job to reach the state. A daemon or a waiting command must be running."""
         return eventually(lambda: (now := self.api.get(job)).state == state and now, timeout)
 
     def until_exists(self, name):
         eventually((self.folder / name).exists)
 
     def drive(self, job, state, timeout=60):
-        """Makes passes until the job is in the state."""
+        """Make passes in this process until the job is in the state, and return the job."""
 
         def arrived():
             self.api.run_once()

@@ -1,4 +1,4 @@
-"""A terminal for a process to write to, and to be typed into."""
+"""This module runs a process on a pseudo-terminal."""
 
 import os
 import pty
@@ -6,7 +6,10 @@ from contextlib import suppress
 
 
 def converse(start, typed=""):
-    """`start` gets the terminal and returns a process. Gives its status, and what it showed."""
+    """Call `start` with a terminal, type into it, and return the exit status and the output.
+
+    `start` must return the process that it starts.
+    """
     screen, terminal = pty.openpty()
     process = start(terminal)
     os.close(terminal)

@@ -1,4 +1,4 @@
-"""Asks a rig's status page for things, without a socket or a browser."""
+"""This module requests pages from a rig's web application, without a socket or a browser."""
 
 import html
 import re
@@ -19,7 +19,7 @@ def application(rig, *, host="127.0.0.1", on_loopback=True):
 
 
 class Viewer:
-    """Each request meets a new application, which has no recent readings to share."""
+    """A `Viewer` makes a new application for each request, so that no reply comes from a cache."""
 
     def __init__(self, rig):
         self.rig = rig
@@ -30,6 +30,7 @@ class Viewer:
         return reply
 
     def words(self, address, section=None, status=200):
+        """Return the text of a page, or of one section, without its markup."""
         text = self.get(address, status).text
         if section:
             text = re.search(rf'<section id="{section}".*?</section>', text, re.DOTALL)[0]
@@ -44,7 +45,7 @@ class Viewer:
         return list(map(int, found))
 
     def metrics(self):
-        """By name and the labels' values, which are in the order of the labels' names."""
+        """Return the samples, keyed by the name and then the label values, in label name order."""
         families = text_string_to_metric_families(self.get("/metrics").text)
         return {
             (sample.name.removeprefix("tracker_"), *sample.labels.values()): sample.value

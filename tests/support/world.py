@@ -1,7 +1,8 @@
-"""A simulated cluster and webhook around the real tracker, in which the truth is known.
+"""This module surrounds the real tracker with a simulated cluster and webhook.
 
-Every commit, command and request passes a point at which the tracker can be made to die. The
-product has no hook for that: the three doors through which it reaches the outside are wrapped.
+The simulation knows what really ran, so it can check the tracker's conclusions. It can also make
+the tracker die just before or after any commit, command or request. The product has no hook for
+that, so `World` wraps `Database.write`, `Shell.run` and `Http.request`.
 """
 
 import os
@@ -45,7 +46,7 @@ TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on sen
 
 
 class Death(BaseException):
-    """Nothing in the tracker catches it, and nothing that it does afterwards takes effect."""
+    """`Death` simulates a kill. The tracker never catches it, and no later write takes effect."""
 
 
 class Webhook(FakeServer):
@@ -59,7 +60,7 @@ class Webhook(FakeServer):
 
 
 class Cluster(FakeSlurm):
-    """The fake Slurm, in memory, with a record of what really ran."""
+    """A `Cluster` is the fake Slurm in memory, with a record of what really ran."""
 
     def __init__(self, on_disk):
         self.state = {key: on_disk[key] for key in ("queue", "accounts", "next_id", "now")}
@@ -68,7 +69,7 @@ class Cluster(FakeSlurm):
         self.next_submission = None
         self.late, self.unaccounted, self.free_ids = [], [], []
         self.ran = defaultdict(list)
-        """By the tracker's job id, the submissions that were started."""
+        """This maps each of the tracker's job ids to the submissions that were started."""
 
     def __getitem__(self, key):
         return self.state[key]
@@ -118,12 +119,13 @@ class Cluster(FakeSlurm):
         self.free_ids.append(int(self.purge(job["JobArrayID"])["JobArrayID"]))
 
     def catch_up(self):
-        """Accounting does."""
+        """Add the records that accounting has been holding back."""
         while self.unaccounted:
             state, native_id, fields = self.unaccounted.pop(0)
             self.account(state, native_id, **fields)
 
     def accept_late_submissions(self):
+        """Queue the submissions that timed out and are still on their way to the controller."""
         while self.late:
             fake_slurm.sbatch(self.state, self.late.pop())
 
@@ -158,7 +160,7 @@ class World:
         self.rig.context.close()
 
     def surviving(self, work, *arguments, **options):
-        """As a person or systemd would, it starts again whatever dies."""
+        """Call `work`. After each death, restart the tracker as systemd would, and call again."""
         while True:
             try:
                 return work(*arguments, **options)
@@ -175,13 +177,13 @@ class World:
         self.surviving(self.rig.ask, action, job)
 
     def turn(self, seconds=5):
-        """The daemon's duties, once each."""
+        """Do each part of the daemon's work once: the poll, the hooks and the reports."""
         self.surviving(self.rig.poll, seconds)
         self.surviving(lambda: run_hooks(self.rig.context, self.rig.admission_lease))
         self.surviving(self.rig.report, "hook")
 
     def settle(self):
-        """Every fault is mended, every hold lifted, and every job runs to its end."""
+        """Clear every fault, release every hold, and run every job to its end."""
         cluster, api = self.cluster, self.rig.api
         cluster.down.clear()
         cluster.next_submission = None
@@ -203,7 +205,7 @@ class World:
         raise AssertionError(f"it never settles: {unfinished or cluster.ours(*LIVE)}")
 
     def check(self):
-        """Once it has settled."""
+        """Check each job's history, verdict, reports and effects. Call `settle` first."""
         for job in self.rig.api.list():
             history = self.rig.api.history(job)
             assert [t.from_state for t in history] == ["pending"] + [
@@ -228,7 +230,7 @@ class World:
         assert sum(bool(attempt.runs) for attempt in attempts) == len(ran)
 
     def _check_the_reports(self, job, history):
-        """A report may be repeated, but not after the next."""
+        """Check that reports arrived in order. One may be repeated, but not after the next."""
         bodies = [body for body in self.webhook.received if body["job"]["id"] == job.id]
         once = [next(same) for _, same in groupby(bodies, key=lambda body: body["delivery_id"])]
         before = [None] + [t.reason for t in history]
@@ -275,7 +277,7 @@ class World:
 
 
 def _supervise(folder):
-    """In this process, and to the end."""
+    """Run all of a spool's hooks to their end, in this process."""
     umask = os.umask(0o077)
     supervisor.work(Spool(Path(folder)), 1, 1)
     os.umask(umask)

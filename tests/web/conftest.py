@@ -5,7 +5,7 @@ from tests.support.viewer import Viewer
 
 @pytest.fixture
 def database_setting(site_database, tmp_path):
-    """SQLite, unless a test asks for `on_both_engines`, or `--database` says."""
+    """Use SQLite, unless the test is marked `on_both_engines` or `--database` says otherwise."""
     return site_database or str(tmp_path / "db" / "tracker.db")
 
 

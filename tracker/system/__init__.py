@@ -1,1 +1,1 @@
-"""Access to the operating system: commands, HTTP, files, processes, secrets, logs and plugins."""
+"""This package wraps the host: commands, HTTP, files, processes, signals, secrets and logs."""

@@ -1,4 +1,4 @@
-"""The base of whatever keeps other threads waiting on the outside, and must let go at a stop."""
+"""This module defines how shutdown interrupts threads that wait for a command or a request."""
 
 import threading
 from collections.abc import Iterator
@@ -6,12 +6,17 @@ from contextlib import contextmanager
 
 
 class Abortable:
+    """An `Abortable` makes blocking calls, which another thread can interrupt."""
+
     def __init__(self) -> None:
         self._aborted = threading.Event()
 
     @contextmanager
     def aborting(self) -> Iterator[None]:
-        """Meanwhile, what other threads wait for is cut short. For shutting down."""
+        """Interrupt the calls that other threads are making, and any that they start in this block.
+
+        The daemon uses this to shut down without waiting for time-outs.
+        """
         self._aborted.set()
         try:
             yield

@@ -1,4 +1,7 @@
-"""Secrets, which settings name by a variable or a file. They are read anew for each use."""
+"""This module reads secrets from the environment variables and files that the settings name.
+
+A secret is read again for each use, so a file can be replaced without a restart.
+"""
 
 import os
 import re
@@ -10,12 +13,16 @@ from tracker.core.errors import InputError
 from tracker.system.files import decode_text, read_at_most
 
 SHORTEST = 16
-"""For a token that the user makes up."""
+"""A token that the user chooses must have at least this many characters."""
 _MAX_FILE_BYTES = 2**16
 
 
 def one_of(name: str, variable: str | None, file: str | None, *, required: bool = True) -> None:
-    """Checks the settings `NAME_env` and `NAME_file`."""
+    """Validate the settings `NAME_env` and `NAME_file`, which are two ways to give one secret.
+
+    Raise `ValueError` if both are given, if neither is and the secret is required, or if `NAME_env`
+    does not look like the name of a variable.
+    """
     if (variable and file) or (required and not variable and not file):
         raise ValueError(
             f"give {'either' if required else 'only one of'} {name}_env or {name}_file"
@@ -25,7 +32,11 @@ def one_of(name: str, variable: str | None, file: str | None, *, required: bool 
 
 
 def read(name: str, variable: str | None, file: str | None) -> str:
-    """One word, fit for a header. No message quotes it."""
+    """Return the secret in the variable or the file, as one line that is valid in an HTTP header.
+
+    Raise `InputError` if the secret is missing, unreadable or not printable ASCII. No error message
+    quotes the secret.
+    """
     where = _describe_variable(variable) if variable else str(file)
     try:
         if variable:
@@ -44,7 +55,7 @@ def read(name: str, variable: str | None, file: str | None) -> str:
 
 
 def named_in(tables: Sequence[Mapping[str, object]]) -> Iterator[str]:
-    """The values of all the secrets that these settings name, as far as they can be had."""
+    """Yield the value of each secret that these settings name, skipping any that cannot be read."""
     for table in tables:
         for key, value in table.items():
             if key.endswith("_env") and os.environ.get(str(value)):
@@ -55,10 +66,12 @@ def named_in(tables: Sequence[Mapping[str, object]]) -> Iterator[str]:
 
 
 def files_in(tables: Sequence[Mapping[str, object]]) -> set[str]:
+    """Return the paths in all `*_file` settings of these tables, with `~` expanded."""
     named = (value for table in tables for key, value in table.items() if key.endswith("_file"))
     return {os.path.expanduser(str(file)) for file in named}  # noqa: PTH111 (Path may raise)
 
 
 def _describe_variable(variable: str) -> str:
+    """Name the variable for a message, unless the user may have given the secret in its place."""
     may_be_the_secret = len(variable) >= SHORTEST and "_" not in variable
     return "the variable that the settings name" if may_be_the_secret else f"${variable}"

@@ -1,4 +1,4 @@
-"""Writing files that are private and never seen half-written, and reading users' own."""
+"""This module writes private files atomically, and reads the text files that users supply."""
 
 import codecs
 import errno
@@ -8,14 +8,18 @@ from pathlib import Path
 
 
 def make_private_directory(path: Path) -> None:
-    """Any parents that are missing are made private too."""
+    """Create a directory, and any missing parents, with access for the owner only."""
     if not path.parent.exists():
         make_private_directory(path.parent)
     path.mkdir(mode=0o700, exist_ok=True)
 
 
 def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """With `durable`, the file also survives a power cut, as a row that names it would."""
+    """Replace a file atomically with one that only its owner can read.
+
+    With `durable`, flush the content to disk first. Use that when a database row will refer to the
+    file, since the row survives a power cut.
+    """
     make_private_directory(path.parent)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
@@ -31,7 +35,7 @@ def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
 
 
 def read_at_most(path: Path, size: int) -> bytes:
-    """Raises `OSError` for a larger file, without reading the rest."""
+    """Return a file's content. Raise `OSError`, without reading on, if it exceeds `size` bytes."""
     with path.open("rb") as file:
         if len(content := file.read(size + 1)) > size:
             raise OSError(errno.EFBIG, f"it is larger than {size >> 10:,} KB", str(path))
@@ -39,16 +43,20 @@ def read_at_most(path: Path, size: int) -> bytes:
 
 
 def describe(error: OSError) -> str:
+    """Return the error as a message for users: the file's name, if it has one, and the reason."""
     return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
 
 
 def decode_text(content: bytes, *, errors: str = "strict") -> str:
-    """Text as editors on any system save it: with or without a BOM, and with any line ends."""
+    """Decode text that an editor on any system saved, and convert its line ends to newlines.
+
+    The text may be UTF-8, with or without a byte order mark, or UTF-16 with one.
+    """
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16") if is_utf16 else content.decode("utf-8-sig", errors)
     return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
 
 
 def encode_text(text: str) -> bytes:
-    """Bytes that were not UTF-8 when they were read come out as they were."""
+    """Encode text as UTF-8, restoring any invalid bytes that were decoded to surrogates."""
     return text.encode(errors="surrogateescape")

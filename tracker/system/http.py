@@ -1,4 +1,7 @@
-"""The one place that makes requests: within limits, and with credentials for one origin only."""
+"""This module makes all of the tracker's HTTP requests.
+
+Each request has a time limit and a size limit, and its credentials go to one origin only.
+"""
 
 from __future__ import annotations
 
@@ -31,10 +34,13 @@ _POLL_SECONDS = 0.1
 
 
 def check_url(url: str) -> str:
-    """The message does not quote it, since a URL can be a secret."""
+    """Return the URL if it is a valid HTTP or HTTPS URL, and otherwise raise `ValueError`.
+
+    The message does not quote the URL, because a URL can be a secret.
+    """
     try:
         scheme, host, _ = _origin(url)
-        (host or "").encode("idna")  # It refuses a label that is empty or too long.
+        (host or "").encode("idna")  # This rejects a label that is empty or too long.
     except ValueError:
         scheme = host = ""
     if scheme not in ("http", "https") or not host or re.search(r"\s", url):
@@ -47,20 +53,27 @@ Url = Annotated[str, AfterValidator(check_url)]
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """A `Reply` is a complete HTTP response, of any status."""
+
     status: int
     headers: Mapping[str, str]
-    """By names in lower case."""
+    """The header names are in lower case."""
     body: bytes = field(repr=False)
     host: str
     next_page: str | None
-    """From the `Link` of a GET. One to another origin is an error, raised before this exists."""
+    """This is the URL of the next page, from the `Link` header of a reply to a GET.
+
+    The URL always has the request's origin: `Http.request` raises an error for any other.
+    """
     secrets: tuple[str, ...] = field(repr=False)
+    """These parts of the request are masked wherever a message quotes the body."""
 
     @property
     def ok(self) -> bool:
         return 200 <= self.status < 300
 
     def json(self) -> Any:
+        """Parse the body as JSON. Raise `TransientError` if it is not valid."""
         try:
             return json.loads(self.body)
         except (ValueError, RecursionError):
@@ -68,15 +81,18 @@ class Reply:
 
     @property
     def complaint(self) -> str:
+        """Return a one-line error message with the host, the status and an excerpt of the body."""
         return f"{self.host} answered {self.status}: {self._excerpt()}".removesuffix(": ")
 
     def seconds(self, header: str) -> timedelta | None:
+        """Return a header's number of seconds, up to two hours, or None if it has no number."""
         text = self.headers.get(header, "").strip()
         return (
             _clamp_wait(float(text)) if re.fullmatch(r"\d{1,12}(\.\d+)?", text, re.ASCII) else None
         )
 
     def retry_after(self, now: datetime) -> timedelta | None:
+        """Return the wait that `Retry-After` asks for, as a date or in seconds, or else None."""
         try:
             until = parsedate_to_datetime(self.headers.get("retry-after", ""))
             return _clamp_wait((until - now).total_seconds())
@@ -84,7 +100,11 @@ class Reply:
             return self.seconds("retry-after")
 
     def check(self, now: datetime) -> Reply:
-        """Raises what its status usually means, unless it is a success."""
+        """Return this reply if it is a success, and otherwise raise the error for its status.
+
+        `UnreachableError` means that the service cannot be used at all just now, `TransientError`
+        that this request may work on another try, and `RefusedError` that it will not.
+        """
         if self.ok:
             return self
         if self.status in (401, 407, 408, 429, 502, 503, 504):
@@ -92,6 +112,7 @@ class Reply:
         raise (TransientError if self.status >= 500 else RefusedError)(self.complaint)
 
     def _excerpt(self) -> str:
+        """Return the body's error message, or else its first words, without markup or secrets."""
         text = self.body[: 20 * _MAX_MESSAGE_LENGTH].decode(errors="replace")
         for secret in self.secrets:
             text = text.replace(secret, "***")
@@ -111,7 +132,10 @@ class _Request:
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        """Those that an answer may echo. With no token, any long word of the URL may be one."""
+        """Return the parts of the request that may be secret, in case the reply echoes them.
+
+        If the request has no token, any long word in the URL may be the credential.
+        """
         parts = urlsplit(self.url)
         token = self.headers.get("Authorization", "").rpartition(" ")[2]
         words = [] if token else re.findall(r"[^/&=]{12,}", f"{parts.path}&{parts.query}")
@@ -120,6 +144,8 @@ class _Request:
 
 
 class Http(Abortable):
+    """An `Http` is a client that reuses connections, and can be shared between threads."""
+
     def __init__(self, timeout: timedelta) -> None:
         super().__init__()
         self._timeout = timeout
@@ -138,10 +164,14 @@ class Http(Abortable):
         body: bytes | Mapping[str, Any] | None = None,
         follow: bool = True,
     ) -> Reply:
-        """A mapping is sent as JSON. Errors name the host alone, never the path or a header.
+        """Make a request and return the reply, whatever its status. Send a mapping as JSON.
 
-        With `follow`, a redirect within the origin is followed, and any other is an error.
-        It runs in a thread of its own, since requests cannot limit the time of a whole exchange.
+        With `follow`, follow redirects within the origin, and treat any other as an error. Raise
+        `UnreachableError` if the host cannot be reached, and `TransientError` if the reply is too
+        slow or too large. Error messages name only the host, never the path or a header.
+
+        The request runs in its own thread, because the `requests` library cannot limit the time of
+        a whole exchange.
         """
         content = json.dumps(body).encode() if isinstance(body, Mapping) else body
         all_headers = {"User-Agent": "hpc-job-tracker", **(headers or {})}
@@ -179,10 +209,10 @@ class Http(Abortable):
                     url,
                     headers=outgoing.headers,
                     data=outgoing.body,
-                    # Credentials in ~/.netrc would replace ours.
+                    # Without an `auth`, credentials in ~/.netrc would replace the header.
                     auth=(lambda request: request) if "Authorization" in outgoing.headers else None,
                     timeout=(self._timeout.total_seconds() / 2, self._timeout.total_seconds()),
-                    allow_redirects=False,  # It would turn a POST into a GET.
+                    allow_redirects=False,  # The library would turn a POST into a GET.
                     stream=True,
                 ) as response:
                     if not (outgoing.follow and response.is_redirect):
@@ -191,7 +221,8 @@ class Http(Abortable):
             raise UnreachableError(f"{_host(url)} redirects again and again")
         except requests.ReadTimeout:
             raise self._timeout_error(url) from None
-        except (requests.RequestException, ValueError) as error:  # As for a malformed `Location`.
+        except (requests.RequestException, ValueError) as error:
+            # A malformed `Location` header causes the `ValueError`.
             raise UnreachableError(f"cannot reach {_host(url)}: {_describe_cause(error)}") from None
         finally:
             self._idle.append(session)
@@ -230,6 +261,7 @@ def _host(url: str) -> str:
 
 
 def _resolve_within_origin(url: str, target: str) -> str:
+    """Resolve `target` against `url`. Raise `UnreachableError` if it leads to another origin."""
     try:
         if _origin(joined := urljoin(url, target)) == _origin(url):
             return joined
@@ -239,7 +271,7 @@ def _resolve_within_origin(url: str, target: str) -> str:
 
 
 def _describe_cause(error: BaseException) -> str:
-    """The innermost one. The others quote the URL."""
+    """Describe the innermost cause of an error, because the outer ones quote the URL."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     is_plain = isinstance(error, OSError) and not type(error).__module__.startswith("requests")

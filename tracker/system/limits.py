@@ -1,4 +1,4 @@
-"""A process's umask and resource limits, which jobs inherit from their submitter as with sbatch."""
+"""This module passes a submitter's umask and resource limits on to a job, as sbatch does."""
 
 import os
 import re
@@ -19,19 +19,25 @@ _LIMITS = {
     "u": (resource.RLIMIT_NPROC, 1),
     "v": (resource.RLIMIT_AS, _KILOBYTE),
 }
-"""By their flag for bash's `ulimit`, with its unit."""
+"""This table maps each flag of bash's `ulimit` to its resource, and to the size of its unit."""
 
 
 def current() -> dict[str, int]:
-    """The soft limits by flag, where -1 is none; and `umask`."""
+    """Return this process's soft limits, keyed by `ulimit` flag, and its umask, keyed by `umask`.
+
+    A value of -1 means unlimited.
+    """
     limits = {flag: resource.getrlimit(which)[0] // unit for flag, (which, unit) in _LIMITS.items()}
-    # `os.umask` could only read it by changing it under the other threads' feet.
+    # `os.umask` can read the mask only by changing it, which would affect other threads.
     mask = re.search(rb"Umask:\s*(\d+)", Path(f"/proc/{os.getpid()}/status").read_bytes())
     return limits | ({"umask": int(mask[1], 8)} if mask else {})
 
 
 def under(limits: dict[str, int], argv: Sequence[str]) -> list[str]:
-    """The command, run with these. A limit that is above the hard one is left as it is."""
+    """Return a command line that applies these limits and then executes `argv`.
+
+    A limit that is above the hard limit is skipped.
+    """
     settings = [
         f"umask {value:o}" if flag == "umask" else f"ulimit -S{flag} {_format_limit(value)}"
         for flag, value in limits.items()

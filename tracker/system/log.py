@@ -1,4 +1,4 @@
-"""Log lines of `key=value` pairs, each with a stable `action` to filter on."""
+"""This module writes log lines of `key=value` pairs, each with a stable `action` to filter on."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ _NEEDS_NO_QUOTES = re.compile(r"[\w.:/@+-]+", re.ASCII)
 
 
 class _LineFormatter(logging.Formatter):
-    """Puts the time and the level before each line of a message."""
+    """This formatter puts the time and the level before each line of a message."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
         at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
@@ -28,7 +28,7 @@ class _LineFormatter(logging.Formatter):
 
 
 class _StderrHandler(logging.Handler):
-    """Looks up `sys.stderr` each time, since a progress line puts its own there."""
+    """This handler looks up `sys.stderr` for each record, because a progress line replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):
@@ -41,7 +41,7 @@ class _FileHandler(WatchedFileHandler):
             super().emit(record)
 
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
-        """A full disk costs lines of the log, and is no reason for a traceback."""
+        """Drop the record without a traceback, since a full disk should only cost log lines."""
 
 
 def info(action: str, **fields: object) -> None:
@@ -49,7 +49,11 @@ def info(action: str, **fields: object) -> None:
 
 
 def each(action: str, lines: Iterable[Mapping[str, object]]) -> None:
-    """Like `info` for each. A record is costly, so our own handlers get them all in one."""
+    """Log one line at level INFO for each mapping of fields.
+
+    Creating a log record is slow, so the tracker's own handlers get all the lines in one record.
+    Without those handlers, as in a program that uses the API, each line is a record.
+    """
     if _logger.isEnabledFor(logging.INFO) and (
         texts := [_format_line(action, fields) for fields in lines]
     ):
@@ -65,16 +69,17 @@ def warning(action: str, **fields: object) -> None:
 
 
 def crash(action: str, **fields: object) -> None:
-    """For a fault in the tracker itself. Call it while handling the exception."""
+    """Log a bug in the tracker, with its traceback. Call this while handling the exception."""
     _emit(logging.ERROR, action, fields, exc_info=True)
 
 
 def to_stderr(level: int) -> None:
+    """Send log lines of this level and above to standard error."""
     _attach(_StderrHandler(), level)
 
 
 def to_file(path: Path) -> None:
-    """The file is opened again when logrotate moves it."""
+    """Append log lines to a private file, which is reopened when logrotate moves it."""
     make_private_directory(path.parent)
     path.touch(mode=0o600)
     _attach(_FileHandler(path, encoding="utf-8"), logging.INFO)

@@ -1,4 +1,4 @@
-"""Finds the class that a table of settings names, by entry point, and lets it check the table."""
+"""This module loads the plugin class that a table of settings names, and validates the table."""
 
 from collections.abc import Mapping
 from importlib.metadata import entry_points
@@ -10,13 +10,18 @@ from tracker.core.validation import nearest, suggest, validate
 
 
 class PluginLoader:
+    """A `PluginLoader` loads the plugins of one entry point group, such as the schedulers."""
+
     def __init__(self, group: str, *, section: str, key: str, file: Path | None) -> None:
-        """`key` is the setting by which each table in `section` names its kind."""
+        """Find the group's plugins. Each table in `section` names its plugin under `key`."""
         self.points = {point.name: point for point in entry_points(group=group)}
         self._section, self._key, self._file = section, key, file
 
     def load(self, name: str, table: Mapping[str, Any]) -> tuple[Any, Any]:
-        """The class, and an instance of its `Settings`."""
+        """Return the plugin class that the table names, and the table as that class's `Settings`.
+
+        Raise `InputError` if the plugin is unknown or the settings are invalid.
+        """
         prefix, key = f"{self._section}.{name}.", self._key
         if key not in table:
             if misspelt := next((other for other in table if nearest(other, [key])), None):

@@ -1,4 +1,4 @@
-"""Who and where we are, and whether some process is still the one that it was."""
+"""This module identifies the host, the user and processes, and tells if a process has died."""
 
 import atexit
 import gc
@@ -11,31 +11,37 @@ from typing import NamedTuple
 
 _PROC = Path("/proc")
 _STATE, _GROUP, _START = 0, 2, 19
-"""Fields of /proc/PID/stat, counted from the one after the name."""
+"""These are indexes into the fields of /proc/PID/stat that follow the program's name."""
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Process(NamedTuple):
-    """A process id, with enough beside it to tell when the id has been reused."""
+    """A `Process` is a process id, with enough context to tell when the id has been reused."""
 
     host: str
     namespace: str
-    """Containers may share a host name, and cannot see each other's processes."""
+    """The PID namespace separates containers that share a host name but not their processes."""
     pid: int
     birth: str
+    """The birth is the boot id and the start time. It is empty if the process had already ended."""
 
     @classmethod
     def of(cls, pid: int) -> "Process":
+        """Identify the process that has this id on this host now."""
         return cls(host_name(), _read_pid_namespace(), pid, _read_birth(pid) or "")
 
     @property
     def is_here(self) -> bool:
+        """Return whether the process belongs to this host and this PID namespace."""
         return (self.host, self.namespace) == (host_name(), _read_pid_namespace())
 
     @property
     def is_dead(self) -> bool:
-        """False where there is no telling, as for a process on another host."""
+        """Return whether the process is known to have ended.
+
+        Return False if that cannot be checked, as for a process on another host.
+        """
         if self.host != host_name():
             return False
         if self.birth and not self.birth.startswith(_read_boot_id()):
@@ -44,7 +50,10 @@ class Process(NamedTuple):
 
 
 def group_is_alive(group: int) -> bool:
-    """Zombies do not count: in a container, nobody may ever collect them."""
+    """Return whether any process in the process group is still running.
+
+    Zombies do not count, because in a container nothing may ever collect them.
+    """
     try:
         os.killpg(group, 0)
     except (ProcessLookupError, PermissionError):
@@ -59,6 +68,7 @@ def host_name() -> str:
 
 @cache
 def user_name() -> str:
+    """Return the current user's name, or the numeric id if the user has no name."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
@@ -71,7 +81,7 @@ def _read_birth(pid: int) -> str | None:
 
 
 def _read_stat(pid: int) -> list[str] | None:
-    """None for a process that has ended."""
+    """Return the fields of /proc/PID/stat after the name, or None if the process has ended."""
     try:
         text = (_PROC / str(pid) / "stat").read_text(errors="replace")
     except OSError:
@@ -95,6 +105,10 @@ def _read_pid_namespace() -> str:
 
 
 def collect_garbage_less_often() -> None:
-    """By default, Python spends much of a start, a large poll or an exit looking for cycles."""
+    """Make the garbage collector run less often, and skip its work at exit.
+
+    With the default thresholds, Python spends much of a start, a large poll or an exit looking for
+    reference cycles.
+    """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)

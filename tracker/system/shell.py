@@ -1,4 +1,4 @@
-"""The one place that runs commands: never through a shell, and never without limits."""
+"""This module runs external commands, never through a shell, with limits on time and output."""
 
 import errno
 import os
@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.1
 
 
 class CommandError(Exception):
-    """The command was cut short. It may have had its effect."""
+    """The command did not run to its end. It may still have had its effect."""
 
 
 class NotStartedError(CommandError):
@@ -33,24 +33,29 @@ class NotStartedError(CommandError):
 
 
 class TooLongError(NotStartedError):
-    """The arguments and the environment are more than the system takes."""
+    """The arguments and the environment are larger than the operating system allows."""
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """A `Result` is the exit status and the output of a command that ran to its end."""
+
     program: str
     status: int
+    """A negative status is the number of the signal that killed the command."""
     stdout: str
     stderr: str
 
     @property
     def complaint(self) -> str:
-        """What it said was wrong, on one line."""
+        """Return the command's error message on one line, or its exit status if it had none."""
         message = summarize(self.stderr) or summarize(self.stdout)
         return message or f"{self.program} exited with status {self.status} and said nothing"
 
 
 class Shell(Abortable):
+    """A `Shell` runs commands, each with the same time limit."""
+
     def __init__(self, timeout: timedelta) -> None:
         super().__init__()
         self._timeout = timeout
@@ -63,7 +68,12 @@ class Shell(Abortable):
         cwd: str | None = None,
         stdin: bytes | None = None,
     ) -> Result:
-        """The program is looked up on our own PATH, whatever `env` has."""
+        """Run a command and return its result, whatever its exit status.
+
+        The program is looked up on the tracker's own PATH, not on the one in `env`. Raise
+        `NotStartedError` if it cannot be started. If it exceeds a limit or is aborted, kill its
+        process group and raise `CommandError`.
+        """
         program = Path(argv[0]).name
         try:
             with _open_input(stdin) as source:
@@ -74,7 +84,8 @@ class Shell(Abortable):
                     stdin=source,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
-                    start_new_session=True,  # So that Ctrl-C reaches us, and not a submission.
+                    # Ctrl-C must reach only the tracker, and never interrupt a submission.
+                    start_new_session=True,
                 )
         except OSError as error:
             kind = TooLongError if error.errno == errno.E2BIG else NotStartedError
@@ -89,6 +100,7 @@ class Shell(Abortable):
         return Result(program, process.returncode, _decode(stdout), _decode(stderr))
 
     def _collect(self, process: subprocess.Popen[bytes], program: str) -> list[bytearray]:
+        """Read the command's output and error output until it exits, enforcing the limits."""
         deadline = time.monotonic() + self._timeout.total_seconds()
         pipes: list[IO[bytes]] = [pipe for pipe in (process.stdout, process.stderr) if pipe]
         outputs = [bytearray() for _ in pipes]
@@ -103,7 +115,8 @@ class Shell(Abortable):
                     ready = False
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(_POLL_SECONDS)
-                # A process that it left behind may keep the pipes open, so silence ends it too.
+                # A process that the command left behind may keep the pipes open, so do not wait
+                # for them to close once the command has exited.
                 if exited and not ready:
                     return outputs
                 if sum(map(len, outputs)) > MAX_OUTPUT:
@@ -116,7 +129,7 @@ class Shell(Abortable):
 
 
 def detach(argv: Sequence[str], *, env: Mapping[str, str], log: Path) -> int:
-    """Starts a process that outlives us and our terminal, and returns its id."""
+    """Start a process that outlives the tracker and its terminal, and return its process id."""
     return os.posix_spawn(
         find(argv[0]),
         list(argv),
@@ -131,6 +144,7 @@ def detach(argv: Sequence[str], *, env: Mapping[str, str], log: Path) -> int:
 
 
 def find(program: str) -> str:
+    """Return a program's absolute path. Raise `NotStartedError` if there is no such executable."""
     path = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a "./")
     if path is None:
         where = "is missing or not executable" if "/" in program else "is not on PATH"
@@ -139,6 +153,7 @@ def find(program: str) -> str:
 
 
 def summarize(text: str) -> str:
+    """Join the text's distinct lines into one line, and shorten that if it is long."""
     lines = dict.fromkeys(line.strip() for line in text.splitlines() if line.strip())
     summary = "; ".join(lines)
     return summary if len(summary) <= _MAX_MESSAGE_LENGTH else summary[:_MAX_MESSAGE_LENGTH] + "..."
@@ -146,7 +161,10 @@ def summarize(text: str) -> str:
 
 @contextmanager
 def _open_input(content: bytes | None) -> Iterator[IO[bytes] | int]:
-    """A file with no name, since a pipe would block us on a command that does not read it."""
+    """Provide a command's standard input as an unnamed temporary file.
+
+    Writing to a pipe instead would block if the command did not read it.
+    """
     if content is None:
         yield subprocess.DEVNULL
         return
@@ -157,6 +175,7 @@ def _open_input(content: bytes | None) -> Iterator[IO[bytes] | int]:
 
 
 def _read_ready_pipes(selector: selectors.BaseSelector) -> bool:
+    """Wait briefly for output and append it to its buffer. Return whether any pipe was ready."""
     ready = selector.select(_POLL_SECONDS)
     for key, _ in ready:
         if chunk := os.read(key.fd, 2**16):

@@ -1,8 +1,8 @@
-"""Keeps the programs that the tracker starts from inheriting ignored or blocked signals.
+"""This module keeps the tracker's children from inheriting ignored or blocked signals.
 
 A shell script starts a background command with SIGINT and SIGQUIT ignored, and nohup does the same
-with SIGHUP. Both `exec` and `fork` preserve that, and a shell cannot trap a signal that was ignored
-when it started, so a job's or a hook's `trap` would silently do nothing.
+with SIGHUP. Both `fork` and `exec` preserve that. A shell cannot trap a signal that was ignored
+when it started, so a `trap` in a job or a hook would silently do nothing.
 """
 
 import signal
@@ -31,7 +31,7 @@ def restore_defaults() -> None:
 
 
 def is_ignored(number: int) -> bool:
-    """Return whether this process ignores the signal, in either of the two ways."""
+    """Return whether the signal is ignored, even if only in this process."""
     return signal.getsignal(number) in (signal.SIG_IGN, _do_nothing)
 
 

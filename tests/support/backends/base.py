@@ -1,38 +1,43 @@
-"""What the contract suite must know of a scheduler, and do behind the tracker's back."""
+"""This module defines what the contract tests need from each scheduler."""
 
 from abc import ABC, abstractmethod
 
 
 class Backend(ABC):
+    """A `Backend` describes a scheduler, and acts on it without the tracker's knowledge."""
+
     settings: dict
-    """The cluster's table."""
+    """These settings form the cluster's table."""
     commands: dict
-    """An argument list for each of its commands. The first is the one that submits."""
+    """This maps each command's name to its argument list. The submit command comes first."""
     short_limit = "1s"
-    """A time limit that is soon over."""
+    """A job soon reaches this time limit."""
     never_starts: dict
-    """Options with which a job stays in the queue."""
+    """These options keep a job in the queue."""
     refused: dict
-    """Options that the scheduler rejects."""
+    """The scheduler rejects these options."""
     refusal: str
-    """Some of the words in which it does."""
+    """These words appear in the scheduler's message when it rejects `refused`."""
 
     def __init__(self, request, folder):
         self.folder = folder
 
     def close(self):  # noqa: B027 (some have nothing to end)
-        """Ends every job."""
+        """End every job."""
 
     @abstractmethod
     def live_ids(self):
-        """Of the jobs that it has, and that are not over."""
+        """Return the native ids of the scheduler's jobs that have not ended."""
 
     @abstractmethod
     def submit(self, script, name):
-        """As another program would. Returns the native id; the output goes where it likes."""
+        """Submit a script as another program would, and return its native id.
+
+        The output goes to the scheduler's default place.
+        """
 
     def adoption_options(self, native_id):
-        """What `adopt` needs for a job that has ended."""
+        """Return the options that `adopt` needs for a job that has ended."""
         return {}
 
     @abstractmethod
@@ -40,8 +45,8 @@ class Backend(ABC):
 
     @abstractmethod
     def hold(self, native_id):
-        """As the scheduler or an administrator would."""
+        """Hold a job as the scheduler or an administrator would."""
 
     @abstractmethod
     def outage(self):
-        """A context in which the server cannot be reached, and jobs carry on."""
+        """Return a context in which the server cannot be reached, while its jobs keep running."""

@@ -75,7 +75,7 @@ class Cobalt(Backend):
 
     @contextmanager
     def late_logs(self):
-        """What the server has to say reaches the logs only at the end of this context."""
+        """Delay the server's writes to the job logs until the end of the block."""
         with self.editing() as state:
             state["unwritten"] = []
         yield

@@ -2,7 +2,7 @@ from typing import ClassVar
 
 
 class Local:
-    """It has no commands and no other users, so part of the contract does not apply."""
+    """The local scheduler has no commands or other users, so some tests do not apply to it."""
 
     settings: ClassVar = {"scheduler": "local", "max_running": 4, "kill_wait": "1s"}
     commands: ClassVar = {}
@@ -12,4 +12,4 @@ class Local:
         self.folder = folder
 
     def close(self):
-        """The site ends its jobs."""
+        """Do nothing, because the site ends its own jobs."""

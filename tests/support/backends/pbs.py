@@ -40,7 +40,7 @@ class Pbs(Backend):
             server["jobs"][native_id].update(attributes)
 
     def add(self, number, **attributes):
-        """A job that is only a record. Returns its id."""
+        """Add a record of a job that never runs, and return its native id."""
         native_id = fake_pbs.full_id(str(number))
         job = {"Job_Name": "other", "Job_Owner": f"{fake_pbs.USER}@login1", "job_state": "Q"}
         job |= {"ctime": int(time.time()), "Hold_Types": "n", "substate": 10}

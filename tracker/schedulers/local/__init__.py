@@ -1,1 +1,1 @@
-"""A small scheduler for this host, whose jobs and queue carry on without the daemon."""
+"""This package is the `local` scheduler, whose queue and jobs carry on without the daemon."""

@@ -1,4 +1,4 @@
-"""The `local` scheduler."""
+"""This module is the adapter for the `local` scheduler, which runs jobs on the tracker's host."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -40,7 +40,11 @@ class LocalSettings(ClusterSettings):
 
 
 class Local(Scheduler[LocalSettings]):
-    """Its realm is the host. Any host can use the queue, but only its own starts the jobs."""
+    """This adapter queues jobs in a spool directory, where supervisors find and run them.
+
+    A job's realm is the host on which it was submitted. Any host that shares the state folder can
+    read and change a queue, but only the queue's own host starts its jobs.
+    """
 
     Settings = LocalSettings
 
@@ -75,7 +79,8 @@ class Local(Scheduler[LocalSettings]):
                 for stage in LIVE_STAGES
                 for ticket in spool.tickets(stage)
             ]
-        self._launcher(realm).start_supervisors()  # In case supervisors have died, as in a reboot.
+        # Supervisors may have died, for example in a reboot.
+        self._launcher(realm).start_supervisors()
         return records
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
@@ -95,7 +100,8 @@ class Local(Scheduler[LocalSettings]):
                 for stage, ticket in found:
                     _apply_action(spool, action, stage, ticket)
                 if action is Action.CANCEL and realm != host_name():
-                    # Its supervisor is gone, and that host may be too, like a container.
+                    # No supervisor is left to act on the cancel. None may ever start again, since
+                    # the other host may have been a container that is gone.
                     for ticket in (ticket for ticket in spool.orphans() if ticket.id in wanted):
                         spool.end_as_cancelled("running", ticket)
             self._launcher(realm).start_supervisors()
@@ -112,6 +118,7 @@ class Local(Scheduler[LocalSettings]):
         self._launcher("").start_supervisors()
 
     def _launcher(self, realm: str) -> SupervisorLauncher:
+        """Return the launcher for a host's queue. An empty realm means this host."""
         host, settings = realm or host_name(), self.settings
         spool = Spool(self.state_dir / "local" / host / self.name)
         slots = settings.max_running if host == host_name() else None
@@ -195,6 +202,7 @@ def _ended_record(native_id: str, host: str, entry: Entry) -> SchedulerRecord:
 
 
 def _with_start(record: SchedulerRecord, entry: Entry) -> SchedulerRecord:
+    """Add the start time, the host and the time limit from the entry to the record."""
     return record._replace(
         started_at=_to_datetime(entry.started),
         hosts=record.realm if entry.started else None,

@@ -1,4 +1,4 @@
-"""Sees to it that a spool has the supervisors that it needs."""
+"""This module starts the supervisors that a spool needs."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -17,15 +17,19 @@ _LOCK_SECONDS = 10
 
 @dataclass(frozen=True, slots=True)
 class SupervisorLauncher:
+    """A `SupervisorLauncher` gives locked access to one spool, and starts its supervisors."""
+
     spool: Spool
     shell: Shell
     environment: Mapping[str, str]
     max_running: int | None
-    """None for another host's spool."""
+    """This many jobs may run at once. It is None if the spool belongs to another host."""
     kill_wait: timedelta
+    """A job has this long between SIGTERM and SIGKILL."""
 
     @contextmanager
     def locked_spool(self) -> Iterator[Spool]:
+        """Lock the spool for the block. Raise `QueryFailedError` if the spool cannot be used."""
         try:
             with self.spool.locked(_LOCK_SECONDS):
                 yield self.spool
@@ -33,7 +37,11 @@ class SupervisorLauncher:
             raise QueryFailedError(f"cannot use the local queue: {describe(error)}") from error
 
     def start_supervisors(self) -> None:
-        """Starts a supervisor for each job that could use one. A spare one just exits."""
+        """Start a supervisor for each job that can start now, or whose supervisor has died.
+
+        A supervisor that finds no job simply exits. Raise `QueryFailedError` if the supervisors
+        cannot be started.
+        """
         if self.max_running is None:
             return
         with self.locked_spool() as spool:

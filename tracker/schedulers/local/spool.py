@@ -1,4 +1,8 @@
-"""The local queue: a file per job, in a folder named for its stage. One lock covers them all."""
+"""This module stores the local queue on disk.
+
+Each job is one file, in a directory that is named for the job's stage in the queue. One lock covers
+the whole spool. Running supervisors outlive an upgrade, so the format must stay the same.
+"""
 
 import fcntl
 import json
@@ -16,7 +20,7 @@ LIVE_STAGES: tuple[Stage, ...] = ("held", "queued", "running")
 
 
 class Ticket(NamedTuple):
-    """What a job's file name says, so that listing the queue opens no files."""
+    """A `Ticket` is a job's file name. It holds the id and token, so a listing opens no files."""
 
     id: int
     token: str
@@ -27,6 +31,8 @@ class Ticket(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
+    """An `Entry` is the content of a job's file: what to run, and later how the run went."""
+
     token: str
     argv: list[str]
     workdir: str
@@ -37,22 +43,27 @@ class Entry:
     umask: int = 0o077
     started: float | None = None
     leader: list[Any] | None = None
-    """The `Process` that leads the job's process group."""
+    """These are the fields of the `Process` that leads the job's process group."""
     ended: float | None = None
     status: int | None = None
-    """As `Popen` gives it: negative for a signal."""
+    """The exit status is as `Popen` gives it: negative if a signal killed the job."""
     stopped_by: Literal["cancel", "time limit"] | None = None
     problem: str | None = None
-    """Why it could not be started."""
+    """This message says why the job could not be started."""
 
 
 class Spool:
+    """A `Spool` is the directory that holds one queue of local jobs, or of hooks."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
 
     @contextmanager
     def locked(self, timeout: float = float("inf")) -> Iterator[None]:
-        """Every other method but `is_cancel_requested` needs this."""
+        """Lock the spool for the block. Raise `TimeoutError` if that takes over `timeout` seconds.
+
+        Callers must hold this lock for every other method except `is_cancel_requested`.
+        """
         if not (self.directory / "lock").exists():
             for name in (*LIVE_STAGES, "ended", "marks"):
                 make_private_directory(self.directory / name)
@@ -71,6 +82,7 @@ class Spool:
         return number
 
     def tickets(self, stage: Stage) -> list[Ticket]:
+        """Return the jobs in a stage, in the order of their ids."""
         names = (path.name.partition("-") for path in (self.directory / stage).iterdir())
         return sorted(Ticket(int(number), token) for number, _, token in names if number.isdigit())
 
@@ -84,7 +96,10 @@ class Spool:
         self._path(source, ticket).rename(self._path(target, ticket))
 
     def end(self, stage: Stage, ticket: Ticket, entry: Entry | None) -> None:
-        """With no entry, nobody saw how the job ended, and it leaves no record."""
+        """Remove a job from the queue, and keep `entry` as its accounting record.
+
+        Pass None if nobody saw how the job ended. The job then leaves no record.
+        """
         if entry:
             record = replace(entry, ended=time.time(), environment={})
             _save(self.directory / "ended" / str(ticket.id), record)
@@ -93,12 +108,15 @@ class Spool:
             self._mark(ticket, mark).unlink(missing_ok=True)
 
     def ended(self, number: int) -> Entry | None:
+        """Return the accounting record of a job that has ended, or None if there is none."""
         return _load(self.directory / "ended" / str(number))
 
     def forget(self, number: int) -> None:
+        """Delete a job's accounting record."""
         (self.directory / "ended" / str(number)).unlink(missing_ok=True)
 
     def cancel(self, stage: Stage, ticket: Ticket) -> None:
+        """Cancel a waiting job at once, or ask the supervisor of a running job to stop it."""
         if stage == "running":
             self._mark(ticket, "cancel").touch()
         else:
@@ -112,11 +130,14 @@ class Spool:
         return self._mark(ticket, "cancel").exists()
 
     def supervise(self, ticket: Ticket) -> IO[bytes] | None:
-        """Claims a running job until the file is closed. None if a live process has the claim."""
+        """Claim a job for this process, until the returned file is closed.
+
+        Return None if a live process already has the claim.
+        """
         return _try_lock(self._mark(ticket, "supervisor"))
 
     def orphans(self) -> list[Ticket]:
-        """The running jobs whose supervisor has died."""
+        """Return the running jobs whose supervisor has died."""
         found = []
         for ticket in self.tickets("running"):
             if claim := self.supervise(ticket):
@@ -125,6 +146,7 @@ class Spool:
         return found
 
     def startable(self, max_running: int) -> list[Ticket]:
+        """Return the oldest queued jobs, as many as can start without exceeding `max_running`."""
         free = max_running - len(self.tickets("running"))
         return self.tickets("queued")[:free] if free > 0 else []
 
@@ -136,6 +158,7 @@ class Spool:
 
 
 def _try_lock(path: Path) -> IO[bytes] | None:
+    """Return the file, open and exclusively locked, or None if it is already locked."""
     file = path.open("ab")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -154,7 +177,7 @@ def _save(path: Path, entry: Entry) -> None:
 
 
 def _load(path: Path) -> Entry | None:
-    """None for a file that is missing, or that a power cut has left empty."""
+    """Read an entry. Return None if the file is missing, or if a power cut has left it empty."""
     try:
         return Entry(**json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError):

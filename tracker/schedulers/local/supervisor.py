@@ -1,8 +1,10 @@
-"""Detached processes that run the local queue's jobs, each one at a time, until it is empty.
+"""This program starts supervisors: detached processes that run the jobs in a spool.
 
     python -m tracker.schedulers.local.supervisor SPOOL COUNT MAX_RUNNING KILL_WAIT
 
-A supervisor also takes over any job whose own has died, so limits and cancels still hold.
+Each supervisor runs one job at a time, and exits when no job can start. It also takes over any job
+whose supervisor has died, so that time limits and cancels still apply. A daemon of an earlier
+release may start this module after an upgrade, so its name and arguments must stay the same.
 """
 
 import errno
@@ -27,17 +29,23 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 @dataclass(slots=True)
 class Run:
+    """A `Run` is a job that this supervisor has claimed."""
+
     ticket: Ticket
     claim: IO[bytes]
     entry: Entry | None
     child: subprocess.Popen[bytes] | None = None
-    """None for a job that was taken over, whose status we cannot collect."""
+    """The child is None if the job did not start, or was taken over from another supervisor.
+
+    Only a job's parent can collect its exit status.
+    """
 
     @property
     def leader(self) -> Process | None:
         return Process(*self.entry.leader) if self.entry and self.entry.leader else None
 
     def has_ended(self, wait: float = 0) -> bool:
+        """Wait for up to `wait` seconds, and return whether the job's main process has ended."""
         if self.child:
             with suppress(subprocess.TimeoutExpired):
                 self.child.wait(wait)
@@ -47,6 +55,7 @@ class Run:
 
 
 def work(spool: Spool, max_running: int, kill_wait: float) -> None:
+    """Run the spool's jobs one after another, until there is none to claim."""
     while True:
         with spool.locked():
             run = _claim_job(spool, max_running)
@@ -57,7 +66,7 @@ def work(spool: Spool, max_running: int, kill_wait: float) -> None:
 
 
 def _record_end(spool: Spool, ticket: Ticket, result: Entry | None) -> None:
-    """Only we know how it ended, so on a full disk we wait for room."""
+    """Record how a job ended. If the disk is full, keep trying, since nobody else knows."""
     while True:
         try:
             with spool.locked():
@@ -69,25 +78,32 @@ def _record_end(spool: Spool, ticket: Ticket, result: Entry | None) -> None:
 
 
 def _claim_job(spool: Spool, max_running: int) -> Run | None:
+    """Take over a job that has no supervisor, or else start a queued one, or else return None."""
     for ticket in spool.orphans():
         if claim := spool.supervise(ticket):
             return Run(ticket, claim, spool.read("running", ticket))
     for ticket in spool.startable(max_running):
         if claim := spool.supervise(ticket):
-            # Moved before it starts: if we die in between, the job is lost, not run twice.
+            # Move the job before starting it. If this process dies in between, the job is lost
+            # rather than run twice.
             spool.move(ticket, "queued", "running")
             run = Run(ticket, claim, spool.read("running", ticket))
             if run.entry:
                 run.child, run.entry = _start_job(run.entry)
-                with suppress(OSError):  # It has started, and we must stay to see its end.
+                # The job has started, so it must be supervised even if this write fails.
+                with suppress(OSError):
                     spool.write("running", ticket, run.entry)
             return run
     return None
 
 
 def _start_job(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
+    """Start a job, and return its process and its updated entry.
+
+    If the job cannot start, the process is None and the entry's `problem` says why.
+    """
     started = time.time()
-    os.umask(entry.umask)  # For its output.
+    os.umask(entry.umask)  # The umask applies to the output files.
     try:
         with ExitStack() as files:
             paths = {entry.output, entry.error}
@@ -107,19 +123,26 @@ def _start_job(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
 
 
 def _open_output(path: str) -> IO[bytes]:
-    """We hold the spool's lock, so we must not wait for a pipe's reader."""
+    """Open an output file, failing rather than blocking if it is a FIFO with no reader.
+
+    The caller holds the spool's lock, so a wait here would stop the whole queue.
+    """
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
     os.set_blocking(descriptor, True)
     return os.fdopen(descriptor, "wb")
 
 
 def _supervise(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
-    """Waits for the job to end, or ends it. Returns what is known of how."""
+    """Wait for a job to end, and stop it if it is cancelled or reaches its time limit.
+
+    Return the entry with the outcome filled in, or None if the outcome is unknown.
+    """
     entry, leader = run.entry, run.leader
     if entry is None or leader is None:
         return entry if entry and entry.problem else None
     if run.child is None and run.has_ended():
-        return None  # Long over, perhaps: its process group's id may be someone else's by now.
+        # The job may have ended long ago, and its process group's id may have been reused.
+        return None
     seconds_left = (
         entry.time_limit - (time.time() - (entry.started or 0)) if entry.time_limit else None
     )
@@ -136,7 +159,11 @@ def _supervise(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
 
 
 def _end_group(group: int, kill_wait: float) -> None:
-    """Also after a job's own end, as a batch scheduler would: nothing is left in the background."""
+    """Send SIGTERM to a job's process group, and SIGKILL if it outlasts `kill_wait` seconds.
+
+    This also follows a job's normal end, so that nothing stays in the background, as with a batch
+    scheduler.
+    """
     _signal_group(group, signal.SIGCONT)
     _signal_group(group, signal.SIGTERM)
     deadline = time.monotonic() + kill_wait
@@ -153,6 +180,7 @@ def _signal_group(group: int, number: signal.Signals) -> None:
 
 
 def _detach(spool: Spool) -> None:
+    """Leave the caller's session, reset the signals, and send output to the spool's log."""
     os.setsid()
     signals.restore_defaults()  # The supervisor may have been started by any program.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # This replaces Python's KeyboardInterrupt.
@@ -162,6 +190,7 @@ def _detach(spool: Spool) -> None:
 
 
 def main(directory: str, count: str, max_running: str, kill_wait: str) -> None:
+    """Fork `count` supervisors. The original process exits at once."""
     spool = Spool(Path(directory))
     for _ in range(int(count)):
         if os.fork() == 0:
