@@ -12,9 +12,8 @@ from tracker import config as settings
 from tracker.context import Context
 from tracker.core.errors import InputError
 from tracker.core.public import Job, Progress, Replayed, Transition
-from tracker.core.request import AdoptRequest, JobFilter, ResourceOverrides
+from tracker.core.request import AdoptRequest, JobFilter, ResourceOverrides, as_duration
 from tracker.core.states import Action
-from tracker.core.units import parse_duration
 from tracker.core.validation import validate
 from tracker.intake import adopt, create, job_list
 from tracker.operations.replay import replay
@@ -144,14 +143,12 @@ class Tracker:
         limit: int | None = None,
     ) -> builtins.list[Job]:
         """Oldest first; with `limit`, the latest so many. `since` is about their creation."""
-        if since is not None and not isinstance(since, datetime):
-            since = self._context.now() - _length(since)
-        given = {"state": state, "cluster": cluster, "group": group, "labels": labels or {}}
-        selection = validate(
-            JobFilter, given | {"key": key, "since": since, "limit": limit}, noun="filter"
+        criteria = {"state": state, "cluster": cluster, "group": group, "labels": labels or None}
+        job_filter = JobFilter.parse(
+            criteria | {"key": key, "since": since, "limit": limit}, self._context.now
         )
         with self._context.database.read() as connection:
-            return queries.find(connection, selection)
+            return queries.find(connection, job_filter)
 
     def history(self, job: JobRef) -> builtins.list[Transition]:
         job_id = self.get(job).id
@@ -185,7 +182,7 @@ class Tracker:
         """
         from tracker.daemon import waiting
 
-        limit = None if timeout is None else _length(timeout)
+        limit = None if timeout is None else as_duration(timeout)
         return self._each(jobs, lambda ids: waiting.wait(self._context, ids, limit, progress))
 
     @overload
@@ -277,7 +274,7 @@ class Tracker:
         )
         if not dry_run:
             moving = [result.id for result in results if result.actions]
-            waiting.confirm(context, moving, began, _length(timeout), submit=True)
+            waiting.confirm(context, moving, began, as_duration(timeout), submit=True)
         return results
 
     def run_once(self) -> None:
@@ -291,7 +288,7 @@ class Tracker:
     ) -> Job | builtins.list[Job]:
         from tracker.daemon import waiting
 
-        limit = _length(timeout)
+        limit = as_duration(timeout)
         return self._each(
             jobs, lambda ids: waiting.ask_and_confirm(self._context, action, ids, limit)
         )
@@ -312,12 +309,3 @@ class Tracker:
     def _get(self, ids: Sequence[int]) -> builtins.list[Job]:
         with self._context.database.read() as connection:
             return queries.get(connection, ids)
-
-
-def _length(value: Length) -> timedelta:
-    try:
-        if isinstance(value, str):
-            return parse_duration(value)
-        return value if isinstance(value, timedelta) else timedelta(seconds=value)
-    except (ValueError, OverflowError) as error:
-        raise InputError(str(error)) from None

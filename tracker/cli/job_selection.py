@@ -1,9 +1,7 @@
 """JOB... or FILTER: the options by which commands choose their jobs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +9,6 @@ from tracker.cli.completion import CLUSTER, STATE
 from tracker.cli.session import Session, duration_option
 from tracker.core.errors import InputError
 from tracker.core.states import State
-
-if TYPE_CHECKING:
-    from tracker.core.request import JobFilter
 
 LIVE = tuple(state for state in State if not state.ended)
 
@@ -43,17 +38,6 @@ def given(options: Mapping[str, Any]) -> dict[str, Any]:
     if "label" in filters:
         filters["labels"] = labels(filters.pop("label"))
     return filters
-
-
-def selection(session: Session, options: Mapping[str, Any]) -> JobFilter:
-    """The filters that were given, as the store takes them."""
-    from tracker.core.request import JobFilter
-    from tracker.core.validation import validate
-
-    filters = given(options)
-    if "since" in filters:
-        filters["since"] = session.context.now() - filters["since"]
-    return validate(JobFilter, filters, noun="filter")
 
 
 def labels(pairs: Sequence[str]) -> dict[str, str]:

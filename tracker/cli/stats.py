@@ -17,11 +17,14 @@ from tracker.core.stats import Histogram, JobStats
 def stats(session: Session, /, form: str | None, **filters: Any) -> None:
     """Count jobs by state, cluster and failure, and say how long they waited and ran."""
     from tracker.cli import charts, output
+    from tracker.core.request import JobFilter
     from tracker.store.stats import by_cluster
 
-    wanted = job_selection.selection(session, filters)
+    criteria = job_selection.given(filters)
+    # The lambda keeps the database closed until the filter needs the time, or proves valid.
+    job_filter = JobFilter.parse(criteria, lambda: session.context.now())
     with session.context.database.read() as connection:
-        clusters = by_cluster(connection, wanted)
+        clusters = by_cluster(connection, job_filter)
     whole = JobStats.of_all(clusters.values())
     if form == "json":
         parts = {name: _figures(tally) for name, tally in clusters.items()}
@@ -36,7 +39,7 @@ def stats(session: Session, /, form: str | None, **filters: Any) -> None:
     elif clusters:
         charts.print_stats(clusters, whole)
     else:
-        say("No job matches." if job_selection.given(filters) else "There are no jobs yet.")
+        say("No job matches." if criteria else "There are no jobs yet.")
 
 
 def _figures(tally: JobStats) -> dict[str, Any]:

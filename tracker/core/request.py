@@ -1,10 +1,10 @@
 """What users ask for, by options, by a row of a file or from Python: a job, or some jobs."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
-from datetime import timedelta
+from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import datetime, timedelta
 from pathlib import PurePath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -16,11 +16,12 @@ from pydantic import (
 )
 
 from tracker.core.arrays import Array
+from tracker.core.errors import InputError
 from tracker.core.policy import RETRIABLE
 from tracker.core.public import Job
 from tracker.core.states import Reason, State
-from tracker.core.units import parse_memory, parse_time_limit
-from tracker.core.validation import Strict, suggest
+from tracker.core.units import parse_duration, parse_memory, parse_time_limit
+from tracker.core.validation import Strict, suggest, validate
 
 SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255
@@ -32,6 +33,16 @@ def option_name(written: str) -> str:
     """From a key or a column's heading, such as `After OK` or `--scheduler-option`."""
     name = "_".join(written.lower().replace("-", " ").split())
     return {"label": "labels", "scheduler_option": "scheduler_options"}.get(name, name)
+
+
+def as_duration(value: timedelta | float | str) -> timedelta:
+    """Convert seconds, or text such as `2h`, to a `timedelta`. Raise `InputError` if invalid."""
+    try:
+        if isinstance(value, str):
+            return parse_duration(value)
+        return value if isinstance(value, timedelta) else timedelta(seconds=value)
+    except (ValueError, OverflowError) as error:
+        raise InputError(str(error)) from None
 
 
 def _as_text(value: object) -> object:
@@ -211,6 +222,20 @@ class JobFilter(Strict):
     key: Word | None = None
     since: AwareDatetime | None = None
     limit: Count | None = None
+
+    @classmethod
+    def parse(
+        cls, criteria: Mapping[str, Any], now: Callable[[], datetime], *, noun: str = "filter"
+    ) -> Self:
+        """Build a filter from a user's criteria, or raise `InputError`.
+
+        A criterion whose value is None is left out. `since` is a time, or a duration that is
+        counted back from `now()`. Error messages call a criterion `noun`.
+        """
+        values = {name: value for name, value in criteria.items() if value is not None}
+        if "since" in values and not isinstance(values["since"], datetime):
+            values["since"] = now() - as_duration(values["since"])
+        return validate(cls, values, noun=noun)
 
 
 class AdoptRequest(Strict):

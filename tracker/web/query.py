@@ -1,5 +1,7 @@
 """What the overview's address can ask for."""
 
+from collections.abc import Callable
+from datetime import datetime
 from typing import Annotated, Self
 from urllib.parse import urlencode
 
@@ -28,7 +30,9 @@ class Query(Strict):
     after: JobId | None = None
 
     @classmethod
-    def parse(cls, arguments: MultiDict[str, str]) -> tuple[Self, JobFilter]:
+    def parse(
+        cls, arguments: MultiDict[str, str], now: Callable[[], datetime]
+    ) -> tuple[Self, JobFilter]:
         """A form sends its empty fields too, and they ask for nothing."""
         given = {}
         for name, texts in arguments.lists():
@@ -41,7 +45,7 @@ class Query(Strict):
             query = validate(cls, given, noun="parameter")
             wanted = query.model_dump(include={"state", "cluster", "group"})
             wanted["labels"] = dict([query.label.split("=", 1)] if query.label else [])
-            return query, validate(JobFilter, wanted, noun="parameter")
+            return query, JobFilter.parse(wanted, now, noun="parameter")
         except InputError as error:
             raise BadRequest(str(error)) from None
 

@@ -25,7 +25,7 @@ class Views:
         }
 
     def overview(self) -> str:
-        query, wanted = Query.parse(request.args)
+        query, wanted = Query.parse(request.args, self._context.now)
         with self._context.database.read() as connection:
             page = pages.page(
                 connection,
