@@ -8,27 +8,41 @@ from typing import Any
 import click
 
 from tracker.cli import job_selection
+from tracker.cli.help_layout import Command
 from tracker.cli.session import NO_CODE, Session, duration_option, noting_signals, pass_session, say
 from tracker.core.errors import TrackerError
 from tracker.core.public import Job
 from tracker.core.states import Action, Reason, State
 
 _confirmation = duration_option(
-    "--timeout", default="60s", help="How long to wait for the scheduler to confirm. Default: 60s."
+    "--timeout",
+    default="60s",
+    help="Wait at most this long for the scheduler to confirm. With 0, only store the request. "
+    "Default: 60s.",
 )
 _MAX_EXPLAINED = 5
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "Wait for job 3": "tracker wait 3",
+        "Wait up to an hour for a labelled sweep": "tracker wait --label sweep=grid --timeout 1h",
+    },
+)
 @job_selection.jobs_or_filter
-@duration_option("--timeout", help="Give up after this long, and exit with 124.")
+@duration_option("--timeout", help="Give up after this long, such as 2h, and exit with 124.")
 @pass_session
 def wait(
     session: Session, /, references: Sequence[str], timeout: timedelta | None, **filters: Any
 ) -> None:
     """Wait for jobs to end.
 
-    Exits with the code of the first that did not succeed, or 125 if it has none.
+    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
+    scheduler's id.
+
+    The exit status is 0 if every job succeeded. Otherwise it is the exit code of the first job that
+    did not, or 125 if that job has no exit code.
     """
     session.failure_status = NO_CODE
     from tracker.cli.progress import watch
@@ -41,28 +55,54 @@ def wait(
     sys.exit(status)
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "Cancel job 3": "tracker cancel 3",
+        "Cancel all the live jobs of a group": "tracker cancel --group solver",
+    },
+)
 @job_selection.jobs_or_filter
 @_confirmation
 @pass_session
 def cancel(
     session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
 ) -> None:
-    """Cancel jobs. One that has ended is left as it is."""
+    """Cancel jobs.
+
+    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
+    scheduler's id.
+
+    A job that has already ended is left as it is. If the scheduler does not confirm in time, the
+    command exits with 1, and the request is carried out later.
+    """
     jobs = session.tracker.cancel(
         job_selection.chosen(session, references, filters, job_selection.LIVE), timeout=timeout
     )
     _conclude(session, Action.CANCEL, jobs, timeout, lambda job: job.state.ended)
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "Hold job 3": "tracker hold 3",
+        "Hold all the waiting jobs of a group": "tracker hold --group solver",
+    },
+)
 @job_selection.jobs_or_filter
 @_confirmation
 @pass_session
 def hold(
     session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
 ) -> None:
-    """Keep jobs from starting, until they are released."""
+    """Keep jobs from starting until they are released.
+
+    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
+    scheduler's id.
+
+    A job that has already started cannot be held. If the scheduler does not confirm in time, the
+    command exits with 1, and the request is carried out later.
+    """
 
     def cannot_start(job: Job) -> bool:
         if job.state is State.PENDING:
@@ -76,14 +116,27 @@ def hold(
     _conclude(session, Action.HOLD, jobs, timeout, cannot_start)
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "Release job 4": "tracker release 4",
+        "Release all the held jobs of a group": "tracker release --group solver",
+    },
+)
 @job_selection.jobs_or_filter
 @_confirmation
 @pass_session
 def release(
     session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
 ) -> None:
-    """Let held jobs run."""
+    """Let held jobs start.
+
+    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
+    scheduler's id.
+
+    If the scheduler does not confirm in time, the command exits with 1, and the request is carried
+    out later.
+    """
     chosen = job_selection.chosen(session, references, filters, (State.PENDING, State.HELD))
     too_late = {job.id for job in session.tracker.get(chosen) if job.state.ended}
 

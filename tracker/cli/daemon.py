@@ -5,6 +5,7 @@ import os
 
 import click
 
+from tracker.cli.help_layout import Command
 from tracker.cli.job_selection import LIVE
 from tracker.cli.session import Session, format_options, inert, noting_signals, pass_session, say
 from tracker.core.errors import TrackerError
@@ -12,12 +13,22 @@ from tracker.core.units import format_duration
 from tracker.system import log
 
 
-@click.command()
-@click.option("--once", is_flag=True, help="Make one pass, as from cron.")
-@click.option("--passes", type=click.IntRange(min=1), metavar="N", help="Make N passes.")
-@click.option("--until-idle", is_flag=True, help="Stop once each job has ended or is held.")
-@click.option("--detach", is_flag=True, help="Go into the background, and log to a file.")
-@click.option("--dry-run", is_flag=True, help="Say what one pass would do, and change nothing.")
+@click.command(
+    cls=Command,
+    examples={
+        "Start the daemon in the background": "tracker run --detach",
+        "Make a single pass, as a cron job would": "tracker run --once",
+    },
+)
+@click.option("--once", is_flag=True, help="Make one pass, and exit.")
+@click.option("--passes", type=click.IntRange(min=1), metavar="N", help="Make N passes, and exit.")
+@click.option(
+    "--until-idle",
+    is_flag=True,
+    help="Exit when every job has ended, or waits for someone to release a hold.",
+)
+@click.option("--detach", is_flag=True, help="Run in the background, and log to a file.")
+@click.option("--dry-run", is_flag=True, help="Print what one pass would do, and change nothing.")
 @click.option("--detached", is_flag=True, hidden=True)
 @pass_session
 def run(
@@ -29,7 +40,12 @@ def run(
     dry_run: bool,
     detached: bool,
 ) -> None:
-    """Submit jobs and track them. SIGTERM stops it, and leaves the jobs running."""
+    """Run the daemon, which submits jobs and tracks them.
+
+    The daemon works in passes. A pass submits pending jobs, polls the schedulers, and sends
+    cancels, holds and releases. Ctrl-C, SIGTERM or `tracker stop` ends the daemon, and leaves the
+    jobs running.
+    """
     if sum(map(bool, (once, passes, until_idle, detach))) > 1:
         raise click.UsageError("Give only one of --once, --passes, --until-idle and --detach.")
     if dry_run:
@@ -60,11 +76,21 @@ def run(
         )
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "Check on the daemon and the clusters": "tracker status",
+        "Get the same facts for a script": "tracker status --json",
+    },
+)
 @format_options("json")
 @pass_session
 def status(session: Session, form: str | None) -> None:
-    """Say whether a daemon is running, and how each cluster, source and reporter is."""
+    """Show the state of the daemon and the clusters.
+
+    The command says whether a daemon is running, shows the health of each cluster, source and
+    reporter, and counts each cluster's live jobs by state.
+    """
     from tracker.cli import output
     from tracker.daemon import service
     from tracker.status import health
@@ -128,10 +154,15 @@ def status(session: Session, form: str | None) -> None:
             click.echo(f"\n{cluster.name}: the daemon is frozen, or has no settings for it")
 
 
-@click.command()
+@click.command(
+    cls=Command, examples={"Stop the daemon, for example before an upgrade": "tracker stop"}
+)
 @pass_session
 def stop(session: Session) -> None:
-    """Stop this host's daemon. Jobs carry on, and the next daemon picks them up."""
+    """Stop the daemon on this host.
+
+    Jobs keep running, and the next daemon goes on tracking them.
+    """
     from tracker.daemon import service
 
     daemons = service.daemons(session.context)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from tracker.cli.help_layout import Group
 from tracker.cli.session import Session, count, duration_option, format_options, pass_session, say
 from tracker.core.errors import InputError, TrackerError
 
@@ -17,16 +18,25 @@ _STANDINGS = {
 }
 
 
-@click.group()
+@click.group(
+    cls=Group,
+    examples={
+        "See where the database is": "tracker db status",
+        "Back up the database": "tracker db backup tracker-backup.db",
+    },
+)
 def db() -> None:
-    """Look after the database."""
+    """Upgrade, back up, prune or move the database.
+
+    `tracker db COMMAND --help` shows a command's options and examples.
+    """
 
 
-@db.command()
+@db.command(examples={"Check the schema after installing a new release": "tracker db status"})
 @format_options("json")
 @pass_session
 def status(session: Session, form: str | None) -> None:
-    """Say where the database is, and whether its schema is up to date."""
+    """Show where the database is, and whether it needs an upgrade."""
     from tracker.cli import output
     from tracker.store import schema
 
@@ -40,10 +50,14 @@ def status(session: Session, form: str | None) -> None:
         click.echo(f"Schema:   {found.current or 'none'}, {_STANDINGS[found.standing]}")
 
 
-@db.command()
+@db.command(examples={"Upgrade after installing a new release": "tracker db upgrade"})
 @pass_session
 def upgrade(session: Session) -> None:
-    """Bring the schema up to date. An SQLite file is backed up first."""
+    """Upgrade the schema to the one that this release needs.
+
+    Stop the daemon first. An SQLite file is backed up automatically; back up a PostgreSQL database
+    yourself.
+    """
     from tracker.context import utc_now
     from tracker.store import schema
 
@@ -56,13 +70,14 @@ def upgrade(session: Session) -> None:
         say(f"Upgraded the schema from {before.current or 'nothing'} to {before.head}.")
 
 
-@db.command()
+@db.command(examples={"Back up into the current directory": "tracker db backup tracker-backup.db"})
 @click.argument("file", type=click.Path(path_type=Path))
 @pass_session
 def backup(session: Session, file: Path) -> None:
-    """Copy the database to a new FILE, as it is at one moment. The daemon may be running.
+    """Write a backup of the database to a new file.
 
-    For PostgreSQL, FILE is an archive for pg_restore.
+    The backup is consistent even while the daemon runs. For SQLite, FILE is a database that the
+    tracker can open. For PostgreSQL, it is an archive for pg_restore.
     """
     from tracker.store import schema
     from tracker.store.backup import back_up
@@ -78,14 +93,20 @@ def backup(session: Session, file: Path) -> None:
     say(f"Backed up to {file}")
 
 
-@db.command()
+@db.command(
+    examples={
+        "Move to a database on the server db1": "tracker db copy postgresql://ada@db1/tracker"
+    }
+)
 @click.argument("url")
 @pass_session
 def copy(session: Session, url: str) -> None:
-    """Copy all that is in the SQLite file into the empty PostgreSQL database at URL.
+    """Copy the SQLite database into PostgreSQL.
 
-    Stop the daemon first. Keep the password in ~/.pgpass or PGPASSWORD, since others can read a
-    command line.
+    URL must name an empty PostgreSQL database. Stop the daemon first. Afterwards the SQLite file is
+    read-only, so set `database` in the settings to the URL.
+
+    Keep the password in ~/.pgpass or PGPASSWORD, because other users can read a command line.
     """
     from dataclasses import replace
 
@@ -107,24 +128,38 @@ def copy(session: Session, url: str) -> None:
     say(f"Now set `database` to it; {source} is read-only from here on.")
 
 
-@db.command()
-@duration_option("--older-than", required=True, help="Those that ended before, say, 90d ago.")
-@click.option("--dry-run", is_flag=True, help="Count them, and delete nothing.")
+@db.command(
+    examples={
+        "Count the jobs that ended over 90 days ago": "tracker db prune --older-than 90d --dry-run",
+        "Delete those jobs": "tracker db prune --older-than 90d",
+    }
+)
+@duration_option(
+    "--older-than", required=True, help="Delete jobs that ended longer ago than this, such as 90d."
+)
+@click.option("--dry-run", is_flag=True, help="Count the jobs, and delete nothing.")
 @pass_session
 def prune(session: Session, older_than: timedelta, dry_run: bool) -> None:
-    """Delete old jobs, with their history and their files in the state folder."""
+    """Delete old jobs, with their history and files.
+
+    Only files in the state folder are deleted. They include a job's output, unless --output put it
+    elsewhere.
+    """
     from tracker.operations import prune as duty
 
     number = duty.prune(session.context, older_than, dry_run=dry_run)
     say(f"{'Would delete' if dry_run else 'Deleted'} {count(number, 'job')}.")
 
 
-@db.command("move-here")
+@db.command(
+    "move-here", examples={"Take over the database from another login node": "tracker db move-here"}
+)
 @pass_session
 def move_here(session: Session) -> None:
-    """Let this host use an SQLite file on a network file system, in place of another.
+    """Assign a shared SQLite file to this host.
 
-    Stop the tracker on the other host first.
+    Only one host may use an SQLite file on a network file system. Stop the tracker on the host that
+    has used it so far, and then run this command on the new host.
     """
     from tracker.store import sqlite_location
     from tracker.system.processes import host_name

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from tracker.cli import job_selection
+from tracker.cli.help_layout import Command
 from tracker.cli.session import Session, format_options, pass_session, say
 from tracker.core.errors import TrackerError
 from tracker.core.public import Job
@@ -14,18 +15,26 @@ from tracker.core.public import Job
 _SCREENFUL = 50
 
 
-@click.command("list")
+@click.command(
+    "list",
+    cls=Command,
+    examples={
+        "List the failed jobs of the last day": "tracker list --state failed --since 1d",
+        "Export all jobs for a spreadsheet": "tracker list --csv",
+    },
+)
 @job_selection.filter_options
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
     metavar="N",
-    help=f"The latest N; 0 for all. Default: {_SCREENFUL} in a table, else all.",
+    help="List only the newest N jobs, or all with 0. "
+    f"Default: {_SCREENFUL}, or all with --json or --csv.",
 )
 @format_options("csv", "json")
 @pass_session
 def list_jobs(session: Session, /, limit: int | None, form: str | None, **filters: Any) -> None:
-    """List jobs, the latest last."""
+    """List jobs, with the newest at the bottom."""
     from tracker.cli import output, tables
 
     filters, capped = job_selection.given(filters), limit is None and not form
@@ -41,12 +50,21 @@ def list_jobs(session: Session, /, limit: int | None, form: str | None, **filter
         say("No job matches." if filters else "There are no jobs yet.")
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "Find out what happened to job 2": "tracker show 2",
+        "Look up a job by the scheduler's id, and print JSON": "tracker show --json hpc:1200",
+    },
+)
 @click.argument("reference", metavar="JOB")
 @format_options("json")
 @pass_session
 def show(session: Session, reference: str, form: str | None) -> None:
-    """Show a job, why it is where it is, and its history."""
+    """Show a job's details and history, and explain its state.
+
+    A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the scheduler's id.
+    """
     from tracker.cli import output, tables
     from tracker.engine import output_paths
     from tracker.status import explain
@@ -76,13 +94,27 @@ def show(session: Session, reference: str, form: str | None) -> None:
         tables.print_past(history, attempts, effects)
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "Print the output of job 1": "tracker logs 1",
+        "Keep printing the output of job 3 until it ends": "tracker logs --follow 3",
+    },
+)
 @click.argument("reference", metavar="JOB")
-@click.option("-f", "--follow", is_flag=True, help="Go on printing until the job ends.")
-@click.option("--hooks", is_flag=True, help="That of its --prepare and --cleanup instead.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new output until the job ends.")
+@click.option(
+    "--hooks",
+    is_flag=True,
+    help="Print the output of the job's --prepare and --cleanup commands instead.",
+)
 @pass_session
 def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
-    """Print a job's output. A separate error file goes to stderr."""
+    """Print a job's output.
+
+    A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the scheduler's id. If the job has a
+    separate error file, that file is printed to standard error.
+    """
     from tracker.cli.tail import Tail
     from tracker.status import explain
 
@@ -102,14 +134,21 @@ def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
         say(" ".join([f"Job {job.id} has no output.", *explain.why(session.context, job.id)]))
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "List how long each job ran": 'tracker sql "SELECT name, run_seconds FROM jobs"',
+        "Export every change of state": 'tracker sql --csv "SELECT * FROM history"',
+    },
+)
 @click.argument("query")
 @format_options("csv", "json")
 @pass_session
 def sql(session: Session, query: str, form: str | None) -> None:
-    """Run a read-only query. The views are jobs, history, attempts and effects.
+    """Run a read-only SQL query on the database.
 
-    A QUERY of - is read from standard input.
+    QUERY can select from the views jobs, history, attempts and effects. Use - to read the query
+    from standard input.
     """
     from tracker.cli import output
     from tracker.store import user_sql as users_sql

@@ -1,30 +1,45 @@
 """JOB... or FILTER: the options by which commands choose their jobs."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from tracker.cli.completion import CLUSTER, STATE
+from tracker.cli.help_layout import option
 from tracker.cli.session import Session, duration_option
 from tracker.core.errors import InputError
 from tracker.core.states import State
 
 LIVE = tuple(state for state in State if not state.ended)
 
+_SECTION = "Filters (a job must match all that you give)"
+_filter = partial(option, section=_SECTION)
 _FILTERS = (
-    click.option("--state", multiple=True, type=STATE, help="In any of these states."),
-    click.option("--cluster", type=CLUSTER, help="On this cluster."),
-    click.option("--group", metavar="NAME", help="In this group."),
-    click.option("--label", multiple=True, metavar="K=V", help="With all of these labels."),
-    click.option("--key", metavar="KEY", help="With this key."),
-    duration_option("--since", help="Created in the last 2h, say."),
+    _filter(
+        "--state",
+        multiple=True,
+        type=STATE,
+        help=f"Select jobs in this state: {', '.join(State)}. Repeat it to allow several.",
+    ),
+    _filter("--cluster", type=CLUSTER, help="Select jobs on this cluster."),
+    _filter("--group", metavar="NAME", help="Select jobs in this group."),
+    _filter(
+        "--label", multiple=True, metavar="K=V", help="Select jobs with this label. Repeatable."
+    ),
+    _filter("--key", metavar="KEY", help="Select the job with this key."),
+    duration_option(
+        "--since",
+        section=_SECTION,
+        help="Select jobs created at most this long ago, such as 2h or 7d.",
+    ),
 )
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_FILTERS):
-        command = option(command)
+    for add_option in reversed(_FILTERS):
+        command = add_option(command)
     return command
 
 

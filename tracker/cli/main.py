@@ -12,6 +12,7 @@ import click
 
 from tracker.cli import adopt, control, daemon, db, inspect, recover, serve, stats, submit
 from tracker.cli.completion import FILE
+from tracker.cli.help_layout import Group
 from tracker.cli.session import Session, say
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
 from tracker.system import log, signals
@@ -22,7 +23,7 @@ _WRONG_CALL = 2
 _TIMED_OUT = 124
 
 
-class Commands(click.Group):
+class Commands(Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -54,15 +55,28 @@ def _status(error: Exception) -> int | None:
     return _TIMED_OUT if isinstance(error, WaitTimeoutError) else None
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--config", type=FILE, help="Settings, in TOML. Default: $TRACKER_CONFIG.")
-@click.option("--debug", is_flag=True, help="Log each step, and show tracebacks.")
+@click.group(
+    cls=Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    examples={
+        "Run a program as a job, and watch its output": "tracker submit --follow -- echo hello",
+        "Start the daemon, which submits and tracks jobs in the background": "tracker run --detach",
+    },
+)
+@click.option(
+    "--config",
+    type=FILE,
+    help="Read the settings from this TOML file. Default: $TRACKER_CONFIG, or else "
+    "~/.config/tracker/config.toml.",
+)
+@click.option("--debug", is_flag=True, help="Log in detail, and show the traceback of an error.")
 @click.version_option(package_name="hpc-job-tracker")
 @click.pass_context
 def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
     """Run batch jobs from submission to end, and keep their history.
 
-    A JOB is the tracker's id, or CLUSTER:NATIVE_ID.
+    `tracker COMMAND --help` shows a command's options and examples. Commands name a job by the
+    tracker's id, such as 12, or by its cluster and the scheduler's id, such as hpc:1234.
     """
     ctx.obj = Session(config, debug=debug)
     ctx.call_on_close(ctx.obj.close)
@@ -70,16 +84,13 @@ def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
         log.to_stderr(logging.DEBUG if debug else logging.WARNING)
 
 
-for _command in (
-    *(submit.submit, adopt.adopt),
-    *(recover.stuck, recover.replay, recover.doctor),
-    *(inspect.list_jobs, inspect.show, inspect.logs, inspect.sql, stats.stats),
-    *(control.wait, control.cancel, control.hold, control.release),
-    *(daemon.run, daemon.status, daemon.stop),
-    serve.serve,
-    db.db,
-):
-    tracker.add_command(_command)
+tracker.add_section("Add jobs", submit.submit, adopt.adopt)
+tracker.add_section(
+    "Look at jobs", inspect.list_jobs, inspect.show, inspect.logs, stats.stats, inspect.sql
+)
+tracker.add_section("Control jobs", control.wait, control.cancel, control.hold, control.release)
+tracker.add_section("Run the tracker", daemon.run, daemon.status, daemon.stop, serve.serve, db.db)
+tracker.add_section("Fix problems", recover.doctor, recover.stuck, recover.replay)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -8,17 +8,22 @@ from typing import Any
 import click
 
 from tracker.cli import job_selection
+from tracker.cli.help_layout import Command
 from tracker.cli.session import Session, count, format_options, inert, pass_session, say
 from tracker.core.public import Job
 
 _STUCK_KEYS = ("job_id", "cluster", "cause", "explanation", "next_step", "service")
 
 
-@click.command()
+@click.command(cls=Command, examples={"See what needs attention": "tracker stuck"})
 @format_options("json")
 @pass_session
 def stuck(session: Session, form: str | None) -> None:
-    """List what needs a person, with the cause and the next step."""
+    """List problems that need a person, and what to do next.
+
+    Such problems include a cluster that does not answer, a hold that nobody releases, and a job
+    that was lost. A job that only waits for its turn is not listed.
+    """
     from tracker.cli import output
     from tracker.status import stuck as duty
     from tracker.store import queries
@@ -47,13 +52,27 @@ def stuck(session: Session, form: str | None) -> None:
         say("Nothing is stuck.")
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "See what a replay of the stuck jobs would do": "tracker replay --stuck --dry-run",
+        "Run the failed job 2 again, with more memory": "tracker replay 2 --resubmit --memory 8G",
+    },
+)
 @job_selection.jobs_or_filter
-@click.option("--stuck", "only_stuck", is_flag=True, help="The jobs that `tracker stuck` lists.")
-@click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
-@click.option("--resubmit", is_flag=True, help="Run failed and cancelled jobs again.")
-@click.option("--memory", metavar="SIZE", help="With --resubmit: in place of what they had.")
-@click.option("--time", metavar="LIMIT", help="With --resubmit: in place of what they had.")
+@click.option(
+    "--stuck", "only_stuck", is_flag=True, help="Select the jobs that `tracker stuck` lists."
+)
+@click.option("--dry-run", is_flag=True, help="Print what would be done, and change nothing.")
+@click.option("--resubmit", is_flag=True, help="Submit failed and cancelled jobs again.")
+@click.option(
+    "--memory",
+    metavar="SIZE",
+    help="With --resubmit, request this much memory instead, such as 8G.",
+)
+@click.option(
+    "--time", metavar="LIMIT", help="With --resubmit, use this time limit instead, such as 4h."
+)
 @format_options("json")
 @pass_session
 def replay(
@@ -68,9 +87,14 @@ def replay(
     form: str | None,
     **filters: Any,
 ) -> None:
-    """Ask the scheduler about jobs, apply what was missed, and revive dead effects.
+    """Bring jobs up to date with the scheduler, or run them again.
 
-    It is safe beside a daemon, and safe to repeat.
+    The command asks the scheduler about each job, and records any change of state that the tracker
+    missed. It also retries releases, holds, cleanups and reports that were given up. It is safe to
+    repeat, and safe while a daemon runs.
+
+    Give jobs, filters or --stuck. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
+    scheduler's id.
     """
     from tracker.cli import output
     from tracker.status import explain
@@ -100,11 +124,17 @@ def replay(
     sys.exit(1 if any(result.problem for result in results) else 0)
 
 
-@click.command()
+@click.command(
+    cls=Command, examples={"Check everything after a change to the settings": "tracker doctor"}
+)
 @format_options("json")
 @pass_session
 def doctor(session: Session, form: str | None) -> None:
-    """Check the settings, the database, each scheduler and service. Exits with 1 on a fault."""
+    """Check the installation, and say how to fix each fault.
+
+    The command checks the settings, the state folder, the database, and each cluster, source and
+    reporter. It changes nothing, and exits with 1 if it finds a fault.
+    """
     from tracker.cli import output
     from tracker.operations.doctor import run_checks
 

@@ -5,27 +5,43 @@ from importlib.util import find_spec
 
 import click
 
+from tracker.cli.help_layout import Command
 from tracker.cli.session import Session, pass_session, say
 from tracker.core.errors import InputError
 
 _EXTRA = ("flask", "prometheus_client", "waitress")
 
 
-@click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.command(
+    cls=Command,
+    examples={
+        "Serve the page at http://127.0.0.1:8470/": "tracker serve",
+        "Use any free port, and print the address": "tracker serve --port 0",
+    },
+)
+@click.option(
+    "--host",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="Listen on this address.",
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
     metavar="N",
     default=8470,
     show_default=True,
-    help="With 0, any that is free.",
+    help="Listen on this port, or on any free port with 0.",
 )
 @pass_session
 def serve(session: Session, host: str, port: int) -> None:
-    """Serve a read-only status page, with /metrics and /healthz.
+    """Serve a read-only status page and Prometheus metrics.
 
-    To ask for an access token, set token_file or token_env under [web] in the settings.
+    The page is at /, the metrics at /metrics, and a health check at /healthz. The server runs until
+    Ctrl-C or SIGTERM.
+
+    To require an access token, set token_file or token_env under [web] in the settings.
     """
     if not all(map(find_spec, _EXTRA)):
         raise InputError("the status page needs more: install the tracker with its `web` extra")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tracker.cli.help_layout import option
 from tracker.core.units import parse_duration
 from tracker.system.signals import is_ignored
 
@@ -92,7 +93,7 @@ def _duration(text: str) -> timedelta:
 
 
 def duration_option(name: str, **options: Any) -> Callable[[Any], Any]:
-    return click.option(name, type=_duration, metavar="DURATION", **options)
+    return option(name, type=_duration, metavar="DURATION", **options)
 
 
 def format_options(*formats: str) -> Callable[[Any], Any]:
@@ -100,7 +101,8 @@ def format_options(*formats: str) -> Callable[[Any], Any]:
 
     def decorate(command: Any) -> Any:
         for form in formats:
-            flag = click.option(f"--{form}", "form", flag_value=form, help=f"Print {form.upper()}.")
+            description = f"Print the result as {form.upper()}."
+            flag = click.option(f"--{form}", "form", flag_value=form, help=description)
             command = flag(command)
         return command
 

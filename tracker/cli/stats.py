@@ -6,16 +6,27 @@ from typing import Any
 import click
 
 from tracker.cli import job_selection
+from tracker.cli.help_layout import Command
 from tracker.cli.session import Session, format_options, pass_session, say
 from tracker.core.stats import Histogram, JobStats
 
 
-@click.command()
+@click.command(
+    cls=Command,
+    examples={
+        "Summarize the jobs of the last week": "tracker stats --since 7d",
+        "Get the figures of one sweep for a script": "tracker stats --label sweep=grid --json",
+    },
+)
 @job_selection.filter_options
 @format_options("csv", "json")
 @pass_session
 def stats(session: Session, /, form: str | None, **filters: Any) -> None:
-    """Count jobs by state, cluster and failure, and say how long they waited and ran."""
+    """Summarize jobs' outcomes, queue waits and run times.
+
+    The command counts jobs by cluster, by state and by reason for failure. For the times, it shows
+    the median and the 95th percentile.
+    """
     from tracker.cli import charts, output
     from tracker.core.request import JobFilter
     from tracker.store.stats import by_cluster

@@ -6,12 +6,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tracker.cli.completion import CLUSTER, FILE, FOLDER
+from tracker.cli.help_layout import Command, option
 from tracker.cli.session import NO_CODE, Session, duration_option, noting_signals, pass_session, say
 from tracker.core.errors import InputError
 
@@ -19,7 +21,19 @@ if TYPE_CHECKING:
     from tracker.core.request import Request
 
 
-class Submit(click.Command):
+_WAITING = "Waiting"
+
+# Each of these declares an option in one section of the help.
+_identity = partial(option, section="Names and labels")
+_resources = partial(option, section="Cluster and resources")
+_environment = partial(option, section="Files and environment")
+_order = partial(option, section="Arrays, dependencies and groups")
+_hooks = partial(option, section="Hooks (run on the daemon's host)")
+_results = partial(option, section="Result checks and retries")
+_waiting = partial(option, section=_WAITING)
+
+
+class Submit(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """click drops the `--` that tells a program from a script."""
         given = list(args)
@@ -28,45 +42,159 @@ class Submit(click.Command):
         ctx.params["is_program"] = given[: len(given) - len(words)][-1:] == ["--"]
         return rest
 
+    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write one line for each of the three ways to call the command."""
+        for prefix, arguments in (
+            ("Usage: ", "SCRIPT [ARG...]"),
+            ("   or: ", "-- PROGRAM [ARG...]"),
+            ("   or: ", "--from FILE"),
+        ):
+            formatter.write_usage(ctx.command_path, f"[OPTIONS] {arguments}", prefix)
 
-@click.command(cls=Submit, context_settings={"allow_interspersed_args": False})
-@click.argument(
-    "words", nargs=-1, type=FILE, metavar="SCRIPT [ARG...] | -- PROGRAM [ARG...] | --from FILE"
+
+@click.command(
+    cls=Submit,
+    context_settings={"allow_interspersed_args": False},
+    examples={
+        "Submit a script with 4 CPUs for two hours": "tracker submit --cpus 4 --time 2h solve.sh",
+        "Run a program as three jobs, and wait": "tracker submit --array 1-3 --wait -- ./solver",
+    },
 )
-@click.option("--from", "source", type=FILE, help="JSON Lines or CSV; - for stdin.")
-@click.option("--cluster", type=CLUSTER, help="Where to run.")
-@click.option("--name", metavar="NAME", help="Default: that of the script or program.")
-@click.option("--key", metavar="KEY", help="Submit once: the same key again gives the same id.")
-@click.option("--label", multiple=True, metavar="K=V", help="A label to find the job by.")
-@click.option("--workdir", type=FOLDER, help="Default: the current one.")
-@click.option("--output", type=FILE, help="%j is the native id. Default: in the state folder.")
-@click.option("--error", type=FILE, help="Default: with the output.")
-@click.option("--env", multiple=True, metavar="K=V", help="Set a variable for the job.")
-@click.option("--export", type=click.Choice(["all", "none"]), help="Which of ours it inherits.")
-@click.option("--hold", is_flag=True, default=None, help="Keep it held until `tracker release`.")
-@click.option("--cpus", metavar="N", help="CPUs for each task.")
-@click.option("--ntasks", metavar="N", help="Tasks.")
-@click.option("--nodes", metavar="N", help="Nodes.")
-@click.option("--gpus", metavar="[TYPE:]N", help="GPUs in all.")
-@click.option("--memory", metavar="SIZE", help="For each node, such as 4G.")
-@click.option("--time", metavar="LIMIT", help="Such as 90m or 01:30:00.")
-@click.option("--partition", metavar="NAME", help="The partition or queue.")
-@click.option("--account", metavar="NAME", help="The account to charge.")
-@click.option("--scheduler-option", multiple=True, metavar="FLAG", help="Passed to the scheduler.")
-@click.option("--array", metavar="0-99%10", help="A job for each index; %N at a time.")
-@click.option("--group", metavar="NAME", help="Take turns with the other jobs in this group.")
-@click.option("--prepare", metavar="CMD", help="Run here first; if it fails, so does the job.")
-@click.option("--cleanup", metavar="CMD", help="Run here after the job, however it ends.")
-@click.option("--retries", metavar="N", help="After node failure or preemption.")
-@click.option("--retry-on", multiple=True, metavar="REASON", help="And after this, as exit_code.")
-@click.option("--after-ok", multiple=True, metavar="JOB", help="Once that job has finished.")
-@click.option("--after-any", multiple=True, metavar="JOB", help="Once it has ended in any way.")
-@click.option("--require-line", multiple=True, metavar="REGEX", help="Fail unless it prints this.")
-@click.option("--require-file", multiple=True, metavar="GLOB", help="Fail unless it leaves this.")
-@click.option("--wait", is_flag=True, help="Wait for the end, and exit with the job's code.")
-@click.option("--follow", is_flag=True, help="Wait, and print the output meanwhile.")
-@click.option("--cancel-on-exit", is_flag=True, help="Wait, and cancel if the wait is cut short.")
-@duration_option("--timeout", help="Wait, but no longer than this; then exit with 124.")
+@click.argument("words", nargs=-1, type=FILE, metavar="SCRIPT")
+@click.option(
+    "--from",
+    "source",
+    type=FILE,
+    help="Submit a job for each row of this JSON Lines or CSV file. Use - for standard input.",
+)
+@_identity(
+    "--name", metavar="NAME", help="Name the job. Default: the name of the script or program."
+)
+@_identity(
+    "--label",
+    multiple=True,
+    metavar="K=V",
+    help="Attach a label, by which filters can find the job. Repeatable.",
+)
+@_identity(
+    "--key",
+    metavar="KEY",
+    help="Give the job a unique key. Submitting it again with the same key only prints its id.",
+)
+@_resources(
+    "--cluster",
+    type=CLUSTER,
+    help="Run on this cluster from the settings. If they list none, name a scheduler, such as "
+    "slurm or local.",
+)
+@_resources("--partition", metavar="NAME", help="Submit to this partition or queue.")
+@_resources("--account", metavar="NAME", help="Charge this account.")
+@_resources("--nodes", metavar="N", help="Request N nodes.")
+@_resources("--ntasks", metavar="N", help="Request N tasks, such as MPI ranks.")
+@_resources("--cpus", metavar="N", help="Request N CPUs for each task.")
+@_resources("--gpus", metavar="[TYPE:]N", help="Request N GPUs for the whole job.")
+@_resources("--memory", metavar="SIZE", help="Request this much memory on each node, such as 4G.")
+@_resources("--time", metavar="LIMIT", help="Set the time limit, such as 90m or 01:30:00.")
+@_resources(
+    "--scheduler-option",
+    multiple=True,
+    metavar="FLAG",
+    help="Pass any other option to the scheduler, such as --qos=high. Repeatable.",
+)
+@_environment(
+    "--workdir", type=FOLDER, help="Run in this directory. Default: the current directory."
+)
+@_environment(
+    "--output",
+    type=FILE,
+    help="Write standard output to this file; %j stands for the scheduler's job id. Default: a "
+    "file in the state folder, which `tracker logs` prints.",
+)
+@_environment(
+    "--error", type=FILE, help="Write standard error to this file. Default: the output file."
+)
+@_environment(
+    "--env", multiple=True, metavar="K=V", help="Set an environment variable. Repeatable."
+)
+@_environment(
+    "--export",
+    type=click.Choice(["all", "none"]),
+    help="Pass your environment to the job (all, the default), or only basics such as HOME and "
+    "PATH (none).",
+)
+@_order(
+    "--array",
+    metavar="INDICES",
+    help="Submit a job for each index, such as 0-99 or 1,3,5. With 0-99%10, ten run at a time.",
+)
+@_order(
+    "--after-ok",
+    multiple=True,
+    metavar="JOB",
+    help="Start only after JOB has succeeded. Repeatable.",
+)
+@_order(
+    "--after-any",
+    multiple=True,
+    metavar="JOB",
+    help="Start only after JOB has ended in any way. Repeatable.",
+)
+@_order(
+    "--group",
+    metavar="NAME",
+    help="Take turns with the other jobs in this group. The group's max_active setting says how "
+    "many may be active at once.",
+)
+@_order(
+    "--hold",
+    is_flag=True,
+    default=None,
+    help="Keep the job from starting until you run `tracker release`.",
+)
+@_hooks(
+    "--prepare",
+    metavar="CMD",
+    help="Run this bash command before the job is submitted. If it fails, the job fails.",
+)
+@_hooks(
+    "--cleanup", metavar="CMD", help="Run this bash command after the job has ended in any way."
+)
+@_results(
+    "--require-line",
+    multiple=True,
+    metavar="REGEX",
+    help="Fail the job unless a line of its output matches REGEX. Repeatable.",
+)
+@_results(
+    "--require-file",
+    multiple=True,
+    metavar="GLOB",
+    help="Fail the job unless a file matches GLOB when the job has ended. Repeatable.",
+)
+@_results(
+    "--retries",
+    metavar="N",
+    help="Submit the job again, up to N times, after a node failure or preemption.",
+)
+@_results(
+    "--retry-on",
+    multiple=True,
+    metavar="REASON",
+    help="With --retries, also retry for this reason, such as exit_code, timeout or "
+    "out_of_memory. Repeatable.",
+)
+@_waiting("--wait", is_flag=True, help="Wait until the job ends, and exit with its exit code.")
+@_waiting("--follow", is_flag=True, help="Wait, and print the job's output as it appears.")
+@_waiting(
+    "--cancel-on-exit",
+    is_flag=True,
+    help="Wait, and cancel the job if the wait is interrupted or times out.",
+)
+@duration_option(
+    "--timeout",
+    section=_WAITING,
+    help="Wait, but give up after this long, such as 2h, and exit with 124.",
+)
 @pass_session
 def submit(
     session: Session,
@@ -82,8 +210,11 @@ def submit(
 ) -> None:
     """Submit a job, and print its id.
 
-    Options go before the script or program, and beat its directives. With --from they are
-    every row's defaults.
+    The job is stored at once. The daemon (`tracker run`), or a command that waits for the job, then
+    submits it to the scheduler.
+
+    Put options before the script or program. They override the script's directives, such as #SBATCH
+    lines. With --from, they are the defaults for every row.
     """
     from tracker.intake import create
     from tracker.status import explain
@@ -140,7 +271,7 @@ def _requests(
         return list(job_list.read(content, name, options))
     if is_program:
         return [("", job_list.to_request({"command": words}, options))]
-    ours = {flag for option in submit.params for flag in option.opts if flag.startswith("--")}
+    ours = {flag for param in submit.params for flag in param.opts if flag.startswith("--")}
     if misplaced := next((word for word in words[1:] if word.partition("=")[0] in ours), None):
         flag = misplaced.partition("=")[0]
         say(f"Note: {flag} comes after the script, so the script gets it, and not the tracker.")
