@@ -131,7 +131,8 @@ def test_an_output_file_that_cannot_be_opened_fails_the_job_with_the_cause(site)
 
 def test_a_job_runs_on_its_own_host_though_another_has_the_lease(site):
     disguise = (
-        "import tracker.processes as p; p.host_name = lambda: 'login2'; import tracker.__main__"
+        "import tracker.system.processes as p; p.host_name = lambda: 'login2'; "
+        "import tracker.__main__"
     )
     command = [sys.executable, "-c", disguise, "--config", site.config, "run"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as elsewhere:
