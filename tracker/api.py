@@ -24,7 +24,7 @@ from tracker.store import queries
 PathLike = str | os.PathLike[str]
 JobRef = Job | int | str
 """A job, its id, or `CLUSTER:NATIVE_ID`."""
-Length = timedelta | float | str
+Duration = timedelta | float | str
 """A number is seconds; text carries its unit, as in `"2h"`."""
 
 
@@ -109,15 +109,15 @@ class Tracker:
         Of an array, the first task is returned; `submit_many` returns them all.
         """
         request = job_list.to_request({"script": script, "args": args, **options}, {})
-        return self._get(create.create_jobs(self._context, [("", request)]).ids[:1])[0]
+        return self._load(create.create_jobs(self._context, [("", request)]).ids[:1])[0]
 
     def submit_many(
         self, jobs: Iterable[Mapping[str, Any]], **defaults: Unpack[Options]
     ) -> builtins.list[Job]:
         """Stores all or none. Each mapping is like a row of a `--from` file."""
-        placed = ((f"row {number}", row) for number, row in enumerate(jobs, start=1))
-        requests = ((where, job_list.to_request(row, defaults, where)) for where, row in placed)
-        return self._get(create.create_jobs(self._context, requests).ids)
+        numbered = ((f"row {number}", row) for number, row in enumerate(jobs, start=1))
+        requests = ((where, job_list.to_request(row, defaults, where)) for where, row in numbered)
+        return self._load(create.create_jobs(self._context, requests).ids)
 
     @overload
     def get(self, jobs: JobRef, /) -> Job: ...  # type: ignore[overload-overlap]
@@ -125,11 +125,11 @@ class Tracker:
     def get(self, jobs: Iterable[JobRef], /) -> builtins.list[Job]: ...
     def get(self, jobs: JobRef | Iterable[JobRef], /) -> Job | builtins.list[Job]:
         if not isinstance(jobs, Job | int | str):
-            return self._get(self._ids(jobs))
-        first, *others = self._ids([jobs])
+            return self._load(self._resolve_ids(jobs))
+        first, *others = self._resolve_ids([jobs])
         if others:
             raise InputError(f"{jobs} is an array; name one task, such as job {first}")
-        return self._get([first])[0]
+        return self._load([first])[0]
 
     def list(
         self,
@@ -139,7 +139,7 @@ class Tracker:
         group: str | None = None,
         labels: Mapping[str, str] | None = None,
         key: str | None = None,
-        since: datetime | Length | None = None,
+        since: datetime | Duration | None = None,
         limit: int | None = None,
     ) -> builtins.list[Job]:
         """Oldest first; with `limit`, the latest so many. `since` is about their creation."""
@@ -157,7 +157,7 @@ class Tracker:
 
     @overload
     def wait(  # type: ignore[overload-overlap]
-        self, jobs: JobRef, /, *, timeout: Length | None = ..., progress: Progress | None = ...
+        self, jobs: JobRef, /, *, timeout: Duration | None = ..., progress: Progress | None = ...
     ) -> Job: ...
     @overload
     def wait(
@@ -165,7 +165,7 @@ class Tracker:
         jobs: Iterable[JobRef],
         /,
         *,
-        timeout: Length | None = ...,
+        timeout: Duration | None = ...,
         progress: Progress | None = ...,
     ) -> builtins.list[Job]: ...
     def wait(
@@ -173,7 +173,7 @@ class Tracker:
         jobs: JobRef | Iterable[JobRef],
         /,
         *,
-        timeout: Length | None = None,
+        timeout: Duration | None = None,
         progress: Progress | None = None,
     ) -> Job | builtins.list[Job]:
         """Until they have ended, well or not. With no daemon, it does the daemon's work meanwhile.
@@ -183,39 +183,41 @@ class Tracker:
         from tracker.daemon import waiting
 
         limit = None if timeout is None else as_duration(timeout)
-        return self._each(jobs, lambda ids: waiting.wait(self._context, ids, limit, progress))
+        return self._apply(jobs, lambda ids: waiting.wait(self._context, ids, limit, progress))
 
     @overload
-    def cancel(self, jobs: JobRef, /, *, timeout: Length = ...) -> Job: ...  # type: ignore[overload-overlap]
+    def cancel(self, jobs: JobRef, /, *, timeout: Duration = ...) -> Job: ...  # type: ignore[overload-overlap]
     @overload
-    def cancel(self, jobs: Iterable[JobRef], /, *, timeout: Length = ...) -> builtins.list[Job]: ...
     def cancel(
-        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Length = 60
+        self, jobs: Iterable[JobRef], /, *, timeout: Duration = ...
+    ) -> builtins.list[Job]: ...
+    def cancel(
+        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Duration = 60
     ) -> Job | builtins.list[Job]:
         """Waits up to `timeout` for the scheduler to confirm. Until it has, `Job.wish` is set."""
-        return self._ask(Action.CANCEL, jobs, timeout)
+        return self._request_action(Action.CANCEL, jobs, timeout)
 
     @overload
-    def hold(self, jobs: JobRef, /, *, timeout: Length = ...) -> Job: ...  # type: ignore[overload-overlap]
+    def hold(self, jobs: JobRef, /, *, timeout: Duration = ...) -> Job: ...  # type: ignore[overload-overlap]
     @overload
-    def hold(self, jobs: Iterable[JobRef], /, *, timeout: Length = ...) -> builtins.list[Job]: ...
+    def hold(self, jobs: Iterable[JobRef], /, *, timeout: Duration = ...) -> builtins.list[Job]: ...
     def hold(
-        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Length = 60
+        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Duration = 60
     ) -> Job | builtins.list[Job]:
         """Keeps jobs from starting; one that has started is left as it is. Waits like `cancel`."""
-        return self._ask(Action.HOLD, jobs, timeout)
+        return self._request_action(Action.HOLD, jobs, timeout)
 
     @overload
-    def release(self, jobs: JobRef, /, *, timeout: Length = ...) -> Job: ...  # type: ignore[overload-overlap]
+    def release(self, jobs: JobRef, /, *, timeout: Duration = ...) -> Job: ...  # type: ignore[overload-overlap]
     @overload
     def release(
-        self, jobs: Iterable[JobRef], /, *, timeout: Length = ...
+        self, jobs: Iterable[JobRef], /, *, timeout: Duration = ...
     ) -> builtins.list[Job]: ...
     def release(
-        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Length = 60
+        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Duration = 60
     ) -> Job | builtins.list[Job]:
         """Lifts a hold, if the scheduler allows it. Waits like `cancel`."""
-        return self._ask(Action.RELEASE, jobs, timeout)
+        return self._request_action(Action.RELEASE, jobs, timeout)
 
     def adopt(
         self,
@@ -228,12 +230,12 @@ class Tracker:
     ) -> builtins.list[Job]:
         """Tracks jobs that others submitted: these, or else all in the queue with such a `name`."""
         context, request = self._context, validate(AdoptRequest, options, noun="option")
-        where = registry.choose(context.config, context.clusters, cluster)
-        where.check_installed()
+        adapter = registry.choose(context.config, context.clusters, cluster)
+        adapter.check_installed()
         if native_ids is None:
-            return self._get(adopt.by_name(context, where, name, request, all_users=all_users))
+            return self._load(adopt.by_name(context, adapter, name, request, all_users=all_users))
         ids = [native_ids] if isinstance(native_ids, str | int) else native_ids
-        return self._get(adopt.by_id(context, where, list(map(str, ids)), request))
+        return self._load(adopt.by_id(context, adapter, list(map(str, ids)), request))
 
     def replay(
         self,
@@ -245,7 +247,7 @@ class Tracker:
         resubmit: bool = False,
         memory: int | str | None = None,
         time: timedelta | str | None = None,
-        timeout: Length = 60,
+        timeout: Duration = 60,
     ) -> builtins.list[Replayed]:
         """Asks the scheduler, applies what was missed, and revives dead effects.
 
@@ -255,8 +257,8 @@ class Tracker:
         from tracker.daemon import waiting
 
         context, began = self._context, self._context.now()
-        increase = validate(ResourceOverrides, {"memory": memory, "time": time}, noun="option")
-        if not resubmit and increase != ResourceOverrides():
+        overrides = validate(ResourceOverrides, {"memory": memory, "time": time}, noun="option")
+        if not resubmit and overrides != ResourceOverrides():
             raise InputError("more memory or time needs resubmit")
         if jobs is None and not stuck:
             raise InputError("say which jobs to replay, or ask for those that are stuck")
@@ -268,13 +270,13 @@ class Tracker:
         results = replay(
             context,
             ids,
-            resubmit=increase if resubmit else None,
+            resubmit=overrides if resubmit else None,
             dry_run=dry_run,
             bystanders=[job for job, at_fault in found.items() if not at_fault],
         )
         if not dry_run:
-            moving = [result.id for result in results if result.actions]
-            waiting.confirm(context, moving, began, as_duration(timeout), submit=True)
+            changed = [result.id for result in results if result.actions]
+            waiting.confirm(context, changed, began, as_duration(timeout), submit=True)
         return results
 
     def run_once(self) -> None:
@@ -283,29 +285,31 @@ class Tracker:
 
         service.run(self._context, passes=1, role="command")
 
-    def _ask(
-        self, action: Action, jobs: JobRef | Iterable[JobRef], timeout: Length
+    def _request_action(
+        self, action: Action, jobs: JobRef | Iterable[JobRef], timeout: Duration
     ) -> Job | builtins.list[Job]:
         from tracker.daemon import waiting
 
         limit = as_duration(timeout)
-        return self._each(
+        return self._apply(
             jobs, lambda ids: waiting.ask_and_confirm(self._context, action, ids, limit)
         )
 
-    def _each(
-        self, jobs: JobRef | Iterable[JobRef], do: Callable[[Sequence[int]], builtins.list[Job]]
+    def _apply(
+        self,
+        jobs: JobRef | Iterable[JobRef],
+        operation: Callable[[Sequence[int]], builtins.list[Job]],
     ) -> Job | builtins.list[Job]:
         """Nothing is done unless all the jobs exist."""
         if isinstance(jobs, Job | int | str):
-            return do([self.get(jobs).id])[0]
-        return do([job.id for job in self._get(self._ids(jobs))])
+            return operation([self.get(jobs).id])[0]
+        return operation([job.id for job in self._load(self._resolve_ids(jobs))])
 
-    def _ids(self, jobs: Iterable[JobRef]) -> builtins.list[int]:
+    def _resolve_ids(self, jobs: Iterable[JobRef]) -> builtins.list[int]:
         with self._context.database.read() as connection:
             named = (job.id if isinstance(job, Job) else job for job in jobs)
             return [id_ for reference in named for id_ in queries.resolve(connection, reference)]
 
-    def _get(self, ids: Sequence[int]) -> builtins.list[Job]:
+    def _load(self, ids: Sequence[int]) -> builtins.list[Job]:
         with self._context.database.read() as connection:
             return queries.get(connection, ids)

@@ -19,8 +19,8 @@ from tracker.system import credentials
 from tracker.system.files import decode_text, read_at_most
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
-_LARGEST = 4 * 2**20
-_KINDS = ("clusters", "sources", "reporters")
+_MAX_FILE_BYTES = 4 * 2**20
+_COMPONENT_SECTIONS = ("clusters", "sources", "reporters")
 
 
 class GroupSettings(Strict):
@@ -31,7 +31,7 @@ class GroupSettings(Strict):
 _NO_SETTINGS = GroupSettings()
 
 
-def _host_name(name: str) -> str:
+def _check_host_name(name: str) -> str:
     if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
         raise ValueError(f"{name!r} must be a host's name alone, with no scheme or port")
     return name.lower()
@@ -40,10 +40,10 @@ def _host_name(name: str) -> str:
 class WebSettings(Strict):
     token_env: str | None = Field(None, min_length=1)
     token_file: SecretFile | None = None
-    allowed_hosts: tuple[Annotated[str, AfterValidator(_host_name)], ...] = ()
+    allowed_hosts: tuple[Annotated[str, AfterValidator(_check_host_name)], ...] = ()
 
     @model_validator(mode="after")
-    def _one_token(self) -> Self:
+    def _check_token_source(self) -> Self:
         credentials.one_of("token", self.token_env, self.token_file, required=False)
         return self
 
@@ -125,15 +125,18 @@ def is_postgresql(text: str) -> bool:
 
 def load(path: str | os.PathLike[str] | None = None) -> Config:
     """The current folder is never searched: it may be someone else's checkout."""
-    here = Path()
+    cwd = Path()
     named = path or os.environ.get("TRACKER_CONFIG")
-    file = _resolve(str(named), here) if named else default_file()
+    file = _resolve(str(named), cwd) if named else default_file()
     if not named and not file.exists():
-        return _combine(FileSettings(), None)
+        return _build_config(FileSettings(), None)
     settings = validate(FileSettings, _read(file), noun="setting", where=str(file))
-    for section in _KINDS:
+    for section in _COMPONENT_SECTIONS:
         for name, table in getattr(settings, section).items():
-            if misplaced := table.keys() & FileSettings.model_fields.keys() - {"groups", *_KINDS}:
+            if misplaced := table.keys() & FileSettings.model_fields.keys() - {
+                "groups",
+                *_COMPONENT_SECTIONS,
+            }:
                 key = f"{section}.{name}.{min(misplaced)}"
                 raise InputError(
                     f"{file}: unknown setting {key!r}; move it above the first [table]"
@@ -145,12 +148,12 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
     if chosen is not None and settings.clusters and chosen not in settings.clusters:
         hint = suggest(chosen, settings.clusters)
         raise InputError(f"{file}: default_cluster: there is no cluster {chosen!r}; {hint}")
-    return _combine(settings, file)
+    return _build_config(settings, file)
 
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(decode_text(read_at_most(file, _LARGEST)))
+        return tomllib.loads(decode_text(read_at_most(file, _MAX_FILE_BYTES)))
     except OSError as error:
         raise InputError(f"cannot read the settings in {file}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -159,20 +162,20 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"{file} is not valid TOML: {error}") from None
 
 
-def _combine(settings: FileSettings, file: Path | None) -> Config:
+def _build_config(settings: FileSettings, file: Path | None) -> Config:
     """A relative path starts from the file that has it, or else from the current folder."""
-    here, base = Path(), file.parent if file else Path()
+    cwd, base = Path(), file.parent if file else Path()
     if given := os.environ.get("TRACKER_STATE_DIR"):
-        state_dir = _resolve(given, here)
+        state_dir = _resolve(given, cwd)
     elif settings.state_dir:
         state_dir = _resolve(settings.state_dir, base)
     else:
         state_dir = platformdirs.user_state_path("tracker")
 
     if given := os.environ.get("TRACKER_DATABASE"):
-        database = _database(given, here, "TRACKER_DATABASE")
+        database = _parse_database(given, cwd, "TRACKER_DATABASE")
     elif settings.database:
-        database = _database(settings.database, base, f"{file}: database")
+        database = _parse_database(settings.database, base, f"{file}: database")
     else:
         database = state_dir / "tracker.db"
 
@@ -188,9 +191,9 @@ def _combine(settings: FileSettings, file: Path | None) -> Config:
         clusters=settings.clusters,
         groups={
             name: validate(
-                GroupSettings, t, noun="setting", where=str(file), prefix=f"groups.{name}."
+                GroupSettings, table, noun="setting", where=str(file), prefix=f"groups.{name}."
             )
-            for name, t in settings.groups.items()
+            for name, table in settings.groups.items()
         },
         sources=settings.sources,
         reporters=settings.reporters,
@@ -198,7 +201,7 @@ def _combine(settings: FileSettings, file: Path | None) -> Config:
     )
 
 
-def _database(text: str, base: Path, where: str) -> Path | str:
+def _parse_database(text: str, base: Path, where: str) -> Path | str:
     if is_postgresql(text):
         return text
     path = text.removeprefix("sqlite:///")

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tracker.web import app
-from tracker.web.access import Gate
+from tracker.web.access import AccessControl
 
 TOKEN = "0123456789abcdef=token"
 
@@ -15,7 +15,9 @@ on_both_engines = pytest.mark.parametrize("engine", ["sqlite", "postgres"])
 
 
 def application(rig, *, host="127.0.0.1", on_loopback=True):
-    return app.create(rig.context, Gate(rig.context.config.web, host, on_loopback=on_loopback))
+    return app.create(
+        rig.context, AccessControl(rig.context.config.web, host, on_loopback=on_loopback)
+    )
 
 
 class Viewer:

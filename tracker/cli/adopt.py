@@ -86,7 +86,7 @@ def adopt(
     jobs = session.tracker.adopt(
         None if everything else native_ids,
         name=name or "*",
-        labels=job_selection.labels(label),
+        labels=job_selection.parse_labels(label),
         **options,
     )
     for job in jobs:

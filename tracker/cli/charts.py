@@ -16,7 +16,7 @@ from tracker.core.units import format_duration
 
 _ALL = "(all)"
 _NUMBERS = ("JOBS", "SHARE", "MEDIAN", "P95")
-_SHORTEST_BAR, _LONGEST_BAR = 5, 30
+_MIN_BAR_WIDTH, _MAX_BAR_WIDTH = 5, 30
 _GAP = 2
 
 
@@ -28,9 +28,9 @@ class Bar:
     solid: float
     shaded_to: float = 0
 
-    def draw(self, room: int) -> Text:
+    def draw(self, width: int) -> Text:
         """Rounded up, so that a few jobs among many still show."""
-        solid, whole = math.ceil(self.solid * room), math.ceil(self.shaded_to * room)
+        solid, whole = math.ceil(self.solid * width), math.ceil(self.shaded_to * width)
         block, shade = "█░" if _shows_unicode() else "#-"
         return Text(block * solid + shade * (whole - solid), self.colour)
 
@@ -39,39 +39,44 @@ Row = tuple[Sequence[object], Bar]
 
 
 def print_stats(clusters: Mapping[str, JobStats], whole: JobStats) -> None:
-    tallies = {**clusters, _ALL: whole} if len(clusters) > 1 else clusters
-    waits = {name: tally.waits for name, tally in tallies.items()}
-    runs = {name: tally.runs for name, tally in tallies.items()}
-    _print_chart(("CLUSTER", "STATE", "JOBS", "SHARE"), _states(tallies))
+    stats = {**clusters, _ALL: whole} if len(clusters) > 1 else clusters
+    waits = {name: job_stats.waits for name, job_stats in stats.items()}
+    runs = {name: job_stats.runs for name, job_stats in stats.items()}
+    _print_chart(("CLUSTER", "STATE", "JOBS", "SHARE"), _state_rows(stats))
     for columns, rows in (
-        (("FAILURE", "JOBS", "SHARE"), _failures(whole)),
-        (("QUEUE WAIT", "JOBS", "MEDIAN", "P95"), _times(waits, State.SUBMITTED)),
-        (("RUN TIME", "JOBS", "MEDIAN", "P95"), _times(runs, State.RUNNING)),
+        (("FAILURE", "JOBS", "SHARE"), _failure_rows(whole)),
+        (("QUEUE WAIT", "JOBS", "MEDIAN", "P95"), _time_rows(waits, State.SUBMITTED)),
+        (("RUN TIME", "JOBS", "MEDIAN", "P95"), _time_rows(runs, State.RUNNING)),
     ):
         if rows:
             print()
             _print_chart(columns, rows)
 
 
-def _states(tallies: Mapping[str, JobStats]) -> list[Row]:
+def _state_rows(stats: Mapping[str, JobStats]) -> list[Row]:
     return [
-        _share((name, state), count, tally.jobs, state)
-        for name, tally in tallies.items()
-        for state, count in tally.states.items()
+        _share_row((name, state), count, job_stats.jobs, state)
+        for name, job_stats in stats.items()
+        for state, count in job_stats.states.items()
         if count
     ]
 
 
-def _failures(tally: JobStats) -> list[Row]:
-    failed = tally.states[State.FAILED]
-    return [_share((why,), count, failed, State.FAILED) for why, count in tally.failures.items()]
+def _failure_rows(job_stats: JobStats) -> list[Row]:
+    failed = job_stats.states[State.FAILED]
+    return [
+        _share_row((reason,), count, failed, State.FAILED)
+        for reason, count in job_stats.failures.items()
+    ]
 
 
-def _share(names: Sequence[str], count: int, total: int, state: State) -> Row:
-    return (*names, f"{count:,}", _percent(count, total)), Bar(output.COLOURS[state], count / total)
+def _share_row(names: Sequence[str], count: int, total: int, state: State) -> Row:
+    return (*names, f"{count:,}", _format_percent(count, total)), Bar(
+        output.COLOURS[state], count / total
+    )
 
 
-def _times(histograms: Mapping[str, Histogram], state: State) -> list[Row]:
+def _time_rows(histograms: Mapping[str, Histogram], state: State) -> list[Row]:
     """A bar is solid as far as the median, and shaded on to the 95th percentile."""
     figures = [
         (name, len(times), times.percentile(50) or 0, times.percentile(95) or 0)
@@ -81,7 +86,7 @@ def _times(histograms: Mapping[str, Histogram], state: State) -> list[Row]:
     longest = max((p95 for *_, p95 in figures), default=0) or 1
     return [
         (
-            (name, f"{count:,}", _length(median), _length(p95)),
+            (name, f"{count:,}", _format_seconds(median), _format_seconds(p95)),
             Bar(output.COLOURS[state], median / longest, p95 / longest),
         )
         for name, count, median, p95 in figures
@@ -91,23 +96,23 @@ def _times(histograms: Mapping[str, Histogram], state: State) -> list[Row]:
 def _print_chart(columns: Sequence[str], rows: Sequence[Row]) -> None:
     """On a narrow screen the bars give way, and then the names wrap."""
     by_column = zip(columns, *(cells for cells, _ in rows), strict=True)
-    taken = sum(max(output.cell(it).cell_len for it in column) + _GAP for column in by_column)
-    room = min(output.console().width - taken, _LONGEST_BAR)
-    if room < _SHORTEST_BAR:
+    taken = sum(max(output.cell(value).cell_len for value in column) + _GAP for column in by_column)
+    width = min(output.console().width - taken, _MAX_BAR_WIDTH)
+    if width < _MIN_BAR_WIDTH:
         names = [name for name in columns if name not in _NUMBERS]
         output.print_table(columns, (cells for cells, _ in rows), right=_NUMBERS, flexible=names)
     else:
-        lines = ((*cells, bar.draw(room)) for cells, bar in rows)
+        lines = ((*cells, bar.draw(width)) for cells, bar in rows)
         output.print_table((*columns, ""), lines, right=_NUMBERS)
 
 
-def _percent(count: int, total: int) -> str:
+def _format_percent(count: int, total: int) -> str:
     """One failure among a thousand jobs must not read as none."""
     text = f"{count / total:.0%}"
     return text if count == total else {"0%": "<1%", "100%": ">99%"}.get(text, text)
 
 
-def _length(seconds: float) -> str:
+def _format_seconds(seconds: float) -> str:
     return format_duration(timedelta(seconds=seconds))
 
 

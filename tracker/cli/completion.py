@@ -9,26 +9,26 @@ from tracker.core.errors import InputError
 from tracker.core.states import State
 
 
-class _Completed(click.types.StringParamType):
+class _CompletedText(click.types.StringParamType):
     """Text that is taken as it is typed. Whoever uses it checks it, and has the better message."""
 
     def __init__(
-        self, name: str, offer: Callable[[click.Context, str], list[CompletionItem]]
+        self, name: str, complete: Callable[[click.Context, str], list[CompletionItem]]
     ) -> None:
         self.name = name
-        self._offer = offer
+        self._complete = complete
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
-        return self._offer(ctx, incomplete)
+        return self._complete(ctx, incomplete)
 
 
-def _starting(typed: str, words: Iterable[str]) -> list[CompletionItem]:
-    return [CompletionItem(str(word)) for word in words if word.startswith(typed)]
+def _complete_words(prefix: str, words: Iterable[str]) -> list[CompletionItem]:
+    return [CompletionItem(str(word)) for word in words if word.startswith(prefix)]
 
 
-def _clusters(ctx: click.Context, typed: str) -> list[CompletionItem]:
+def _complete_cluster(ctx: click.Context, prefix: str) -> list[CompletionItem]:
     """Those in the settings; or with none there, the schedulers."""
     from importlib.metadata import entry_points
 
@@ -38,10 +38,12 @@ def _clusters(ctx: click.Context, typed: str) -> list[CompletionItem]:
         configured = config.load(ctx.find_root().params["config"]).clusters
     except (InputError, OSError):
         return []  # The command will say what is wrong, when it is run.
-    return _starting(typed, configured or sorted(entry_points(group="tracker.schedulers").names))
+    return _complete_words(
+        prefix, configured or sorted(entry_points(group="tracker.schedulers").names)
+    )
 
 
-CLUSTER = _Completed("name", _clusters)
-FILE = _Completed("file", lambda _, typed: [CompletionItem(typed, type="file")])
-FOLDER = _Completed("dir", lambda _, typed: [CompletionItem(typed, type="dir")])
-STATE = _Completed("state", lambda _, typed: _starting(typed, State))
+CLUSTER = _CompletedText("name", _complete_cluster)
+FILE = _CompletedText("file", lambda _, prefix: [CompletionItem(prefix, type="file")])
+DIRECTORY = _CompletedText("dir", lambda _, prefix: [CompletionItem(prefix, type="dir")])
+STATE = _CompletedText("state", lambda _, prefix: _complete_words(prefix, State))

@@ -9,12 +9,19 @@ import click
 
 from tracker.cli import job_selection
 from tracker.cli.help_layout import Command
-from tracker.cli.session import NO_CODE, Session, duration_option, noting_signals, pass_session, say
+from tracker.cli.session import (
+    NO_EXIT_CODE,
+    Session,
+    deferring_signals,
+    duration_option,
+    pass_session,
+    say,
+)
 from tracker.core.errors import TrackerError
 from tracker.core.public import Job
 from tracker.core.states import Action, Reason, State
 
-_confirmation = duration_option(
+_confirmation_timeout = duration_option(
     "--timeout",
     default="60s",
     help="Wait at most this long for the scheduler to confirm. With 0, only store the request. "
@@ -44,13 +51,13 @@ def wait(
     The exit status is 0 if every job succeeded. Otherwise it is the exit code of the first job that
     did not, or 125 if that job has no exit code.
     """
-    session.failure_status = NO_CODE
+    session.failure_status = NO_EXIT_CODE
     from tracker.cli.progress import watch
 
-    jobs = job_selection.chosen(session, references, filters)
+    jobs = job_selection.select_jobs(session, references, filters)
     if not jobs:
         raise TrackerError("no job matches")  # A misspelt filter must not pass for success.
-    with noting_signals() as received:
+    with deferring_signals() as received:
         status = watch(session, jobs, timeout, received=received)
     sys.exit(status)
 
@@ -63,7 +70,7 @@ def wait(
     },
 )
 @job_selection.jobs_or_filter
-@_confirmation
+@_confirmation_timeout
 @pass_session
 def cancel(
     session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
@@ -77,9 +84,9 @@ def cancel(
     command exits with 1, and the request is carried out later.
     """
     jobs = session.tracker.cancel(
-        job_selection.chosen(session, references, filters, job_selection.LIVE), timeout=timeout
+        job_selection.select_jobs(session, references, filters, job_selection.LIVE), timeout=timeout
     )
-    _conclude(session, Action.CANCEL, jobs, timeout, lambda job: job.state.ended)
+    _report_and_exit(session, Action.CANCEL, jobs, timeout, lambda job: job.state.ended)
 
 
 @click.command(
@@ -90,7 +97,7 @@ def cancel(
     },
 )
 @job_selection.jobs_or_filter
-@_confirmation
+@_confirmation_timeout
 @pass_session
 def hold(
     session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
@@ -111,9 +118,9 @@ def hold(
 
     not_started = (State.PENDING, State.SUBMITTED, State.HELD)
     jobs = session.tracker.hold(
-        job_selection.chosen(session, references, filters, not_started), timeout=timeout
+        job_selection.select_jobs(session, references, filters, not_started), timeout=timeout
     )
-    _conclude(session, Action.HOLD, jobs, timeout, cannot_start)
+    _report_and_exit(session, Action.HOLD, jobs, timeout, cannot_start)
 
 
 @click.command(
@@ -124,7 +131,7 @@ def hold(
     },
 )
 @job_selection.jobs_or_filter
-@_confirmation
+@_confirmation_timeout
 @pass_session
 def release(
     session: Session, /, references: Sequence[str], timeout: timedelta, **filters: Any
@@ -137,17 +144,17 @@ def release(
     If the scheduler does not confirm in time, the command exits with 1, and the request is carried
     out later.
     """
-    chosen = job_selection.chosen(session, references, filters, (State.PENDING, State.HELD))
-    too_late = {job.id for job in session.tracker.get(chosen) if job.state.ended}
+    selected = job_selection.select_jobs(session, references, filters, (State.PENDING, State.HELD))
+    already_ended = {job.id for job in session.tracker.get(selected) if job.state.ended}
 
-    def is_free(job: Job) -> bool:
-        return job.id not in too_late and job.state is not State.HELD and job.wish is None
+    def is_released(job: Job) -> bool:
+        return job.id not in already_ended and job.state is not State.HELD and job.wish is None
 
-    jobs = session.tracker.release(chosen, timeout=timeout)
-    _conclude(session, Action.RELEASE, jobs, timeout, is_free)
+    jobs = session.tracker.release(selected, timeout=timeout)
+    _report_and_exit(session, Action.RELEASE, jobs, timeout, is_released)
 
 
-def _conclude(
+def _report_and_exit(
     session: Session,
     action: Action,
     jobs: Sequence[Job],
@@ -161,16 +168,16 @@ def _conclude(
     report(jobs)
     if not jobs:
         say(f"Nothing to {action}: no job that matches needs it.")
-    undone = [job for job in jobs if not is_done(job) and (timeout or job.wish is not action)]
-    for job in undone[:_MAX_EXPLAINED]:
+    unfinished = [job for job in jobs if not is_done(job) and (timeout or job.wish is not action)]
+    for job in unfinished[:_MAX_EXPLAINED]:
         why = " ".join(explain.why(session.context, job.id))
         if job.wish is action:
             say(f"The {action} of job {job.id} stays on record, and will be tried again. {why}")
         elif not job.state.ended and explain.is_read_only(session.context, job.id):
             say(f"Cannot {action} job {job.id}: it was adopted read-only.")
         elif job.state.ended or job.state is State.RUNNING:
-            had = "ended" if job.state.ended else "started"
-            say(f"Cannot {action} job {job.id}: it has {had} already.")
+            progress = "ended" if job.state.ended else "started"
+            say(f"Cannot {action} job {job.id}: it has {progress} already.")
         else:
             say(f"Cannot {action} job {job.id}. {why}")
-    sys.exit(1 if undone else 0)
+    sys.exit(1 if unfinished else 0)

@@ -7,7 +7,14 @@ import click
 
 from tracker.cli.help_layout import Command
 from tracker.cli.job_selection import LIVE
-from tracker.cli.session import Session, format_options, inert, noting_signals, pass_session, say
+from tracker.cli.session import (
+    Session,
+    deferring_signals,
+    escape_controls,
+    format_options,
+    pass_session,
+    say,
+)
 from tracker.core.errors import TrackerError
 from tracker.core.units import format_duration
 from tracker.system import log
@@ -53,7 +60,7 @@ def run(
             raise click.UsageError("--dry-run rehearses one pass only.")
         _dry_run(session)
         return
-    with noting_signals() as received:
+    with deferring_signals() as received:
         from tracker.daemon import service
 
         context = session.context
@@ -136,17 +143,17 @@ def status(session: Session, form: str | None) -> None:
         click.echo()
         lines = (
             (
-                f"{it.kind} {it.name}",
-                it.health,
-                it.reached_at and f"{format_duration(now - it.reached_at)} ago",
-                it.waiting if it.kind == "reporter" else None,
+                f"{component.kind} {component.name}",
+                component.health,
+                component.reached_at and f"{format_duration(now - component.reached_at)} ago",
+                component.waiting if component.kind == "reporter" else None,
             )
-            for it in services
+            for component in services
         )
         output.print_table(("SERVICE", "HEALTH", "REACHED", "WAITING"), lines, right=["WAITING"])
-    for it in services:
-        if it.error:
-            click.echo(f"\n{it.name}: {output.cell(it.error).plain}")
+    for component in services:
+        if component.error:
+            click.echo(f"\n{component.name}: {output.cell(component.error).plain}")
     for cluster in clusters:
         if cluster.error:
             click.echo(f"\n{cluster.name}: {output.cell(cluster.error).plain}")
@@ -166,10 +173,10 @@ def stop(session: Session) -> None:
     from tracker.daemon import service
 
     daemons = service.daemons(session.context)
-    here = [daemon.process for daemon in daemons if daemon.process.is_here]
-    if daemons and not here:
+    local_daemons = [daemon.process for daemon in daemons if daemon.process.is_here]
+    if daemons and not local_daemons:
         raise TrackerError(f"no daemon runs here; {daemons[0]} must be stopped where it runs")
-    for process in here:
+    for process in local_daemons:
         service.stop(process)
         say(f"Stopped the daemon (pid {process.pid}). Jobs carry on.")
     if not daemons:
@@ -181,6 +188,6 @@ def _dry_run(session: Session) -> None:
 
     line = None
     for line in dry_run(session.context):
-        click.echo(inert(line))
+        click.echo(escape_controls(line))
     if line is None:
         say("A pass would do nothing.")

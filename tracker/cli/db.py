@@ -10,7 +10,7 @@ from tracker.cli.help_layout import Group
 from tracker.cli.session import Session, count, duration_option, format_options, pass_session, say
 from tracker.core.errors import InputError, TrackerError
 
-_STANDINGS = {
+_SCHEMA_DESCRIPTIONS = {
     "empty": "not set up yet; that happens on first use",
     "current": "up to date",
     "older": "older than this release needs; run `tracker db upgrade`",
@@ -47,7 +47,7 @@ def status(session: Session, form: str | None) -> None:
         output.print_json({"database": str(database), **revisions})
     else:
         click.echo(f"Database: {database}")
-        click.echo(f"Schema:   {found.current or 'none'}, {_STANDINGS[found.standing]}")
+        click.echo(f"Schema:   {found.current or 'none'}, {_SCHEMA_DESCRIPTIONS[found.standing]}")
 
 
 @db.command(examples={"Upgrade after installing a new release": "tracker db upgrade"})
@@ -145,9 +145,9 @@ def prune(session: Session, older_than: timedelta, dry_run: bool) -> None:
     Only files in the state folder are deleted. They include a job's output, unless --output put it
     elsewhere.
     """
-    from tracker.operations import prune as duty
+    from tracker.operations import prune as pruning
 
-    number = duty.prune(session.context, older_than, dry_run=dry_run)
+    number = pruning.prune(session.context, older_than, dry_run=dry_run)
     say(f"{'Would delete' if dry_run else 'Deleted'} {count(number, 'job')}.")
 
 

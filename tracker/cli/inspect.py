@@ -12,7 +12,7 @@ from tracker.cli.session import Session, format_options, pass_session, say
 from tracker.core.errors import TrackerError
 from tracker.core.public import Job
 
-_SCREENFUL = 50
+_DEFAULT_LIMIT = 50
 
 
 @click.command(
@@ -29,7 +29,7 @@ _SCREENFUL = 50
     type=click.IntRange(min=0),
     metavar="N",
     help="List only the newest N jobs, or all with 0. "
-    f"Default: {_SCREENFUL}, or all with --json or --csv.",
+    f"Default: {_DEFAULT_LIMIT}, or all with --json or --csv.",
 )
 @format_options("csv", "json")
 @pass_session
@@ -37,15 +37,15 @@ def list_jobs(session: Session, /, limit: int | None, form: str | None, **filter
     """List jobs, with the newest at the bottom."""
     from tracker.cli import output, tables
 
-    filters, capped = job_selection.given(filters), limit is None and not form
-    jobs = session.tracker.list(limit=_SCREENFUL + 1 if capped else limit or None, **filters)
+    filters, capped = job_selection.filter_criteria(filters), limit is None and not form
+    jobs = session.tracker.list(limit=_DEFAULT_LIMIT + 1 if capped else limit or None, **filters)
     if form:
         columns = [field.name for field in fields(Job)]
         output.print_rows(form, columns, (list(output.as_row(job).values()) for job in jobs))
     elif jobs:
-        tables.print_jobs(jobs[-_SCREENFUL:] if capped else jobs, session.context.now())
-        if capped and len(jobs) > _SCREENFUL:
-            say(f"These are the latest {_SCREENFUL}; --limit 0 lists all.")
+        tables.print_jobs(jobs[-_DEFAULT_LIMIT:] if capped else jobs, session.context.now())
+        if capped and len(jobs) > _DEFAULT_LIMIT:
+            say(f"These are the latest {_DEFAULT_LIMIT}; --limit 0 lists all.")
     else:
         say("No job matches." if filters else "There are no jobs yet.")
 
@@ -91,7 +91,7 @@ def show(session: Session, reference: str, form: str | None) -> None:
     else:
         tables.print_heading(job, why)
         tables.print_facts(job, spec, files, context.now())
-        tables.print_past(history, attempts, effects)
+        tables.print_history(history, attempts, effects)
 
 
 @click.command(
@@ -120,8 +120,8 @@ def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
 
     tail, job = Tail(session.context, hooks=hooks), session.tracker.get(reference)
     if follow:
-        job = session.tracker.wait(job, progress=lambda jobs: tail.catch_up(jobs[0]))
-    tail.catch_up(job)
+        job = session.tracker.wait(job, progress=lambda jobs: tail.print_new_output(jobs[0]))
+    tail.print_new_output(job)
     if tail.found:
         return
     if hooks:
@@ -151,10 +151,10 @@ def sql(session: Session, query: str, form: str | None) -> None:
     from standard input.
     """
     from tracker.cli import output
-    from tracker.store import user_sql as users_sql
+    from tracker.store import user_sql
     from tracker.system.files import decode_text
 
     if query == "-":
         query = decode_text(sys.stdin.buffer.read(), errors="surrogateescape")
-    with users_sql.query(session.context.database, query) as rows:
+    with user_sql.query(session.context.database, query) as rows:
         output.print_rows(form, rows.columns, rows.values)

@@ -47,28 +47,28 @@ def jobs_or_filter(command: Callable[..., None]) -> Callable[..., None]:
     return click.argument("references", nargs=-1, metavar="[JOB]...")(filter_options(command))
 
 
-def given(options: Mapping[str, Any]) -> dict[str, Any]:
+def filter_criteria(options: Mapping[str, Any]) -> dict[str, Any]:
     """The filters that were given, as `Tracker.list` takes them."""
     filters = {name: value for name, value in options.items() if value not in (None, ())}
     if "label" in filters:
-        filters["labels"] = labels(filters.pop("label"))
+        filters["labels"] = parse_labels(filters.pop("label"))
     return filters
 
 
-def labels(pairs: Sequence[str]) -> dict[str, str]:
+def parse_labels(pairs: Sequence[str]) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise InputError("--label: write each as NAME=VALUE")
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-def chosen(
+def select_jobs(
     session: Session,
     references: Sequence[str],
     options: Mapping[str, Any],
     among: Sequence[State] = tuple(State),
 ) -> Sequence[int | str]:
     """A filter picks only from `among`: the states in which the command has something to do."""
-    filters = given(options)
+    filters = filter_criteria(options)
     if bool(references) == bool(filters):
         raise click.UsageError("Give either jobs, or a filter such as --group or --state.")
     if references:

@@ -19,11 +19,11 @@ from tracker.system import log, signals
 from tracker.system.files import describe
 from tracker.system.processes import collect_garbage_less_often
 
-_WRONG_CALL = 2
+_USAGE_ERROR = 2
 _TIMED_OUT = 124
 
 
-class Commands(Group):
+class RootGroup(Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -37,11 +37,11 @@ class Commands(Group):
         except Exception as error:
             if ctx.params["debug"]:
                 logging.getLogger("tracker").debug("traceback", exc_info=True)
-            say(f"tracker: {_message(error)}")
-            ctx.exit(_status(error) or ctx.obj.failure_status)
+            say(f"tracker: {_error_message(error)}")
+            ctx.exit(_exit_status(error) or ctx.obj.failure_status)
 
 
-def _message(error: Exception) -> str:
+def _error_message(error: Exception) -> str:
     if isinstance(error, TrackerError):
         return str(error)
     if isinstance(error, OSError):
@@ -49,14 +49,14 @@ def _message(error: Exception) -> str:
     return f"this is a fault in the tracker: {error!r}; `tracker --debug` shows where"
 
 
-def _status(error: Exception) -> int | None:
+def _exit_status(error: Exception) -> int | None:
     if isinstance(error, InputError):
-        return _WRONG_CALL
+        return _USAGE_ERROR
     return _TIMED_OUT if isinstance(error, WaitTimeoutError) else None
 
 
 @click.group(
-    cls=Commands,
+    cls=RootGroup,
     context_settings={"help_option_names": ["-h", "--help"]},
     examples={
         "Run a program as a job, and watch its output": "tracker submit --follow -- echo hello",

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tracker.cli.session import inert
+from tracker.cli.session import escape_controls
 from tracker.core.serialization import iso, plain
 from tracker.core.states import State
 
@@ -44,13 +44,13 @@ def print_json(value: Any) -> None:
 
 def print_rows(form: str | None, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     if form == "json":
-        _print_array(_distinct(columns), rows)
+        _print_json_array(_make_unique(columns), rows)
     elif form == "csv":
         writer = csv.writer(sys.stdout)
-        writer.writerow(map(_for_spreadsheet, columns))
-        writer.writerows(map(_for_spreadsheet, row) for row in rows)
+        writer.writerow(map(_to_csv_cell, columns))
+        writer.writerows(map(_to_csv_cell, row) for row in rows)
     else:
-        print_table(columns, ([_text(value) for value in row] for row in rows))
+        print_table(columns, ([_to_text(value) for value in row] for row in rows))
 
 
 def print_table(
@@ -86,10 +86,10 @@ def cell(value: object) -> Text:
         return Text(value, COLOURS[value])
     if isinstance(value, datetime):
         return Text(iso(value.replace(microsecond=0)))
-    return Text("" if value is None else inert(str(value)).replace("\n", "\\n"))
+    return Text("" if value is None else escape_controls(str(value)).replace("\n", "\\n"))
 
 
-def _print_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _print_json_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """An object a line, so that any number of rows can stream through."""
     opening = "["
     for row in rows:
@@ -98,7 +98,7 @@ def _print_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     print("[]" if opening == "[" else "\n]")
 
 
-def _distinct(columns: Sequence[str]) -> list[str]:
+def _make_unique(columns: Sequence[str]) -> list[str]:
     """A join can give two columns one name, and an object would lose one of them."""
     names: list[str] = []
     for column in columns:
@@ -110,15 +110,15 @@ def _distinct(columns: Sequence[str]) -> list[str]:
     return names
 
 
-def _text(value: Any) -> str:
+def _to_text(value: Any) -> str:
     simple = plain(value)
     if isinstance(simple, dict | list):
         return json.dumps(simple, ensure_ascii=False)
     return "" if simple is None else str(simple)
 
 
-def _for_spreadsheet(value: Any) -> str:
+def _to_csv_cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = _text(value)
+    text = _to_text(value)
     is_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_SIGNS)
     return f"'{text}" if is_formula else text

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tracker.cli import output
-from tracker.cli.session import NO_CODE, Session, count, say
+from tracker.cli.session import NO_EXIT_CODE, Session, count, say
 from tracker.cli.tail import Tail
 from tracker.core.public import Job, Progress
 from tracker.core.states import State
@@ -38,10 +38,10 @@ def watch(
     cancel_on_exit: bool = False,
     received: Sequence[int],
 ) -> int:
-    """Returns the exit status. `received` is from `noting_signals`."""
+    """Returns the exit status. `received` is from `deferring_signals`."""
     ended: Sequence[Job] = ()
     try:
-        with _following(session) if follow else _progress_line() as display:
+        with _output_follower(session) if follow else _progress_line() as display:
 
             def progress(latest: Sequence[Job]) -> None:
                 display(latest)
@@ -59,8 +59,8 @@ def watch(
     report(ended)
     if len(ended) == 1 and ended[0].state is State.FAILED and ended[0].exit_code is None:
         say(explain.why(session.context, ended[0].id)[0])
-    bad = next((job for job in ended if job.state is not State.FINISHED), None)
-    return 0 if bad is None else bad.exit_code or NO_CODE
+    unsuccessful = next((job for job in ended if job.state is not State.FINISHED), None)
+    return 0 if unsuccessful is None else unsuccessful.exit_code or NO_EXIT_CODE
 
 
 def report(jobs: Sequence[Job]) -> None:
@@ -72,13 +72,13 @@ def report(jobs: Sequence[Job]) -> None:
             unconfirmed = f", with a {job.wish} on record" if job.wish else ""
         say(f"Job {job.id}: {explain.summary(job)}{unconfirmed}")
     if len(jobs) > _MAX_LINES:
-        say(f"{count(len(jobs), 'job')}: {_tally(jobs).plain}")
+        say(f"{count(len(jobs), 'job')}: {_format_state_counts(jobs).plain}")
 
 
 @contextmanager
-def _following(session: Session) -> Iterator[Progress]:
+def _output_follower(session: Session) -> Iterator[Progress]:
     tail = Tail(session.context)
-    yield lambda jobs: tail.catch_up(jobs[0])
+    yield lambda jobs: tail.print_new_output(jobs[0])
 
 
 @contextmanager
@@ -98,14 +98,14 @@ def _progress_line() -> Iterator[Progress]:
         else:
             done = sum(job.state.ended for job in jobs)
             bar = ProgressBar(total=len(jobs), completed=done, width=20)
-            line.add_row(spinner, bar, f"{done}/{len(jobs)}", _tally(jobs), elapsed)
+            line.add_row(spinner, bar, f"{done}/{len(jobs)}", _format_state_counts(jobs), elapsed)
         live.update(line, refresh=True)
 
     with Live(console=Console(stderr=True), transient=True, auto_refresh=False) as live:
         yield draw
 
 
-def _tally(jobs: Sequence[Job]) -> Text:
+def _format_state_counts(jobs: Sequence[Job]) -> Text:
     counts = Counter(job.state for job in jobs)
     return Text(", ").join(
         Text(f"{counts[state]:,} {state}", output.COLOURS[state])

@@ -9,7 +9,7 @@ import click
 
 from tracker.cli import job_selection
 from tracker.cli.help_layout import Command
-from tracker.cli.session import Session, count, format_options, inert, pass_session, say
+from tracker.cli.session import Session, count, escape_controls, format_options, pass_session, say
 from tracker.core.public import Job
 
 _STUCK_KEYS = ("job_id", "cluster", "cause", "explanation", "next_step", "service")
@@ -25,10 +25,10 @@ def stuck(session: Session, form: str | None) -> None:
     that was lost. A job that only waits for its turn is not listed.
     """
     from tracker.cli import output
-    from tracker.status import stuck as duty
+    from tracker.status import stuck as stuck_status
     from tracker.store import queries
 
-    found = duty.find(session.context)
+    found = stuck_status.find(session.context)
     with session.context.database.read() as connection:
         ids = [item.job_id for item in found if item.job_id]
         jobs = {job.id: job for job in queries.get(connection, ids)}
@@ -46,8 +46,8 @@ def stuck(session: Session, form: str | None) -> None:
         what = f"Job {item.job_id} ({jobs[item.job_id].name})" if item.job_id else "Cluster"
         where = f"on {item.cluster}" if item.job_id else item.cluster
         title = item.service[0].upper() + item.service[1:] if item.service else f"{what} {where}"
-        click.secho(inert(f"{title}: {item.cause.replace('_', ' ')}"), bold=True)
-        click.echo(inert(f"  {item.explanation}\n  Next: {item.next_step}"))
+        click.secho(escape_controls(f"{title}: {item.cause.replace('_', ' ')}"), bold=True)
+        click.echo(escape_controls(f"  {item.explanation}\n  Next: {item.next_step}"))
     if not found:
         say("Nothing is stuck.")
 
@@ -99,8 +99,8 @@ def replay(
     from tracker.cli import output
     from tracker.status import explain
 
-    everything = only_stuck and not references and not job_selection.given(filters)
-    jobs = None if everything else job_selection.chosen(session, references, filters)
+    all_stuck = only_stuck and not references and not job_selection.filter_criteria(filters)
+    jobs = None if all_stuck else job_selection.select_jobs(session, references, filters)
     results = session.tracker.replay(
         jobs, stuck=only_stuck, dry_run=dry_run, resubmit=resubmit, memory=memory, time=time
     )
@@ -111,15 +111,15 @@ def replay(
         for result in notable:
             plan = [f"{'would ' if dry_run else ''}{action}" for action in result.actions]
             plan += [f"not done: {result.problem}"] if result.problem else []
-            click.echo(inert(f"Job {result.id}: {'; '.join(plan)}"))
+            click.echo(escape_controls(f"Job {result.id}: {'; '.join(plan)}"))
     if not results:
-        say("No job is stuck." if everything else "No job matches.")
+        say("No job is stuck." if all_stuck else "No job matches.")
     elif len(notable) < len(results):
         hint = "" if resubmit else "; --resubmit runs failed and cancelled jobs again"
         hint = "; `tracker stuck` has the next step" if only_stuck else hint
         say(f"Nothing to do for {count(len(results) - len(notable), 'job')}{hint}.")
-    moved = [result.id for result in results if result.actions and not dry_run]
-    if no_daemon := explain.missing_daemon(session.context, moved):
+    changed = [result.id for result in results if result.actions and not dry_run]
+    if no_daemon := explain.missing_daemon(session.context, changed):
         say(no_daemon)
     sys.exit(1 if any(result.problem for result in results) else 0)
 
@@ -144,9 +144,9 @@ def doctor(session: Session, form: str | None) -> None:
         findings.append(finding)
         if not form:
             status = click.style(finding.status.ljust(8), fg=colours[finding.status])
-            click.echo(f"{status}{inert(f'{finding.check}: {finding.detail}')}")
+            click.echo(f"{status}{escape_controls(f'{finding.check}: {finding.detail}')}")
             if finding.fix:
-                click.echo(inert(f"{'':8}Fix: {finding.fix}"))
+                click.echo(escape_controls(f"{'':8}Fix: {finding.fix}"))
     if form:
         output.print_json(list(map(output.as_row, findings)))
     sys.exit(1 if any(finding.status == "fault" for finding in findings) else 0)

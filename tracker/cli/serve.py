@@ -47,17 +47,19 @@ def serve(session: Session, host: str, port: int) -> None:
         raise InputError("the status page needs more: install the tracker with its `web` extra")
     from tracker.store import schema
     from tracker.web import app, server
-    from tracker.web.access import Gate
+    from tracker.web.access import AccessControl
 
     with server.listen(host, port) as listener:
-        gate = Gate(session.config.web, host, on_loopback=server.is_on_loopback(listener))
+        access = AccessControl(
+            session.config.web, host, on_loopback=server.is_on_loopback(listener)
+        )
         schema.require_set_up(session.config)
-        application = app.create(session.context, gate)
+        application = app.create(session.context, access)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         say(f"Serving on {server.url_of(listener)}")
         if session.config.web.has_token:
             say("Log in with any user name, and the access token as the password.")
         else:
-            who = "Every user of this host" if gate.on_loopback else "Anyone who can reach it"
+            who = "Every user of this host" if access.on_loopback else "Anyone who can reach it"
             say(f"{who} can read it; for an access token, set web.token_file and start it again.")
         server.run(application, listener)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tracker.config import Config
     from tracker.context import Context
 
-NO_CODE = 125
+NO_EXIT_CODE = 125
 """What a wait exits with if the job has no code, or the tracker fails."""
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -61,10 +61,10 @@ pass_session = click.make_pass_decorator(Session)
 
 
 def say(message: str) -> None:
-    click.echo(inert(message), err=True)
+    click.echo(escape_controls(message), err=True)
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spells out control characters, so that no job's text can drive a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
@@ -74,26 +74,26 @@ def count(number: int, noun: str) -> str:
 
 
 @contextmanager
-def noting_signals() -> Iterator[list[int]]:
+def deferring_signals() -> Iterator[list[int]]:
     """The signals that would end us are added to a list, to be acted on at a safe moment."""
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     # SIGHUP is ignored under nohup, and should stay so.
-    heeded = [n for n in numbers if n != signal.SIGHUP or not is_ignored(n)]
-    earlier = {n: signal.signal(n, lambda number, _: received.append(number)) for n in heeded}
+    handled = [n for n in numbers if n != signal.SIGHUP or not is_ignored(n)]
+    previous = {n: signal.signal(n, lambda number, _: received.append(number)) for n in handled}
     try:
         yield received
     finally:
-        for number, handler in earlier.items():
+        for number, handler in previous.items():
             signal.signal(number, handler)
 
 
-def _duration(text: str) -> timedelta:
+def _parse_duration_or_zero(text: str) -> timedelta:
     return timedelta(0) if text == "0" else parse_duration(text)
 
 
 def duration_option(name: str, **options: Any) -> Callable[[Any], Any]:
-    return option(name, type=_duration, metavar="DURATION", **options)
+    return option(name, type=_parse_duration_or_zero, metavar="DURATION", **options)
 
 
 def format_options(*formats: str) -> Callable[[Any], Any]:

@@ -31,43 +31,43 @@ def stats(session: Session, /, form: str | None, **filters: Any) -> None:
     from tracker.core.request import JobFilter
     from tracker.store.stats import by_cluster
 
-    criteria = job_selection.given(filters)
+    criteria = job_selection.filter_criteria(filters)
     # The lambda keeps the database closed until the filter needs the time, or proves valid.
     job_filter = JobFilter.parse(criteria, lambda: session.context.now())
     with session.context.database.read() as connection:
         clusters = by_cluster(connection, job_filter)
-    whole = JobStats.of_all(clusters.values())
+    total = JobStats.of_all(clusters.values())
     if form == "json":
-        parts = {name: _figures(tally) for name, tally in clusters.items()}
-        output.print_json(_figures(whole) | {"clusters": parts})
+        cluster_figures = {name: _to_figures(job_stats) for name, job_stats in clusters.items()}
+        output.print_json(_to_figures(total) | {"clusters": cluster_figures})
     elif form == "csv":
         rows = (
             (name, measure, value)
-            for name, tally in {"": whole, **clusters}.items()
-            for measure, value in _flattened(_figures(tally))
+            for name, job_stats in {"": total, **clusters}.items()
+            for measure, value in _flatten(_to_figures(job_stats))
         )
         output.print_rows(form, ("cluster", "measure", "value"), rows)
     elif clusters:
-        charts.print_stats(clusters, whole)
+        charts.print_stats(clusters, total)
     else:
         say("No job matches." if criteria else "There are no jobs yet.")
 
 
-def _figures(tally: JobStats) -> dict[str, Any]:
+def _to_figures(job_stats: JobStats) -> dict[str, Any]:
     return {
-        "jobs": tally.jobs,
-        "states": tally.states,
-        "failures": tally.failures,
-        "queue_seconds": _spread(tally.waits),
-        "run_seconds": _spread(tally.runs),
+        "jobs": job_stats.jobs,
+        "states": job_stats.states,
+        "failures": job_stats.failures,
+        "queue_seconds": _summarize_times(job_stats.waits),
+        "run_seconds": _summarize_times(job_stats.runs),
     }
 
 
-def _spread(times: Histogram) -> dict[str, float | None]:
+def _summarize_times(times: Histogram) -> dict[str, float | None]:
     return {"jobs": len(times), "median": times.percentile(50), "p95": times.percentile(95)}
 
 
-def _flattened(figures: Mapping[str, Any]) -> Iterator[tuple[str, float | None]]:
+def _flatten(figures: Mapping[str, Any]) -> Iterator[tuple[str, float | None]]:
     for name, figure in figures.items():
         if isinstance(figure, Mapping):
             yield from ((f"{name}.{part}", value) for part, value in figure.items())

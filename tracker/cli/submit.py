@@ -12,9 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracker.cli.completion import CLUSTER, FILE, FOLDER
+from tracker.cli.completion import CLUSTER, DIRECTORY, FILE
 from tracker.cli.help_layout import Command, option
-from tracker.cli.session import NO_CODE, Session, duration_option, noting_signals, pass_session, say
+from tracker.cli.session import (
+    NO_EXIT_CODE,
+    Session,
+    deferring_signals,
+    duration_option,
+    pass_session,
+    say,
+)
 from tracker.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,10 +43,10 @@ _waiting = partial(option, section=_WAITING)
 class Submit(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """click drops the `--` that tells a program from a script."""
-        given = list(args)
+        original_args = list(args)
         rest = super().parse_args(ctx, args)
         words = ctx.params["words"] or ()
-        ctx.params["is_program"] = given[: len(given) - len(words)][-1:] == ["--"]
+        ctx.params["is_program"] = original_args[: len(original_args) - len(words)][-1:] == ["--"]
         return rest
 
     def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -102,7 +109,7 @@ class Submit(Command):
     help="Pass any other option to the scheduler, such as --qos=high. Repeatable.",
 )
 @_environment(
-    "--workdir", type=FOLDER, help="Run in this directory. Default: the current directory."
+    "--workdir", type=DIRECTORY, help="Run in this directory. Default: the current directory."
 )
 @_environment(
     "--output",
@@ -221,20 +228,20 @@ def submit(
 
     wait = wait or follow or cancel_on_exit or timeout is not None
     if wait:
-        session.failure_status = NO_CODE
-    requests = _requests(words, is_program, source, options)
+        session.failure_status = NO_EXIT_CODE
+    requests = _build_requests(words, is_program, source, options)
     if follow and (len(requests) > 1 or requests[0][1].array):
         raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")
     context = session.context
 
     # From here on an interrupt must not part the jobs from their ids, or from --cancel-on-exit.
-    with noting_signals() as received:
+    with deferring_signals() as received:
         added = create.create_jobs(context, requests)
         click.echo("\n".join(map(str, added.ids)))
         if known := len(added.ids) - added.created:
-            which = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
-            say(f"{which} known already, so nothing is submitted again.")
-        _mention_unlimited_groups(session, [request for _, request in requests])
+            subject = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
+            say(f"{subject} known already, so nothing is submitted again.")
+        _warn_about_unlimited_groups(session, [request for _, request in requests])
         if not wait:
             if hint := explain.missing_daemon(context, added.ids):
                 say(hint)
@@ -252,7 +259,7 @@ def submit(
     sys.exit(status)
 
 
-def _requests(
+def _build_requests(
     words: Sequence[str], is_program: bool, source: str | None, options: dict[str, Any]
 ) -> list[tuple[str, Request]]:
     from tracker.intake import job_list
@@ -271,14 +278,18 @@ def _requests(
         return list(job_list.read(content, name, options))
     if is_program:
         return [("", job_list.to_request({"command": words}, options))]
-    ours = {flag for param in submit.params for flag in param.opts if flag.startswith("--")}
-    if misplaced := next((word for word in words[1:] if word.partition("=")[0] in ours), None):
+    tracker_flags = {
+        flag for param in submit.params for flag in param.opts if flag.startswith("--")
+    }
+    if misplaced := next(
+        (word for word in words[1:] if word.partition("=")[0] in tracker_flags), None
+    ):
         flag = misplaced.partition("=")[0]
         say(f"Note: {flag} comes after the script, so the script gets it, and not the tracker.")
     return [("", job_list.to_request({"script": words[0], "args": words[1:]}, options))]
 
 
-def _mention_unlimited_groups(session: Session, requests: Sequence[Request]) -> None:
+def _warn_about_unlimited_groups(session: Session, requests: Sequence[Request]) -> None:
     """Hooks are usually there to share a folder, which a misspelt group would not protect."""
     groups = {request.group for request in requests if request.prepare or request.cleanup}
     for group in sorted(filter(None, groups))[:3]:

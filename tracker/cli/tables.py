@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.text import Text
 
 from tracker.cli import output
-from tracker.cli.session import inert
+from tracker.cli.session import escape_controls
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus, Reason, Stage, State
@@ -16,7 +16,7 @@ from tracker.core.units import format_duration
 from tracker.engine.output_paths import Outputs
 from tracker.status import explain
 
-_SHORTEST_NAME = 10
+_MIN_NAME_WIDTH = 10
 _GAP = 2
 
 
@@ -25,18 +25,23 @@ def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
     columns = ("ID", "CLUSTER", "NATIVE", "STATE", "REASON", "EXIT", "RAN", "AGE")
     rows = [
         (
-            *(job.id, job.cluster, job.native_id, job.state, _reason(job), job.exit_code),
-            *(_ran(job, now), format_duration(now - job.created_at)),
+            *(job.id, job.cluster, job.native_id, job.state, _describe_reason(job), job.exit_code),
+            *(_format_run_time(job, now), format_duration(now - job.created_at)),
         )
         for job in jobs
     ]
     widths = (
         max(len(str(cell or "")) for cell in column) for column in zip(columns, *rows, strict=True)
     )
-    room = max(output.console().width - sum(width + _GAP for width in widths), _SHORTEST_NAME)
+    name_width = max(
+        output.console().width - sum(width + _GAP for width in widths), _MIN_NAME_WIDTH
+    )
     output.print_table(
         (columns[0], "NAME", *columns[1:]),
-        ((id_, _name(job, room), *rest) for job, (id_, *rest) in zip(jobs, rows, strict=True)),
+        (
+            (id_, _format_name(job, name_width), *rest)
+            for job, (id_, *rest) in zip(jobs, rows, strict=True)
+        ),
         right=("ID", "NATIVE", "EXIT", "RAN", "AGE"),
         flexible=("NAME",),
     )
@@ -45,7 +50,7 @@ def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
 def print_heading(job: Job, why: Sequence[str]) -> None:
     screen = output.console()
     title = Text.assemble(
-        (f"Job {job.id}: {inert(job.name)}", "bold"),
+        (f"Job {job.id}: {escape_controls(job.name)}", "bold"),
         "  ",
         (explain.summary(job), output.COLOURS[job.state]),
     )
@@ -63,7 +68,7 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> N
         "Native id": job.native_id,
         "Command": shlex.join(command),
         "Directory": spec.workdir,
-        "Resources": _resources(spec),
+        "Resources": _format_resources(spec),
         "Array": job.array_id and f"index {job.array_index} of the array from job {job.array_id}",
         "Group": job.group_name,
         "Prepare": spec.prepare,
@@ -71,8 +76,8 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> N
         "Key": job.key,
         "Labels": " ".join(f"{name}={value}" for name, value in sorted(job.labels.items())),
         "Created": job.created_at,
-        "Queued for": None if job.queue_seconds is None else _length(job.queue_seconds),
-        "Ran for": _ran(job, now),
+        "Queued for": None if job.queue_seconds is None else _format_seconds(job.queue_seconds),
+        "Ran for": _format_run_time(job, now),
         "Output": files.output if files else spec.output,
         "Errors": files.error if files else spec.error,
     }
@@ -81,7 +86,7 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> N
     output.print_table(("fact", "value"), rows, flexible=("value",), header=False)
 
 
-def print_past(
+def print_history(
     history: Sequence[Transition], attempts: Sequence[AttemptRow], effects: Sequence[EffectRow]
 ) -> None:
     """Attempts and effects are left out where they would only repeat the history."""
@@ -110,36 +115,36 @@ def print_past(
         )
 
 
-def _reason(job: Job) -> str | None:
+def _describe_reason(job: Job) -> str | None:
     if job.wish and job.reason is not Reason.HANDSHAKE:
         return f"{job.wish} asked"
     return job.stage if job.state is State.PENDING and job.stage is not Stage.ACTIVE else job.reason
 
 
-def _name(job: Job, room: int) -> Text:
+def _format_name(job: Job, name_width: int) -> Text:
     name, index = output.cell(job.name), "" if job.array_index is None else f"[{job.array_index}]"
-    name.truncate(max(room - len(index), 1), overflow="ellipsis")
+    name.truncate(max(name_width - len(index), 1), overflow="ellipsis")
     return name.append(index)
 
 
-def _length(seconds: float) -> str:
+def _format_seconds(seconds: float) -> str:
     return format_duration(timedelta(seconds=seconds))
 
 
-def _ran(job: Job, now: datetime) -> str | None:
+def _format_run_time(job: Job, now: datetime) -> str | None:
     return format_duration((job.ended_at or now) - job.started_at) if job.started_at else None
 
 
-def _resources(spec: Spec) -> str:
-    asked = {
+def _format_resources(spec: Spec) -> str:
+    requested = {
         "cpus": spec.cpus,
         "ntasks": spec.ntasks,
         "nodes": spec.nodes,
         "gpus": spec.gpus,
         "memory": spec.memory_mb and f"{spec.memory_mb}M",
-        "time": spec.time_seconds and _length(spec.time_seconds),
+        "time": spec.time_seconds and _format_seconds(spec.time_seconds),
         "partition": spec.partition,
         "account": spec.account,
     }
-    named = (f"{name}={value}" for name, value in asked.items() if value)
+    named = (f"{name}={value}" for name, value in requested.items() if value)
     return " ".join((*named, *spec.scheduler_options))

@@ -23,7 +23,7 @@ class Tail:
     def found(self) -> bool:
         return bool(self._offsets)
 
-    def catch_up(self, job: Job) -> None:
+    def print_new_output(self, job: Job) -> None:
         if self._hooks:
             streams = dict.fromkeys(output_paths.of_hooks(self._context, job), sys.stdout.buffer)
         elif files := output_paths.locate(self._context, job):

@@ -25,7 +25,7 @@ from tracker.core.validation import Strict, suggest, validate
 
 SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255
-LONGEST_LABEL = 4096
+MAX_LABEL_LENGTH = 4096
 MAX_CHECKS = 100
 
 
@@ -52,7 +52,7 @@ def _as_text(value: object) -> object:
     return str(value) if isinstance(value, int | float | PurePath) else value
 
 
-def _without_nul(text: str) -> str:
+def _check_text(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not contain a NUL character")
     try:
@@ -62,10 +62,10 @@ def _without_nul(text: str) -> str:
     return text
 
 
-def _one_line(longest: int) -> AfterValidator:
+def _one_line(max_length: int) -> AfterValidator:
     def check(text: str) -> str:
-        if len(text) > longest:
-            raise ValueError(f"must not be longer than {longest} characters")
+        if len(text) > max_length:
+            raise ValueError(f"must not be longer than {max_length} characters")
         if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", text):
             raise ValueError(f"{text!r} must be one line of UTF-8, with no control characters")
         return text
@@ -73,7 +73,7 @@ def _one_line(longest: int) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _filled(text: str) -> str:
+def _require_nonblank(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be empty")
     return text
@@ -88,41 +88,43 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _time_limit(value: object) -> object:
+def _parse_time(value: object) -> object:
     if isinstance(value, timedelta) and value < timedelta(0):
         raise ValueError("must not be negative")
     return value if isinstance(value, timedelta) else parse_time_limit(str(value))
 
 
-def _command(value: object) -> object:
+def _parse_command(value: object) -> object:
     if isinstance(value, str):
-        return (*SHELL, _filled(value))
+        return (*SHELL, _require_nonblank(value))
     if isinstance(value, list | tuple) and (not value or value[0] == ""):
         raise ValueError("must not be empty")
     return value
 
 
-def _listed(value: object) -> object:
+def _as_tuple(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
-def _words(value: object) -> list[str]:
+def _split_words(value: object) -> list[str]:
     """From a list, or from text with commas or spaces: `1,2`, or the ids that `submit` printed."""
     items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     texts = (str(item.id if isinstance(item, Job) else item) for item in items)
     return [word for text in texts for word in text.replace(",", " ").split()]
 
 
-def _jobs(value: object) -> list[str]:
+def _parse_job_references(value: object) -> list[str]:
     """An empty one is more likely a variable that was never set than a wish to wait for nothing."""
     if (isinstance(value, list | tuple) and "" in value) or value == "":
         raise ValueError("must name a job")
-    return _words(value)
+    return _split_words(value)
 
 
 def _one_of(choices: Collection[str], problem: str) -> Callable[[object], list[str]]:
     def check(value: object) -> list[str]:
-        words = [word.lower().replace("-", "_") for word in _words(() if value is None else value)]
+        words = [
+            word.lower().replace("-", "_") for word in _split_words(() if value is None else value)
+        ]
         for word in words:
             if word not in choices:
                 raise ValueError(f"{problem.format(repr(word))}; {suggest(word, choices)}")
@@ -131,11 +133,11 @@ def _one_of(choices: Collection[str], problem: str) -> Callable[[object], list[s
     return check
 
 
-_states = _one_of(tuple(State), "there is no state {}")
-_retriable = _one_of(RETRIABLE, "a job cannot be retried on {}")
+_parse_states = _one_of(tuple(State), "there is no state {}")
+_parse_retry_reasons = _one_of(RETRIABLE, "a job cannot be retried on {}")
 
 
-def _regex(text: str) -> str:
+def _check_regex(text: str) -> str:
     if re.search(r"\[:[a-z]+:]", text):
         raise ValueError(f"{text!r} has a POSIX class; write it as Python does, such as \\d or \\s")
     try:
@@ -145,26 +147,28 @@ def _regex(text: str) -> str:
     return text
 
 
-def _array(value: object) -> Array:
+def _parse_array(value: object) -> Array:
     if isinstance(value, list | tuple | range):
         value = ",".join(map(str, value))
     return Array.parse(str(value))
 
 
-Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_without_nul)]
-PathText = Annotated[Text, AfterValidator(_filled)]
-Word = Annotated[str, BeforeValidator(_as_text), AfterValidator(_filled), _one_line(LONGEST_WORD)]
-Words = Annotated[tuple[Word, ...], BeforeValidator(_jobs)]
+Text = Annotated[str, BeforeValidator(_as_text), AfterValidator(_check_text)]
+PathText = Annotated[Text, AfterValidator(_require_nonblank)]
+Word = Annotated[
+    str, BeforeValidator(_as_text), AfterValidator(_require_nonblank), _one_line(LONGEST_WORD)
+]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_parse_job_references)]
 Count = Annotated[int, BeforeValidator(_as_text), Field(ge=1, lt=2**31)]
 Gpus = Annotated[Word, _matching(r"([\w.-]+:)?\d{1,9}", "must be a count, or TYPE:COUNT")]
 Megabytes = Annotated[int, BeforeValidator(lambda value: parse_memory(str(value)))]
-TimeLimit = Annotated[timedelta, BeforeValidator(_time_limit)]
-Command = Annotated[tuple[Text, ...], BeforeValidator(_command)]
+TimeLimit = Annotated[timedelta, BeforeValidator(_parse_time)]
+Command = Annotated[tuple[Text, ...], BeforeValidator(_parse_command)]
 VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "is not the name of a variable")]
 LabelName = Annotated[str, _matching(r"[\w./-]{1,100}", "may hold only letters, digits and _./-")]
-LabelValue = Annotated[str, BeforeValidator(_as_text), _one_line(LONGEST_LABEL)]
-Pattern = Annotated[LabelValue, AfterValidator(_filled)]
-Regex = Annotated[Pattern, AfterValidator(_regex)]
+LabelValue = Annotated[str, BeforeValidator(_as_text), _one_line(MAX_LABEL_LENGTH)]
+Pattern = Annotated[LabelValue, AfterValidator(_require_nonblank)]
+Regex = Annotated[Pattern, AfterValidator(_check_regex)]
 
 
 class Request(Strict):
@@ -189,20 +193,20 @@ class Request(Strict):
     time: TimeLimit | None = None
     partition: Word | None = None
     account: Word | None = None
-    scheduler_options: Annotated[tuple[PathText, ...], BeforeValidator(_listed)] = ()
-    array: Annotated[InstanceOf[Array], BeforeValidator(_array)] | None = None
+    scheduler_options: Annotated[tuple[PathText, ...], BeforeValidator(_as_tuple)] = ()
+    array: Annotated[InstanceOf[Array], BeforeValidator(_parse_array)] | None = None
     group: Word | None = None
     prepare: PathText | None = None
     cleanup: PathText | None = None
     retries: Annotated[int, BeforeValidator(_as_text), Field(ge=0, le=1000)] = 0
-    retry_on: Annotated[tuple[Reason, ...], BeforeValidator(_retriable)] = ()
+    retry_on: Annotated[tuple[Reason, ...], BeforeValidator(_parse_retry_reasons)] = ()
     after_ok: Words = ()
     after_any: Words = ()
     require_line: Annotated[tuple[Regex, ...], Field(max_length=MAX_CHECKS)] = ()
     require_file: Annotated[tuple[Pattern, ...], Field(max_length=MAX_CHECKS)] = ()
 
     @model_validator(mode="after")
-    def _one_thing_to_run(self) -> Self:
+    def _check_combination(self) -> Self:
         if (self.script is None) == (self.command is None):
             raise ValueError("a job needs either a script or a command")
         if self.args and self.script is None:
@@ -215,7 +219,7 @@ class Request(Strict):
 class JobFilter(Strict):
     """Which jobs are meant. They must match all that is given."""
 
-    state: Annotated[tuple[State, ...], BeforeValidator(_states)] = ()
+    state: Annotated[tuple[State, ...], BeforeValidator(_parse_states)] = ()
     cluster: Word | None = None
     group: Word | None = None
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict)

@@ -17,7 +17,7 @@ from tracker.core.errors import InputError
 from tracker.system import log
 
 
-class Gate:
+class AccessControl:
     def __init__(self, settings: WebSettings, host: str, *, on_loopback: bool) -> None:
         self.on_loopback = on_loopback
         self._settings = settings
@@ -28,7 +28,7 @@ class Gate:
     def check_host(self, request: Request) -> None:
         """Or else any web site could point its own name at us, and read the answers."""
         is_checked = self.on_loopback or self._settings.allowed_hosts
-        if is_checked and not self._is_ours(request.headers.get("Host", "")):
+        if is_checked and not self._is_allowed_host(request.headers.get("Host", "")):
             raise MisdirectedRequest(
                 "This server does not answer to that name. Use `localhost`, "
                 "or add the name to `allowed_hosts` under `[web]` in the settings."
@@ -42,13 +42,13 @@ class Gate:
         except InputError as error:
             log.warning("token_unreadable", error=error)
             raise ServiceUnavailable("The access token cannot be read; the log says why.") from None
-        if not hmac.compare_digest(_offered(request), token):
+        if not hmac.compare_digest(_read_offered_token(request), token):
             raise Unauthorized(
                 "Log in with any user name, and the access token as the password.",
                 www_authenticate=WWWAuthenticate("basic", {"realm": "tracker's access token"}),
             )
 
-    def _is_ours(self, header: str) -> bool:
+    def _is_allowed_host(self, header: str) -> bool:
         """An address is always safe, since nobody can point it elsewhere."""
         try:
             name = urlsplit(f"//{header}").hostname or ""
@@ -57,7 +57,7 @@ class Gate:
             return False
 
 
-def _offered(request: Request) -> bytes:
+def _read_offered_token(request: Request) -> bytes:
     scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":  # Werkzeug would take a token with a `=` for parameters.
         return rest.strip().encode()

@@ -11,11 +11,11 @@ from tracker.status import explain, job_detail
 from tracker.store.database import DatabaseError
 from tracker.system import log
 from tracker.web import chart, filters
-from tracker.web.access import Gate
+from tracker.web.access import AccessControl
 from tracker.web.views import Views
 
-_WITHOUT_TOKEN = ("healthz", "static")
-_FOR_PROGRAMS = ("healthz", "metrics")
+_PUBLIC_ENDPOINTS = ("healthz", "static")
+_PLAIN_TEXT_ENDPOINTS = ("healthz", "metrics")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -27,7 +27,7 @@ _HEADERS = {
 }
 
 
-def create(context: Context, gate: Gate) -> Flask:
+def create(context: Context, access: AccessControl) -> Flask:
     app, views = Flask(__name__), Views(context)
     app.add_url_rule("/", view_func=views.overview)
     app.add_url_rule("/jobs/<int:job_id>", view_func=views.job)
@@ -40,32 +40,32 @@ def create(context: Context, gate: Gate) -> Flask:
     app.jinja_env.globals |= {"State": State, "SPANS": chart.SPANS, "now": context.now}
 
     @app.before_request
-    def admit() -> None:
-        gate.check_host(request)
-        if request.endpoint not in _WITHOUT_TOKEN:
-            gate.check_token(request)
+    def check_access() -> None:
+        access.check_host(request)
+        if request.endpoint not in _PUBLIC_ENDPOINTS:
+            access.check_token(request)
 
-    app.after_request(_harden)
-    app.register_error_handler(Exception, _apologize)
+    app.after_request(_add_security_headers)
+    app.register_error_handler(Exception, _render_error)
     return app
 
 
-def _harden(response: Response) -> Response:
+def _add_security_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     response.headers.setdefault("Cache-Control", "no-store")
     return response
 
 
-def _apologize(error: Exception) -> Response:
-    problem = _as_http(error)
-    if request.endpoint in _FOR_PROGRAMS:
+def _render_error(error: Exception) -> Response:
+    problem = _to_http_error(error)
+    if request.endpoint in _PLAIN_TEXT_ENDPOINTS:
         body, kind = f"{problem.description}\n", "text/plain"
     else:
         body, kind = render_template("error.html", problem=problem), "text/html"
     return Response(body, problem.code, problem.get_headers(), mimetype=kind)
 
 
-def _as_http(error: Exception) -> HTTPException:
+def _to_http_error(error: Exception) -> HTTPException:
     """The cause of a failure may name files and hosts, so it goes to the log alone."""
     if isinstance(error, HTTPException):
         return error

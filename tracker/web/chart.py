@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tracker.core.states import State
 from tracker.status.summary import Period
 
-_STACK = (State.FAILED, State.CANCELLED, State.FINISHED)
+_STACK_ORDER = (State.FAILED, State.CANCELLED, State.FINISHED)
 """From the bottom, where heights are easiest to compare."""
-_THINNEST = 1.0
+_MIN_BLOCK_HEIGHT = 1.0
 """So that one failure among thousands of jobs still shows."""
 _BAR_SHARE = 0.72
 
@@ -61,23 +61,23 @@ def lay_out(span: Span, periods: Sequence[Period]) -> Chart:
             period,
             x=round(slot * (number + (1 - _BAR_SHARE) / 2), 2),
             width=round(slot * _BAR_SHARE, 2),
-            blocks=list(_stack(period.ended, top)),
-            label=_label(span, period.start),
+            blocks=list(_stack_blocks(period.ended, top)),
+            label=_format_label(span, period.start),
         )
         for number, period in enumerate(periods)
     ]
     return Chart(span, bars, top, sum((period.ended for period in periods), Counter()))
 
 
-def _stack(ended: Counter[State], top: int) -> Iterator[Block]:
+def _stack_blocks(ended: Counter[State], top: int) -> Iterator[Block]:
     y = 100.0
-    for state in filter(ended.__getitem__, _STACK):
-        height = max(100 * ended[state] / top, _THINNEST)
+    for state in filter(ended.__getitem__, _STACK_ORDER):
+        height = max(100 * ended[state] / top, _MIN_BLOCK_HEIGHT)
         y -= height
         yield Block(state, round(y, 2), round(height, 2))
 
 
-def _label(span: Span, start: datetime) -> str | None:
+def _format_label(span: Span, start: datetime) -> str | None:
     is_round = start.timestamp() % span.label_every.total_seconds() == 0
     return start.strftime(span.label_format) if is_round else None
 

@@ -45,5 +45,6 @@ def prose(sentence: str) -> Markup:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    it.__name__: it for it in (number, brief, duration, utc, spaced, full_name, prose)
+    function.__name__: function
+    for function in (number, brief, duration, utc, spaced, full_name, prose)
 }

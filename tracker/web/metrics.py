@@ -24,7 +24,12 @@ _CAUSES = (
 
 def render(summary: Summary, ended: Mapping[str, Counter[State]]) -> bytes:
     daemons = _gauge("daemons", "Daemons that are at work.", (), {(): summary.daemons})
-    gauges = [daemons, *_of_jobs(summary, ended), *_of_parts(summary), *_of_the_outbox(summary)]
+    gauges = [
+        daemons,
+        *_job_gauges(summary, ended),
+        *_component_gauges(summary),
+        *_outbox_gauges(summary),
+    ]
     return generate_latest(_Collector(gauges))
 
 
@@ -36,62 +41,73 @@ class _Collector:
         return self.gauges
 
 
-def _of_jobs(summary: Summary, ended: Mapping[str, Counter[State]]) -> Iterator[GaugeMetricFamily]:
-    every = {name: live + ended.get(name, Counter()) for name, live in summary.live.items()}
+def _job_gauges(
+    summary: Summary, ended: Mapping[str, Counter[State]]
+) -> Iterator[GaugeMetricFamily]:
+    all_jobs = {name: live + ended.get(name, Counter()) for name, live in summary.live.items()}
     yield _gauge(
         "jobs",
         "Jobs in the database.",
         ("cluster", "state"),
-        {(name, state): jobs[state] for name, jobs in every.items() for state in State},
+        {(name, state): jobs[state] for name, jobs in all_jobs.items() for state in State},
     )
     stuck = Counter({(name, cause): 0 for name in summary.live for cause in _CAUSES})
-    distinct = {(it.job_id, str(it.cluster), it.cause) for it in summary.stuck if it.job_id}
+    distinct = {
+        (item.job_id, str(item.cluster), item.cause) for item in summary.stuck if item.job_id
+    }
     stuck.update((cluster, cause) for _, cluster, cause in distinct)
     yield _gauge("stuck_jobs", "Jobs that need a person.", ("cluster", "cause"), stuck)
 
 
-def _of_parts(summary: Summary) -> Iterator[GaugeMetricFamily]:
-    labels, parts = ("kind", "name"), {(part.kind, part.name): part for part in summary.parts}
-    polled = {key: part for key, part in parts.items() if part.kind != "reporter"}
+def _component_gauges(summary: Summary) -> Iterator[GaugeMetricFamily]:
+    labels, components = (
+        ("kind", "name"),
+        {(health.kind, health.name): health for health in summary.parts},
+    )
+    polled = {key: health for key, health in components.items() if health.kind != "reporter"}
     yield _gauge(
         "failing",
         "1 if the last poll or delivery failed, in whole or in part.",
         labels,
-        {key: part.is_failing for key, part in parts.items()},
+        {key: health.is_failing for key, health in components.items()},
     )
     yield _gauge(
         "last_good_poll_age_seconds",
         "Since the start of the last poll that was answered.",
         labels,
         {
-            k: (summary.at - it.reached_at).total_seconds()
-            for k, it in polled.items()
-            if it.reached_at
+            key: (summary.at - health.reached_at).total_seconds()
+            for key, health in polled.items()
+            if health.reached_at
         },
     )
     yield _gauge(
         "poll_duration_seconds",
         "How long the last poll took.",
         labels,
-        {key: it.poll_seconds for key, it in polled.items() if it.poll_seconds is not None},
+        {
+            key: health.poll_seconds
+            for key, health in polled.items()
+            if health.poll_seconds is not None
+        },
     )
 
 
-def _of_the_outbox(summary: Summary) -> Iterator[GaugeMetricFamily]:
+def _outbox_gauges(summary: Summary) -> Iterator[GaugeMetricFamily]:
     backlogs = {(target,): backlog for target, backlog in summary.outbox.items()}
     yield _gauge(
         "outbox_depth",
         "Effects that wait to be delivered.",
         ("target",),
-        {key: it.waiting if it else 0 for key, it in backlogs.items()},
+        {key: backlog.waiting if backlog else 0 for key, backlog in backlogs.items()},
     )
     yield _gauge(
         "outbox_age_seconds",
         "How long the oldest of them has waited.",
         ("target",),
         {
-            key: (summary.at - it.oldest).total_seconds() if it else 0
-            for key, it in backlogs.items()
+            key: (summary.at - backlog.oldest).total_seconds() if backlog else 0
+            for key, backlog in backlogs.items()
         },
     )
 

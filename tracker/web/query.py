@@ -43,28 +43,28 @@ class Query(Strict):
                 given[name] = ",".join(values)
         try:
             query = validate(cls, given, noun="parameter")
-            wanted = query.model_dump(include={"state", "cluster", "group"})
-            wanted["labels"] = dict([query.label.split("=", 1)] if query.label else [])
-            return query, JobFilter.parse(wanted, now, noun="parameter")
+            criteria = query.model_dump(include={"state", "cluster", "group"})
+            criteria["labels"] = dict([query.label.split("=", 1)] if query.label else [])
+            return query, JobFilter.parse(criteria, now, noun="parameter")
         except InputError as error:
             raise BadRequest(str(error)) from None
 
     @field_validator("label")
     @classmethod
-    def _is_a_pair(cls, label: str) -> str:
+    def _check_label(cls, label: str) -> str:
         if "=" not in label:
             raise ValueError("write it as NAME=VALUE")
         return label
 
     @field_validator("span")
     @classmethod
-    def _is_a_span(cls, span: str) -> str:
+    def _check_span(cls, span: str) -> str:
         if span not in SPANS:
             raise ValueError(f"there is no span {span!r}; {suggest(span, SPANS)}")
         return span
 
     @model_validator(mode="after")
-    def _one_direction(self) -> Self:
+    def _check_direction(self) -> Self:
         if self.before is not None and self.after is not None:
             raise ValueError("give only one of before and after")
         return self

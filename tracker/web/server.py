@@ -12,7 +12,7 @@ from waitress.server import create_server
 from tracker.core.errors import InputError, TrackerError
 
 _THREADS = 8
-_LARGEST_REQUEST = 2**16
+_MAX_REQUEST_BYTES = 2**16
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -47,6 +47,6 @@ def run(application: Flask, listener: socket.socket) -> None:
         sockets=[listener],
         threads=_THREADS,
         ident="tracker",
-        max_request_header_size=_LARGEST_REQUEST,
-        max_request_body_size=_LARGEST_REQUEST,
+        max_request_header_size=_MAX_REQUEST_BYTES,
+        max_request_body_size=_MAX_REQUEST_BYTES,
     ).run()

@@ -18,18 +18,18 @@ class Views:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._summary = Cached(partial(summary.summarize, context), context.now)
-        self._metrics = Cached(self._measure, context.now)
+        self._metrics = Cached(self._render_metrics, context.now)
         self._charts = {
-            name: Cached(partial(self._chart, span), context.now)
+            name: Cached(partial(self._build_chart, span), context.now)
             for name, span in chart.SPANS.items()
         }
 
     def overview(self) -> str:
-        query, wanted = Query.parse(request.args, self._context.now)
+        query, job_filter = Query.parse(request.args, self._context.now)
         with self._context.database.read() as connection:
             page = pages.page(
                 connection,
-                wanted,
+                job_filter,
                 size=PAGE_SIZE,
                 search=query.search,
                 before=query.before,
@@ -54,9 +54,9 @@ class Views:
             return Response("ok\n", mimetype="text/plain")
         return Response("No daemon is running.\n", 503, mimetype="text/plain")
 
-    def _measure(self) -> bytes:
+    def _render_metrics(self) -> bytes:
         """Not from the page's reading, in which jobs that have ended since would count again."""
         return metrics.render(summary.summarize(self._context), summary.totals(self._context))
 
-    def _chart(self, span: chart.Span) -> chart.Chart:
+    def _build_chart(self, span: chart.Span) -> chart.Chart:
         return chart.lay_out(span, summary.over_time(self._context, span.length, span.step))

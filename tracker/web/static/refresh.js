@@ -1,8 +1,8 @@
 // Fetches the page again and again, and swaps in the parts that are marked `data-live`.
 
 const PAUSE_MS = 10_000;
-const LONGEST_PAUSE_MS = 60_000;
-const PAUSE_PER_WAIT = 30; // So that a slow search, left open, does not keep the server busy.
+const MAX_PAUSE_MS = 60_000;
+const PAUSE_FACTOR = 30; // So that a slow search, left open, does not keep the server busy.
 const TIMEOUT_MS = 30_000;
 
 let timer;
@@ -29,15 +29,15 @@ async function refresh() {
 function swap(part, fresh) {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(part, true)) return;
-  const place = [...part.querySelectorAll("a")].indexOf(document.activeElement);
+  const focused = [...part.querySelectorAll("a")].indexOf(document.activeElement);
   part.replaceChildren(...fresh.childNodes);
-  part.querySelectorAll("a")[place]?.focus({ preventScroll: true });
+  part.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
 }
 
 async function tick() {
   const began = performance.now();
   if (!document.hidden) await refresh();
-  const pause = Math.min(PAUSE_PER_WAIT * (performance.now() - began), LONGEST_PAUSE_MS);
+  const pause = Math.min(PAUSE_FACTOR * (performance.now() - began), MAX_PAUSE_MS);
   clearTimeout(timer);
   timer = setTimeout(tick, Math.max(pause, PAUSE_MS));
 }
