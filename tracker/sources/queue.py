@@ -26,7 +26,7 @@ class Queue(Source[QueueSettings]):
         request = AdoptRequest(
             group=settings.group, labels=settings.labels, read_only=settings.read_only
         )
-        return PollResult(adoptions=[Adoption(listing, request) for listing in self._matching()])
+        return PollResult(adoptions=[Adoption(job, request) for job in self._matching()])
 
     def check_health(self) -> str:
         return f"it answers; jobs that match: {len(self._matching())}"

@@ -12,7 +12,7 @@ from tracker.system.plugins import PluginLoader
 
 AnySource = Source[SourceSettings]
 
-_NOT_SOURCES = ("submit", "adopt")
+_RESERVED_NAMES = ("submit", "adopt")
 
 
 def sources(
@@ -20,12 +20,12 @@ def sources(
 ) -> dict[str, AnySource]:
     if not config.sources:
         return {}
-    kinds = PluginLoader("tracker.sources", section="sources", key="kind", file=config.file)
-    found, keepers = {}, dict[str, str]()
+    loader = PluginLoader("tracker.sources", section="sources", key="kind", file=config.file)
+    found, owners = {}, dict[str, str]()
     for name, table in config.sources.items():
-        cls, settings = kinds.load(name, table)
+        cls, settings = loader.load(name, table)
         where = f"{config.file}: sources.{name}"
-        if name in _NOT_SOURCES:
+        if name in _RESERVED_NAMES:
             raise InputError(f"{where}: that name is what `tracker {name}` gives its jobs")
         if settings.cluster not in clusters:
             hint = suggest(settings.cluster, clusters)
@@ -33,7 +33,7 @@ def sources(
         if cls.scheduler not in (None, clusters[settings.cluster].settings.scheduler):
             raise InputError(f"{where}.cluster: its scheduler must be {cls.scheduler}")
         found[name] = cls(name, settings, clusters[settings.cluster], now)
-        for folder in found[name].folders():
-            if (keeper := keepers.setdefault(folder, name)) != name:
-                raise InputError(f"{where}: sources.{keeper} keeps {folder}; give each its own")
+        for directory in found[name].folders():
+            if (owner := owners.setdefault(directory, name)) != name:
+                raise InputError(f"{where}: sources.{owner} keeps {directory}; give each its own")
     return found

@@ -22,12 +22,12 @@ from tracker.system import credentials
 PIPELINE, BUILD, PAGE = "buildkite_pipeline", "buildkite_build", "buildkite_url"
 """Labels."""
 
-_REVIEWED = Policy(reviewed=(State.FINISHED, Reason.EXIT_CODE))
-_TRIES_WHILE_NOT_READY = 10
+_VERIFIED_POLICY = Policy(reviewed=(State.FINISHED, Reason.EXIT_CODE))
+_NOT_READY_RETRIES = 10
 _WITH_TOKEN = (
     'BUILDKITE_AGENT_TOKEN=$(tr -d "[:space:]" <"$0") && export BUILDKITE_AGENT_TOKEN && exec "$@"'
 )
-_POLLERS_NAME = "buildkite"
+_SLURM_BUILDKITE_JOB_NAME = "buildkite"
 _URL = re.compile(
     rf"https?://[!-~]+?/(?P<organization>{ID})/(?P<pipeline>{ID})/builds/(?P<number>\d{{1,12}})"
     rf"[!-~]{{0,100}}#(?P<id>{ID})",
@@ -45,7 +45,7 @@ class Launcher:
         assert step.build is not None
         site, build = self.site, step.build
         fields = self._fields(build.pipeline.slug, str(build.number), step.id, build.id)
-        plain = {
+        basic = {
             "cluster": self.cluster.name,
             "name": f"{build.pipeline.slug}-{build.number}",
             "key": step.id,
@@ -59,22 +59,22 @@ class Launcher:
         try:
             scheduler = self.cluster.settings.scheduler
             resources = tags.resources(step.tags, step.web_url, scheduler, site)._asdict()
-            given = plain | resources | {"command": self._command(step), "env": variables}
+            given = basic | resources | {"command": self._command(step), "env": variables}
             request = validate(Request, given, noun="option")
         except InputError as error:
-            return JobToSubmit(validate(Request, plain, noun="option"), problem=str(error))
+            return JobToSubmit(validate(Request, basic, noun="option"), problem=str(error))
         policy = replace(
-            _REVIEWED,
-            retries=_TRIES_WHILE_NOT_READY,
+            _VERIFIED_POLICY,
+            retries=_NOT_READY_RETRIES,
             retry_on=(Reason.UPSTREAM,),
             retry_seconds=self.cluster.settings.retry_delay.total_seconds(),
         )
         return JobToSubmit(request, policy)
 
-    def adoption(self, listing: AdoptableJob, listed: Mapping[str, Step]) -> Adoption | None:
+    def adoption(self, job: AdoptableJob, listed: Mapping[str, Step]) -> Adoption | None:
         """If it is a live job of slurm-buildkite's, and not known to be another queue's."""
-        url = _URL.fullmatch(listing.comment or "")
-        if not url or listing.name != _POLLERS_NAME or listing.records[-1].phase.final:
+        url = _URL.fullmatch(job.comment or "")
+        if not url or job.name != _SLURM_BUILDKITE_JOB_NAME or job.records[-1].phase.final:
             return None
         step, site = listed.get(url["id"]), self.site
         if url["organization"] != site.organization or (
@@ -85,12 +85,12 @@ class Launcher:
         fields = self._fields(url["pipeline"], url["number"], url["id"], build_id)
         labels = self._labels(fields, url[0], step)
         request = AdoptRequest(key=url["id"], group=site.group.format_map(fields), labels=labels)
-        return Adoption(listing, request, _REVIEWED)
+        return Adoption(job, request, _VERIFIED_POLICY)
 
     def _command(self, step: Step) -> list[str]:
         site, modules = self.site, tags.modules(step.tags)
-        program, *more = site.agent_command
-        command = [os.path.expanduser(program), *more]  # noqa: PTH111 (as `shell.find` does)
+        program, *arguments = site.agent_command
+        command = [os.path.expanduser(program), *arguments]  # noqa: PTH111 (as `shell.find` does)
         command += ["start", "--acquire-job", step.id]
         command += ["--name", outcomes.agent_name(site.queue, step.id)]
         command += ["--tags", f"queue={site.queue}" + (f",modules={modules}" if modules else "")]

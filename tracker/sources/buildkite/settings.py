@@ -29,15 +29,15 @@ _AGENT_CONFIGS = (
 )
 _TOKEN_LINE = re.compile(r"""^\s*(?:export\s+)?token\s*[=:]\s*["']?([!#-&(-~]+)""", re.MULTILINE)
 
-_NEVER_SLURM = (
+_FORBIDDEN_SLURM_OPTIONS = (
     *("array", "chdir", "clusters", "comment", "error", "export-file", "get-user-env", "gid"),
     *("hold", "input", "job-name", "open-mode", "output", "parsable", "test-only", "uid", "wait"),
     "wrap",
 )
-_NEVER_PBS = "CIJNSVWXehjkouv"
+_FORBIDDEN_PBS_OPTIONS = "CIJNSVWXehjkouv"
 
 
-def _template(text: str) -> str:
+def _check_template(text: str) -> str:
     try:
         fields = [parts for parts in Formatter().parse(text) if parts[1] is not None]
     except ValueError as error:
@@ -53,20 +53,22 @@ def spelling(tag: str) -> str:
     return tag.replace("-", "_") if tag.startswith("slurm_") else tag
 
 
-def _harmless(tag: str) -> str:
+def _check_allowed_tag(tag: str) -> str:
     scheduler, _, name = tag.partition("_")
     if not re.fullmatch(r"(slurm|pbs_l)_[a-z][\w-]+|pbs_[A-Za-z]", tag, re.ASCII):
         raise ValueError(f"{tag!r} is not a tag such as slurm_qos, pbs_A or pbs_l_scratch")
     # sbatch takes any start of an option's name.
-    is_ours = any(option.startswith(name.replace("_", "-")) for option in _NEVER_SLURM)
-    if is_ours if scheduler == "slurm" else name in _NEVER_PBS:
+    is_forbidden = any(
+        option.startswith(name.replace("_", "-")) for option in _FORBIDDEN_SLURM_OPTIONS
+    )
+    if is_forbidden if scheduler == "slurm" else name in _FORBIDDEN_PBS_OPTIONS:
         raise ValueError(
             f"{tag} would let a pull request override the handshake, output or variables"
         )
     return spelling(tag)
 
 
-def _one_word(text: str) -> str:
+def _check_one_word(text: str) -> str:
     if re.search(r"[\s,]", text):
         raise ValueError("must be one word, with no commas")
     return text
@@ -74,7 +76,7 @@ def _one_word(text: str) -> str:
 
 class BuildkiteSettings(SourceSettings):
     organization: Annotated[str, Field(pattern=f"^{ID}$")]
-    queue: Annotated[Word, AfterValidator(_one_word)]
+    queue: Annotated[Word, AfterValidator(_check_one_word)]
     token_env: str | None = None
     token_file: FullPath | None = None
     api_url: Url = _API
@@ -89,11 +91,11 @@ class BuildkiteSettings(SourceSettings):
     agent_token_file: FullPath | None = None
     agent_api_url: Url | None = None
     workdir: FullPath = Field("~/", validate_default=True)
-    output: Annotated[FullPath, AfterValidator(_template)] | None = None
-    group: Annotated[Word, AfterValidator(_template)] = "{pipeline}"
+    output: Annotated[FullPath, AfterValidator(_check_template)] | None = None
+    group: Annotated[Word, AfterValidator(_check_template)] = "{pipeline}"
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
 
-    allow_tags: tuple[Annotated[str, AfterValidator(_harmless)], ...] = ()
+    allow_tags: tuple[Annotated[str, AfterValidator(_check_allowed_tag)], ...] = ()
     default_time: TimeLimit = timedelta(minutes=65)
     partition: Word | None = None
     gpu_partition: Word | None = None
@@ -102,10 +104,10 @@ class BuildkiteSettings(SourceSettings):
     gpu_reservation_max: int = Field(2, ge=1)
     gpu_type: Word | None = None
     account: Word | None = None
-    exclude: Annotated[LabelValue, AfterValidator(_one_word)] | None = None
+    exclude: Annotated[LabelValue, AfterValidator(_check_one_word)] | None = None
 
     @model_validator(mode="after")
-    def _secrets(self) -> Self:
+    def _check_secrets(self) -> Self:
         credentials.one_of("token", self.token_env, self.token_file)
         credentials.one_of(
             "agent_token", self.agent_token_env, self.agent_token_file, required=False

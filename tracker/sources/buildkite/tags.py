@@ -53,11 +53,11 @@ def resources(
 
 def modules(tags: Mapping[str, str]) -> str:
     """The agent splits its tags at commas, and hooks tend to use this one unquoted."""
-    return " ".join(_checked("modules", tags.get("modules", ""), _MODULES).split())
+    return " ".join(_check_value("modules", tags.get("modules", ""), _MODULES).split())
 
 
-def _for_slurm(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
-    own = _allowed(tags, "slurm_", _SLURM_VALUE, site)
+def _slurm_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
+    own = _allowed_options(tags, "slurm_", _SLURM_VALUE, site)
     options = {name.replace("_", "-"): value for name, value in own.items()}
     wants_gpus = _mentions_gpus(options)
     if "reservation" not in options:
@@ -74,17 +74,19 @@ def _for_slurm(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Re
     # Those with no value come last, since one that needs a value would swallow the next.
     flags = [f"--{name}={value}" for name, value in options.items() if value.lower() != "true"]
     flags += [f"--{name}" for name, value in options.items() if value.lower() == "true"]
-    asked = "partition" in tags and _checked("partition", tags["partition"], _SLURM_VALUE)
+    requested_partition = "partition" in tags and _check_value(
+        "partition", tags["partition"], _SLURM_VALUE
+    )
     return Resources(
         scheduler_options=(f"--comment={url}", *flags),
-        partition=asked or _partition(site, wants_gpus),
+        partition=requested_partition or _partition(site, wants_gpus),
         account=None if "account" in options else site.account,
         time=None if "time" in options else site.default_time,
     )
 
 
-def _for_pbs(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
-    options = _allowed(tags, "pbs_", _PBS_VALUE, site)
+def _pbs_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
+    options = _allowed_options(tags, "pbs_", _PBS_VALUE, site)
     flags = (f"-l {k[2:]}={v}" if k.startswith("l_") else f"-{k} {v}" for k, v in options.items())
     return Resources(
         scheduler_options=("-m n", *flags),
@@ -95,12 +97,12 @@ def _for_pbs(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Reso
 
 
 _READERS: dict[str, Callable[[Mapping[str, str], str, BuildkiteSettings], Resources]] = {
-    "slurm": _for_slurm,
-    "pbs": _for_pbs,
+    "slurm": _slurm_resources,
+    "pbs": _pbs_resources,
 }
 
 
-def _allowed(
+def _allowed_options(
     tags: Mapping[str, str], prefix: str, values: re.Pattern[str], site: BuildkiteSettings
 ) -> dict[str, str]:
     """By their names without the prefix."""
@@ -116,11 +118,11 @@ def _allowed(
         # sbatch would take the next option for the missing value.
         if value.lower() == "true" and name in ALLOWED and name not in SWITCHES:
             raise InputError(f"the tag {tag} needs a value other than true")
-        found[name.removeprefix(prefix)] = _checked(tag, value, values)
+        found[name.removeprefix(prefix)] = _check_value(tag, value, values)
     return found
 
 
-def _checked(tag: str, value: str, pattern: re.Pattern[str]) -> str:
+def _check_value(tag: str, value: str, pattern: re.Pattern[str]) -> str:
     if not pattern.fullmatch(value):
         raise InputError(f"the tag {tag} cannot have the value {value[:100]!r}")
     return value

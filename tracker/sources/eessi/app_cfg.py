@@ -15,7 +15,7 @@ from tracker.sources.eessi.templates import TEMPLATES, Templates
 
 Handover = Literal["hold_release", "delayed_begin"]
 
-_USUAL_INTERVAL = 60
+_DEFAULT_POLL_SECONDS = 60
 _OLD_NAMES = {"awaits_launch": "awaits_lauch"}
 _COMMANDS = {"squeue": "poll_command", "scontrol": "scontrol_command"}
 _NEEDS_A_SHELL = re.compile(r"[$`;&|<>~\n]|^\w+=")
@@ -49,7 +49,7 @@ class AppCfg:
         text = self._get("job_manager", "poll_interval") or "0"
         if not re.fullmatch(r"[+-]?\d{1,8}", text, re.ASCII):
             self._refuse("job_manager", "poll_interval", f"{text!r} is not a number of seconds")
-        return timedelta(seconds=int(text) if int(text) > 0 else _USUAL_INTERVAL)
+        return timedelta(seconds=int(text) if int(text) > 0 else _DEFAULT_POLL_SECONDS)
 
     def app(self) -> dict[str, str]:
         """As the `github` reporter's settings."""

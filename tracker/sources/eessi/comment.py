@@ -19,7 +19,7 @@ from tracker.sources.eessi.app_cfg import Handover
 from tracker.sources.eessi.templates import Templates
 
 _ROW = re.compile(r"^\|[^|\n]*\| *([^|\n]*?) *\|.*\|(?=\s*$)", re.MULTILINE)
-_LEAST_ROOM = 100
+_MIN_ROW_LENGTH = 100
 
 
 class BotComment(Reporter[ReporterSettings]):
@@ -46,9 +46,9 @@ class BotComment(Reporter[ReporterSettings]):
             return memo
         labels = deliveries[0].job.labels
         pull = Pull(labels[job_files.REPO], labels[job_files.PULL])
-        comment = self._find(pull, deliveries[0], memo or labels.get(job_files.COMMENT))
-        there = _ROW.findall(comment.body)
-        if new := [row for status, row in rows.items() if status not in there]:
+        comment = self._find_comment(pull, deliveries[0], memo or labels.get(job_files.COMMENT))
+        existing = _ROW.findall(comment.body)
+        if new := [row for status, row in rows.items() if status not in existing]:
             self._client.edit(pull, comment, _with_rows(comment.body, new))
         return str(comment.id)
 
@@ -69,7 +69,7 @@ class BotComment(Reporter[ReporterSettings]):
             cause = f"The job ended as {report.state}: {code(report.detail or str(report.reason))}"
             yield verdict.FINISHED, verdict.failure(self._templates, [cause])
 
-    def _find(self, pull: Pull, delivery: Delivery, known_id: str | None) -> Comment:
+    def _find_comment(self, pull: Pull, delivery: Delivery, known_id: str | None) -> Comment:
         client, native_id = self._client, delivery.job.native_id
         known = client.comment(pull, int(known_id)) if known_id else None
         if known and "submitted" in _ROW.findall(known.body):
@@ -94,7 +94,7 @@ def _with_rows(body: str, rows: Sequence[str]) -> str:
     """After the table's last row. If they do not all fit, each gets an equal share of the room."""
     room = LONGEST_COMMENT - len(body) - len(rows)
     if sum(map(len, rows)) > room:
-        if (share := room // len(rows)) < _LEAST_ROOM:
+        if (share := room // len(rows)) < _MIN_ROW_LENGTH:
             raise RefusedError("the bot's comment is too long for another row")
         rows = [f"{clip(row[:-1], share - 1)}|" for row in rows]
     end = max((row.end() for row in _ROW.finditer(body)), default=len(body.rstrip()))

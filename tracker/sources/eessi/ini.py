@@ -8,15 +8,15 @@ from pathlib import Path
 from tracker.core.errors import InputError
 from tracker.system.files import decode_text
 
-_LARGEST = 4 * 2**20
+_MAX_BYTES = 4 * 2**20
 
 
 def read(path: Path, *, interpolated: bool = False) -> configparser.ConfigParser:
     """Raises `OSError`; or `InputError`, which quotes none of the file."""
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-        if not is_plain or len(content := file.read(_LARGEST + 1)) > _LARGEST:
-            raise InputError(f"{path} is not a plain file of up to {_LARGEST >> 20} MB")
+        if not is_plain or len(content := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
+            raise InputError(f"{path} is not a plain file of up to {_MAX_BYTES >> 20} MB")
     interpolation = configparser.BasicInterpolation() if interpolated else None
     parser = configparser.ConfigParser(interpolation=interpolation)
     try:

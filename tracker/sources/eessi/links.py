@@ -18,10 +18,10 @@ from tracker.system.files import describe
 class Links(Reporter[ReporterSettings]):
     most_at_once = 100
 
-    def __init__(self, source: str, folder: Path, now: Callable[[], datetime]) -> None:
+    def __init__(self, source: str, directory: Path, now: Callable[[], datetime]) -> None:
         super().__init__(f"{source}/links", ReporterSettings(kind="eessi"), {}, now)
-        self._source, self._folder = source, folder
-        self.submitted, self.finished = folder / "submitted", folder / "finished"
+        self._source, self._directory = source, directory
+        self.submitted, self.finished = directory / "submitted", directory / "finished"
 
     def unfinished(self) -> dict[str, str]:
         """The work directory of each job in `submitted`."""
@@ -31,10 +31,10 @@ class Links(Reporter[ReporterSettings]):
             return {}
         except OSError as error:
             raise InputError(f"cannot read {describe(error)}") from None
-        return {name: target for name in names if (target := _target(self.submitted / name))}
+        return {name: target for name in names if (target := _link_target(self.submitted / name))}
 
     def is_finished(self, native_id: str, workdir: str) -> bool:
-        return _target(self.finished / native_id) == os.path.normpath(workdir)
+        return _link_target(self.finished / native_id) == os.path.normpath(workdir)
 
     def topics(self, job: JobFacts) -> Collection[str]:
         return tuple(State) if job.source == self._source else ()
@@ -45,26 +45,26 @@ class Links(Reporter[ReporterSettings]):
         if job.state.ended:
             wanted, other = other, wanted
         try:
-            if _target(wanted) != os.path.normpath(workdir):
+            if _link_target(wanted) != os.path.normpath(workdir):
                 wanted.parent.mkdir(parents=True, exist_ok=True)
                 if wanted.is_symlink():  # Slurm has used this id before.
                     wanted.unlink()
                 wanted.symlink_to(workdir)
-            if _target(other) == os.path.normpath(workdir):
+            if _link_target(other) == os.path.normpath(workdir):
                 other.unlink()
         except OSError as error:
             raise TransientError(f"cannot make {wanted}: {error.strerror}") from None
 
     def check_health(self) -> str:
         nearest = next(
-            it for it in (self.submitted, *self.submitted.parents) if os.path.lexists(it)
+            path for path in (self.submitted, *self.submitted.parents) if os.path.lexists(path)
         )
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise InputError(f"{nearest} is not a folder that can be written to")
-        return f"{self._folder}; jobs in submitted: {len(self.unfinished())}"
+        return f"{self._directory}; jobs in submitted: {len(self.unfinished())}"
 
 
-def _target(link: Path) -> str | None:
+def _link_target(link: Path) -> str | None:
     with suppress(OSError):
         return os.path.normpath(link.parent / link.readlink())
     return None

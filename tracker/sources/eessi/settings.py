@@ -12,7 +12,7 @@ from tracker.sources.eessi.app_cfg import AppCfg, Handover
 from tracker.system.http import Url
 
 
-def _ids(value: object) -> list[str]:
+def _parse_job_ids(value: object) -> list[str]:
     """From a list, or from text with commas as the job manager's `--jobs` takes it."""
     items = value if isinstance(value, list | tuple) else [value]
     ids = [word for item in items for word in str(item).replace(",", " ").split()]
@@ -30,10 +30,10 @@ class EessiSettings(SourceSettings):
     handover: Handover = "hold_release"
     job_name: Annotated[str, StringConstraints(min_length=1)] | None = None
     job_ids_dir: FullPath | None = None
-    only_jobs: Annotated[frozenset[str], BeforeValidator(_ids)] | None = None
+    only_jobs: Annotated[frozenset[str], BeforeValidator(_parse_job_ids)] | None = None
 
     @model_validator(mode="after")
-    def _one_way_to_github(self) -> Self:
+    def _check_github_access(self) -> Self:
         if not (self.reporter or self.app_cfg):
             raise ValueError("give app_cfg, or a `github` reporter whose credentials to use")
         if self.reporter and "api_url" in self.model_fields_set:
@@ -43,7 +43,9 @@ class EessiSettings(SourceSettings):
 
 def for_the_source(settings: EessiSettings, cfg: AppCfg) -> EessiSettings:
     readers = (cfg.poll_interval, cfg.handover, cfg.job_name, cfg.job_ids_dir)
-    found = {it.__name__: it() for it in readers if it.__name__ not in settings.model_fields_set}
+    found = {
+        read.__name__: read() for read in readers if read.__name__ not in settings.model_fields_set
+    }
     return settings.model_copy(update={name: value for name, value in found.items() if value})
 
 

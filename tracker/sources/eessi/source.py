@@ -33,7 +33,7 @@ from tracker.system.http import Http
 from tracker.system.processes import user_name
 
 
-class _Place(NamedTuple):
+class _BotJob(NamedTuple):
     native_id: str
     workdir: str
 
@@ -66,18 +66,20 @@ class Eessi(Source[EessiSettings]):
         """A job with no metadata is passed over, and so looked at again by the next poll."""
         problems: list[str] = []
         linked = self._linked()
-        listed = {_place(listing): listing for listing in self._candidates()}
-        request = self._requests([*listed, *(linked - listed.keys())], linked, problems)
-        known = poll_input.known([str(it.key) for it in request.values()])
-        new = {place: it for place, it in request.items() if it.key not in known}
+        listed = {_bot_job(job): job for job in self._candidates()}
+        requests = self._requests([*listed, *(linked - listed.keys())], linked, problems)
+        known = poll_input.known([str(request.key) for request in requests.values()])
+        new = {
+            bot_job: request for bot_job, request in requests.items() if request.key not in known
+        }
         try:
-            listed |= self._look_up([place for place in new if place not in listed], problems)
+            listed |= self._look_up([bot_job for bot_job in new if bot_job not in listed], problems)
         except QueryFailedError as error:
             problems.append(str(error))
         adoptions = [
-            Adoption(listed[place], it, self._policy(was_seen=place in linked))
-            for place, it in new.items()
-            if place in listed
+            Adoption(listed[bot_job], request, self._policy(was_seen=bot_job in linked))
+            for bot_job, request in new.items()
+            if bot_job in listed
         ]
         return PollResult(adoptions=adoptions, error="; ".join(problems[:3]) or None)
 
@@ -87,14 +89,14 @@ class Eessi(Source[EessiSettings]):
     def check_health(self) -> str:
         problems: list[str] = []
         linked = self._linked()
-        found = self._requests([*{*map(_place, self._candidates()), *linked}], linked, problems)
+        found = self._requests([*{*map(_bot_job, self._candidates()), *linked}], linked, problems)
         if problems:
             raise InputError(problems[0])
         return f"it answers; the bot's jobs: {len(found)}; handover: {self.settings.handover}"
 
-    def _linked(self) -> set[_Place]:
+    def _linked(self) -> set[_BotJob]:
         unfinished = self._links.unfinished() if self._links else {}
-        return {_Place(*link) for link in unfinished.items() if self._is_wanted(link[0])}
+        return {_BotJob(*link) for link in unfinished.items() if self._is_wanted(link[0])}
 
     def _candidates(self) -> list[AdoptableJob]:
         return [
@@ -108,12 +110,12 @@ class Eessi(Source[EessiSettings]):
         return self.settings.only_jobs is None or native_id in self.settings.only_jobs
 
     def _requests(
-        self, places: Sequence[_Place], linked: set[_Place], problems: list[str]
-    ) -> dict[_Place, AdoptRequest]:
+        self, bot_jobs: Sequence[_BotJob], linked: set[_BotJob], problems: list[str]
+    ) -> dict[_BotJob, AdoptRequest]:
         """For those that are the bot's."""
         found = {}
-        for place in places:
-            native_id, workdir = place
+        for bot_job in bot_jobs:
+            native_id, workdir = bot_job
             try:
                 labels = job_files.labels(workdir, native_id)
             except (InputError, OSError) as error:
@@ -121,21 +123,27 @@ class Eessi(Source[EessiSettings]):
                 continue
             if labels:
                 key = f"{labels[job_files.REPO]}#{labels[job_files.PULL]}/{native_id}"
-                found[place] = AdoptRequest(key=key, labels=labels)
-            elif self._links and place in linked:
+                found[bot_job] = AdoptRequest(key=key, labels=labels)
+            elif self._links and bot_job in linked:
                 link = self._links.submitted / native_id
                 problems.append(f"{link} leads to no metadata; remove it if that job is over")
         return found
 
-    def _look_up(self, places: Sequence[_Place], problems: list[str]) -> dict[_Place, AdoptableJob]:
+    def _look_up(
+        self, bot_jobs: Sequence[_BotJob], problems: list[str]
+    ) -> dict[_BotJob, AdoptableJob]:
         """Jobs that the job manager knew, and that may have ended since it stopped."""
-        listings = self.cluster.look_up([it.native_id for it in places], None) if places else []
-        by_place = {_place(job): job for job in listings}
+        answers = (
+            self.cluster.look_up([bot_job.native_id for bot_job in bot_jobs], None)
+            if bot_jobs
+            else []
+        )
+        known = {_bot_job(job): job for job in answers}
         found = {}
-        for place in places:
-            job = by_place.get(place) or _forgotten(place)
+        for bot_job in bot_jobs:
+            job = known.get(bot_job) or _forgotten_job(bot_job)
             if job.records[-1].uid is None:
-                found[place] = job
+                found[bot_job] = job
             else:
                 problems.append(f"job {job.native_id} is {job.owner}'s; run as the bot's user")
         return found
@@ -151,7 +159,11 @@ class Eessi(Source[EessiSettings]):
             given = {"api_url": settings.api_url, **self._cfg.app()}
             access = validate(Access, given, noun="setting", where=f"{self._cfg.path}: [github]")
             return Client(access, Http(ReporterSettings(kind="eessi").timeout), self.now)
-        clients = {name: it.client for name, it in configured.items() if isinstance(it, GitHub)}
+        clients = {
+            name: reporter.client
+            for name, reporter in configured.items()
+            if isinstance(reporter, GitHub)
+        }
         if (name := str(settings.reporter)) not in clients:
             hint = suggest(name, clients) if clients else f"add [reporters.{name}]"
             raise InputError(
@@ -160,13 +172,13 @@ class Eessi(Source[EessiSettings]):
         return clients[name]
 
 
-def _place(listing: AdoptableJob) -> _Place:
-    return _Place(listing.native_id, os.path.normpath(listing.workdir))
+def _bot_job(job: AdoptableJob) -> _BotJob:
+    return _BotJob(job.native_id, os.path.normpath(job.workdir))
 
 
-def _forgotten(place: _Place) -> AdoptableJob:
+def _forgotten_job(bot_job: _BotJob) -> AdoptableJob:
     """Only its files can say how it ended."""
-    native_id, workdir = place
+    native_id, workdir = bot_job
     return AdoptableJob(
         records=(
             SchedulerRecord(native_id, Phase.FAILED, "Slurm has no record of it", Reason.LOST),

@@ -15,7 +15,7 @@ class Template(NamedTuple):
     """It uses every field that there is."""
 
 
-_NEW, _RUNNING, _FINISHED = (f"{it}_job_comments" for it in ("new", "running", "finished"))
+_NEW, _RUNNING, _FINISHED = (f"{kind}_job_comments" for kind in ("new", "running", "finished"))
 TEMPLATES = {
     "awaits_launch": Template(_NEW, "waiting in Slurm's queue{extra_info}"),
     "running_job": Template(_RUNNING, "job `{job_id}` has started"),
@@ -44,22 +44,22 @@ class Templates:
 
     def fill(self, name: str, **values: str | float) -> str:
         """A value may land between backticks or not, so what would need escaping is left out."""
-        tame = {
+        safe = {
             k: _MAY_BE_MARKUP.sub("?", v) if isinstance(v, str) else v for k, v in values.items()
         }
-        return cell(self.sites_own.get(name, TEMPLATES[name].default).format(**tame))
+        return cell(self.sites_own.get(name, TEMPLATES[name].default).format(**safe))
 
 
 def check(name: str, text: str) -> None:
     """Raises `ValueError` if it could not be filled in."""
     allowed = _fields(TEMPLATES[name].default)
     if unknown := _fields(text) - allowed:
-        choices = ", ".join(f"{{{it}}}" for it in sorted(allowed)) or "none"
+        choices = ", ".join(f"{{{field_name}}}" for field_name in sorted(allowed)) or "none"
         raise ValueError(f"there is no field {{{min(unknown)}}}; it can have {choices}")
     if any(re.search(r"\d{4}", spec or "") for _, _, spec, _ in Formatter().parse(text)):
         raise ValueError("a field's width or precision must be below 1000")
     try:
-        text.format(**{it: _NUMBERS.get(it, "text") for it in allowed})
+        text.format(**{field_name: _NUMBERS.get(field_name, "text") for field_name in allowed})
     except (LookupError, AttributeError, TypeError) as error:
         raise ValueError(f"a field's format cannot be used: {error}") from None
 

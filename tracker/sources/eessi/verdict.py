@@ -25,7 +25,7 @@ _LINES = {
     _MODULES: ("missing_modules", "modules are missing"),
     _TARBALL: ("no_tarball_message", "no tarball message"),
 }
-_LONGEST_DESCRIPTION = 30_000
+_MAX_DESCRIPTION_LENGTH = 30_000
 _CUT_SHORT: dict[Reason | None, str] = {
     Reason.TIMEOUT: "Slurm stopped the job at its time limit",
     Reason.OUT_OF_MEMORY: "The job ran out of memory",
@@ -52,17 +52,17 @@ class _Build(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, case: VerificationInput, templates: Templates) -> None:
-        self._case, self._templates = case, templates
-        self._folder, native_id = Path(case.spec.workdir), str(case.job.native_id)
-        self._result = job_files.path_of(case.spec.workdir, native_id, "result")
-        self._test = job_files.path_of(case.spec.workdir, native_id, "test")
-        self._log = self._folder / f"slurm-{native_id}.out"
-        self._search = LineSearch(case.searcher, {self._log: 0}, _LINES)
+    def __init__(self, job_input: VerificationInput, templates: Templates) -> None:
+        self._input, self._templates = job_input, templates
+        self._workdir, native_id = Path(job_input.spec.workdir), str(job_input.job.native_id)
+        self._result = job_files.path_of(job_input.spec.workdir, native_id, "result")
+        self._test = job_files.path_of(job_input.spec.workdir, native_id, "test")
+        self._log = self._workdir / f"slurm-{native_id}.out"
+        self._search = LineSearch(job_input.searcher, {self._log: 0}, _LINES)
 
     def look(self) -> CheckRun:
         result = job_files.outcome(self._result)
-        build = self._by_its_result(result) if result else (yield from self._by_its_output())
+        build = self._read_result(result) if result else (yield from self._read_output())
         remarks, is_firm = {FINISHED: self._finished_row(build)}, build.is_firm
 
         test = job_files.outcome(self._test)
@@ -72,15 +72,15 @@ class Inspection:
             is_firm = is_firm and bool(test and (test.description or test.status != "UNKNOWN"))
         if test and test.status == "FAILURE":
             build = build._replace(succeeded=False, summary=f"{build.summary}; its tests failed")
-        return CheckResult(replace(_combined(self._case.verdict, build), remarks=remarks), is_firm)
+        return CheckResult(replace(_combine(self._input.verdict, build), remarks=remarks), is_firm)
 
     def _finished_row(self, build: _Build) -> str:
-        slurms = self._case.verdict
-        what = _CUT_SHORT.get(slurms.reason)
-        causes = [*([f"{what}: {code(slurms.detail)}"] if what else []), *build.causes]
+        slurm_verdict = self._input.verdict
+        what = _CUT_SHORT.get(slurm_verdict.reason)
+        causes = [*([f"{what}: {code(slurm_verdict.detail)}"] if what else []), *build.causes]
         return (failure(self._templates, causes) if causes else "") + build.text
 
-    def _by_its_result(self, result: Outcome) -> _Build:
+    def _read_result(self, result: Outcome) -> _Build:
         word = "neither SUCCESS nor FAILURE" if result.status == "UNKNOWN" else result.status
         return _Build(
             succeeded=result.status == "SUCCESS",
@@ -89,13 +89,13 @@ class Inspection:
             is_firm=bool(result.description) and result.status != "UNKNOWN",
         )
 
-    def _by_its_output(self) -> Generator[None, None, _Build]:
+    def _read_output(self) -> Generator[None, None, _Build]:
         yield from self._search.read_on()
-        fill, names = self._templates.fill, glob.glob(_TARBALLS, root_dir=self._folder)  # noqa: PTH207
-        tarballs = [self._folder / name for name in names if (self._folder / name).is_file()]
+        fill, names = self._templates.fill, glob.glob(_TARBALLS, root_dir=self._workdir)  # noqa: PTH207
+        tarballs = [self._workdir / name for name in names if (self._workdir / name).is_file()]
         expects_a_result = self._is_expected("job_result_unknown_fmt")
         writes_no_result = self._is_expected("success") and not expects_a_result
-        if not (causes := self._causes(len(tarballs))):
+        if not (causes := self._failure_causes(len(tarballs))):
             name, size = tarballs[0].name, tarballs[0].stat().st_size
             text = fill("success", tarball_name=name, tarball_size=round(size / 2**30, 3))
             summary = f"built {ascii(name)[1:-1]}, {size:,} bytes"
@@ -114,7 +114,7 @@ class Inspection:
             left_a_trace=has_output or bool(tarballs),
         )
 
-    def _causes(self, tarballs: int) -> dict[str, str]:
+    def _failure_causes(self, tarballs: int) -> dict[str, str]:
         """Of its failure: each in plain words, and as the comment puts it."""
         fill, search = self._templates.fill, self._search
         if search.unreadable:
@@ -132,7 +132,7 @@ class Inspection:
     def _describe(self, outcome: Outcome | None, path: Path, if_unknown: str) -> str:
         """The bot's `status` command goes by the words in the row, so the status must be one."""
         status, description = outcome or job_files.UNREADABLE
-        text = markup(clip(description, _LONGEST_DESCRIPTION))
+        text = markup(clip(description, _MAX_DESCRIPTION_LENGTH))
         if status in text:
             return text
         if status == "UNKNOWN":  # A file that was cut short may still speak of success.
@@ -145,16 +145,20 @@ class Inspection:
 
 
 def failure(templates: Templates, causes: Sequence[str]) -> str:
-    return f"{templates.fill('failure')} <ul>{''.join(f'<li>{it}</li>' for it in causes)}</ul>"
+    return (
+        f"{templates.fill('failure')} <ul>{''.join(f'<li>{cause}</li>' for cause in causes)}</ul>"
+    )
 
 
-def _combined(slurms: Verdict, build: _Build) -> Verdict:
-    both = replace(slurms, detail=f"{slurms.detail}; {build.summary}")
-    if slurms.reason in _CUT_SHORT or (slurms.reason is Reason.LOST and not build.left_a_trace):
+def _combine(slurm_verdict: Verdict, build: _Build) -> Verdict:
+    both = replace(slurm_verdict, detail=f"{slurm_verdict.detail}; {build.summary}")
+    if slurm_verdict.reason in _CUT_SHORT or (
+        slurm_verdict.reason is Reason.LOST and not build.left_a_trace
+    ):
         return both
     if build.succeeded:
-        return replace(slurms, state=State.FINISHED, reason=None, detail=build.summary)
-    if slurms.reason is Reason.EXIT_CODE:
+        return replace(slurm_verdict, state=State.FINISHED, reason=None, detail=build.summary)
+    if slurm_verdict.reason is Reason.EXIT_CODE:
         return both
-    failed = replace(slurms, state=State.FAILED, reason=Reason.CHECK_FAILED, exit_code=None)
+    failed = replace(slurm_verdict, state=State.FAILED, reason=Reason.CHECK_FAILED, exit_code=None)
     return replace(failed, detail=build.summary)

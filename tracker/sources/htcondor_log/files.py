@@ -14,11 +14,11 @@ from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.htcondor import events
 from tracker.schedulers.htcondor.events import Stretch
 
-_TAIL = 2**16
+_SAMPLE_BYTES = 2**16
 _LONGER_THAN_AN_EVENT = 1000
 
 
-class _ForeignError(QueryFailedError):
+class _UnknownFormatError(QueryFailedError):
     """The file is in no form that we read."""
 
 
@@ -38,7 +38,7 @@ class LogFile:
         return events.stretches(self.file, self.first.start + offset)
 
     def offset_of_the_end(self) -> int:
-        near = max(self.size - _TAIL - self.first.start, 0)
+        near = max(self.size - _SAMPLE_BYTES - self.first.start, 0)
         return max((stretch.end - self.first.start for stretch in self.after(near)), default=near)
 
 
@@ -47,14 +47,14 @@ def opened(path: Path) -> Iterator[list[LogFile]]:
     """Oldest first, without those that have no event yet. Raises `OSError`."""
     with ExitStack() as stack:
         # Files move the way that we go, so in a rotation we may meet one twice, but miss none.
-        found = [_examine(path, stack.enter_context(path.open("rb")))]
-        for rotated in _rotated(path):
-            with suppress(FileNotFoundError, _ForeignError):
-                found.append(_examine(rotated, stack.enter_context(rotated.open("rb"))))
+        found = [_identify(path, stack.enter_context(path.open("rb")))]
+        for rotated in _rotated_paths(path):
+            with suppress(FileNotFoundError, _UnknownFormatError):
+                found.append(_identify(rotated, stack.enter_context(rotated.open("rb"))))
         yield list({file.inode: file for file in found if file}.values())[::-1]
 
 
-def _rotated(path: Path) -> list[Path]:
+def _rotated_paths(path: Path) -> list[Path]:
     """Newest first. A pool that has changed how many it keeps has both kinds."""
     name = re.compile(rf"{re.escape(path.name)}\.(\d+)", re.ASCII)
     numbers = sorted(
@@ -68,15 +68,17 @@ def _rotated(path: Path) -> list[Path]:
     return [old, *numbered]
 
 
-def _examine(path: Path, file: IO[bytes]) -> LogFile | None:
+def _identify(path: Path, file: IO[bytes]) -> LogFile | None:
     status = os.fstat(file.fileno())
-    start = file.read(_TAIL)
+    start = file.read(_SAMPLE_BYTES)
     if start.startswith((b"<c>", b"<?xml")):
-        raise _ForeignError(f"{path} is XML; set EVENT_LOG_FORMAT_OPTIONS = JSON in its place")
+        raise _UnknownFormatError(
+            f"{path} is XML; set EVENT_LOG_FORMAT_OPTIONS = JSON in its place"
+        )
     if len(start) > _LONGER_THAN_AN_EVENT and not re.search(
         rb'\n\.\.\.\r?\n|"EventTime"|\0', start
     ):
-        raise _ForeignError(f"{path} is not an event log; see `condor_config_val EVENT_LOG`")
+        raise _UnknownFormatError(f"{path} is not an event log; see `condor_config_val EVENT_LOG`")
     for stretch in events.stretches(file, 0):
         if not (stretch.event and stretch.event.number == events.HEADER):
             file.seek(stretch.start)

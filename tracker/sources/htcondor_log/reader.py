@@ -42,7 +42,7 @@ class Reader:
 
     def skip_to_the_end(self) -> None:
         if self._files:
-            self._enter(self._files[-1], self._files[-1].offset_of_the_end())
+            self._move_cursor(self._files[-1], self._files[-1].offset_of_the_end())
 
     def read(self) -> list[tuple[datetime, LogEvent]]:
         """One batch. An event that has the job's attributes is merged into the one it repeats."""
@@ -64,9 +64,9 @@ class Reader:
 
     def _events(self) -> Generator[tuple[datetime, LogEvent], None, None]:
         """The cursor moves past an event only when the next is asked for, or there is none."""
-        for file in self._unread():
+        for file in self._unread_files():
             if file.digest != self.cursor.digest:
-                self._enter(file, 0)
+                self._move_cursor(file, 0)
             last = self.cursor.last
             clock = Clock(
                 self._zone, file.written, datetime.fromtimestamp(last, UTC) if last else None
@@ -77,50 +77,54 @@ class Reader:
                     event = stretch.event
                     at = clock.read(event.stamp) if event else None
                     if stretch.damaged or not at:
-                        self._miss("log_damaged", file, last, byte=stretch.start)
+                        self._record_gap("log_damaged", file, last, byte=stretch.start)
                     if at and event and event.native_id:
                         yield at, event
                     offset, last = stretch.end - file.first.start, at.timestamp() if at else last
             finally:
                 self.cursor = replace(self.cursor, offset=offset, last=last)
             if file is not self._files[-1] and file.first.start + offset < file.size:
-                self._miss("log_damaged", file, last, byte=file.first.start + offset)
+                self._record_gap("log_damaged", file, last, byte=file.first.start + offset)
 
-    def _unread(self) -> Sequence[LogFile]:
+    def _unread_files(self) -> Sequence[LogFile]:
         cursor, files = self.cursor, self._files
         if cursor.digest is None:
             return files
         same = [n for n, file in enumerate(files) if file.digest == cursor.digest]
         if not same:  # Rotated out of reach, or emptied.
-            later = [f for f in files if (self._began(f) or float("inf")) >= (cursor.began or 0)]
+            later = [
+                f
+                for f in files
+                if (self._first_event_time(f) or float("inf")) >= (cursor.began or 0)
+            ]
             if later:
-                self._miss("log_gap", later[0], cursor.last)
+                self._record_gap("log_gap", later[0], cursor.last)
             return later
-        ours = next((n for n in same if files[n].inode == cursor.inode), same[-1])
-        file = files[ours]
+        current = next((n for n in same if files[n].inode == cursor.inode), same[-1])
+        file = files[current]
         is_shorter = file.first.start + cursor.offset > file.size
         if is_shorter or file.inode != cursor.inode:  # As by logrotate's copytruncate.
-            self._miss("log_gap", file, cursor.last)
-            self._enter(file, file.offset_of_the_end() if is_shorter else cursor.offset)
-        return files[ours:]
+            self._record_gap("log_gap", file, cursor.last)
+            self._move_cursor(file, file.offset_of_the_end() if is_shorter else cursor.offset)
+        return files[current:]
 
-    def _enter(self, file: LogFile, offset: int) -> None:
+    def _move_cursor(self, file: LogFile, offset: int) -> None:
         self.cursor = replace(
             self.cursor,
             digest=file.digest,
             inode=file.inode,
-            began=self._began(file),
+            began=self._first_event_time(file),
             offset=offset,
         )
 
-    def _began(self, file: LogFile) -> float | None:
+    def _first_event_time(self, file: LogFile) -> float | None:
         event = file.first.event
         at = Clock(self._zone, file.written, None).read(event.stamp) if event else None
         return at.timestamp() if at else None
 
-    def _miss(self, what: str, file: LogFile, since: float | None, **where: int) -> None:
-        log.warning(what, file=file.path, **where)
-        since = self.cursor.gap or since or self._began(file) or file.written.timestamp()
+    def _record_gap(self, action: str, file: LogFile, since: float | None, **where: int) -> None:
+        log.warning(action, file=file.path, **where)
+        since = self.cursor.gap or since or self._first_event_time(file) or file.written.timestamp()
         self.cursor = replace(self.cursor, gap=since)
 
 

@@ -23,19 +23,19 @@ from tracker.sources.htcondor_log.reader import Cursor, Reader
 from tracker.system import log
 from tracker.system.files import describe
 
-_AFTER_A_FAILED_QUERY = timedelta(minutes=1)
-_ZONE_STEP = timedelta(minutes=14)
+_PAUSE_AFTER_FAILURE = timedelta(minutes=1)
+_MAX_TIME_DIFFERENCE = timedelta(minutes=14)
 _CLOCK_SKEW = timedelta(minutes=1)
 
 
-def _zone(name: object) -> ZoneInfo:
+def _parse_zone(name: object) -> ZoneInfo:
     try:
         return ZoneInfo(str(name))
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ValueError(f"{name!r} is not a time zone such as Europe/Berlin or UTC") from None
 
 
-def _start(value: object) -> object:
+def _parse_start(value: object) -> object:
     try:
         return value if value in ("beginning", "end") else datetime.fromisoformat(str(value))
     except ValueError:
@@ -45,8 +45,8 @@ def _start(value: object) -> object:
 class LogSettings(SourceSettings):
     path: FullPath
     poll_interval: PositiveDuration = timedelta(seconds=5)
-    timezone: Annotated[InstanceOf[ZoneInfo], BeforeValidator(_zone)] | None = None
-    start_at: Annotated[Literal["beginning", "end"] | datetime, BeforeValidator(_start)] = (
+    timezone: Annotated[InstanceOf[ZoneInfo], BeforeValidator(_parse_zone)] | None = None
+    start_at: Annotated[Literal["beginning", "end"] | datetime, BeforeValidator(_parse_start)] = (
         "beginning"
     )
     check_interval: PositiveDuration = timedelta(hours=1)
@@ -66,7 +66,7 @@ class HTCondorLog(Source[LogSettings]):
         first = Cursor(check=(now + settings.check_interval).timestamp())
         cursor = Cursor.from_json(poll_input.cursor) if poll_input.cursor else first
         if cursor.checking:
-            return self._check(replace(cursor, checking=False), poll_input)
+            return self._check_against_schedd(replace(cursor, checking=False), poll_input)
 
         with self._files() as found:
             reader = Reader(found, cursor, settings.timezone)
@@ -74,17 +74,17 @@ class HTCondorLog(Source[LogSettings]):
                 reader.skip_to_the_end()
             batch = reader.read()
         start = self._start_time()
-        found_now = (
+        converted = (
             event_records.observation(e, at) for at, e in batch if start is None or at >= start
         )
-        observations, cursor = list(filter(None, found_now)), reader.cursor
+        observations, cursor = list(filter(None, converted)), reader.cursor
         try:
             observations = self._with_owners(observations, now)
         except QueryFailedError:  # The check will make up for it.
             cursor = replace(cursor, gap=cursor.gap or observations[0].at.timestamp())
         is_due = cursor.gap is not None or now.timestamp() >= (cursor.check or 0)
         cursor = replace(cursor, checking=is_due and not reader.more)
-        return self._findings(observations, cursor, more=reader.more or is_due)
+        return self._result(observations, cursor, more=reader.more or is_due)
 
     def check_health(self) -> str:
         with self._files() as found:
@@ -108,40 +108,44 @@ class HTCondorLog(Source[LogSettings]):
 
     def _with_owners(self, observations: list[Observation], now: datetime) -> list[Observation]:
         """Most pools' logs do not say whose a job is."""
-        nameless = {
-            s.record.native_id: s for s in observations if s.record.queued_at and not s.owner
+        ownerless = {
+            seen.record.native_id: seen
+            for seen in observations
+            if seen.record.queued_at and not seen.owner
         }
-        if not nameless:
+        if not ownerless:
             return observations
-        with self._asking(now):
-            listings = {job.native_id: job for job in self.cluster.look_up(list(nameless), None)}
-        for native_id in list(nameless.keys() & listings.keys())[:1]:
-            logged, true = nameless[native_id].at, listings[native_id].records[0].queued_at
-            if true and abs(logged - true) > _ZONE_STEP:
-                log.warning("timezone_wrong", source=self.name, logged=logged, submitted=true)
-        return [_named(s, listings.get(s.record.native_id)) for s in observations]
+        with self._querying(now):
+            known_jobs = {job.native_id: job for job in self.cluster.look_up(list(ownerless), None)}
+        for native_id in list(ownerless.keys() & known_jobs.keys())[:1]:
+            logged, submitted = ownerless[native_id].at, known_jobs[native_id].records[0].queued_at
+            if submitted and abs(logged - submitted) > _MAX_TIME_DIFFERENCE:
+                log.warning("timezone_wrong", source=self.name, logged=logged, submitted=submitted)
+        return [
+            _add_job_facts(seen, known_jobs.get(seen.record.native_id)) for seen in observations
+        ]
 
-    def _check(self, cursor: Cursor, poll_input: PollInput) -> PollResult:
+    def _check_against_schedd(self, cursor: Cursor, poll_input: PollInput) -> PollResult:
         """The schedd's word on every job, for the events that were lost, noticed or not."""
         now, live = poll_input.now, {str(job.native_id) for job, _ in poll_input.live()}
         try:
-            with self._asking(now):
-                listings = self._ask(live, cursor.gap)
+            with self._querying(now):
+                known_jobs = self._query_schedd(live, cursor.gap)
         except QueryFailedError as error:
             problem = f"cannot check the log against the schedd: {error}"
-            return replace(self._findings((), cursor), error=problem)
+            return replace(self._result((), cursor), error=problem)
         now = self.now()  # The answer may cover events that were logged while we waited for it.
-        gone = live - {job.native_id for job in listings}
+        gone = live - {job.native_id for job in known_jobs}
         pause = self.cluster.settings.lost_after if gone else self.settings.check_interval
         observations = [
-            *(Observation(job.records[-1], now, job.owner, job.name) for job in listings),
-            *(Observation(_lost(native_id), now) for native_id in sorted(gone)),
+            *(Observation(job.records[-1], now, job.owner, job.name) for job in known_jobs),
+            *(Observation(_lost_record(native_id), now) for native_id in sorted(gone)),
         ]
-        return self._findings(
+        return self._result(
             observations, replace(cursor, gap=None, check=(now + pause).timestamp())
         )
 
-    def _findings(
+    def _result(
         self, observations: Sequence[Observation], cursor: Cursor, *, more: bool = False
     ) -> PollResult:
         labels = self.settings.labels
@@ -150,9 +154,9 @@ class HTCondorLog(Source[LogSettings]):
         )
 
     @contextmanager
-    def _asking(self, now: datetime) -> Iterator[None]:
+    def _querying(self, now: datetime) -> Iterator[None]:
         """A schedd that hangs must not slow down each batch of the log."""
-        if self._failure and timedelta(0) <= now - self._failure[0] < _AFTER_A_FAILED_QUERY:
+        if self._failure and timedelta(0) <= now - self._failure[0] < _PAUSE_AFTER_FAILURE:
             raise QueryFailedError(self._failure[1])
         try:
             yield
@@ -161,7 +165,7 @@ class HTCondorLog(Source[LogSettings]):
             self._failure = now, str(error)
             raise
 
-    def _ask(self, live: Collection[str], gap: float | None) -> Sequence[AdoptableJob]:
+    def _query_schedd(self, live: Collection[str], gap: float | None) -> Sequence[AdoptableJob]:
         """The queue first, since jobs move from there to history."""
         assert isinstance(self.cluster, HTCondor)
         found = {job.native_id: job for job in self.cluster.list_adoptable(all_users=True)}
@@ -174,17 +178,17 @@ class HTCondorLog(Source[LogSettings]):
         return [*found.values(), *self.cluster.look_up(missing, None)]
 
 
-def _named(observation: Observation, listing: AdoptableJob | None) -> Observation:
-    if listing is None or observation.record.queued_at is None:
+def _add_job_facts(observation: Observation, job: AdoptableJob | None) -> Observation:
+    if job is None or observation.record.queued_at is None:
         return observation
-    listed = listing.records[-1]
+    listed = job.records[-1]
     project = (listed.allocation or Allocation()).project
     record = observation.record._replace(allocation=Allocation(project=project))
     if listed.phase is Phase.HELD and not listed.restarts:  # Submitting on hold logs no event.
         record = record._replace(phase=listed.phase, reason=listed.reason, detail=listed.detail)
-    return observation._replace(record=record, owner=listing.owner, name=listing.name)
+    return observation._replace(record=record, owner=job.owner, name=job.name)
 
 
-def _lost(native_id: str) -> SchedulerRecord:
+def _lost_record(native_id: str) -> SchedulerRecord:
     detail = "its end is not in the log, and the schedd has no record of it"
     return SchedulerRecord(native_id, Phase.FAILED, detail, Reason.LOST)
