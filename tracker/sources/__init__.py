@@ -1,1 +1,1 @@
-"""Where jobs come from, other than a person. A source reads the outside, and stores nothing."""
+"""Sources find jobs in outside services, queues and logs. They do not use the database."""

@@ -1,4 +1,4 @@
-"""The `queue` source, which adopts the jobs that a cluster lists."""
+"""The `queue` source adopts the jobs that a cluster lists."""
 
 from fnmatch import fnmatchcase
 
@@ -36,6 +36,7 @@ class Queue(Source[QueueSettings]):
 
 
 def named(cluster: Cluster, glob: str, *, all_users: bool) -> list[AdoptableJob]:
+    """Return the jobs in the cluster's queue whose names match a glob."""
     return [
         job for job in cluster.list_adoptable(all_users=all_users) if fnmatchcase(job.name, glob)
     ]

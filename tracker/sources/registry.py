@@ -1,4 +1,4 @@
-"""From settings to sources. Their kinds are found by the `tracker.sources` entry points."""
+"""This module builds the sources, whose kinds are the `tracker.sources` entry points."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -18,6 +18,7 @@ _RESERVED_NAMES = ("submit", "adopt")
 def sources(
     config: Config, clusters: Mapping[str, Cluster], now: Callable[[], datetime]
 ) -> dict[str, AnySource]:
+    """Return the configured sources by name, or raise `InputError` for invalid settings."""
     if not config.sources:
         return {}
     loader = PluginLoader("tracker.sources", section="sources", key="kind", file=config.file)

@@ -1,1 +1,1 @@
-"""The `buildkite` source, which runs each CI job in an agent of its own on the cluster."""
+"""The `buildkite` source runs each CI step as a job on the cluster, in an agent of its own."""

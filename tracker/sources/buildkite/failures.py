@@ -1,4 +1,4 @@
-"""Tells Buildkite of a job that ended without its step's result, so that the step does not hang."""
+"""This module fails a step whose job ended without a result, so that the step does not hang."""
 
 import html
 import re
@@ -19,10 +19,12 @@ _NO_TOKEN = "a step cannot be failed without the agent token; set agent_token_fi
 
 
 class Failures(Reporter[ReporterSettings]):
+    """This reporter fails the step of a failed or cancelled job, and annotates its build."""
+
     def __init__(self, source: str, site: BuildkiteSettings, rest: Rest) -> None:
         settings = ReporterSettings(kind=site.kind, timeout=site.timeout)
         super().__init__(f"{source}/failures", settings, {}, rest.now)
-        self.http = rest.http  # So that it is aborted and closed with this reporter.
+        self.http = rest.http  # The client is aborted and closed with this reporter.
         self._source, self._site = source, site
         self._rest = replace(rest, caller=self.name)
 
@@ -36,8 +38,8 @@ class Failures(Reporter[ReporterSettings]):
         why = _explanation(job)
         try:
             self._fail(str(job.key), why)
-        except (ServiceError, InputError):  # Its page can at least say why it waits.
-            with suppress(RefusedError):  # That would end the tries to fail it.
+        except (ServiceError, InputError):  # The build's page can still say why the step waits.
+            with suppress(RefusedError):  # A refusal would stop the retries of `_fail`.
                 self._annotate(job, why)
             raise
         self._annotate(job, why)
@@ -48,7 +50,11 @@ class Failures(Reporter[ReporterSettings]):
         return "it has an agent token with which to fail steps"
 
     def _fail(self, step_id: str, why: str) -> None:
-        """If an agent has the step, Buildkite will notice that it is gone."""
+        """Fail the step if no agent has taken it, or raise `TransientError` if it is too early.
+
+        A step that an agent has taken is left alone, because Buildkite will notice that the agent
+        is gone.
+        """
         if (state := self._state_of(step_id)) in outcomes.UNCLAIMED:
             stack = self._stack()
             try:
@@ -56,10 +62,8 @@ class Failures(Reporter[ReporterSettings]):
             except RefusedError:
                 if (state := self._state_of(step_id)) == outcomes.READY:
                     raise
-        if state in (
-            *outcomes.UNCLAIMED,
-            outcomes.OFFERED,
-        ):  # It may be scheduled again, with no job.
+        if state in (*outcomes.UNCLAIMED, outcomes.OFFERED):
+            # The step may be scheduled again, and would then have no job to run it.
             raise TransientError(f"the step cannot be failed while it is {state}")
         return None
 
@@ -74,7 +78,7 @@ class Failures(Reporter[ReporterSettings]):
         return step.state if step else None
 
     def _annotate(self, job: Job, why: str) -> None:
-        """In a `<pre>`, where neither Markdown nor HTML is read into anyone's text."""
+        """Add the explanation to the build's page, in a `<pre>` so that it is not read as markup."""
         step = job.labels.get("buildkite_step", job.key)
         body = f"<pre>{html.escape(f'{step}: {why}')}</pre>"
         self._rest.annotate(job.labels[PIPELINE], job.labels[BUILD], f"tracker-{job.key}", body)

@@ -1,4 +1,4 @@
-"""The job that runs one step: a new one, or one that slurm-buildkite left in the queue."""
+"""This module builds the job that runs a step, or adopts one that slurm-buildkite submitted."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from tracker.sources.buildkite.settings import BuildkiteSettings
 from tracker.system import credentials
 
 PIPELINE, BUILD, PAGE = "buildkite_pipeline", "buildkite_build", "buildkite_url"
-"""Labels."""
+"""These job labels hold the step's pipeline, its build number and the URL of its page."""
 
 _VERIFIED_POLICY = Policy(reviewed=(State.FINISHED, Reason.EXIT_CODE))
 _NOT_READY_RETRIES = 10
@@ -37,11 +37,17 @@ _URL = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Launcher:
+    """A launcher turns steps into jobs, according to the source's settings."""
+
     site: BuildkiteSettings
     cluster: Cluster
     today: date
 
     def order(self, step: Step) -> JobToSubmit:
+        """Return the job to submit for a step.
+
+        If its tags are refused, the job carries the problem.
+        """
         assert step.build is not None
         site, build = self.site, step.build
         fields = self._fields(build.pipeline.slug, str(build.number), step.id, build.id)
@@ -72,7 +78,11 @@ class Launcher:
         return JobToSubmit(request, policy)
 
     def adoption(self, job: AdoptableJob, listed: Mapping[str, Step]) -> Adoption | None:
-        """If it is a live job of slurm-buildkite's, and not known to be another queue's."""
+        """Return an adoption if this is a live job of slurm-buildkite's, and otherwise None.
+
+        A job is left alone if it belongs to another organization, or if `listed` shows that its
+        step belongs to another queue.
+        """
         url = _URL.fullmatch(job.comment or "")
         if not url or job.name != _SLURM_BUILDKITE_JOB_NAME or job.records[-1].phase.final:
             return None
@@ -95,7 +105,7 @@ class Launcher:
         command += ["--name", outcomes.agent_name(site.queue, step.id)]
         command += ["--tags", f"queue={site.queue}" + (f",modules={modules}" if modules else "")]
         command += ["--config", site.agent_config] if site.agent_config else []
-        if site.agent_token_file:  # Read on the node, so that it is in no file of ours.
+        if site.agent_token_file:  # The node reads it, so the tracker stores no copy.
             return ["/bin/bash", "-c", _WITH_TOKEN, site.agent_token_file, *command]
         return command
 

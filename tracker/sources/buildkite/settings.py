@@ -1,4 +1,4 @@
-"""The `buildkite` source's settings, and the tokens that they name."""
+"""This module defines the `buildkite` source's settings, and reads the tokens that they name."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from tracker.system import credentials
 from tracker.system.http import Url
 
 FIELDS = ("pipeline", "build_id", "build_number", "job_id", "date")
-"""For templates. None is text that a pull request can choose."""
+"""Templates may use these fields. None of them holds text that a pull request can choose."""
 
 _API = "https://api.buildkite.com/v2"
 _AGENT_API = "https://agent.buildkite.com/v3"
@@ -49,15 +49,20 @@ def _check_template(text: str) -> str:
 
 
 def spelling(tag: str) -> str:
-    """Slurm's tags may have hyphens for underscores. To PBS, those are different names."""
+    """Return a tag's canonical name.
+
+    A Slurm tag may have hyphens for underscores. A PBS tag is left as it is, because PBS treats the
+    two spellings as different names.
+    """
     return tag.replace("-", "_") if tag.startswith("slurm_") else tag
 
 
 def _check_allowed_tag(tag: str) -> str:
+    """Return the canonical name of an `allow_tags` entry, or raise `ValueError` if it is unsafe."""
     scheduler, _, name = tag.partition("_")
     if not re.fullmatch(r"(slurm|pbs_l)_[a-z][\w-]+|pbs_[A-Za-z]", tag, re.ASCII):
         raise ValueError(f"{tag!r} is not a tag such as slurm_qos, pbs_A or pbs_l_scratch")
-    # sbatch takes any start of an option's name.
+    # sbatch accepts any prefix of an option's name.
     is_forbidden = any(
         option.startswith(name.replace("_", "-")) for option in _FORBIDDEN_SLURM_OPTIONS
     )
@@ -116,7 +121,11 @@ class BuildkiteSettings(SourceSettings):
 
     @property
     def stacks_url(self) -> str:
-        """A token for some other server must not go to Buildkite's."""
+        """Return the base URL of the Stacks API.
+
+        If `api_url` names another server, the default is on that server too, so that its token is
+        never sent to Buildkite.
+        """
         is_buildkite = self.api_url.rstrip("/") == _API
         url = self.agent_api_url or (_AGENT_API if is_buildkite else urljoin(self.api_url, "/v3"))
         return url.rstrip("/")
@@ -125,7 +134,10 @@ class BuildkiteSettings(SourceSettings):
         return credentials.read("Buildkite API token", self.token_env, self.token_file)
 
     def agent_token(self) -> str | None:
-        """The one that is named, or else the one that the agent would find."""
+        """Return the agent token that the settings name, or else the one the agent would find.
+
+        Return None if there is neither.
+        """
         if self.agent_token_env or self.agent_token_file:
             return credentials.read("agent token", self.agent_token_env, self.agent_token_file)
         if os.environ.get("BUILDKITE_AGENT_TOKEN"):

@@ -1,7 +1,7 @@
-"""From a step's agent tags to its resources, as slurm-buildkite reads them.
+"""This module turns a step's agent tags into resources, in the way that slurm-buildkite does.
 
-Whoever opens a pull request writes the tags. So only listed names pass, with values that cannot be
-a path, another option or a second word.
+Anyone who opens a pull request can write the tags. Only listed names are therefore accepted, and
+only with values that cannot be a path, another option or a second word.
 """
 
 import re
@@ -29,10 +29,10 @@ ALLOWED = (
 
 _SLURM_VALUE = re.compile(r"[\w\[(][\w.,:+*&|()\[\]=@-]{0,254}", re.ASCII)
 _PBS_VALUE = re.compile(r"\w[\w.:+=@-]{0,254}", re.ASCII)
-"""After a comma, `-l` would take another resource."""
+"""A value may not hold a comma, because `-l` would read what follows it as another resource."""
 _MODULES = re.compile(r"( *\w[\w./+@:-]{0,199}(?= |$)){0,50} *", re.ASCII)
 _GPU_COUNTS = {"gpus": None, "gpus-per-task": "ntasks", "gpus-per-node": "nodes"}
-"""Each with the option that it is multiplied by."""
+"""This maps each option that counts GPUs to the option by which its count is multiplied."""
 
 
 class Resources(NamedTuple):
@@ -45,14 +45,21 @@ class Resources(NamedTuple):
 def resources(
     tags: Mapping[str, str], url: str, scheduler: str, site: BuildkiteSettings
 ) -> Resources:
-    """Raises `InputError`. Another scheduler's tags are ignored."""
+    """Return the resources that the tags ask for, or raise `InputError` if a tag is refused.
+
+    Tags for another scheduler are ignored.
+    """
     if scheduler in _READERS:
         return _READERS[scheduler](tags, url, site)
     return Resources((), site.partition, site.account, site.default_time)
 
 
 def modules(tags: Mapping[str, str]) -> str:
-    """The agent splits its tags at commas, and hooks tend to use this one unquoted."""
+    """Return the value of the `modules` tag, or raise `InputError` if it is unsafe.
+
+    The check is strict because the agent splits its tags at commas, and because agent hooks tend to
+    use this value unquoted.
+    """
     return " ".join(_check_value("modules", tags.get("modules", ""), _MODULES).split())
 
 
@@ -71,7 +78,7 @@ def _slurm_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings)
     if site.exclude and tags.get("exclude", "true") == "true":
         options["exclude"] = site.exclude
 
-    # Those with no value come last, since one that needs a value would swallow the next.
+    # Options without a value come last. If one needs a value, sbatch takes the next option for it.
     flags = [f"--{name}={value}" for name, value in options.items() if value.lower() != "true"]
     flags += [f"--{name}" for name, value in options.items() if value.lower() == "true"]
     requested_partition = "partition" in tags and _check_value(
@@ -105,7 +112,7 @@ _READERS: dict[str, Callable[[Mapping[str, str], str, BuildkiteSettings], Resour
 def _allowed_options(
     tags: Mapping[str, str], prefix: str, values: re.Pattern[str], site: BuildkiteSettings
 ) -> dict[str, str]:
-    """By their names without the prefix."""
+    """Return the tags that have this prefix, without it. Raise `InputError` if one is refused."""
     found = {}
     for tag, value in tags.items():
         if not tag.startswith(prefix):
@@ -137,7 +144,10 @@ def _partition(site: BuildkiteSettings, wants_gpus: bool) -> str | None:
 
 
 def _gpu_reservation(options: Mapping[str, str], site: BuildkiteSettings) -> str | None:
-    """A job that is too large for it, or wants other GPUs, would only block it."""
+    """Return the GPU reservation, or None if the job needs too many GPUs or another type.
+
+    Such a job would only block the reservation.
+    """
     if not site.gpu_reservation or _gpu_count(options) > site.gpu_reservation_max:
         return None
     fits = not site.gpu_type or _gpu_type(options) in (None, site.gpu_type)
@@ -145,7 +155,7 @@ def _gpu_reservation(options: Mapping[str, str], site: BuildkiteSettings) -> str
 
 
 def _gpu_type(options: Mapping[str, str]) -> str | None:
-    """From `--gres=gpu:TYPE:N`, or `--gpus=TYPE:N` and its like."""
+    """Return the GPU type in `--gres=gpu:TYPE:N`, `--gpus=TYPE:N` or a similar option, if any."""
     typed = (options.get("gres", "").partition(":")[2], *(options.get(k, "") for k in _GPU_COUNTS))
     return next((value.partition(":")[0] for value in typed if ":" in value), None)
 

@@ -1,1 +1,1 @@
-"""The `eessi` source, which does the work of the EESSI build bot's job manager."""
+"""The `eessi` source does the work of the EESSI build bot's job manager."""

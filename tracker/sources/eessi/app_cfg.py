@@ -1,4 +1,7 @@
-"""Reads a site's app.cfg, old or new, in the tracker's terms. What is not needed is not checked."""
+"""This module reads a site's app.cfg, old or new, and converts its values to the tracker's terms.
+
+Values that the tracker does not need are not checked.
+"""
 
 import configparser
 import os
@@ -24,6 +27,8 @@ _CLUSTER_FIELD = "%(cluster)s"
 
 
 class AppCfg:
+    """This class reads the bot's app.cfg. Its methods raise `InputError` for an invalid value."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -52,7 +57,7 @@ class AppCfg:
         return timedelta(seconds=int(text) if int(text) > 0 else _DEFAULT_POLL_SECONDS)
 
     def app(self) -> dict[str, str]:
-        """As the `github` reporter's settings."""
+        """Return the GitHub App's credentials, in the form of the `github` reporter's settings."""
         found = {key: self._get("github", key) for key in ("app_id", "installation_id")}
         found["private_key"] = self._path("github", "private_key")
         for key, value in found.items():
@@ -74,7 +79,7 @@ class AppCfg:
         return Templates(found)
 
     def slurm_cluster(self) -> str | None:
-        """The one that `poll_command` asks, if not the default."""
+        """Return the Slurm cluster that `poll_command` names, or None for the default one."""
         named = _CLUSTERS.search(self._get("job_manager", "poll_command") or "")
         if named and (named[1] == "all" or "," in named[1]):
             remedy = "give each its own [clusters] table, with `commands`, and its own source"
@@ -82,7 +87,10 @@ class AppCfg:
         return named[1] if named else None
 
     def command(self, program: str, slurm_cluster: str | None) -> tuple[str, ...] | None:
-        """The bot runs its commands through a shell; so do we, if they need one."""
+        """Return the site's argument list for a Slurm program, or None if app.cfg gives none.
+
+        The bot runs its commands through a shell. The tracker does so only if a command needs one.
+        """
         if (key := _COMMANDS.get(program)) is None or not (text := self._get("job_manager", key)):
             return None
         if slurm_cluster:
@@ -101,7 +109,10 @@ class AppCfg:
         return (str(self.path.parent / first) if "/" in first else first, *rest)
 
     def _path(self, section: str, key: str) -> str | None:
-        """The bot takes `$HOME/jobs` literally, and may have made a folder named `$HOME`."""
+        """Return a path, with `~` and variables expanded unless the literal path exists.
+
+        The bot takes `$HOME/jobs` literally, so it may have made a directory that is named `$HOME`.
+        """
         if (text := self._get(section, key)) is None:
             return None
         if not text.isprintable() or len(text) > 1000:

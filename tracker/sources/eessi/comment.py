@@ -1,7 +1,8 @@
-"""Adds rows to the comment that the bot's event handler made for a job.
+"""This module adds rows to the comment that the bot's event handler made for a job.
 
-The bot's `status` command splits each row at its bars, and counts those that say `finished`. So a
-comment gets each kind of row once, whoever added it: we on an earlier try, or the job manager.
+The bot's `status` command splits each row at its bars, and counts the rows that say `finished`. A
+comment must therefore have each kind of row only once, even if an earlier try or the job manager
+has added it.
 """
 
 import re
@@ -37,7 +38,7 @@ class BotComment(Reporter[ReporterSettings]):
         return (HANDSHAKE, *State) if job.source == self._source else ()
 
     def deliver(self, deliveries: Sequence[Delivery], memo: str | None) -> str | None:
-        """The memo is the comment's id."""
+        """Add the rows that the comment lacks, and return the comment's id as the memo."""
         rows: dict[str, str] = {}
         for delivery in deliveries:
             for status, text in self._rows(delivery.report):
@@ -56,6 +57,7 @@ class BotComment(Reporter[ReporterSettings]):
         return self._client.check_health()
 
     def _rows(self, report: Report) -> Iterator[tuple[str, str]]:
+        """Yield the status and the text of each row that a report calls for."""
         fill = self._templates.fill
         if report.event == "submit" and self._handover == "delayed_begin":
             yield "received", fill("awaits_launch", extra_info=" (its start is delayed)")
@@ -65,11 +67,12 @@ class BotComment(Reporter[ReporterSettings]):
             yield "running", fill("running_job", job_id=str(report.native_id))
         elif report.remarks:
             yield from report.remarks.items()
-        elif report.state.ended:  # With no review, as when it is cancelled.
+        elif report.state.ended:  # It ended without verification, as after a cancel.
             cause = f"The job ended as {report.state}: {code(report.detail or str(report.reason))}"
             yield verdict.FINISHED, verdict.failure(self._templates, [cause])
 
     def _find_comment(self, pull: Pull, delivery: Delivery, known_id: str | None) -> Comment:
+        """Return the job's comment, and post a new one if the known comment is gone."""
         client, native_id = self._client, delivery.job.native_id
         known = client.comment(pull, int(known_id)) if known_id else None
         if known and "submitted" in _ROW.findall(known.body):
@@ -91,7 +94,10 @@ def _row(at: datetime, status: str, text: str) -> str:
 
 
 def _with_rows(body: str, rows: Sequence[str]) -> str:
-    """After the table's last row. If they do not all fit, each gets an equal share of the room."""
+    """Return the body with the rows added after the table's last row.
+
+    If the rows do not all fit, each is cut to an equal share of the room that is left.
+    """
     room = LONGEST_COMMENT - len(body) - len(rows)
     if sum(map(len, rows)) > room:
         if (share := room // len(rows)) < _MIN_ROW_LENGTH:

@@ -1,4 +1,4 @@
-"""Reads the INI files of the bot and its jobs, however an editor has saved them."""
+"""This module reads the INI files of the bot and its jobs, however an editor has saved them."""
 
 import configparser
 import os
@@ -12,7 +12,10 @@ _MAX_BYTES = 4 * 2**20
 
 
 def read(path: Path, *, interpolated: bool = False) -> configparser.ConfigParser:
-    """Raises `OSError`; or `InputError`, which quotes none of the file."""
+    """Parse an INI file, or raise `OSError` if it cannot be read.
+
+    Raise `InputError` if it is malformed. The message quotes none of the file's values.
+    """
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
         if not is_plain or len(content := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:

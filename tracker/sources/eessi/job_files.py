@@ -1,4 +1,4 @@
-"""The files by which the bot's event handler and its jobs speak: metadata, result and test."""
+"""This module reads a job's metadata, result and test files, which the bot and its jobs write."""
 
 import errno
 import re
@@ -9,13 +9,13 @@ from tracker.core.errors import InputError
 from tracker.sources.eessi import ini
 
 REPO, PULL, COMMENT = "eessi_repo", "eessi_pr", "eessi_comment"
-"""Not the `github` reporter's labels: it would add a comment of its own."""
+"""These labels differ from the `github` reporter's, which would make it add a second comment."""
 _LASTING_ERRORS = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 
 
 class Outcome(NamedTuple):
     status: str
-    """`SUCCESS`, `FAILURE`, or else `UNKNOWN`."""
+    """The status is `SUCCESS`, `FAILURE`, or `UNKNOWN` for anything else."""
     description: str
 
 
@@ -27,13 +27,17 @@ def path_of(workdir: str, native_id: str, kind: str) -> Path:
 
 
 def labels(workdir: str, native_id: str) -> dict[str, str] | None:
-    """From its metadata. None if it is not the bot's job, or not yet."""
+    """Return a job's labels from its metadata file, or raise `InputError` if that is invalid.
+
+    Return None if the file is missing or empty: the job is not the bot's, or the bot has not
+    written the file yet.
+    """
     path = path_of(workdir, native_id, "metadata")
     try:
         parser = ini.read(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    if not parser.sections():  # It is being written.
+    if not parser.sections():  # The bot is still writing the file.
         return None
     repo, number, comment = (
         parser.get("PR", key, fallback="") for key in ("repo", "pr_number", "pr_comment_id")
@@ -46,7 +50,10 @@ def labels(workdir: str, native_id: str) -> dict[str, str] | None:
 
 
 def outcome(path: Path) -> Outcome | None:
-    """Of a result or test file. None if there is none; one that makes no sense is `UNKNOWN`."""
+    """Read a result or test file, or return None if it does not exist.
+
+    A file that is malformed, or that will never be readable, has the status `UNKNOWN`.
+    """
     try:
         parser = ini.read(path)
     except (FileNotFoundError, NotADirectoryError):

@@ -1,6 +1,7 @@
-"""The job manager's links from jobs' ids to their folders, in `submitted` and `finished`.
+"""This module keeps the job manager's links from job ids to work directories.
 
-They are all that it remembers. So they say what to take over, and let a site go back to it.
+The links are in `submitted` and `finished`, and are the job manager's only state. They tell the
+tracker which jobs to adopt, and keeping them current lets a site go back to the job manager.
 """
 
 import os
@@ -16,6 +17,8 @@ from tracker.system.files import describe
 
 
 class Links(Reporter[ReporterSettings]):
+    """This reporter links each live job in `submitted`, and each ended job in `finished`."""
+
     most_at_once = 100
 
     def __init__(self, source: str, directory: Path, now: Callable[[], datetime]) -> None:
@@ -24,7 +27,7 @@ class Links(Reporter[ReporterSettings]):
         self.submitted, self.finished = directory / "submitted", directory / "finished"
 
     def unfinished(self) -> dict[str, str]:
-        """The work directory of each job in `submitted`."""
+        """Return the work directory of each job in `submitted`, by native id."""
         try:
             names = [path.name for path in self.submitted.iterdir() if path.name.isdigit()]
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The source's settings, and how app.cfg fills in those that were left out."""
+"""This module defines the `eessi` source's settings, and fills in missing ones from app.cfg."""
 
 from typing import Annotated, Self
 
@@ -13,7 +13,7 @@ from tracker.system.http import Url
 
 
 def _parse_job_ids(value: object) -> list[str]:
-    """From a list, or from text with commas as the job manager's `--jobs` takes it."""
+    """Parse Slurm ids from a list, or from text with commas as in the job manager's `--jobs`."""
     items = value if isinstance(value, list | tuple) else [value]
     ids = [word for item in items for word in str(item).replace(",", " ").split()]
     if bad := [word for word in ids if not (word.isascii() and word.isdigit())]:
@@ -42,6 +42,7 @@ class EessiSettings(SourceSettings):
 
 
 def for_the_source(settings: EessiSettings, cfg: AppCfg) -> EessiSettings:
+    """Return the source's settings, with app.cfg's values for those that were not set."""
     readers = (cfg.poll_interval, cfg.handover, cfg.job_name, cfg.job_ids_dir)
     found = {
         read.__name__: read() for read in readers if read.__name__ not in settings.model_fields_set
@@ -50,6 +51,7 @@ def for_the_source(settings: EessiSettings, cfg: AppCfg) -> EessiSettings:
 
 
 def for_the_cluster(settings: SlurmSettings, cfg: AppCfg) -> SlurmSettings:
+    """Return the cluster's settings, with app.cfg's commands and poll interval where not set."""
     own = settings.commands.model_fields_set
     slurm_cluster = None if "squeue" in own else cfg.slurm_cluster()
     flags = [f"--clusters={slurm_cluster}"] if slurm_cluster else []

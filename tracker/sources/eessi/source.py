@@ -1,4 +1,4 @@
-"""Finds the jobs that the bot's event handler has submitted, and takes them over."""
+"""This module finds the jobs that the bot's event handler has submitted, and adopts them."""
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -34,6 +34,8 @@ from tracker.system.processes import user_name
 
 
 class _BotJob(NamedTuple):
+    """A bot's job is identified by its native id and its work directory, because ids are reused."""
+
     native_id: str
     workdir: str
 
@@ -59,11 +61,17 @@ class Eessi(Source[EessiSettings]):
         return [comment, self._links] if self._links else [comment]
 
     def folders(self) -> Collection[str]:
-        """A source would take another's links for jobs that Slurm has forgotten."""
+        """Return `job_ids_dir`, which two sources must not share.
+
+        Each would mistake the other's links for jobs that Slurm has forgotten.
+        """
         return [os.path.realpath(self.settings.job_ids_dir)] if self.settings.job_ids_dir else ()
 
     def poll(self, poll_input: PollInput) -> PollResult:
-        """A job with no metadata is passed over, and so looked at again by the next poll."""
+        """Return the bot's new jobs, found in the queue or by the job manager's links.
+
+        A job that has no metadata file is skipped, and the next poll looks at it again.
+        """
         problems: list[str] = []
         linked = self._linked()
         listed = {_bot_job(job): job for job in self._candidates()}
@@ -112,7 +120,10 @@ class Eessi(Source[EessiSettings]):
     def _requests(
         self, bot_jobs: Sequence[_BotJob], linked: set[_BotJob], problems: list[str]
     ) -> dict[_BotJob, AdoptRequest]:
-        """For those that are the bot's."""
+        """Return a request to adopt each job that has the bot's metadata.
+
+        Add faults to `problems`.
+        """
         found = {}
         for bot_job in bot_jobs:
             native_id, workdir = bot_job
@@ -132,7 +143,7 @@ class Eessi(Source[EessiSettings]):
     def _look_up(
         self, bot_jobs: Sequence[_BotJob], problems: list[str]
     ) -> dict[_BotJob, AdoptableJob]:
-        """Jobs that the job manager knew, and that may have ended since it stopped."""
+        """Ask Slurm about jobs that the job manager knew, which may have ended since it stopped."""
         answers = (
             self.cluster.look_up([bot_job.native_id for bot_job in bot_jobs], None)
             if bot_jobs
@@ -149,7 +160,11 @@ class Eessi(Source[EessiSettings]):
         return found
 
     def _policy(self, *, was_seen: bool) -> Policy:
-        """The job manager releases a job as it links it. A hold after that is someone else's."""
+        """Return the policy for an adopted job, which says whether the tracker is to release it.
+
+        The job manager releases a job when it links it. If a job `was_seen` by the job manager, any
+        hold that it has is therefore someone else's.
+        """
         handed_over = self.settings.handover == "hold_release" and not was_seen
         return Policy(reviewed=verdict.REVIEWED, handed_over=handed_over)
 
@@ -177,7 +192,7 @@ def _bot_job(job: AdoptableJob) -> _BotJob:
 
 
 def _forgotten_job(bot_job: _BotJob) -> AdoptableJob:
-    """Only its files can say how it ended."""
+    """Return a lost job for one that Slurm has forgotten. Only its files can say how it ended."""
     native_id, workdir = bot_job
     return AdoptableJob(
         records=(

@@ -1,4 +1,7 @@
-"""The sentences of the bot's comment: the site's own from app.cfg, or else ours."""
+"""This module holds the sentences of the bot's comment.
+
+A site's app.cfg may replace each of them.
+"""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +15,7 @@ from tracker.reporters.markdown import cell
 class Template(NamedTuple):
     section: str
     default: str
-    """It uses every field that there is."""
+    """The default uses every field that the template may have."""
 
 
 _NEW, _RUNNING, _FINISHED = (f"{kind}_job_comments" for kind in ("new", "running", "finished"))
@@ -43,7 +46,11 @@ class Templates:
     sites_own: Mapping[str, str] = field(default_factory=dict)
 
     def fill(self, name: str, **values: str | float) -> str:
-        """A value may land between backticks or not, so what would need escaping is left out."""
+        """Return the site's template, or else the default, with the values filled in.
+
+        A character that would need escaping becomes `?`, because a value may or may not be placed
+        between backticks.
+        """
         safe = {
             k: _MAY_BE_MARKUP.sub("?", v) if isinstance(v, str) else v for k, v in values.items()
         }
@@ -51,7 +58,7 @@ class Templates:
 
 
 def check(name: str, text: str) -> None:
-    """Raises `ValueError` if it could not be filled in."""
+    """Raise `ValueError` if a site's text for the named template could not be filled in."""
     allowed = _fields(TEMPLATES[name].default)
     if unknown := _fields(text) - allowed:
         choices = ", ".join(f"{{{field_name}}}" for field_name in sorted(allowed)) or "none"

@@ -1,4 +1,4 @@
-"""Whether a build succeeded, by what it left in its folder; and what the comment is to say."""
+"""This module decides from a job's files whether its build succeeded, and what the comment says."""
 
 import glob
 from collections.abc import Generator, Sequence
@@ -16,7 +16,7 @@ from tracker.sources.eessi.job_files import Outcome
 from tracker.sources.eessi.templates import Templates
 
 FINISHED, TESTED = "finished", "test result"
-"""The rows that tell of a job's end."""
+"""These are the statuses of the comment's rows that report a job's end."""
 
 _TARBALLS = "eessi-*software-*.tar.gz"
 _MODULES = r"^No missing modules!$"
@@ -35,23 +35,32 @@ _CUT_SHORT: dict[Reason | None, str] = {
     Reason.SCHEDULER: "Slurm could not launch the job",
     Reason.REJECTED: "The job never started",
 }
-"""These fail it whatever its files say. An exit code does not: it says little of the build."""
+"""A job that ended for one of these reasons has failed, whatever its files say.
+
+An exit code is not among them, because it says little about the build.
+"""
 REVIEWED = (State.FINISHED, Reason.EXIT_CODE, Reason.LOST, *filter(None, _CUT_SHORT))
+"""These verdicts need verification against the job's files."""
 
 
 class _Build(NamedTuple):
+    """This describes what a job's files show about its build."""
+
     succeeded: bool
     summary: str
-    """In plain words, for the job's `detail`."""
+    """The summary is plain text, for the job's `detail`."""
     is_firm: bool
+    """True if no file that appears later is expected to change the result."""
     text: str = ""
-    """For the comment."""
+    """The text is for the comment."""
     causes: Sequence[str] = ()
-    """Of its failure, for the comment to list."""
+    """These are the causes of a failure, for the comment to list."""
     left_a_trace: bool = True
 
 
 class Inspection:
+    """An inspection verifies one job, by its result and test files or else by its output."""
+
     def __init__(self, job_input: VerificationInput, templates: Templates) -> None:
         self._input, self._templates = job_input, templates
         self._workdir, native_id = Path(job_input.spec.workdir), str(job_input.job.native_id)
@@ -61,6 +70,7 @@ class Inspection:
         self._search = LineSearch(job_input.searcher, {self._log: 0}, _LINES)
 
     def look(self) -> CheckRun:
+        """Check the job's files once, and return a verdict whose remarks are the comment's rows."""
         result = job_files.outcome(self._result)
         build = self._read_result(result) if result else (yield from self._read_output())
         remarks, is_firm = {FINISHED: self._finished_row(build)}, build.is_firm
@@ -115,7 +125,7 @@ class Inspection:
         )
 
     def _failure_causes(self, tarballs: int) -> dict[str, str]:
-        """Of its failure: each in plain words, and as the comment puts it."""
+        """Return the causes of a failure, as a map from plain text to the comment's wording."""
         fill, search = self._templates.fill, self._search
         if search.unreadable:
             causes = {"no output file": fill("no_slurm_out", slurm_out=self._log.name)}
@@ -130,7 +140,10 @@ class Inspection:
         return causes
 
     def _describe(self, outcome: Outcome | None, path: Path, if_unknown: str) -> str:
-        """The bot's `status` command goes by the words in the row, so the status must be one."""
+        """Return the text of a row for a result or test file.
+
+        The text always contains the status, because the bot's `status` command looks for that word.
+        """
         status, description = outcome or job_files.UNREADABLE
         text = markup(clip(description, _MAX_DESCRIPTION_LENGTH))
         if status in text:
@@ -140,17 +153,22 @@ class Inspection:
         return f"{status} {text}".rstrip()
 
     def _is_expected(self, template: str) -> bool:
-        """The cases that a site has words for tell which files its bot's jobs write."""
+        """Return True if the site's app.cfg has this template.
+
+        The templates that a site defines show which files its bot's jobs write.
+        """
         return template in self._templates.sites_own
 
 
 def failure(templates: Templates, causes: Sequence[str]) -> str:
+    """Return the text of a `finished` row that lists the causes of a failure."""
     return (
         f"{templates.fill('failure')} <ul>{''.join(f'<li>{cause}</li>' for cause in causes)}</ul>"
     )
 
 
 def _combine(slurm_verdict: Verdict, build: _Build) -> Verdict:
+    """Return the final verdict, from Slurm's verdict and what the build's files show."""
     both = replace(slurm_verdict, detail=f"{slurm_verdict.detail}; {build.summary}")
     if slurm_verdict.reason in _CUT_SHORT or (
         slurm_verdict.reason is Reason.LOST and not build.left_a_trace

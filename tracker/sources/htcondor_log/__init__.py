@@ -1,1 +1,1 @@
-"""The `htcondor-log` source, which follows a global event log and tracks everyone's jobs."""
+"""The `htcondor-log` source follows a global event log, and tracks the jobs of all users."""

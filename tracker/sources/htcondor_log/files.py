@@ -1,4 +1,4 @@
-"""A log and its rotated files, in order, each known by its first event."""
+"""This module opens a log and its rotated files in order, each identified by its first event."""
 
 import hashlib
 import os
@@ -19,34 +19,44 @@ _LONGER_THAN_AN_EVENT = 1000
 
 
 class _UnknownFormatError(QueryFailedError):
-    """The file is in no form that we read."""
+    """The file is not in a format that the tracker can read."""
 
 
 @dataclass(frozen=True, slots=True)
 class LogFile:
+    """A log file is one open file of the event log, either the current one or a rotated one."""
+
     path: Path
     file: IO[bytes]
     inode: int
     size: int
     written: datetime
     first: Stretch
-    """What follows the header. That is rewritten in a rotation, and inodes are reused."""
+    """This is the first event after the header, and its digest identifies the file.
+
+    The header and the inode cannot do that: a rotation rewrites the header, and inodes are reused.
+    """
     digest: str
 
     def after(self, offset: int) -> Iterator[Stretch]:
-        """Offsets count from the first event."""
+        """Yield the events and damaged stretches from an offset, counted from the first event."""
         return events.stretches(self.file, self.first.start + offset)
 
     def offset_of_the_end(self) -> int:
+        """Return the offset just after the last complete event."""
         near = max(self.size - _SAMPLE_BYTES - self.first.start, 0)
         return max((stretch.end - self.first.start for stretch in self.after(near)), default=near)
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[list[LogFile]]:
-    """Oldest first, without those that have no event yet. Raises `OSError`."""
+    """Open the log's files and yield them, oldest first, or raise `OSError`.
+
+    A file that has no event yet is left out.
+    """
     with ExitStack() as stack:
-        # Files move the way that we go, so in a rotation we may meet one twice, but miss none.
+        # Open the files from newest to oldest, the direction in which a rotation moves them. A
+        # rotation meanwhile may then show one file twice, but cannot hide any.
         found = [_identify(path, stack.enter_context(path.open("rb")))]
         for rotated in _rotated_paths(path):
             with suppress(FileNotFoundError, _UnknownFormatError):
@@ -55,7 +65,10 @@ def opened(path: Path) -> Iterator[list[LogFile]]:
 
 
 def _rotated_paths(path: Path) -> list[Path]:
-    """Newest first. A pool that has changed how many it keeps has both kinds."""
+    """Return the paths that rotated files may have, newest first.
+
+    A pool that has changed how many files it keeps has both an `.old` file and numbered ones.
+    """
     name = re.compile(rf"{re.escape(path.name)}\.(\d+)", re.ASCII)
     numbers = sorted(
         int(m[1]) for other in path.parent.iterdir() if (m := name.fullmatch(other.name))
@@ -69,6 +82,7 @@ def _rotated_paths(path: Path) -> list[Path]:
 
 
 def _identify(path: Path, file: IO[bytes]) -> LogFile | None:
+    """Return the file with its first event, or None if it has no event yet."""
     status = os.fstat(file.fileno())
     start = file.read(_SAMPLE_BYTES)
     if start.startswith((b"<c>", b"<?xml")):

@@ -1,4 +1,4 @@
-"""Reads on from where the last reading stopped, and notices when something was missed."""
+"""This module reads the event log from its cursor onwards, and notices when events were missed."""
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -16,24 +16,26 @@ from tracker.system import log
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cursor(Stored):
-    """Times are in seconds since the epoch."""
+    """A cursor says how far the log has been read. Its times are in seconds since the epoch."""
 
     digest: str | None = None
     inode: int | None = None
     began: float | None = None
-    """The time of that file's first event."""
+    """This is the time of the first event in the file that `digest` and `inode` identify."""
     offset: int = 0
     last: float | None = None
-    """The time of the last event that was read."""
+    """This is the time of the last event that was read."""
     gap: float | None = None
-    """Events since then are missing, and no query has made up for them yet."""
+    """Some events since this time are missing, and no query of the schedd has replaced them yet."""
     check: float | None = None
-    """When the next query is due."""
+    """The next query of the schedd is due at this time."""
     checking: bool = False
-    """It is due, and all that was in the log has been stored."""
+    """True if that query is due, and everything that was in the log has been stored."""
 
 
 class Reader:
+    """A reader returns one batch of events, and moves its `cursor` past them."""
+
     def __init__(self, files: Sequence[LogFile], cursor: Cursor, zone: tzinfo | None) -> None:
         self.cursor = cursor
         self.more = False
@@ -45,7 +47,11 @@ class Reader:
             self._move_cursor(self._files[-1], self._files[-1].offset_of_the_end())
 
     def read(self) -> list[tuple[datetime, LogEvent]]:
-        """One batch. An event that has the job's attributes is merged into the one it repeats."""
+        """Return the next batch of events with their times, and set `more` if others remain.
+
+        A job ad event is merged into the event that it repeats, to add the job's attributes. The
+        batch ends early if a native id in it is reused.
+        """
         batch: list[tuple[datetime, LogEvent]] = []
         jobs = set()
         with closing(self._events()) as unread:
@@ -63,7 +69,10 @@ class Reader:
         return batch
 
     def _events(self) -> Generator[tuple[datetime, LogEvent], None, None]:
-        """The cursor moves past an event only when the next is asked for, or there is none."""
+        """Yield the unread events with their times.
+
+        The cursor moves past an event only when the next one is requested, or when none is left.
+        """
         for file in self._unread_files():
             if file.digest != self.cursor.digest:
                 self._move_cursor(file, 0)
@@ -87,11 +96,12 @@ class Reader:
                 self._record_gap("log_damaged", file, last, byte=file.first.start + offset)
 
     def _unread_files(self) -> Sequence[LogFile]:
+        """Return the files from the cursor's onwards, and record a gap if its place is lost."""
         cursor, files = self.cursor, self._files
         if cursor.digest is None:
             return files
         same = [n for n, file in enumerate(files) if file.digest == cursor.digest]
-        if not same:  # Rotated out of reach, or emptied.
+        if not same:  # The cursor's file was deleted by a rotation, or emptied.
             later = [
                 f
                 for f in files
@@ -103,7 +113,7 @@ class Reader:
         current = next((n for n in same if files[n].inode == cursor.inode), same[-1])
         file = files[current]
         is_shorter = file.first.start + cursor.offset > file.size
-        if is_shorter or file.inode != cursor.inode:  # As by logrotate's copytruncate.
+        if is_shorter or file.inode != cursor.inode:  # logrotate's copytruncate does this.
             self._record_gap("log_gap", file, cursor.last)
             self._move_cursor(file, file.offset_of_the_end() if is_shorter else cursor.offset)
         return files[current:]
@@ -123,6 +133,7 @@ class Reader:
         return at.timestamp() if at else None
 
     def _record_gap(self, action: str, file: LogFile, since: float | None, **where: int) -> None:
+        """Log that events are missing, and note in the cursor since when."""
         log.warning(action, file=file.path, **where)
         since = self.cursor.gap or since or self._first_event_time(file) or file.written.timestamp()
         self.cursor = replace(self.cursor, gap=since)

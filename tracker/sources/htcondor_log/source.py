@@ -1,4 +1,4 @@
-"""Turns a log's events into sightings, and asks the schedd for what the log leaves out."""
+"""This module turns a log's events into observations, and asks the schedd for what is missing."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +25,7 @@ from tracker.system.files import describe
 
 _PAUSE_AFTER_FAILURE = timedelta(minutes=1)
 _MAX_TIME_DIFFERENCE = timedelta(minutes=14)
+"""A logged submit time that is further than this from the schedd's suggests a wrong time zone."""
 _CLOCK_SKEW = timedelta(minutes=1)
 
 
@@ -59,7 +60,7 @@ class HTCondorLog(Source[LogSettings]):
     follows = True
 
     _failure: tuple[datetime, str] | None = None
-    """When the last query failed, and how."""
+    """This holds the time and the error of the last query that failed."""
 
     def poll(self, poll_input: PollInput) -> PollResult:
         settings, now = self.settings, poll_input.now
@@ -80,7 +81,7 @@ class HTCondorLog(Source[LogSettings]):
         observations, cursor = list(filter(None, converted)), reader.cursor
         try:
             observations = self._with_owners(observations, now)
-        except QueryFailedError:  # The check will make up for it.
+        except QueryFailedError:  # The check against the schedd will find the owners.
             cursor = replace(cursor, gap=cursor.gap or observations[0].at.timestamp())
         is_due = cursor.gap is not None or now.timestamp() >= (cursor.check or 0)
         cursor = replace(cursor, checking=is_due and not reader.more)
@@ -107,7 +108,7 @@ class HTCondorLog(Source[LogSettings]):
         )
 
     def _with_owners(self, observations: list[Observation], now: datetime) -> list[Observation]:
-        """Most pools' logs do not say whose a job is."""
+        """Ask the schedd for the owners of new jobs, because most pools' logs do not name them."""
         ownerless = {
             seen.record.native_id: seen
             for seen in observations
@@ -126,7 +127,10 @@ class HTCondorLog(Source[LogSettings]):
         ]
 
     def _check_against_schedd(self, cursor: Cursor, poll_input: PollInput) -> PollResult:
-        """The schedd's word on every job, for the events that were lost, noticed or not."""
+        """Observe every live job by asking the schedd, to make up for any events that were lost.
+
+        This also covers losses that the reader did not notice.
+        """
         now, live = poll_input.now, {str(job.native_id) for job, _ in poll_input.live()}
         try:
             with self._querying(now):
@@ -134,7 +138,7 @@ class HTCondorLog(Source[LogSettings]):
         except QueryFailedError as error:
             problem = f"cannot check the log against the schedd: {error}"
             return replace(self._result((), cursor), error=problem)
-        now = self.now()  # The answer may cover events that were logged while we waited for it.
+        now = self.now()  # The answer may cover events that were logged during the query.
         gone = live - {job.native_id for job in known_jobs}
         pause = self.cluster.settings.lost_after if gone else self.settings.check_interval
         observations = [
@@ -155,7 +159,10 @@ class HTCondorLog(Source[LogSettings]):
 
     @contextmanager
     def _querying(self, now: datetime) -> Iterator[None]:
-        """A schedd that hangs must not slow down each batch of the log."""
+        """Guard a query of the schedd, and fail at once if the last one failed within a minute.
+
+        Otherwise a schedd that hangs would slow down every batch of the log.
+        """
         if self._failure and timedelta(0) <= now - self._failure[0] < _PAUSE_AFTER_FAILURE:
             raise QueryFailedError(self._failure[1])
         try:
@@ -166,10 +173,13 @@ class HTCondorLog(Source[LogSettings]):
             raise
 
     def _query_schedd(self, live: Collection[str], gap: float | None) -> Sequence[AdoptableJob]:
-        """The queue first, since jobs move from there to history."""
+        """Return the schedd's records of the live jobs, and of any job that a gap may have hidden.
+
+        The queue is asked first, because jobs move from the queue to the history.
+        """
         assert isinstance(self.cluster, HTCondor)
         found = {job.native_id: job for job in self.cluster.list_adoptable(all_users=True)}
-        if gap is None:  # Then the others are from before `start_at`, or next in the log.
+        if gap is None:  # Any other job is from before `start_at`, or comes later in the log.
             found = {native_id: job for native_id, job in found.items() if native_id in live}
         else:
             since = datetime.fromtimestamp(gap, UTC) - _CLOCK_SKEW
@@ -179,6 +189,7 @@ class HTCondorLog(Source[LogSettings]):
 
 
 def _add_job_facts(observation: Observation, job: AdoptableJob | None) -> Observation:
+    """Add the owner, name, project and initial hold from the schedd to a submit observation."""
     if job is None or observation.record.queued_at is None:
         return observation
     listed = job.records[-1]
