@@ -63,7 +63,7 @@ class Links(Reporter[ReporterSettings]):
             path for path in (self.submitted, *self.submitted.parents) if os.path.lexists(path)
         )
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            raise InputError(f"{nearest} is not a folder that can be written to")
+            raise InputError(f"{nearest} is not a directory that can be written to")
         return f"{self._directory}; jobs in submitted: {len(self.unfinished())}"
 
 
