@@ -78,7 +78,7 @@ class Failures(Reporter[ReporterSettings]):
         return step.state if step else None
 
     def _annotate(self, job: Job, why: str) -> None:
-        """Add the explanation to the build's page, in a `<pre>` so that it is not read as markup."""
+        """Show the explanation on the build's page, in a `<pre>` so that markup has no effect."""
         step = job.labels.get("buildkite_step", job.key)
         body = f"<pre>{html.escape(f'{step}: {why}')}</pre>"
         self._rest.annotate(job.labels[PIPELINE], job.labels[BUILD], f"tracker-{job.key}", body)
