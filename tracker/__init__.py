@@ -1,6 +1,7 @@
-"""Runs batch jobs from submission to end, and keeps their history in SQL.
+"""The tracker runs batch jobs from submission to end, and keeps their history in SQL.
 
-The names here are the public ones. The modules inside the package may change in any release.
+Only the names that this module exports are public. The modules inside the package may change in any
+release.
 """
 
 from typing import TYPE_CHECKING
@@ -28,7 +29,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # On first use, because `tracker --help` and the local supervisors must start quickly.
+        # `Tracker` is imported on first use, so that `tracker --help` and supervisors start fast.
         if name != "Tracker":
             raise AttributeError(f"module 'tracker' has no attribute {name!r}")
         from tracker.api import Tracker

@@ -1,4 +1,4 @@
-"""The Python API. The command line is a thin layer over it."""
+"""This module is the Python API. The command line is a thin layer over it."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ from tracker.store import queries
 
 PathLike = str | os.PathLike[str]
 JobRef = Job | int | str
-"""A job, its id, or `CLUSTER:NATIVE_ID`."""
+"""A job is named by a `Job`, by its id, or as `CLUSTER:NATIVE_ID`."""
 Duration = timedelta | float | str
-"""A number is seconds; text carries its unit, as in `"2h"`."""
+"""A duration is a `timedelta`, a number of seconds, or text with a unit, such as `"2h"`."""
 
 
 class Options(TypedDict, total=False):
-    """The options of `tracker submit`."""
+    """These keyword arguments describe a job. They match the options of `tracker submit`."""
 
     command: Sequence[PathLike] | str | None
     cluster: str | None
@@ -64,7 +64,7 @@ class Options(TypedDict, total=False):
 
 
 class AdoptOptions(TypedDict, total=False):
-    """The options of `tracker adopt`."""
+    """These keyword arguments of `Tracker.adopt` match the options of `tracker adopt`."""
 
     key: str | None
     group: str | None
@@ -77,19 +77,31 @@ class AdoptOptions(TypedDict, total=False):
 
 
 class Tracker:
-    """Methods that take one job return one; given several, they return a list in that order."""
+    """A tracker submits, inspects and controls jobs. Create one with `Tracker.open`.
+
+    Name a job by a `Job`, by its id, or as `"CLUSTER:NATIVE_ID"`. Given one job, `get`, `wait`,
+    `cancel`, `hold` and `release` return one `Job`. Given several, they return a list in the same
+    order. A `Job` does not update itself, so call `get` for its present state.
+
+    Methods raise `InputError` for a wrong argument, and `JobNotFoundError` for an unknown job. Both
+    are subclasses of `TrackerError`.
+    """
 
     def __init__(self, context: Context) -> None:
-        """Not public; use `Tracker.open`."""
+        """Wrap an open context. This constructor is not public; use `Tracker.open`."""
         self._context = context
 
     @classmethod
     def open(cls, config: PathLike | None = None) -> Self:
-        """Finds the settings as the command line does, unless `config` names their file."""
+        """Read the settings, open the database, and return a tracker.
+
+        `config` is the path of the settings file. Without it, the settings are found as on the
+        command line. Use the tracker in a `with` block, or call `close` when you are done.
+        """
         return cls(Context.open(settings.load(config)))
 
     def close(self) -> None:
-        """Closes the database. Jobs carry on."""
+        """Close the database. Jobs keep running."""
         self._context.close()
 
     def __enter__(self) -> Self:
@@ -104,9 +116,10 @@ class Tracker:
         args: Sequence[PathLike] = (),
         **options: Unpack[Options],
     ) -> Job:
-        """Stores a job that runs a script, or else `command`. A daemon or `wait` takes it on.
+        """Store a job that runs either `script` with `args`, or `command`, and return it.
 
-        Of an array, the first task is returned; `submit_many` returns them all.
+        This method does not contact the scheduler. A daemon, or a call to `wait`, submits the job
+        there. For an array, only the first task is returned; `submit_many` returns them all.
         """
         request = job_list.to_request({"script": script, "args": args, **options}, {})
         return self._load(create.create_jobs(self._context, [("", request)]).ids[:1])[0]
@@ -114,7 +127,11 @@ class Tracker:
     def submit_many(
         self, jobs: Iterable[Mapping[str, Any]], **defaults: Unpack[Options]
     ) -> builtins.list[Job]:
-        """Stores all or none. Each mapping is like a row of a `--from` file."""
+        """Store a job for each mapping, and return every job, including each task of an array.
+
+        A mapping has the same keys as a row of a `tracker submit --from` file, and `defaults` apply
+        to every row. If any row is invalid, no job is stored.
+        """
         numbered = ((f"row {number}", row) for number, row in enumerate(jobs, start=1))
         requests = ((where, job_list.to_request(row, defaults, where)) for where, row in numbered)
         return self._load(create.create_jobs(self._context, requests).ids)
@@ -124,6 +141,11 @@ class Tracker:
     @overload
     def get(self, jobs: Iterable[JobRef], /) -> builtins.list[Job]: ...
     def get(self, jobs: JobRef | Iterable[JobRef], /) -> Job | builtins.list[Job]:
+        """Return the present state of one job, or of several.
+
+        The native id of an array stands for all its tasks, so it must be given in a list. Given
+        alone, it raises `InputError`.
+        """
         if not isinstance(jobs, Job | int | str):
             return self._load(self._resolve_ids(jobs))
         first, *others = self._resolve_ids([jobs])
@@ -142,7 +164,12 @@ class Tracker:
         since: datetime | Duration | None = None,
         limit: int | None = None,
     ) -> builtins.list[Job]:
-        """Oldest first; with `limit`, the latest so many. `since` is about their creation."""
+        """Return the jobs that match all the given filters, oldest first.
+
+        A job must have all the `labels`, and any one of the states. `since` selects jobs created
+        from that time on, or at most that long ago. `limit` keeps only that many of the newest
+        jobs.
+        """
         criteria = {"state": state, "cluster": cluster, "group": group, "labels": labels or None}
         job_filter = JobFilter.parse(
             criteria | {"key": key, "since": since, "limit": limit}, self._context.now
@@ -151,6 +178,7 @@ class Tracker:
             return queries.find(connection, job_filter)
 
     def history(self, job: JobRef) -> builtins.list[Transition]:
+        """Return the job's transitions, in the order in which they were recorded."""
         job_id = self.get(job).id
         with self._context.database.read() as connection:
             return queries.history(connection, job_id)
@@ -176,9 +204,13 @@ class Tracker:
         timeout: Duration | None = None,
         progress: Progress | None = None,
     ) -> Job | builtins.list[Job]:
-        """Until they have ended, well or not. With no daemon, it does the daemon's work meanwhile.
+        """Wait until the jobs have ended and their cleanup is over, and return them.
 
-        `progress` is called with the jobs several times a second. Raises `WaitTimeoutError`.
+        A failed job raises no error, so check each job's `state`. If no daemon is running, this
+        method does the daemon's work while it waits. `progress` is called with the jobs several
+        times a second.
+
+        Raise `WaitTimeoutError` if `timeout` runs out first.
         """
         from tracker.daemon import waiting
 
@@ -194,7 +226,11 @@ class Tracker:
     def cancel(
         self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Duration = 60
     ) -> Job | builtins.list[Job]:
-        """Waits up to `timeout` for the scheduler to confirm. Until it has, `Job.wish` is set."""
+        """Cancel the jobs, and return them. A job that has ended is left as it is.
+
+        The method waits up to `timeout` for the scheduler to confirm. A job whose cancel is still
+        unconfirmed is returned with `Job.wish` set, and is cancelled later.
+        """
         return self._request_action(Action.CANCEL, jobs, timeout)
 
     @overload
@@ -204,7 +240,10 @@ class Tracker:
     def hold(
         self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Duration = 60
     ) -> Job | builtins.list[Job]:
-        """Keeps jobs from starting; one that has started is left as it is. Waits like `cancel`."""
+        """Keep the jobs from starting, and return them. A job that has started is left as it is.
+
+        The method waits for the scheduler to confirm, as `cancel` does.
+        """
         return self._request_action(Action.HOLD, jobs, timeout)
 
     @overload
@@ -216,7 +255,10 @@ class Tracker:
     def release(
         self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Duration = 60
     ) -> Job | builtins.list[Job]:
-        """Lifts a hold, if the scheduler allows it. Waits like `cancel`."""
+        """Release the jobs from their holds, if the scheduler allows it, and return them.
+
+        The method waits for the scheduler to confirm, as `cancel` does.
+        """
         return self._request_action(Action.RELEASE, jobs, timeout)
 
     def adopt(
@@ -228,7 +270,12 @@ class Tracker:
         all_users: bool = False,
         **options: Unpack[AdoptOptions],
     ) -> builtins.list[Job]:
-        """Tracks jobs that others submitted: these, or else all in the queue with such a `name`."""
+        """Start to track jobs that were submitted without the tracker, and return them.
+
+        Without `native_ids`, adopt all your jobs in the queue whose names match the glob `name`.
+        `all_users` adds other users' jobs, which are read-only. A job that is already tracked keeps
+        its id, and the options do not apply to it.
+        """
         context, request = self._context, validate(AdoptRequest, options, noun="option")
         adapter = registry.choose(context.config, context.clusters, cluster)
         adapter.check_installed()
@@ -249,10 +296,14 @@ class Tracker:
         time: timedelta | str | None = None,
         timeout: Duration = 60,
     ) -> builtins.list[Replayed]:
-        """Asks the scheduler, applies what was missed, and revives dead effects.
+        """Ask the scheduler about the jobs, apply missed transitions, and retry dead effects.
 
-        With `stuck`, it takes those of the jobs that are stuck, or all that are. It then waits like
-        `cancel` for whatever it has set in motion.
+        `stuck` keeps only the given jobs that are stuck, or selects all stuck jobs if none are
+        given. `resubmit` runs failed and cancelled jobs again, with a new `memory` or `time` if
+        given. `dry_run` only reports what would be done.
+
+        The method waits up to `timeout` for the scheduler to confirm its actions, and returns one
+        `Replayed` for each job.
         """
         from tracker.daemon import waiting
 
@@ -280,7 +331,10 @@ class Tracker:
         return results
 
     def run_once(self) -> None:
-        """Makes one pass over each cluster that no other process is working on."""
+        """Make one pass, as `tracker run --once` does.
+
+        A cluster that another process is working on is skipped.
+        """
         from tracker.daemon import service
 
         service.run(self._context, passes=1, role="command")
@@ -300,7 +354,10 @@ class Tracker:
         jobs: JobRef | Iterable[JobRef],
         operation: Callable[[Sequence[int]], builtins.list[Job]],
     ) -> Job | builtins.list[Job]:
-        """Nothing is done unless all the jobs exist."""
+        """Call `operation` with the jobs' ids, after checking that all the jobs exist.
+
+        Return one job if one was given, and otherwise a list.
+        """
         if isinstance(jobs, Job | int | str):
             return operation([self.get(jobs).id])[0]
         return operation([job.id for job in self._load(self._resolve_ids(jobs))])

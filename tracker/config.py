@@ -1,4 +1,8 @@
-"""Finds and reads the settings. Each scheduler, source and reporter checks its own table."""
+"""This module finds and reads the settings.
+
+The tables of clusters, sources and reporters are passed on unchecked, because each plugin validates
+its own.
+"""
 
 import os
 import re
@@ -24,6 +28,8 @@ _COMPONENT_SECTIONS = ("clusters", "sources", "reporters")
 
 
 class GroupSettings(Strict):
+    """These settings come from one `[groups.NAME]` table."""
+
     max_active: int | None = Field(None, ge=1)
     hook_timeout: PositiveDuration | None = None
 
@@ -38,6 +44,8 @@ def _check_host_name(name: str) -> str:
 
 
 class WebSettings(Strict):
+    """These settings come from the `[web]` table, and say who may read the status page."""
+
     token_env: str | None = Field(None, min_length=1)
     token_file: SecretFile | None = None
     allowed_hosts: tuple[Annotated[str, AfterValidator(_check_host_name)], ...] = ()
@@ -52,6 +60,7 @@ class WebSettings(Strict):
         return bool(self.token_env or self.token_file)
 
     def token(self) -> str:
+        """Read and return the access token. Raise `InputError` if it is missing or too short."""
         token = credentials.read("access token", self.token_env, self.token_file)
         if len(token) < credentials.SHORTEST:
             raise InputError(
@@ -62,6 +71,8 @@ class WebSettings(Strict):
 
 
 class FileSettings(Strict):
+    """This model holds the settings file as written, before any path is resolved."""
+
     state_dir: str | None = Field(None, min_length=1)
     database: str | None = Field(None, min_length=1)
     log_file: str | None = Field(None, min_length=1)
@@ -78,10 +89,12 @@ class FileSettings(Strict):
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """A config holds the settings in effect, with environment overrides and absolute paths."""
+
     file: Path | None
     state_dir: Path
     database: Path | str = field(repr=False)
-    """An SQLite file, or a server's URL, which may hold a password."""
+    """The database is an SQLite file, or a PostgreSQL URL that may contain a password."""
     log_file: Path | None
     trust_locks: bool
     default_cluster: str | None
@@ -94,7 +107,7 @@ class Config:
     web: WebSettings
 
     def group(self, name: str | None) -> GroupSettings:
-        """Its own table, or else that of the longest pattern that matches it."""
+        """Return a group's own settings, or else those of the longest pattern that matches it."""
         if name is None:
             return _NO_SETTINGS
         patterns = [pattern for pattern in self.groups if fnmatchcase(name, pattern)]
@@ -102,7 +115,7 @@ class Config:
         return self.groups.get(best, _NO_SETTINGS)
 
     def without_secrets(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """What a job or a scheduler's command may see of an environment."""
+        """Return the variables of `environment` that a job or a scheduler's command may see."""
         names = {"TRACKER_DATABASE"}
         if isinstance(self.database, str):
             names.add("PGPASSWORD")
@@ -111,6 +124,7 @@ class Config:
 
     @property
     def tables_with_secrets(self) -> list[Mapping[str, object]]:
+        """Return the tables of the settings that may name a secret."""
         web = self.web.model_dump(exclude_none=True)
         return [*self.sources.values(), *self.reporters.values(), web]
 
@@ -124,7 +138,12 @@ def is_postgresql(text: str) -> bool:
 
 
 def load(path: str | os.PathLike[str] | None = None) -> Config:
-    """The current folder is never searched: it may be someone else's checkout."""
+    """Read the settings from `path`, from $TRACKER_CONFIG, or from the default file.
+
+    Only the default file may be missing, in which case the defaults apply. Raise `InputError` if
+    the settings are unreadable or invalid. The current directory is never searched, because it may
+    be someone else's checkout.
+    """
     cwd = Path()
     named = path or os.environ.get("TRACKER_CONFIG")
     file = _resolve(str(named), cwd) if named else default_file()
@@ -158,12 +177,16 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot read the settings in {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:  # Not only TOMLDecodeError, for a huge number.
+    except (ValueError, RecursionError) as error:  # A huge number raises a plain ValueError.
         raise InputError(f"{file} is not valid TOML: {error}") from None
 
 
 def _build_config(settings: FileSettings, file: Path | None) -> Config:
-    """A relative path starts from the file that has it, or else from the current folder."""
+    """Combine the file's settings with the environment's overrides and the defaults.
+
+    A relative path in the file starts from the file's directory. A relative path in an environment
+    variable starts from the current directory.
+    """
     cwd, base = Path(), file.parent if file else Path()
     if given := os.environ.get("TRACKER_STATE_DIR"):
         state_dir = _resolve(given, cwd)
@@ -202,6 +225,7 @@ def _build_config(settings: FileSettings, file: Path | None) -> Config:
 
 
 def _parse_database(text: str, base: Path, where: str) -> Path | str:
+    """Return a PostgreSQL URL unchanged, or else the absolute path of an SQLite file."""
     if is_postgresql(text):
         return text
     path = text.removeprefix("sqlite:///")

@@ -1,4 +1,4 @@
-"""The `tracker` command.
+"""This package is the `tracker` command.
 
-So that `--help` is quick, these modules import the rest of the package inside their commands.
+Its modules import the rest of the tracker inside their functions, so that `--help` starts quickly.
 """

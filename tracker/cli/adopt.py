@@ -1,4 +1,4 @@
-"""The adopt command."""
+"""This module defines the `adopt` command."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -92,7 +92,7 @@ def adopt(
     for job in jobs:
         click.echo(job.id)
     if known := sum(job.created_at < began for job in jobs):
-        say(f"Tracked already, so no option was applied: {count(known, 'job')}.")
+        say(f"The options were not applied to {count(known, 'job')} that the tracker had already.")
     if not jobs:
         say("The queue has no such job.")
     elif hint := explain.missing_daemon(session.context, [job.id for job in jobs]):

@@ -1,4 +1,4 @@
-"""How `stats` lays out its figures for people: tables with a bar at the end of each row."""
+"""This module lays out the tables that `stats` prints, with a bar at the end of each row."""
 
 import locale
 import math
@@ -22,14 +22,14 @@ _GAP = 2
 
 @dataclass(frozen=True, slots=True)
 class Bar:
-    """Its lengths are fractions of the room that there is."""
+    """A bar has a solid and a shaded part, whose ends are fractions of the available width."""
 
     colour: str
     solid: float
     shaded_to: float = 0
 
     def draw(self, width: int) -> Text:
-        """Rounded up, so that a few jobs among many still show."""
+        """Return the bar as text. Lengths are rounded up, so that a small share still shows."""
         solid, whole = math.ceil(self.solid * width), math.ceil(self.shaded_to * width)
         block, shade = "█░" if _shows_unicode() else "#-"
         return Text(block * solid + shade * (whole - solid), self.colour)
@@ -77,7 +77,7 @@ def _share_row(names: Sequence[str], count: int, total: int, state: State) -> Ro
 
 
 def _time_rows(histograms: Mapping[str, Histogram], state: State) -> list[Row]:
-    """A bar is solid as far as the median, and shaded on to the 95th percentile."""
+    """Return a row for each histogram. Its bar is solid to the median, and shaded to the p95."""
     figures = [
         (name, len(times), times.percentile(50) or 0, times.percentile(95) or 0)
         for name, times in histograms.items()
@@ -94,7 +94,7 @@ def _time_rows(histograms: Mapping[str, Histogram], state: State) -> list[Row]:
 
 
 def _print_chart(columns: Sequence[str], rows: Sequence[Row]) -> None:
-    """On a narrow screen the bars give way, and then the names wrap."""
+    """Print the rows. On a narrow terminal, shrink the bars, then drop them and wrap the names."""
     by_column = zip(columns, *(cells for cells, _ in rows), strict=True)
     taken = sum(max(output.cell(value).cell_len for value in column) + _GAP for column in by_column)
     width = min(output.console().width - taken, _MAX_BAR_WIDTH)
@@ -107,7 +107,7 @@ def _print_chart(columns: Sequence[str], rows: Sequence[Row]) -> None:
 
 
 def _format_percent(count: int, total: int) -> str:
-    """One failure among a thousand jobs must not read as none."""
+    """Format a share without rounding it to 0% or 100%, which would hide a rare failure."""
     text = f"{count / total:.0%}"
     return text if count == total else {"0%": "<1%", "100%": ">99%"}.get(text, text)
 
@@ -117,6 +117,9 @@ def _format_seconds(seconds: float) -> str:
 
 
 def _shows_unicode() -> bool:
-    """We write UTF-8 in any locale, but only the locale says what the terminal expects."""
+    """Return whether the terminal can show block characters.
+
+    The tracker writes UTF-8 in any locale, so only the locale says what the terminal expects.
+    """
     encodings = (locale.getencoding(), sys.stdout.encoding)
     return all(encoding.lower() in ("utf-8", "utf8") for encoding in encodings)

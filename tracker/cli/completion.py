@@ -1,4 +1,4 @@
-"""What a shell offers for a value. Nothing here opens the database or makes a file."""
+"""These parameter types complete values in the shell. They open no database and create no file."""
 
 from collections.abc import Callable, Iterable
 
@@ -10,7 +10,10 @@ from tracker.core.states import State
 
 
 class _CompletedText(click.types.StringParamType):
-    """Text that is taken as it is typed. Whoever uses it checks it, and has the better message."""
+    """This type offers completions, but accepts any text.
+
+    The code that uses the value validates it, and gives a better message than click could.
+    """
 
     def __init__(
         self, name: str, complete: Callable[[click.Context, str], list[CompletionItem]]
@@ -29,7 +32,7 @@ def _complete_words(prefix: str, words: Iterable[str]) -> list[CompletionItem]:
 
 
 def _complete_cluster(ctx: click.Context, prefix: str) -> list[CompletionItem]:
-    """Those in the settings; or with none there, the schedulers."""
+    """Offer the clusters in the settings, or the schedulers if the settings have no cluster."""
     from importlib.metadata import entry_points
 
     from tracker import config

@@ -1,4 +1,4 @@
-"""Commands that act on jobs: wait, cancel, hold and release."""
+"""This module defines the commands that control jobs: wait, cancel, hold and release."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -161,7 +161,10 @@ def _report_and_exit(
     timeout: timedelta,
     is_done: Callable[[Job], bool],
 ) -> None:
-    """With no time to wait, a wish that is stored is all that was asked for."""
+    """Print the jobs' states, explain where the action is not done, and exit with 1 if so.
+
+    With a timeout of 0, a stored wish counts as done, because the user asked for no more.
+    """
     from tracker.cli.progress import report
     from tracker.status import explain
 

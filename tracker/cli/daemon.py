@@ -1,4 +1,4 @@
-"""The daemon's commands: run, status and stop."""
+"""This module defines the daemon's commands: run, status and stop."""
 
 import logging
 import os
@@ -57,7 +57,7 @@ def run(
         raise click.UsageError("Give only one of --once, --passes, --until-idle and --detach.")
     if dry_run:
         if passes or until_idle or detach:
-            raise click.UsageError("--dry-run rehearses one pass only.")
+            raise click.UsageError("--dry-run shows a single pass, so it goes only with --once.")
         _dry_run(session)
         return
     with deferring_signals() as received:
@@ -71,7 +71,7 @@ def run(
         if detached or context.config.log_file:
             log.to_file(service.log_file(context))
         if detached:
-            os.chdir("/")  # So that it keeps no file system busy.
+            os.chdir("/")  # A detached daemon must not keep a file system from unmounting.
         else:
             log.to_stderr(logging.DEBUG if session.debug else logging.INFO)
         service.run(

@@ -1,4 +1,4 @@
-"""The commands that look after the database."""
+"""This module defines the `db` commands, which maintain the database."""
 
 from contextlib import closing
 from datetime import timedelta
@@ -85,7 +85,7 @@ def backup(session: Session, file: Path) -> None:
     if file.exists():
         raise InputError(f"{file} exists already; name a new file")
     if not file.parent.is_dir():
-        raise InputError(f"the folder {file.parent} does not exist")
+        raise InputError(f"the directory {file.parent} does not exist")
     with closing(schema.connect(session.config)) as database:
         if schema.revisions(database).standing == "empty":
             raise TrackerError(f"the database {database} is empty; are these the right settings?")

@@ -21,7 +21,7 @@ def option(*names: str, section: str = _DEFAULT_SECTION, **attributes: Any) -> C
 
 
 class Command(click.Command):
-    """A command whose help lists the options by section, and ends with examples.
+    """This kind of command lists its options by section, and ends its help with examples.
 
     `examples` maps a description to its command line. tests/docs/test_help.py runs each of them.
     """
@@ -53,7 +53,7 @@ class Command(click.Command):
 
 
 class Group(click.Group, Command):
-    """A group whose help lists the commands by section, in the order in which they were added."""
+    """This kind of group lists its commands by section, in the order in which they were added."""
 
     command_class = Command
 

@@ -1,4 +1,4 @@
-"""Commands that only read: list, show, logs and sql."""
+"""This module defines the commands that only read jobs: list, show, logs and sql."""
 
 import sys
 from dataclasses import fields

@@ -1,4 +1,4 @@
-"""JOB... or FILTER: the options by which commands choose their jobs."""
+"""This module defines the JOB arguments and the filter options by which commands select jobs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -38,17 +38,19 @@ _FILTERS = (
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the filter options to a command."""
     for add_option in reversed(_FILTERS):
         command = add_option(command)
     return command
 
 
 def jobs_or_filter(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the JOB arguments and the filter options to a command."""
     return click.argument("references", nargs=-1, metavar="[JOB]...")(filter_options(command))
 
 
 def filter_criteria(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The filters that were given, as `Tracker.list` takes them."""
+    """Return the filter options that were given, as `JobFilter` and `Tracker.list` name them."""
     filters = {name: value for name, value in options.items() if value not in (None, ())}
     if "label" in filters:
         filters["labels"] = parse_labels(filters.pop("label"))
@@ -67,7 +69,11 @@ def select_jobs(
     options: Mapping[str, Any],
     among: Sequence[State] = tuple(State),
 ) -> Sequence[int | str]:
-    """A filter picks only from `among`: the states in which the command has something to do."""
+    """Return the jobs that the user named, or else the ids of those that match the filters.
+
+    Filters select only jobs whose state is in `among`, the states in which the command has
+    something to do. Raise `click.UsageError` if both jobs and filters are given, or neither.
+    """
     filters = filter_criteria(options)
     if bool(references) == bool(filters):
         raise click.UsageError("Give either jobs, or a filter such as --group or --state.")

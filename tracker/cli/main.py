@@ -1,4 +1,4 @@
-"""The command group, and how errors become messages and exit statuses."""
+"""This module defines the `tracker` group, and turns errors into messages and exit statuses."""
 
 import io
 import logging
@@ -24,13 +24,16 @@ _TIMED_OUT = 124
 
 
 class RootGroup(Group):
+    """The top-level group reports any error of a command as a message and an exit status."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the last flush.
+            # Python flushes stdout as it exits, which must not raise the error again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(128 + signal.SIGPIPE)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
@@ -50,6 +53,7 @@ def _error_message(error: Exception) -> str:
 
 
 def _exit_status(error: Exception) -> int | None:
+    """Return the exit status for the error, or None if the command's general one applies."""
     if isinstance(error, InputError):
         return _USAGE_ERROR
     return _TIMED_OUT if isinstance(error, WaitTimeoutError) else None
@@ -94,8 +98,10 @@ tracker.add_section("Fix problems", recover.doctor, recover.stuck, recover.repla
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command with `arguments`, which default to those of the process."""
     if sys.getfilesystemencoding() != "utf-8":
-        # Stored paths and arguments must be the same bytes to a daemon in any other locale.
+        # Restart in UTF-8 mode, so that a daemon in any other locale reads stored paths and
+        # arguments as the same bytes.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     signals.ignore_in_this_process_only()
     collect_garbage_less_often()

@@ -1,4 +1,4 @@
-"""Prints data as tables for people, and as JSON or CSV for programs."""
+"""This module prints data as tables for people, and as JSON or CSV for programs."""
 
 import csv
 import json
@@ -30,11 +30,12 @@ _FORMULA_SIGNS = ("=", "+", "-", "@")
 
 
 def console() -> Console:
-    """Into a pipe, nothing is cut or wrapped."""
+    """Return a console for stdout. It cuts or wraps lines only if stdout is a terminal."""
     return Console(highlight=False, width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
 
 
 def as_row(value: Any) -> dict[str, Any]:
+    """Return a dataclass's fields by name, without converting their values."""
     return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
@@ -43,6 +44,7 @@ def print_json(value: Any) -> None:
 
 
 def print_rows(form: str | None, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print the rows as JSON or CSV, or as a table if `form` is None."""
     if form == "json":
         _print_json_array(_make_unique(columns), rows)
     elif form == "csv":
@@ -61,7 +63,11 @@ def print_table(
     flexible: Sequence[str] | None = None,
     header: bool = True,
 ) -> None:
-    """`right` names the columns of numbers; `flexible` those that may wrap on a narrow screen."""
+    """Print a table without borders.
+
+    `right` names the columns to align right. `flexible` names the only columns that may wrap on a
+    narrow terminal; by default, all may.
+    """
     table = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
     for name in columns:
         table.add_column(
@@ -79,7 +85,7 @@ def print_table(
 
 
 def cell(value: object) -> Text:
-    """Never markup, whatever the value holds."""
+    """Return a value as one line of table text, which rich never reads as markup."""
     if isinstance(value, Text):
         return value
     if isinstance(value, State):
@@ -90,7 +96,7 @@ def cell(value: object) -> Text:
 
 
 def _print_json_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """An object a line, so that any number of rows can stream through."""
+    """Print a JSON array with one object on each line, without holding all the rows in memory."""
     opening = "["
     for row in rows:
         print(opening, json.dumps(plain(dict(zip(columns, row, strict=True)))), sep="\n  ", end="")
@@ -99,7 +105,10 @@ def _print_json_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
 
 
 def _make_unique(columns: Sequence[str]) -> list[str]:
-    """A join can give two columns one name, and an object would lose one of them."""
+    """Add a number to each repeated column name.
+
+    A join can give two columns the same name, and a JSON object would lose one of them.
+    """
     names: list[str] = []
     for column in columns:
         name, number = column, 1
@@ -118,7 +127,7 @@ def _to_text(value: Any) -> str:
 
 
 def _to_csv_cell(value: Any) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Return the value as text, with a leading apostrophe if a spreadsheet would run it."""
     text = _to_text(value)
     is_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_SIGNS)
     return f"'{text}" if is_formula else text

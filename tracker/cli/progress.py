@@ -1,4 +1,4 @@
-"""Waits for jobs on a person's behalf: progress, signals, the last word and the exit status."""
+"""This module waits for jobs in a terminal: it shows progress, and reports how they ended."""
 
 import sys
 import time
@@ -38,7 +38,10 @@ def watch(
     cancel_on_exit: bool = False,
     received: Sequence[int],
 ) -> int:
-    """Returns the exit status. `received` is from `deferring_signals`."""
+    """Wait for the jobs, report how they ended, and return the command's exit status.
+
+    `received` is the list from `deferring_signals`. The wait stops when a signal appears in it.
+    """
     ended: Sequence[Job] = ()
     try:
         with _output_follower(session) if follow else _progress_line() as display:
@@ -64,7 +67,7 @@ def watch(
 
 
 def report(jobs: Sequence[Job]) -> None:
-    """A line for each of a few jobs. Of many, a count, and a line for the first that failed."""
+    """Print a line about each job. For many jobs, print only the first failures and a count."""
     notable = jobs if len(jobs) <= _MAX_LINES else [j for j in jobs if j.state is State.FAILED]
     for job in notable[:_MAX_LINES]:
         unconfirmed = f"; the {job.wish} is not confirmed yet" if job.wish else ""
@@ -83,6 +86,7 @@ def _output_follower(session: Session) -> Iterator[Progress]:
 
 @contextmanager
 def _progress_line() -> Iterator[Progress]:
+    """Yield a function that redraws a progress line, or does nothing if stderr is no terminal."""
     if not sys.stderr.isatty():
         yield lambda jobs: None
         return

@@ -1,4 +1,4 @@
-"""The operator's commands: stuck, replay and doctor."""
+"""This module defines the commands that find and fix problems: stuck, replay and doctor."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The command that serves the status page and the metrics."""
+"""This module defines the `serve` command, which serves the status page and the metrics."""
 
 import signal
 from importlib.util import find_spec
@@ -44,7 +44,7 @@ def serve(session: Session, host: str, port: int) -> None:
     To require an access token, set token_file or token_env under [web] in the settings.
     """
     if not all(map(find_spec, _EXTRA)):
-        raise InputError("the status page needs more: install the tracker with its `web` extra")
+        raise InputError("to serve the status page, install the tracker with its `web` extra")
     from tracker.store import schema
     from tracker.web import app, server
     from tracker.web.access import AccessControl

@@ -1,4 +1,4 @@
-"""What the commands share: the open tracker, messages, and the kinds of option."""
+"""This module holds what the commands share: the session, messages and common options."""
 
 from __future__ import annotations
 
@@ -22,17 +22,19 @@ if TYPE_CHECKING:
     from tracker.context import Context
 
 NO_EXIT_CODE = 125
-"""What a wait exits with if the job has no code, or the tracker fails."""
+"""A waiting command exits with this status if the job has no exit code, or the tracker fails."""
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 class Session:
+    """A session holds one command's settings and database, and opens each on first use."""
+
     def __init__(self, config_file: str | None, *, debug: bool) -> None:
         self.config_file = config_file
         self.debug = debug
         self.failure_status = 1
-        """What to exit with if the tracker fails."""
+        """The command exits with this status if the tracker fails."""
 
     @cached_property
     def config(self) -> Config:
@@ -61,21 +63,26 @@ pass_session = click.make_pass_decorator(Session)
 
 
 def say(message: str) -> None:
+    """Print a message to stderr, which keeps stdout free for data."""
     click.echo(escape_controls(message), err=True)
 
 
 def escape_controls(text: str) -> str:
-    """Spells out control characters, so that no job's text can drive a terminal."""
+    """Escape control characters other than newline, so that a job cannot control the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def count(number: int, noun: str) -> str:
+    """Return the number with its noun, such as `1 job` or `2,000 jobs`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @contextmanager
 def deferring_signals() -> Iterator[list[int]]:
-    """The signals that would end us are added to a list, to be acted on at a safe moment."""
+    """Collect SIGINT, SIGTERM and SIGHUP in the yielded list, instead of exiting on them.
+
+    The caller checks the list whenever it is safe to stop.
+    """
     received: list[int] = []
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     # SIGHUP is ignored under nohup, and should stay so.
@@ -93,11 +100,15 @@ def _parse_duration_or_zero(text: str) -> timedelta:
 
 
 def duration_option(name: str, **options: Any) -> Callable[[Any], Any]:
+    """Declare an option that takes a duration with a unit, such as `2h`, or a bare `0`."""
     return option(name, type=_parse_duration_or_zero, metavar="DURATION", **options)
 
 
 def format_options(*formats: str) -> Callable[[Any], Any]:
-    """Adds `--json` and the like. The command gets one `form`: a name, or None for a table."""
+    """Declare a flag for each output format, such as `--json`.
+
+    The command receives the chosen format as `form`, which is None if no flag was given.
+    """
 
     def decorate(command: Any) -> Any:
         for form in formats:

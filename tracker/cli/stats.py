@@ -1,4 +1,4 @@
-"""The stats command, and its figures as programs get them."""
+"""This module defines the `stats` command, and its JSON and CSV output."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -68,6 +68,7 @@ def _summarize_times(times: Histogram) -> dict[str, float | None]:
 
 
 def _flatten(figures: Mapping[str, Any]) -> Iterator[tuple[str, float | None]]:
+    """Yield each figure under a dotted name, such as `states.failed`."""
     for name, figure in figures.items():
         if isinstance(figure, Mapping):
             yield from ((f"{name}.{part}", value) for part, value in figure.items())

@@ -1,4 +1,4 @@
-"""The submit command."""
+"""This module defines the `submit` command."""
 
 from __future__ import annotations
 
@@ -41,8 +41,10 @@ _waiting = partial(option, section=_WAITING)
 
 
 class Submit(Command):
+    """This command class tells `submit SCRIPT` from `submit -- PROGRAM`."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """click drops the `--` that tells a program from a script."""
+        """Parse the arguments, and record in `is_program` whether click dropped a `--`."""
         original_args = list(args)
         rest = super().parse_args(ctx, args)
         words = ctx.params["words"] or ()
@@ -234,7 +236,7 @@ def submit(
         raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")
     context = session.context
 
-    # From here on an interrupt must not part the jobs from their ids, or from --cancel-on-exit.
+    # Once the jobs are stored, an interrupt must not skip printing their ids or --cancel-on-exit.
     with deferring_signals() as received:
         added = create.create_jobs(context, requests)
         click.echo("\n".join(map(str, added.ids)))
@@ -262,6 +264,7 @@ def submit(
 def _build_requests(
     words: Sequence[str], is_program: bool, source: str | None, options: dict[str, Any]
 ) -> list[tuple[str, Request]]:
+    """Return each request, with its place in the `--from` file for use in error messages."""
     from tracker.intake import job_list
 
     if bool(words) == (source is not None):
@@ -290,7 +293,10 @@ def _build_requests(
 
 
 def _warn_about_unlimited_groups(session: Session, requests: Sequence[Request]) -> None:
-    """Hooks are usually there to share a folder, which a misspelt group would not protect."""
+    """Warn if a job with hooks is in a group that has no `max_active`.
+
+    Such jobs usually take turns in one directory, which a misspelt group name would not protect.
+    """
     groups = {request.group for request in requests if request.prepare or request.cleanup}
     for group in sorted(filter(None, groups))[:3]:
         if session.config.group(group).max_active is None:

@@ -1,4 +1,4 @@
-"""How `list` and `show` lay out jobs for people."""
+"""This module lays out the tables that `list` and `show` print."""
 
 import shlex
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _GAP = 2
 
 
 def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
-    """A line for each: on a narrow screen, names give way."""
+    """Print a line for each job, and shorten the names if the terminal is narrow."""
     columns = ("ID", "CLUSTER", "NATIVE", "STATE", "REASON", "EXIT", "RAN", "AGE")
     rows = [
         (
@@ -89,7 +89,11 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> N
 def print_history(
     history: Sequence[Transition], attempts: Sequence[AttemptRow], effects: Sequence[EffectRow]
 ) -> None:
-    """Attempts and effects are left out where they would only repeat the history."""
+    """Print a job's history, attempts and effects.
+
+    The attempts appear only if there were several attempts or runs, and the effects only if they
+    are waiting or dead. Otherwise they would repeat the history.
+    """
     if history:
         print()
         output.print_table(
@@ -116,6 +120,7 @@ def print_history(
 
 
 def _describe_reason(job: Job) -> str | None:
+    """Return the text of the REASON column: an unconfirmed wish, a stage or the job's reason."""
     if job.wish and job.reason is not Reason.HANDSHAKE:
         return f"{job.wish} asked"
     return job.stage if job.state is State.PENDING and job.stage is not Stage.ACTIVE else job.reason

@@ -1,4 +1,7 @@
-"""What users ask for, by options, by a row of a file or from Python: a job, or some jobs."""
+"""These models validate what users ask for: a new job, a filter, an adoption or new resources.
+
+The values may come from command-line options, from a row of a file, or from Python.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -30,7 +33,7 @@ MAX_CHECKS = 100
 
 
 def option_name(written: str) -> str:
-    """From a key or a column's heading, such as `After OK` or `--scheduler-option`."""
+    """Return the field name for a key or a column heading, such as `After OK` or `--label`."""
     name = "_".join(written.lower().replace("-", " ").split())
     return {"label": "labels", "scheduler_option": "scheduler_options"}.get(name, name)
 
@@ -46,13 +49,14 @@ def as_duration(value: timedelta | float | str) -> timedelta:
 
 
 def _as_text(value: object) -> object:
-    """JSON and Python have more kinds of value than a command line has."""
+    """Convert a number, boolean or path from JSON or Python to the text that an option has."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float | PurePath) else value
 
 
 def _check_text(text: str) -> str:
+    """Reject text that cannot be passed to a process, because of a NUL or invalid Unicode."""
     if "\0" in text:
         raise ValueError("must not contain a NUL character")
     try:
@@ -63,6 +67,8 @@ def _check_text(text: str) -> str:
 
 
 def _one_line(max_length: int) -> AfterValidator:
+    """Return a validator that accepts one line of at most `max_length` characters."""
+
     def check(text: str) -> str:
         if len(text) > max_length:
             raise ValueError(f"must not be longer than {max_length} characters")
@@ -80,6 +86,8 @@ def _require_nonblank(text: str) -> str:
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
+    """Return a validator that requires `pattern`, and gives `rule` as its error message."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"{text!r} {rule}")
@@ -95,6 +103,7 @@ def _parse_time(value: object) -> object:
 
 
 def _parse_command(value: object) -> object:
+    """Return a command's argument list. A string becomes a command for bash."""
     if isinstance(value, str):
         return (*SHELL, _require_nonblank(value))
     if isinstance(value, list | tuple) and (not value or value[0] == ""):
@@ -107,20 +116,28 @@ def _as_tuple(value: object) -> object:
 
 
 def _split_words(value: object) -> list[str]:
-    """From a list, or from text with commas or spaces: `1,2`, or the ids that `submit` printed."""
+    """Split a list, or text with commas or spaces, into words. A `Job` becomes its id.
+
+    This accepts both `1,2` and the lines of ids that `tracker submit` prints.
+    """
     items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     texts = (str(item.id if isinstance(item, Job) else item) for item in items)
     return [word for text in texts for word in text.replace(",", " ").split()]
 
 
 def _parse_job_references(value: object) -> list[str]:
-    """An empty one is more likely a variable that was never set than a wish to wait for nothing."""
+    """Return the jobs that a dependency names, and reject an empty string.
+
+    An empty string is more likely an unset shell variable than a request to wait for nothing.
+    """
     if (isinstance(value, list | tuple) and "" in value) or value == "":
         raise ValueError("must name a job")
     return _split_words(value)
 
 
 def _one_of(choices: Collection[str], problem: str) -> Callable[[object], list[str]]:
+    """Return a validator for a list of words from `choices`. `problem` formats its error."""
+
     def check(value: object) -> list[str]:
         words = [
             word.lower().replace("-", "_") for word in _split_words(() if value is None else value)
@@ -172,6 +189,8 @@ Regex = Annotated[Pattern, AfterValidator(_check_regex)]
 
 
 class Request(Strict):
+    """A request describes one job, or one array, as the user submitted it."""
+
     script: PathText | None = None
     args: tuple[Text, ...] = ()
     command: Command | None = None
@@ -212,12 +231,12 @@ class Request(Strict):
         if self.args and self.script is None:
             raise ValueError("args go with a script; put a command's arguments in its list")
         if self.retry_on and not self.retries:
-            raise ValueError("retry_on needs retries, to say how many")
+            raise ValueError("retry_on needs retries, to say how many times to retry")
         return self
 
 
 class JobFilter(Strict):
-    """Which jobs are meant. They must match all that is given."""
+    """A filter selects the jobs that match all of its criteria."""
 
     state: Annotated[tuple[State, ...], BeforeValidator(_parse_states)] = ()
     cluster: Word | None = None
@@ -243,7 +262,7 @@ class JobFilter(Strict):
 
 
 class AdoptRequest(Strict):
-    """On which a job that someone else submitted is adopted."""
+    """An adopt request holds the options for tracking a job that someone else submitted."""
 
     key: Word | None = None
     group: Word | None = None
@@ -256,7 +275,7 @@ class AdoptRequest(Strict):
 
 
 class ResourceOverrides(Strict):
-    """What a job gets when it is submitted again, in place of what it had."""
+    """These resources replace a job's own when a replay submits the job again."""
 
     memory: Megabytes | None = None
     time: TimeLimit | None = None

@@ -1,1 +1,1 @@
-"""The status page, the metrics and the health check. They only read."""
+"""This package serves the status page, the metrics and the health check. It only reads."""

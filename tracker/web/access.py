@@ -1,7 +1,8 @@
-"""Who gets an answer: a request must name this server, and bear the token if there is one.
+"""This module decides which requests are answered.
 
-Browsers give the token by HTTP Basic, which they keep to one port. A cookie would also be sent to
-any other user's server on the same host.
+A request must name this server in its Host header, and carry the access token if one is set.
+Browsers send the token by HTTP Basic authentication, which they keep to one port. A cookie would
+also be sent to any other user's server on the same host.
 """
 
 import hmac
@@ -18,15 +19,21 @@ from tracker.system import log
 
 
 class AccessControl:
+    """Access control checks a request's host name and access token against the settings."""
+
     def __init__(self, settings: WebSettings, host: str, *, on_loopback: bool) -> None:
         self.on_loopback = on_loopback
         self._settings = settings
         self._names = {"localhost", host.lower(), *settings.allowed_hosts}
         if settings.has_token:
-            settings.token()  # So that a fault in it is found now, and not by the first visitor.
+            settings.token()  # A bad token then fails at the start, not on the first request.
 
     def check_host(self, request: Request) -> None:
-        """Or else any web site could point its own name at us, and read the answers."""
+        """Raise `MisdirectedRequest` if the request names a host that is not allowed.
+
+        Without this check, any web site could point its own name at this server (DNS rebinding) and
+        read the responses. The check applies on loopback, and wherever `allowed_hosts` is set.
+        """
         is_checked = self.on_loopback or self._settings.allowed_hosts
         if is_checked and not self._is_allowed_host(request.headers.get("Host", "")):
             raise MisdirectedRequest(
@@ -35,6 +42,10 @@ class AccessControl:
             )
 
     def check_token(self, request: Request) -> None:
+        """Raise `Unauthorized` if an access token is set and the request does not carry it.
+
+        Raise `ServiceUnavailable` if the configured token cannot be read.
+        """
         if not self._settings.has_token:
             return
         try:
@@ -49,7 +60,10 @@ class AccessControl:
             )
 
     def _is_allowed_host(self, header: str) -> bool:
-        """An address is always safe, since nobody can point it elsewhere."""
+        """Return whether a Host header has an allowed name or an IP address.
+
+        An IP address is always safe, because nobody can make it resolve to another host.
+        """
         try:
             name = urlsplit(f"//{header}").hostname or ""
             return name in self._names or bool(ipaddress.ip_address(name))
@@ -58,8 +72,9 @@ class AccessControl:
 
 
 def _read_offered_token(request: Request) -> bytes:
+    """Return the request's bearer token or Basic password, or empty bytes if it has neither."""
     scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "bearer":  # Werkzeug would take a token with a `=` for parameters.
+    if scheme.lower() == "bearer":  # Werkzeug would parse a token with `=` as parameters.
         return rest.strip().encode()
     login = request.authorization
     return (login.password or "").encode() if login and login.type == "basic" else b""

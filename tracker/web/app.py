@@ -1,4 +1,4 @@
-"""Puts the application together: its addresses, its guards, and how errors become answers."""
+"""This module builds the Flask application: its routes, access checks and error responses."""
 
 from flask import Flask, Response, render_template, request
 from jinja2 import StrictUndefined
@@ -66,7 +66,10 @@ def _render_error(error: Exception) -> Response:
 
 
 def _to_http_error(error: Exception) -> HTTPException:
-    """The cause of a failure may name files and hosts, so it goes to the log alone."""
+    """Return the HTTP error to send for an exception.
+
+    The cause of an internal failure is only logged, because it may name files and hosts.
+    """
     if isinstance(error, HTTPException):
         return error
     if isinstance(error, JobNotFoundError):

@@ -1,4 +1,4 @@
-"""Shares a costly reading, so that the database's load does not grow with the number of viewers."""
+"""This module caches slow queries, so that more viewers put no more load on the database."""
 
 import threading
 from collections.abc import Callable
@@ -11,13 +11,15 @@ T = TypeVar("T")
 
 
 class Cached(Generic[T]):
+    """A cached function calls `read` again only when its result is older than `FRESH_FOR`."""
+
     def __init__(self, read: Callable[[], T], now: Callable[[], datetime]) -> None:
         self._read, self._now = read, now
         self._lock = threading.Lock()
         self._last: tuple[datetime, T] | None = None
 
     def __call__(self) -> T:
-        """Those who ask during a reading wait for it, and make none of their own."""
+        """Return the value. A caller that arrives during a read waits, and shares its result."""
         with self._lock:
             if not (self._last and timedelta(0) <= self._now() - self._last[0] < FRESH_FOR):
                 value = self._read()

@@ -1,4 +1,7 @@
-"""Lays out the chart of outcomes. Lengths are in percent of the plot, so that it fits any width."""
+"""This module lays out the chart of outcomes.
+
+Positions and lengths are percentages of the plot, so that the chart fits any width.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,13 +13,15 @@ from tracker.core.states import State
 from tracker.status.summary import Period
 
 _STACK_ORDER = (State.FAILED, State.CANCELLED, State.FINISHED)
-"""From the bottom, where heights are easiest to compare."""
+"""Blocks are stacked in this order from the bottom, where heights are easiest to compare."""
 _MIN_BLOCK_HEIGHT = 1.0
-"""So that one failure among thousands of jobs still shows."""
+"""A minimum height keeps one failure among thousands of jobs visible."""
 _BAR_SHARE = 0.72
 
 
 class Span(NamedTuple):
+    """A span is a time range that the chart can show, with one bar for each `step`."""
+
     title: str
     length: timedelta
     step: timedelta
@@ -32,6 +37,8 @@ SPANS = {
 
 
 class Block(NamedTuple):
+    """A block is the part of a bar that counts the jobs in one state."""
+
     state: State
     y: float
     height: float
@@ -49,7 +56,7 @@ class Chart(NamedTuple):
     span: Span
     bars: Sequence[Bar]
     top: int
-    """How many jobs the full height stands for."""
+    """The full height of the plot stands for this many jobs."""
     totals: Counter[State]
 
 
@@ -83,6 +90,6 @@ def _format_label(span: Span, start: datetime) -> str | None:
 
 
 def _round_up(number: int) -> int:
-    """To one whose half is round too, for the line across the middle."""
+    """Round up to a value whose half is also round, because a grid line marks the half."""
     tops: Iterator[int] = (digit * 10**power for power in count() for digit in (2, 4, 6, 8, 10))
     return next(top for top in tops if top >= number)

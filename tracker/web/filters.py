@@ -1,4 +1,4 @@
-"""The templates' filters, which put values into words."""
+"""These Jinja filters format values for the templates."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -15,7 +15,7 @@ def number(value: int) -> str:
 
 
 def brief(value: int) -> str:
-    """For an axis: `500`, `20k`, `1M`."""
+    """Abbreviate a number for an axis label, such as `500`, `20k` or `1M`."""
     for size, suffix in ((10**6, "M"), (10**3, "k")):
         if value >= size:
             return f"{value / size:g}{suffix}"
@@ -39,7 +39,7 @@ def full_name(job: Job) -> str:
 
 
 def prose(sentence: str) -> Markup:
-    """Escapes it, and sets what is between backticks as code."""
+    """Escape a sentence for HTML, and mark the text between backticks as code."""
     pieces = enumerate(sentence.split("`"))
     return Markup().join(Markup("<code>%s</code>") % s if n % 2 else escape(s) for n, s in pieces)
 

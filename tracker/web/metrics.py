@@ -1,4 +1,7 @@
-"""The board, as Prometheus reads it. All are gauges, since each is read from the database anew."""
+"""This module renders the summary as Prometheus metrics.
+
+All the metrics are gauges, because each value is read from the database and not counted here.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,11 +22,14 @@ _CAUSES = (
     *("unsettled", "held", "unconfirmed_cancel", "unconfirmed_hold"),
     *("cannot_start", "over_limit", "lost", "dead_effect"),
 )
-"""Each has a series from the start, so that a graph shows 0 and not a gap."""
+"""Each of these causes always has a series, so that a graph shows 0 and not a gap."""
 
 
 def render(summary: Summary, ended: Mapping[str, Counter[State]]) -> bytes:
-    daemons = _gauge("daemons", "Daemons that are at work.", (), {(): summary.daemons})
+    """Return the body of `/metrics`. `ended` counts each cluster's ended jobs by state."""
+    daemons = _gauge(
+        "daemons", "Daemons that are running and not frozen.", (), {(): summary.daemons}
+    )
     gauges = [
         daemons,
         *_job_gauges(summary, ended),
@@ -73,7 +79,7 @@ def _component_gauges(summary: Summary) -> Iterator[GaugeMetricFamily]:
     )
     yield _gauge(
         "last_good_poll_age_seconds",
-        "Since the start of the last poll that was answered.",
+        "Time since the start of the last poll that was answered.",
         labels,
         {
             key: (summary.at - health.reached_at).total_seconds()
@@ -103,7 +109,7 @@ def _outbox_gauges(summary: Summary) -> Iterator[GaugeMetricFamily]:
     )
     yield _gauge(
         "outbox_age_seconds",
-        "How long the oldest of them has waited.",
+        "How long the oldest effect in the outbox has waited.",
         ("target",),
         {
             key: (summary.at - backlog.oldest).total_seconds() if backlog else 0
@@ -117,5 +123,5 @@ def _gauge(
 ) -> GaugeMetricFamily:
     family = GaugeMetricFamily(f"tracker_{name}", meaning, labels=labels)
     for key, value in values.items():
-        family.add_metric(key, max(value, 0))  # Another host's clock may be ahead of ours.
+        family.add_metric(key, max(value, 0))  # Another host's clock may be ahead.
     return family

@@ -1,4 +1,4 @@
-"""What the overview's address can ask for."""
+"""This module parses the overview page's query string, and builds links that change it."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -20,6 +20,8 @@ JobId = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Query(Strict):
+    """A query holds the overview's filters, the span of its chart, and its page of jobs."""
+
     search: Word | None = None
     state: str | None = None
     cluster: str | None = None
@@ -33,7 +35,10 @@ class Query(Strict):
     def parse(
         cls, arguments: MultiDict[str, str], now: Callable[[], datetime]
     ) -> tuple[Self, JobFilter]:
-        """A form sends its empty fields too, and they ask for nothing."""
+        """Return the query and the job filter that it describes, or raise `BadRequest`.
+
+        Empty parameters are ignored, because a form sends its empty fields too.
+        """
         given = {}
         for name, texts in arguments.lists():
             values = [text.strip() for text in texts if text.strip()]
@@ -74,10 +79,11 @@ class Query(Strict):
         return any(getattr(self, name) for name in FILTERS)
 
     def link(self, **changes: object) -> str:
-        """The address of the first page of this view, with some parameters changed."""
+        """Return the URL of this view's first page, with the given parameters changed."""
         kept = self.model_dump(exclude_defaults=True, exclude={"before", "after"})
         given = {name: value for name, value in (kept | changes).items() if value is not None}
         return f"/?{urlencode(given)}".removesuffix("?")
 
     def unfiltered(self) -> str:
+        """Return the URL of this view without its filters."""
         return self.link(**dict.fromkeys(FILTERS))

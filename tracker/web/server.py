@@ -1,4 +1,4 @@
-"""The socket, and the HTTP server on it."""
+"""This module opens the listening socket, and runs the HTTP server on it."""
 
 import errno
 import ipaddress
@@ -16,6 +16,11 @@ _MAX_REQUEST_BYTES = 2**16
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Return a listening socket.
+
+    Raise `InputError` for a host that is not this machine's, and `TrackerError` if the port cannot
+    be used.
+    """
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family)
@@ -40,8 +45,9 @@ def url_of(listener: socket.socket) -> str:
 
 
 def run(application: Flask, listener: socket.socket) -> None:
-    """Until `KeyboardInterrupt`."""
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # It warns of each short wait.
+    """Serve the application until a `KeyboardInterrupt`."""
+    # Waitress would warn whenever a request has to wait for a thread, however briefly.
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     create_server(
         application,
         sockets=[listener],

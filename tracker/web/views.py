@@ -1,4 +1,4 @@
-"""What each address answers."""
+"""This module produces the response for each route."""
 
 from functools import partial
 
@@ -15,6 +15,8 @@ PAGE_SIZE = 25
 
 
 class Views:
+    """The public methods are Flask view functions, which share the cached queries."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._summary = Cached(partial(summary.summarize, context), context.now)
@@ -55,7 +57,11 @@ class Views:
         return Response("No daemon is running.\n", 503, mimetype="text/plain")
 
     def _render_metrics(self) -> bytes:
-        """Not from the page's reading, in which jobs that have ended since would count again."""
+        """Render the metrics from a fresh summary.
+
+        The page's cached summary would not do: a job that has ended since it was read would be
+        counted both as live and as ended.
+        """
         return metrics.render(summary.summarize(self._context), summary.totals(self._context))
 
     def _build_chart(self, span: chart.Span) -> chart.Chart:

@@ -1,8 +1,10 @@
-// Fetches the page again and again, and swaps in the parts that are marked `data-live`.
+// This script fetches the page periodically, and replaces the elements marked `data-live`.
 
 const PAUSE_MS = 10_000;
 const MAX_PAUSE_MS = 60_000;
-const PAUSE_FACTOR = 30; // So that a slow search, left open, does not keep the server busy.
+// The pause grows with the time that a refresh took, so that a slow search that is left open
+// does not keep the server busy.
+const PAUSE_FACTOR = 30;
 const TIMEOUT_MS = 30_000;
 
 let timer;
@@ -10,7 +12,7 @@ let timer;
 async function refresh() {
   const stale = document.getElementById("stale");
   try {
-    // Not location.href, which fetch refuses if it holds a user's name.
+    // fetch would refuse location.href if that contained a user name.
     const address = location.origin + location.pathname + location.search;
     const reply = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (!reply.ok) throw new Error(reply.statusText);
@@ -25,7 +27,7 @@ async function refresh() {
   }
 }
 
-// It spares text that is selected, and keeps the keyboard's place.
+// Replace an element's content, unless text in it is selected. Keep the keyboard focus in place.
 function swap(part, fresh) {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(part, true)) return;
