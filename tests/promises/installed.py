@@ -1,0 +1,49 @@
+"""These helpers run another release of the tracker, and the jobs that it gives the fake Slurm."""
+
+import os
+import subprocess
+
+from tests.support.site import Site
+
+FAST_POLLS = {"poll_interval": "0.2s", "min_query_interval": "0.05s"}
+
+
+def note(word):
+    """Return a shell command that appends a line to `runs`, by which the tests count runs."""
+    return f'echo "$TRACKER_JOB_ID {word}" >>"$SITE/runs"'
+
+
+def wait_for(name):
+    """Return a shell command that waits until the site has this file, or has been deleted."""
+    return f'until [ -e "$SITE/{name}" ] || [ ! -e "$SITE" ]; do sleep 0.1; done'
+
+
+class OtherSite(Site):
+    """This site's commands run in the given interpreter, with nothing of our own environment."""
+
+    def __init__(self, folder, python, **variables):
+        super().__init__(folder)
+        self._python = python
+        self.env |= {"PATH": os.defpath, "LANG": "C.UTF-8", "SITE": str(folder), **variables}
+
+    def start(self, *arguments, env=None, **options):
+        process = subprocess.Popen(
+            [self._python, "-P", "-m", "tracker", *map(str, arguments)],
+            env=self.env | (env or {}),
+            cwd=self.folder,
+            text=True,
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options,
+        )
+        self._processes.append(process)
+        return process
+
+
+def run_on_slurm(site, slurm, native_id):
+    """Run a queued job's wrapper as a node would, and return its exit status."""
+    slurm.start(native_id)
+    array_id, _, index = native_id.partition("_")
+    variables = {"PATH": os.defpath, "SITE": str(site.folder), "SLURM_JOB_ID": array_id}
+    if index:
+        variables |= {"SLURM_ARRAY_JOB_ID": array_id, "SLURM_ARRAY_TASK_ID": index}
+    wrapper = slurm.job(native_id)["Command"]
+    return subprocess.run([wrapper], env=variables, stdin=subprocess.DEVNULL).returncode
