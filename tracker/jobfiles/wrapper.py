@@ -18,6 +18,10 @@ from tracker.system.files import encode_text, write_private
 from tracker.system.processes import user_name
 
 TOKEN = r"[0-9a-f]{20}"
+TASK_TOKEN = rf"{TOKEN}(?:_\d+)?"
+"""This pattern also matches the token of a single task, which ends in the task's index."""
+TOKEN_PREFIX = "tracker:"
+"""This prefix marks a token in free text, such as a job's comment."""
 NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
 """Finds the token in a wrapper's path. No job can change that path, as it can its comment."""
 

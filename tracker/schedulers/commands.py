@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
@@ -11,6 +11,8 @@ from tracker.core.records import Rejected, SubmitResult, TryLater, Unclear
 from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.schedulers.base import ActionFailure, ClusterSettings, QueryFailedError, Scheduler
+from tracker.schedulers.ids import IdFormat
+from tracker.schedulers.responses import failures_by_id
 from tracker.system.shell import (
     CommandError,
     NotStartedError,
@@ -26,12 +28,24 @@ class CommandSettings(ClusterSettings):
     """Each scheduler has its own model, with an `Argv` for each command."""
 
 
+class ActionCommand(NamedTuple):
+    """An `ActionCommand` is the command line that holds, releases or cancels a batch of jobs."""
+
+    name: str
+    """The name is a key of the cluster's `commands` setting."""
+    arguments: Sequence[str] = ()
+    format_ids: Callable[[Sequence[str]], Sequence[str]] = list
+    """This function turns the ids into the last arguments. By default each id is one argument."""
+
+
 S = TypeVar("S", bound=CommandSettings)
 
 
 class CommandScheduler(Scheduler[S]):
     title: ClassVar[str]
     """Its name in a sentence."""
+    id_format: ClassVar[IdFormat]
+    action_commands: ClassVar[Mapping[Action, ActionCommand]]
     ids_per_action: ClassVar[int] = 500
 
     def check_installed(self) -> None:
@@ -50,14 +64,25 @@ class CommandScheduler(Scheduler[S]):
         refusals: dict[str, ActionFailure] = {}
         for ids in chunks(native_ids, self.ids_per_action):
             try:
-                refusals |= self.act_on(action, realm, ids)
+                if valid := self.id_format.keep_valid(ids):
+                    refusals |= self.act_on(action, realm, valid)
             except QueryFailedError as error:
-                refusals |= dict.fromkeys(ids, ActionFailure(str(error)))
+                refusals |= failures_by_id(ids, {}, others=str(error))
         return refusals
 
     @abstractmethod
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         """As many as fit one command."""
+
+    def run_action(self, action: Action, realm: str, ids: Sequence[str]) -> Result:
+        """Run the command that `action_commands` lists for the action."""
+        name, arguments, format_ids = self.action_commands[action]
+        command = getattr(self.settings.commands, name)
+        return self.run([*command, *self.realm_arguments(realm), *arguments, *format_ids(ids)])
+
+    def realm_arguments(self, realm: str) -> Sequence[str]:
+        """Return the arguments that send an action to a realm, if the ids alone do not."""
+        return ()
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
         return dict(self.settings.commands)

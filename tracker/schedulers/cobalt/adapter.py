@@ -7,7 +7,6 @@ from datetime import timedelta
 
 from pydantic import Field
 
-from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.identity import CLOCK_SKEW
 from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, SubmitResult
@@ -27,12 +26,19 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.cobalt import listings, logs, options, records, responses
 from tracker.schedulers.cobalt import submission as qsub
-from tracker.schedulers.commands import CommandScheduler, CommandSettings
+from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings
+from tracker.schedulers.ids import IdFormat
 from tracker.system.files import describe
 from tracker.system.processes import user_name
 
 _ID = re.compile(r"[1-9]\d{0,8}", re.ASCII)
+_IDS = IdFormat(re.compile(r"[0-9]+"), "a Cobalt job", adoptable=_ID)
 _IDS_PER_COMMAND = 500
+_ACTION_COMMANDS = {
+    Action.CANCEL: ActionCommand("qdel"),
+    Action.HOLD: ActionCommand("qhold"),
+    Action.RELEASE: ActionCommand("qrls"),
+}
 
 
 class _UnprintableError(QueryFailedError):
@@ -59,6 +65,8 @@ class Cobalt(CommandScheduler[CobaltSettings]):
 
     Settings = CobaltSettings
     title = "Cobalt"
+    id_format = _IDS
+    action_commands = _ACTION_COMMANDS
     variables = SchedulerVariables(native_id="COBALT_JOBID")
     keeps_outcomes_in_logs = True
 
@@ -104,24 +112,17 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         return [record for log, its_jobs in by_log.items() for record in _accounts(log, its_jobs)]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
-        commands = self.settings.commands
-        command = {
-            Action.HOLD: commands.qhold,
-            Action.RELEASE: commands.qrls,
-            Action.CANCEL: commands.qdel,
-        }[action]
-        result = self.run([*command, *ids])
+        result = self.run_action(action, realm, ids)
         if started := responses.pending_holds(result):
-            self.run([*commands.qrls, *started])  # Or they would not resume after a preemption.
+            # These jobs are running, and with a pending hold would not resume after a preemption.
+            self.run_action(Action.RELEASE, realm, started)
         return responses.to_action(result, ids)
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
-        for native_id in native_ids:
-            if not _ID.fullmatch(native_id):
-                raise InputError(f"{native_id!r} is not the id of a Cobalt job")
-        wanted = list(dict.fromkeys(native_ids))
-        found = [job for ids in chunks(wanted, _IDS_PER_COMMAND) for job in self._listings(ids)]
-        gone = set(wanted) - {listing.native_id for listing in found}
+        _IDS.check_adoptable(native_ids)
+        batches = _IDS.batches(native_ids, _IDS_PER_COMMAND)
+        found = [job for ids in batches for job in self._listings(ids)]
+        gone = set(native_ids) - {listing.native_id for listing in found}
         return [*found, *(_ended(gone, scheduler_log) if scheduler_log else ())]
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:

@@ -19,6 +19,7 @@ from typing import BinaryIO
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.schedulers.cobalt import records
+from tracker.schedulers.exit_status import with_exit_code
 
 _LONGEST_LINE = 2**14
 _MAX_JOBS_AT_ONCE = 100
@@ -98,10 +99,7 @@ class LoggedJob:
         elif ended[1] is None:
             self.note(Phase.FAILED, Reason.LOST, news, at)
         else:
-            code = int(ended[1])
-            phase, reason = (Phase.FAILED, Reason.EXIT_CODE) if code else (Phase.COMPLETED, None)
-            self.note(phase, reason, news, at)
-            self.record = self.record._replace(exit_code=code)
+            self.record = with_exit_code(self.record._replace(ended_at=at), int(ended[1]), news)
 
 
 def read(path: str, native_ids: Collection[str]) -> dict[str, LoggedJob]:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
-from tracker.jobfiles.wrapper import TOKEN
+from tracker.jobfiles.wrapper import TASK_TOKEN
 from tracker.schedulers.commands import unreadable
 from tracker.system.processes import user_name
 
@@ -31,7 +31,7 @@ STATES: Mapping[str, tuple[Phase, Reason | None]] = {
 }
 
 _PLAIN = ("User", "State", "WallTime", "SubmitTime", "StartTime", "Location")
-_TOKEN = re.compile(rf"(?<!\S){TOKEN_VARIABLE}=({TOKEN}(?:_\d+)?)(?!\S)", re.ASCII)
+_TOKEN = re.compile(rf"(?<!\S){TOKEN_VARIABLE}=({TASK_TOKEN})(?!\S)", re.ASCII)
 _WALL_TIME = re.compile(r"(\d{1,9}):(\d\d):00", re.ASCII)
 
 Row = Mapping[str, str]

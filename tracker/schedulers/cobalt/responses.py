@@ -1,24 +1,29 @@
-"""Reads what qsub, qhold, qrls and qdel say to a request."""
+"""This module reads the responses of qsub, qhold, qrls and qdel."""
 
 import re
 from collections.abc import Sequence
 
 from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
 from tracker.schedulers.base import ActionFailure
+from tracker.schedulers.responses import OUTAGE, SubmitRule, classify_submission, failures_by_id
 from tracker.system.shell import Result
 
 _ID = re.compile(r"^(\d{1,10})(?: .*)?$", re.MULTILINE | re.ASCII)
-_VERDICT = re.compile(r"""<Fault \d{4}: u?(['"])(.*)\1>""")
+_SERVER_ERROR = re.compile(r"""<Fault \d{4}: u?(['"])(.*)\1>""")
 """Cobalt numbers its own errors from 1000. Fault 1 is a crash, perhaps after it took the job."""
-_PASSING = re.compile(r"The limit of .* has been reached|The '.*' queue is (draining|dead)")
-_NOT_CONNECTED = re.compile(r"^component error: Failed to connect", re.MULTILINE)
-_BY_QSUB = re.compile(
+_TEMPORARY_PROBLEM = r"The limit of .* has been reached|The '.*' queue is (draining|dead)"
+_INVALID_ARGUMENTS = (
     r"^(\S+: error: |node count out of|invalid time spec|Improperly formatted|Invalid geometry"
-    r"|Filter .* failed$|(command|file) .* (not found|is not executable)|directory .* does not)",
-    re.MULTILINE,
+    r"|Filter .* failed$|(command|file) .* (not found|is not executable)|directory .* does not)"
 )
-_LOST_TOUCH = re.compile(
-    r"component|connect|timed out|errno|socket|ssl|fault|protocol|exception", re.IGNORECASE
+_CONNECTION_LOST = r"(?i)component|connect|timed out|errno|socket|ssl|fault|protocol|exception"
+_SUBMIT_RULES = (
+    # The server's error has a line for each problem. One permanent problem rejects the job.
+    SubmitRule(Rejected, server_error=rf"^(?!({_TEMPORARY_PROBLEM})$)"),
+    SubmitRule(TryLater, server_error=""),
+    SubmitRule(OUTAGE, stderr=r"^component error: Failed to connect"),
+    SubmitRule(Rejected, statuses=(1, 2), stderr=_INVALID_ARGUMENTS),
+    SubmitRule(Unclear, message=_CONNECTION_LOST),
 )
 _NOT_DONE = re.compile(
     r"^ +(job (\d+) (?:not found|has already completed|is already active|encountered).*)$",
@@ -28,30 +33,29 @@ _PENDING_HOLD = re.compile(r"^ +(?:job )?(\d+) (?:\(pending\)|already has a pend
 
 
 def to_submission(result: Result) -> SubmitResult:
-    """Whatever is not recognised is unclear, which is always safe: a poll settles it."""
-    said = result.complaint
-    if result.status == 0:
-        ids = _ID.findall(result.stdout)
-        return Accepted(ids[0]) if len(ids) == 1 else Unclear(f"qsub gave no job id: {said}", True)
-    if verdict := _VERDICT.search(result.stderr):
-        problems = [problem for problem in verdict[2].split("\\n") if problem]
-        will_pass = problems and all(map(_PASSING.fullmatch, problems))
-        return (TryLater if will_pass else Rejected)("; ".join(problems) or said)
-    if _NOT_CONNECTED.search(result.stderr):
-        return TryLater(said, outage=True)
-    if result.status in (1, 2) and _BY_QSUB.search(result.stderr):
-        return Rejected(said)
-    return Unclear(said, like_a_refusal=0 < result.status < 126 and not _LOST_TOUCH.search(said))
+    """Classify qsub's response. If the server listed problems, they become the message."""
+    error = _SERVER_ERROR.search(result.stderr) if result.status else None
+    problems = list(filter(None, error[2].split("\\n"))) if error else []
+    return classify_submission(
+        result,
+        _SUBMIT_RULES,
+        printed_ids=[Accepted(id_) for id_ in _ID.findall(result.stdout)],
+        if_no_id="qsub gave no job id",
+        message="; ".join(problems),
+        server_error="\n".join(problems) if error else None,
+    )
 
 
 def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
-    """qhold and qrls exit with 0 whatever they could not do, and name those jobs on stdout."""
-    failed = result.status or result.stderr.strip()
-    refusals = dict.fromkeys(native_ids if failed else (), ActionFailure(result.complaint))
+    """Return the jobs that qhold, qrls or qdel could not act on, each with its failure.
+
+    qhold and qrls exit with 0 even if they could not act on a job, and name that job on stdout.
+    """
     named = {id_: ActionFailure(line) for line, id_ in _NOT_DONE.findall(result.stdout)}
-    return refusals | {id_: named[id_] for id_ in native_ids if id_ in named}
+    has_failed = result.status or result.stderr.strip()
+    return failures_by_id(native_ids, named, others=result.complaint if has_failed else None)
 
 
 def pending_holds(result: Result) -> list[str]:
-    """The jobs that qhold found running, and has marked to be held once they are preempted."""
+    """Return the jobs that qhold found running, and marked to be held once they are preempted."""
     return _PENDING_HOLD.findall(result.stdout)

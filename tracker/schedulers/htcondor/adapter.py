@@ -25,18 +25,36 @@ from tracker.schedulers.base import (
     QueryFailedError,
     Submission,
 )
-from tracker.schedulers.commands import CommandScheduler, CommandSettings, trusted, unreadable
+from tracker.schedulers.commands import (
+    ActionCommand,
+    CommandScheduler,
+    CommandSettings,
+    trusted,
+    unreadable,
+)
 from tracker.schedulers.htcondor import ads, event_records, responses
 from tracker.schedulers.htcondor import submission as submit_file
 from tracker.schedulers.htcondor.attributes import Attributes
+from tracker.schedulers.ids import IdFormat
 from tracker.system.files import describe, encode_text, write_private
 from tracker.system.processes import user_name
 from tracker.system.shell import Result
 
-_ID = re.compile(r"\d{1,9}\.\d{1,9}", re.ASCII)
-"""The commands would take any other word for a user, and act on all of that user's jobs."""
+_IDS = IdFormat(
+    re.compile(r"\d{1,9}\.\d{1,9}", re.ASCII),
+    "an HTCondor job",
+    adoptable=re.compile(r"\d{1,9}(\.\d{1,9})?", re.ASCII),
+)
 _IDS_PER_COMMAND = 2000
 _NO_HISTORY = re.compile(r"HISTORY is unset|No history file is defined|history is disabled")
+_ACTION_COMMANDS = {
+    Action.CANCEL: ActionCommand("condor_rm", ["-long"]),
+    # Given plain ids, condor_hold would evict a job that has started since the last poll.
+    Action.HOLD: ActionCommand(
+        "condor_hold", ["-long", "-constraint"], lambda ids: [_idle_among(ids)]
+    ),
+    Action.RELEASE: ActionCommand("condor_release", ["-long"]),
+}
 
 
 class Commands(Strict):
@@ -58,6 +76,8 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
 
     Settings = HTCondorSettings
     title = "HTCondor"
+    id_format = _IDS
+    action_commands = _ACTION_COMMANDS
     variables = SchedulerVariables(native_id=submit_file.NATIVE_ID)
 
     @cached_property
@@ -111,20 +131,11 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         return [*records, *filter(None, logged)]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
-        commands, ids = self.settings.commands, list(filter(_ID.fullmatch, ids))
-        argv = {
-            Action.CANCEL: [*commands.condor_rm, "-long", *ids],
-            Action.RELEASE: [*commands.condor_release, "-long", *ids],
-            # It would evict a job that has started since we looked.
-            Action.HOLD: [*commands.condor_hold, "-long", "-constraint", _idle_among(ids)],
-        }[action]
-        return responses.to_action(self.run(argv), ids) if ids else {}
+        return responses.to_action(self.run_action(action, realm, ids), ids)
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         """A cluster's number means all of its procs."""
-        for native_id in native_ids:
-            if not (_ID.fullmatch(native_id) or _ID.fullmatch(f"{native_id}.0")):
-                raise InputError(f"{native_id!r} is not the id of an HTCondor job")
+        _IDS.check_adoptable(native_ids)
         listed = [
             ad
             for ids in chunks(native_ids, _IDS_PER_COMMAND)
@@ -182,7 +193,7 @@ def _query(constraint: str, attributes: Sequence[str]) -> list[str]:
 
 def _among(native_ids: Sequence[str]) -> str:
     """Of jobs, or of whole clusters."""
-    jobs = ",".join(f'"{id_}"' for id_ in native_ids if _ID.fullmatch(id_))
+    jobs = ",".join(f'"{id_}"' for id_ in _IDS.keep_valid(native_ids))
     clusters = ",".join(id_ for id_ in native_ids if id_.isdigit())
     return f'(member(strcat(ClusterId,".",ProcId),{{{jobs}}}) || member(ClusterId,{{{clusters}}}))'
 

@@ -8,6 +8,7 @@ from tracker.core.records import AdoptableJob, Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.schedulers.commands import unreadable
+from tracker.schedulers.exit_status import with_exit_code, with_signal
 from tracker.schedulers.htcondor.attributes import Attributes
 
 STATES: dict[int | None, tuple[str, Phase]] = {
@@ -37,7 +38,9 @@ RECORD = (
 )
 LISTING = (*RECORD, "JobBatchName", "Cmd", "Iwd", "Out")
 
-_TOKEN = re.compile(rf"{wrapper.TOKEN}(_\d{{1,9}})?", re.ASCII)
+_TOKEN = re.compile(wrapper.TASK_TOKEN, re.ASCII)
+_LONGEST_TOKEN = 30
+"""This length allows an index of nine digits. Any user can put any text in the attribute."""
 
 
 def parse(program: str, text: str) -> list[Attributes]:
@@ -107,7 +110,7 @@ def name_of(ad: Attributes) -> str | None:
 
 
 def token(text: str | None) -> str | None:
-    return text if text and _TOKEN.fullmatch(text) else None
+    return text if text and len(text) <= _LONGEST_TOKEN and _TOKEN.fullmatch(text) else None
 
 
 def held(job: SchedulerRecord, ad: Attributes) -> SchedulerRecord:
@@ -121,15 +124,11 @@ def held(job: SchedulerRecord, ad: Attributes) -> SchedulerRecord:
 
 def exited(job: SchedulerRecord, code: int | None, signal: int | None) -> SchedulerRecord:
     """HTCondor calls a job completed however it ended."""
-    reason: Reason | None
     if signal:
-        reason, code, how = Reason.SIGNAL, 128 + signal % 128, f"signal {signal}"
-    elif code is None:
-        reason, how = Reason.LOST, "no exit status"
-    else:
-        reason, how = (Reason.EXIT_CODE if code else None), f"exit {code}"
-    phase = Phase.FAILED if reason else Phase.COMPLETED
-    return job._replace(phase=phase, reason=reason, exit_code=code, detail=f"Completed ({how})")
+        return with_signal(job, signal, f"Completed (signal {signal})")
+    if code is not None:
+        return with_exit_code(job, code, f"Completed (exit {code})")
+    return job._replace(phase=Phase.FAILED, reason=Reason.LOST, detail="Completed (no exit status)")
 
 
 def removed(job: SchedulerRecord, why: str | None) -> SchedulerRecord:

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 
 from tracker.core.records import Observation, Phase, SchedulerRecord
+from tracker.jobfiles.wrapper import TOKEN_PREFIX
 from tracker.schedulers.htcondor import ads, events
 from tracker.schedulers.htcondor.events import LogEvent
-from tracker.schedulers.htcondor.submission import NOTE_PREFIX
 
 SUBMITTED, _EXECUTING, _TERMINATED, _ABORTED, _HELD, _RELEASED = 0, 1, 5, 9, 12, 13
 PHASES: dict[int | None, tuple[Phase, str]] = {
@@ -78,7 +78,7 @@ def record(event: LogEvent, at: datetime) -> SchedulerRecord | None:
     kind, ad = kind_of(event), event.attributes
     if kind not in PHASES or event.native_id is None:
         return None
-    notes = (ad.text("lognotes") or "").removeprefix(NOTE_PREFIX)
+    notes = (ad.text("lognotes") or "").removeprefix(TOKEN_PREFIX)
     found = SchedulerRecord(
         event.native_id,
         *PHASES[kind],

@@ -1,53 +1,57 @@
-"""Reads what condor_submit, condor_rm, condor_hold and condor_release say to a request."""
+"""This module reads the responses of condor_submit, condor_rm, condor_hold and condor_release."""
 
 import re
 from collections.abc import Sequence
 
 from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
 from tracker.schedulers.base import ActionFailure
+from tracker.schedulers.responses import OUTAGE, SubmitRule, classify_submission, failures_by_id
 from tracker.system.shell import Result
 
 _ID = re.compile(r"^(\d{1,10}\.\d{1,10}) - \1$", re.MULTILINE | re.ASCII)
-_QUOTA = re.compile(r"^Number of submitted jobs would exceed MAX_JOBS_(SUBM|PER_OWNER)", re.M)
-_NOT_ASKED = re.compile(
+_QUOTA = r"^Number of submitted jobs would exceed MAX_JOBS_(SUBM|PER_OWNER)"
+_NOT_SENT = (
     r"^ERROR: (Can't find address of|Failed to connect to (local )?queue manager)"
-    r"|^Neither the environment variable CONDOR_CONFIG",
-    re.MULTILINE,
+    r"|^Neither the environment variable CONDOR_CONFIG"
 )
-_CUT_OFF = re.compile(
-    r"^ERROR: Failed (to (commit job|create (cluster|proc)|queue job|set )|submission for job)",
-    re.MULTILINE,
+_FAILED_MIDWAY = (
+    r"^ERROR: Failed (to (commit job|create (cluster|proc)|queue job|set )|submission for job)"
 )
-_GIVES_A_CAUSE = re.compile(r"^ERROR: (?!Failed |.*(CEDAR|SECMAN|AUTHENTICATE))", re.MULTILINE)
+_CAUSE = r"^ERROR: (?!Failed |.*(CEDAR|SECMAN|AUTHENTICATE))"
+_SUBMIT_RULES = (
+    SubmitRule(TryLater, stderr=_QUOTA),
+    SubmitRule(OUTAGE, stderr=_NOT_SENT),
+    # If no cause is given, the schedd may have gone away, even after it had committed the job.
+    SubmitRule(Unclear, stderr=_FAILED_MIDWAY, stderr_lacks=_CAUSE),
+    SubmitRule(Rejected, statuses=(1,), stderr=r"\bERROR\b"),
+)
 
 _RESULT = re.compile(r"^job_(\d+)_(\d+) = (\d+)$", re.MULTILINE)
-_REFUSALS = {
+_FAILURES = {
     "0": ActionFailure("the schedd could not do it"),
     "5": ActionFailure("permission denied", final=True),
 }
-"""The other results are done, not found and in another state, which the next poll explains."""
+"""This table lists the result codes that are failures.
+
+The other codes mean done, not found and in another state, which the next poll explains.
+"""
 
 
 def to_submission(result: Result) -> SubmitResult:
-    """Whatever is not recognised is unclear, which is always safe: a poll settles it."""
-    said, errors = result.complaint, result.stderr
-    if result.status == 0:
-        ids = _ID.findall(result.stdout)
-        return Accepted(ids[0]) if len(ids) == 1 else Unclear(f"no job id was given: {said}", True)
-    if _QUOTA.search(errors):
-        return TryLater(said)
-    if _NOT_ASKED.search(errors):
-        return TryLater(said, outage=True)
-    if _CUT_OFF.search(errors) and not _GIVES_A_CAUSE.search(errors):
-        return Unclear(said)  # The schedd may have gone away, even after it had committed.
-    if result.status == 1 and re.search(r"\bERROR\b", errors):
-        return Rejected(said)
-    return Unclear(said, like_a_refusal=0 < result.status < 126)
+    """Classify the response of `condor_submit -terse`, which prints its first and last id."""
+    printed_ids = [Accepted(id_) for id_ in _ID.findall(result.stdout)]
+    return classify_submission(
+        result, _SUBMIT_RULES, printed_ids=printed_ids, if_no_id="no job id was given"
+    )
 
 
 def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
-    """From `-long`. The exit status says only whether it worked for any job."""
+    """Return the jobs that an action failed for, from the result codes that `-long` prints.
+
+    The exit status is no help, because it says only whether the action worked for any job.
+    """
     if "ActionResult = " not in result.stdout:
-        return dict.fromkeys(native_ids, ActionFailure(result.complaint))
+        return failures_by_id(native_ids, {}, others=result.complaint)
     codes = {f"{cluster}.{proc}": code for cluster, proc, code in _RESULT.findall(result.stdout)}
-    return {id_: _REFUSALS[codes[id_]] for id_ in native_ids if codes.get(id_) in _REFUSALS}
+    named = {id_: _FAILURES[code] for id_, code in codes.items() if code in _FAILURES}
+    return failures_by_id(native_ids, named)

@@ -7,6 +7,7 @@ from tracker.core.errors import InputError
 from tracker.core.request import Request
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper import TOKEN_PREFIX
 from tracker.schedulers.base import NativeOptions, Submission
 from tracker.schedulers.htcondor import ads
 from tracker.schedulers.htcondor.description import INDEX, Description, as_command, is_description
@@ -14,7 +15,6 @@ from tracker.schedulers.slurm.options import array_in
 from tracker.system.processes import user_name
 
 NATIVE_ID = "TRACKER_NATIVE_ID"
-NOTE_PREFIX = "tracker:"
 
 _THE_WRAPPERS = ("executable", "arguments", "args", "environment", "env", "initialdir")
 _THE_HANDSHAKES = ("my.jobstatus", "my.holdreasoncode", f"my.{ads.TOKEN.lower()}")
@@ -161,7 +161,7 @@ def _handshake(submission: Submission, theirs: Description) -> dict[str, object]
     return {
         "hold": "true",
         f"My.{ads.TOKEN}": f'"{submission.token}"',
-        "submit_event_notes": f"{NOTE_PREFIX}{submission.token}",
+        "submit_event_notes": f"{TOKEN_PREFIX}{submission.token}",
         "periodic_release": only_later_holds if "periodic_release" in theirs else None,
         # A job that is materialized late would not be in the queue at first.
         **dict.fromkeys(_LATE if "max_materialize" in theirs or "max_idle" in theirs else (), ""),

@@ -23,6 +23,7 @@ from tracker.schedulers.base import (
     Scheduler,
     Submission,
 )
+from tracker.schedulers.exit_status import with_exit_code, with_signal
 from tracker.schedulers.local.launcher import SupervisorLauncher
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Stage, Ticket
 from tracker.schedulers.slurm import options
@@ -191,14 +192,8 @@ def _ended_record(native_id: str, host: str, entry: Entry) -> SchedulerRecord:
     if entry.stopped_by == "time limit":
         return record._replace(reason=Reason.TIMEOUT, detail="stopped at its time limit")
     if status < 0:
-        detail = f"killed by signal {-status}"
-        return record._replace(reason=Reason.SIGNAL, exit_code=128 - status, detail=detail)
-    record = record._replace(exit_code=status, detail=f"exit {status}")
-    return (
-        record._replace(reason=Reason.EXIT_CODE)
-        if status
-        else record._replace(phase=Phase.COMPLETED)
-    )
+        return with_signal(record, -status, f"killed by signal {-status}")
+    return with_exit_code(record, status, f"exit {status}")
 
 
 def _with_start(record: SchedulerRecord, entry: Entry) -> SchedulerRecord:

@@ -1,12 +1,12 @@
 """The `pbs` scheduler: which commands are run, and in what environment."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 
 from pydantic import Field
 
-from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.records import AdoptableJob, Phase, Rejected, SchedulerRecord, SubmitResult
 from tracker.core.request import Request, Word
@@ -22,13 +22,20 @@ from tracker.schedulers.base import (
     QueryFailedError,
     Submission,
 )
-from tracker.schedulers.commands import CommandScheduler, CommandSettings
+from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings
+from tracker.schedulers.ids import IdFormat
 from tracker.schedulers.pbs import options, output, records, resources, responses
 from tracker.schedulers.pbs import submission as qsub
 from tracker.schedulers.pbs.output import Attributes, NoHistoryError
 from tracker.system.processes import user_name
 
+_IDS = IdFormat(re.compile(output.ID), "a PBS job, such as 7, 7.server, 7[] or 7[1]")
 _IDS_PER_QUERY = 1000
+_ACTION_COMMANDS = {
+    Action.CANCEL: ActionCommand("qdel"),
+    Action.HOLD: ActionCommand("qhold", ["-h", "u"]),
+    Action.RELEASE: ActionCommand("qrls", ["-h", "u"]),
+}
 
 
 class Commands(Strict):
@@ -52,6 +59,8 @@ class Pbs(CommandScheduler[PbsSettings]):
     Settings = PbsSettings
     title = "PBS"
     ids_per_action = 200  # qhold and qrls connect anew for each.
+    id_format = _IDS
+    action_commands = _ACTION_COMMANDS
     variables = SchedulerVariables(native_id="PBS_JOBID")
 
     @cached_property
@@ -107,26 +116,15 @@ class Pbs(CommandScheduler[PbsSettings]):
         return found
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
-        commands, ids = self.settings.commands, list(filter(output.is_id, ids))
-        match action:
-            case Action.CANCEL:
-                argv = commands.qdel
-            case Action.RELEASE:
-                argv = (*commands.qrls, "-h", "u")
-            case Action.HOLD:
-                argv = (*commands.qhold, "-h", "u")
-                # qhold has a running job checkpointed and stopped, and the poll may be long ago.
-                now = (records.record(*job) for job in self._qstat(ids).items())
-                ids = [job.native_id for job in now if job.phase is Phase.QUEUED]
-        return responses.to_action(self.run([*argv, *ids]), ids) if ids else {}
+        if action is Action.HOLD:
+            # qhold would checkpoint and stop a running job, and the last poll may be long ago.
+            current = (records.record(*job) for job in self._qstat(ids).items())
+            ids = [job.native_id for job in current if job.phase is Phase.QUEUED]
+        return responses.to_action(self.run_action(action, realm, ids), ids) if ids else {}
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         """An array is adopted as one job, and a subjob as another."""
-        for native_id in native_ids:
-            if not output.is_id(native_id):
-                raise InputError(
-                    f"{native_id!r} is not the id of a PBS job, such as 7, 7.server, 7[] or 7[1]"
-                )
+        _IDS.check_adoptable(native_ids)
         return [records.listing(*job) for job in self._history(native_ids).items()]
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
@@ -163,7 +161,7 @@ class Pbs(CommandScheduler[PbsSettings]):
         get a second look, in the form that every release answers for each id.
         """
         qstat, jobs = [*self.settings.commands.qstat, "-f", *flags], {}
-        for ids in _batches(native_ids, _IDS_PER_QUERY):
+        for ids in _IDS.batches(native_ids, _IDS_PER_QUERY):
             reply = output.of_json(self.run([*qstat, "-E", "-F", "json", *ids]))
             jobs.update(reply.jobs)
             if rest := reply.silent_on(ids):
@@ -172,8 +170,3 @@ class Pbs(CommandScheduler[PbsSettings]):
                 if unread := reply.silent_on(rest):
                     raise QueryFailedError(f"qstat gave no readable answer about {unread[0]}")
         return jobs
-
-
-def _batches(native_ids: Iterable[str], size: int) -> Iterator[Sequence[str]]:
-    """A word that is no id would be taken for a queue, or for a flag."""
-    return chunks(list(filter(output.is_id, dict.fromkeys(native_ids))), size)

@@ -42,15 +42,16 @@ class Reply:
         return [id_ for id_ in native_ids if _shortened(id_, dots=1) not in answered]
 
 
-def is_id(text: str) -> bool:
-    return re.fullmatch(ID, text) is not None
+def is_full_id(text: str) -> bool:
+    """Return whether the text is an id with its server, as the commands print it."""
+    return "." in text and re.fullmatch(ID, text) is not None
 
 
 def of_qselect(result: Result) -> list[str]:
     if result.status or result.stderr.strip():
         raise QueryFailedError(result.complaint)
     native_ids = result.stdout.split()
-    if not all(is_id(id_) and "." in id_ for id_ in native_ids):
+    if not all(map(is_full_id, native_ids)):
         raise unreadable("qselect", result.stdout)
     return native_ids
 

@@ -8,6 +8,7 @@ from tracker.core.arrays import whole_of
 from tracker.core.records import AdoptableJob, Allocation, Phase, SchedulerRecord
 from tracker.core.states import Reason, Sharing
 from tracker.jobfiles import output_patterns, wrapper
+from tracker.schedulers.exit_status import SIGNAL_BASE, with_exit_code, with_signal
 from tracker.schedulers.pbs.output import Attributes
 from tracker.system.processes import user_name
 
@@ -43,10 +44,9 @@ FAILURES = {
 
 TOKEN_VARIABLE = "TRACKER_TOKEN"
 
-_TOKEN = re.compile(rf"\b{TOKEN_VARIABLE}=({wrapper.TOKEN}(?:_\d+)?)\b")
+_TOKEN = re.compile(rf"\b{TOKEN_VARIABLE}=({wrapper.TASK_TOKEN})\b")
 _AWAITS_DEPENDENCY, _DELETED, _FINISHED, _FAILED = "22", "91", "92", "93"  # Substates.
 _SIGNALLED = 256
-_SHELL_SIGNALLED = 128
 _LONGEST_COMMENT = 300
 _NO_PROJECT = "_pbs_project_default"
 _OUR_NAME = user_name()
@@ -128,25 +128,22 @@ def _without_status(found: SchedulerRecord, *, failed: bool) -> SchedulerRecord:
 
 
 def _with_status(found: SchedulerRecord, status: int, job: Attributes) -> SchedulerRecord:
-    def end(
-        reason: Reason | None, code: int | None = None, why: str | None = None
-    ) -> SchedulerRecord:
-        said = f"Exit_status {status}: {why}" if why else f"Exit_status {status}"
-        return found._replace(reason=reason, exit_code=code, detail=_detail(job["job_state"], said))
+    def detail(why: str | None = None) -> str:
+        text = f"Exit_status {status}: {why}" if why else f"Exit_status {status}"
+        return _detail(job["job_state"], text)
 
-    if status == 0:
-        return end(None, 0)._replace(phase=Phase.COMPLETED)
     if status < 0:
         reason, why = FAILURES.get(status, (Reason.SCHEDULER, job.get("comment")))
-        return end(reason, why=why)
-    # Before 22.05 a job that is stopped at its limit shows no more than the signal.
-    used, limit = _seconds(job.get("resources_used.walltime")), found.time_limit_seconds
-    if status > _SHELL_SIGNALLED and used and limit and used >= limit:
-        return end(Reason.TIMEOUT, why="walltime exceeded")
+        return found._replace(reason=reason, detail=detail(why))
+    if status > SIGNAL_BASE:
+        # Before 22.05, a job that is stopped at its time limit shows only the signal.
+        used, limit = _seconds(job.get("resources_used.walltime")), found.time_limit_seconds
+        if used and limit and used >= limit:
+            return found._replace(reason=Reason.TIMEOUT, detail=detail("walltime exceeded"))
     if status > _SIGNALLED:
-        signal = status % _SHELL_SIGNALLED  # A core dump sets one more bit.
-        return end(Reason.SIGNAL, _SHELL_SIGNALLED + signal, f"signal {signal}")
-    return end(Reason.EXIT_CODE, status)
+        signal = status % SIGNAL_BASE  # A core dump sets one more bit.
+        return with_signal(found, signal, detail(f"signal {signal}"))
+    return with_exit_code(found, status, detail())
 
 
 def _allocation(job: Attributes) -> Allocation:

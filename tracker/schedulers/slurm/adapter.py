@@ -9,8 +9,6 @@ from functools import cached_property
 from pydantic import Field
 
 from tracker.core.arrays import whole_of
-from tracker.core.chunks import chunks
-from tracker.core.errors import InputError
 from tracker.core.records import AdoptableJob, SchedulerRecord, SubmitResult, TryLater
 from tracker.core.request import Request
 from tracker.core.spec import Spec
@@ -25,13 +23,14 @@ from tracker.schedulers.base import (
     QueryFailedError,
     Submission,
 )
-from tracker.schedulers.commands import CommandScheduler, CommandSettings, trusted
+from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings, trusted
+from tracker.schedulers.ids import IdFormat
 from tracker.schedulers.slurm import listings, options, records, responses
 from tracker.schedulers.slurm import submission as sbatch
 from tracker.system import limits
 from tracker.system.shell import NotStartedError, Result, find
 
-_ID = re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII)
+_IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
 _WARNING = r"\w+: warning: "
 _IDS_PER_QUERY = 5000
 
@@ -42,6 +41,12 @@ _NEVER_STARTS = re.compile(
     r"|Partition(TimeLimit|NodeLimit|Config)|MaxMemPerLimit|ReservationInvalid"
     r"|(QOS|Assoc)(Max\w+Per(Job|Node)|Min[A-Z])"
 )
+_ACTION_COMMANDS = {
+    Action.CANCEL: ActionCommand("scancel"),
+    # A plain `hold` by an operator would be one that the job's owner cannot lift.
+    Action.HOLD: ActionCommand("scontrol", ["uhold"], lambda ids: [",".join(ids)]),
+    Action.RELEASE: ActionCommand("scontrol", ["release"], lambda ids: [",".join(ids)]),
+}
 
 
 class Commands(Strict):
@@ -62,6 +67,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     Settings = SlurmSettings
     title = "Slurm"
+    id_format = _IDS
+    action_commands = _ACTION_COMMANDS
     variables = SchedulerVariables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
 
@@ -124,27 +131,23 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
     ) -> dict[str, ActionFailure]:
-        targets = self._targets(realm, list(filter(_ID.fullmatch, native_ids)))
+        targets = self._targets(realm, _IDS.keep_valid(native_ids))
         refusals = super().act(action, realm, list(targets))
         return {id_: refusal for target, refusal in refusals.items() for id_ in targets[target]}
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
-        commands = self.settings.commands
-        if action is Action.CANCEL:
-            return responses.to_action(self._run(commands.scancel, realm, ids), ids)
-        # A plain `hold` by an operator would be one that the job's owner cannot lift.
-        verb = "uhold" if action is Action.HOLD else "release"
-        return responses.to_action(self._run(commands.scontrol, realm, [verb, ",".join(ids)]), ids)
+        return responses.to_action(self.run_action(action, realm, ids), ids)
+
+    def realm_arguments(self, realm: str) -> Sequence[str]:
+        return [f"--clusters={realm}"] if realm else []
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
         return sbatch.without_rivals(lines, spec)
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
-        for native_id in native_ids:
-            if not _ID.fullmatch(native_id):
-                raise InputError(f"{native_id!r} is not the id of a Slurm job")
+        _IDS.check_adoptable(native_ids)
         found = []
-        for ids in _batches(sorted({*map(whole_of, native_ids)}), _IDS_PER_QUERY):
+        for ids in _whole_job_batches(native_ids):
             # Asked for a single id that it does not know, squeue would fail.
             found += self._listings(f"--jobs={','.join([ids[0], *ids])}")
         listed = {listing.native_id for listing in found}
@@ -207,7 +210,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         arguments += [f"--delimiter={separator}", f"--format={','.join(fields)}"]
         texts = []
         # A task that never left its range is found only under its array.
-        for ids in _batches(sorted({*map(whole_of, native_ids)}), _IDS_PER_QUERY):
+        for ids in _whole_job_batches(native_ids):
             jobs = f"--jobs={','.join(ids)}"
             result = self._run(self.settings.commands.sacct, realm, [*arguments, jobs])
             if "accounting storage is disabled" in result.stderr:
@@ -216,7 +219,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return texts
 
     def _run(self, command: Sequence[str], realm: str, arguments: Sequence[str]) -> Result:
-        return self.run([*command, *([f"--clusters={realm}"] if realm else []), *arguments])
+        return self.run([*command, *self.realm_arguments(realm), *arguments])
 
 
 def _boundary() -> str:
@@ -224,6 +227,6 @@ def _boundary() -> str:
     return f"\x1e{os.urandom(4).hex()}"
 
 
-def _batches(native_ids: Iterable[str], size: int) -> Iterator[Sequence[str]]:
-    """One malformed id would make Slurm refuse all the others."""
-    return chunks([native_id for native_id in native_ids if _ID.fullmatch(native_id)], size)
+def _whole_job_batches(native_ids: Iterable[str]) -> Iterator[Sequence[str]]:
+    """Yield the ids in batches for a query, with each task replaced by its array."""
+    return _IDS.batches(sorted({*map(whole_of, native_ids)}), _IDS_PER_QUERY)

@@ -15,6 +15,7 @@ from tracker.core.states import Reason, Sharing
 from tracker.core.units import parse_time_limit
 from tracker.jobfiles import wrapper
 from tracker.schedulers.commands import unreadable
+from tracker.schedulers.exit_status import with_signal
 
 STATES: dict[str, tuple[Phase, Reason | None]] = {
     "PENDING": (Phase.QUEUED, None),
@@ -48,7 +49,6 @@ _SHARING = {"NO": Sharing.EXCLUSIVE, "USER": Sharing.USER}
 """By `OverSubscribe`. Any other word lets other users' jobs in."""
 
 SEPARATOR = "\x1f"
-COMMENT_PREFIX = "tracker:"
 
 # Free text comes last, since it may hold anything, separators too.
 _QUEUE_FIELDS = (
@@ -62,7 +62,7 @@ ACCOUNTING_FIELDS = (
 )
 
 _ROW = re.compile(rf"\d[^{SEPARATOR}\s]*{SEPARATOR}[A-Z?]")
-_COMMENT = re.compile(rf".*{COMMENT_PREFIX}({wrapper.TOKEN})\b", re.DOTALL)
+_COMMENT = re.compile(rf".*{wrapper.TOKEN_PREFIX}({wrapper.TOKEN})\b", re.DOTALL)
 _STATUS = re.compile(r"(\d{1,10})(?::(\d{1,3}))?", re.ASCII)
 _OUR_UID = str(os.getuid())
 _NO_HOSTS = ("", "None assigned", "(null)")
@@ -254,8 +254,7 @@ def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
     if record.hosts is None:
         return record._replace(reason=Reason.REJECTED)
     if signal:
-        detail = f"FAILED (signal {signal})"
-        return record._replace(reason=Reason.SIGNAL, exit_code=128 + signal, detail=detail)
+        return with_signal(record, signal, f"FAILED (signal {signal})")
     return record._replace(exit_code=code or None)
 
 

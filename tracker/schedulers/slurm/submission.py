@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tracker.core.spec import Spec
+from tracker.jobfiles.wrapper import TOKEN_PREFIX
 from tracker.schedulers.base import Submission
-from tracker.schedulers.slurm import options, records
+from tracker.schedulers.slurm import options
 
 _MEMORY_PER = re.compile(r"(?<!\S)--mem-per-[cg]pu(=|\s+)\S+")
 _BREAK_THE_HANDSHAKE = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_RESTART_COUNT")
@@ -23,7 +24,7 @@ def environment(submission: Submission, ours: Mapping[str, str]) -> dict[str, st
 def arguments(submission: Submission) -> list[str]:
     spec = submission.spec
     found = options.read(submission.directives, spec.scheduler_options, submission.environment)
-    comment = f"{found.get('comment', '')} {records.COMMENT_PREFIX}{submission.token}".lstrip()
+    comment = f"{found.get('comment', '')} {TOKEN_PREFIX}{submission.token}".lstrip()
     values = {
         "job-name": spec.name,
         "chdir": spec.workdir,

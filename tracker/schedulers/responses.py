@@ -1,0 +1,107 @@
+"""These functions read a command's response to a submission or an action, for every adapter."""
+
+import re
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+
+from tracker.core.records import Accepted, SubmitResult, TryLater, Unclear
+from tracker.schedulers.base import ActionFailure
+from tracker.system.shell import Result
+
+OUTAGE = partial(TryLater, outage=True)
+"""This outcome means that the job was not taken, and that no other job would be taken now."""
+PROBABLE_REJECTION = partial(Unclear, like_a_refusal=True)
+"""This outcome means that the command gave an unknown response that does not suggest an outage."""
+
+_OWN_FAILURE_STATUSES = range(1, 126)
+"""A program chooses these exit statuses itself. Any other comes from a shell or a signal."""
+
+
+@dataclass(frozen=True, slots=True)
+class SubmitRule:
+    """A rule gives the outcome of a failed submit command that meets all of its conditions.
+
+    Each pattern is searched for, with `^` and `$` matching at every line.
+    """
+
+    outcome: Callable[[str], SubmitResult]
+    """The outcome is called with the message for the user."""
+    _: KW_ONLY
+    statuses: Container[int] | None = None
+    stderr: str | None = None
+    stderr_lacks: str | None = None
+    message: str | None = None
+    server_error: str | None = None
+    """The server must have sent an error that matches this pattern. `""` matches any error."""
+
+    def matches(self, result: Result, message: str, server_error: str | None) -> bool:
+        required = (
+            (self.stderr, result.stderr),
+            (self.message, message),
+            (self.server_error, server_error),
+        )
+        return (
+            (self.statuses is None or result.status in self.statuses)
+            and all(pattern is None or _contains(text, pattern) for pattern, text in required)
+            and (self.stderr_lacks is None or not _contains(result.stderr, self.stderr_lacks))
+        )
+
+
+def classify_submission(
+    result: Result,
+    rules: Sequence[SubmitRule],
+    *,
+    printed_ids: Sequence[Accepted],
+    if_no_id: str,
+    message: str | None = None,
+    server_error: str | None = None,
+) -> SubmitResult:
+    """Return what became of a submission, given the result of its command.
+
+    A command that succeeded must have printed exactly one id. For a command that failed, the first
+    rule that matches decides. Everything else is `Unclear`, which is always safe: the next poll
+    looks for the job by its token.
+
+    `if_no_id` starts the message about a success without exactly one id. `message` replaces the
+    command's own error text. `server_error` is the part of that text that came from the server.
+    """
+    message = message or result.complaint
+    if result.status == 0:
+        is_accepted = len(printed_ids) == 1
+        return printed_ids[0] if is_accepted else PROBABLE_REJECTION(f"{if_no_id}: {message}")
+    for rule in rules:
+        if rule.matches(result, message, server_error):
+            return rule.outcome(message)
+    return Unclear(message, like_a_refusal=result.status in _OWN_FAILURE_STATUSES)
+
+
+def failures_by_id(
+    native_ids: Sequence[str], named: Mapping[str, ActionFailure], *, others: str | None = None
+) -> dict[str, ActionFailure]:
+    """Return the failures of an action on these jobs, ignoring any other job that is in `named`.
+
+    With `others`, the whole command failed, and every job that it did not name gets that message.
+    """
+    default = None if others is None else ActionFailure(others)
+    return {id_: failure for id_ in native_ids if (failure := named.get(id_, default))}
+
+
+def failures_from_error_lines(
+    result: Result, native_ids: Sequence[str], lines: Iterable[tuple[str, str]], *, final: str
+) -> dict[str, ActionFailure]:
+    """Return the failures of a command that names each job that it cannot act on, and continues.
+
+    `lines` pairs an id with the error line about it. A line that matches the pattern `final` means
+    that another try is pointless. If a failed command names none of the jobs, all have failed.
+    """
+    if result.status == 0:
+        return {}
+    named = {
+        id_: ActionFailure(line, _contains(line, final)) for id_, line in lines if id_ in native_ids
+    }
+    return named or failures_by_id(native_ids, {}, others=result.complaint)
+
+
+def _contains(text: str | None, pattern: str) -> bool:
+    return text is not None and re.search(pattern, text, re.MULTILINE) is not None
