@@ -59,7 +59,7 @@ def test_a_submission_that_lands_late_is_cancelled_and_never_released(rig):
     rig.slurm.clear_faults()
     rig.poll()
     assert [attempt.outcome for attempt in rig.attempts(job)] == ["abandoned", None]
-    assert rig.read(native_ids.realms, "hpc", rig.now)
+    assert rig.read(native_ids.watched_tokens, "hpc", rig.now)
 
     first_wrapper = rig.slurm.calls("sbatch")[0][-1]
     rig.slurm.add(200, Command=first_wrapper, Reason="JobHeldUser", PriorityLong=0)
@@ -67,7 +67,7 @@ def test_a_submission_that_lands_late_is_cancelled_and_never_released(rig):
     rig.poll()
     assert (rig.slurm.job(200)["State"], rig.slurm.job(101)["State"]) == ("CANCELLED", "PENDING")
     assert rig.slurm.calls("scontrol") == [["release", "101"]]
-    assert not rig.read(native_ids.realms, "hpc", rig.now)
+    assert not rig.read(native_ids.watched_tokens, "hpc", rig.now)
 
 
 def test_a_second_copy_of_one_submission_is_cancelled(rig):

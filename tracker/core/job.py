@@ -9,7 +9,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, TypedDict, Unpack
 
 from tracker.core.policy import PLAIN, Policy
-from tracker.core.states import Action, Outcome, Reason, Sharing, Stage, State
+from tracker.core.records import UNKNOWN_ALLOCATION, Allocation
+from tracker.core.states import Action, Outcome, Reason, Stage, State
 
 Targets = Mapping[str, tuple[str, ...]]
 """The reporters that follow a job, each with the topics that it wants."""
@@ -68,15 +69,10 @@ class Attempt(NamedTuple):
     """Until when an abandoned submission is expected to turn up late."""
     uid: str | None = None
     """Whose job it is, if not our own user's."""
-    project: str | None = None
-    cpus: int | None = None
-    gpus: int | None = None
-    gpu_ids: str | None = None
-    partition: str | None = None
-    sharing: Sharing | None = None
-    own_id: str | None = None
     verdict: Verdict | None = None
     """The scheduler's, while the job waits for a second opinion."""
+    allocation: Allocation = UNKNOWN_ALLOCATION
+    """This field must stay the last, because the store spreads it over several columns."""
 
     @property
     def time_limit(self) -> timedelta | None:
@@ -103,6 +99,7 @@ class AttemptChanges(TypedDict, total=False):
     ended_at: datetime | None
     watch_until: datetime | None
     verdict: Verdict | None
+    allocation: Allocation
 
 
 class JobSnapshot(NamedTuple):

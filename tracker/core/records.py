@@ -46,6 +46,14 @@ class Allocation(NamedTuple):
     own_id: str | None = None
     """The number that a task of an array is given, beside its native id."""
 
+    def updated_by(self, newer: "Allocation") -> "Allocation":
+        """Return this allocation, with every value replaced that `newer` knows."""
+        pairs = zip(self, newer, strict=True)
+        return Allocation._make(old if new is None else new for old, new in pairs)
+
+
+UNKNOWN_ALLOCATION = Allocation()
+
 
 class SchedulerRecord(NamedTuple):
     """One line of a scheduler's queue or accounting. It need not be about a job of ours."""

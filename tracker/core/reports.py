@@ -51,7 +51,7 @@ class Report:
     @classmethod
     def of(cls, event: str, before: JobSnapshot, job: JobSnapshot) -> Self:
         attempt = job.latest
-        given = {name: getattr(attempt, name, None) for name in Allocation._fields}
+        given = attempt.allocation._asdict() if attempt else {}
         return cls(
             event=event,
             from_state=before.state,

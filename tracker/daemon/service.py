@@ -144,7 +144,8 @@ def _any_moving(context: Context) -> bool:
     now = context.now()
     with context.database.read() as connection:
         return any(
-            queries.can_progress(connection, name, now) or native_ids.realms(connection, name, now)
+            queries.can_progress(connection, name, now)
+            or native_ids.watched_tokens(connection, name, now)
             for name in context.clusters
         )
 

@@ -57,7 +57,7 @@ def admit(context: Context, lease: Lease) -> None:
 
 def fill_slots(
     line: Iterable[tuple[int, str | None]],
-    taken: Mapping[str, int],
+    taken: Mapping[str | None, int],
     limit_of: Callable[[str], int | None],
 ) -> list[int]:
     """`line` has the jobs that wait for nothing else, in order, each with its group."""

@@ -69,7 +69,7 @@ class Poll:
         began = context.now()
         with context.database.read() as connection:
             entries = jobs.with_scheduler(connection, cluster.name)
-            watched = native_ids.realms(connection, cluster.name, began)
+            watched = native_ids.watched_tokens(connection, cluster.name, began)
             before = components.health_of(connection, cluster.name)
         return cls(context, cluster, began, entries, watched, before)
 

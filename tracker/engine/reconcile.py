@@ -38,7 +38,7 @@ def cancel_orphans(session: ClusterSession, poll: Poll) -> None:
     ended = {r.token for r in poll.unmatched if r.phase.final} - {r.token for r in _live(poll)}
     if caught := [token for token in poll.watched if token in ended]:
         with session.lease.write() as connection:
-            native_ids.end(connection, caught)
+            native_ids.stop_watching(connection, caught)
 
 
 def find_orphans(context: Context, poll: Poll) -> dict[SchedulerRecord, int]:
@@ -46,7 +46,9 @@ def find_orphans(context: Context, poll: Poll) -> dict[SchedulerRecord, int]:
     if not (live := _live(poll)):
         return {}
     with context.database.read() as connection:
-        owners = native_ids.forbidden(connection, [record.token for record in live if record.token])
+        owners = native_ids.closed_tokens(
+            connection, [record.token for record in live if record.token]
+        )
     # The same job can be listed under two realms, so a second copy is one with another id.
     kept = {m.record.token: (job, m.record.native_id) for job, m in poll.matched.items()}
     strays = {}

@@ -5,7 +5,6 @@ harm. `next_event` names one event at a time; `follow` applies it and asks again
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from tracker.core.job import JobSnapshot, Verdict, Wish
 from tracker.core.records import Allocation, ExitFile, Phase, SchedulerRecord
@@ -91,10 +90,9 @@ def cancel_if_suspended(update: JobUpdate) -> None:
 
 
 def note(update: JobUpdate, allocation: Allocation) -> None:
-    attempt, told = update.job.attempt, zip(Allocation._fields, allocation, strict=True)
-    news: dict[str, Any] = {n: v for n, v in told if v is not None and v != getattr(attempt, n)}
-    if news:
-        update.job = update.job.with_attempt(**news)
+    known = update.job.attempt.allocation
+    if allocation != known:
+        update.job = update.job.with_attempt(allocation=known.updated_by(allocation))
 
 
 def annotate(update: JobUpdate, record: SchedulerRecord) -> None:

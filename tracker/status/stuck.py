@@ -4,23 +4,29 @@ A job that waits its turn in the queue, under a quota or behind other jobs is no
 long it takes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
-from tracker.core.states import Action, Hook, State
+from tracker.core.states import Action, Hook
 from tracker.core.units import format_duration
 from tracker.schedulers.registry import Cluster
 from tracker.status import health
-from tracker.store import admission, jobs, outbox, reports, stuck
-from tracker.store.outbox import Waiting
+from tracker.store import admission, jobs, reports, stuck
 
 LOST_ARE_LISTED_FOR = timedelta(days=7)
 _TOO_MANY_ABANDONED = 3
-_LONGEST_REVIEW = timedelta(minutes=30)
-_UNKNOWN_CLUSTERS_PATIENCE = timedelta(minutes=5)
+_LONGEST_VERIFICATION = timedelta(minutes=30)
+_DEFAULT_STUCK_AFTER = timedelta(minutes=5)
+"""This applies to the jobs of a cluster that is no longer in the settings."""
+_UNCONFIRMED: dict[str, str] = {
+    Action.CANCEL: "unconfirmed_cancel",
+    Action.HOLD: "unconfirmed_hold",
+    Action.RELEASE: "held",
+}
+"""The cause that is listed for each action that the scheduler has not confirmed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +51,11 @@ class Stuck:
 def find(context: Context) -> list[Stuck]:
     """Clusters come first, since their trouble is often the cause of their jobs'."""
     statuses = health.clusters(context)
-    of_jobs = list(_off_the_scheduler(context))
+    of_jobs = list(_stuck_outside_queue(context))
     for status in statuses:
-        of_jobs += _on_the_scheduler(context, status.name)
-    of_clusters = [item for status in statuses for item in _of_cluster(context, status)]
-    return [*of_clusters, *_of_services(context), *sorted(of_jobs, key=lambda i: i.job_id or 0)]
+        of_jobs += _stuck_in_queue(context, status.name)
+    of_clusters = [item for status in statuses for item in _stuck_cluster(context, status)]
+    return [*of_clusters, *_stuck_services(context), *sorted(of_jobs, key=lambda i: i.job_id or 0)]
 
 
 def to_replay(context: Context) -> dict[int, bool]:
@@ -67,7 +73,7 @@ def to_replay(context: Context) -> dict[int, bool]:
     return jobs_at_fault
 
 
-def _of_cluster(context: Context, status: health.ClusterStatus) -> Iterator[Stuck]:
+def _stuck_cluster(context: Context, status: health.ClusterStatus) -> Iterator[Stuck]:
     name, live = status.name, sum(status.jobs.values())
     if status.error:
         yield Stuck(
@@ -79,7 +85,7 @@ def _of_cluster(context: Context, status: health.ClusterStatus) -> Iterator[Stuc
         yield Stuck(None, name, "no_daemon", f"nobody is tracking its live jobs ({live})", step)
 
 
-def _of_services(context: Context) -> Iterator[Stuck]:
+def _stuck_services(context: Context) -> Iterator[Stuck]:
     for status in health.services(context):
         which, source = f"{status.kind} {status.name}", context.sources.get(status.name)
         cluster = source.cluster.name if source and status.kind == "source" else None
@@ -95,88 +101,81 @@ def _of_services(context: Context) -> Iterator[Stuck]:
             )
 
 
-def _on_the_scheduler(context: Context, name: str) -> Iterator[Stuck]:
+def _stuck_in_queue(context: Context, name: str) -> Iterator[Stuck]:
+    """Describe the stuck jobs that the scheduler has, or may have."""
     now, cluster = context.now(), context.clusters.get(name)
-    is_hopeless = cluster.can_never_start if cluster else lambda detail: False
+    before = now - _stuck_after(cluster)
     with context.database.read() as connection:
-        suspects = stuck.suspects(connection, name, now - _patience(cluster), is_hopeless)
-        tracked = jobs.get_many(connection, suspects)
-        waiting = {e.job_id: e for e in outbox.waiting(connection, outbox.target_of(name))}
-    return filter(None, (_of_live(job, cluster, waiting.get(job.id), now) for job in tracked))
-
-
-def _of_live(
-    job: JobSnapshot, cluster: Cluster | None, effect: Waiting | None, now: datetime
-) -> Stuck | None:
-    patience = _patience(cluster)
-    attempt, id_ = job.attempt, job.id
-
-    def stuck(cause: str, what: str, since: datetime, step: str, said: str | None) -> Stuck:
-        words = f"{what} for {format_duration(now - since)}"
-        return Stuck(id_, job.cluster, cause, words, step, said)
-
-    replay = f"`tracker replay {id_}`"
-    if job.in_flight:
-        if now - attempt.opened_at < patience:
-            return None
-        return stuck("unsettled", "submission unconfirmed", attempt.opened_at, replay, job.detail)
-    if effect:
-        if now - effect.created_at < patience:
-            return None
-        cause = "unconfirmed_cancel" if effect.kind == Action.CANCEL else "held"
-        if effect.kind == Action.HOLD:
-            cause = "unconfirmed_hold"
-        step = f"{replay}; if that fails, ask the administrators"
-        return stuck(
-            cause, f"{effect.kind} unconfirmed", effect.created_at, step, effect.last_error
+        in_flight = stuck.unconfirmed_submissions(connection, name, before)
+        actions = stuck.unconfirmed_actions(connection, name, before)
+        held = stuck.held(connection, name, before)
+        hopeless = (
+            stuck.unable_to_start(connection, name, cluster.can_never_start) if cluster else ()
         )
-    if job.policy.read_only:
-        return None  # It is somebody else's to mend.
-    if job.state is State.HELD and not job.suspended and now - job.changed_at >= patience:
-        return stuck(
-            "held", f"held ({job.reason})", job.changed_at, _to_lift_a_hold(job), job.detail
+        late = stuck.past_time_limit(connection, name, before)
+        found = {
+            job.id: job for job in jobs.get_many(connection, [*in_flight, *held, *hopeless, *late])
+        }
+
+    def ours(ids: Sequence[int]) -> Iterator[JobSnapshot]:
+        """Leave out the jobs that were adopted read-only, which their owners must fix."""
+        return (found[id_] for id_ in ids if not found[id_].policy.read_only)
+
+    def describe(job: JobSnapshot, cause: str, what: str, since: datetime, step: str) -> Stuck:
+        return Stuck(
+            job.id, name, cause, f"{what} for {format_duration(now - since)}", step, job.detail
         )
-    if job.state is State.SUBMITTED and cluster and cluster.can_never_start(job.detail or ""):
-        step = f"`tracker cancel {id_}`, and submit a request that can be met"
-        return stuck("cannot_start", "unable to start", job.changed_at, step, job.detail)
-    if job.state is State.RUNNING and attempt.time_limit:
-        deadline = job.changed_at + attempt.time_limit
-        if now - deadline >= patience:
-            step = f"{replay}; if it still runs, `tracker cancel {id_}`"
-            return stuck("over_limit", "past its time limit", deadline, step, job.detail)
-    return None
+
+    for job in ours(in_flight):
+        yield describe(
+            job, "unsettled", "submission unconfirmed", job.attempt.opened_at, _replay(job.id)
+        )
+    for effect in actions:
+        words = f"{effect.kind} unconfirmed for {format_duration(now - effect.created_at)}"
+        step = f"{_replay(effect.job_id)}; if that fails, ask the administrators"
+        yield Stuck(effect.job_id, name, _UNCONFIRMED[effect.kind], words, step, effect.last_error)
+    for job in ours(held):
+        yield describe(
+            job, "held", f"held ({job.reason})", job.changed_at, _release_or_cancel(job.id)
+        )
+    for job in ours(hopeless):
+        step = f"`tracker cancel {job.id}`, and submit a request that can be met"
+        yield describe(job, "cannot_start", "unable to start", job.changed_at, step)
+    for job in ours(late):
+        deadline = job.changed_at + (job.attempt.time_limit or timedelta(0))
+        step = f"{_replay(job.id)}; if it still runs, `tracker cancel {job.id}`"
+        yield describe(job, "over_limit", "past its time limit", deadline, step)
 
 
-def _off_the_scheduler(context: Context) -> Iterator[Stuck]:
+def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
     with context.database.read() as connection:
         lost = set(stuck.lost(connection, context.now() - LOST_ARE_LISTED_FOR))
         unsettled = set(stuck.often_abandoned(connection, _TOO_MANY_ABANDONED))
         dead = stuck.dead_effects(connection)
         held = set(admission.on_hold(connection))
-        untold = reports.dead(connection)
+        dead_reports = reports.dead(connection)
         verdicts = jobs.verdicts(connection)
         tracked = jobs.get_many(
-            connection, [*{*lost, *unsettled, *dead, *held, *untold, *verdicts}]
+            connection, [*{*lost, *unsettled, *dead, *held, *dead_reports, *verdicts}]
         )
     for job in tracked:
-        replay = f"`tracker replay {job.id}`"
+        replay = _replay(job.id)
         if job.id in lost:
             again = "" if job.policy.adopted else "; with --resubmit to run it again"
             yield Stuck(job.id, job.cluster, "lost", None, replay + again, job.detail)
-        if job.id in held and (age := context.now() - job.changed_at) >= _patience(
-            context.clusters.get(job.cluster)
-        ):
+        age = context.now() - job.changed_at
+        if job.id in held and age >= _stuck_after(context.clusters.get(job.cluster)):
             words = f"pending for {format_duration(age)}, and on hold"
-            yield Stuck(job.id, job.cluster, "held", words, _to_lift_a_hold(job))
+            yield Stuck(job.id, job.cluster, "held", words, _release_or_cancel(job.id))
         if job.id in unsettled:
             words = f"{job.deferrals} submissions in a row were not confirmed"
             step = f"mend the cause, then {replay}"
             yield Stuck(job.id, job.cluster, "unsettled", words, step, job.detail)
-        if job.verdict and (age := context.now() - job.verdict.heard_at) >= _LONGEST_REVIEW:
+        if job.verdict and (age := context.now() - job.verdict.heard_at) >= _LONGEST_VERIFICATION:
             words = f"it ended {format_duration(age)} ago, and its result is still not known"
             step = f"mend what the log names, or `tracker cancel {job.id}`"
             yield Stuck(job.id, job.cluster, "unsettled", words, step)
-        for target, error in untold.get(job.id, {}).items():
+        for target, error in dead_reports.get(job.id, {}).items():
             words = f"its report to {target.partition(':')[2]} was given up"
             step = f"see to the cause, then {replay}"
             yield Stuck(job.id, job.cluster, "dead_effect", words, step, error)
@@ -189,9 +188,13 @@ def _off_the_scheduler(context: Context) -> Iterator[Stuck]:
             yield Stuck(job.id, job.cluster, "dead_effect", words, step, said)
 
 
-def _patience(cluster: Cluster | None) -> timedelta:
-    return cluster.settings.patience if cluster else _UNKNOWN_CLUSTERS_PATIENCE
+def _stuck_after(cluster: Cluster | None) -> timedelta:
+    return cluster.settings.patience if cluster else _DEFAULT_STUCK_AFTER
 
 
-def _to_lift_a_hold(job: JobSnapshot) -> str:
-    return f"`tracker release {job.id}`, or `tracker cancel {job.id}`"
+def _replay(job_id: int) -> str:
+    return f"`tracker replay {job_id}`"
+
+
+def _release_or_cancel(job_id: int) -> str:
+    return f"`tracker release {job_id}`, or `tracker cancel {job_id}`"

@@ -1,32 +1,54 @@
-"""The times that are stored in order to wait, and that mean nothing once the clock has jumped."""
+"""Resets the stored deadlines and back-offs, which mean nothing after the clock has jumped."""
 
 from dataclasses import replace
 from datetime import datetime
 
 import sqlalchemy as sa
+from sqlmodel import col, select
 
 from tracker.store import components, jobs
 from tracker.store.outbox import WAITING
-from tracker.store.tables import ATTEMPTS, CLUSTERS, JOBS, OUTBOX
+from tracker.store.tables import (
+    StoredAttempt,
+    StoredComponent,
+    StoredEffect,
+    StoredJob,
+)
 
 
 def last_poll(connection: sa.Connection) -> datetime | None:
-    latest: datetime | None = connection.scalar(sa.select(sa.func.max(CLUSTERS.c.polled_at)))
-    return latest
+    """Return when the latest poll of any component began."""
+    return connection.scalar(select(sa.func.max(StoredComponent.polled_at)))
 
 
 def reset(connection: sa.Connection, now: datetime) -> None:
-    """Each back-off is over, and each wait that would end in giving up starts afresh."""
-    later = JOBS.c.not_before > now
+    """End every back-off, and restart every wait that would end in giving up."""
+    _end_back_offs(connection, now)
+    _restart_grace_periods(connection, now)
+    components.wake(connection, components.wakeups(connection))
+    times = (StoredComponent.polled_at, StoredComponent.reached_at, StoredComponent.good_since)
+    connection.execute(sa.update(StoredComponent).values(dict.fromkeys(times)))
+
+
+def _end_back_offs(connection: sa.Connection, now: datetime) -> None:
     connection.execute(
-        JOBS.update().where(later).values(not_before=now, version=JOBS.c.version + 1)
+        sa.update(StoredJob)
+        .where(col(StoredJob.not_before) > now)
+        .values({StoredJob.not_before: now, StoredJob.version: StoredJob.version + 1})
     )
-    doubted = ATTEMPTS.c.outcome.is_(None) & ATTEMPTS.c.doubt_since.is_not(None)
-    connection.execute(ATTEMPTS.update().where(doubted).values(doubt_since=now))
-    connection.execute(OUTBOX.update().where(WAITING).values(next_try_at=now, failing_since=None))
+    connection.execute(
+        sa.update(StoredEffect)
+        .where(WAITING)
+        .values({StoredEffect.next_try_at: now, StoredEffect.failing_since: None})
+    )
+
+
+def _restart_grace_periods(connection: sa.Connection, now: datetime) -> None:
+    open_attempts = sa.update(StoredAttempt).where(col(StoredAttempt.outcome).is_(None))
+    missing = open_attempts.where(col(StoredAttempt.doubt_since).is_not(None))
+    connection.execute(missing.values({StoredAttempt.doubt_since: now}))
     for job_id, verdict in jobs.verdicts(connection).items():
-        in_review = ATTEMPTS.update().filter_by(job_id=job_id, outcome=None)
-        connection.execute(in_review.values(verdict=replace(verdict, heard_at=now)))
-    names = list(components.wakeups(connection))
-    components.wake(connection, names)
-    connection.execute(CLUSTERS.update().values(polled_at=None, reached_at=None, good_since=None))
+        restarted = {StoredAttempt.verdict: replace(verdict, heard_at=now)}
+        connection.execute(
+            open_attempts.where(col(StoredAttempt.job_id) == job_id).values(restarted)
+        )

@@ -1,33 +1,38 @@
-"""Each cluster's health, and the nudges by which commands wake whoever works on it.
+"""Each component's health, its cursor, and the counter by which its worker is woken.
 
-Sources, reporters and the gates have rows here too, under the names of their leases. Those have a
-colon, which no cluster's name has.
+A cluster's row has the cluster's name. The rows of sources, reporters, admission and verification
+have the names of their leases. Those contain a colon, which no cluster's name does.
+
+The writes are Core upserts, because two processes may create the same row at the same time.
 """
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
+from sqlmodel import col, select
 
-from tracker.store.database import upsert
-from tracker.store.tables import CLUSTERS
+from tracker.store.database import session_on, upsert
+from tracker.store.tables import StoredComponent
 
-_WAKEUPS = sa.select(CLUSTERS.c.name, CLUSTERS.c.nudges)
-"""Built once, since it is most of what an idle daemon does."""
+_WAKEUPS = select(StoredComponent.name, StoredComponent.nudges)
+"""This query is built only once, because running it is most of what an idle daemon does."""
 
 
 @dataclass(frozen=True, slots=True)
 class Health:
+    """How the last poll of a component went. For a reporter, a delivery counts as a poll."""
+
     polled_at: datetime | None = None
-    """When the last poll began."""
+    """The time when the last poll began."""
     reached_at: datetime | None = None
-    """The same, for the last one in which the queue answered."""
+    """The time when the last poll began that got an answer."""
     good_since: datetime | None = None
-    """The same, for the first of the present run of polls in which nothing failed."""
+    """The time when the present unbroken series of polls without an error began."""
     error: str | None = None
     poll_seconds: float | None = None
-    """How long the last poll took, with the storing of what it found."""
+    """The duration of the last poll, including the time to store what it found."""
 
     @property
     def unreachable(self) -> bool:
@@ -35,6 +40,7 @@ class Health:
 
     @property
     def word(self) -> str:
+        """Name the health as `tracker status` shows it."""
         if self.polled_at is None:
             return "not polled"
         if self.unreachable:
@@ -43,39 +49,49 @@ class Health:
 
 
 def health(connection: sa.Connection) -> dict[str, Health]:
-    query = sa.select(CLUSTERS.c.name, *(CLUSTERS.c[field.name] for field in fields(Health)))
-    return {name: Health(*values) for name, *values in connection.execute(query)}
+    """Return the health of every component that has a row, by name."""
+    with session_on(connection) as session:
+        return {row.name: _to_health(row) for row in session.exec(select(StoredComponent))}
 
 
 def health_of(connection: sa.Connection, name: str) -> Health:
-    return health(connection).get(name, Health())
+    with session_on(connection) as session:
+        row = session.get(StoredComponent, name)
+        return _to_health(row) if row else Health()
 
 
-def set_health(connection: sa.Connection, cluster: str, latest: Health) -> None:
-    values = asdict(latest)
-    insert = upsert(connection, CLUSTERS).values(name=cluster, nudges=0, **values)
-    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
+def set_health(connection: sa.Connection, name: str, latest: Health) -> None:
+    _set(connection, name, **asdict(latest))
 
 
-def wake(connection: sa.Connection, clusters: Iterable[str]) -> None:
-    """Call it in the transaction that leaves work for them."""
-    for cluster in sorted(set(clusters), key=lambda name: (":" not in name, name)):  # No deadlocks.
-        insert = upsert(connection, CLUSTERS).values(name=cluster, nudges=1)
-        again = {"nudges": CLUSTERS.c.nudges + 1}
-        connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=again))
+def wake(connection: sa.Connection, names: Iterable[str]) -> None:
+    """Wake the workers of these components. Call it in the transaction that leaves them work."""
+    # Every process locks the rows in the same order, so that no two can deadlock.
+    for name in sorted(set(names), key=lambda name: (":" not in name, name)):
+        insert = upsert(connection, StoredComponent).values(name=name, nudges=1)
+        one_more = {col(StoredComponent.nudges): StoredComponent.nudges + 1}
+        connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=one_more))
 
 
 def wakeups(connection: sa.Connection) -> dict[str, int]:
+    """Return how often each component's worker has been woken."""
     return dict(connection.execute(_WAKEUPS).all())
 
 
 def cursor(connection: sa.Connection, name: str) -> str | None:
-    stored: str | None = connection.scalar(sa.select(CLUSTERS.c.cursor).filter_by(name=name))
-    return stored
+    with session_on(connection) as session:
+        row = session.get(StoredComponent, name)
+        return row.cursor if row else None
 
 
 def set_cursor(connection: sa.Connection, name: str, latest: str | None) -> None:
-    insert = upsert(connection, CLUSTERS).values(name=name, nudges=0, cursor=latest)
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=["name"], set_={"cursor": latest})
-    )
+    _set(connection, name, cursor=latest)
+
+
+def _set(connection: sa.Connection, name: str, **values: object) -> None:
+    insert = upsert(connection, StoredComponent).values(name=name, nudges=0, **values)
+    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
+
+
+def _to_health(row: StoredComponent) -> Health:
+    return Health(row.polled_at, row.reached_at, row.good_since, row.error, row.poll_seconds)

@@ -6,7 +6,7 @@ from tracker.core.chunks import BATCH
 from tracker.core.errors import TrackerError
 from tracker.store import leases
 from tracker.store.database import Database, lock_inserts
-from tracker.store.tables import CLUSTERS, JOBS, LEASES, Table
+from tracker.store.tables import LEASES, StoredComponent, StoredJob, Table
 
 
 def copy(source: Database, target: Database) -> int:
@@ -17,9 +17,9 @@ def copy(source: Database, target: Database) -> int:
         for database, connection in ((source, old), (target, new)):
             if holder := next(iter(leases.users(connection)), None):
                 raise TrackerError(f"{holder} is using {database}; stop it, then copy")
-        if _count(new, JOBS):
+        if _count_jobs(new):
             raise TrackerError(f"{target} has jobs already; copy into an empty database")
-        new.execute(CLUSTERS.delete())
+        new.execute(sa.delete(StoredComponent))
         for table in Table.metadata.sorted_tables:
             if table is not LEASES:
                 for rows in old.execute(table.select()).mappings().partitions(BATCH):
@@ -30,8 +30,8 @@ def copy(source: Database, target: Database) -> int:
         ):
             new.execute(sa.select(sa.func.setval(sa.func.pg_get_serial_sequence(name, "id"), last)))
         new.exec_driver_sql(f"ANALYZE {', '.join(Table.metadata.tables)}")
-        return _count(new, JOBS)
+        return _count_jobs(new)
 
 
-def _count(connection: sa.Connection, table: sa.Table) -> int:
-    return connection.execute(sa.select(sa.func.count()).select_from(table)).scalar_one()
+def _count_jobs(connection: sa.Connection) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(StoredJob)).scalar_one()

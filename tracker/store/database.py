@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlmodel import UTCDateTime
+from sqlmodel import Session, SQLModel, UTCDateTime
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, TrackerError
@@ -141,8 +141,20 @@ def lock_inserts(connection: sa.Connection) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
 
 
-def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-    return sqlite.insert(table) if is_sqlite(connection) else postgresql.insert(table)
+def upsert(connection: sa.Connection, model: type[SQLModel]) -> sqlite.Insert | postgresql.Insert:
+    """Start an INSERT to which an ON CONFLICT clause can be added, on either database."""
+    return sqlite.insert(model) if is_sqlite(connection) else postgresql.insert(model)
+
+
+@contextmanager
+def session_on(connection: sa.Connection) -> Iterator[Session]:
+    """Open a session inside the connection's transaction, to read or change single rows as models.
+
+    Changes to the models are written when the block ends, and commit with that transaction.
+    """
+    with Session(connection) as session:
+        yield session
+        session.flush()
 
 
 def _sqlite(path: Path) -> sa.Engine:

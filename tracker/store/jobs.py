@@ -1,7 +1,7 @@
-"""Reads jobs for the rules, and writes the steps that they take.
+"""Reads jobs as the rules see them, and writes the updates that the rules make.
 
-A step is written whole, with its history and effects, and only if its job has not been written
-since it was read.
+An update is written whole, with its history and its effects, and only if nobody has written to the
+job since it was read.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import sqlalchemy as sa
+from sqlmodel import col, select
 
 from tracker.core.chunks import chunks
 from tracker.core.job import JobSnapshot, Verdict
@@ -18,21 +19,19 @@ from tracker.core.states import Stage, State
 from tracker.lifecycle.events import HistoryEntry
 from tracker.lifecycle.machine import JobUpdate
 from tracker.store import components, job_rows, outbox
-from tracker.store.database import Database, is_sqlite
+from tracker.store.database import Database, is_sqlite, session_on
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.leases import ADMISSION, VERIFICATION, Lease
-from tracker.store.tables import ATTEMPTS, JOBS
+from tracker.store.tables import StoredAttempt, StoredJob
 from tracker.system import log
 
-_SEVERAL = job_rows.SELECT.where(JOBS.c.id.in_(sa.bindparam("ids"))).order_by(JOBS.c.id)
-
-
-def live_on(cluster: str) -> sa.ColumnElement[bool]:
-    return (JOBS.c.cluster == cluster) & JOBS.c.ended_at.is_(None)
+_BY_IDS = job_rows.SELECT.where(col(StoredJob.id).in_(sa.bindparam("ids"))).order_by(
+    col(StoredJob.id)
+)
 
 
 class PollTarget(NamedTuple):
-    """As much of a job as a poll must know before it asks."""
+    """The little that a poll must know about a job before it queries the scheduler."""
 
     id: int
     version: int
@@ -44,51 +43,78 @@ class PollTarget(NamedTuple):
         return cls(job.id, job.version, job.attempt.realm, job.attempt.uid)
 
 
+def live_on(cluster: str) -> sa.ColumnElement[bool]:
+    """Match the jobs of a cluster that have not ended."""
+    return (col(StoredJob.cluster) == cluster) & col(StoredJob.ended_at).is_(None)
+
+
 def polled_on(cluster: str) -> sa.ColumnElement[bool]:
-    """The live jobs that the cluster has, or may have, and that no source reports on."""
-    may_have = (JOBS.c.state != State.PENDING) | ATTEMPTS.c.in_flight
-    return live_on(cluster) & may_have & ~JOBS.c.followed & ATTEMPTS.c.verdict.is_(None)
+    """Match the live jobs that the cluster has, or may have, and that its polls look for.
+
+    Jobs that a source observes are left out, and so are jobs that wait for verification.
+    """
+    return sa.and_(
+        live_on(cluster),
+        (col(StoredJob.state) != State.PENDING) | col(StoredAttempt.in_flight),
+        ~col(StoredJob.followed),
+        col(StoredAttempt.verdict).is_(None),
+    )
 
 
 def with_scheduler(connection: sa.Connection, cluster: str) -> list[PollTarget]:
-    """In order of id."""
-    query = sa.select(JOBS.c.id, JOBS.c.version, ATTEMPTS.c.realm, ATTEMPTS.c.uid)
+    """Return the jobs that a poll of the cluster must look for, in order of id."""
+    query = select(StoredJob.id, StoredJob.version, StoredAttempt.realm, StoredAttempt.uid)
     query = query.select_from(WITH_LATEST_ATTEMPT).where(polled_on(cluster))
     return sorted(map(PollTarget._make, connection.execute(query).all()))
 
 
 def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
-    """Of the jobs that wait for a second opinion."""
-    query = sa.select(ATTEMPTS.c.job_id, ATTEMPTS.c.verdict).where(ATTEMPTS.c.verdict.is_not(None))
-    return dict(connection.execute(query).all())
+    """Return the scheduler's verdict for each job that waits for verification."""
+    query = select(StoredAttempt.job_id, col(StoredAttempt.verdict))
+    rows = connection.execute(query.where(col(StoredAttempt.verdict).is_not(None)))
+    return {job_id: verdict for job_id, verdict in rows if verdict}
 
 
 def get(connection: sa.Connection, job_id: int) -> JobSnapshot:
-    return job_rows.to_snapshot(
-        connection.execute(job_rows.SELECT.where(JOBS.c.id == job_id)).one()
-    )
+    query = job_rows.SELECT.where(col(StoredJob.id) == job_id)
+    return job_rows.to_snapshot(connection.execute(query).one())
 
 
 def get_many(connection: sa.Connection, ids: Sequence[int]) -> list[JobSnapshot]:
-    """In order of id."""
-    rows = (connection.execute(_SEVERAL, {"ids": chunk}).all() for chunk in chunks(sorted(ids)))
+    """Load those of these jobs that exist, in order of id."""
+    rows = (connection.execute(_BY_IDS, {"ids": chunk}).all() for chunk in chunks(sorted(ids)))
     return list(map(job_rows.to_snapshot, chain.from_iterable(rows)))
 
 
 def get_specs(connection: sa.Connection, ids: Sequence[int]) -> dict[int, Spec]:
-    queries = (sa.select(JOBS.c.id, JOBS.c.spec).where(JOBS.c.id.in_(c)) for c in chunks(ids))
+    query = select(StoredJob.id, StoredJob.spec)
     return {
-        id_: Spec.from_json(text) for query in queries for id_, text in connection.execute(query)
+        id_: Spec.from_json(text)
+        for chunk in chunks(ids)
+        for id_, text in connection.execute(query.where(col(StoredJob.id).in_(chunk)))
     }
 
 
 def set_spec(connection: sa.Connection, job_id: int, spec: Spec) -> None:
-    connection.execute(JOBS.update().filter_by(id=job_id).values(spec=spec.to_json()))
+    with session_on(connection) as session:
+        session.get_one(StoredJob, job_id).spec = spec.to_json()
+
+
+def lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
+    """Lock these jobs until the transaction ends, and return their versions.
+
+    The locks are taken in order of id, so that two writers cannot deadlock.
+    """
+    query = select(StoredJob.id, StoredJob.version).order_by(col(StoredJob.id)).with_for_update()
+    versions: dict[int, int] = {}
+    for chunk in chunks(sorted(ids)):
+        versions.update(connection.execute(query.where(col(StoredJob.id).in_(chunk))).all())
+    return versions
 
 
 def begin_updates(connection: sa.Connection, ids: Sequence[int], now: datetime) -> list[JobUpdate]:
-    """Locks the jobs until the write transaction ends, so that these steps cannot go stale."""
-    if not is_sqlite(connection):  # There, a write transaction has locked them all.
+    """Lock these jobs and start an update for each, which cannot go stale in this transaction."""
+    if not is_sqlite(connection):  # On SQLite, a write transaction has locked every job already.
         lock(connection, ids)
     return [JobUpdate(job, now) for job in get_many(connection, ids)]
 
@@ -96,7 +122,11 @@ def begin_updates(connection: sa.Connection, ids: Sequence[int], now: datetime) 
 def update_locked(
     lease: Lease, ids: Sequence[int], now: datetime, decide: Callable[[JobUpdate], None]
 ) -> list[JobUpdate]:
-    """For news that cannot go stale, such as a scheduler's answer to a submission."""
+    """Lock each job, let `decide` update it, and commit. Return all the updates.
+
+    Use this for facts that stay true whatever has happened to the job meanwhile, such as the
+    scheduler's response to a submission.
+    """
     updates = []
     for batch in lease.batches(ids):
         with lease.write() as connection:
@@ -114,17 +144,15 @@ def commit_if_unchanged(
     updates: Sequence[JobUpdate],
     also: Callable[[sa.Connection, Sequence[JobUpdate]], None] = lambda connection, updates: None,
 ) -> list[JobUpdate]:
-    """Writes those steps whose jobs are still as they were read, and returns them.
+    """Commit the updates whose jobs are still as they were read, and return those updates.
 
-    `also` is called in each transaction, with the steps that it writes.
+    `also` is called inside each transaction, with the updates that this transaction writes.
     """
     written: list[JobUpdate] = []
     for batch in writer.batches([update for update in updates if update.changed]):
         with writer.write() as connection:
             versions = lock(connection, [update.job.id for update in batch])
-            fresh = [
-                update for update in batch if versions.get(update.job.id) == update.base.version
-            ]
+            fresh = [u for u in batch if versions.get(u.job.id) == u.base.version]
             write(connection, fresh)
             also(connection, fresh)
         log_transitions(fresh)
@@ -133,46 +161,41 @@ def commit_if_unchanged(
 
 
 def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
-    """The caller has locked the jobs, and knows that the steps start from their present state."""
+    """Write updates with their history and effects, and wake the workers that they concern.
+
+    The caller must have locked the jobs, and must know that the updates are not stale.
+    """
     updates = [update for update in updates if update.changed]
     job_rows.write(connection, updates)
     outbox.record(connection, updates)
-    gates = [ADMISSION] if any(map(_concerns_the_gates, updates)) else []
-    reviews = [VERIFICATION] if any(s.job.verdict and not s.base.verdict for s in updates) else []
-    reporters = (target for update in updates for target, _ in update.reports)
-    components.wake(connection, [*gates, *reviews, *reporters])
+    to_wake = [target for update in updates for target, _ in update.reports]
+    if any(map(_concerns_admission, updates)):
+        to_wake.append(ADMISSION)
+    if any(update.job.verdict and not update.base.verdict for update in updates):
+        to_wake.append(VERIFICATION)
+    components.wake(connection, to_wake)
 
 
 def log_transitions(updates: Sequence[JobUpdate]) -> None:
-    """Logs each transition. Call it once they are committed."""
-    log.each(
-        "transition", (_line(update.job, change) for update in updates for change in update.history)
-    )
+    """Log each transition of these updates. Call it after they have been committed."""
+    lines = (_log_fields(update.job, entry) for update in updates for entry in update.history)
+    log.each("transition", lines)
 
 
-def _concerns_the_gates(update: JobUpdate) -> bool:
+def _concerns_admission(update: JobUpdate) -> bool:
     job = update.job
     return job.state.ended or job.stage is Stage.WAITING or job.stage is not update.base.stage
 
 
-def lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
-    """Returns their versions. Locks are taken in order of id, so that writers cannot deadlock."""
-    versions: dict[int, int] = {}
-    for chunk in chunks(sorted(ids)):
-        query = sa.select(JOBS.c.id, JOBS.c.version).where(JOBS.c.id.in_(chunk))
-        versions.update(connection.execute(query.order_by(JOBS.c.id).with_for_update()).all())
-    return versions
-
-
-def _line(job: JobSnapshot, change: HistoryEntry) -> dict[str, object]:
+def _log_fields(job: JobSnapshot, entry: HistoryEntry) -> dict[str, object]:
     return {
         "job": job.id,
-        "event": change.event,
-        "from": change.from_state,
-        "to": change.to_state,
-        "reason": change.reason,
-        "exit_code": job.exit_code if change.to_state.ended else None,
+        "event": entry.event,
+        "from": entry.from_state,
+        "to": entry.to_state,
+        "reason": entry.reason,
+        "exit_code": job.exit_code if entry.to_state.ended else None,
         "cluster": job.cluster,
         "native_id": job.latest and job.latest.native_id,
-        "detail": change.detail,
+        "detail": entry.detail,
     }

@@ -12,11 +12,11 @@ from datetime import datetime
 from typing import Literal
 
 import sqlalchemy as sa
-from sqlmodel import Session, col, select
+from sqlmodel import col, select
 
 from tracker.core.errors import TrackerError
-from tracker.store.database import Database, T, is_sqlite, upsert
-from tracker.store.tables import LEASES, StoredLease
+from tracker.store.database import Database, T, is_sqlite, session_on, upsert
+from tracker.store.tables import StoredLease
 from tracker.system.processes import Process
 
 TERM_SECONDS = 20
@@ -68,8 +68,9 @@ class Lease:
 
     def check(self, connection: sa.Connection) -> None:
         """It stays ours until the transaction ends."""
-        mine = sa.select(LEASES.c.name).filter_by(name=self.name, holder=self.holder.id)
-        if connection.scalar(mine.with_for_update(read=True)) is None:
+        with session_on(connection) as session:
+            row = session.get(StoredLease, self.name, with_for_update={"read": True})
+        if row is None or row.holder != self.holder.id:
             raise LeaseLostError(f"another process has taken over {self.name}")
 
 
@@ -93,29 +94,30 @@ def for_daemon(host: str) -> str:
 def holders(connection: sa.Connection) -> dict[str, Holder]:
     """Of the leases that are in force. One whose process is known to be dead is not."""
     query = select(StoredLease).where(col(StoredLease.expires) > _clock(connection))
-    with Session(connection) as session:
+    with session_on(connection) as session:
         found = {row.name: _holder(row) for row in session.exec(query)}
     return {name: holder for name, holder in found.items() if not holder.process.is_dead}
 
 
 def users(connection: sa.Connection) -> list[Holder]:
     """The holders; and those on this host that have let their leases run out, and may wake."""
-    with Session(connection) as session:
+    with session_on(connection) as session:
         here = [h for h in map(_holder, session.exec(select(StoredLease))) if h.process.is_here]
     alive = (holder for holder in here if not holder.process.is_dead)
     return list(dict.fromkeys([*holders(connection).values(), *alive]))
 
 
 def held_by(connection: sa.Connection, holder: Holder) -> set[str]:
-    return set(connection.scalars(sa.select(LEASES.c.name).filter_by(holder=holder.id)))
+    return set(connection.scalars(select(StoredLease.name).where(StoredLease.holder == holder.id)))
 
 
 def take(database: Database, name: str, holder: Holder) -> Lease | None:
-    with database.write() as connection:
-        current = connection.execute(LEASES.select().filter_by(name=name).with_for_update()).first()
+    """Take a lease and return it. Return None if it is in force for another holder."""
+    with database.write() as connection, session_on(connection) as session:
+        current = session.get(StoredLease, name, with_for_update=True)
         if current and current.holder != holder.id and name in holders(connection):
             return None
-        row = {
+        values = {
             "holder": holder.id,
             "role": holder.role,
             "taken_at": holder.since,
@@ -123,24 +125,28 @@ def take(database: Database, name: str, holder: Holder) -> Lease | None:
             **holder.process._asdict(),
         }
         if current:
-            connection.execute(LEASES.update().filter_by(name=name).values(row))
-        else:  # There was no row to lock, so someone else may insert one first.
-            insert = upsert(connection, LEASES).values(name=name, **row)
+            current.sqlmodel_update(values)
+        else:
+            # There was no row to lock, so this is an upsert: another process may insert one first.
+            insert = upsert(connection, StoredLease).values(name=name, **values)
             connection.execute(insert.on_conflict_do_nothing())
-        won = connection.scalar(sa.select(LEASES.c.holder).filter_by(name=name)) == holder.id
+        won = session.get_one(StoredLease, name).holder == holder.id
     return Lease(database, name, holder) if won else None
 
 
 def renew(database: Database, holder: Holder) -> None:
+    """Extend all of a holder's leases by a whole term from now."""
     with database.write() as connection:
-        expires = _clock(connection) + TERM_SECONDS
-        connection.execute(LEASES.update().filter_by(holder=holder.id).values(expires=expires))
+        held = sa.update(StoredLease).where(col(StoredLease.holder) == holder.id)
+        connection.execute(held.values({StoredLease.expires: _clock(connection) + TERM_SECONDS}))
 
 
 def give_back(database: Database, holder: Holder) -> None:
+    """Delete a holder's leases, and any others that expired long ago."""
     with database.write() as connection:
-        long_dead = LEASES.c.expires < _clock(connection) - _FORGOTTEN_SECONDS
-        connection.execute(LEASES.delete().where((LEASES.c.holder == holder.id) | long_dead))
+        is_held = col(StoredLease.holder) == holder.id
+        is_ancient = col(StoredLease.expires) < _clock(connection) - _FORGOTTEN_SECONDS
+        connection.execute(sa.delete(StoredLease).where(is_held | is_ancient))
 
 
 def _holder(row: StoredLease) -> Holder:

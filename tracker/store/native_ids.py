@@ -1,103 +1,119 @@
-"""Which of a scheduler's jobs are tracked already."""
+"""Finds which of our jobs a scheduler's job is, by its native id or by its token."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
+from sqlmodel import col, select
 
 from tracker.core.chunks import chunks
 from tracker.core.identity import ANYONE
 from tracker.core.records import SchedulerRecord
 from tracker.core.states import Outcome, State
-from tracker.store.tables import ATTEMPTS, JOBS
+from tracker.store.tables import (
+    StoredAttempt,
+    StoredJob,
+)
 
-_WRONG_ZONE = timedelta(hours=26)
+_MAX_TIME_ZONE_ERROR = timedelta(hours=26)
 _ATTEMPTS = (
-    sa.select(*ATTEMPTS.c["job_id", "native_id", "token", "realm", "uid", "ended_at"])
-    .join(JOBS)
-    .order_by(JOBS.c.id)
+    sa.select(
+        col(StoredAttempt.job_id),
+        col(StoredAttempt.native_id),
+        col(StoredAttempt.token),
+        col(StoredAttempt.realm),
+        col(StoredAttempt.uid),
+        col(StoredAttempt.ended_at),
+    )
+    .join(StoredJob)
+    .order_by(col(StoredJob.id))
 )
 
 
 def tracked(
-    connection: sa.Connection, cluster: str, firsts: Sequence[SchedulerRecord]
+    connection: sa.Connection, cluster: str, first_records: Sequence[SchedulerRecord]
 ) -> dict[str, int]:
-    """Their jobs' ids, by native id. An id is someone else's once its attempt has ended.
+    """Map the native ids of the jobs that are tracked already to the tracker's ids.
 
-    `firsts` has the earliest record of each.
+    `first_records` has the earliest record of each job. Native ids are reused, so a job that was
+    submitted after our attempt ended is a different one.
     """
     found = {}
-    for chunk in chunks(firsts):
+    for chunk in chunks(first_records):
         records = {record.native_id: record for record in chunk}
-        same_id = ATTEMPTS.c.native_id.in_(records) & (JOBS.c.cluster == cluster)
-        for job_id, native_id, _, realm, uid, ended_at in connection.execute(
-            _ATTEMPTS.where(same_id)
-        ).all():
-            record = records[native_id]
-            # A log's times are only as good as its time zone, where a query's are exact.
-            slack = _WRONG_ZONE if uid == ANYONE and record.restarts is not None else timedelta(0)
+        same_id = _ATTEMPTS.where(
+            col(StoredAttempt.native_id).in_(records), col(StoredJob.cluster) == cluster
+        )
+        for job_id, native_id, _, realm, uid, ended_at in connection.execute(same_id).all():
+            record = records[str(native_id)]
+            # A query's times are exact, but those of a log may be read in the wrong time zone.
+            compares_log_with_query = uid == ANYONE and record.restarts is not None
+            slack = _MAX_TIME_ZONE_ERROR if compares_log_with_query else timedelta(0)
             reused = ended_at and record.queued_at and record.queued_at > ended_at + slack
             same_owner = uid == record.uid or ANYONE in (uid, record.uid)
             if same_owner and realm == record.realm and not reused:
-                found[native_id] = job_id
-        # A token finds even a submission whose id is not recorded yet.
+                found[record.native_id] = job_id
+        # A token finds even a submission whose native id is not stored yet.
         tokens = {record.token: native_id for native_id, record in records.items() if record.token}
-        for row in connection.execute(_ATTEMPTS.where(ATTEMPTS.c.token.in_(tokens))):
+        for row in connection.execute(_ATTEMPTS.where(col(StoredAttempt.token).in_(tokens))):
             found[tokens[row.token]] = row.job_id
     return found
 
 
 def followed(connection: sa.Connection, source: str, ids: Sequence[int]) -> dict[int, str]:
-    """Of these jobs, those that the source reports on, each with its owner."""
-    query = sa.select(JOBS.c.id, JOBS.c.owner).filter_by(source=source, followed=True)
+    """Return the owner of each of these jobs that the source observes."""
+    query = select(StoredJob.id, StoredJob.owner)
+    query = query.where(StoredJob.source == source, col(StoredJob.followed))
     return {
         id_: owner
         for chunk in chunks(ids)
-        for id_, owner in connection.execute(query.where(JOBS.c.id.in_(chunk)))
+        for id_, owner in connection.execute(query.where(col(StoredJob.id).in_(chunk)))
     }
 
 
 def rename(connection: sa.Connection, names: Mapping[int, tuple[str, str]]) -> None:
-    """Gives jobs their owner and their name, where those became known late."""
+    """Set the owner and the name of jobs for which they were not known at first."""
     if rows := [{"job": id_, "owner": owner, "name": name} for id_, (owner, name) in names.items()]:
-        connection.execute(JOBS.update().where(JOBS.c.id == sa.bindparam("job")), rows)
+        statement = sa.update(StoredJob).where(col(StoredJob.id) == sa.bindparam("job"))
+        connection.execute(statement, rows)
 
 
-def forbidden(connection: sa.Connection, tokens: Sequence[str]) -> dict[str, int]:
-    """Of these tokens, those that no live job may carry, each with its job's id.
+def closed_tokens(connection: sa.Connection, tokens: Sequence[str]) -> dict[str, int]:
+    """Return those of these tokens that no job in a queue may carry, each with its job's id.
 
-    A job that ran to its end is left out: if it is in the queue again, a person requeued it.
+    They belong to attempts that were abandoned, cancelled or replaced. An attempt that ran to its
+    end is left out, because a person must have requeued it if it is in the queue again.
     """
     query = (
-        sa.select(ATTEMPTS.c.token, ATTEMPTS.c.job_id)
-        .join(JOBS)
+        select(StoredAttempt.token, StoredAttempt.job_id)
+        .join(StoredJob)
         .where(
-            ATTEMPTS.c.outcome.is_not(None),
-            ATTEMPTS.c.native_id.is_(None)
-            | (ATTEMPTS.c.outcome == Outcome.CANCELLED)
-            | (ATTEMPTS.c.number < JOBS.c.attempt)
-            | (JOBS.c.state == State.PENDING),
+            col(StoredAttempt.outcome).is_not(None),
+            col(StoredAttempt.native_id).is_(None)
+            | (col(StoredAttempt.outcome) == Outcome.CANCELLED)
+            | (col(StoredAttempt.number) < StoredJob.attempt)
+            | (col(StoredJob.state) == State.PENDING),
         )
     )
     return {
         token: job_id
         for chunk in chunks(tokens)
-        for token, job_id in connection.execute(query.where(ATTEMPTS.c.token.in_(chunk)))
+        for token, job_id in connection.execute(query.where(col(StoredAttempt.token).in_(chunk)))
     }
 
 
-def realms(connection: sa.Connection, cluster: str, now: datetime) -> dict[str, str]:
-    """The tokens of submissions that may yet land, each with where it would."""
+def watched_tokens(connection: sa.Connection, cluster: str, now: datetime) -> dict[str, str]:
+    """Return the tokens of abandoned submissions that may still reach a queue, with its realm."""
     query = (
-        sa.select(ATTEMPTS.c.token, ATTEMPTS.c.realm)
-        .join(JOBS)
-        .where(ATTEMPTS.c.watch_until > now, JOBS.c.cluster == cluster)
+        select(StoredAttempt.token, StoredAttempt.realm)
+        .join(StoredJob)
+        .where(col(StoredAttempt.watch_until) > now, StoredJob.cluster == cluster)
     )
     return dict(connection.execute(query).all())
 
 
-def end(connection: sa.Connection, tokens: Sequence[str]) -> None:
-    """They did land, and have been cancelled."""
+def stop_watching(connection: sa.Connection, tokens: Sequence[str]) -> None:
+    """Stop expecting these submissions, because they have arrived and have been cancelled."""
+    statement = sa.update(StoredAttempt).values({StoredAttempt.watch_until: None})
     for chunk in chunks(tokens):
-        update = ATTEMPTS.update().where(ATTEMPTS.c.token.in_(chunk))
-        connection.execute(update.values(watch_until=None))
+        connection.execute(statement.where(col(StoredAttempt.token).in_(chunk)))

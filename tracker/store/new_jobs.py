@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlmodel import col, select
 
 from tracker.core.arrays import Array
 from tracker.core.chunks import BATCH, chunks
@@ -20,7 +21,7 @@ from tracker.core.states import Stage, State
 from tracker.store import bulk, components, job_rows
 from tracker.store.database import Database, lock_inserts
 from tracker.store.leases import ADMISSION
-from tracker.store.tables import DEPENDENCIES, JOBS
+from tracker.store.tables import DEPENDENCIES, JOBS, StoredJob
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -83,9 +84,10 @@ def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: d
             raise InputError(f"{job.where}: {message}" if job.where else message)
 
     # We have the turn, so every id past this one is ours. Old SQLite has no RETURNING.
-    last = connection.scalar(sa.select(sa.func.max(JOBS.c.id))) or 0
+    id_column = col(StoredJob.id)
+    last = connection.scalar(select(sa.func.max(id_column))) or 0
     _insert_all(connection, JOBS, (row for job in unknown for row in _rows(job, source, now)))
-    added = connection.scalars(sa.select(JOBS.c.id).where(JOBS.c.id > last).order_by(JOBS.c.id))
+    added = connection.scalars(select(id_column).where(id_column > last).order_by(id_column))
     fresh = iter(added.all())
     ids = {job: list(islice(fresh, len(job.indices))) for job in unknown}
     _link(connection, ids)
@@ -102,8 +104,8 @@ def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> s
 def _link(connection: sa.Connection, ids: Mapping[NewJob, Sequence[int]]) -> None:
     for job, own in ids.items():
         if job.array:
-            tasks = JOBS.update().where(JOBS.c.id.between(own[0], own[-1]))
-            connection.execute(tasks.values(array_id=own[0]))
+            tasks = sa.update(StoredJob).where(col(StoredJob.id).between(own[0], own[-1]))
+            connection.execute(tasks.values({StoredJob.array_id: own[0]}))
     dependencies = (
         {"job_id": id_, "on_job_id": other, "needs_success": needs_success}
         for job, own in ids.items()
@@ -122,10 +124,11 @@ def _insert_all(connection: sa.Connection, table: sa.Table, rows: Iterator[dict[
 def _known_keys(
     connection: sa.Connection, source: str, keys: Sequence[str]
 ) -> tuple[dict[str, list[int]], dict[str, str]]:
-    query = sa.select(JOBS.c.key, JOBS.c.id, JOBS.c.fingerprint).filter_by(source=source)
+    query = select(StoredJob.key, StoredJob.id, StoredJob.fingerprint)
+    query = query.where(StoredJob.source == source)
     ids, fingerprints = defaultdict(list), {}
     for chunk in chunks(list(set(keys))):
-        for row in sorted(connection.execute(query.where(JOBS.c.key.in_(chunk)))):
+        for row in sorted(connection.execute(query.where(col(StoredJob.key).in_(chunk)))):
             ids[row.key].append(row.id)
             fingerprints[row.key] = row.fingerprint
     return ids, fingerprints

@@ -1,4 +1,4 @@
-"""The pending jobs that could be submitted next, and what stands in their way."""
+"""Queries about the pending jobs that could be submitted next, and about what delays them."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -6,14 +6,20 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+from sqlmodel import col, select
 
 from tracker.core.states import Reason, Stage, State
 from tracker.store import jobs
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
-from tracker.store.tables import ATTEMPTS, JOBS
+from tracker.store.tables import (
+    StoredAttempt,
+    StoredJob,
+)
 
 
 class Ready(NamedTuple):
+    """A pending job that may be submitted now."""
+
     id: int
     spec: str
     lane: str
@@ -23,7 +29,7 @@ class Ready(NamedTuple):
 
 
 class ArrayLimit(NamedTuple):
-    """An array with its limit; or, with neither, all the jobs that are in no array."""
+    """An array and how many of its tasks may run at once. Both are None for jobs in no array."""
 
     array_id: int | None
     limit: int | None
@@ -36,98 +42,114 @@ def ready(
     limit: int,
     skip_arrays: Collection[int] = (),
 ) -> list[Ready]:
-    """The oldest that are through their gates, and are not waiting out a refusal or a failure."""
-    query = _ready(cluster, now, *(JOBS.c[name] for name in Ready._fields))
-    query = query.where(JOBS.c.array_id.is_(None) | JOBS.c.array_id.not_in(skip_arrays))
+    """Return the oldest pending jobs that are admitted and are not waiting out a back-off."""
+    array_id = col(StoredJob.array_id)
+    query = _ready_jobs(cluster, now).where(array_id.is_(None) | array_id.not_in(skip_arrays))
     return [Ready(*row) for row in connection.execute(query.limit(limit))]
 
 
 def ready_like(
     connection: sa.Connection, cluster: str, now: datetime, task: Ready
 ) -> Sequence[int]:
-    """The ready tasks that can be submitted together with this one, which is among them."""
-    query = _ready(cluster, now, JOBS.c.id)
-    same = (JOBS.c.array_id == task.array_id) & (JOBS.c.spec == task.spec)
-    return connection.scalars(query.where(same)).all()
+    """Return the ids of this task and of the ready tasks that can be submitted with it."""
+    query = _ready_jobs(cluster, now).where(
+        col(StoredJob.array_id) == task.array_id, col(StoredJob.spec) == task.spec
+    )
+    return connection.scalars(query.with_only_columns(col(StoredJob.id))).all()
 
 
 def active(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
-    """How many of our user's jobs the scheduler has, or may have."""
-    keys = (JOBS.c.array_id, JOBS.c.array_limit)
-    count = _count_ours(cluster).group_by(*keys)
-    in_flight = sa.select(ATTEMPTS.c.job_id).where(sa.text("in_flight")).correlate(None)
-    counts: Counter[ArrayLimit] = Counter()
-    for condition in (
-        JOBS.c.state.in_([State.SUBMITTED, State.HELD, State.RUNNING]),
-        JOBS.c.id.in_(in_flight),
-    ):
-        for array_id, limit, number in connection.execute(count.where(condition)):
-            counts[ArrayLimit(array_id, limit)] += number
-    return counts
+    """Count, by array, our own user's jobs that the scheduler has or may have."""
+    # The condition is spelt as in the partial index, so that SQLite uses that index.
+    in_flight = select(StoredAttempt.job_id).where(sa.text("in_flight")).correlate(None)
+    queued_or_running = col(StoredJob.state).in_([State.SUBMITTED, State.HELD, State.RUNNING])
+    submitted = _count_by_array(connection, cluster, queued_or_running)
+    return submitted + _count_by_array(connection, cluster, col(StoredJob.id).in_(in_flight))
 
 
 def held_tasks(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
-    """The active ones that cannot start, and so do not count against their array's limit."""
-    keys = (JOBS.c.array_id, JOBS.c.array_limit)
-    query = _count_ours(cluster).where(
-        JOBS.c.state == State.HELD,
-        JOBS.c.reason.in_([Reason.USER, Reason.SCHEDULER]),
-        JOBS.c.wish.is_(None),
-    )
-    return Counter(
-        {ArrayLimit(*key): number for *key, number in connection.execute(query.group_by(*keys))}
+    """Count, by array, the active jobs that are held, and so do not count against its limit."""
+    return _count_by_array(
+        connection,
+        cluster,
+        col(StoredJob.state) == State.HELD,
+        col(StoredJob.reason).in_([Reason.USER, Reason.SCHEDULER]),
+        col(StoredJob.wish).is_(None),
     )
 
 
 def next_retry(connection: sa.Connection, cluster: str, after: datetime) -> datetime | None:
-    deferred = (JOBS.c.cluster == cluster) & (JOBS.c.not_before > after)
-    soonest: datetime | None = connection.scalar(
-        sa.select(sa.func.min(JOBS.c.not_before)).where(deferred)
+    """Return the first time later than `after` at which a job's back-off ends."""
+    query = select(sa.func.min(StoredJob.not_before)).where(
+        StoredJob.cluster == cluster, col(StoredJob.not_before) > after
     )
-    return soonest
+    return connection.scalar(query)
 
 
-def refusal_ahead(connection: sa.Connection, job_id: int) -> tuple[int, str] | None:
-    """The job that this one waits behind, and what the scheduler said to it."""
-    cluster, lane = connection.execute(
-        sa.select(JOBS.c.cluster, JOBS.c.lane).filter_by(id=job_id)
-    ).one()
-    query = _refused(cluster, JOBS.c.id, JOBS.c.detail).where(
-        JOBS.c.lane == lane, JOBS.c.id != job_id
+def refusal_ahead(connection: sa.Connection, job_id: int) -> tuple[int, str | None] | None:
+    """Return the id of the refused job that this one waits behind, and the scheduler's message."""
+    own_lane = select(StoredJob.cluster, StoredJob.lane).where(StoredJob.id == job_id)
+    cluster, lane = connection.execute(own_lane).one()
+    query = (
+        select(StoredJob.id, StoredJob.detail)
+        .select_from(WITH_LATEST_ATTEMPT)
+        .where(_was_refused(cluster), StoredJob.lane == lane, StoredJob.id != job_id)
+        .order_by(col(StoredJob.id))
     )
-    row = connection.execute(query.order_by(JOBS.c.id).limit(1)).first()
+    row = connection.execute(query.limit(1)).first()
     return (row.id, row.detail) if row else None
 
 
-def _count_ours(cluster: str) -> sa.Select[*tuple[Any, ...]]:
-    columns = (JOBS.c.array_id, JOBS.c.array_limit, sa.func.count())
-    ours = jobs.live_on(cluster) & ATTEMPTS.c.uid.is_(None)
-    return sa.select(*columns).select_from(WITH_LATEST_ATTEMPT).where(ours)
+def _count_by_array(
+    connection: sa.Connection, cluster: str, *conditions: sa.ColumnElement[bool]
+) -> Counter[ArrayLimit]:
+    query = (
+        select(StoredJob.array_id, StoredJob.array_limit, sa.func.count())
+        .select_from(WITH_LATEST_ATTEMPT)
+        .where(jobs.live_on(cluster), col(StoredAttempt.uid).is_(None), *conditions)
+        .group_by(col(StoredJob.array_id), col(StoredJob.array_limit))
+    )
+    rows = connection.execute(query)
+    return Counter({ArrayLimit(array_id, limit): count for array_id, limit, count in rows})
 
 
-def _ready(cluster: str, now: datetime, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:
-    blocked = _refused(cluster, JOBS.c.lane).where(JOBS.c.not_before > now)
+def _ready_jobs(cluster: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
+    stage, not_before = col(StoredJob.stage), col(StoredJob.not_before)
+    blocked_lanes = (
+        select(StoredJob.lane)
+        .select_from(WITH_LATEST_ATTEMPT)
+        .where(_was_refused(cluster), not_before > now)
+        .correlate(None)
+    )
     return (
-        sa.select(*columns)
+        sa.select(
+            col(StoredJob.id),
+            col(StoredJob.spec),
+            col(StoredJob.lane),
+            col(StoredJob.deferrals),
+            col(StoredJob.array_id),
+            col(StoredJob.array_limit),
+        )
         .select_from(WITH_LATEST_ATTEMPT)
         .where(
             jobs.live_on(cluster),
-            JOBS.c.state == State.PENDING,
-            JOBS.c.stage.is_(None) | (JOBS.c.stage == Stage.ACTIVE),
-            JOBS.c.not_before.is_(None) | (JOBS.c.not_before <= now),
-            ATTEMPTS.c.in_flight.is_not(True),
-            JOBS.c.lane.not_in(blocked.correlate(None)),
+            col(StoredJob.state) == State.PENDING,
+            stage.is_(None) | (stage == Stage.ACTIVE),
+            not_before.is_(None) | (not_before <= now),
+            col(StoredAttempt.in_flight).is_not(True),
+            col(StoredJob.lane).not_in(blocked_lanes),
         )
-        .order_by(JOBS.c.id)
+        .order_by(col(StoredJob.id))
     )
 
 
-def _refused(cluster: str, *columns: sa.Column[Any]) -> sa.Select[*tuple[Any, ...]]:
-    """Their attempt is still open. A job that waits after a closed one blocks nobody else."""
-    return (
-        sa.select(*columns)
-        .select_from(WITH_LATEST_ATTEMPT)
-        .where(
-            JOBS.c.cluster == cluster, JOBS.c.not_before.is_not(None), ATTEMPTS.c.outcome.is_(None)
-        )
+def _was_refused(cluster: str) -> sa.ColumnElement[bool]:
+    """Match the jobs that the scheduler would not take just now, whose attempt is still open.
+
+    A job that waits after a closed attempt, as before a retry, blocks no other job.
+    """
+    return sa.and_(
+        col(StoredJob.cluster) == cluster,
+        col(StoredJob.not_before).is_not(None),
+        col(StoredAttempt.outcome).is_(None),
     )

@@ -1,19 +1,28 @@
-"""Deletes old jobs that nothing needs any more."""
+"""Deletes the rows of old jobs that nothing needs any more."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.orm import aliased
+from sqlmodel import col, select
 
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus, State
 from tracker.store import jobs
 from tracker.store.database import lock_inserts
-from tracker.store.tables import ATTEMPTS, DEPENDENCIES, JOBS, OUTBOX
+from tracker.store.tables import (
+    StoredAttempt,
+    StoredDependency,
+    StoredEffect,
+    StoredJob,
+)
 
 
 class Pruned(NamedTuple):
+    """What is needed to find the files of a job whose rows have been deleted."""
+
     id: int
     array_id: int | None
     cluster: str
@@ -22,57 +31,65 @@ class Pruned(NamedTuple):
 
 
 def candidates(connection: sa.Connection, before: datetime, now: datetime) -> list[int]:
-    """An array goes whole or not at all, so that its key cannot submit part of it again."""
-    kept_arrays = sa.select(JOBS.c.array_id).where(
-        JOBS.c.array_id.is_not(None), ~_can_go(before, now)
-    )
-    whole = JOBS.c.array_id.is_(None) | JOBS.c.array_id.not_in(kept_arrays.correlate(None))
-    query = sa.select(JOBS.c.id).where(_can_go(before, now), whole).order_by(JOBS.c.id)
-    return list(connection.scalars(query))
+    """Return the ids of the jobs that ended before a time, and can be deleted.
+
+    An array is deleted whole or not at all, so that its key cannot submit a part of it again.
+    """
+    array_id, can_go = col(StoredJob.array_id), _can_be_deleted(before, now)
+    kept_arrays = select(array_id).where(array_id.is_not(None), ~can_go).correlate(None)
+    query = select(StoredJob.id).where(can_go, array_id.is_(None) | array_id.not_in(kept_arrays))
+    return list(connection.scalars(query.order_by(col(StoredJob.id))))
 
 
 def delete(
     connection: sa.Connection, ids: Sequence[int], before: datetime, now: datetime
 ) -> list[Pruned]:
-    """Those that can still go, with their history, attempts and effects."""
+    """Delete those of these jobs that still can be, with their history, attempts and effects."""
     lock_inserts(connection)  # No new job can come to depend on them meanwhile.
     jobs.lock(connection, ids)
-    query = sa.select(JOBS.c.id, JOBS.c.array_id, JOBS.c.cluster, JOBS.c.spec)
-    rows = connection.execute(query.where(JOBS.c.id.in_(ids), _can_go(before, now))).all()
+    query = select(StoredJob.id, StoredJob.array_id, StoredJob.cluster, StoredJob.spec)
+    query = query.where(col(StoredJob.id).in_(ids), _can_be_deleted(before, now))
+    rows = connection.execute(query).all()
     native_ids: dict[int, list[str]] = {row.id: [] for row in rows}
-    attempts = sa.select(ATTEMPTS.c.job_id, ATTEMPTS.c.native_id).where(
-        ATTEMPTS.c.job_id.in_(native_ids), ATTEMPTS.c.native_id.is_not(None)
-    )
+    attempts = select(StoredAttempt.job_id, StoredAttempt.native_id)
+    attempts = attempts.where(col(StoredAttempt.job_id).in_(native_ids))
     for job_id, native_id in connection.execute(attempts):
-        native_ids[job_id].append(native_id)
-    connection.execute(JOBS.delete().where(JOBS.c.id.in_(native_ids)))
+        if native_id is not None:
+            native_ids[job_id].append(native_id)
+    connection.execute(sa.delete(StoredJob).where(col(StoredJob.id).in_(native_ids)))
     return [
-        Pruned(r.id, r.array_id, r.cluster, Spec.from_json(r.spec), native_ids[r.id]) for r in rows
+        Pruned(id_, array_id, cluster, Spec.from_json(spec), native_ids[id_])
+        for id_, array_id, cluster, spec in rows
     ]
 
 
 def remaining(connection: sa.Connection) -> Iterator[tuple[int | None, Spec]]:
-    """The array and the spec of each job, without repeats."""
-    for array_id, spec in connection.execute(sa.select(JOBS.c.array_id, JOBS.c.spec).distinct()):
+    """Yield the array id and the spec of every job that is left, without repeats."""
+    for array_id, spec in connection.execute(select(StoredJob.array_id, StoredJob.spec).distinct()):
         yield array_id, Spec.from_json(spec)
 
 
-def _can_go(before: datetime, now: datetime) -> sa.ColumnElement[bool]:
-    other = JOBS.alias("other")
-    # By a replay, if it has ended. It would then find nothing to wait for, and run.
-    may_still_run = other.c.ended_at.is_(None) | (
-        (other.c.ended_at >= before) & (other.c.state != State.FINISHED)
+def _can_be_deleted(before: datetime, now: datetime) -> sa.ColumnElement[bool]:
+    dependent = aliased(StoredJob, name="other")
+    # A replay can run a dependent job that has failed. With its dependency deleted, that job would
+    # find nothing to wait for.
+    may_still_run = col(dependent.ended_at).is_(None) | (
+        (col(dependent.ended_at) >= before) & (col(dependent.state) != State.FINISHED)
     )
-    ties = (
-        sa.select(1).where(OUTBOX.c.job_id == JOBS.c.id, OUTBOX.c.status == EffectStatus.WAITING),
-        sa.select(1).where(ATTEMPTS.c.job_id == JOBS.c.id, ATTEMPTS.c.watch_until > now),
+    waiting_effect = sa.select(1).where(
+        col(StoredEffect.job_id) == StoredJob.id, col(StoredEffect.status) == EffectStatus.WAITING
+    )
+    watched_attempt = sa.select(1).where(
+        col(StoredAttempt.job_id) == StoredJob.id, col(StoredAttempt.watch_until) > now
+    )
+    dependent_job = (
         sa.select(1)
-        .select_from(DEPENDENCIES.join(other, other.c.id == DEPENDENCIES.c.job_id))
-        .where(DEPENDENCIES.c.on_job_id == JOBS.c.id, may_still_run),
+        .join_from(StoredDependency, dependent, col(dependent.id) == StoredDependency.job_id)
+        .where(col(StoredDependency.on_job_id) == StoredJob.id, may_still_run)
     )
     return sa.and_(
-        JOBS.c.ended_at.is_not(None),
-        JOBS.c.ended_at < before,
-        JOBS.c.stage.is_(None),
-        *(~tie.exists() for tie in ties),
+        col(StoredJob.ended_at).is_not(None),
+        col(StoredJob.ended_at) < before,
+        col(StoredJob.stage).is_(None),
+        *(~need.exists() for need in (waiting_effect, watched_attempt, dependent_job)),
     )

@@ -237,7 +237,10 @@ class StoredComponent(Table, table=True):
     poll_seconds: float | None = _column(sa.Double())
 
 
-JOBS, DEPENDENCIES, ATTEMPTS, HISTORY, OUTBOX, MEMOS, LEASES, CLUSTERS = (
-    Table.metadata.tables[f"tracker_{name}"]
-    for name in "jobs dependencies attempts history outbox memos leases clusters".split()  # noqa: SIM905
-)
+# Queries name the models' columns, which mypy checks. Bulk writes and copies need the bare tables.
+JOBS = Table.metadata.tables[StoredJob.__tablename__]
+DEPENDENCIES = Table.metadata.tables[StoredDependency.__tablename__]
+ATTEMPTS = Table.metadata.tables[StoredAttempt.__tablename__]
+HISTORY = Table.metadata.tables[StoredHistoryEntry.__tablename__]
+OUTBOX = Table.metadata.tables[StoredEffect.__tablename__]
+LEASES = Table.metadata.tables[StoredLease.__tablename__]
