@@ -186,9 +186,9 @@ class Rig:
     def verify(self):
         """Try each verification that is due once, and return when the next is due."""
         if self._verifier is None:
-            lease = leases.take(self.database, leases.VERIFICATION, self.session.lease.holder)
-            self._verifier = Verifier(self.context, lease, self.session.stopping)
-        return self._verifier.take_turns()
+            self._verifier = Verifier(self.context, self.session.stopping)
+        lease = leases.take(self.database, leases.VERIFICATION, self.session.lease.holder)
+        return self._verifier.run_due(lease)
 
     def reconfigure(self, **more):
         """Reopen the tracker with more settings, such as the URL of a server that the test made."""

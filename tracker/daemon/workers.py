@@ -207,7 +207,7 @@ class VerificationWorker(Worker):
 
     def __init__(self, context: Context, lease: Lease, stopping: threading.Event) -> None:
         super().__init__(context, lease, _INTERVAL, None)
-        self._reviews = Verifier(context, lease, stopping)
+        self._verifier = Verifier(context, stopping)
         self._stopping = stopping
         self._next_turn: datetime | None = None
 
@@ -220,13 +220,13 @@ class VerificationWorker(Worker):
         return not self.passes or self.has_wakeup or self._has_come(self._next_turn)
 
     def aborting(self) -> AbstractContextManager[None]:
-        return self._reviews.searcher.shell.aborting()
+        return self._verifier.searcher.shell.aborting()
 
     def _work(self) -> None:
         while not self._stopping.is_set():
             self._take_wakeups()
             self._next_turn = None
-            self._next_turn = self._reviews.take_turns()
+            self._next_turn = self._verifier.run_due(self.lease)
             self.passes += 1
             if not self.is_due():
                 break

@@ -15,10 +15,11 @@ from tracker.core.policy import Policy
 from tracker.core.records import Observation
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason
+from tracker.engine import verify
 from tracker.intake import adopt, from_source, subscriptions
 from tracker.intake.create import as_name
 from tracker.jobfiles import wrapper
-from tracker.lifecycle import control, rules
+from tracker.lifecycle import control
 from tracker.lifecycle.machine import JobUpdate
 from tracker.lifecycle.observations import apply_observation, begin_tracking
 from tracker.reporters.base import JobFacts
@@ -40,7 +41,11 @@ def poll_source(context: Context, source: AnySource, lease: Lease, stopping: Eve
     with context.database.read() as connection:
         before = components.health_of(connection, lease.name)
     try:
-        while (found := _poll(context, source, lease)) and found.more and not stopping.is_set():
+        while (
+            (found := _poll(context, source, lease, stopping))
+            and found.more
+            and not stopping.is_set()
+        ):
             pass
     except FAILURES as error:
         health = replace(before, polled_at=began, error=str(error))
@@ -115,12 +120,13 @@ def apply_observations(
     return updates
 
 
-def _poll(context: Context, source: AnySource, lease: Lease) -> PollResult | None:
+def _poll(context: Context, source: AnySource, lease: Lease, stopping: Event) -> PollResult | None:
     """The cursor goes with the sightings. All the rest is found again if it is not stored."""
     asked = poll_input(context, source)
     if (found := source.poll(asked)) is None:
         return None
-    _apply_decisions(context, source, lease, found)
+    verify.conclude(context, lease, verify.after_poll(context, source, stopping))
+    _cancel(context, source, lease, found.cancels)
     adopt.from_source(context, lease, source.cluster, source.name, found.adoptions)
     from_source.store_jobs(context, lease, source.name, found.orders)
     if found.observations or found.cursor != asked.cursor:
@@ -134,20 +140,17 @@ def _poll(context: Context, source: AnySource, lease: Lease) -> PollResult | Non
     return found
 
 
-def _apply_decisions(context: Context, source: AnySource, lease: Lease, found: PollResult) -> None:
+def _cancel(context: Context, source: AnySource, lease: Lease, causes: Mapping[int, str]) -> None:
+    """Ask for the cancel of jobs that the source no longer wants."""
+
     def decide(update: JobUpdate) -> None:
-        job = update.job
-        if job.id in found.verdicts:
-            rules.conclude(update, *found.verdicts[job.id])
-        elif event := control.event_for(
-            job, Action.CANCEL, source.name, Reason.UPSTREAM, found.cancels[job.id]
-        ):
+        job, cause = update.job, causes[update.job.id]
+        if event := control.event_for(job, Action.CANCEL, source.name, Reason.UPSTREAM, cause):
             update.fire(event)
 
-    updates = jobs.update_locked(
-        lease, sorted({*found.verdicts, *found.cancels}), context.now(), decide
-    )
-    if any(update.changed for update in updates):  # Once, so that the cancels go out in one batch.
+    updates = jobs.update_locked(lease, sorted(causes), context.now(), decide)
+    # The cluster's worker is woken only now, so that it sends all the cancels in one batch.
+    if any(update.changed for update in updates):
         with lease.write() as connection:
             components.wake(connection, [source.cluster.name])
 

@@ -4,11 +4,12 @@ It queries schedulers and sources, and changes nothing.
 """
 
 from collections.abc import Iterator
+from threading import Event
 
 from tracker.context import Context
 from tracker.core.arrays import MAX_JOBS, as_ranges
 from tracker.core.states import EffectStatus
-from tracker.engine import admit, poll_source, reconcile, send_actions, submit
+from tracker.engine import admit, poll_source, reconcile, send_actions, submit, verify
 from tracker.engine.poll import Poll
 from tracker.intake import adopt
 from tracker.schedulers.registry import Cluster
@@ -64,7 +65,7 @@ def _describe_source(context: Context, source: AnySource) -> Iterator[str]:
         yield f"reject {what}: {problem}" if problem else f"submit {what} {flags}".rstrip()
     for job_id, why in found.cancels.items():
         yield f"cancel job {job_id}: {why}"
-    for job_id, (_, final) in found.verdicts.items():
+    for job_id, _, final in verify.after_poll(context, source, Event()):
         yield f"end job {job_id} as {final.state}: {final.detail}"
     if found.observations:
         number = len({observation.record.native_id for observation in found.observations})

@@ -68,8 +68,6 @@ class PollResult:
     orders: Sequence[JobToSubmit] = ()
     cancels: Mapping[int, str] = field(default_factory=dict)
     """By job, with the cause."""
-    verdicts: Mapping[int, tuple[Verdict, Verdict]] = field(default_factory=dict)
-    """By job: the scheduler's, and the final one."""
     observations: Sequence[Observation] = ()
     """In order. Up to `MAX_OBSERVATIONS` are stored in one transaction with the cursor."""
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -90,6 +88,8 @@ class Source(ABC, Generic[S]):
     """The only one that it works with."""
     follows: ClassVar[bool] = False
     """Its jobs move by its sightings, not by the cluster's polls."""
+    verifies_from_polls: ClassVar[bool] = False
+    """`verify` works from what the last poll fetched, so it is called after each poll."""
 
     def __init__(
         self, name: str, settings: S, cluster: Cluster, now: Callable[[], datetime]
@@ -107,7 +107,7 @@ class Source(ABC, Generic[S]):
         """Those that it keeps, and so cannot share with another source."""
         return ()
 
-    def verify(self, case: VerificationInput) -> Verification | None:
+    def verify(self, subject: VerificationInput) -> Verification | None:
         """For a second opinion that comes from the job's files, and so need not wait for a poll."""
         return None
 

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from tracker.clients.buildkite import Rest, Step
 from tracker.clients.rate_limit import RateLimiter
 from tracker.core.errors import InputError
 from tracker.core.serialization import Stored
+from tracker.jobfiles.verification import Verification, VerificationInput
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
 from tracker.sources.base import Adoption, JobToSubmit, PollInput, PollResult, Source
@@ -32,9 +35,19 @@ class _Cursor(Stored):
     """When there are too many to ask about at once, the jobs after this one come first."""
 
 
+class _Poll(NamedTuple):
+    """What one poll learnt about the jobs that were waiting for verification when it began."""
+
+    at: datetime
+    steps: Mapping[tuple[int, datetime], Step | None]
+    """Each step, by its job's id and its verdict's time. None is a step unknown to Buildkite."""
+
+
 class Buildkite(Source[BuildkiteSettings]):
     Settings = BuildkiteSettings
+    verifies_from_polls = True
     _was_cramped = False
+    _last_poll: _Poll | None = None
 
     @cached_property
     def _rest(self) -> Rest:
@@ -60,25 +73,37 @@ class Buildkite(Source[BuildkiteSettings]):
         self._was_cramped = said.was_cramped
         asked_last = said.ask_after(live, cursor.asked_last)
 
-        cancels, verdicts = {}, {}
-        for job, verdict in (it for it in live if not said.lacks(it)):
+        cancels, ended = {}, {}
+        for job, verdict in (active for active in live if not said.lacks(active)):
             step = said.steps.get(str(job.key))
             if verdict:
-                if final := outcomes.final(verdict, step, now):
-                    verdicts[job.id] = verdict, final
+                ended[job.id, verdict.heard_at] = step
             elif step and (cause := outcomes.cause_to_cancel(step, job.state)):
                 cancels[job.id] = cause
+        self._last_poll = _Poll(now, ended)
         adoptions, orders = self._newcomers(said.listed, poll_input, said.errors)
         return PollResult(
             adoptions=adoptions,
             orders=orders,
             cancels=cancels,
-            verdicts=verdicts,
             cursor=_Cursor(
                 queueless=self._queueless(said.listed, cursor), asked_last=asked_last
             ).to_json(),
             error=said.errors[0] if said.errors else None,
         )
+
+    def verify(self, subject: VerificationInput) -> Verification:
+        """Wait for a poll in which Buildkite says how the job's step ended."""
+        key = subject.job.id, subject.verdict.heard_at
+        while True:
+            poll = self._last_poll
+            if (
+                poll
+                and key in poll.steps
+                and (final := outcomes.final(subject.verdict, poll.steps[key], poll.at))
+            ):
+                return final
+            yield subject.now() + self.settings.poll_interval
 
     def check_health(self) -> str:
         steps = next(self._rest.pages(UNDER_WAY, self.now() - self.settings.lookback))
