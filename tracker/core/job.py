@@ -1,6 +1,6 @@
-"""A job as the rules see it: all that can change during its life, and nothing else.
+"""A job as the rules see it: everything that can change during its life, and nothing else.
 
-A transition copies a job several times, so these are tuples: a dataclass is slower to copy.
+A transition copies a job several times, so these are tuples, which copy faster than dataclasses.
 """
 
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ from tracker.core.records import UNKNOWN_ALLOCATION, Allocation
 from tracker.core.states import Action, Outcome, Reason, Stage, State
 
 Targets = Mapping[str, tuple[str, ...]]
-"""The reporters that follow a job, each with the topics that it wants."""
+"""The reporters that are told about a job, each with the topics that it wants."""
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """How a job ended. It is stored; new fields need defaults."""
+    """How a job ended, before that is final. It is stored as JSON, so a new field needs a default."""
 
     state: State
     reason: Reason | None
@@ -26,31 +26,33 @@ class Verdict:
     exit_code: int | None
     ended_at: datetime
     heard_at: datetime
-    """When the tracker learnt that it had."""
+    """When the tracker learnt that the job had ended."""
     remarks: Mapping[str, str] | None = None
-    """What a source's review leaves for that source's reporters."""
+    """Text that a source's verification leaves for that source's reporters."""
 
 
 class Wish(NamedTuple):
-    """Something that is wanted from the scheduler, until a poll confirms it."""
+    """A cancel, hold or release that is wanted from the scheduler, until a poll confirms it."""
 
     action: Action
     reason: Reason
     actor: str
     sent: bool = False
+    """True once the command has been tried at least once."""
 
 
 class Attempt(NamedTuple):
-    """One submission. Its token is committed before the scheduler hears of it."""
+    """One submission of a job. Its token is committed before the scheduler hears of it."""
 
     number: int
     token: str
     opened_at: datetime
     realm: str = ""
-    """Where `native_id` is unique, if the scheduler has several such places (`sbatch -M`)."""
+    """Where `native_id` is unique, if the scheduler has several such places, as with `sbatch -M`.
+    """
     native_id: str | None = None
     in_flight: bool = False
-    """The scheduler may have this attempt, though no id is recorded."""
+    """True while the scheduler may have this attempt although no native id is stored."""
     submitted_at: datetime | None = None
     queued_at: datetime | None = None
     """The submit time that the scheduler first reported."""
@@ -59,18 +61,22 @@ class Attempt(NamedTuple):
     hosts: str | None = None
     started_at: datetime | None = None
     doubt_since: datetime | None = None
-    """Since when the job has seemed to be over, with no verdict that can be believed."""
+    """When the job first seemed to be over, while there is still no verdict that can be believed.
+    """
     suspected: Reason | None = None
-    """What interrupted the run, while it is open whether the scheduler will requeue it."""
+    """What interrupted the run, while it is not known whether the scheduler will requeue it.
+
+    For a submission that is in flight, `rejected` means that the response sounded like a refusal.
+    """
     outcome: Outcome | None = None
     exit_code: int | None = None
     ended_at: datetime | None = None
     watch_until: datetime | None = None
-    """Until when an abandoned submission is expected to turn up late."""
+    """Until when an abandoned submission may still reach the queue."""
     uid: str | None = None
-    """Whose job it is, if not our own user's."""
+    """The user id of the job's owner, or None if that is our own user."""
     verdict: Verdict | None = None
-    """The scheduler's, while the job waits for a second opinion."""
+    """The scheduler's verdict, while the job waits for verification."""
     allocation: Allocation = UNKNOWN_ALLOCATION
     """This field must stay the last, because the store spreads it over several columns."""
 
@@ -79,10 +85,12 @@ class Attempt(NamedTuple):
         return timedelta(seconds=self.time_limit_seconds) if self.time_limit_seconds else None
 
 
-_PLACES = {name: place for place, name in enumerate(Attempt._fields)}
+_POSITIONS = {name: position for position, name in enumerate(Attempt._fields)}
 
 
 class AttemptChanges(TypedDict, total=False):
+    """The fields that `JobSnapshot.with_attempt` can change."""
+
     realm: str
     native_id: str | None
     in_flight: bool
@@ -103,6 +111,8 @@ class AttemptChanges(TypedDict, total=False):
 
 
 class JobSnapshot(NamedTuple):
+    """The parts of a job that change, as they were at one version of its row."""
+
     id: int
     version: int
     cluster: str
@@ -126,7 +136,7 @@ class JobSnapshot(NamedTuple):
 
     @property
     def attempt(self) -> Attempt:
-        """The latest attempt, for callers who know that there is one."""
+        """Return the latest attempt, for callers who know that there is one."""
         if self.latest is None:
             raise LookupError(f"job {self.id} has no attempt")
         return self.latest
@@ -149,23 +159,29 @@ class JobSnapshot(NamedTuple):
 
     @property
     def in_a_run(self) -> bool:
+        """Return whether a run has begun and not ended. A suspended job is held, but in a run."""
         return self.state is State.RUNNING or self.suspended
 
     @property
     def past_runs(self) -> int:
-        """How many of this attempt's runs are over."""
+        """Return how many of this attempt's runs are over."""
         return self.attempt.runs - self.in_a_run
 
     def may_retry(self, reason: Reason | None) -> bool:
+        """Return whether a failure for this reason should lead to another attempt."""
         wanted = reason in self.policy.retry_on and self.retries_used < self.policy.retries
         return wanted and not self.wants(Action.CANCEL)
 
     def wants(self, action: Action) -> bool:
+        """Return whether the job has a wish for this action."""
         return self.wish is not None and self.wish.action is action
 
     def with_attempt(self, **changes: Unpack[AttemptChanges]) -> "JobSnapshot":
-        """An attempt has many fields, and `_replace` would look up each of them."""
+        """Return a copy of the job in which some fields of its latest attempt are changed.
+
+        This is faster than `Attempt._replace`, which looks up every one of the many fields.
+        """
         values: list[object] = list(self.attempt)
         for name, value in changes.items():
-            values[_PLACES[name]] = value
+            values[_POSITIONS[name]] = value
         return self._replace(latest=Attempt._make(values))

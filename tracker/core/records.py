@@ -1,4 +1,4 @@
-"""What schedulers and wrappers say about jobs, in words that are the same for all of them."""
+"""What schedulers and wrappers say about jobs, in terms that are the same for all of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,21 +10,23 @@ from tracker.core.states import Reason, Sharing
 
 
 class Phase(Enum):
+    """A scheduler's state for a job, translated by its adapter."""
+
     QUEUED = auto()
     HELD = auto()
     IMPOSSIBLE = auto()
-    """Queued with a request that can never be met."""
+    """The job is queued with a request that can never be met."""
     RUNNING = auto()
     SUSPENDED = auto()
     ENDING = auto()
-    """Being cleaned up. The outcome is hidden, and may be a requeue."""
+    """The job is being cleaned up. Its outcome is still hidden, and may be a requeue."""
     INTERRUPTED = auto()
-    """The run is over through no fault of its own, and the scheduler may start another."""
+    """The run is over through no fault of the job's, and the scheduler may start another."""
     COMPLETED = auto()
     FAILED = auto()
     CANCELLED = auto()
     UNKNOWN = auto()
-    """A state word that the adapter does not know."""
+    """The scheduler used a word that the adapter does not know."""
 
     @property
     def final(self) -> bool:
@@ -35,7 +37,7 @@ _FINAL = (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED)
 
 
 class Allocation(NamedTuple):
-    """What a run was given, and on whose account. None is unknown."""
+    """The resources that a run was given, and the account that pays. None means unknown."""
 
     project: str | None = None
     cpus: int | None = None
@@ -44,7 +46,7 @@ class Allocation(NamedTuple):
     partition: str | None = None
     sharing: Sharing | None = None
     own_id: str | None = None
-    """The number that a task of an array is given, beside its native id."""
+    """The separate job id that Slurm gives to a task of an array, beside its native id."""
 
     def updated_by(self, newer: "Allocation") -> "Allocation":
         """Return this allocation, with every value replaced that `newer` knows."""
@@ -56,41 +58,44 @@ UNKNOWN_ALLOCATION = Allocation()
 
 
 class SchedulerRecord(NamedTuple):
-    """One line of a scheduler's queue or accounting. It need not be about a job of ours."""
+    """One line of a scheduler's queue or accounting. The job need not be one of ours."""
 
     native_id: str
     phase: Phase
     detail: str
     reason: Reason | None = None
-    """Whose hold it is, or what failed or interrupted the job."""
+    """Who holds the job, or what made it fail or interrupted it."""
     realm: str = ""
     token: str | None = None
     uid: str | None = None
-    """Whose job it is, if not our own user's."""
+    """The user id of the job's owner, or None if that is our own user."""
     restarts: int | None = None
-    """How many runs came before this one, if the record says."""
+    """How many runs came before this one, if the scheduler says."""
     exit_code: int | None = None
     hosts: str | None = None
     time_limit_seconds: int | None = None
     queued_at: datetime | None = None
     started_at: datetime | None = None
-    """Set only if this run really began: never an estimate."""
+    """When this run really began. It is never a scheduler's estimate."""
     ended_at: datetime | None = None
     allocation: Allocation | None = None
 
 
 def latest_of(accounts: Sequence[SchedulerRecord]) -> SchedulerRecord:
-    """Of one job's records in accounting. Unless it counts its restarts, each was a run."""
+    """Return the last of one job's accounting records, with its number of restarts filled in.
+
+    If the scheduler does not count restarts, each earlier record stands for one run.
+    """
     last = accounts[-1]
     return last._replace(restarts=len(accounts) - 1) if last.restarts is None else last
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AdoptableJob:
-    """All that is needed to adopt a job."""
+    """Everything that is needed to adopt a job."""
 
     records: tuple[SchedulerRecord, ...]
-    """Its line in the queue; or else its lines in accounting, a run each."""
+    """The job's one record in the queue, or else its records in accounting, one for each run."""
     in_queue: bool
     name: str
     owner: str
@@ -105,14 +110,15 @@ class AdoptableJob:
 
 
 class Observation(NamedTuple):
-    """A source's news of a job, such as an event in a log."""
+    """An event about a job that a source has seen, as in a log."""
 
     record: SchedulerRecord
     at: datetime
     owner: str | None = None
     name: str | None = None
     before_a_run: bool = False
-    """It cannot be what ended one, as a submission or a release cannot."""
+    """True for an event that only happens before a run, such as a submission. It never ends a run.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,22 +126,24 @@ class ExitFile:
     """What the wrapper last wrote about one run."""
 
     run: int
-    """Counted from 0."""
+    """The number of the run, counted from 0."""
     started_at: datetime
     written_at: datetime
     host: str | None = None
     status: int | None = None
-    """The script's status as a shell gives it; None until it has ended."""
+    """The script's exit status as a shell gives it, or None until the script has ended."""
     killed: bool = False
-    """The status is 128 plus a signal that killed the script, not a code that it chose."""
+    """True if the status is 128 plus a signal that killed the script, and not its own exit code."""
     signal: str | None = None
     """The last signal that the wrapper received."""
     own_id: str | None = None
-    """What the job knew itself as. A task's is not its native id."""
+    """The job id that the job saw in its environment. For a task, that is not its native id."""
 
 
 @dataclass(frozen=True, slots=True)
 class Accepted:
+    """The scheduler has taken the job, on hold."""
+
     native_id: str
     realm: str = ""
 
@@ -153,7 +161,7 @@ class TryLater:
 
     message: str
     outage: bool = False
-    """Other jobs would fare no better."""
+    """True if the scheduler would not take any other job just now either."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +170,7 @@ class Unclear:
 
     message: str
     like_a_refusal: bool = False
-    """It did answer, in words that are not known and do not speak of an outage."""
+    """True if the scheduler did respond, in unknown words that do not suggest an outage."""
 
 
 SubmitResult = Accepted | Rejected | TryLater | Unclear

@@ -1,4 +1,4 @@
-"""What reporters are told about a transition, and which of them want to be."""
+"""What reporters are told about a transition, and the topics by which they choose transitions."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +10,16 @@ from tracker.core.records import Allocation
 from tracker.core.states import Reason, Stage, State
 
 HANDSHAKE = "handshake"
-"""The topic of the tracker's own hold and its release. Any other move's is the state it enters."""
+"""The topic of the tracker's own hold and release. Any other transition's is the state it enters.
+"""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
-    """A transition, with all that a later one may change. Stored: new fields need defaults."""
+    """A transition, with a copy of every fact that a later transition may change.
+
+    It is stored as JSON, so a new field needs a default.
+    """
 
     event: str
     from_state: State
@@ -36,13 +40,13 @@ class Report:
     hosts: str | None = None
     time_limit_seconds: int | None = None
     allocation: Mapping[str, Any] | None = None
-    """The fields of `Allocation` that are known."""
+    """The fields of the run's `Allocation` that are known."""
     run_began: datetime | None = None
     """When the run began that this transition starts, suspends, resumes or ends."""
     was_in_a_run: bool = False
     is_in_a_run: bool = False
     remarks: Mapping[str, str] | None = None
-    """Of the review that led to this end."""
+    """The text that was left by the verification that led to this end."""
 
     @property
     def given(self) -> Allocation:
@@ -50,6 +54,7 @@ class Report:
 
     @classmethod
     def of(cls, event: str, before: JobSnapshot, job: JobSnapshot) -> Self:
+        """Describe the transition by which an event changed `before` into `job`."""
         attempt = job.latest
         given = attempt.allocation._asdict() if attempt else {}
         return cls(
@@ -91,5 +96,6 @@ class Ending(NamedTuple):
 
 
 def topic(event: str, before: JobSnapshot, job: JobSnapshot) -> str:
+    """Return the topic under which a transition is reported."""
     reason = before.reason if event == "release" else job.reason
     return HANDSHAKE if reason is Reason.HANDSHAKE else job.state.value

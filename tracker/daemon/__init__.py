@@ -1,1 +1,1 @@
-"""Runs the duties over time: for `tracker run`, and for any command that finds no daemon."""
+"""Decides when the engine's passes run: for `tracker run`, and for a command that finds no daemon."""

@@ -1,4 +1,4 @@
-"""Notices when the wall clock is set, or the host wakes from a suspension."""
+"""Notices when the wall clock is set, or when the host resumes from a suspension."""
 
 import time
 from datetime import timedelta
@@ -16,12 +16,17 @@ class ClockWatch:
         self._offset: float | None = None
 
     def check(self) -> bool:
-        """Returns whether it has jumped since the last call; or gone back before the first."""
+        """Reset the stored timers if the clock has jumped since the last call, and return whether
+        it has.
+
+        The first call can only notice a clock that has gone back behind the last stored poll.
+        """
         context, now = self._context, self._context.now()
         offset = now.timestamp() - time.monotonic()
         if self._offset is None:
             with context.database.read() as connection:
-                # While others are at work, it is more likely this host's clock that is behind.
+                # If other processes hold leases, this host's clock is more likely just behind
+                # theirs.
                 last = None if leases.holders(connection) else clock_reset.last_poll(connection)
             jump = min(now - (last or now), timedelta(0))
         else:

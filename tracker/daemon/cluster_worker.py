@@ -1,4 +1,4 @@
-"""One cluster's rounds of work, and when the next is due."""
+"""The worker that submits to one cluster and polls it, and the rules for when it does so."""
 
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
@@ -16,29 +16,33 @@ from tracker.store import outbox, pending
 _IDLE_INTERVAL = timedelta(seconds=30)
 _LONGEST_BACKOFF = timedelta(minutes=2)
 _SUBMIT_SHARE = 10
-"""While a backlog goes in, submitting gets so many times as long as a poll takes.
+"""While a backlog is being submitted, submitting gets this many times as long as a poll takes.
 
-Polls grow with the queue, so at a fixed pace they would come to take all the time.
+Polls get slower as the queue grows, so at a fixed interval they would come to take all the time.
 """
 
 
 class ClusterWorker(Worker):
-    """A round submits, polls and delivers. A pass is as many rounds as it takes to settle."""
+    """Works on one cluster in rounds. A round submits a batch, polls, and sends actions.
+
+    A pass is complete when a round leaves nothing to submit, and no action to confirm.
+    """
 
     def __init__(
-        self, session: ClusterSession, last_poll: datetime | None, most_passes: int | None
+        self, session: ClusterSession, last_poll: datetime | None, max_passes: int | None
     ) -> None:
         interval = session.cluster.settings.poll_interval
-        super().__init__(session.context, session.lease, interval, most_passes)
+        super().__init__(session.context, session.lease, interval, max_passes)
         self.session = session
         self._last_poll = last_poll
         self._matched: dict[int, Match] = {}
         self._failures = 0
-        self._idle = False
-        self._owes_a_poll = True
-        self._is_asked = False
-        """Someone has left work since the last poll, such as a cancel."""
-        self._respite = timedelta(0)
+        self._has_no_jobs = False
+        self._needs_a_poll = True
+        self._was_woken = False
+        """True if the worker has been woken since the last poll, as for a cancel."""
+        self._submit_time = timedelta(0)
+        """How long submitting may go on after a poll before the next one is made."""
         self._next_timer: datetime | None = None
         self._backoff = Backoff(interval, max(interval, _LONGEST_BACKOFF))
 
@@ -47,7 +51,7 @@ class ClusterWorker(Worker):
             return False
         if self.has_wakeup:
             return True
-        if self._owes_a_poll or self._failures:
+        if self._needs_a_poll or self._failures:
             return self._may_poll()
         return self._has_come(self._next_timer)
 
@@ -60,33 +64,33 @@ class ClusterWorker(Worker):
                 pass
 
     def _round(self) -> bool:
-        """Returns whether another should follow at once."""
+        """Run one round, and return whether another should follow at once."""
         if self._take_wakeups():
-            self._owes_a_poll = self._is_asked = True
-        self._owes_a_poll |= not self._failures
+            self._needs_a_poll = self._was_woken = True
+        self._needs_a_poll |= not self._failures
         began = self.context.now()
         more = not self._failures and submit_batch(self.session)
         if self.session.stopping.is_set() or not self._may_poll():
             return more
-        if more and not self._is_asked and not self._has_passed(self._respite):
+        if more and not self._was_woken and not self._has_passed(self._submit_time):
             return True
 
-        self._is_asked = False
+        self._was_woken = False
         poll = reconcile(self.session, self._matched)
         if not poll.reached:
             self._failed()
             return False
         self._last_poll, self._failures, self._matched = self.context.now(), 0, poll.matched
-        self._respite = min((self._last_poll - poll.began) * _SUBMIT_SHARE, self.interval)
+        self._submit_time = min((self._last_poll - poll.began) * _SUBMIT_SHARE, self.interval)
         cancel_orphans(self.session, poll)
         sent = send_actions(self.session, poll)
 
         # The poll may have made room for more, or have given up on a submission.
         more = bool(submit.plan(self.context, self.session.cluster, 1))
-        self._idle = not (poll.entries or poll.watched)
-        self._owes_a_poll = more or sent
+        self._has_no_jobs = not (poll.entries or poll.watched)
+        self._needs_a_poll = more or sent
         self._next_timer = self._first_timer(after=began)
-        if not self._owes_a_poll:
+        if not self._needs_a_poll:
             self.passes += 1
         return more
 
@@ -94,27 +98,37 @@ class ClusterWorker(Worker):
         super()._failed()
         self._failures += 1
         self._last_poll = self.context.now()
-        self._owes_a_poll = False
+        self._needs_a_poll = False
 
     def _may_poll(self) -> bool:
-        """After a failure we back off, though a person's request is worth one early try."""
+        """Return whether enough time has passed since the last poll.
+
+        After a failure the pause grows, but a person's request gets one early try.
+        """
         pause = self.session.cluster.settings.min_query_interval
-        if self._failures and not self._owes_a_poll:
+        if self._failures and not self._needs_a_poll:
             pause = max(pause, self._backoff.after(self._failures))
         return self._has_passed(pause)
 
     def _wants_a_routine_poll(self) -> bool:
         if self._failures:
             return False
-        return not self._idle or self.most_passes is not None or self._has_passed(_IDLE_INTERVAL)
+        return (
+            not self._has_no_jobs or self.max_passes is not None or self._has_passed(_IDLE_INTERVAL)
+        )
 
     def _has_passed(self, pause: timedelta) -> bool:
-        """Since the last poll. If the clock has been set back before it, we do not wait."""
+        """Return whether the last poll is this long ago, or in the future of a clock that was set
+        back.
+        """
         last = self._last_poll
         return last is None or not last <= self.context.now() < last + pause
 
     def _first_timer(self, after: datetime) -> datetime | None:
-        """What was due before this round began has had its chance, and waits for a routine poll."""
+        """Return when the next back-off of a job or an effect ends.
+
+        One that ended before this round began has had its try, and waits for a routine poll.
+        """
         name = self.session.cluster.name
         with self.context.database.read() as connection:
             timers = (

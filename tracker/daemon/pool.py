@@ -1,4 +1,4 @@
-"""Takes the leases, and runs a worker for each on APScheduler, apart from the others."""
+"""Takes the leases, and runs a worker for each of them on APScheduler, in a thread of its own."""
 
 import logging
 import os
@@ -32,17 +32,18 @@ from tracker.system.processes import Process
 _RENEWAL_SECONDS = leases.TERM_SECONDS / 4
 _CLAIM_SECONDS = 0.5
 _GRACE_SECONDS = 3
-"""How long a stop waits for a scheduler's command, before it cuts it short."""
+"""How long a shutdown waits for a running command or request before it cuts that short."""
 
-# It would report each time that a pass is still running when the next is due, which is normal.
+# APScheduler warns whenever a pass is still running when the next is due, which is normal here.
 _apscheduler_log = logging.getLogger("tracker.apscheduler")
 _apscheduler_log.setLevel(logging.ERROR)
 
 
 class WorkerPool:
-    """Use it in a `with` block, and call `tick` several times a second from that thread.
+    """The workers of one process. Use it in a `with` block, and call `tick` several times a second.
 
-    Only that thread talks to APScheduler: a job that did could deadlock its shutdown.
+    Only the thread that calls `tick` uses APScheduler, because a worker that did so could deadlock
+    its shutdown.
     """
 
     def __init__(
@@ -56,11 +57,11 @@ class WorkerPool:
     ) -> None:
         self.holder = Holder.new(role, Process.of(os.getpid()), context.now())
         self.workers: dict[str, Worker] = {}
-        """By the name of their lease."""
+        """The running workers, by the name of their lease."""
         self.taken: dict[str, Holder] = {}
-        """The leases that someone else has."""
+        """The leases that another process holds."""
         self.finished = False
-        """Each worker has made its passes."""
+        """True once every worker has made the number of passes that was asked for."""
         self._context = context
         self._clusters = {leases.for_cluster(name): name for name in cluster_names}
         self._sources = {leases.for_source(name): name for name in source_names}
@@ -69,13 +70,14 @@ class WorkerPool:
         self._names.append(leases.VERIFICATION)
         self._passes = passes
         self._leases: dict[str, Lease] = {}
-        self._next_claim = self._next_roll_call = 0.0
+        self._next_claim = self._next_lease_check = 0.0
         self._clock = ClockWatch(context)
         self._stopping = threading.Event()
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
             logger=_apscheduler_log,
-            # A thread each: malloc keeps the largest poll's memory for every thread that made one.
+            # Each worker keeps to one thread, because malloc holds on to a large poll's memory in
+            # every thread that has made one.
             executors={"default": ThreadPoolExecutor(2)}
             | {name: ThreadPoolExecutor(1) for name in self._names},
             job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 1},
@@ -97,20 +99,22 @@ class WorkerPool:
             self._scheduler.shutdown(wait=True)
         try:
             leases.give_back(self._context.database, self.holder)
-        except DatabaseError as error:  # They will run out by themselves.
+        except DatabaseError as error:  # The leases will expire by themselves.
             log.warning("leases_kept", error=error)
 
     def tick(self) -> None:
+        """Take the leases that are free, start their workers, and run those that have work to do."""
         if self._clock.check():
-            self._renew()  # SQLite's leases go by the same clock.
+            self._renew()  # On SQLite, the leases expire by the clock that has jumped.
             for worker in self.workers.values():
-                worker.forget_the_time()
-        self._let_go()
+                worker.reset_timers()
+        self._drop_lost_leases()
         if len(self._leases) < len(self._names) and time.monotonic() >= self._next_claim:
             self._claim()
-        # Noted before the nudges are read, so that these include all that those passes left.
+        # Completed passes are noted before the wake-ups are read, so that none that they left is
+        # missed.
         admission_worker = self.workers.get(leases.ADMISSION)
-        gathered = all(
+        have_made_a_pass = all(
             name in self.workers and self.workers[name].passes
             for name in self._leases.keys() & {leases.ADMISSION, *self._sources}
         )
@@ -120,8 +124,9 @@ class WorkerPool:
 
         for name, worker in self.workers.items():
             worker.wakeups = wakeups.get(self._clusters.get(name, name), 0)
-        # A single pass should submit what the sources find and the gates admit, so it waits.
-        admitted = gathered and (admission_worker is None or admission_worker.finished)
+        # With a set number of passes, the clusters start only after the sources and admission have
+        # made one, so that the jobs which those find are submitted too.
+        admitted = have_made_a_pass and (admission_worker is None or admission_worker.finished)
         for name in [name for name in self._leases if name not in self.workers]:
             if self._passes is None or name not in self._clusters or admitted:
                 self._start_worker(name, wakeups)
@@ -130,13 +135,16 @@ class WorkerPool:
 
     @property
     def has_reported(self) -> bool:
-        """As of the last tick, no reporter of ours has anything that it could deliver now."""
+        """Return whether, at the last tick, none of our reporters had a report that was due."""
         return all(w.finished for name, w in self.workers.items() if name in self._reporters)
 
-    def _let_go(self) -> None:
-        """Of the leases that were taken over. An idle worker would not notice until it wrote."""
-        if time.monotonic() >= self._next_roll_call:
-            self._next_roll_call = time.monotonic() + _RENEWAL_SECONDS
+    def _drop_lost_leases(self) -> None:
+        """Stop the workers whose leases were taken over.
+
+        An idle one would not notice until it wrote.
+        """
+        if time.monotonic() >= self._next_lease_check:
+            self._next_lease_check = time.monotonic() + _RENEWAL_SECONDS
             with self._context.database.read() as connection:
                 lost = self._leases.keys() - leases.held_by(connection, self.holder)
             for name in lost:
@@ -150,6 +158,7 @@ class WorkerPool:
                 del self.workers[name], self._leases[name]
 
     def _claim(self) -> None:
+        """Take each lease that we want and that no other process holds."""
         self._next_claim = time.monotonic() + _CLAIM_SECONDS
         database = self._context.database
         with database.read() as connection:
@@ -184,14 +193,17 @@ class WorkerPool:
             session = ClusterSession(context, context.clusters[cluster], lease, self._stopping)
             worker = ClusterWorker(session, last_poll, self._passes)
         else:
-            return  # A scheduler that is not configured, and was never given a job.
+            return  # This scheduler is not configured, and was never given a job.
         worker.wakeups = wakeups.get(self._clusters.get(name, name), 0)
         self.workers[name] = worker
         seconds = worker.interval.total_seconds()
         self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name, executor=name)
 
     def _wake(self) -> None:
-        """A wake-up is lost on a job that is still running; then the next tick repeats it."""
+        """Tell APScheduler to run each worker that is due.
+
+        APScheduler ignores that for a worker that is still running, so the next tick repeats it.
+        """
         now = datetime.now(UTC)
         for job in self._scheduler.get_jobs():
             worker = self.workers.get(job.id)
@@ -206,6 +218,9 @@ class WorkerPool:
             log.warning("renewal_failed", error=error)
 
     def _end_stalled_writes(self) -> None:
-        """Apart from the renewal, which may be among those that wait for such a write."""
+        """End stalled writes.
+
+        This is separate from the renewal, which such a write may be blocking.
+        """
         with suppress(DatabaseError):  # The renewal reports an outage.
             self._context.database.end_stalled_writes()

@@ -1,4 +1,4 @@
-"""`tracker run` as a process: running it, putting it in the background, and stopping it."""
+"""Runs `tracker run` as a process: in the foreground, in the background, and stopping it."""
 
 import os
 import signal
@@ -33,18 +33,22 @@ def run(
     role: Role = "daemon",
     told_to_stop: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Jobs carry on when it returns. With neither limit, it is this host's daemon.
+    """Run the workers until told to stop, or for some `passes`, or `until_idle`.
 
-    With `may_stand_by` it can be a further one, which takes over whatever another lets go.
+    Jobs carry on after this returns. With neither limit, this process becomes the host's daemon.
+    With `may_stand_by`, it can be an additional one, which takes over the leases that another
+    daemon loses.
     """
     endless = passes is None and not until_idle
     if endless and not may_stand_by:
-        _refuse_a_second(_the_daemon(context))
+        _refuse_second_daemon(_local_daemon(context))
     subscriptions.refresh(context)
     with WorkerPool(
         context, role, cluster_names=context.clusters, source_names=context.sources, passes=passes
     ) as pool:
-        pool.tick()  # First, so that whoever sees the daemon also sees its clusters attended.
+        # The leases are taken first, so that whoever sees the daemon also sees that its clusters
+        # are being tracked.
+        pool.tick()
         if endless:
             _become_a_daemon(context, pool.holder, may_stand_by=may_stand_by)
         log.info("started", pid=os.getpid(), database=context.database)
@@ -69,8 +73,8 @@ def log_file(context: Context) -> Path:
 
 
 def detach(context: Context) -> int:
-    """Returns the daemon's process id, once it is at work."""
-    _refuse_a_second(_the_daemon(context))
+    """Start a daemon in the background, and return its process id once it is working."""
+    _refuse_second_daemon(_local_daemon(context))
     config, path = context.config, log_file(context)
     options = ["--config", str(config.file)] if config.file else []
     make_private_directory(path.parent)
@@ -78,25 +82,26 @@ def detach(context: Context) -> int:
     pid = shell.detach(command, env=os.environ, log=path)
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline and os.waitpid(pid, os.WNOHANG) == (0, 0):
-        daemon = _the_daemon(context)
+        daemon = _local_daemon(context)
         if daemon and daemon.process.pid == pid:
             return pid
         time.sleep(0.05)
-    _refuse_a_second(_the_daemon(context))
+    _refuse_second_daemon(_local_daemon(context))
     raise TrackerError(f"the daemon did not start; see {path}")
 
 
 def daemons(context: Context) -> list[Holder]:
-    """Every `tracker run` on this database, on any host."""
+    """Return every `tracker run` that uses this database, on any host."""
     with context.database.read() as connection:
         return [holder for holder in leases.users(connection) if holder.role == "daemon"]
 
 
 def stop(process: Process) -> None:
+    """Tell a daemon on this host to stop, and wait until it has."""
     try:
         if not process.is_dead:
             os.kill(process.pid, signal.SIGTERM)
-            os.kill(process.pid, signal.SIGCONT)  # It may be frozen.
+            os.kill(process.pid, signal.SIGCONT)  # The daemon may have been stopped by a signal.
     except ProcessLookupError:
         return
     except PermissionError:
@@ -108,8 +113,8 @@ def stop(process: Process) -> None:
         time.sleep(0.05)
 
 
-def _the_daemon(context: Context) -> Holder | None:
-    """This host's; or any one of them."""
+def _local_daemon(context: Context) -> Holder | None:
+    """Return this host's daemon, or any one of them if it has several."""
     ours = leases.for_daemon(host_name())
     with context.database.read() as connection:
         holders = sorted(leases.holders(connection).items())
@@ -122,25 +127,26 @@ def _become_a_daemon(context: Context, holder: Holder, *, may_stand_by: bool) ->
         if may_stand_by:
             name = f"{name}/{holder.id}"
         else:
-            _refuse_a_second(_the_daemon(context))
+            _refuse_second_daemon(_local_daemon(context))
 
 
-def _refuse_a_second(daemon: Holder | None) -> None:
+def _refuse_second_daemon(daemon: Holder | None) -> None:
     if daemon:
         raise TrackerError(f"a daemon is already running here (pid {daemon.process.pid})")
 
 
 def _is_idle(context: Context, pool: WorkerPool) -> bool:
+    """Return whether no job can go on without a person, and no report is due."""
     if not all(worker.passes and worker.idle.is_set() for worker in pool.workers.values()):
         return False
-    # A job can pass from one of these to the other, and back, while we look.
-    if _any_moving(context) or any(admit.plan(context)) or _any_moving(context):
+    # The first check is repeated, because a job can be admitted between the two queries.
+    if _any_can_progress(context) or any(admit.plan(context)) or _any_can_progress(context):
         return False
     pool.tick()
     return pool.has_reported
 
 
-def _any_moving(context: Context) -> bool:
+def _any_can_progress(context: Context) -> bool:
     now = context.now()
     with context.database.read() as connection:
         return any(

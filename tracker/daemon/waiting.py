@@ -1,4 +1,4 @@
-"""Waiting for jobs. Where no daemon is at work on their clusters, the one who waits does it."""
+"""Waits for jobs. If no daemon works on their clusters, the waiting process does that work."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -24,8 +24,11 @@ _LONGEST_OUTAGE_SECONDS = 600
 def wait(
     context: Context, ids: Sequence[int], timeout: timedelta | None, progress: Progress | None
 ) -> list[Job]:
-    """Until they have all ended, and have been cleaned up after."""
-    jobs = _attend(context, ids, lambda live: live, timeout, progress)
+    """Wait until all the jobs have ended and their cleanups are over, and return them.
+
+    Raise `WaitTimeoutError` if the timeout passes first.
+    """
+    jobs = _work_until_done(context, ids, lambda live: live, timeout, progress)
     if timeout is not None and (live := [job for job in jobs if not _is_over(job)]):
         which = (
             f"job {live[0].id} is still {live[0].stage if live[0].state.ended else live[0].state}"
@@ -39,6 +42,7 @@ def wait(
 def ask_and_confirm(
     context: Context, action: Action, ids: Sequence[int], timeout: timedelta
 ) -> list[Job]:
+    """Store a request to cancel, hold or release jobs, and wait for the scheduler to confirm it."""
     asked_at = context.now()
     request_action(context, action, ids)
     return confirm(context, ids, asked_at, timeout)
@@ -52,9 +56,9 @@ def confirm(
     *,
     submit: bool = False,
 ) -> list[Job]:
-    """Until the scheduler has done what is wished for these jobs, or plainly will not soon.
+    """Wait until the scheduler has carried out these jobs' wishes, or clearly will not do so soon.
 
-    With `submit`, pending jobs are seen into the queue as well.
+    With `submit`, also wait until the pending jobs have been submitted.
     """
 
     def unconfirmed(jobs: Sequence[Job]) -> Sequence[Job]:
@@ -64,7 +68,7 @@ def confirm(
 
         def is_awaited(job: Job) -> bool:
             if job.state.ended:
-                return True  # For its cleanup.
+                return True  # Its cleanup is not over yet.
             if job.cluster in polled and polled[job.cluster].unreachable:
                 return False
             if job.state is State.PENDING and job.wish is not Action.CANCEL:
@@ -73,21 +77,24 @@ def confirm(
 
         return list(filter(is_awaited, jobs))
 
-    return _attend(context, ids, unconfirmed, timeout, None)
+    return _work_until_done(context, ids, unconfirmed, timeout, None)
 
 
 def _is_over(job: Job) -> bool:
     return job.state.ended and job.stage is None
 
 
-def _attend(
+def _work_until_done(
     context: Context,
     ids: Sequence[int],
     awaited: Callable[[Sequence[Job]], Sequence[Job]],
     timeout: timedelta | None,
     progress: Progress | None,
 ) -> list[Job]:
-    """`awaited` picks, from the jobs that are not over, those that are still waited for."""
+    """Run the workers until no job is waited for any more, and return the jobs as they are then.
+
+    `awaited` is given the jobs that are not over, and returns those that are still waited for.
+    """
     deadline = time.monotonic() + timeout.total_seconds() if timeout is not None else float("inf")
     jobs: dict[int, Job] = {}
 
@@ -105,7 +112,7 @@ def _attend(
         with WorkerPool(
             context,
             "command",
-            cluster_names=_workable(context, remaining),
+            cluster_names=_clusters_to_work_on(context, remaining),
             source_names=followers & {job.source for job in remaining},
         ) as pool:
             outage = DatabaseOutage(_LONGEST_OUTAGE_SECONDS)
@@ -115,15 +122,16 @@ def _attend(
                     pool.tick()
                     began = time.monotonic()
                     remaining = refresh([job.id for job in remaining])
-                # With very many jobs, looking at them must not crowd out the work.
+                # With very many jobs, reading them must not take most of the workers' time.
                 time.sleep(
                     min(max(_TICK_SECONDS, 3 * (time.monotonic() - began)), 10) if remaining else 0
                 )
-            _see_the_reports_out(pool, min(deadline, time.monotonic() + _REPORTS_SECONDS))
+            _finish_reports(pool, min(deadline, time.monotonic() + _REPORTS_SECONDS))
     return [jobs[id_] for id_ in ids]
 
 
 def _has_reports(context: Context) -> bool:
+    """Return whether reports wait for one of our reporters that no process is working on."""
     if not context.reporters:
         return False
     with context.database.read() as connection:
@@ -131,9 +139,9 @@ def _has_reports(context: Context) -> bool:
     return any(leases.for_reporter(name) in unattended for name in context.reporters)
 
 
-def _see_the_reports_out(pool: WorkerPool, deadline: float) -> None:
-    """Those that cannot be delivered soon are left for the next daemon or command."""
-    with suppress(DatabaseError):  # The jobs' ends are known, and that is what was waited for.
+def _finish_reports(pool: WorkerPool, deadline: float) -> None:
+    """Deliver the reports that are due. Any that are left wait for the next daemon or command."""
+    with suppress(DatabaseError):  # The wait has succeeded already, so an outage now is no error.
         while time.monotonic() < deadline:
             pool.tick()
             if pool.has_reported:
@@ -141,8 +149,11 @@ def _see_the_reports_out(pool: WorkerPool, deadline: float) -> None:
             time.sleep(_TICK_SECONDS)
 
 
-def _workable(context: Context, jobs: Sequence[Job]) -> set[str]:
-    """Their clusters; and if they may have to wait for other jobs, those jobs' too."""
+def _clusters_to_work_on(context: Context, jobs: Sequence[Job]) -> set[str]:
+    """Return the clusters to work on for these jobs.
+
+    If a job may have to wait for other jobs, that includes every cluster that has a live job.
+    """
     names = {job.cluster for job in jobs}
     with context.database.read() as connection:
         holders = leases.holders(connection)

@@ -1,4 +1,8 @@
-"""What all workers share: each holds one lease, and does its duties when they are due."""
+"""The base class of all workers, and those for sources, reporters, admission and verification.
+
+The last three have no set number of passes, because they must deal with whatever the other workers'
+passes leave for them.
+"""
 
 import threading
 from abc import ABC, abstractmethod
@@ -24,26 +28,31 @@ _HOOK_INTERVAL = timedelta(seconds=0.2)
 
 
 class Worker(ABC):
-    """`work` is called every `interval`, and in between whenever `is_due` says so."""
+    """Does the work of one lease.
+
+    The pool calls `work` every `interval`, and in between whenever `is_due` returns True.
+    """
 
     def __init__(
-        self, context: Context, lease: Lease, interval: timedelta, most_passes: int | None
+        self, context: Context, lease: Lease, interval: timedelta, max_passes: int | None
     ) -> None:
         self.context = context
         self.lease = lease
         self.interval = interval
-        self.most_passes = most_passes
+        self.max_passes = max_passes
         self.passes = 0
         self.lease_lost = False
         self.idle = threading.Event()
+        """This event is set whenever `work` is not running."""
         self.idle.set()
         self.wakeups = 0
-        """Whoever watches the database keeps this up to date."""
+        """The lease's count of wake-ups in the database, which the pool keeps up to date."""
         self._wakeups_seen = 0
 
     @property
     def finished(self) -> bool:
-        return self.most_passes is not None and self.passes >= self.most_passes
+        """Return whether the worker has made all the passes that were asked for."""
+        return self.max_passes is not None and self.passes >= self.max_passes
 
     @property
     def has_wakeup(self) -> bool:
@@ -52,8 +61,8 @@ class Worker(ABC):
     def is_due(self) -> bool:
         return not self.passes
 
-    def forget_the_time(self) -> None:
-        """The clock has jumped, so any pause that it keeps in memory is over."""
+    def reset_timers(self) -> None:
+        """End any pause that is kept in memory, because the clock has jumped."""
         return
 
     def mark_lease_lost(self) -> None:
@@ -62,6 +71,7 @@ class Worker(ABC):
         self.lease_lost = True
 
     def work(self) -> None:
+        """Do whatever is due. A failure is logged, and never raised."""
         self.idle.clear()
         try:
             self._work()
@@ -77,26 +87,28 @@ class Worker(ABC):
             self.idle.set()
 
     def aborting(self) -> AbstractContextManager[None]:
-        """Meanwhile, any command or request that it waits for is cut short."""
+        """Return a context in which any command or request that the worker waits for is cut short."""
         return nullcontext()
 
     def _has_come(self, time: datetime | None) -> bool:
         return time is not None and time <= self.context.now()
 
     def _take_wakeups(self) -> bool:
-        """Returns whether there were any."""
+        """Mark the wake-ups so far as seen, and return whether there were new ones."""
         seen, self._wakeups_seen = self._wakeups_seen, self.wakeups
         return seen != self._wakeups_seen
 
     @abstractmethod
     def _work(self) -> None:
-        """Counts a pass when it has completed one."""
+        """Do the worker's own job, and increase `passes` if that completes a pass."""
 
     def _failed(self) -> None:
         self.passes += 1
 
 
 class SourceWorker(Worker):
+    """Polls one source."""
+
     def __init__(
         self,
         context: Context,
@@ -119,7 +131,7 @@ class SourceWorker(Worker):
 
 
 class ReporterWorker(Worker):
-    """It has no set number of passes, since it must follow up whatever the others' passes queue."""
+    """Delivers one reporter's reports, and resyncs its service from time to time."""
 
     def __init__(
         self, context: Context, lease: Lease, reporter: AnyReporter, stopping: threading.Event
@@ -133,7 +145,7 @@ class ReporterWorker(Worker):
 
     @property
     def finished(self) -> bool:
-        """It has nothing to do just now."""
+        """Return whether the worker has nothing to do just now."""
         return self.idle.is_set() and not self.is_due()
 
     def is_due(self) -> bool:
@@ -141,7 +153,7 @@ class ReporterWorker(Worker):
             return self._has_come(self._paused_until)
         return not self.passes or self.has_wakeup or self._has_come(self._next_try)
 
-    def forget_the_time(self) -> None:
+    def reset_timers(self) -> None:
         self._paused_until, self._next_resync = None, self.context.now()
 
     def aborting(self) -> AbstractContextManager[None]:
@@ -163,7 +175,10 @@ class ReporterWorker(Worker):
         self.passes += 1
 
     def _resync_if_due(self) -> None:
-        """A command that waits for its own jobs is not held up by it."""
+        """Resync the service if that is due.
+
+        Only a daemon does it, so that no waiting command is delayed.
+        """
         interval, now = self._reporter.resync_interval, self.context.now()
         if interval and self._next_resync <= now and self.lease.holder.role == "daemon":
             self._next_resync = now + interval
@@ -171,31 +186,31 @@ class ReporterWorker(Worker):
 
 
 class AdmissionWorker(Worker):
-    """It has no set number of passes, since it must follow up whatever the others' passes end."""
+    """Admits jobs, and runs their hooks."""
 
     def __init__(self, context: Context, lease: Lease) -> None:
         super().__init__(context, lease, _INTERVAL, None)
         self._next_retry: datetime | None = None
-        self._next_look: datetime | None = None
+        self._next_hook_check: datetime | None = None
 
     @property
     def finished(self) -> bool:
         return bool(self.passes) and not self.has_wakeup and self.idle.is_set()
 
     def is_due(self) -> bool:
-        return self._may_admit() or self._has_come(self._next_look)
+        return self._may_admit() or self._has_come(self._next_hook_check)
 
     def _work(self) -> None:
-        began, only_a_look = self.context.now(), self.is_due() and not self._may_admit()
+        began, only_hooks_are_due = self.context.now(), self.is_due() and not self._may_admit()
         self._take_wakeups()
-        self._next_look = None
-        if not only_a_look:
+        self._next_hook_check = None
+        if not only_hooks_are_due:
             self._next_retry = None
             admit(self.context, self.lease)
             with self.context.database.read() as connection:
                 self._next_retry = admission.next_retry(connection, began)
         if run_hooks(self.context, self.lease):
-            self._next_look = self.context.now() + _HOOK_INTERVAL
+            self._next_hook_check = self.context.now() + _HOOK_INTERVAL
         self.passes += 1
 
     def _may_admit(self) -> bool:
@@ -203,7 +218,7 @@ class AdmissionWorker(Worker):
 
 
 class VerificationWorker(Worker):
-    """It has no set number of passes, since it must follow up whatever the others' passes end."""
+    """Verifies the verdicts of jobs from the files that they have left."""
 
     def __init__(self, context: Context, lease: Lease, stopping: threading.Event) -> None:
         super().__init__(context, lease, _INTERVAL, None)
@@ -213,7 +228,7 @@ class VerificationWorker(Worker):
 
     @property
     def finished(self) -> bool:
-        """It has read all that there is, though a grace period may still be running."""
+        """Return whether all the files have been read, even if a grace period is still running."""
         return self.idle.is_set() and not self.is_due()
 
     def is_due(self) -> bool:

@@ -1,4 +1,4 @@
-"""Lets jobs through their gates: their dependencies, then a slot in their group."""
+"""Admits the jobs whose dependencies have ended and whose group has a free slot."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,18 +13,20 @@ from tracker.store.leases import Lease
 
 
 class Plan(NamedTuple):
+    """What one pass of admission will do."""
+
     admitted: Sequence[int]
     failed_dependencies: Mapping[int, str]
-    """The jobs that needed a success which did not come, each with the cause."""
+    """The jobs to cancel because a dependency did not succeed, each with the cause."""
 
 
 def plan(context: Context) -> Plan:
     with context.database.read() as connection:
         failed_dependencies = admission.failed_dependencies(connection)
-        line = admission.waiting_for_slot(connection, context.clusters.keys(), context.now())
+        waiting = admission.waiting_for_slot(connection, context.clusters.keys(), context.now())
         taken = admission.slots_taken(connection)
     return Plan(
-        fill_slots(line, taken, lambda group: context.config.group(group).max_active),
+        fill_slots(waiting, taken, lambda group: context.config.group(group).max_active),
         {
             job: f"it needed job {other}, which ended as {end}"
             for job, (other, end) in failed_dependencies.items()
@@ -33,7 +35,10 @@ def plan(context: Context) -> Plan:
 
 
 def admit(context: Context, lease: Lease) -> None:
-    """Only the lease's holder fills slots, so those that it has counted as free stay free."""
+    """Carry out the plan.
+
+    Only the lease's holder fills slots, so the free ones stay free meanwhile.
+    """
     planned = plan(context)
 
     def decide(update: JobUpdate) -> None:
@@ -49,24 +54,28 @@ def admit(context: Context, lease: Lease) -> None:
     updates = jobs.update_locked(
         lease, [*planned.failed_dependencies, *planned.admitted], context.now(), decide
     )
-    # Once, after all the batches, so that an array's tasks are submitted together.
+    # The clusters are woken only after all the batches, so an array's tasks are submitted together.
     if ready := {update.job.cluster for update in updates if update.job.stage is Stage.ACTIVE}:
         with lease.write() as connection:
             components.wake(connection, ready)
 
 
 def fill_slots(
-    line: Iterable[tuple[int, str | None]],
+    waiting: Iterable[tuple[int, str | None]],
     taken: Mapping[str | None, int],
     limit_of: Callable[[str], int | None],
 ) -> list[int]:
-    """`line` has the jobs that wait for nothing else, in order, each with its group."""
-    held, admitted = Counter(taken), []
-    for job_id, group in line:
+    """Return the ids of the jobs that get a slot.
+
+    `waiting` has the id and the group of each job that waits for nothing else, in order of
+    priority. `taken` counts the slots that are in use in each group.
+    """
+    in_use, admitted = Counter(taken), []
+    for job_id, group in waiting:
         if group is not None:
             limit = limit_of(group)
-            if limit is not None and held[group] >= limit:
+            if limit is not None and in_use[group] >= limit:
                 continue
-            held[group] += 1
+            in_use[group] += 1
         admitted.append(job_id)
     return admitted

@@ -1,8 +1,8 @@
 """Runs `--prepare` and `--cleanup` commands, and records how they ended.
 
-They go through a local queue of their own. So they outlive the daemon, keep their time limit
-without it, and are never started a second time beside the first. One that a reboot cut short is run
-again.
+Hooks go through a queue of their own, which works as the `local` scheduler does. So a hook outlives
+the daemon, keeps its time limit without it, and never runs twice at once. A hook that a reboot has
+cut short is run again.
 """
 
 import math
@@ -35,7 +35,7 @@ def log_of(context: Context, job: JobSnapshot, hook: Hook) -> Path:
 
 
 def run_hooks(context: Context, lease: Lease) -> bool:
-    """Returns whether any is still under way."""
+    """Start the hooks that wait, and record those that have ended. Return whether any is left."""
     with context.database.read() as connection:
         effects = outbox.waiting(connection, outbox.HOOKS)
         owners = {job.id: job for job in jobs.get_many(connection, [e.job_id for e in effects])}
@@ -49,13 +49,13 @@ def run_hooks(context: Context, lease: Lease) -> bool:
         stages = {ticket: stage for stage in LIVE_STAGES for ticket in spool.tickets(stage)}
         for effect in effects:
             ticket, entry = _ticket(effect), spool.ended(effect.id)
-            pointless = effect.kind == Hook.PREPARE and owners[effect.job_id].state.ended
+            is_unneeded = effect.kind == Hook.PREPARE and owners[effect.job_id].state.ended
             if ticket in stages:
-                if pointless:
+                if is_unneeded:
                     spool.cancel(stages[ticket], ticket)
             elif entry and entry.token == ticket.token:
-                ends[effect] = _error(entry)
-            elif pointless:
+                ends[effect] = _describe_failure(entry)
+            elif is_unneeded:
                 ends[effect] = _STOPPED
             elif effect.tries >= _MAX_TRIES:
                 ends[effect] = f"was cut short {_MAX_TRIES} times"
@@ -82,18 +82,21 @@ def _launcher(context: Context) -> SupervisorLauncher:
 
 
 def _ticket(effect: Waiting) -> Ticket:
-    """With its time, since a new database on the same state folder would use the id again."""
+    """Name a hook in the queue by its effect's id and time.
+
+    The id alone is not enough, since a new database in the same state folder would use it again.
+    """
     return Ticket(effect.id, f"{effect.created_at:%Y%m%d%H%M%S%f}")
 
 
 def _start(
     context: Context, lease: Lease, launcher: SupervisorLauncher, effect: Waiting, job: JobSnapshot
 ) -> str | None:
-    """Returns why it cannot be."""
+    """Put a hook in the queue. Return None, or else the reason why it cannot be started."""
     with lease.write() as connection:
         outbox.count_try(connection, {effect.id: context.now()})
     try:
-        entry = _entry(context, effect, job)
+        entry = _queue_entry(context, effect, job)
     except (FileNotFoundError, PermissionError, ValueError) as error:
         return f"could not be started: {error}"
     with launcher.locked_spool() as spool:
@@ -102,7 +105,7 @@ def _start(
     return None
 
 
-def _entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
+def _queue_entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
     with context.database.read() as connection:
         spec = jobs.get_specs(connection, [job.id])[job.id]
         (view,) = queries.get(connection, [job.id])
@@ -114,14 +117,14 @@ def _entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
         "TRACKER_JOB_REASON": job.reason,
         "TRACKER_EXIT_CODE": job.exit_code,
     }
-    variables, _, its_limits = environments.load(config.state_dir, spec.environment)
+    variables, _, job_limits = environments.load(config.state_dir, spec.environment)
     output = log_of(context, job, hook)
     make_private_directory(output.parent)
     limit = config.group(view.group_name).hook_timeout or config.hook_timeout
     return Entry(
         token=_ticket(effect).token,
         argv=limits.under(
-            its_limits, [*SHELL, str(spec.prepare if hook is Hook.PREPARE else spec.cleanup)]
+            job_limits, [*SHELL, str(spec.prepare if hook is Hook.PREPARE else spec.cleanup)]
         ),
         workdir=spec.workdir,
         output=str(output),
@@ -131,7 +134,8 @@ def _entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
     )
 
 
-def _error(entry: Entry) -> str | None:
+def _describe_failure(entry: Entry) -> str | None:
+    """Describe how a hook failed, or return None if it succeeded."""
     if entry.problem:
         return f"could not be started: {entry.problem}"
     if entry.stopped_by == "cancel":
@@ -146,7 +150,11 @@ def _error(entry: Entry) -> str | None:
 
 
 def _finish(context: Context, lease: Lease, effect: Waiting, error: str | None) -> None:
-    """A failed prepare is the job's failure. A failed cleanup is a dead effect, for a person."""
+    """Record the end of a hook.
+
+    A failed prepare command fails its job. A failed cleanup becomes a dead effect, for a person to
+    fix.
+    """
     with lease.write() as connection:
         (update,) = jobs.begin_updates(connection, [effect.job_id], context.now())
         if effect.kind == Hook.CLEANUP:

@@ -1,4 +1,4 @@
-"""Where a job's output is."""
+"""Finds the files that hold a job's output."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,17 +19,24 @@ from tracker.store import jobs
 class Outputs(NamedTuple):
     output: Path
     error: Path | None
-    """None if it goes with the output."""
+    """The error file, or None if errors go to the output file."""
 
 
 def locate(context: Context, job: Job) -> Outputs | None:
-    """For its latest attempt. None until it has begun: an earlier file may have the same name."""
+    """Return the output files of the job's latest attempt.
+
+    The result is None until that attempt has started, because an older file may have the same name.
+    """
     with context.database.read() as connection:
-        tracked, spec = jobs.get(connection, job.id), jobs.get_specs(connection, [job.id])[job.id]
+        snapshot, spec = jobs.get(connection, job.id), jobs.get_specs(connection, [job.id])[job.id]
     if job.reason is Reason.PREPARE_FAILED:
-        return Outputs(hooks.log_of(context, tracked, Hook.PREPARE), None)
-    attempt, files = tracked.latest, context.files(tracked)
-    if attempt is None or attempt.native_id is None or (tracked.policy.adopted and not spec.output):
+        return Outputs(hooks.log_of(context, snapshot, Hook.PREPARE), None)
+    attempt, files = snapshot.latest, context.files(snapshot)
+    if (
+        attempt is None
+        or attempt.native_id is None
+        or (snapshot.policy.adopted and not spec.output)
+    ):
         return None
     if not (exits := files.exits()) and not attempt.runs:
         return None
@@ -40,12 +47,13 @@ def locate(context: Context, job: Job) -> Outputs | None:
 
 
 def expander(job: Job, attempt: Attempt, exits: Sequence[ExitFile]) -> Callable[[str], str]:
-    """Fills in sbatch's fields, such as `%j`, as they were for that attempt."""
+    """Return a function that fills in sbatch's fields, such as `%j`, as they were for an attempt."""
     own_id, task = str(attempt.native_id), None
     array, index = split_task(own_id)
     if index is not None:
         own_id, task = next((file.own_id for file in exits if file.own_id), own_id), (array, index)
-    elif job.array_index is not None:  # Its scheduler has no arrays.
+    # The scheduler has no arrays, so the task was submitted alone.
+    elif job.array_index is not None:
         task = (str(job.array_id), job.array_index)
     return partial(
         output_patterns.expand,
@@ -58,6 +66,7 @@ def expander(job: Job, attempt: Attempt, exits: Sequence[ExitFile]) -> Callable[
 
 
 def of_hooks(context: Context, job: Job) -> list[Path]:
+    """Return the log files of the job's prepare and cleanup commands."""
     with context.database.read() as connection:
-        tracked = jobs.get(connection, job.id)
-    return [hooks.log_of(context, tracked, hook) for hook in Hook]
+        snapshot = jobs.get(connection, job.id)
+    return [hooks.log_of(context, snapshot, hook) for hook in Hook]

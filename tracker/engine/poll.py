@@ -1,10 +1,10 @@
-"""Asks a cluster about jobs, and works out their steps. It writes nothing.
+"""Queries a cluster about its jobs, and works out their updates. Nothing is written here.
 
-That is one queue query, then one accounting query for the jobs that are missing, then their exit
-files. A query that fails leaves alone every job that it was about.
+A poll makes one query of the queue, then one of accounting for the jobs that are missing, and then
+reads their exit files. If a query fails, every job that it was about is left unchanged.
 
-The rules are pure, so a job and a record that agreed at the last poll agree still, unless one of
-them has changed. Only the other jobs are read whole, a batch at a time.
+The rules are pure. So if a job and its record agreed at the last poll, and neither has changed,
+they still agree. Only the other jobs are read whole, a batch at a time.
 """
 
 from collections import defaultdict
@@ -35,37 +35,42 @@ from tracker.system.files import describe
 
 
 class Match(NamedTuple):
-    """A record in the queue that is certainly this attempt's."""
+    """A record in the queue that certainly belongs to one attempt of a job."""
 
     attempt: int
     record: SchedulerRecord
     agrees_with: int | None
-    """The job's version, if the record changed nothing, and the passing of time will not."""
+    """The job's version, if the record changed nothing and the passing of time will not either."""
 
 
 @dataclass(slots=True)
 class Poll:
+    """One poll of a cluster: what it looks for, and what it has found so far."""
+
     context: Context
     cluster: Cluster
     began: datetime
     entries: Sequence[PollTarget]
-    """The jobs to look for, as they were before any query."""
+    """The jobs to look for, as they were before the first query."""
     watched: Mapping[str, str]
-    """The tokens of submissions that may yet land, each with its realm."""
+    """The tokens of abandoned submissions that may still arrive, each with its realm."""
     before: Health
+    """The cluster's health before this poll."""
     actor: str = TRACKER
 
     reached: bool = False
+    """True once a query of the queue has succeeded."""
     errors: list[str] = field(default_factory=list)
     answered: set[int] = field(default_factory=set)
-    """Of the jobs that had to be read, those for which every query that was needed was good."""
+    """The ids of the jobs that were read whole, and for which every query succeeded."""
     matched: dict[int, Match] = field(default_factory=dict)
-    """By job."""
+    """The record that was found for each job, by the job's id."""
     unmatched: list[SchedulerRecord] = field(default_factory=list)
-    """The other records in the queue that carry some tracker's token."""
+    """The other records in the queue that carry a token, which may be another tracker's."""
 
     @classmethod
     def of_all(cls, context: Context, cluster: Cluster) -> "Poll":
+        """Prepare a poll for all the jobs that the cluster has, or may have."""
         began = context.now()
         with context.database.read() as connection:
             entries = jobs.with_scheduler(connection, cluster.name)
@@ -82,54 +87,61 @@ class Poll:
         return match.record if match and match.attempt == attempt else None
 
     def updates(self, earlier: Mapping[int, Match] | None = None) -> Iterator[list[JobUpdate]]:
-        """Those that change a job, in batches. `earlier` is what an earlier poll matched."""
+        """Run the queries, and yield the updates that change a job, in batches.
+
+        `earlier` is the `matched` of an earlier poll.
+        """
         realms: dict[str, list[PollTarget]] = defaultdict(list)
         realms.update((realm, []) for realm in self.watched.values())
         for entry in self.entries:
             realms[entry.realm].append(entry)
-        # Last of all the default one, if it takes that to learn whether new jobs can be submitted.
+        # If no job's realm has answered, the default realm is queried last, to learn whether new
+        # jobs can be submitted.
         for realm, entries in (realms if "" in realms else realms | {"": []}).items():
             if realm not in realms and self.reached:
                 break
             try:
                 queue = self.cluster.queue(realm, {entry.uid for entry in entries if entry.uid})
                 self.reached = True
-                judge = _Matcher(self, queue)
-                yield from judge.by_queue(entries, earlier or {})
-                if judge.missing:
-                    sought = list(map(self._sought, judge.missing))
-                    yield from judge.by_accounts(self.cluster.accounting(realm, sought))
+                matcher = _Matcher(self, queue)
+                yield from matcher.match_queue(entries, earlier or {})
+                if matcher.missing:
+                    queries = list(map(self._accounting_query, matcher.missing))
+                    yield from matcher.match_accounting(self.cluster.accounting(realm, queries))
             except QueryFailedError as error:
                 self.errors.append(str(error))
 
-    def _sought(self, job: JobSnapshot) -> AccountingQuery:
+    def _accounting_query(self, job: JobSnapshot) -> AccountingQuery:
         attempt, policy = job.attempt, job.policy
         log = policy.scheduler_log if policy.adopted else str(self.context.files(job).scheduler_log)
         return AccountingQuery(str(attempt.native_id), attempt.queued_at or attempt.opened_at, log)
 
 
 class _Matcher:
+    """Matches the records of one realm to jobs, and applies the rules to each pair."""
+
     def __init__(self, poll: Poll, queue: Sequence[SchedulerRecord]) -> None:
         self.missing: list[JobSnapshot] = []
         self._poll = poll
         self._queue = queue
         self._by_id = {record.native_id: record for record in queue}
         self._found: set[int] = set()
-        """The identities of the records that were matched; hashing them would take too long."""
+        """The `id()` of each record that was matched. Hashing the records would take too long."""
         self._settings = poll.cluster.settings
         self._now = poll.context.now()
-        self._patience = missing_jobs.GracePeriod(
+        self._grace = missing_jobs.GracePeriod(
             self._settings.lost_after, poll.good_since, self._now
         )
         self._updates: list[JobUpdate] = []
 
-    def by_queue(
+    def match_queue(
         self, entries: Sequence[PollTarget], earlier: Mapping[int, Match]
     ) -> Iterator[list[JobUpdate]]:
-        for batch in chunks(self._pass_over_the_unchanged(entries, earlier)):
+        """Update the jobs that the queue lists, and collect the others in `missing`."""
+        for batch in chunks(self._skip_unchanged(entries, earlier)):
             for job in self._read(batch):
                 if record := self._record_of(job):
-                    self._listed(job, record)
+                    self._update_listed(job, record)
                 elif job.state is State.PENDING:
                     with self._update(job) as update:
                         handshake.abandon(update, watch_for=self._settings.lost_after)
@@ -139,20 +151,23 @@ class _Matcher:
         if len(self._found) < len(self._queue):
             self._poll.unmatched += [r for r in self._queue if r.token and id(r) not in self._found]
 
-    def by_accounts(self, records: Sequence[SchedulerRecord]) -> Iterator[list[JobUpdate]]:
+    def match_accounting(self, records: Sequence[SchedulerRecord]) -> Iterator[list[JobUpdate]]:
+        """Update the missing jobs from accounting and from their exit files."""
         accounts = _by_native_id(records)
         tasks = (split_task(r.native_id) for r in (*self._queue, *records) if "_" in r.native_id)
         arrays = {array for array, index in tasks if index is not None}
         for batch in chunks(self.missing):
             for job in batch:
                 native_id = str(job.attempt.native_id)
-                self._gone(job, accounts[native_id], array_is_known=whole_of(native_id) in arrays)
+                self._update_missing(
+                    job, accounts[native_id], array_is_known=whole_of(native_id) in arrays
+                )
             yield self._take_updates()
 
-    def _pass_over_the_unchanged(
+    def _skip_unchanged(
         self, entries: Sequence[PollTarget], earlier: Mapping[int, Match]
     ) -> list[PollTarget]:
-        """Returns the others."""
+        """Keep the matches that have not changed since the earlier poll, and return the other jobs."""
         others, matched = [], self._poll.matched
         for entry in entries:
             match = earlier.get(entry.id)
@@ -166,14 +181,19 @@ class _Matcher:
         return others
 
     def _read(self, entries: Sequence[PollTarget]) -> list[JobSnapshot]:
-        """Less any that has been written since the query began: the answer may be older."""
+        """Load these jobs.
+
+        Skip any that was written after the query began, because the scheduler's answer may be older
+        than that write.
+        """
         versions = {entry.id: entry.version for entry in entries}
         with self._poll.context.database.read() as connection:
             found = jobs.get_many(connection, list(versions))
         for job in (job for job in found if job.version != versions[job.id]):
             self._poll.answered.add(job.id)
             if job.attempt.native_id and (record := self._record_of(job)):
-                self._match(job, record, agrees=False)  # So that a new wish can be sent at once.
+                # The match still lets a new wish be sent at once.
+                self._match(job, record, agrees=False)
         return [job for job in found if job.version == versions[job.id]]
 
     def _record_of(self, job: JobSnapshot) -> SchedulerRecord | None:
@@ -184,20 +204,20 @@ class _Matcher:
 
     @cached_property
     def _by_token(self) -> dict[str, SchedulerRecord]:
-        """If one submission landed twice, a copy that is still live is the one to keep."""
+        """Index the queue by token. If a submission arrived twice, a live copy is preferred."""
         live_last = sorted(self._queue, key=lambda record: not record.phase.final)
         return {record.token: record for record in live_last if record.token}
 
-    def _gone(
+    def _update_missing(
         self, job: JobSnapshot, accounts: Sequence[SchedulerRecord], *, array_is_known: bool
     ) -> None:
         with self._update(job) as update:
             exits = self._poll.context.files(job).exits()
-            verdict = missing_jobs.of_missing(
+            verdict = missing_jobs.judge_missing(
                 recovery.before_its_end(job),
                 identity.own_records(job, accounts),
                 exits,
-                self._patience,
+                self._grace,
                 array_is_known=array_is_known,
             )
             if job.state.ended:
@@ -207,7 +227,7 @@ class _Matcher:
             elif job.attempt.doubt_since is None:
                 update.job = job.with_attempt(doubt_since=self._now)
 
-    def _listed(self, job: JobSnapshot, record: SchedulerRecord) -> None:
+    def _update_listed(self, job: JobSnapshot, record: SchedulerRecord) -> None:
         agrees = False
         with self._update(job) as update:
             if job.state is State.PENDING:
@@ -217,7 +237,7 @@ class _Matcher:
             if job.state.ended:
                 recovery.revise(update, record, exits)
             else:
-                rules.follow(update, missing_jobs.of_listed(job, record, self._patience), exits)
+                rules.follow(update, missing_jobs.judge_listed(job, record, self._grace), exits)
             if job.has_open_attempt or update.changed:
                 rules.annotate(update, record)
             if self._settings.cancel_suspended:
@@ -236,7 +256,10 @@ class _Matcher:
 
     @contextmanager
     def _update(self, job: JobSnapshot) -> Iterator[JobUpdate]:
-        """A step that goes wrong is dropped, and holds up no other job."""
+        """Start an update of one job.
+
+        If the block fails, the update is dropped and the poll goes on.
+        """
         update = JobUpdate(job, self._now, self._poll.actor)
         try:
             yield update

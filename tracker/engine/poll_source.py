@@ -1,4 +1,4 @@
-"""Polls a source, and stores what it has found together with how far it has got."""
+"""Polls a source, and stores what it has result together with events cursor."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -36,24 +36,24 @@ _POLICY = Policy(adopted=True, read_only=True)
 
 
 def poll_source(context: Context, source: AnySource, lease: Lease, stopping: Event) -> None:
-    """Until the source has no more to say."""
+    """Poll a source until it has nothing more, and record events health."""
     began = context.now()
     with context.database.read() as connection:
         before = components.health_of(connection, lease.name)
     try:
         while (
-            (found := _poll(context, source, lease, stopping))
-            and found.more
+            (result := _poll(context, source, lease, stopping))
+            and result.more
             and not stopping.is_set()
         ):
             pass
     except FAILURES as error:
         health = replace(before, polled_at=began, error=str(error))
     else:
-        if found is None:
+        if result is None:
             return
-        health = Health(polled_at=began, reached_at=began, error=found.error)
-    if health.error and stopping.is_set():  # Then it may be we who cut it short.
+        health = Health(polled_at=began, reached_at=began, error=result.error)
+    if health.error and stopping.is_set():  # The error may come from our own shutdown.
         return
     health = replace(health, poll_seconds=(context.now() - began).total_seconds())
     with lease.write() as connection:
@@ -65,11 +65,13 @@ def poll_source(context: Context, source: AnySource, lease: Lease, stopping: Eve
 
 
 def poll_input(context: Context, source: AnySource) -> PollInput:
+    """Collect what a source is given for a poll."""
+
     def live() -> Sequence[ActiveJob]:
         with context.database.read() as connection:
             verdicts = jobs.verdicts(connection)
-            found = queries.live_from(connection, source.name, source.cluster.name)
-        return [ActiveJob(job, verdicts.get(job.id)) for job in found]
+            result = queries.live_from(connection, source.name, source.cluster.name)
+        return [ActiveJob(job, verdicts.get(job.id)) for job in result]
 
     def known(keys: Sequence[str]) -> set[str]:
         with context.database.read() as connection:
@@ -87,7 +89,11 @@ def apply_observations(
     observations: Sequence[Observation],
     labels: Mapping[str, str],
 ) -> list[JobUpdate]:
-    """In the caller's transaction. Jobs that are tracked in another way are left to that."""
+    """Apply observations to their jobs, and start to track the jobs that are new.
+
+    This runs in the caller's transaction. Jobs that are tracked in some other way are left
+    unchanged.
+    """
     if not observations:
         return []
     by_job: dict[str, list[Observation]] = defaultdict(list)
@@ -96,48 +102,52 @@ def apply_observations(
     cluster, now = source.cluster, context.now()
 
     lock_inserts(connection)
-    firsts = [its[0].record._replace(uid=ANYONE) for its in by_job.values()]
-    known = native_ids.tracked(connection, cluster.name, firsts)
+    first_records = [events[0].record._replace(uid=ANYONE) for events in by_job.values()]
+    known = native_ids.tracked(connection, cluster.name, first_records)
     owners = native_ids.followed(connection, source.name, list(known.values()))
     ours = {id_: by_job[native_id] for native_id, id_ in known.items() if id_ in owners}
-    late_names = {id_: _names(its) for id_, its in ours.items() if owners[id_] == ANYONE}
+    late_names = {id_: _names(events) for id_, events in ours.items() if owners[id_] == ANYONE}
     native_ids.rename(connection, {id_: n for id_, n in late_names.items() if n[0] != ANYONE})
 
-    unknown = [its for native_id, its in by_job.items() if native_id not in known]
-    subject = JobFacts(cluster.name, source.name, None, labels)
-    targets = subscriptions.targets(context, subject)
-    new = [_new_job(subject, targets, its) for its in unknown]
+    unknown = [events for native_id, events in by_job.items() if native_id not in known]
+    facts = JobFacts(cluster.name, source.name, None, labels)
+    targets = subscriptions.targets(context, facts)
+    new = [_new_job(facts, targets, events) for events in unknown]
     ours |= zip(new_jobs.insert(connection, source.name, new, now).ids, unknown, strict=True)
 
     updates = jobs.begin_updates(connection, list(ours), now)
     for update in updates:
-        its = ours[update.job.id]
+        events = ours[update.job.id]
         if update.job.latest is None:
-            begin_tracking(update, its[0], wrapper.new_token())
-        for observation in its:
+            begin_tracking(update, events[0], wrapper.new_token())
+        for observation in events:
             apply_observation(update, observation, cluster.settings.lost_after)
     jobs.write(connection, updates)
     return updates
 
 
 def _poll(context: Context, source: AnySource, lease: Lease, stopping: Event) -> PollResult | None:
-    """The cursor goes with the sightings. All the rest is found again if it is not stored."""
-    asked = poll_input(context, source)
-    if (found := source.poll(asked)) is None:
+    """Poll once, and act on the result.
+
+    The cursor is committed together with the observations. Everything else is result again by the
+    next poll if it is not stored.
+    """
+    given = poll_input(context, source)
+    if (result := source.poll(given)) is None:
         return None
     verify.conclude(context, lease, verify.after_poll(context, source, stopping))
-    _cancel(context, source, lease, found.cancels)
-    adopt.from_source(context, lease, source.cluster, source.name, found.adoptions)
-    from_source.store_jobs(context, lease, source.name, found.orders)
-    if found.observations or found.cursor != asked.cursor:
-        batches = list(chunks(found.observations, MAX_OBSERVATIONS)) or [()]
+    _cancel(context, source, lease, result.cancels)
+    adopt.from_source(context, lease, source.cluster, source.name, result.adoptions)
+    from_source.store_jobs(context, lease, source.name, result.orders)
+    if result.observations or result.cursor != given.cursor:
+        batches = list(chunks(result.observations, MAX_OBSERVATIONS)) or [()]
         for batch in batches:
             with lease.write() as connection:
-                updates = apply_observations(context, connection, source, batch, found.labels)
+                updates = apply_observations(context, connection, source, batch, result.labels)
                 if batch is batches[-1]:
-                    components.set_cursor(connection, lease.name, found.cursor)
+                    components.set_cursor(connection, lease.name, result.cursor)
             jobs.log_transitions(updates)
-    return found
+    return result
 
 
 def _cancel(context: Context, source: AnySource, lease: Lease, causes: Mapping[int, str]) -> None:
@@ -156,22 +166,22 @@ def _cancel(context: Context, source: AnySource, lease: Lease, causes: Mapping[i
 
 
 def _names(observations: Sequence[Observation]) -> tuple[str, str]:
-    """The owner's and the job's."""
+    """Return the owner's name and the job's name, as far as the observations give them."""
     owner = next((observation.owner for observation in observations if observation.owner), ANYONE)
     name = next((s.name for s in observations if s.name), observations[0].record.native_id)
     return as_name(owner), as_name(name)
 
 
 def _new_job(
-    subject: JobFacts, targets: Targets | None, observations: Sequence[Observation]
+    facts: JobFacts, targets: Targets | None, observations: Sequence[Observation]
 ) -> NewJob:
     owner, name = _names(observations)
     return NewJob(
         key=None,
-        cluster=subject.cluster,
+        cluster=facts.cluster,
         owner=owner,
         group=None,
-        labels=subject.labels,
+        labels=facts.labels,
         targets=targets,
         spec=Spec(name=name, argv=(), workdir="", environment=""),
         policy=_POLICY,

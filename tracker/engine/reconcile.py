@@ -1,4 +1,4 @@
-"""Polls a cluster, brings its jobs into line with what it says, and notes how that went."""
+"""Polls a cluster, commits the updates to its jobs, and cancels orphan submissions."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,20 +13,27 @@ from tracker.system import log
 
 
 def reconcile(session: ClusterSession, earlier: Mapping[int, Match] | None = None) -> Poll:
-    """`earlier` is what the last poll matched, which saves this one most of its work."""
+    """Poll the cluster, commit what has changed, and record the cluster's health.
+
+    `earlier` is what the last poll matched, which saves this one most of its work.
+    """
     poll = Poll.of_all(session.context, session.cluster)
     for updates in poll.updates(earlier):
         for update in jobs.commit_if_unchanged(session.lease, updates):
             job = update.job
             if job.attempt.outcome is Outcome.ABANDONED:
                 log.info("abandon", job=job.id, cluster=job.cluster, attempt=job.attempt.number)
-    if not (poll.errors and session.stopping.is_set()):  # Then it was we who cut the query short.
+    # An error during our own shutdown says nothing about the cluster.
+    if not (poll.errors and session.stopping.is_set()):
         _record_health(session, poll)
     return poll
 
 
 def cancel_orphans(session: ClusterSession, poll: Poll) -> None:
-    """This needs no outbox: every poll that sees a stray cancels it."""
+    """Cancel the submissions that carry one of our tokens and must not run.
+
+    This needs no outbox, because every poll that sees an orphan submission cancels it again.
+    """
     context, cluster = session.context, session.cluster
     by_realm = defaultdict(list)
     for record, job in find_orphans(context, poll).items():
@@ -35,28 +42,30 @@ def cancel_orphans(session: ClusterSession, poll: Poll) -> None:
     for realm, ids in by_realm.items():
         cluster.act(Action.CANCEL, realm, ids)
 
-    ended = {r.token for r in poll.unmatched if r.phase.final} - {r.token for r in _live(poll)}
+    ended = {r.token for r in poll.unmatched if r.phase.final} - {
+        r.token for r in _live_unmatched(poll)
+    }
     if caught := [token for token in poll.watched if token in ended]:
         with session.lease.write() as connection:
             native_ids.stop_watching(connection, caught)
 
 
 def find_orphans(context: Context, poll: Poll) -> dict[SchedulerRecord, int]:
-    """Each stray, with the id of the job that it was submitted for."""
-    if not (live := _live(poll)):
+    """Return the record of each orphan submission, with the id of the job that it was made for."""
+    if not (live := _live_unmatched(poll)):
         return {}
     with context.database.read() as connection:
         owners = native_ids.closed_tokens(
             connection, [record.token for record in live if record.token]
         )
-    # The same job can be listed under two realms, so a second copy is one with another id.
+    # One job can be listed under two realms, so a record is a second copy only if its id differs.
     kept = {m.record.token: (job, m.record.native_id) for job, m in poll.matched.items()}
-    strays = {}
+    orphans = {}
     for record in live:
         job, native_id = kept.get(record.token, (owners.get(record.token or ""), None))
         if job is not None and record.native_id != native_id:
-            strays[record] = job
-    return strays
+            orphans[record] = job
+    return orphans
 
 
 def _record_health(session: ClusterSession, poll: Poll) -> None:
@@ -76,6 +85,6 @@ def _record_health(session: ClusterSession, poll: Poll) -> None:
         log.info("poll_recovered", cluster=name)
 
 
-def _live(poll: Poll) -> list[SchedulerRecord]:
+def _live_unmatched(poll: Poll) -> list[SchedulerRecord]:
     over = (Phase.ENDING, Phase.INTERRUPTED)
     return [r for r in poll.unmatched if not (r.phase.final or r.phase in over)]

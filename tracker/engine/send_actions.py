@@ -1,7 +1,7 @@
 """Sends a cluster the releases, holds and cancels that wait in the outbox.
 
-Each is sent only for a job that the poll just before has matched, since ids are reused. It stays
-waiting until a later poll shows that it worked, and is sent again meanwhile.
+Native ids are reused, so an action is sent only for a job that the latest poll has matched. It
+stays in the outbox until a later poll shows that it worked, and is sent again meanwhile.
 """
 
 from collections import defaultdict
@@ -22,6 +22,7 @@ from tracker.system import log
 
 _BACKOFF = Backoff(first=timedelta(seconds=2), longest=timedelta(minutes=5))
 _LIFETIME = timedelta(days=1)
+"""A hold or a release is given up once it is this old and has had `_MIN_TRIES` tries."""
 _MIN_TRIES = 10
 
 _APPLIES_IN = {
@@ -32,7 +33,10 @@ _APPLIES_IN = {
 
 
 def send_actions(session: ClusterSession, poll: Poll) -> bool:
-    """Returns whether anything was sent for the first time, so that a poll should confirm it."""
+    """Send the actions that are due.
+
+    Return whether any was sent for the first time, in which case a poll should soon confirm it.
+    """
     first_time = False
     for (action, realm), records in sorted(
         sendable(session.context, session.cluster.name, poll).items()
@@ -49,7 +53,10 @@ def send_actions(session: ClusterSession, poll: Poll) -> bool:
 def sendable(
     context: Context, cluster: str, poll: Poll
 ) -> dict[tuple[Action, str], dict[Waiting, SchedulerRecord]]:
-    """By action and realm. Sorted, cancels come first."""
+    """Return the effects that can be sent now with their jobs' records, by action and realm.
+
+    When the keys are sorted, cancels come first.
+    """
     with context.database.read() as connection:
         due = outbox.due(connection, outbox.target_of(cluster), context.now())
     groups: dict[tuple[Action, str], dict[Waiting, SchedulerRecord]] = defaultdict(dict)
@@ -61,7 +68,7 @@ def sendable(
 
 
 def _claim(session: ClusterSession, action: Action, effects: Sequence[Waiting]) -> list[Waiting]:
-    """Notes the try before it is made, for those effects that nothing has superseded."""
+    """Count a try of each effect before it is made, and return those that are still wanted."""
     now, by_job = session.context.now(), {effect.job_id: effect for effect in effects}
     with session.lease.write() as connection:
         updates = [
@@ -80,12 +87,13 @@ def _claim(session: ClusterSession, action: Action, effects: Sequence[Waiting]) 
 def _send(
     session: ClusterSession, action: Action, realm: str, effects: Mapping[str, Waiting]
 ) -> None:
+    """Run the action, store its errors, and give up on the holds and releases that cannot work."""
     if not effects:
         return
     now = session.context.now()
-    refusals = session.cluster.act(action, realm, list(effects))
-    if refusals:
-        errors = {effects[native_id].id: refusal.message for native_id, refusal in refusals.items()}
+    failures = session.cluster.act(action, realm, list(effects))
+    if failures:
+        errors = {effects[native_id].id: failure.message for native_id, failure in failures.items()}
         with session.lease.write() as connection:
             outbox.note_errors(connection, errors)
         example = next(iter(errors.values()))
@@ -93,14 +101,14 @@ def _send(
             f"{action}_refused", cluster=session.cluster.name, jobs=len(errors), error=example
         )
 
-    def is_hopeless(effect: Waiting, refusal: ActionFailure | None) -> bool:
-        worn_out = effect.tries >= _MIN_TRIES and now - effect.created_at > _LIFETIME
-        return worn_out or (refusal is not None and refusal.final)
+    def is_hopeless(effect: Waiting, failure: ActionFailure | None) -> bool:
+        has_expired = effect.tries >= _MIN_TRIES and now - effect.created_at > _LIFETIME
+        return has_expired or (failure is not None and failure.final)
 
     def give_up(update: JobUpdate) -> None:
         if update.job.wants(action):
             update.fire(Event("give_up"))
 
     if action is not Action.CANCEL:
-        dead = [e.job_id for id_, e in effects.items() if is_hopeless(e, refusals.get(id_))]
+        dead = [e.job_id for id_, e in effects.items() if is_hopeless(e, failures.get(id_))]
         jobs.update_locked(session.lease, dead, now, give_up)

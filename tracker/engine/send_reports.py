@@ -1,4 +1,4 @@
-"""Delivers the reports that wait for one reporter: at least once, and in order for each job."""
+"""Delivers the reports that wait for one reporter, at least once and in order for each job."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -25,17 +25,20 @@ from tracker.store.reports import Queued
 from tracker.system import log
 
 LIFETIME = timedelta(days=1)
+"""A report that has been failing for this long is given up."""
 _BACKOFF = Backoff(first=timedelta(seconds=2), longest=timedelta(minutes=5))
 _BATCH = 200
-_SUSPICIOUS = 5
-"""After so many failures in a row, jobs that have not failed yet go first."""
-_HOPELESS = 10
-"""After so many, the fault is probably the service's."""
-_BREATHER = timedelta(seconds=10)
+_FAILURES_TO_SKIP_RETRIES = 5
+"""After this many failures in a row, only the reports that have not failed yet are tried."""
+_FAILURES_TO_STOP = 10
+"""After this many failures in a row, the service itself is probably at fault, so sending stops."""
+_PAUSE_AFTER_FAILURES = timedelta(seconds=10)
 
 
 @dataclass(slots=True)
 class ReportSender:
+    """Sends one reporter's reports during one pass."""
+
     context: Context
     reporter: AnyReporter
     lease: Lease
@@ -43,31 +46,38 @@ class ReportSender:
     _failures: int = 0
 
     def run(self) -> datetime | None:
-        """Until nothing is due. Returns a time if the service is to be left alone until then."""
+        """Send reports until none is due.
+
+        If the service should be left alone for a while, return the time when that pause ends.
+        """
         while due := self._due():
-            held_up = set()
-            for sent in _merged(due, self.reporter.most_at_once):
+            blocked_jobs = set()
+            for sent in _group_by_job(due, self.reporter.most_at_once):
                 if self.stopping.is_set():
                     return None
-                if sent[0].job_id in held_up:
+                if sent[0].job_id in blocked_jobs:
                     continue
                 try:
                     self._deliver(sent)
                 except RefusedError as error:
                     self._mark_dead(sent, error)
                 except (UnreachableError, InputError) as error:
-                    return self._postpone(sent, error, everyone=True)
+                    return self._postpone(sent, error, is_outage=True)
                 except TransientError as error:
-                    self._postpone(sent, error, everyone=False)
-                    held_up.add(sent[0].job_id)
-                    if self._failures in (_SUSPICIOUS, _HOPELESS):
+                    self._postpone(sent, error, is_outage=False)
+                    blocked_jobs.add(sent[0].job_id)
+                    if self._failures in (_FAILURES_TO_SKIP_RETRIES, _FAILURES_TO_STOP):
                         break
-        return self.context.now() + _BREATHER if self._failures >= _SUSPICIOUS else None
+        return (
+            self.context.now() + _PAUSE_AFTER_FAILURES
+            if self._failures >= _FAILURES_TO_SKIP_RETRIES
+            else None
+        )
 
     def _due(self) -> list[Queued]:
-        if self._failures >= _HOPELESS:
+        if self._failures >= _FAILURES_TO_STOP:
             return []
-        now, untried = self.context.now(), self._failures >= _SUSPICIOUS
+        now, untried = self.context.now(), self._failures >= _FAILURES_TO_SKIP_RETRIES
         with self.context.database.read() as connection:
             return reports.due(connection, self.lease.name, now, _BATCH, untried=untried)
 
@@ -85,7 +95,7 @@ class ReportSender:
             memo = self.reporter.deliver(deliveries, before)
         except (ServiceError, InputError):
             raise
-        except Exception as error:  # This job must not hold up the others.
+        except Exception as error:  # A fault with this job must not stop the others.
             log.crash("report_crashed", job=job_id, reporter=self.reporter.name)
             raise TransientError(f"the tracker failed: {type(error).__name__}") from error
         now, self._failures = self.context.now(), 0
@@ -103,31 +113,35 @@ class ReportSender:
             health = Health(polled_at=now, reached_at=now, error=str(error))
             components.set_health(connection, self.lease.name, health)
 
-    def _postpone(self, sent: Sequence[Queued], error: Exception, *, everyone: bool) -> datetime:
+    def _postpone(self, sent: Sequence[Queued], error: Exception, *, is_outage: bool) -> datetime:
+        """Schedule another try of these reports, and return when it is due.
+
+        `is_outage` says that the failure would affect all the other reports too.
+        """
         target, now, words = self.lease.name, self.context.now(), str(error)
-        if self.stopping.is_set():  # Then it may be we who cut it short.
+        if self.stopping.is_set():  # The error may come from our own shutdown.
             return now
         hint = error.retry_after if isinstance(error, UnreachableError) else None
         until = now + (hint or _BACKOFF.after(sent[0].tries + 1))
         self._failures += 1
         with self.lease.write() as connection:
             reports.postpone(connection, sent, words, now, until)
-            if everyone:
+            if is_outage:
                 reports.note_outage(connection, target, words, now)
             if hint:
                 reports.pause(connection, target, until)
             health = replace(components.health_of(connection, target), polled_at=now, error=words)
             components.set_health(connection, target, health)
-            died = reports.give_up(connection, target, now - LIFETIME, None if everyone else sent)
+            dead = reports.give_up(connection, target, now - LIFETIME, None if is_outage else sent)
         name = self.reporter.name
         log.warning(
-            "report_failed", job=sent[0].job_id, reporter=name, error=words, dead=died or None
+            "report_failed", job=sent[0].job_id, reporter=name, error=words, dead=dead or None
         )
         return until
 
 
 def resync(context: Context, reporter: AnyReporter) -> None:
-    """What fails is left for the next time."""
+    """Let a reporter correct what its service believes. A failure is left for the next resync."""
 
     def endings(cluster: str, since: datetime) -> list[Ending]:
         with context.database.read() as connection:
@@ -139,12 +153,12 @@ def resync(context: Context, reporter: AnyReporter) -> None:
         log.warning("sweep_failed", reporter=reporter.name, error=error)
 
 
-def _merged(due: Sequence[Queued], most: int) -> Iterator[list[Queued]]:
-    """In the order of their first reports."""
+def _group_by_job(due: Sequence[Queued], maximum: int) -> Iterator[list[Queued]]:
+    """Group each job's reports, up to `maximum` together, in the order of each group's first."""
     groups: list[list[Queued]] = []
     open_groups: dict[int, list[Queued]] = {}
     for queued in due:
-        if queued.job_id not in open_groups or len(open_groups[queued.job_id]) >= most:
+        if queued.job_id not in open_groups or len(open_groups[queued.job_id]) >= maximum:
             open_groups[queued.job_id] = []
             groups.append(open_groups[queued.job_id])
         open_groups[queued.job_id].append(queued)
@@ -152,12 +166,17 @@ def _merged(due: Sequence[Queued], most: int) -> Iterator[list[Queued]]:
 
 
 def _delivery_id(target: str, queued: Queued) -> str:
-    """With its time, since another database would use the same ids."""
+    """Derive an id that is the same on every try.
+
+    It includes the report's time, since another database would use the same effect ids.
+    """
     name = f"{target}/{queued.id}/{queued.created_at.timestamp()}"
     return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
 
 
 def _as_of(job: Job, queued: Queued) -> Job:
+    """Return the job as it was at the transition that the report describes."""
+
     def seconds(start: datetime | None, end: datetime | None) -> float | None:
         return round(max((end - start).total_seconds(), 0), 3) if start and end else None
 

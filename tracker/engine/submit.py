@@ -1,4 +1,7 @@
-"""Hands pending jobs to their scheduler, a batch at a time. `core.handshake` has the rules."""
+"""Chooses the pending jobs to submit next, and submits them a batch at a time.
+
+`lifecycle.handshake` has the rules.
+"""
 
 import os
 import threading
@@ -29,67 +32,72 @@ from tracker.system.files import describe
 
 BATCH = 50
 _BATCH_SECONDS = 1
-"""After this long a batch is cut short, so that cancels and releases get their turn."""
+"""A batch is cut short after this long, so that cancels and releases need not wait for it."""
 
 
 class PlannedSubmission(NamedTuple):
-    """One submission: a job, or those tasks of a native array that are ready."""
+    """What one submit command takes: a job, or the ready tasks of a native array."""
 
     ids: Sequence[int]
     spec: Spec
     lane: str
     limit: int | None = None
-    """How many of the tasks the scheduler is to run at once."""
+    """How many of the tasks the scheduler may run at once."""
 
 
-def plan(context: Context, cluster: Cluster, most: int) -> list[PlannedSubmission]:
-    """Oldest first, from at most so many rows."""
+def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmission]:
+    """Choose what to submit, oldest first, within the cluster's limit and each array's.
+
+    At most `max_rows` pending jobs are considered.
+    """
     now, native = context.now(), cluster.variables.task is not None
     with context.database.read() as connection:
-        oldest, most_active = (
-            pending.ready(connection, cluster.name, now, most),
+        oldest, max_active = (
+            pending.ready(connection, cluster.name, now, max_rows),
             cluster.settings.max_active,
         )
         active: Counter[ArrayLimit] = Counter()
         room = None
-        if oldest and (most_active or any(job.array_limit for job in oldest)):  # Counting is slow.
+        # Counting the active jobs is slow, so it is done only if there is a limit.
+        if oldest and (max_active or any(job.array_limit for job in oldest)):
             active = pending.active(connection, cluster.name)
-            room = most_active - active.total() if most_active else None
+            room = max_active - active.total() if max_active else None
             active -= pending.held_tasks(connection, cluster.name)
         full = {a.array_id for a, n in active.items() if a.array_id and a.limit and n >= a.limit}
 
-        bundles: list[PlannedSubmission] = []
-        for job in pending.ready(connection, cluster.name, now, most, full) if full else oldest:
+        planned: list[PlannedSubmission] = []
+        for job in pending.ready(connection, cluster.name, now, max_rows, full) if full else oldest:
             if job.array_id in full or (room is not None and room <= 0):
                 continue
-            share, ids, limit = ArrayLimit(job.array_id, job.array_limit), [job.id], None
+            array, ids, limit = ArrayLimit(job.array_id, job.array_limit), [job.id], None
             if job.array_id and native:
                 ids = list(pending.ready_like(connection, cluster.name, now, job))
                 # An array may be larger than a quota will ever allow, so each refusal halves it.
                 ids = ids[: max(1, len(ids) >> job.deferrals)]
-                if share.limit and active[share]:  # The scheduler would not count those others.
-                    ids = ids[: share.limit - active[share]]
-                limit = share.limit
+                # The scheduler's own limit would not count the tasks that were submitted earlier.
+                if array.limit and active[array]:
+                    ids = ids[: array.limit - active[array]]
+                limit = array.limit
             ids = ids[:room]
-            bundles.append(PlannedSubmission(ids, Spec.from_json(job.spec), job.lane, limit))
+            planned.append(PlannedSubmission(ids, Spec.from_json(job.spec), job.lane, limit))
             room = None if room is None else room - len(ids)
-            active[share] += len(ids)
-            if job.array_id and (native or (share.limit and active[share] >= share.limit)):
+            active[array] += len(ids)
+            if job.array_id and (native or (array.limit and active[array] >= array.limit)):
                 full.add(job.array_id)
-        return bundles
+        return planned
 
 
 def submit_batch(session: ClusterSession) -> bool:
-    """Returns whether more jobs may be ready."""
+    """Submit one batch through the handshake, and return whether more jobs may be ready."""
     context = session.context
     planned = plan(context, session.cluster, BATCH)
     in_flight = _begin_submissions(session, planned)
-    answers = _submit_all(session, planned, in_flight)
+    results = _submit_all(session, planned, in_flight)
 
-    def land(update: JobUpdate) -> None:
-        handshake.record_response(update, answers.get(update.job.id))
+    def record_result(update: JobUpdate) -> None:
+        handshake.record_response(update, results.get(update.job.id))
 
-    jobs.update_locked(session.lease, list(in_flight), context.now(), land)
+    jobs.update_locked(session.lease, list(in_flight), context.now(), record_result)
     return bool(in_flight) and bool(plan(context, session.cluster, 1))
 
 
@@ -98,27 +106,31 @@ def _submit_all(
     planned: Sequence[PlannedSubmission],
     in_flight: Mapping[int, JobSnapshot],
 ) -> dict[int, SubmitResult]:
-    """Returns the answers by job. Those that have none were not submitted."""
-    answers: dict[int, SubmitResult] = {}
+    """Run the submit commands, and return their results by job.
+
+    A job that has no result was not submitted, because the batch was cut short or its lane was
+    refused.
+    """
+    results: dict[int, SubmitResult] = {}
     refused_lanes, outage = set(), threading.Event()
     remaining, deadline = iter(planned), time.monotonic() + _BATCH_SECONDS
 
     def submit_the_rest() -> None:
-        for submission_plan in remaining:
-            is_late = answers and time.monotonic() > deadline
+        for item in remaining:
+            is_late = results and time.monotonic() > deadline
             if session.stopping.is_set() or outage.is_set() or is_late:
                 return
-            its_jobs = [in_flight[id_] for id_ in submission_plan.ids if id_ in in_flight]
-            if not its_jobs or submission_plan.lane in refused_lanes:
+            members = [in_flight[id_] for id_ in item.ids if id_ in in_flight]
+            if not members or item.lane in refused_lanes:
                 continue
-            answer, first = _submit(session, submission_plan, its_jobs), its_jobs[0]
-            answers.update({job.id: _for_task(session, answer, job) for job in its_jobs})
-            if isinstance(answer, TryLater | Unclear):
+            result, first = _submit(session, item, members), members[0]
+            results.update({job.id: _for_task(session, result, job) for job in members})
+            if isinstance(result, TryLater | Unclear):
                 log.warning(
-                    "submit_unsettled", job=first.id, cluster=first.cluster, error=answer.message
+                    "submit_unsettled", job=first.id, cluster=first.cluster, error=result.message
                 )
-                refused_lanes.add(submission_plan.lane)
-                if isinstance(answer, Unclear) or answer.outage:
+                refused_lanes.add(item.lane)
+                if isinstance(result, Unclear) or result.outage:
                     outage.set()
 
     at_once = min(session.cluster.settings.max_submitting, len(planned))
@@ -127,63 +139,62 @@ def _submit_all(
         submit_the_rest()
     for other in others:
         other.result()
-    return answers
+    return results
 
 
 def _begin_submissions(
     session: ClusterSession, planned: Sequence[PlannedSubmission]
 ) -> dict[int, JobSnapshot]:
-    """Commits the attempts."""
-    tickets = {}
-    for submission_plan in planned:
-        tickets.update(
-            dict.fromkeys(submission_plan.ids, (wrapper.new_token(), submission_plan.spec.realm))
-        )
+    """Commit an attempt with a new token for each planned job, and return those jobs."""
+    tokens = {}
+    for item in planned:
+        tokens.update(dict.fromkeys(item.ids, (wrapper.new_token(), item.spec.realm)))
 
-    def take_off(update: JobUpdate) -> None:
-        job = update.job  # It may have been cancelled, or even replayed, since we looked.
+    def begin(update: JobUpdate) -> None:
+        job = update.job  # The job may have been cancelled, or even replayed, since it was planned.
         if job.state is State.PENDING and job.stage in (None, Stage.ACTIVE):
-            token, realm = tickets[job.id]
+            token, realm = tokens[job.id]
             handshake.begin_submission(update, of_task(token, job.array_index), realm)
 
-    updates = jobs.update_locked(session.lease, list(tickets), session.context.now(), take_off)
+    updates = jobs.update_locked(session.lease, list(tokens), session.context.now(), begin)
     return {update.job.id: update.job for update in updates if update.changed}
 
 
-def _for_task(session: ClusterSession, answer: SubmitResult, job: JobSnapshot) -> SubmitResult:
-    if isinstance(answer, Accepted) and session.cluster.variables.task:
-        return replace(answer, native_id=of_task(answer.native_id, job.array_index))
-    return answer
+def _for_task(session: ClusterSession, result: SubmitResult, job: JobSnapshot) -> SubmitResult:
+    """Turn the result for an array into that for one task, whose native id includes its index."""
+    if isinstance(result, Accepted) and session.cluster.variables.task:
+        return replace(result, native_id=of_task(result.native_id, job.array_index))
+    return result
 
 
 def _submit(
-    session: ClusterSession, submission_plan: PlannedSubmission, its_jobs: Sequence[JobSnapshot]
+    session: ClusterSession, item: PlannedSubmission, members: Sequence[JobSnapshot]
 ) -> SubmitResult:
     try:
-        if not (
-            Path(workdir := submission_plan.spec.workdir).is_dir() and os.access(workdir, os.X_OK)
-        ):
+        if not (Path(workdir := item.spec.workdir).is_dir() and os.access(workdir, os.X_OK)):
             return Rejected(f"the work directory {workdir} no longer exists, or cannot be entered")
-        submission = _prepare(session, submission_plan, its_jobs)
+        submission = _prepare(session, item, members)
     except (FileNotFoundError, PermissionError) as error:
         return Rejected(f"cannot set the job up: {describe(error)}")
     except OSError as error:
         return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
-    except Exception as error:  # Nothing was submitted, and this job must not hold up the rest.
+    # Nothing was submitted, and a fault with this job must not stop the others.
+    except Exception as error:
         return Rejected(f"cannot set the job up: {error}")
     try:
         return session.cluster.submit(submission)
     except Exception as error:
-        log.crash("submit_crashed", job=its_jobs[0].id, cluster=session.cluster.name)
+        log.crash("submit_crashed", job=members[0].id, cluster=session.cluster.name)
         return Unclear(f"the tracker failed while submitting: {error}")
 
 
 def _prepare(
-    session: ClusterSession, submission_plan: PlannedSubmission, its_jobs: Sequence[JobSnapshot]
+    session: ClusterSession, item: PlannedSubmission, members: Sequence[JobSnapshot]
 ) -> Submission:
-    cluster, spec, first = session.cluster, submission_plan.spec, its_jobs[0]
+    """Write the job's wrapper, and collect everything else that its adapter needs."""
+    cluster, spec, first = session.cluster, item.spec, members[0]
     files = session.context.files(first)
-    tasks = {job.array_index: job.id for job in its_jobs if job.array_index is not None}
+    tasks = {job.array_index: job.id for job in members if job.array_index is not None}
     directives = (
         cluster.directives_for(Script.read(spec.script).directives, spec) if spec.script else ()
     )
@@ -199,7 +210,7 @@ def _prepare(
         directives=directives,
         default_output=files.output,
         scheduler_log=files.scheduler_log,
-        array=Array(tuple(tasks), submission_plan.limit) if tasks else None,
+        array=Array(tuple(tasks), item.limit) if tasks else None,
         array_id=first.array_id,
         environment=environment.variables,
         overridden=environment.overridden,

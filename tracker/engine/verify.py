@@ -162,6 +162,8 @@ def _may_submit(context: Context, job: JobSnapshot) -> bool:
 
 
 class _Requirements:
+    """The checks that `--require-line` and `--require-file` ask for."""
+
     def __init__(self, context: Context, subject: VerificationInput) -> None:
         self._context, self._subject = context, subject
         self._search: LineSearch | None = None
@@ -170,10 +172,11 @@ class _Requirements:
         self._files = context.files(self._job)
 
     def check(self) -> CheckRun:
+        """Look at the job's files once, and say whether they meet the requirements."""
         subject, exits = self._subject, self._files.exits()
         last_run = max([self._job.attempt.runs - 1, 0, *(file.run for file in exits)])
         sizes = self._sizes_before(last_run)
-        # The wrapper's files, which say where to begin, can be as late as the job's.
+        # The sizes are read each time, since a network file system may show them late too.
         starts = dict(zip(self._outputs(), sizes or (0, 0), strict=False))
         if self._search is None or self._search.starts != starts:
             self._search = LineSearch(subject.searcher, starts, subject.spec.require_line)
@@ -190,7 +193,8 @@ class _Requirements:
         ]
         if search.missing or search.too_slow or absent:
             failed = replace(subject.verdict, state=State.FAILED, reason=Reason.CHECK_FAILED)
-            detail = "; ".join(misses).encode(errors="replace").decode()  # A path is any bytes.
+            # A path need not be UTF-8.
+            detail = "; ".join(misses).encode(errors="replace").decode()
             return CheckResult(replace(failed, detail=detail, exit_code=None), is_firm=False)
         has_run_before = last_run > 0 or subject.job.attempt > 1
         may_be_stale = bool(subject.spec.require_line) and has_run_before and not sizes
@@ -200,7 +204,10 @@ class _Requirements:
         return list(filter(None, output_paths.locate(self._context, self._subject.job) or ()))
 
     def _sizes_before(self, run: int) -> list[int]:
-        """Of the output and the error file, as the wrapper found them. Empty, if it did not say."""
+        """Return the sizes that the output and error files had when a run began.
+
+        The list is empty if the wrapper has not recorded them.
+        """
         try:
             text = (self._files.folder / f"exit-{self._files.token}-{run}.sizes").read_bytes()
             output, error = map(int, text.split())

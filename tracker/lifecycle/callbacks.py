@@ -1,7 +1,7 @@
-"""The machine's callbacks, which decide all that follows from an event.
+"""The state machine's callbacks, which decide everything that follows from an event.
 
-They record it on the job's draft and do nothing themselves: the store commits a draft whole, or it
-is thrown away.
+A callback does no I/O. It records history, effects and changes on the job's update, which the store
+later commits whole or throws away.
 """
 
 from collections.abc import Callable
@@ -16,10 +16,11 @@ Callback = Callable[[BaseJobUpdate, Event], None]
 
 
 def enter(update: BaseJobUpdate, event: Event) -> None:
+    """Put the job in its new state, and add the transition to its history."""
     job, state = update.job, State(update.state)
     at = event.at or update.now
     if timedelta(0) < job.changed_at - at < timedelta(seconds=1):
-        at = job.changed_at  # Schedulers count whole seconds; do not let that reorder history.
+        at = job.changed_at  # Schedulers round to whole seconds, which must not reorder history.
     actor = update.actor if event.actor == TRACKER else event.actor
     update.history.append(
         HistoryEntry(event.name, job.state, state, event.reason, event.detail, actor, at)
@@ -28,6 +29,7 @@ def enter(update: BaseJobUpdate, event: Event) -> None:
 
 
 def submitted(update: BaseJobUpdate, event: Event) -> None:
+    """Record that the scheduler has the job, and send any cancel that was asked for meanwhile."""
     at = update.job.attempt.submitted_at or event.at or update.now
     job = update.job.with_attempt(in_flight=False, submitted_at=at)
     update.job = job._replace(deferrals=0, not_before=None)
@@ -36,6 +38,7 @@ def submitted(update: BaseJobUpdate, event: Event) -> None:
 
 
 def held(update: BaseJobUpdate, event: Event) -> None:
+    """Ask for the release of the handshake's hold, or settle the wish that another hold answers."""
     wish = update.job.wish
     if event.reason is Reason.HANDSHAKE:
         if wish is None:
@@ -43,7 +46,8 @@ def held(update: BaseJobUpdate, event: Event) -> None:
     elif update.job.wants(Action.HOLD):
         _close_wish(update, EffectStatus.DONE)
     elif wish is not None and wish.reason is Reason.HANDSHAKE:
-        _close_wish(update, EffectStatus.SUPERSEDED)  # This hold is not ours to lift.
+        # Someone else now holds the job, so the tracker must not release it.
+        _close_wish(update, EffectStatus.SUPERSEDED)
 
 
 def released(update: BaseJobUpdate, event: Event) -> None:
@@ -52,14 +56,16 @@ def released(update: BaseJobUpdate, event: Event) -> None:
 
 
 def started(update: BaseJobUpdate, event: Event) -> None:
+    """Settle a wish for a release or a hold, neither of which applies once the job runs."""
     released(update, event)
     if update.job.wants(Action.HOLD):
         _close_wish(update, EffectStatus.SUPERSEDED)
 
 
 def begin_run(update: BaseJobUpdate, event: Event) -> None:
+    """Count a new run, and record when and where it began."""
     if update.job.suspended:
-        return  # It resumes the run that it was in.
+        return  # The job resumes the run that it was in.
     at, attempt = event.at or update.now, update.job.attempt
     job = update.job.with_attempt(
         runs=attempt.runs + 1, hosts=event.hosts, started_at=attempt.started_at or at
@@ -68,12 +74,14 @@ def begin_run(update: BaseJobUpdate, event: Event) -> None:
 
 
 def leave_run(update: BaseJobUpdate, event: Event) -> None:
+    """Forget the run that was in progress, because the job is back in the queue."""
     if update.job.in_a_run:
         job = update.job.with_attempt(doubt_since=None, suspected=None)
         update.job = job._replace(started_at=None)
 
 
 def ended(update: BaseJobUpdate, event: Event) -> None:
+    """Close the job's attempt, settle its wish, and give up its slot."""
     job, wish = update.job, update.job.wish
     at = event.at or update.now
     at = max(at, job.started_at or at)
@@ -86,10 +94,11 @@ def ended(update: BaseJobUpdate, event: Event) -> None:
 
 
 def retried(update: BaseJobUpdate, event: Event) -> None:
+    """Close the failed attempt, and make the job wait for its next one."""
     _close_attempt(update, Outcome.FAILED, event.at or update.now, event.exit_code)
     _close_wish(update, EffectStatus.SUPERSEDED)
     job = update.job._replace(started_at=None, ended_at=None, exit_code=None)
-    if event.reason is None:  # A person's replay, which starts the count afresh.
+    if event.reason is None:  # A person replayed the job, which resets its count of retries.
         update.job = job._replace(retries_used=0)
     else:
         used = job.retries_used + 1
@@ -98,6 +107,7 @@ def retried(update: BaseJobUpdate, event: Event) -> None:
 
 
 def reported(update: BaseJobUpdate, event: Event) -> None:
+    """Queue a report of the transition for each reporter that wants it."""
     if targets := update.job.targets:
         topic = reports.topic(event.name, update.before, update.job)
         if wanting := [target for target, topics in targets.items() if topic in topics]:
@@ -106,6 +116,7 @@ def reported(update: BaseJobUpdate, event: Event) -> None:
 
 
 def admitted(update: BaseJobUpdate, event: Event) -> None:
+    """Use the slot that the job has been given: for a cleanup, its prepare hook or its submission."""
     if update.job.stage is Stage.DIRTY:
         _run_hook(update, Hook.CLEANUP, Stage.CLEANING)
     elif update.job.policy.prepare:
@@ -115,20 +126,22 @@ def admitted(update: BaseJobUpdate, event: Event) -> None:
 
 
 def prepared(update: BaseJobUpdate, event: Event) -> None:
-    """The hook is over. With a reason, it was cut short."""
+    """Go on after the prepare hook. An event that has a reason means that the hook was stopped."""
     update.job = update.job._replace(stage=Stage.ACTIVE)
     if update.job.state.ended or event.reason:
         _leave_slot(update)
 
 
 def cleaned(update: BaseJobUpdate, event: Event) -> None:
-    if update.job.has_open_attempt:  # It was taken for lost, and has turned up since.
+    """Give up the slot after the cleanup hook."""
+    if update.job.has_open_attempt:  # The job was thought lost, and has been found again.
         update.job = update.job._replace(stage=Stage.ACTIVE)
     else:
-        _step_aside(update)
+        _clear_stage(update)
 
 
 def wished(update: BaseJobUpdate, event: Event) -> None:
+    """Replace the job's wish with the event's, or withdraw it if the event has none."""
     _close_wish(update, EffectStatus.SUPERSEDED)
     if event.wish is not None:
         _make_wish(update, event.wish)
@@ -136,12 +149,13 @@ def wished(update: BaseJobUpdate, event: Event) -> None:
 
 
 def closing(status: EffectStatus) -> Callback:
+    """Return a callback that ends the job's wish, and gives its effect this status."""
     return lambda update, event: _close_wish(update, status)
 
 
 def _make_wish(update: BaseJobUpdate, wish: Wish) -> None:
     update.job = update.job._replace(wish=wish)
-    if update.job.state is not State.PENDING:  # Until then, there is nobody to ask.
+    if update.job.state is not State.PENDING:  # No scheduler has a pending job yet.
         update.effects.append(NewEffect(wish.action))
 
 
@@ -170,20 +184,25 @@ def _close_attempt(
 
 
 def _leave_slot(update: BaseJobUpdate) -> None:
-    """A hook that is under way keeps the slot until it is over."""
+    """Give up the job's slot, or first run its cleanup.
+
+    A running hook keeps the slot until it ends.
+    """
     job = update.job
     if job.stage is Stage.ACTIVE and job.policy.cleanup:
-        if job.policy.adopted:  # It never waited for its slot, so others may be in the group too.
+        # An adopted job took its slot without waiting, so the group may be over its limit.
+        if job.policy.adopted:
             update.job = job._replace(stage=Stage.DIRTY)
         else:
             _run_hook(update, Hook.CLEANUP, Stage.CLEANING)
     elif job.stage not in (Stage.PREPARING, Stage.DIRTY, Stage.CLEANING):
-        _step_aside(update)
+        _clear_stage(update)
 
 
-def _step_aside(update: BaseJobUpdate) -> None:
-    goes_again = update.job.state is State.PENDING and update.job.policy.gated
-    update.job = update.job._replace(stage=Stage.WAITING if goes_again else None)
+def _clear_stage(update: BaseJobUpdate) -> None:
+    """Take the job out of its slot. A job that is to be retried waits for admission again."""
+    is_retried = update.job.state is State.PENDING and update.job.policy.gated
+    update.job = update.job._replace(stage=Stage.WAITING if is_retried else None)
 
 
 def _run_hook(update: BaseJobUpdate, hook: Hook, stage: Stage) -> None:

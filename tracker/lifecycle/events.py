@@ -1,4 +1,4 @@
-"""Events, and the scratch copy of a job on which their consequences are recorded."""
+"""Events, and the uncommitted update on which their consequences are recorded."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,30 +9,33 @@ from tracker.core.reports import Report
 from tracker.core.states import Action, EffectStatus, Hook, Reason, State
 
 TRACKER = "tracker"
-"""The actor of whatever no person asked for."""
+"""The actor of every event that no person asked for."""
 
 Trigger = Literal[
     "submit", "hold", "release", "start", "requeue", "finish", "fail", "cancel", "retry"
 ]
+"""The names of the events that change a job's state."""
 InternalTrigger = Literal["wish", "grant", "give_up", "admit", "prepared", "cleaned"]
-"""These leave the state as it is, and no history."""
+"""The names of the events that leave the state as it is, and add no history."""
 
 
 class Event(NamedTuple):
+    """Something that happened to a job, with the facts that the callbacks need."""
+
     name: Trigger | InternalTrigger
     reason: Reason | None = None
     detail: str | None = None
     at: datetime | None = None
-    """When it happened, if not just now."""
+    """When the event happened. None means now."""
     actor: str = TRACKER
     exit_code: int | None = None
     hosts: str | None = None
     wish: Wish | None = None
-    """For a `wish` event: the one that replaces the job's own. None withdraws it."""
+    """The wish with which a `wish` event replaces the job's own. None withdraws the job's wish."""
 
 
 class HistoryEntry(NamedTuple):
-    """A row of history."""
+    """One transition, as a row of the job's history."""
 
     event: str
     from_state: State
@@ -45,30 +48,32 @@ class HistoryEntry(NamedTuple):
 
 @dataclass(slots=True)
 class NewEffect:
+    """A hold, release or cancel that is to be added to the outbox."""
+
     action: Action
     status: EffectStatus = EffectStatus.WAITING
 
 
 @dataclass(slots=True)
 class BaseJobUpdate:
-    """One job on its way from `base`, as it was read, to `job`, as it will be written."""
+    """Uncommitted changes to one job: `base` is the job as it was read, and `job` as it is now."""
 
     base: JobSnapshot
     now: datetime
     actor: str = TRACKER
-    """Who is behind the events that do not say."""
+    """The actor of the events that do not name one."""
     job: JobSnapshot = field(init=False)
     state: str = field(init=False)
-    """The machine's handle on the job. Everyone else reads `job.state`."""
+    """The attribute that `transitions` reads and sets. All other code reads `job.state`."""
     history: list[HistoryEntry] = field(default_factory=list)
     effects: list[NewEffect] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
     reports: list[tuple[str, Report]] = field(default_factory=list)
-    """Each with its target."""
+    """The reports to queue, each with its target."""
     before: JobSnapshot = field(init=False)
-    """The job as the present event found it."""
+    """The job as it was just before the present event."""
     settled: EffectStatus | None = None
-    """What became of the effect that was waiting for the scheduler when the job was read."""
+    """The new status of the effect that was waiting for the scheduler when the job was read."""
 
     def __post_init__(self) -> None:
         self.job = self.before = self.base

@@ -1,8 +1,8 @@
 """The rules of submitting, which keep a job from running twice or being forgotten.
 
-An attempt and its token are committed first. The job is then submitted on hold, and released only
-once its id is committed too. So a submission whose id was never recorded has not run, and the
-token finds it in the queue.
+An attempt and its token are committed first. The job is then submitted on hold, and is released
+only once its native id is committed too. So a submission whose id was never stored has not run, and
+its token finds it in the queue.
 """
 
 from datetime import timedelta
@@ -14,27 +14,29 @@ from tracker.core.states import Action, Outcome, Reason
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
 
-_REFUSALS = 4
-"""After so many submissions in a row, an answer that sounds like a refusal is taken for one."""
+_MAX_SUSPECTED_REFUSALS = 4
+"""After this many unconfirmed submissions in a row, a response that sounds like a refusal is one.
+"""
 _BACKOFF = Backoff(first=timedelta(seconds=2), longest=timedelta(minutes=2))
 
 
 def begin_submission(update: JobUpdate, token: str, realm: str) -> None:
-    """Notes that the job is about to be submitted. An attempt that never landed is used again."""
+    """Mark the job as in flight. An open attempt that the scheduler did not take is used again."""
     job = update.job
     if not job.has_open_attempt:
         number = job.latest.number + 1 if job.latest else 1
         job = job._replace(latest=Attempt(number, token, update.now, realm))
-    elif job.array_id is not None:  # This time it may be submitted with other tasks.
+    # A task needs the new token, which it shares with the tasks that it is submitted with now.
+    elif job.array_id is not None:
         job = job._replace(latest=job.attempt._replace(token=token))
     update.job = job.with_attempt(in_flight=True)._replace(not_before=None)
 
 
-def record_response(update: JobUpdate, answer: SubmitResult | None) -> None:
-    """Records the scheduler's answer to a submission; None if it was not asked after all."""
-    match answer:
+def record_response(update: JobUpdate, result: SubmitResult | None) -> None:
+    """Apply the result of a submission. None means that the scheduler was not asked after all."""
+    match result:
         case Accepted():
-            accept(update, answer)
+            accept(update, result)
         case Rejected(message):
             update.fire(Event("fail", Reason.REJECTED, message))
         case Unclear(message, like_a_refusal):
@@ -48,10 +50,10 @@ def record_response(update: JobUpdate, answer: SubmitResult | None) -> None:
             _clear_in_flight(update)
 
 
-def accept(update: JobUpdate, answer: Accepted) -> None:
-    """The scheduler has the job, on hold."""
+def accept(update: JobUpdate, result: Accepted) -> None:
+    """Store the native id of a job that the scheduler has taken, and record its hold."""
     update.job = update.job.with_attempt(
-        native_id=answer.native_id, realm=answer.realm, suspected=None
+        native_id=result.native_id, realm=result.realm, suspected=None
     )
     update.fire(Event("submit"))
     wish = update.job.wish
@@ -62,18 +64,26 @@ def accept(update: JobUpdate, answer: Accepted) -> None:
 
 
 def abandon(update: JobUpdate, watch_for: timedelta) -> None:
-    """A good poll did not find the submission. It may yet land, and is cancelled if it does."""
+    """Close an attempt that a successful poll did not find in the queue.
+
+    The submission may still arrive, so its token is watched for a while, in order to cancel it.
+    """
     update.job = update.job.with_attempt(
         outcome=Outcome.ABANDONED, ended_at=update.now, watch_until=update.now + watch_for
     )
     _clear_in_flight(update)
     job = update.job
-    if job.attempt.suspected and job.deferrals + 1 >= _REFUSALS and not job.state.ended:
+    if (
+        job.attempt.suspected
+        and job.deferrals + 1 >= _MAX_SUSPECTED_REFUSALS
+        and not job.state.ended
+    ):
         update.fire(Event("fail", Reason.REJECTED, job.detail))
     _defer(update, first_is_free=True)
 
 
 def _clear_in_flight(update: JobUpdate) -> None:
+    """Record that the scheduler does not have the job. A cancel that was waiting now takes effect."""
     update.job = update.job.with_attempt(in_flight=False)
     wish = update.job.wish
     if wish is not None and wish.action is Action.CANCEL:
@@ -81,6 +91,7 @@ def _clear_in_flight(update: JobUpdate) -> None:
 
 
 def _defer(update: JobUpdate, *, first_is_free: bool = False) -> None:
+    """Make the job wait before its next submission, for longer each time."""
     job = update.job
     if job.state.ended:
         return

@@ -1,6 +1,6 @@
-"""The state machine: which moves a job may make, and which callbacks each runs.
+"""The state machine: which transitions a job may make, and which callbacks each of them runs.
 
-There is one `Machine` for the whole process, and each job is driven through it as a `Step`.
+There is one `Machine` for the whole process. Each job passes through it as a `JobUpdate`.
 """
 
 from collections.abc import Callable
@@ -28,9 +28,9 @@ _TRANSITIONS: dict[Trigger, tuple[tuple[State, ...], State, tuple[on.Callback, .
     "cancel": (_LIVE, _CANCELLED, (on.enter, on.ended)),
     "retry": ((*_WITH_SCHEDULER, _FAILED, _CANCELLED), _PENDING, (on.enter, on.retried)),
 }
-"""For each event: the states that it leaves, the one that it enters, and its callbacks in order.
+"""For each trigger: the states that it leaves, the one that it enters, and its callbacks in order.
 
-Last of all, each is reported.
+After those callbacks, every transition also runs `reported`.
 """
 
 _INTERNAL_TRANSITIONS: dict[InternalTrigger, tuple[tuple[State, ...], on.Callback]] = {
@@ -44,15 +44,19 @@ _INTERNAL_TRANSITIONS: dict[InternalTrigger, tuple[tuple[State, ...], on.Callbac
 
 
 class JobUpdate(BaseJobUpdate):
+    """Uncommitted changes to one job, which are made by firing events."""
+
     __slots__ = ()
 
     def fire(self, event: Event) -> None:
-        """Raises `transitions.MachineError` if the job's state does not allow the event."""
+        """Apply an event. Raise `transitions.MachineError` if the job's state does not allow it."""
         self.before = self.job
         _MACHINE.events[event.name].trigger(self, event)
 
 
 def _adapt(callback: on.Callback) -> Callable[[EventData], None]:
+    """Wrap one of our callbacks in the signature that `transitions` calls."""
+
     def call(data: Any) -> None:
         callback(data.model, data.args[0])
 
@@ -67,11 +71,11 @@ def _build() -> Machine:
         auto_transitions=False,
         send_event=True,
     )
-    for move, (sources, dest, callbacks) in _TRANSITIONS.items():
+    for trigger, (sources, dest, callbacks) in _TRANSITIONS.items():
         after = map(_adapt, (*callbacks, on.reported))
-        machine.add_transition(move, [s.value for s in sources], dest.value, after=[*after])
-    for inner, (sources, callback) in _INTERNAL_TRANSITIONS.items():
-        machine.add_transition(inner, [s.value for s in sources], None, after=_adapt(callback))
+        machine.add_transition(trigger, [s.value for s in sources], dest.value, after=[*after])
+    for trigger, (sources, callback) in _INTERNAL_TRANSITIONS.items():
+        machine.add_transition(trigger, [s.value for s in sources], None, after=_adapt(callback))
     return machine
 
 
@@ -79,7 +83,7 @@ _MACHINE = _build()
 
 
 def diagram() -> str:
-    """The machine's moves between states, in Mermaid's notation."""
+    """Draw the machine's transitions between states, in Mermaid's notation."""
     arrows = [
         f"    {source} --> {transition.dest}: {name}"
         for name, event in _MACHINE.events.items()

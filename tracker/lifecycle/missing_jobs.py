@@ -1,7 +1,8 @@
-"""What became of a job that the queue has stopped vouching for.
+"""The rules that decide how a job ended once the queue no longer lists it.
 
-The scheduler's verdict comes first, then the wrapper's exit file. Success needs one of them; a job
-that is merely gone is lost, and only after a long enough wait for either to turn up.
+The scheduler's accounting is believed first, and then the wrapper's exit file. Success needs one of
+the two. A job that is merely gone is lost, but only after a grace period in which either may
+appear.
 """
 
 from collections.abc import Sequence
@@ -15,12 +16,15 @@ from tracker.core.states import Action, Reason
 _HIGH_BIT = 128
 _ROUNDING = timedelta(seconds=1)
 _WRAPPER_DELAY = timedelta(seconds=30)
-"""How much later than the scheduler's clock the wrapper's may have started."""
+"""The longest that the wrapper is taken to start after the scheduler has started the job."""
 
 
 @dataclass(frozen=True, slots=True)
 class GracePeriod:
-    """How long a job may stay in doubt. Time before the last outage ended does not count."""
+    """How long a job may be missing or interrupted before that counts as its end.
+
+    Time before the end of the last outage does not count.
+    """
 
     length: timedelta
     good_since: datetime
@@ -31,32 +35,33 @@ class GracePeriod:
         return self.now - max(since, self.good_since) >= self.length
 
 
-def of_listed(job: JobSnapshot, record: SchedulerRecord, patience: GracePeriod) -> SchedulerRecord:
-    """An interruption is the end, once the scheduler has had time to requeue the job."""
-    if record.phase is Phase.INTERRUPTED and patience.has_expired(job):
+def judge_listed(job: JobSnapshot, record: SchedulerRecord, grace: GracePeriod) -> SchedulerRecord:
+    """Turn an interruption into a failure, once the scheduler has had time to requeue the job."""
+    if record.phase is Phase.INTERRUPTED and grace.has_expired(job):
         return record._replace(phase=Phase.FAILED)
     return record
 
 
-def of_missing(
+def judge_missing(
     job: JobSnapshot,
     accounts: Sequence[SchedulerRecord],
     exits: Sequence[ExitFile],
-    patience: GracePeriod,
+    grace: GracePeriod,
     *,
     array_is_known: bool = False,
 ) -> SchedulerRecord | None:
-    """None while it is too early to say. `accounts` are the job's own, a run each, in order.
+    """Return a final record for a job that has left the queue, or None if it is too early to say.
 
-    `array_is_known` says that the scheduler still knows other tasks that were submitted with it.
+    `accounts` are the job's own accounting records, one for each run, in order. `array_is_known`
+    says that the scheduler still knows other tasks that were submitted with this one.
     """
     account = latest_of(accounts) if accounts else None
     restarts = (account.restarts or 0) if account else 0
     last_run = max([job.past_runs, restarts, *(file.run for file in exits)])
-    file = _file_of(job, last_run, exits)
+    file = _find_exit_file(job, last_run, exits)
     if account and account.phase.final and account.reason is not Reason.LOST:
         if account.ended_at is None:
-            return _of_partial_account(account, file, may_wait=not patience.has_expired(job))
+            return _complete_account(account, file, may_wait=not grace.has_expired(job))
         return _with_true_exit_code(account, file)
     if account and account.phase is Phase.INTERRUPTED and restarts == last_run:
         return account._replace(phase=Phase.FAILED)
@@ -74,9 +79,9 @@ def of_missing(
     suspected = job.attempt.suspected if last_run == job.past_runs else None
     cancelled = job.wish is not None and job.wish.action is Action.CANCEL and job.wish.sent
     conclusive = cancelled or (file is not None and file.status is not None)
-    # An account that is not final is only lagging, and will outrank whatever we conclude.
+    # An accounting record that is not final is only late, and will be better than our own guess.
     lagging = account is not None and not account.phase.final
-    if not patience.has_expired(job) and (lagging or suspected or not conclusive):
+    if not grace.has_expired(job) and (lagging or suspected or not conclusive):
         return None
     if suspected:
         return gone._replace(reason=suspected, detail=job.detail or gone.detail)
@@ -84,9 +89,10 @@ def of_missing(
         detail = "gone from the scheduler after the cancel"
         return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
     if file is not None and (file.signal or file.status is not None):
-        # The scheduler's clock started before the wrapper's, so it is the better one if we saw it.
+        # The time limit counts from the scheduler's start time, which is earlier than the
+        # wrapper's.
         began = (job.started_at if last_run == job.past_runs else None) or file.started_at
-        ended = _of_exit_file(gone, file, file.written_at - began, job.attempt.time_limit)
+        ended = _judge_by_exit_file(gone, file, file.written_at - began, job.attempt.time_limit)
         return ended._replace(detail=ended.detail + last_heard)
     if array_is_known and not (accounts or exits or job.attempt.runs):
         detail = "left its array without a trace, as a task does that is cancelled while pending"
@@ -94,18 +100,25 @@ def of_missing(
     return gone
 
 
-def _file_of(job: JobSnapshot, run: int, exits: Sequence[ExitFile]) -> ExitFile | None:
-    """A wrapper that counts runs itself misses a launch that failed. Then its time tells."""
+def _find_exit_file(job: JobSnapshot, run: int, exits: Sequence[ExitFile]) -> ExitFile | None:
+    """Find the exit file of a run.
+
+    A wrapper that counts the runs itself misses a launch that failed, so its number can be too low.
+    Then the file is recognised by its start time.
+    """
     since = job.started_at if run == job.past_runs else None
     numbered = (file for file in exits if file.run == run)
     timed = (file for file in exits if since and file.started_at >= since)
     return next(numbered, None) or max(timed, key=lambda file: file.run, default=None)
 
 
-def _of_partial_account(
+def _complete_account(
     account: SchedulerRecord, file: ExitFile | None, *, may_wait: bool
 ) -> SchedulerRecord | None:
-    """After an outage, accounting may have the verdict before it has the time and the exit code."""
+    """Complete an accounting record that has a verdict, but no end time or exit code yet.
+
+    Accounting can be in that state after an outage.
+    """
     if file and file.status is not None:
         account = account._replace(ended_at=file.written_at)
     if account.reason is not Reason.EXIT_CODE or account.exit_code:
@@ -116,7 +129,10 @@ def _of_partial_account(
 
 
 def _with_true_exit_code(account: SchedulerRecord, file: ExitFile | None) -> SchedulerRecord:
-    """Accounting may drop a code's high bit, as Slurm's did; or give a signal as a code."""
+    """Correct an exit code from the exit file.
+
+    Slurm's accounting drops a code's high bit, and other schedulers give a signal as a code.
+    """
     code = account.exit_code or 0
     if account.reason is Reason.EXIT_CODE and file and file.status in (code, code + _HIGH_BIT):
         reason = Reason.SIGNAL if file.killed else Reason.EXIT_CODE
@@ -124,11 +140,13 @@ def _with_true_exit_code(account: SchedulerRecord, file: ExitFile | None) -> Sch
     return account
 
 
-def _of_exit_file(
+def _judge_by_exit_file(
     gone: SchedulerRecord, file: ExitFile, lasted: timedelta, limit: timedelta | None
 ) -> SchedulerRecord:
-    """Exit 0 proves nothing after a signal, which a script may trap; or past the time limit, when a
-    script may run on from its killed steps to its end before any signal reaches it.
+    """Decide how a job ended from its exit file alone.
+
+    Exit status 0 proves nothing after a signal, because a script may trap that. Nor does it at the
+    time limit, because a script can run on past its killed steps before any signal reaches it.
     """
     noted = f"received SIG{file.signal}" if file.signal else f"status {file.status}"
     ended = gone._replace(detail=f"exit file: {noted}", ended_at=file.written_at)

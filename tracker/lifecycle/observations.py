@@ -1,4 +1,4 @@
-"""The rules for a job that a source reports on. Its news may be repeated, late or incomplete."""
+"""The rules for a job that a source observes. Observations may be repeated, late or missing."""
 
 from datetime import timedelta
 
@@ -14,7 +14,7 @@ _ROUNDING = timedelta(seconds=1)
 
 
 def begin_tracking(update: JobUpdate, first: Observation, token: str) -> None:
-    """Its submission may be among what is missing."""
+    """Give a job its attempt from its first observation, which need not be of its submission."""
     record = first.record
     at = record.queued_at or record.started_at or first.at
     attempt = Attempt(1, token, update.now, native_id=record.native_id, queued_at=at, uid=ANYONE)
@@ -23,9 +23,11 @@ def begin_tracking(update: JobUpdate, first: Observation, token: str) -> None:
 
 
 def apply_observation(update: JobUpdate, observation: Observation, lost_after: timedelta) -> None:
+    """Bring a job up to date with one observation, unless that is older than what is known."""
     job, record = update.job, observation.record
     if not job.has_open_attempt:
-        if record.allocation and record.restarts is not None:  # A query knows what the log did not.
+        # A query of the scheduler can add details that the log did not have.
+        if record.allocation and record.restarts is not None:
             update.job = job.with_attempt(hosts=job.attempt.hosts or record.hosts)
             rules.note(update, record.allocation)
         return
@@ -39,7 +41,8 @@ def apply_observation(update: JobUpdate, observation: Observation, lost_after: t
     elif not record.phase.final and observation.at < job.changed_at - _ROUNDING:
         return
 
-    now, update.now = update.now, observation.at  # So that history has the time when it happened.
+    # History should have the time when the event happened.
+    now, update.now = update.now, observation.at
     if _is_another_run(job, record):
         update.fire(Event("requeue", Reason.SCHEDULER))
     rules.follow(update, record)
@@ -48,7 +51,10 @@ def apply_observation(update: JobUpdate, observation: Observation, lost_after: t
 
 
 def _is_another_run(job: JobSnapshot, record: SchedulerRecord) -> bool:
-    """With no word of the last one's end. On the same host, it may be the same start again."""
+    """Return whether a running job has started again, although the end of its run was not seen.
+
+    A start on the same host does not count, since it may be a repeat of the same observation.
+    """
     is_a_start = record.phase is Phase.RUNNING and record.started_at and record.restarts is None
     hosts = {job.attempt.hosts, record.hosts} - {None}
     return bool(is_a_start) and job.in_a_run and not job.suspended and len(hosts) > 1

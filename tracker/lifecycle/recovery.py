@@ -1,4 +1,4 @@
-"""What a replay may do to a job that a poll may not. Only a replay asks about an ended job."""
+"""The rules that only a replay applies. Unlike a poll, a replay also asks about ended jobs."""
 
 from collections.abc import Sequence
 
@@ -11,14 +11,14 @@ from tracker.lifecycle.machine import JobUpdate
 
 
 def before_its_end(job: JobSnapshot) -> JobSnapshot:
-    """An ended job, as `verdicts` must see it: with the run that it was in not yet counted."""
+    """Return an ended job as `missing_jobs` must see it, with its last run not counted yet."""
     if not job.state.ended:
         return job
     return job.with_attempt(runs=job.attempt.runs - (job.started_at is not None), suspected=None)
 
 
 def revise(update: JobUpdate, record: SchedulerRecord | None, exits: Sequence[ExitFile]) -> None:
-    """A failed job goes on if it was lost and has turned up, or if someone has requeued it."""
+    """Reopen a failed job that was thought lost and has been found, or that someone has requeued."""
     job = update.job
     if job.state is not State.FAILED or record is None or record.reason is Reason.LOST:
         return
@@ -48,9 +48,12 @@ def _is_a_later_run(job: JobSnapshot, record: SchedulerRecord) -> bool:
 
 
 def obstacle(job: JobSnapshot, listed: SchedulerRecord | None) -> str | None:
-    """Why it must not be submitted again. `listed` is its line in the queue, if it has one."""
+    """Say why a job must not be submitted again, or return None if nothing forbids it.
+
+    `listed` is the job's record in the queue, if it has one.
+    """
     if job.state in (State.PENDING, State.FINISHED):
-        return None  # There is no need.
+        return None  # Such a job is not submitted again, and that is no error.
     if job.policy.adopted:
         return "it was adopted, so the tracker has no script to submit"
     if listed is not None and not listed.phase.final:
@@ -67,12 +70,13 @@ def resubmit(update: JobUpdate) -> None:
 
 
 def revive(update: JobUpdate, kind: str) -> bool:
-    """Asks again for what a dead effect was to do, if that is still wanted."""
+    """Ask again for what a dead effect was to do. Return False if that is no longer wanted."""
     job = update.job
     if kind == Hook.CLEANUP:
         if job.stage not in (None, Stage.WAITING):
             return False
-        update.job = job._replace(stage=Stage.DIRTY)  # Another job may be building there by now.
+        # The cleanup must wait for a slot, since another job may be using the directory by now.
+        update.job = job._replace(stage=Stage.DIRTY)
         return True
     wanted_in = State.HELD if kind == Action.RELEASE else State.SUBMITTED
     if job.state is not wanted_in or job.wish is not None:
@@ -82,7 +86,7 @@ def revive(update: JobUpdate, kind: str) -> bool:
 
 
 def hurry(update: JobUpdate) -> bool:
-    """Ends a pending job's back-off."""
+    """End a pending job's back-off, and return whether it had one."""
     if update.job.not_before is None:
         return False
     update.job = update.job._replace(not_before=None)

@@ -1,7 +1,10 @@
-"""From a record of a job to the events that bring the stored job into line with it.
+"""The rules that turn a scheduler's record into the events that bring a stored job up to date.
 
-The rules look at the present, not at what changed, so a poll that was missed or repeated does no
-harm. `next_event` names one event at a time; `follow` applies it and asks again.
+The rules look at the present state, and not at what has changed, so a poll that was missed or
+repeated does no harm. `next_event` names one event at a time, and `follow` fires it and asks again.
+
+A job that needs verification does not end when the scheduler is done with it. It keeps the
+scheduler's verdict and its slot, and is not polled, until `conclude` ends it.
 """
 
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ from tracker.core.states import Action, Reason, State
 from tracker.lifecycle.events import TRACKER, Event
 from tracker.lifecycle.machine import JobUpdate
 
-_UNDER_WAY = (Phase.RUNNING, Phase.SUSPENDED)
+_IN_A_RUN = (Phase.RUNNING, Phase.SUSPENDED)
 _PHASES = {
     State.FINISHED: Phase.COMPLETED,
     State.FAILED: Phase.FAILED,
@@ -21,15 +24,18 @@ _PHASES = {
 
 
 def follow(update: JobUpdate, record: SchedulerRecord, exits: Sequence[ExitFile] = ()) -> None:
-    """`exits` give the times of runs that began and ended unseen."""
+    """Fire events until the job agrees with the record.
+
+    `exits` supply the times of runs that began and ended between two polls.
+    """
     if record.allocation and update.job.has_open_attempt:
         note(update, record.allocation)
         if record.time_limit_seconds not in (None, update.job.attempt.time_limit_seconds):
-            # Before the events, so that the report of a start has it.
+            # The limit is stored before the events fire, so that the report of a start has it.
             update.job = update.job.with_attempt(time_limit_seconds=record.time_limit_seconds)
     while event := next_event(update.job, record, exits):
         update.fire(event)
-    if update.job.has_open_attempt and _is_for_review(update.job, record):
+    if update.job.has_open_attempt and _needs_verification(update.job, record):
         state = State.FINISHED if record.phase is Phase.COMPLETED else State.FAILED
         ended_at = record.ended_at or update.now
         verdict = Verdict(
@@ -43,60 +49,69 @@ def follow(update: JobUpdate, record: SchedulerRecord, exits: Sequence[ExitFile]
 def next_event(
     job: JobSnapshot, record: SchedulerRecord, exits: Sequence[ExitFile] = ()
 ) -> Event | None:
+    """Return the next event that the record calls for, or None if the job agrees with it."""
     if not job.has_open_attempt or job.verdict or record.phase is Phase.UNKNOWN:
         return None
     if missed_a_requeue(job, record):
         return _catch_up(job, record, exits)
     if _has_started(job, record) and not job.in_a_run:
-        return _towards_running(job, record)
+        return _event_towards_running(job, record)
     match record.phase:
         case Phase.QUEUED | Phase.IMPOSSIBLE:
-            return _towards_queued(job, record) or _while_queued(job, record)
+            return _event_towards_queued(job, record) or _event_while_queued(job, record)
         case Phase.HELD:
-            return _towards_queued(job, record) if job.in_a_run else _while_held(job, record)
+            return (
+                _event_towards_queued(job, record)
+                if job.in_a_run
+                else _event_while_held(job, record)
+            )
         case Phase.RUNNING if job.suspended:
             return Event("start", detail=record.detail)
         case Phase.SUSPENDED if not job.suspended:
             return Event("hold", Reason.SUSPENDED, record.detail)
         case Phase.COMPLETED | Phase.FAILED | Phase.CANCELLED:
-            return None if _is_for_review(job, record) else end(job, record)
+            return None if _needs_verification(job, record) else end(job, record)
         case _:
             return None
 
 
 def end(job: JobSnapshot, record: SchedulerRecord) -> Event:
+    """Return the event for a final record: the job finishes, fails, is cancelled or is retried."""
     event = Event("fail", record.reason, record.detail, record.ended_at, exit_code=record.exit_code)
     if record.phase is Phase.COMPLETED:
         return event._replace(name="finish")
     if record.phase is Phase.FAILED:
         return event._replace(name="retry") if job.may_retry(record.reason) else event
-    if _is_given_up(job):
+    if _is_being_rejected(job):
         return event._replace(reason=Reason.REJECTED, detail=job.detail)
     if job.wish is not None and job.wish.action is Action.CANCEL:
-        event = event._replace(detail=job.detail) if _has_a_cause_to_go(job) else event
+        event = event._replace(detail=job.detail) if _detail_explains_cancel(job) else event
         return event._replace(name="cancel", reason=job.wish.reason, actor=job.wish.actor)
     return event._replace(name="cancel", reason=record.reason or Reason.SCHEDULER)
 
 
 def missed_a_requeue(job: JobSnapshot, record: SchedulerRecord) -> bool:
-    # While a requeued job is cleaned up, its count is new and all else is still the old run's.
+    # While a requeued job is cleaned up, only its count is new. The rest describes the old run.
+    """Return whether the scheduler has counted more restarts than the tracker has seen."""
     return record.phase is not Phase.ENDING and (record.restarts or 0) > job.past_runs
 
 
 def cancel_if_suspended(update: JobUpdate) -> None:
+    """Ask for the cancel of a suspended job, as the setting `cancel_suspended` demands."""
     job = update.job
     if job.suspended and not (job.wants(Action.CANCEL) or job.policy.read_only):
         update.fire(Event("wish", wish=Wish(Action.CANCEL, Reason.SUSPENDED, TRACKER)))
 
 
 def note(update: JobUpdate, allocation: Allocation) -> None:
+    """Store what is newly known about the resources that the run was given."""
     known = update.job.attempt.allocation
     if allocation != known:
         update.job = update.job.with_attempt(allocation=known.updated_by(allocation))
 
 
 def annotate(update: JobUpdate, record: SchedulerRecord) -> None:
-    """Keeps the facts in a queue's record that are no event."""
+    """Store the facts in a record of the queue that are not events, such as its time limit."""
     job, attempt = update.job, update.job.attempt
     doubt_since, suspected = None, None
     if record.phase is Phase.INTERRUPTED and job.has_open_attempt:
@@ -110,14 +125,17 @@ def annotate(update: JobUpdate, record: SchedulerRecord) -> None:
         suspected=suspected,
     )
     keeps_detail = not job.has_open_attempt or (
-        _has_a_cause_to_go(job) and record.phase is not Phase.IMPOSSIBLE
+        _detail_explains_cancel(job) and record.phase is not Phase.IMPOSSIBLE
     )
     update.job = job if keeps_detail else job._replace(detail=record.detail)
 
 
-def conclude(update: JobUpdate, asked_about: Verdict, final: Verdict) -> None:
-    """Does nothing if the job has moved on since its verdict was read."""
-    if update.job.verdict != asked_about:
+def conclude(update: JobUpdate, verified: Verdict, final: Verdict) -> None:
+    """End a job with the final verdict of its verification.
+
+    Nothing happens if the job's verdict is no longer the one that was verified.
+    """
+    if update.job.verdict != verified:
         return
     record = SchedulerRecord(
         native_id="",
@@ -127,12 +145,14 @@ def conclude(update: JobUpdate, asked_about: Verdict, final: Verdict) -> None:
         exit_code=final.exit_code,
         ended_at=final.ended_at,
     )
-    update.job = update.job.with_attempt(verdict=final)  # For the report of its end.
+    # The report of the end takes its remarks from here.
+    update.job = update.job.with_attempt(verdict=final)
     update.fire(end(update.job, record))
 
 
 def _has_started(job: JobSnapshot, record: SchedulerRecord) -> bool:
-    if record.phase in _UNDER_WAY:
+    """Return whether the record shows the start of a run that the tracker should know about."""
+    if record.phase in _IN_A_RUN:
         return True
     if record.started_at is None:
         return False
@@ -144,7 +164,10 @@ def _has_started(job: JobSnapshot, record: SchedulerRecord) -> bool:
 
 
 def _catch_up(job: JobSnapshot, record: SchedulerRecord, exits: Sequence[ExitFile]) -> Event | None:
-    """One move through a run that is over. Slurm's requeue sets the submit time, which dates it."""
+    """Return the next event of a run that began or ended unseen.
+
+    Slurm resets the submit time when it requeues a job, so that time dates the requeue.
+    """
     requeued_at = record.queued_at and max(record.queued_at, job.changed_at)
     run = next((file for file in exits if file.run == job.past_runs), None)
     if job.in_a_run:
@@ -155,66 +178,67 @@ def _catch_up(job: JobSnapshot, record: SchedulerRecord, exits: Sequence[ExitFil
         started_at=run.started_at if run else requeued_at,
         hosts=run.host if run else None,
     )
-    return _towards_running(job, missed)
+    return _event_towards_running(job, missed)
 
 
-def _towards_running(job: JobSnapshot, record: SchedulerRecord) -> Event:
+def _event_towards_running(job: JobSnapshot, record: SchedulerRecord) -> Event:
     if job.state is State.HELD:
-        return Event("release", at=record.started_at, actor=_asker(job, Action.RELEASE))
+        return Event("release", at=record.started_at, actor=_actor_for(job, Action.RELEASE))
     detail = None if record.phase.final else record.detail
     return Event("start", detail=detail, at=record.started_at, hosts=record.hosts)
 
 
-def _towards_queued(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
+def _event_towards_queued(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
     if job.in_a_run:
         return _leave_run(job, Event("requeue", detail=record.detail))
     if job.state is State.HELD:
-        return Event("release", detail=record.detail, actor=_asker(job, Action.RELEASE))
+        return Event("release", detail=record.detail, actor=_actor_for(job, Action.RELEASE))
     return None
 
 
 def _leave_run(job: JobSnapshot, requeue: Event) -> Event:
-    """A suspended job counts as held, so its way back to the queue is a release."""
+    """Return the event that takes a job back to the queue. For a suspended job, that is a release."""
     return requeue._replace(
         name="release" if job.suspended else "requeue",
         reason=job.attempt.suspected or Reason.SCHEDULER,
     )
 
 
-def _while_queued(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
+def _event_while_queued(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
     if job.wants(Action.RELEASE):
         return Event("grant")
-    # An adopted job's owner may yet mend its request.
+    # An adopted job is left alone, because its owner may still fix its request.
     if record.phase is Phase.IMPOSSIBLE and not (job.wants(Action.CANCEL) or job.policy.adopted):
         return Event("wish", wish=Wish(Action.CANCEL, Reason.REJECTED, TRACKER))
     return None
 
 
-def _while_held(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
+def _event_while_held(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
     reason = record.reason or Reason.SCHEDULER
     # The scheduler cannot tell the handshake's hold from a user's.
     may_be_ours = job.reason is Reason.HANDSHAKE and reason is Reason.USER
     if may_be_ours and not job.wants(Action.HOLD):
         return None
     if job.state is not State.HELD or job.reason is not reason:
-        return Event("hold", reason, record.detail, actor=_asker(job, Action.HOLD))
+        return Event("hold", reason, record.detail, actor=_actor_for(job, Action.HOLD))
     return Event("grant") if job.wants(Action.HOLD) else None
 
 
-def _is_for_review(job: JobSnapshot, record: SchedulerRecord) -> bool:
+def _needs_verification(job: JobSnapshot, record: SchedulerRecord) -> bool:
     how = State.FINISHED if record.phase is Phase.COMPLETED else record.reason
     return record.phase in (Phase.COMPLETED, Phase.FAILED) and how in job.policy.reviewed
 
 
-def _is_given_up(job: JobSnapshot) -> bool:
-    """The tracker is cancelling it, because it could never start."""
+def _is_being_rejected(job: JobSnapshot) -> bool:
+    """Return whether the tracker is cancelling the job because it could never start."""
     return job.wish is not None and job.wish.reason is Reason.REJECTED
 
 
-def _has_a_cause_to_go(job: JobSnapshot) -> bool:
-    """It is being cancelled, and its detail says why."""
+def _detail_explains_cancel(job: JobSnapshot) -> bool:
+    """Return whether the job is being cancelled for a cause that its `detail` explains."""
     return job.wish is not None and job.wish.reason in (Reason.REJECTED, Reason.UPSTREAM)
 
 
-def _asker(job: JobSnapshot, action: Action) -> str:
+def _actor_for(job: JobSnapshot, action: Action) -> str:
+    """Return who asked for this action, or the tracker's own name if nobody did."""
     return job.wish.actor if job.wish is not None and job.wish.action is action else TRACKER

@@ -1,4 +1,4 @@
-"""What the tracker needs from a source."""
+"""The interface that a source implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,7 +20,9 @@ from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 
 MAX_OBSERVATIONS = 2000
+"""The maximum number of observations that are stored in one transaction."""
 FAILURES = (QueryFailedError, ServiceError, InputError)
+"""The errors that a source may raise. Each marks it as unhealthy, and changes no job."""
 
 
 class SourceSettings(Strict):
@@ -30,66 +32,76 @@ class SourceSettings(Strict):
 
 
 class ActiveJob(NamedTuple):
+    """A live job that came from the source."""
+
     job: Job
     verdict: Verdict | None
-    """The scheduler's, if the job waits for the source's own."""
+    """The scheduler's verdict, if the job waits for the source to verify it."""
 
 
 class PollInput(NamedTuple):
+    """What a source is given for one poll."""
+
     now: datetime
     cursor: str | None
-    """That of the last findings that were stored."""
+    """The cursor of the last result that was stored."""
     live: Callable[[], Sequence[ActiveJob]]
-    """Reads the source's jobs that have not ended."""
+    """A function that reads the source's jobs that have not ended."""
     known: Callable[[Sequence[str]], Collection[str]]
-    """Reads which of these keys its jobs have, ended or not."""
+    """A function that returns those of some keys that the source's jobs have, ended or not."""
 
 
 class Adoption(NamedTuple):
+    """A job in the scheduler's queue or accounting that the source wants tracked."""
+
     listing: AdoptableJob
     request: AdoptRequest
     policy: Policy = PLAIN
-    """What the source wants besides."""
+    """How the source wants the job treated, beyond what the request says."""
 
 
 class JobToSubmit(NamedTuple):
-    """A job to submit. One whose key is known is skipped."""
+    """A job that the source wants run. It is skipped if its key is known already."""
 
     request: Request
     policy: Policy = PLAIN
     problem: str | None = None
-    """Why it cannot be run. It is stored all the same, and fails as `rejected`."""
+    """Why the job cannot be run. It is stored all the same, and fails as `rejected`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PollResult:
+    """What a source found in one poll. The engine stores it and acts on it."""
+
     adoptions: Sequence[Adoption] = ()
-    """Those that are tracked already are skipped."""
+    """The jobs to adopt. Those that are tracked already are skipped."""
     orders: Sequence[JobToSubmit] = ()
     cancels: Mapping[int, str] = field(default_factory=dict)
-    """By job, with the cause."""
+    """The ids of the jobs to cancel, each with the cause."""
     observations: Sequence[Observation] = ()
-    """In order. Up to `MAX_OBSERVATIONS` are stored in one transaction with the cursor."""
+    """Events in the order in which they happened. The last batch is committed with the cursor."""
     labels: Mapping[str, str] = field(default_factory=dict)
-    """For the jobs that are sighted for the first time."""
+    """The labels for jobs that are observed for the first time."""
     cursor: str | None = None
     more: bool = False
-    """It should be polled again at once."""
+    """True if the source should be polled again at once."""
     error: str | None = None
-    """What went wrong, though these findings are good."""
+    """A fault that the poll met, although the rest of this result is good."""
 
 
 S = TypeVar("S", bound=SourceSettings)
 
 
 class Source(ABC, Generic[S]):
+    """Somewhere that jobs come from, such as a CI service. A source never uses the database."""
+
     Settings: type[S]
     scheduler: ClassVar[str | None] = None
-    """The only one that it works with."""
+    """The only scheduler that this source works with, if it does not work with all."""
     follows: ClassVar[bool] = False
-    """Its jobs move by its sightings, not by the cluster's polls."""
+    """True if the source's jobs change by its observations, and not by the cluster's polls."""
     verifies_from_polls: ClassVar[bool] = False
-    """`verify` works from what the last poll fetched, so it is called after each poll."""
+    """True if `verify` works from what the last poll fetched. It is then called after each poll."""
 
     def __init__(
         self, name: str, settings: S, cluster: Cluster, now: Callable[[], datetime]
@@ -100,24 +112,28 @@ class Source(ABC, Generic[S]):
         self.now = now
 
     def own_reporters(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
-        """Reporters of its own, which tell the upstream about its jobs."""
+        """Return the reporters that the source brings, which tell its service about its jobs."""
         return ()
 
     def folders(self) -> Collection[str]:
-        """Those that it keeps, and so cannot share with another source."""
+        """Return the directories that the source manages, and so cannot share with another source."""
         return ()
 
     def verify(self, subject: VerificationInput) -> Verification | None:
-        """For a second opinion that comes from the job's files, and so need not wait for a poll."""
+        """Begin to verify the verdict of one of the source's jobs, whose policy has asked for that."""
         return None
 
     def aborting(self) -> AbstractContextManager[None]:
+        """Return a context in which any command or request that the source waits for is cut short."""
         return self.cluster.shell.aborting()
 
     @abstractmethod
     def poll(self, poll_input: PollInput) -> PollResult | None:
-        """Changes nothing outside. None if it is too soon to ask. Raises one of `FAILURES`."""
+        """Find out what is new, without changing anything. Return None if it is too soon to ask.
+
+        Raise one of `FAILURES` if the poll fails.
+        """
 
     @abstractmethod
     def check_health(self) -> str:
-        """Says how it is, for `tracker doctor`; or raises as `poll` does."""
+        """Describe the source's state for `tracker doctor`, or raise as `poll` does."""

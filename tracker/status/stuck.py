@@ -1,7 +1,7 @@
-"""Finds what needs a person, each thing with its cause and the next step.
+"""Lists what needs a person, with the cause and the next step. `store.stuck` finds the jobs.
 
 A job that waits its turn in the queue, under a quota or behind other jobs is not stuck, however
-long it takes.
+long that takes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -31,17 +31,20 @@ _UNCONFIRMED: dict[str, str] = {
 
 @dataclass(frozen=True, slots=True)
 class Stuck:
+    """One job or component that needs a person."""
+
     job_id: int | None
-    """None if the trouble is a whole cluster's, source's or reporter's."""
+    """The job's id, or None if a whole cluster, source or reporter is stuck."""
     cluster: str | None
     cause: str
     words: str | None
-    """The tracker's own."""
+    """The tracker's own description of the problem."""
     next_step: str
     said: str | None = None
-    """By a scheduler, a service or a command, and so perhaps not for all eyes."""
+    """A message from a scheduler, a service or a command, which may not be safe to show to others.
+    """
     service: str | None = None
-    """Such as `source ci`."""
+    """The source or reporter that is stuck, such as `source ci`."""
 
     @property
     def explanation(self) -> str:
@@ -49,7 +52,7 @@ class Stuck:
 
 
 def find(context: Context) -> list[Stuck]:
-    """Clusters come first, since their trouble is often the cause of their jobs'."""
+    """Return everything that is stuck. Components come first, since they are often the cause."""
     statuses = health.clusters(context)
     of_jobs = list(_stuck_outside_queue(context))
     for status in statuses:
@@ -59,7 +62,11 @@ def find(context: Context) -> list[Stuck]:
 
 
 def to_replay(context: Context) -> dict[int, bool]:
-    """The jobs that are stuck, or that nobody is tracking; and whether each is itself at fault."""
+    """Return the ids of the jobs that are stuck or untracked, each with whether it may be
+    resubmitted.
+
+    A job may not be if only one of its effects is dead, or if it merely has no daemon.
+    """
     jobs_at_fault: dict[int, bool] = {}
     for item in find(context):
         if item.job_id:
@@ -148,6 +155,7 @@ def _stuck_in_queue(context: Context, name: str) -> Iterator[Stuck]:
 
 
 def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
+    """Describe the stuck jobs that the scheduler does not have yet, or is done with."""
     with context.database.read() as connection:
         lost = set(stuck.lost(connection, context.now() - LOST_ARE_LISTED_FOR))
         unsettled = set(stuck.often_abandoned(connection, _TOO_MANY_ABANDONED))
@@ -169,22 +177,20 @@ def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
             yield Stuck(job.id, job.cluster, "held", words, _release_or_cancel(job.id))
         if job.id in unsettled:
             words = f"{job.deferrals} submissions in a row were not confirmed"
-            step = f"mend the cause, then {replay}"
+            step = f"fix the cause, then {replay}"
             yield Stuck(job.id, job.cluster, "unsettled", words, step, job.detail)
         if job.verdict and (age := context.now() - job.verdict.heard_at) >= _LONGEST_VERIFICATION:
             words = f"it ended {format_duration(age)} ago, and its result is still not known"
-            step = f"mend what the log names, or `tracker cancel {job.id}`"
+            step = f"fix what the log names, or `tracker cancel {job.id}`"
             yield Stuck(job.id, job.cluster, "unsettled", words, step)
         for target, error in dead_reports.get(job.id, {}).items():
             words = f"its report to {target.partition(':')[2]} was given up"
-            step = f"see to the cause, then {replay}"
+            step = f"fix the cause, then {replay}"
             yield Stuck(job.id, job.cluster, "dead_effect", words, step, error)
         for effect in dead.get(job.id, ()):
             words, said = f"its {effect.kind} was given up", effect.last_error or "it had no effect"
-            look = (
-                f"`tracker logs --hooks {job.id}`" if effect.kind == Hook.CLEANUP else "the cause"
-            )
-            step = f"see to {look}, then {replay}"
+            where = f" (see `tracker logs --hooks {job.id}`)" if effect.kind == Hook.CLEANUP else ""
+            step = f"fix the cause{where}, then {replay}"
             yield Stuck(job.id, job.cluster, "dead_effect", words, step, said)
 
 

@@ -1,4 +1,4 @@
-"""Copies of the database as it was at one moment, made while it is in use."""
+"""Makes a consistent copy of the database while it is in use."""
 
 import os
 import sqlite3
@@ -16,18 +16,18 @@ _LONGEST_DUMP = timedelta(hours=12)
 
 
 def back_up(database: Database, target: Path) -> None:
-    """The target appears whole or not at all, and only its owner can read it."""
+    """Copy the database to a file, which appears whole or not at all and is private to its owner."""
     draft = target.with_name(f"{target.name}.partial")
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)
     try:
-        (_copy if database.path else _dump)(database, draft)
+        (_copy_sqlite if database.path else _dump_postgres)(database, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _copy(database: Database, target: Path) -> None:
+def _copy_sqlite(database: Database, target: Path) -> None:
     with (
         database.explaining(),
         database.raw_sqlite() as source,
@@ -36,7 +36,7 @@ def _copy(database: Database, target: Path) -> None:
         source.backup(copy)
 
 
-def _dump(database: Database, target: Path) -> None:
+def _dump_postgres(database: Database, target: Path) -> None:
     url = database.engine.url
     password = url.password or url.query.get("password")
     query = {name: value for name, value in url.query.items() if name != "password"}

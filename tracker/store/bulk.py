@@ -1,7 +1,7 @@
-"""Writes many rows with one statement of the driver's.
+"""Writes many rows with one statement of the database driver.
 
-SQLAlchemy's own way spends longer on each row than SQLite does. The columns' types still convert
-the values, though only once for a value that many rows share.
+SQLAlchemy's `executemany` spends longer on each row than SQLite does. The columns' types still
+convert the values here, but only once for a value that many rows share.
 """
 
 from collections import defaultdict
@@ -16,6 +16,8 @@ Row = Sequence[Any]
 
 
 class Edit(NamedTuple):
+    """One row to update: its primary key, and its values before and after."""
+
     key: Row
     old: Row
     new: Row
@@ -24,12 +26,13 @@ class Edit(NamedTuple):
 def insert(
     connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Sequence[Row]
 ) -> None:
+    """Insert rows, each of which has a value for every column in `names`."""
     if not rows:
         return
     given = zip(names, zip(*rows, strict=True), strict=True)
-    # sqlite3 takes longer to bind a None than any value.
+    # Columns that are None in every row are left out, because sqlite3 is slow to bind None.
     columns = {name: values for name, values in given if any(v is not None for v in values)}
-    quoted, marks = (f'"{name}"' for name in columns), [_mark(connection)] * len(columns)
+    quoted, marks = (f'"{name}"' for name in columns), [_placeholder(connection)] * len(columns)
     statement = f"INSERT INTO {table.name} ({', '.join(quoted)}) VALUES ({', '.join(marks)})"
     _execute(connection, statement, table, columns.items())
 
@@ -37,12 +40,12 @@ def insert(
 def amend(
     connection: sa.Connection, table: sa.Table, names: Sequence[str], edits: Iterable[Edit]
 ) -> None:
-    """Sets only the columns that differ, which spares the indexes on all the others."""
-    alike: dict[tuple[bool, ...], list[Row]] = defaultdict(list)
+    """Update only the columns that have changed, so that no other column's index is rewritten."""
+    by_changed_columns: dict[tuple[bool, ...], list[Row]] = defaultdict(list)
     for key, old, new in edits:
         differing = tuple(map(ne, old, new))
-        alike[differing].append((*compress(new, differing), *key))
-    for differing, rows in alike.items():
+        by_changed_columns[differing].append((*compress(new, differing), *key))
+    for differing, rows in by_changed_columns.items():
         if any(differing):
             _update(connection, table, list(compress(names, differing)), rows)
 
@@ -50,16 +53,18 @@ def amend(
 def _update(
     connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Sequence[Row]
 ) -> None:
-    """Each row has the values for these columns, and then its primary key."""
+    """Update rows. Each has the values for the columns in `names`, followed by its primary key."""
     keys = table.primary_key.columns.keys()
-    values, which = ([f'"{n}" = {_mark(connection)}' for n in part] for part in (names, keys))
+    values, which = (
+        [f'"{n}" = {_placeholder(connection)}' for n in part] for part in (names, keys)
+    )
     statement = f"UPDATE {table.name} SET {', '.join(values)} WHERE {' AND '.join(which)}"
     _execute(
         connection, statement, table, zip((*names, *keys), zip(*rows, strict=True), strict=True)
     )
 
 
-def _mark(connection: sa.Connection) -> str:
+def _placeholder(connection: sa.Connection) -> str:
     return "?" if connection.dialect.paramstyle == "qmark" else "%s"
 
 
@@ -71,10 +76,11 @@ def _execute(
 
 
 def _as_stored(dialect: sa.Dialect, column: sa.Column[Any], values: Row) -> Iterable[Any]:
+    """Convert one column's values to what the driver takes."""
     convert = column.type.dialect_impl(dialect).bind_processor(dialect)
     if convert is None:
         return values
-    identities = list(map(id, values))  # Not all values can be hashed.
+    identities = list(map(id, values))  # Some values cannot be hashed, so their ids are used.
     distinct = dict(zip(identities, values, strict=True))
     stored = {identity: convert(value) for identity, value in distinct.items()}
     return map(stored.__getitem__, identities)

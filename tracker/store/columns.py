@@ -16,12 +16,12 @@ Labels = sa.JSON().with_variant(JSONB(), "postgresql")
 
 
 def words(kind: type[StrEnum]) -> sa.Enum:
-    """An enum that is stored as its values, in plain text."""
+    """Return a column type that stores an enum's values as plain text."""
     return sa.Enum(kind, native_enum=False, length=32, values_callable=lambda e: list(map(str, e)))
 
 
 class SqliteTime(sa.DateTime):
-    """Stores the same text as SQLModel's type for times, with fewer calls for each value."""
+    """A time in SQLite. It stores the same text as SQLModel's own type, but converts it faster."""
 
     def bind_processor(self, dialect: sa.Dialect) -> Callable[[datetime | None], str | None]:
         def store(time: datetime | None) -> str | None:
@@ -40,7 +40,10 @@ class SqliteTime(sa.DateTime):
 
 
 class Packed(sa.TypeDecorator[Any]):
-    """A value of any type that pydantic knows, as JSON text. Equal texts share one value."""
+    """A column that stores a value of any type that pydantic knows, as JSON text.
+
+    Rows with the same text share one decoded value, so the values must not be changed.
+    """
 
     impl = sa.String
     cache_ok = True

@@ -1,4 +1,4 @@
-"""Copies all that is in an SQLite file into an empty PostgreSQL database."""
+"""Copies everything in an SQLite file into an empty PostgreSQL database."""
 
 import sqlalchemy as sa
 
@@ -10,8 +10,11 @@ from tracker.store.tables import LEASES, StoredComponent, StoredJob, Table
 
 
 def copy(source: Database, target: Database) -> int:
-    """All or nothing, with the same ids. Both have the current schema. Returns how many jobs."""
-    # Nobody may write meanwhile, or the copy would lack what they wrote.
+    """Copy all rows with their ids, in one transaction, and return the number of jobs.
+
+    Both databases must have the current schema.
+    """
+    # The source is locked for writing too, or the copy could miss what others write meanwhile.
     with source.write() as old, target.write(patient=True) as new:
         lock_inserts(new)
         for database, connection in ((source, old), (target, new)):

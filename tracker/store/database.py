@@ -19,8 +19,8 @@ from tracker.store.columns import SqliteTime
 from tracker.system.files import make_private_directory
 
 _BUSY_SECONDS = 30
-_KNOCK_SECONDS = 0.002
-_GAP_SECONDS = 2 * _KNOCK_SECONDS
+_RETRY_SECONDS = 0.002
+_GAP_SECONDS = 2 * _RETRY_SECONDS
 _STALL_SECONDS = 10
 _WRITERS_LIMITS = (
     f"SELECT set_config('idle_in_transaction_session_timeout', '{_STALL_SECONDS}s', true), "
@@ -41,7 +41,10 @@ _CONNECTION = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
-"""With these a server that has vanished is noticed in seconds. A URL's own values beat them."""
+"""With these settings, a server that has vanished is noticed within seconds.
+
+The URL can override them.
+"""
 _HINTS = {
     "is full|No space left": "make room; nothing that was stored is lost",
     "is locked|lock timeout": f"another process has been writing to it for {_BUSY_SECONDS} seconds",
@@ -57,13 +60,17 @@ class DatabaseError(TrackerError):
 
 
 class Database:
+    """The tracker's database, which hands out read and write transactions."""
+
     def __init__(self, location: Path | str) -> None:
         self.path = location if isinstance(location, Path) else None
-        self.engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+        self.engine = (
+            _sqlite_engine(location) if isinstance(location, Path) else _postgres_engine(location)
+        )
         self._has_moved = self.path is not None and sqlite_location.has_moved(self.path)
 
     def __str__(self) -> str:
-        """Safe to show: it has no password."""
+        """Name the database without its password, so that the text is safe to show."""
         if self.path:
             return str(self.path)
         url = self.engine.url
@@ -76,9 +83,10 @@ class Database:
 
     @contextmanager
     def write(self, *, patient: bool = False) -> Iterator[sa.Connection]:
-        """Never run a command or make a request inside: on SQLite, all other writers wait.
+        """Open a write transaction.
 
-        Unless it is `patient`, PostgreSQL ends one that stalls, as in a process that is frozen.
+        Never run a command or make a request inside one, because on SQLite all other writers wait.
+        PostgreSQL ends a transaction that stalls, as in a frozen process, unless it is `patient`.
         """
         if self.path and self._has_moved:
             raise sqlite_location.moved_error(self.path)
@@ -88,22 +96,28 @@ class Database:
             yield connection
 
     def end_stalled_writes(self) -> None:
-        """Other trackers'. The server cannot time out one that froze in the middle of a batch."""
+        """End the stalled write transactions of other trackers on PostgreSQL.
+
+        The server's own timeout does not apply to a client that froze in the middle of a batch.
+        """
         if not self.path:
             with self.read() as connection:
                 connection.exec_driver_sql(_END_STALLED_WRITES)
 
     def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
-        """For a transaction each. SQLite's lock is not fair, so others get a gap to write in."""
+        """Split items into batches that are each written in one transaction.
+
+        SQLite does not queue its writers, so a short pause between batches gives others a chance.
+        """
         for number, batch in enumerate(chunks(items)):
             if number and self.path:
                 time.sleep(_GAP_SECONDS)
             yield batch
 
     def set_journal(self, *, wal: bool) -> None:
-        """The mode is kept in the file. Changing it does not wait for locks, so we do."""
+        """Set SQLite's journal mode, which is kept in the file."""
         with self.explaining(), self.raw_sqlite() as raw:
-            _once_unlocked(raw, f"PRAGMA journal_mode = {'WAL' if wal else 'DELETE'}")
+            _execute_when_unlocked(raw, f"PRAGMA journal_mode = {'WAL' if wal else 'DELETE'}")
 
     @contextmanager
     def raw_sqlite(self) -> Iterator[sqlite3.Connection]:
@@ -112,7 +126,9 @@ class Database:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Turns the drivers' errors into one that names the database, and quotes no values."""
+        """Turn a driver's error into a `DatabaseError` that names the database and quotes no
+        values.
+        """
         try:
             yield
         except (sa.exc.DBAPIError, sqlite3.Error) as error:
@@ -136,7 +152,10 @@ def is_sqlite(connection: sa.Connection) -> bool:
 
 
 def lock_inserts(connection: sa.Connection) -> None:
-    """Keeps out other write transactions that call this. SQLite's all take turns anyway."""
+    """Wait for other transactions that have called this, and keep later ones out until ours ends.
+
+    On SQLite it does nothing, because only one transaction can write at a time there.
+    """
     if not is_sqlite(connection):
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
 
@@ -157,7 +176,7 @@ def session_on(connection: sa.Connection) -> Iterator[Session]:
         session.flush()
 
 
-def _sqlite(path: Path) -> sa.Engine:
+def _sqlite_engine(path: Path) -> sa.Engine:
     make_private_directory(path.parent)
     if not path.exists():
         path.touch(mode=0o600)  # SQLite gives its journals the same mode.
@@ -177,9 +196,9 @@ def _sqlite(path: Path) -> sa.Engine:
 
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:
-        # A reader that turns into a writer fails at once if someone else has written meanwhile.
+        # Writers lock at once, because a reader that starts to write fails if another has written.
         if connection.get_execution_options().get("writes"):
-            _once_unlocked(_driver_of(connection), "BEGIN IMMEDIATE")
+            _execute_when_unlocked(_driver_of(connection), "BEGIN IMMEDIATE")
         else:
             connection.exec_driver_sql("BEGIN")
 
@@ -192,8 +211,12 @@ def _driver_of(connection: sa.Connection) -> sqlite3.Connection:
     return raw
 
 
-def _once_unlocked(raw: sqlite3.Connection, statement: str) -> None:
-    """Left to itself, SQLite soon tries only ten times a second, and misses the gaps of a batch."""
+def _execute_when_unlocked(raw: sqlite3.Connection, statement: str) -> None:
+    """Run a statement as soon as the database's lock is free.
+
+    SQLite's own retry soon slows to ten tries a second, and would miss the pauses between another
+    writer's batches. A change of the journal mode is not retried at all.
+    """
     deadline = time.monotonic() + _BUSY_SECONDS
     raw.execute("PRAGMA busy_timeout = 0")
     try:
@@ -204,12 +227,12 @@ def _once_unlocked(raw: sqlite3.Connection, statement: str) -> None:
             except sqlite3.OperationalError as error:
                 if "locked" not in str(error) or time.monotonic() > deadline:
                     raise
-                time.sleep(_KNOCK_SECONDS)
+                time.sleep(_RETRY_SECONDS)
     finally:
         raw.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
 
 
-def _postgres(text: str) -> sa.Engine:
+def _postgres_engine(text: str) -> sa.Engine:
     try:
         url = sa.make_url(text).set(drivername="postgresql+psycopg")
         if "@" in (url.host or ""):

@@ -1,7 +1,7 @@
-"""Leases, which let one process at a time work on a cluster.
+"""Leases, which let only one process at a time work on a component.
 
-A lease runs out by the database's clock unless it is renewed. Its holder checks it inside each
-write transaction, so a process that was frozen and wakes up cannot write over its successor.
+A lease expires by the database's clock unless it is renewed. Its holder checks it inside each write
+transaction, so a process that was frozen cannot overwrite its successor's work.
 """
 
 import uuid
@@ -23,20 +23,22 @@ TERM_SECONDS = 20
 _FORGOTTEN_SECONDS = 30 * 86400
 
 ADMISSION = "duty:gates"
-"""The lease for admitting jobs to their groups and running their hooks."""
+"""The lease for admitting jobs and running their hooks. Its name is stored, and must not change."""
 
 VERIFICATION = "duty:reviews"
-"""The lease for checking the results of jobs that the scheduler is done with."""
+"""The lease for verifying verdicts. Its name is stored, and must not change."""
 
 Role = Literal["daemon", "command"]
 
 
 class LeaseLostError(TrackerError):
-    """Another process has taken over."""
+    """Another process has taken the lease over."""
 
 
 @dataclass(frozen=True, slots=True)
 class Holder:
+    """A process that takes leases. It has a new id each time that it starts to work."""
+
     id: str
     role: str
     process: Process
@@ -52,6 +54,8 @@ class Holder:
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """A lease that this process has taken. All of its worker's writes go through it."""
+
     database: Database
     name: str
     holder: Holder
@@ -61,13 +65,16 @@ class Lease:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """A write transaction, during which the lease is certainly still ours."""
+        """Open a write transaction, during which the lease is certainly still ours."""
         with self.database.write() as connection:
             self.check(connection)
             yield connection
 
     def check(self, connection: sa.Connection) -> None:
-        """It stays ours until the transaction ends."""
+        """Raise `LeaseLostError` unless the lease is ours.
+
+        It then stays ours until the transaction ends.
+        """
         with session_on(connection) as session:
             row = session.get(StoredLease, self.name, with_for_update={"read": True})
         if row is None or row.holder != self.holder.id:
@@ -83,7 +90,7 @@ def for_source(source: str) -> str:
 
 
 def for_reporter(reporter: str) -> str:
-    """It is also the target of that reporter's effects."""
+    """Return the name of a reporter's lease, which is also the target of its reports."""
     return f"reporter:{reporter}"
 
 
@@ -92,7 +99,7 @@ def for_daemon(host: str) -> str:
 
 
 def holders(connection: sa.Connection) -> dict[str, Holder]:
-    """Of the leases that are in force. One whose process is known to be dead is not."""
+    """Return the holder of each lease that is in force. A process known to be dead holds none."""
     query = select(StoredLease).where(col(StoredLease.expires) > _clock(connection))
     with session_on(connection) as session:
         found = {row.name: _holder(row) for row in session.exec(query)}
@@ -100,7 +107,11 @@ def holders(connection: sa.Connection) -> dict[str, Holder]:
 
 
 def users(connection: sa.Connection) -> list[Holder]:
-    """The holders; and those on this host that have let their leases run out, and may wake."""
+    """Return every process that may be using the database.
+
+    That includes live processes on this host whose leases have expired, since they may be only
+    frozen.
+    """
     with session_on(connection) as session:
         here = [h for h in map(_holder, session.exec(select(StoredLease))) if h.process.is_here]
     alive = (holder for holder in here if not holder.process.is_dead)
@@ -108,6 +119,7 @@ def users(connection: sa.Connection) -> list[Holder]:
 
 
 def held_by(connection: sa.Connection, holder: Holder) -> set[str]:
+    """Return the names of a holder's leases, including expired ones that nobody has taken over."""
     return set(connection.scalars(select(StoredLease.name).where(StoredLease.holder == holder.id)))
 
 
@@ -155,6 +167,7 @@ def _holder(row: StoredLease) -> Holder:
 
 
 def _clock(connection: sa.Connection) -> sa.ColumnElement[float]:
+    """Return the database's own time, in seconds since the epoch."""
     if is_sqlite(connection):
         return sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
     return sa.literal_column("extract(epoch FROM clock_timestamp())", sa.Double)

@@ -1,4 +1,4 @@
-"""Stores new jobs: all of a submission or none, and each key once."""
+"""Stores new jobs. A submission is stored whole or not at all, and each key only once."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,10 +26,10 @@ from tracker.store.tables import DEPENDENCIES, JOBS, StoredJob
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class NewJob:
-    """One job, or all the tasks of an array."""
+    """One job to store, or all the tasks of one array."""
 
     where: str = ""
-    """How a message should refer to it, such as `jobs.jsonl, line 3`."""
+    """How an error message refers to the job, such as `jobs.jsonl, line 3`."""
     key: str | None
     cluster: str
     owner: str
@@ -44,7 +44,7 @@ class NewJob:
     wish: Wish | None = None
     array: Array | None = None
     after: Mapping[int, bool] = field(default_factory=dict)
-    """The jobs that must end first, and whether each must succeed."""
+    """The jobs that must end first, each with whether it must succeed."""
 
     @property
     def indices(self) -> Sequence[int | None]:
@@ -53,11 +53,12 @@ class NewJob:
 
 class Added(NamedTuple):
     ids: list[int]
-    """One for each job or task. For a key that was known, they are those that it first got."""
+    """The id of each job or task. A key that was known already gives the ids that it got then."""
     created: int
 
 
 def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
+    """Store jobs in a transaction of their own, and wake the workers that will take them on."""
     with database.write(patient=sum(len(job.indices) for job in new) > 100 * BATCH) as connection:
         added = insert(connection, source, new, now)
         if added.created:
@@ -66,12 +67,19 @@ def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -
 
 
 def wake_workers(connection: sa.Connection, new: Sequence[NewJob]) -> None:
-    """Wakes whoever is to take them on. It comes last, so that locks are taken in one order."""
+    """Wake the workers that will take these jobs on.
+
+    Call this last in the transaction, so that every process takes its locks in the same order.
+    """
     gates = [ADMISSION] if any(job.policy.gated for job in new) else []
     components.wake(connection, [*gates, *(job.cluster for job in new)])
 
 
 def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: datetime) -> Added:
+    """Insert the jobs whose keys are not known yet.
+
+    Raise `InputError` if a key already belongs to a different job.
+    """
     lock_inserts(connection)
     by_key, fingerprints = _known_keys(connection, source, [job.key for job in new if job.key])
     unknown = []
@@ -83,7 +91,7 @@ def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: d
             message = f"the key {job.key!r} belongs to {other}, which is a different job"
             raise InputError(f"{job.where}: {message}" if job.where else message)
 
-    # We have the turn, so every id past this one is ours. Old SQLite has no RETURNING.
+    # Nobody else can insert now, so every id above the last is ours. Old SQLite has no RETURNING.
     id_column = col(StoredJob.id)
     last = connection.scalar(select(sa.func.max(id_column))) or 0
     _insert_all(connection, JOBS, (row for job in unknown for row in _rows(job, source, now)))
@@ -98,10 +106,12 @@ def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: d
 
 
 def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> set[str]:
+    """Return those of these keys that some job of the source already has."""
     return set(_known_keys(connection, source, keys)[1])
 
 
 def _link(connection: sa.Connection, ids: Mapping[NewJob, Sequence[int]]) -> None:
+    """Store each task's array id, and each job's dependencies."""
     for job, own in ids.items():
         if job.array:
             tasks = sa.update(StoredJob).where(col(StoredJob.id).between(own[0], own[-1]))
@@ -116,7 +126,7 @@ def _link(connection: sa.Connection, ids: Mapping[NewJob, Sequence[int]]) -> Non
 
 
 def _insert_all(connection: sa.Connection, table: sa.Table, rows: Iterator[dict[str, Any]]) -> None:
-    """They all have the same keys, in the same order."""
+    """Insert rows in batches. All rows must have the same keys, in the same order."""
     while chunk := list(islice(rows, BATCH)):
         bulk.insert(connection, table, list(chunk[0]), [tuple(row.values()) for row in chunk])
 
@@ -135,7 +145,7 @@ def _known_keys(
 
 
 def _rows(job: NewJob, source: str, now: datetime) -> Iterator[dict[str, Any]]:
-    # A job that is in the queue already cannot be made to wait.
+    # An adopted job is in the queue already, so it cannot be made to wait for a slot.
     first_stage = Stage.ACTIVE if job.policy.adopted else Stage.WAITING
     row = {
         "version": 1,

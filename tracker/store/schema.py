@@ -1,6 +1,6 @@
-"""Opens the database, if its schema is the one that this release works with; and upgrades it.
+"""Checks the database's schema when it is opened, and upgrades it.
 
-Alembic takes a while to import, so it is left alone unless there is something to migrate.
+Alembic is slow to import, so it is imported only when there is something to migrate.
 """
 
 import sqlite3
@@ -25,6 +25,8 @@ MIGRATIONS = _SHIPPED if (_SHIPPED / "env.py").exists() else _PACKAGE.parent / "
 
 @dataclass(frozen=True, slots=True)
 class Revisions:
+    """The database's schema revision, and all the revisions that this release knows."""
+
     current: str | None
     known: tuple[str, ...]
 
@@ -34,6 +36,7 @@ class Revisions:
 
     @property
     def standing(self) -> str:
+        """Say whether the database is `empty`, `current`, `older` or `newer`."""
         if self.current is None:
             return "empty"
         if self.current == self.head:
@@ -42,14 +45,14 @@ class Revisions:
 
 
 def connect(config: Config) -> Database:
-    """Reaches the database, whatever its schema."""
+    """Connect to the database, whatever its schema is."""
     if isinstance(config.database, Path) and not config.trust_locks:
         sqlite_location.require_this_host(config.database)
     return Database(config.database)
 
 
 def open_current(config: Config) -> Database:
-    """A new database is set up. An older or a newer one is refused, untouched."""
+    """Open the database, and set it up if it is new. Refuse an older or a newer one, untouched."""
     database = connect(config)
     try:
         found = revisions(database)
@@ -70,7 +73,10 @@ def open_current(config: Config) -> Database:
 
 
 def require_set_up(config: Config) -> None:
-    """For a reader, to whom a new database would look like one with nothing to worry about."""
+    """Raise `TrackerError` if the database does not exist yet.
+
+    A program that only reads must not create one, because an empty database looks healthy.
+    """
     where = config.database
     if isinstance(where, str) or where.exists():
         with closing(connect(config)) as database:
@@ -93,7 +99,7 @@ def revisions(database: Database) -> Revisions:
 
 
 def upgrade(database: Database, now: datetime, on_backup: Callable[[Path], None]) -> None:
-    """All or nothing. An SQLite file is copied first."""
+    """Apply all the pending revisions in one transaction. An SQLite file is backed up first."""
     found = revisions(database)
     _refuse_newer(database, found)
     if found.standing == "current":
@@ -110,7 +116,7 @@ def upgrade(database: Database, now: datetime, on_backup: Callable[[Path], None]
 
 
 def damage(database: Database) -> str | None:
-    """What SQLite finds wrong with its file. It reads all of it."""
+    """Read the whole SQLite file, and return what is wrong with it, or None."""
     if database.path is None:
         return None
     with database.read() as connection:
@@ -119,17 +125,18 @@ def damage(database: Database) -> str | None:
 
 
 def begin_migration(connection: sa.Connection) -> sa.RootTransaction:
-    """The one transaction that all pending revisions run in, so that a kill undoes them all."""
+    """Begin the one transaction that all pending revisions run in, so that a kill undoes them all."""
     if isinstance(raw := connection.connection.driver_connection, sqlite3.Connection):
         # Rebuilding a table would otherwise delete the rows that refer to it.
         raw.execute("PRAGMA foreign_keys = OFF")
-        connection.detach()  # So that nothing else gets this connection.
+        connection.detach()  # The pool must not hand out a connection without foreign keys.
     transaction = connection.execution_options(writes=True).begin()
     lock_inserts(connection)
     return transaction
 
 
 def check_references(connection: sa.Connection) -> None:
+    """Raise `TrackerError` if a migration has left a row whose job does not exist."""
     orphan = (
         is_sqlite(connection) and connection.exec_driver_sql("PRAGMA foreign_key_check").first()
     )

@@ -1,7 +1,8 @@
-"""Keeps an SQLite file on a network file system to one host, and one that has moved from use.
+"""Guards an SQLite file against use from two hosts, and against use after it has been copied.
 
-WAL needs memory that hosts cannot share, and file locks between hosts are often only pretended.
-The host's name is kept beside the file, so that another host is refused before it opens anything.
+SQLite's WAL needs memory that hosts cannot share, and many network file systems only pretend to
+lock files. So the name of the one host that may use the file is kept beside it, and any other host
+is refused before it opens anything.
 """
 
 import re
@@ -19,7 +20,7 @@ _NETWORK = re.compile(
 
 
 def network_file_system(path: Path) -> str | None:
-    """The type of the file system that holds the path, if other hosts may mount it too."""
+    """Return the type of the path's file system, or None if other hosts cannot mount that type."""
     try:
         lines = MOUNTS.read_text(errors="surrogateescape").splitlines()
     except OSError:
@@ -31,13 +32,14 @@ def network_file_system(path: Path) -> str | None:
 
 
 def require_this_host(database: Path) -> None:
+    """Raise `TrackerError` if the file is on a network file system and belongs to another host."""
     file_system = network_file_system(database)
     if file_system is None:
         return
-    pin = _pin(database)
-    if not pin.exists():
+    host_file = _host_file(database)
+    if not host_file.exists():
         move_here(database)
-    host = pin.read_text().strip()
+    host = host_file.read_text().strip()
     if host != host_name():
         raise TrackerError(
             f"{database} is on a network file system ({file_system}) and belongs to the host "
@@ -50,30 +52,34 @@ def require_this_host(database: Path) -> None:
 
 
 def move_here(database: Path) -> None:
-    write_private(_pin(database), f"{host_name()}\n".encode(), durable=True)
+    """Make the file belong to this host."""
+    write_private(_host_file(database), f"{host_name()}\n".encode(), durable=True)
 
 
 def mark_as_moved(database: Path, target: str) -> None:
-    """Two copies would each submit the pending jobs, and give out the same ids."""
-    write_private(_mark(database), f"{target}\n".encode(), durable=True)
+    """Make the file read-only, now that it has been copied to PostgreSQL.
+
+    Otherwise both copies would submit the pending jobs, and give out the same ids.
+    """
+    write_private(_moved_file(database), f"{target}\n".encode(), durable=True)
 
 
 def has_moved(database: Path) -> bool:
-    return _mark(database).exists()
+    return _moved_file(database).exists()
 
 
 def moved_error(database: Path) -> TrackerError:
     return TrackerError(
-        f"{database} is read-only, since it was copied to {_mark(database).read_text().strip()}; "
-        f"set `database` to that, or delete {_mark(database)} to go back"
+        f"{database} is read-only, since it was copied to {_moved_file(database).read_text().strip()}; "
+        f"set `database` to that, or delete {_moved_file(database)} to go back"
     )
 
 
-def _mark(database: Path) -> Path:
+def _moved_file(database: Path) -> Path:
     return database.with_name(f"{database.name}.moved")
 
 
-def _pin(database: Path) -> Path:
+def _host_file(database: Path) -> Path:
     return database.with_name(f"{database.name}.host")
 
 

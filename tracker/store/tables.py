@@ -1,4 +1,4 @@
-"""The tables. They are private: users query the views, which the migrations define."""
+"""The tables, as SQLModel models. They are private: users query the views that migrations define."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -31,7 +31,7 @@ def _index(name: str, *columns: str, where: str) -> sa.Index:
 
 
 class Table(SQLModel):
-    # Our own metadata, so that a program's `SQLModel.metadata.create_all` does not see these.
+    # The metadata is our own, so that a program's `SQLModel.metadata.create_all` skips our tables.
     metadata = sa.MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -67,7 +67,7 @@ class StoredJob(Table, table=True):
 
     id: int = _column(Id, primary_key=True)
     version: int
-    """Goes up with every write to the job or its attempt."""
+    """The version increases with every write to the job or to its attempt."""
     source: str
     key: str | None
     name: str
@@ -77,20 +77,25 @@ class StoredJob(Table, table=True):
     labels: dict[str, str] = _column(Labels)
     spec: str
     fingerprint: str
-    """Tells whether a key is being used again for the same job."""
+    """A digest of the request, which tells whether a key is being used again for the same job."""
     lane: str
-    """Jobs that a quota would refuse alike share a lane, and wait behind its first."""
+    """Jobs that a quota would refuse alike share a lane, and wait behind the first that was
+    refused.
+    """
     state: State = _column(words(State))
     reason: Reason | None = _column(words(Reason))
     detail: str | None
     exit_code: int | None
     attempt: int
+    """The number of the latest attempt, or 0 before the first."""
     wish: Action | None = _column(words(Action))
     wish_reason: Reason | None = _column(words(Reason))
     wish_actor: str | None
     wish_sent: bool
     deferrals: int
+    """How many submissions in a row the scheduler has refused for now, or left unconfirmed."""
     not_before: datetime | None
+    """The end of the job's back-off, before which it is not submitted."""
     created_at: datetime
     changed_at: datetime
     started_at: datetime | None
@@ -102,8 +107,9 @@ class StoredJob(Table, table=True):
     array_index: int | None
     array_limit: int | None
     followed: bool = Field(sa_column_kwargs={"server_default": sa.false()})
-    """Its source reports on it, so the cluster's polls leave it out."""
+    """True if the job's source observes it, so that the cluster's polls leave it out."""
     targets: Targets | None = _column(Packed(Targets))
+    """The reporters that are told about the job."""
 
 
 class StoredDependency(Table, table=True):
@@ -115,7 +121,7 @@ class StoredDependency(Table, table=True):
 
 
 class StoredAttempt(Table, table=True):
-    """`core.tracked.Attempt` explains the columns."""
+    """One attempt. `core.job.Attempt` and `core.records.Allocation` explain the columns."""
 
     __tablename__ = "tracker_attempts"
     __table_args__ = (
@@ -194,6 +200,7 @@ class StoredEffect(Table, table=True):
     next_try_at: datetime | None
     report: Report | None = _column(Packed(Report))
     failing_since: datetime | None
+    """When the report first failed. It is given up a day after that."""
 
 
 class StoredMemo(Table, table=True):
@@ -218,22 +225,23 @@ class StoredLease(Table, table=True):
     birth: str
     taken_at: datetime
     expires: float = _column(sa.Double())
-    """In seconds since the epoch, by the database's clock."""
+    """When the lease ends, in seconds since the epoch by the database's clock."""
 
 
 class StoredComponent(Table, table=True):
-    """`store.clusters.Health` explains the columns."""
+    """One component. `store.components.Health` explains most of the columns."""
 
     __tablename__ = "tracker_clusters"
 
     name: str = Field(primary_key=True)
     nudges: int = _column(sa.BigInteger())
+    """The number of wake-ups so far."""
     polled_at: datetime | None
     reached_at: datetime | None
     good_since: datetime | None
     error: str | None
     cursor: str | None
-    """For a source: where it has got to, in its own terms."""
+    """How far a source has got, in its own terms."""
     poll_seconds: float | None = _column(sa.Double())
 
 

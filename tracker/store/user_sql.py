@@ -1,4 +1,7 @@
-"""Users' own queries. The database itself keeps them from writing; their text is not inspected."""
+"""Runs users' own queries.
+
+The database itself keeps them from writing, so their text need not be inspected.
+"""
 
 import json
 import re
@@ -29,7 +32,10 @@ class Rows(NamedTuple):
 
 @contextmanager
 def query(database: Database, text: str) -> Iterator[Rows]:
-    """The rows are fetched as they are read, so a large result takes little memory."""
+    """Run one read-only query.
+
+    Rows are fetched as they are read, so a large result needs little memory.
+    """
     if not text.strip(" \t\r\n;"):
         raise TrackerError("the query is empty")
     try:
@@ -47,10 +53,10 @@ def _on_sqlite(path: Path, text: str) -> Iterator[Rows]:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=30)) as raw:
             # A read-only connection could still write other files, by ATTACH or VACUUM INTO.
             raw.set_authorizer(_authorize)
-            raw.set_progress_handler(lambda: 0, 100_000)  # Lets Ctrl-C through.
+            raw.set_progress_handler(lambda: 0, 100_000)  # This lets Ctrl-C interrupt a query.
             cursor = raw.execute(text)
             columns = [column[0] for column in cursor.description or ()]
-            yield Rows(columns, (list(map(_revive, columns, row)) for row in cursor))
+            yield Rows(columns, (list(map(_from_sqlite, columns, row)) for row in cursor))
     except sqlite3.Error as error:
         refused = re.search("authoriz|readonly|modify|one statement", str(error))
         raise _failure(str(error), refused=bool(refused)) from None
@@ -66,7 +72,7 @@ def _on_postgres(database: Database, text: str) -> Iterator[Rows]:
         raw = connection.connection.driver_connection
         assert isinstance(raw, psycopg.Connection)
         try:
-            # A cursor on the server takes one query only, so no COMMIT can end our transaction.
+            # A server-side cursor takes only one query, so no COMMIT can end our transaction.
             with raw.cursor("users_query") as cursor:
                 cursor.execute(text.encode())
                 yield Rows([column.name for column in cursor.description or ()], iter(cursor))
@@ -84,8 +90,8 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
-def _revive(column: str, value: Any) -> Any:
-    """SQLite keeps times and labels as text. They are returned as PostgreSQL would."""
+def _from_sqlite(column: str, value: Any) -> Any:
+    """Convert times and labels, which SQLite keeps as text, to the values that PostgreSQL returns."""
     if isinstance(value, str):
         with suppress(ValueError):
             if _STORED_TIME.fullmatch(value):

@@ -1,4 +1,4 @@
-"""What Buildkite says in one poll: its listing, and its answers about the steps not in it."""
+"""What one poll learns from Buildkite: the active builds, and the steps that are missing from them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,45 +15,57 @@ from tracker.sources.buildkite.launch import BUILD, PIPELINE
 
 UNDER_WAY = ("scheduled", "running", "failing")
 _MANY_BUILDS = 5
-"""With more missing than this, a listing of the cancelled ones is the cheaper way to ask."""
+"""If more builds than this are missing, listing the cancelled builds takes fewer requests."""
 
 
 class BuildListing:
+    """The steps that Buildkite reports in one poll."""
+
     def __init__(self, rest: Rest, since: datetime) -> None:
-        """Raises a `ServiceError` if the listing fails. After it, errors are only noted."""
+        """List the active builds, or raise a `ServiceError`.
+
+        Later errors are only added to `errors`.
+        """
         pages = list(rest.pages(UNDER_WAY, since))
         self.listed = {step.id: step for page in pages for step in page}
-        """Newest build first."""
+        """The steps of the active builds, by id, with the newest build first."""
         self.steps = dict(self.listed)
         self.errors: list[str] = []
-        self.was_cramped = not rest.requests_left
-        """The listing took all that the rate limit allowed, and may lack its last pages."""
+        self.hit_rate_limit = not rest.requests_left
+        """True if the listing used every request that was allowed, and so may lack jobs last pages.
+        """
         self._rest, self._since = rest, since
         self._unknown: set[str] = set()
-        self._for_the_next_listing = min(len(pages), rest.requests_left // 2)
+        self._reserved_requests = min(len(pages), rest.requests_left // 2)
 
     def lacks(self, live: ActiveJob) -> bool:
+        """Return whether Buildkite has said nothing yet about this job's step."""
         return live.job.key not in self.steps and live.job.key not in self._unknown
 
-    def ask_after(self, live: Sequence[ActiveJob], asked_last: int) -> int:
-        """Absence from a listing proves nothing. Returns the job to go on from next time.
+    def look_up_missing(self, live: Sequence[ActiveJob], asked_last: int) -> int:
+        """Ask about the steps of live jobs that are not listed, since their absence proves nothing.
 
-        The rate limit may not allow for all, so they take turns; but those that ended go first.
+        The rate limit may not allow for all of them. Jobs that have ended go first, and the others
+        take turns. The result is the id of the job after which the next poll should continue.
         """
         missing = [
-            it for it in filter(self.lacks, live) if it.verdict or it.job.wish != Action.CANCEL
+            active
+            for active in filter(self.lacks, live)
+            if active.verdict or active.job.wish != Action.CANCEL
         ]
-        missing.sort(key=lambda it: (not it.verdict, it.job.id <= asked_last, it.job.id))
+        missing.sort(
+            key=lambda active: (not active.verdict, active.job.id <= asked_last, active.job.id)
+        )
         builds: dict[tuple[str, str], list[ActiveJob]] = defaultdict(list)
-        for it in missing:
-            builds[it.job.labels[PIPELINE], it.job.labels[BUILD]].append(it)
+        for active in missing:
+            builds[active.job.labels[PIPELINE], active.job.labels[BUILD]].append(active)
         try:
             if len(builds) > _MANY_BUILDS and self._may_ask():
                 with self._noting_errors():
                     self._list_the_cancelled(missing)
-            for build, its in builds.items():
-                if (unanswered := list(filter(self.lacks, its))) and self._may_ask():
-                    asked_last = asked_last if its[0].verdict else its[0].job.id
+            for build, jobs in builds.items():
+                if (unanswered := list(filter(self.lacks, jobs))) and self._may_ask():
+                    asked_last = asked_last if jobs[0].verdict else jobs[0].job.id
                     with self._noting_errors():
                         self._ask(build, unanswered)
         except UnreachableError as error:
@@ -67,10 +79,12 @@ class BuildListing:
             if sum(map(self.lacks, missing)) in (0, before) or not self._may_ask():
                 return
 
-    def _ask(self, build: tuple[str, str], its: Sequence[ActiveJob]) -> None:
-        if its[1:]:
+    def _ask(self, build: tuple[str, str], jobs: Sequence[ActiveJob]) -> None:
+        if jobs[1:]:
             self._note(self._rest.steps_of(*build))
-        for key in (str(it.job.key) for it in its if self.lacks(it) and self._may_ask()):
+        for key in (
+            str(active.job.key) for active in jobs if self.lacks(active) and self._may_ask()
+        ):
             if step := self._rest.step(key):
                 self._note([step])
             else:
@@ -80,11 +94,11 @@ class BuildListing:
         self.steps.update((step.id, step) for step in steps)
 
     def _may_ask(self) -> bool:
-        return self._rest.requests_left > self._for_the_next_listing
+        return self._rest.requests_left > self._reserved_requests
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
-        """These may be one build's fault alone."""
+        """Record an error that may concern only one build, and carry on with the others."""
         try:
             yield
         except (TransientError, RefusedError) as error:

@@ -1,4 +1,4 @@
-"""Polls the organization's builds, and decides what to submit, adopt, cancel and conclude."""
+"""The `buildkite` source, which polls an organization's builds and runs their steps as jobs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,9 +30,10 @@ _MAX_REMEMBERED = 5000
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Cursor(Stored):
     queueless: tuple[str, ...] = ()
-    """The listed steps that have been logged for naming no queue."""
+    """The ids of the steps for which a warning has been logged, because they name no queue."""
     asked_last: int = 0
-    """When there are too many to ask about at once, the jobs after this one come first."""
+    """The last job that was asked about. If the rate limit allows only some, later ones go first.
+    """
 
 
 class _Poll(NamedTuple):
@@ -46,7 +47,7 @@ class _Poll(NamedTuple):
 class Buildkite(Source[BuildkiteSettings]):
     Settings = BuildkiteSettings
     verifies_from_polls = True
-    _was_cramped = False
+    _hit_rate_limit = False
     _last_poll: _Poll | None = None
 
     @cached_property
@@ -68,28 +69,29 @@ class Buildkite(Source[BuildkiteSettings]):
         if not self._has_room():
             return None
         cursor, now = _Cursor.from_json(poll_input.cursor or "{}"), poll_input.now
-        live = poll_input.live()  # First, so that Buildkite's word is the later one.
-        said = BuildListing(self._rest, now - self.settings.lookback)
-        self._was_cramped = said.was_cramped
-        asked_last = said.ask_after(live, cursor.asked_last)
+        live = poll_input.live()  # Our jobs are read first, so that Buildkite's state is the newer.
+        listing = BuildListing(self._rest, now - self.settings.lookback)
+        self._hit_rate_limit = listing.hit_rate_limit
+        asked_last = listing.look_up_missing(live, cursor.asked_last)
 
         cancels, ended = {}, {}
-        for job, verdict in (active for active in live if not said.lacks(active)):
-            step = said.steps.get(str(job.key))
+        for job, verdict in (active for active in live if not listing.lacks(active)):
+            step = listing.steps.get(str(job.key))
             if verdict:
                 ended[job.id, verdict.heard_at] = step
             elif step and (cause := outcomes.cause_to_cancel(step, job.state)):
                 cancels[job.id] = cause
         self._last_poll = _Poll(now, ended)
-        adoptions, orders = self._newcomers(said.listed, poll_input, said.errors)
+        adoptions, orders = self._find_new_jobs(listing.listed, poll_input, listing.errors)
         return PollResult(
             adoptions=adoptions,
             orders=orders,
             cancels=cancels,
             cursor=_Cursor(
-                queueless=self._queueless(said.listed, cursor), asked_last=asked_last
+                queueless=self._warn_of_missing_queues(listing.listed, cursor),
+                asked_last=asked_last,
             ).to_json(),
-            error=said.errors[0] if said.errors else None,
+            error=listing.errors[0] if listing.errors else None,
         )
 
     def verify(self, subject: VerificationInput) -> Verification:
@@ -115,25 +117,30 @@ class Buildkite(Source[BuildkiteSettings]):
         return f"Buildkite answers; steps for the queue {self.settings.queue}: {ours}"
 
     def _has_room(self) -> bool:
-        """Listings that took each request as it came free would leave none for missing steps."""
-        needed = self._rest.rate_limiter.assured if self._was_cramped else 1
+        """Return whether the rate limit leaves enough requests for a poll.
+
+        A listing that used each request as soon as it was allowed would leave none for missing
+        steps.
+        """
+        needed = self._rest.rate_limiter.assured if self._hit_rate_limit else 1
         return self._rest.requests_left >= needed
 
-    def _newcomers(
+    def _find_new_jobs(
         self, listed: Mapping[str, Step], poll_input: PollInput, errors: list[str]
     ) -> tuple[list[Adoption], list[JobToSubmit]]:
+        """Return the queued jobs to adopt, and the ready steps that need a new job."""
         launcher = Launcher(self.settings, self.cluster, poll_input.now.astimezone().date())
         ready = [
             step
             for step in listed.values()
             if step.state == outcomes.READY and step.tags.get("queue") == self.settings.queue
         ]
-        places = {step.build: place for place, step in enumerate(ready)}
-        ready.sort(key=lambda step: -places[step.build])  # The oldest build first.
+        positions = {step.build: position for position, step in enumerate(ready)}
+        ready.sort(key=lambda step: -positions[step.build])  # The oldest build goes first.
         self.cluster.check_installed()
         try:
-            queued = self._left_in_the_queue(launcher, listed)
-        except QueryFailedError as error:  # Then any of them may be submitted already.
+            queued = self._find_queued_jobs(launcher, listed)
+        except QueryFailedError as error:  # Any of the steps may have a job already.
             errors.append(f"cannot look for jobs to adopt: {error}")
             return [], []
         known = poll_input.known([*queued, *(step.id for step in ready)])
@@ -146,9 +153,10 @@ class Buildkite(Source[BuildkiteSettings]):
             ],
         )
 
-    def _left_in_the_queue(
+    def _find_queued_jobs(
         self, launcher: Launcher, listed: Mapping[str, Step]
     ) -> dict[str, Adoption]:
+        """Return the jobs that slurm-buildkite left in Slurm's queue, by the id of their step."""
         if not self.settings.adopt_queued or self.cluster.settings.scheduler != "slurm":
             return {}
         found = (
@@ -156,8 +164,15 @@ class Buildkite(Source[BuildkiteSettings]):
         )
         return {str(adoption.request.key): adoption for adoption in found if adoption}
 
-    def _queueless(self, listed: Mapping[str, Step], cursor: _Cursor) -> tuple[str, ...]:
-        """They are remembered beyond the listing, from which a shifting page can hide them."""
+    def _warn_of_missing_queues(
+        self, listed: Mapping[str, Step], cursor: _Cursor
+    ) -> tuple[str, ...]:
+        """Warn once about each ready step that names no queue, and return all that were warned
+        about.
+
+        A step is remembered after it has left the listing, because shifting pages can hide it for a
+        while.
+        """
         logged = dict.fromkeys(cursor.queueless)
         for step in listed.values():
             if step.state == outcomes.READY and "queue" not in step.tags and step.id not in logged:
