@@ -171,7 +171,7 @@ def test_a_backup_has_the_jobs(reader, example):
     assert reader.follow("TRACKER_DATABASE=tracker-backup.db tracker show 1").startswith("Job 1")
 
 
-@each("sh", "docs/architecture.md#working-on-it")
+@each("sh", "CONTRIBUTING.md#adding-things")
 def test_a_new_revision_can_be_made(reader, example):
     shutil.copytree(ROOT / "alembic", reader.folder / "alembic")
     shutil.copy(ROOT / "alembic.ini", reader.folder)

@@ -7,7 +7,11 @@ import pytest
 
 from tests.support.site import ROOT
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md")),
+]
 _HEADING_OR_BLOCK = re.compile(
     r"^#+ (?P<heading>[^\n]*)"
     r"|^[ >]*(?P<fence>```+|~~~+)(?P<language>[^\n]*)\n(?P<text>.*?)^[ >]*(?P=fence)",

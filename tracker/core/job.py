@@ -18,7 +18,7 @@ Targets = Mapping[str, tuple[str, ...]]
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """How a job ended, before that is final. It is stored as JSON, so a new field needs a default."""
+    """How a job ended, before that is final. It is stored, so a new field needs a default."""
 
     state: State
     reason: Reason | None

@@ -1,1 +1,1 @@
-"""Decides when the engine's passes run: for `tracker run`, and for a command that finds no daemon."""
+"""Decides when the engine's passes run, in a daemon or in a command that finds no daemon."""

@@ -103,7 +103,7 @@ class WorkerPool:
             log.warning("leases_kept", error=error)
 
     def tick(self) -> None:
-        """Take the leases that are free, start their workers, and run those that have work to do."""
+        """Take the free leases, start their workers, and run those that have work to do."""
         if self._clock.check():
             self._renew()  # On SQLite, the leases expire by the clock that has jumped.
             for worker in self.workers.values():

@@ -87,7 +87,7 @@ class Worker(ABC):
             self.idle.set()
 
     def aborting(self) -> AbstractContextManager[None]:
-        """Return a context in which any command or request that the worker waits for is cut short."""
+        """Return a context in which the worker's commands and requests are cut short."""
         return nullcontext()
 
     def _has_come(self, time: datetime | None) -> bool:

@@ -47,7 +47,7 @@ def locate(context: Context, job: Job) -> Outputs | None:
 
 
 def expander(job: Job, attempt: Attempt, exits: Sequence[ExitFile]) -> Callable[[str], str]:
-    """Return a function that fills in sbatch's fields, such as `%j`, as they were for an attempt."""
+    """Return a function that expands sbatch's fields, such as `%j`, for one attempt."""
     own_id, task = str(attempt.native_id), None
     array, index = split_task(own_id)
     if index is not None:

@@ -167,7 +167,7 @@ class _Matcher:
     def _skip_unchanged(
         self, entries: Sequence[PollTarget], earlier: Mapping[int, Match]
     ) -> list[PollTarget]:
-        """Keep the matches that have not changed since the earlier poll, and return the other jobs."""
+        """Keep the earlier poll's matches that have not changed, and return the other jobs."""
         others, matched = [], self._poll.matched
         for entry in entries:
             match = earlier.get(entry.id)

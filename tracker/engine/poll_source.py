@@ -1,4 +1,4 @@
-"""Polls a source, and stores what it has result together with events cursor."""
+"""Polls a source, and stores what it has found together with its cursor."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ _POLICY = Policy(adopted=True, read_only=True)
 
 
 def poll_source(context: Context, source: AnySource, lease: Lease, stopping: Event) -> None:
-    """Poll a source until it has nothing more, and record events health."""
+    """Poll a source until it has nothing more, and record its health."""
     began = context.now()
     with context.database.read() as connection:
         before = components.health_of(connection, lease.name)
@@ -129,7 +129,7 @@ def apply_observations(
 def _poll(context: Context, source: AnySource, lease: Lease, stopping: Event) -> PollResult | None:
     """Poll once, and act on the result.
 
-    The cursor is committed together with the observations. Everything else is result again by the
+    The cursor is committed together with the observations. Everything else is found again by the
     next poll if it is not stored.
     """
     given = poll_input(context, source)
@@ -138,7 +138,7 @@ def _poll(context: Context, source: AnySource, lease: Lease, stopping: Event) ->
     verify.conclude(context, lease, verify.after_poll(context, source, stopping))
     _cancel(context, source, lease, result.cancels)
     adopt.from_source(context, lease, source.cluster, source.name, result.adoptions)
-    from_source.store_jobs(context, lease, source.name, result.orders)
+    from_source.store_jobs(context, lease, source.name, result.to_submit)
     if result.observations or result.cursor != given.cursor:
         batches = list(chunks(result.observations, MAX_OBSERVATIONS)) or [()]
         for batch in batches:

@@ -116,7 +116,7 @@ def reported(update: BaseJobUpdate, event: Event) -> None:
 
 
 def admitted(update: BaseJobUpdate, event: Event) -> None:
-    """Use the slot that the job has been given: for a cleanup, its prepare hook or its submission."""
+    """Use the job's new slot for a cleanup that it owes, its prepare hook or its submission."""
     if update.job.stage is Stage.DIRTY:
         _run_hook(update, Hook.CLEANUP, Stage.CLEANING)
     elif update.job.policy.prepare:

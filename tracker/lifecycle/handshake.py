@@ -83,7 +83,7 @@ def abandon(update: JobUpdate, watch_for: timedelta) -> None:
 
 
 def _clear_in_flight(update: JobUpdate) -> None:
-    """Record that the scheduler does not have the job. A cancel that was waiting now takes effect."""
+    """Record that the scheduler does not have the job, and apply any cancel that waited."""
     update.job = update.job.with_attempt(in_flight=False)
     wish = update.job.wish
     if wish is not None and wish.action is Action.CANCEL:

@@ -74,8 +74,8 @@ def _build() -> Machine:
     for trigger, (sources, dest, callbacks) in _TRANSITIONS.items():
         after = map(_adapt, (*callbacks, on.reported))
         machine.add_transition(trigger, [s.value for s in sources], dest.value, after=[*after])
-    for trigger, (sources, callback) in _INTERNAL_TRANSITIONS.items():
-        machine.add_transition(trigger, [s.value for s in sources], None, after=_adapt(callback))
+    for internal, (sources, callback) in _INTERNAL_TRANSITIONS.items():
+        machine.add_transition(internal, [s.value for s in sources], None, after=_adapt(callback))
     return machine
 
 

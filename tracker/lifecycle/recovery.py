@@ -18,7 +18,7 @@ def before_its_end(job: JobSnapshot) -> JobSnapshot:
 
 
 def revise(update: JobUpdate, record: SchedulerRecord | None, exits: Sequence[ExitFile]) -> None:
-    """Reopen a failed job that was thought lost and has been found, or that someone has requeued."""
+    """Reopen a failed job that was lost and has been found, or that someone has requeued."""
     job = update.job
     if job.state is not State.FAILED or record is None or record.reason is Reason.LOST:
         return

@@ -197,7 +197,7 @@ def _event_towards_queued(job: JobSnapshot, record: SchedulerRecord) -> Event | 
 
 
 def _leave_run(job: JobSnapshot, requeue: Event) -> Event:
-    """Return the event that takes a job back to the queue. For a suspended job, that is a release."""
+    """Return the event that takes a job back to the queue: a release, if it is suspended."""
     return requeue._replace(
         name="release" if job.suspended else "requeue",
         reason=job.attempt.suspected or Reason.SCHEDULER,

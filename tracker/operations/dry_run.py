@@ -59,7 +59,7 @@ def _describe_source(context: Context, source: AnySource) -> Iterator[str]:
     found = source.poll(poll_source.poll_input(context, source)) or PollResult()
     for job, *_ in adopt.untracked(context, source.cluster, found.adoptions):
         yield f"adopt {job.native_id} ({job.name})"
-    for request, _, problem in found.orders:
+    for request, _, problem in found.to_submit:
         what = f"{request.name} ({request.key})"
         flags = " ".join(request.scheduler_options)
         yield f"reject {what}: {problem}" if problem else f"submit {what} {flags}".rstrip()

@@ -75,7 +75,7 @@ class PollResult:
 
     adoptions: Sequence[Adoption] = ()
     """The jobs to adopt. Those that are tracked already are skipped."""
-    orders: Sequence[JobToSubmit] = ()
+    to_submit: Sequence[JobToSubmit] = ()
     cancels: Mapping[int, str] = field(default_factory=dict)
     """The ids of the jobs to cancel, each with the cause."""
     observations: Sequence[Observation] = ()
@@ -115,16 +115,16 @@ class Source(ABC, Generic[S]):
         """Return the reporters that the source brings, which tell its service about its jobs."""
         return ()
 
-    def folders(self) -> Collection[str]:
-        """Return the directories that the source manages, and so cannot share with another source."""
+    def directories(self) -> Collection[str]:
+        """Return the directories that the source manages, which no other source may use."""
         return ()
 
     def verify(self, subject: VerificationInput) -> Verification | None:
-        """Begin to verify the verdict of one of the source's jobs, whose policy has asked for that."""
+        """Begin to verify one of the source's jobs, whose policy asks for verification."""
         return None
 
     def aborting(self) -> AbstractContextManager[None]:
-        """Return a context in which any command or request that the source waits for is cut short."""
+        """Return a context in which the source's commands and requests are cut short."""
         return self.cluster.shell.aborting()
 
     @abstractmethod

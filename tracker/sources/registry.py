@@ -34,7 +34,7 @@ def sources(
         if cls.scheduler not in (None, clusters[settings.cluster].settings.scheduler):
             raise InputError(f"{where}.cluster: its scheduler must be {cls.scheduler}")
         found[name] = cls(name, settings, clusters[settings.cluster], now)
-        for directory in found[name].folders():
+        for directory in found[name].directories():
             if (owner := owners.setdefault(directory, name)) != name:
                 raise InputError(f"{where}: sources.{owner} keeps {directory}; give each its own")
     return found

@@ -16,7 +16,7 @@ _LONGEST_DUMP = timedelta(hours=12)
 
 
 def back_up(database: Database, target: Path) -> None:
-    """Copy the database to a file, which appears whole or not at all and is private to its owner."""
+    """Copy the database to a private file, which appears whole or not at all."""
     draft = target.with_name(f"{target.name}.partial")
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)

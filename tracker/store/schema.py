@@ -125,7 +125,7 @@ def damage(database: Database) -> str | None:
 
 
 def begin_migration(connection: sa.Connection) -> sa.RootTransaction:
-    """Begin the one transaction that all pending revisions run in, so that a kill undoes them all."""
+    """Begin one transaction for all the pending revisions, so that a kill undoes them all."""
     if isinstance(raw := connection.connection.driver_connection, sqlite3.Connection):
         # Rebuilding a table would otherwise delete the rows that refer to it.
         raw.execute("PRAGMA foreign_keys = OFF")

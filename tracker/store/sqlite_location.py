@@ -69,9 +69,10 @@ def has_moved(database: Path) -> bool:
 
 
 def moved_error(database: Path) -> TrackerError:
+    mark = _moved_file(database)
     return TrackerError(
-        f"{database} is read-only, since it was copied to {_moved_file(database).read_text().strip()}; "
-        f"set `database` to that, or delete {_moved_file(database)} to go back"
+        f"{database} is read-only, since it was copied to {mark.read_text().strip()}; "
+        f"set `database` to that, or delete {mark} to go back"
     )
 
 

@@ -1,4 +1,4 @@
-"""The tables, as SQLModel models. They are private: users query the views that migrations define."""
+"""The tables, as SQLModel models. They are private, and users query the views instead."""
 
 from datetime import datetime
 from enum import StrEnum

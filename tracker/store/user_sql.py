@@ -91,7 +91,7 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 
 
 def _from_sqlite(column: str, value: Any) -> Any:
-    """Convert times and labels, which SQLite keeps as text, to the values that PostgreSQL returns."""
+    """Convert times and labels, which SQLite keeps as text, to what PostgreSQL returns."""
     if isinstance(value, str):
         with suppress(ValueError):
             if _STORED_TIME.fullmatch(value):

@@ -1,4 +1,4 @@
-"""What one poll learns from Buildkite: the active builds, and the steps that are missing from them."""
+"""Lists Buildkite's active builds, and looks up the steps that are missing from them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ class BuildListing:
         self.steps = dict(self.listed)
         self.errors: list[str] = []
         self.hit_rate_limit = not rest.requests_left
-        """True if the listing used every request that was allowed, and so may lack jobs last pages.
+        """True if the listing used every request that was allowed, and so may lack its last pages.
         """
         self._rest, self._since = rest, since
         self._unknown: set[str] = set()

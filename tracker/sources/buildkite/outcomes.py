@@ -33,7 +33,7 @@ _LAG = timedelta(minutes=10)
 
 
 def agent_name(queue: str, step_id: str) -> str:
-    """Name the agent for a step. slurm-buildkite's names have the id too, so its verdict count as
+    """Name the agent for a step. slurm-buildkite's names have the id too, so its agents count as
     ours.
     """
     return f"{queue}-{step_id}"

@@ -82,10 +82,10 @@ class Buildkite(Source[BuildkiteSettings]):
             elif step and (cause := outcomes.cause_to_cancel(step, job.state)):
                 cancels[job.id] = cause
         self._last_poll = _Poll(now, ended)
-        adoptions, orders = self._find_new_jobs(listing.listed, poll_input, listing.errors)
+        adoptions, to_submit = self._find_new_jobs(listing.listed, poll_input, listing.errors)
         return PollResult(
             adoptions=adoptions,
-            orders=orders,
+            to_submit=to_submit,
             cancels=cancels,
             cursor=_Cursor(
                 queueless=self._warn_of_missing_queues(listing.listed, cursor),

@@ -60,7 +60,7 @@ class Eessi(Source[EessiSettings]):
         comment = BotComment(self.name, client, self._templates, self.settings.handover)
         return [comment, self._links] if self._links else [comment]
 
-    def folders(self) -> Collection[str]:
+    def directories(self) -> Collection[str]:
         """Return `job_ids_dir`, which two sources must not share.
 
         Each would mistake the other's links for jobs that Slurm has forgotten.
@@ -91,8 +91,8 @@ class Eessi(Source[EessiSettings]):
         ]
         return PollResult(adoptions=adoptions, error="; ".join(problems[:3]) or None)
 
-    def verify(self, case: VerificationInput) -> Verification:
-        return repeat_until_final(case, verdict.Inspection(case, self._templates).look)
+    def verify(self, subject: VerificationInput) -> Verification:
+        return repeat_until_final(subject, verdict.Inspection(subject, self._templates).look)
 
     def check_health(self) -> str:
         problems: list[str] = []
