@@ -99,7 +99,7 @@ def test_an_earlier_runs_line_does_not_count_though_the_wrappers_note_is_late(ri
     rig.site.write("out", "ok\nsecond run\n")
     rig.verify()
     files = rig.context.files(rig.read(jobs.get, job))
-    (files.folder / f"exit-{files.token}-1.sizes").write_text("3\n3\n")
+    (files.directory / f"exit-{files.token}-1.sizes").write_text("3\n3\n")
     settle(rig)
     assert rig.where(job) == ("failed", "check_failed")
 

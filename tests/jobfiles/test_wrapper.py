@@ -106,6 +106,6 @@ def test_exported_functions_reach_the_job_and_do_not_change_the_wrapper(start):
 def test_the_job_runs_where_the_state_folder_cannot_be_reached(files, tmp_path):
     spec = Spec(name="job", argv=("sh", "-c", "exit 3"), workdir="/", environment="")
     wrapper = files.write_wrapper(spec, [], SchedulerVariables()).rename(tmp_path / "copy.sh")
-    files.folder.rmdir()
+    files.directory.rmdir()
     done = subprocess.run(["/bin/bash", "-p", wrapper], capture_output=True)
     assert (done.returncode, done.stderr) == (3, b"")

@@ -143,7 +143,7 @@ AD |= {
 @parser(json.dumps([AD, AD | {"JobStatus": 3}], indent=1), refuses=QueryFailedError)
 def condor_q(content):
     for ad in ads.parse("condor_q", _decode(content)):
-        ads.listing(ad, "me", in_queue=True)
+        ads.adoptable_job(ad, "me", in_queue=True)
 
 
 LOGS = [
@@ -174,11 +174,11 @@ JOB |= {"Variable_List": {"PBS_O_WORKDIR": "/w"}, "resources_used": {"walltime":
 @parser(fake_pbs.as_json({"7.s": JOB}), fake_pbs.as_text("7.s", JOB), "7.s\n8[].s\n")
 def pbs_qstat(content):
     with suppress(QueryFailedError):
-        pbs_output.of_qselect(said(content))
-    for read in (pbs_output.of_json, pbs_output.of_text):
+        pbs_output.parse_qselect(said(content))
+    for read in (pbs_output.parse_json, pbs_output.parse_text):
         with suppress(QueryFailedError):
             for job in read(said(content)).jobs.items():
-                pbs.listing(*job)
+                pbs.adoptable_job(*job)
 
 
 FORM = cobalt.Form(*cobalt_listings.TEXTS)
@@ -193,7 +193,7 @@ BLOCK = "".join(
 @parser(f"JobID: 7\n{BLOCK}\n", refuses=QueryFailedError)
 def cobalt_qstat(content):
     for row in FORM.rows(_decode(content)):
-        cobalt_listings.of_row(row, "cobalt.log")
+        cobalt_listings.from_row(row, "cobalt.log")
 
 
 STAMP = "Fri Feb 02 18:00:04 2018 +0000 (UTC)"
@@ -205,7 +205,7 @@ STAMP = "Fri Feb 02 18:00:04 2018 +0000 (UTC)"
 )
 def cobaltlog(content):
     for story in cobalt_logs.read(as_file(content), {"7"}).values():
-        cobalt_listings.of_story(story, "input")
+        cobalt_listings.from_log(story, "input")
 
 
 @parser("started=1772366400.5\nwritten=1772366409,1\nhost=n1\nstatus=3\nkilled=\nsignal=TERM\n")

@@ -58,7 +58,7 @@ AWAITED = (Phase.ENDING, None, None)
 def accounts(*pieces):
     content = b"".join(piece if isinstance(piece, bytes) else piece.encode() for piece in pieces)
     Path("cobalt.log").write_bytes(content)
-    return [story.account() for story in logs.read("cobalt.log", {"1", "2", "3"}).values()]
+    return [story.to_record() for story in logs.read("cobalt.log", {"1", "2", "3"}).values()]
 
 
 def ends(*pieces):
@@ -174,7 +174,7 @@ def test_memory_grows_neither_with_a_line_nor_with_the_jobs():
     (story,) = logs.read("big.log", {"1"}).values()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert story.account().exit_code == 3
+    assert story.to_record().exit_code == 3
     assert peak < 2**20
 
 

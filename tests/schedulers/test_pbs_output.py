@@ -55,7 +55,7 @@ def test_a_run_has_an_allocation_and_a_waiting_job_none():
 
 
 def test_text_is_unwrapped_and_a_variable_cannot_pose_as_an_attribute():
-    listing = records.listing("7.pbs", output.of_text(said(TEXT)).jobs["7.pbs"])
+    listing = records.adoptable_job("7.pbs", output.parse_text(said(TEXT)).jobs["7.pbs"])
     assert (listing.name, listing.owner, listing.workdir) == ("005", "ada", "/home/ada/a,b")
     assert listing.output == "/home/ada/100%%.o7"
     (found,) = listing.records
@@ -67,28 +67,28 @@ def test_text_is_unwrapped_and_a_variable_cannot_pose_as_an_attribute():
 @given(st.text("ab ,=\\'\"é#:", min_size=1, max_size=300))
 def test_any_work_directory_survives_either_form(workdir):
     job = JOB | {"Variable_List": {"PBS_O_WORKDIR": workdir, "Z": "z"}}
-    as_text = output.of_text(said(fake_pbs.as_text("7.pbs", job)))
-    as_json = output.of_json(said(fake_pbs.as_json({"7.pbs": job})))
+    as_text = output.parse_text(said(fake_pbs.as_text("7.pbs", job)))
+    as_json = output.parse_json(said(fake_pbs.as_json({"7.pbs": job})))
     assert as_text == as_json
     assert as_text.jobs["7.pbs"]["Variable_List.PBS_O_WORKDIR"] == workdir
 
 
 def test_a_name_that_json_has_as_a_number_stays_as_it_was_written():
     text = json.dumps({"Jobs": {"7.pbs": JOB}}).replace('"x"', "1.50e3")
-    assert output.of_json(said(text)).jobs["7.pbs"]["Job_Name"] == "1.50e3"
+    assert output.parse_json(said(text)).jobs["7.pbs"]["Job_Name"] == "1.50e3"
 
 
 @pytest.mark.parametrize(
     "text", ["", "[]", "{}", '{"Jobs":{"7.pbs":005}}', '{"Jobs":{"7.pbs":{}}}']
 )
 def test_json_without_a_readable_job_says_nothing_of_it(text):
-    assert output.of_json(said(text)).silent_on(["7.pbs"]) == ["7.pbs"]
+    assert output.parse_json(said(text)).unanswered(["7.pbs"]) == ["7.pbs"]
 
 
 def test_text_that_is_cut_short_anywhere_says_nothing_of_its_job():
     for length in range(len(TEXT)):
         with suppress(QueryFailedError):
-            assert output.of_text(said(TEXT[:length])).silent_on(["7.pbs"]) == ["7.pbs"]
+            assert output.parse_text(said(TEXT[:length])).unanswered(["7.pbs"]) == ["7.pbs"]
 
 
 @pytest.mark.parametrize(
@@ -99,12 +99,12 @@ def test_text_that_is_cut_short_anywhere_says_nothing_of_its_job():
     ],
 )
 def test_a_job_that_is_gone_does_not_hide_the_others(remark, status):
-    reply = output.of_text(said(TEXT, remark, status))
+    reply = output.parse_text(said(TEXT, remark, status))
     assert list(reply.jobs) == ["7.pbs"]
-    assert reply.silent_on(["7", "7.pbs", "8.pbs", "8.other", "88"]) == ["8.other", "88"]
+    assert reply.unanswered(["7", "7.pbs", "8.pbs", "8.other", "88"]) == ["8.other", "88"]
 
 
-@pytest.mark.parametrize("read", [output.of_json, output.of_text, output.of_qselect])
+@pytest.mark.parametrize("read", [output.parse_json, output.parse_text, output.parse_qselect])
 @pytest.mark.parametrize(
     ("stderr", "status"),
     [

@@ -287,5 +287,5 @@ class Rig:
         values = {"started": end - lasted, "written": end, "host": "n1"}
         values |= {"status": status, "killed": killed, "signal": signal}
         text = "".join(f"{key}={value}\n" for key, value in values.items())
-        files.folder.mkdir(exist_ok=True)
-        (files.folder / f"exit-{files.token}-{run}").write_text(text)
+        files.directory.mkdir(exist_ok=True)
+        (files.directory / f"exit-{files.token}-{run}").write_text(text)

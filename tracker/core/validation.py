@@ -19,23 +19,23 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-def _duration(value: object) -> object:
+def _as_duration(value: object) -> object:
     return value if isinstance(value, timedelta) else parse_duration(str(value))
 
 
-def _positive(value: timedelta) -> timedelta:
+def _check_positive(value: timedelta) -> timedelta:
     if value <= timedelta(0):
         raise ValueError("must be more than zero")
     return value
 
 
-def _full(path: str) -> str:
+def _check_full_path(path: str) -> str:
     if not path.startswith(("/", "~/")):
         raise ValueError(f"give {path!r} as a full path")
     return str(Path(path).expanduser())
 
 
-def _secret_file(path: str) -> str:
+def _check_secret_file(path: str) -> str:
     """The message does not quote it, in case the secret itself was given."""
     if not path.startswith(("/", "~/")) or not path.isprintable():
         raise ValueError("must be the full path of a file")
@@ -59,10 +59,10 @@ Argv = Annotated[
     tuple[str, ...], BeforeValidator(_as_argv), Field(min_length=1), AfterValidator(_check_argv)
 ]
 """An `Argv` setting is a program and its arguments. A string is a program with no arguments."""
-FullPath = Annotated[str, AfterValidator(_full)]
-SecretFile = Annotated[str, AfterValidator(_secret_file)]
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
-PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+FullPath = Annotated[str, AfterValidator(_check_full_path)]
+SecretFile = Annotated[str, AfterValidator(_check_secret_file)]
+Duration = Annotated[timedelta, BeforeValidator(_as_duration)]
+PositiveDuration = Annotated[Duration, AfterValidator(_check_positive)]
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -76,7 +76,7 @@ def validate(
     except ValidationError as error:
         # A misspelt key comes first: it tends to be the cause of the other problems.
         problems = sorted(error.errors(), key=lambda p: p["type"] != "extra_forbidden")
-        message = _word(model, problems[0], noun, prefix)
+        message = _describe_problem(model, problems[0], noun, prefix)
         raise InputError(f"{where}: {message}" if where else message) from None
 
 
@@ -94,7 +94,7 @@ def suggest(word: str, choices: Collection[str]) -> str:
     return f"did you mean {close!r}?" if close else f"choose from: {', '.join(sorted(choices))}"
 
 
-def _word(model: type[BaseModel], problem: ErrorDetails, noun: str, prefix: str) -> str:
+def _describe_problem(model: type[BaseModel], problem: ErrorDetails, noun: str, prefix: str) -> str:
     path = [str(part) for part in problem["loc"] if part != "[key]"]
     key = prefix + ".".join(path)
     if problem["type"] == "extra_forbidden":

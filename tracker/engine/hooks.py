@@ -31,7 +31,7 @@ _STOPPED = "stopped, since the job was cancelled"
 
 
 def log_of(context: Context, job: JobSnapshot, hook: Hook) -> Path:
-    return context.files(job).folder / f"{hook}.log"
+    return context.files(job).directory / f"{hook}.log"
 
 
 def run_hooks(context: Context, lease: Lease) -> bool:

@@ -209,7 +209,7 @@ class _Requirements:
         The list is empty if the wrapper has not recorded them.
         """
         try:
-            text = (self._files.folder / f"exit-{self._files.token}-{run}.sizes").read_bytes()
+            text = (self._files.directory / f"exit-{self._files.token}-{run}.sizes").read_bytes()
             output, error = map(int, text.split())
         except (FileNotFoundError, ValueError):
             return []

@@ -18,7 +18,7 @@ class Field(NamedTuple):
         self, *, own_id: str, name: str, user: str, hosts: str | None, task: tuple[str, int] | None
     ) -> str:
         """`task` is an array's id and an index."""
-        texts = {"%": "%", "x": name, "u": user, "s": "batch", "N": _first(hosts or "")}
+        texts = {"%": "%", "x": name, "u": user, "s": "batch", "N": _first_host(hosts or "")}
         if self.letter in texts:
             return texts[self.letter]
         number = own_id.partition(".")[0]  # Of `12.0` or `12.server`.
@@ -61,15 +61,15 @@ def has_fields(pattern: str) -> bool:
     return "\\" in pattern or _FIELD.search(pattern) is not None
 
 
-def absolute(pattern: str, folder: str) -> str:
+def absolute(pattern: str, directory: str) -> str:
     """Slurm would join the two itself, and then take any `%` in the folder for a field."""
     if pattern.startswith("/"):
         return pattern
-    if "\\" not in folder + pattern:
-        return f"{literal(folder).rstrip('/')}/{pattern}"
+    if "\\" not in directory + pattern:
+        return f"{literal(directory).rstrip('/')}/{pattern}"
     if "\\" not in pattern and has_fields(pattern):
         raise InputError(f"{pattern!r} cannot be expanded in a folder whose name has a backslash")
-    return folder.replace("\\", "\\\\") + f"/{pattern}"
+    return directory.replace("\\", "\\\\") + f"/{pattern}"
 
 
 def literal(path: str) -> str:
@@ -77,6 +77,6 @@ def literal(path: str) -> str:
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
-def _first(hosts: str) -> str:
+def _first_host(hosts: str) -> str:
     """Of a list such as `n[01-03,7],gpu1`."""
     return re.sub(r"\[(\d+)[^]]*]", r"\1", hosts).split(",")[0].split(".")[0]

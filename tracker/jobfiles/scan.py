@@ -26,7 +26,7 @@ _CUT = "\N{REPLACEMENT CHARACTER}"
 _TURN_SECONDS = 0.5
 _CPU_SECONDS = 3
 """For one expression on one block. A sound one needs a thousandth of that."""
-_LASTING_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
+_PERMANENT_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class _TooSlowError(Exception):
@@ -38,7 +38,7 @@ def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
-        if error.errno not in _LASTING_ERRORS:
+        if error.errno not in _PERMANENT_ERRORS:
             raise
         return {"problem": error.strerror}
     status = os.fstat(descriptor)
@@ -68,10 +68,10 @@ def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object
     return {"found": found, "too_slow": too_slow, "offset": position, "more": more}
 
 
-def files(folder: str, *patterns: str) -> dict[str, object]:
+def files(directory: str, *patterns: str) -> dict[str, object]:
     def exists(pattern: str) -> bool:
-        names = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-        return any(os.access(os.path.join(folder, name), os.F_OK) for name in names)  # noqa: PTH118
+        names = glob.iglob(pattern, root_dir=directory, recursive=True)  # noqa: PTH207
+        return any(os.access(os.path.join(directory, name), os.F_OK) for name in names)  # noqa: PTH118
 
     return {"found": list(filter(exists, patterns))}
 

@@ -20,11 +20,11 @@ class Searcher:
         self.shell = Shell(_TIME_LIMIT)
         self._environment = environment
 
-    def missing_files(self, folder: str, globs: Sequence[str]) -> list[str]:
-        found = self.ask("files", folder, *globs)["found"] if globs else ()
+    def missing_files(self, directory: str, globs: Sequence[str]) -> list[str]:
+        found = self.run_scan("files", directory, *globs)["found"] if globs else ()
         return [glob for glob in globs if glob not in found]
 
-    def ask(self, *arguments: object) -> Any:
+    def run_scan(self, *arguments: object) -> Any:
         result = self.shell.run([*_PROGRAM, *map(str, arguments)], env=self._environment, cwd="/")
         if result.status:
             raise CommandError(result.complaint)
@@ -50,18 +50,18 @@ class LineSearch:
         """As far as the files go now. It yields between turns."""
         self.unreadable = {}
         for path in self.starts:
-            while self.missing and self._take_a_turn(path):
+            while self.missing and self._search_one_turn(path):
                 yield
 
-    def _take_a_turn(self, path: Path) -> bool:
+    def _search_one_turn(self, path: Path) -> bool:
         """Returns whether there is more."""
         place = (path, self.starts[path], self._offsets[path])
-        answer = self._searcher.ask("lines", *place, *self.missing)
-        if "problem" in answer:
-            self.unreadable[path] = answer["problem"]
+        result = self._searcher.run_scan("lines", *place, *self.missing)
+        if "problem" in result:
+            self.unreadable[path] = result["problem"]
             return False
-        settled = {*answer["found"], *answer["too_slow"]}
+        settled = {*result["found"], *result["too_slow"]}
         self.missing = [regex for regex in self.missing if regex not in settled]
-        self.too_slow += answer["too_slow"]
-        self._offsets[path] = answer["offset"]
-        return bool(answer["more"])
+        self.too_slow += result["too_slow"]
+        self._offsets[path] = result["offset"]
+        return bool(result["more"])

@@ -40,12 +40,12 @@ class CheckResult(NamedTuple):
 CheckRun = Generator[None, None, CheckResult]
 
 
-def repeat_until_final(case: VerificationInput, look: Callable[[], CheckRun]) -> Verification:
+def repeat_until_final(inputs: VerificationInput, check: Callable[[], CheckRun]) -> Verification:
     """Looks until the opinion is firm, or a whole look has been made after the grace period."""
-    deadline, looks = case.verdict.heard_at + case.grace, 0
+    deadline, checks = inputs.verdict.heard_at + inputs.grace, 0
     while True:
-        is_last, looks = case.now() >= deadline, looks + 1
-        opinion = yield from look()
-        if opinion.is_firm or is_last:
-            return opinion.verdict
-        yield min(case.now() + _BETWEEN_CHECKS.after(looks), deadline)
+        is_last, checks = inputs.now() >= deadline, checks + 1
+        result = yield from check()
+        if result.is_firm or is_last:
+            return result.verdict
+        yield min(inputs.now() + _BETWEEN_CHECKS.after(checks), deadline)

@@ -33,7 +33,7 @@ def new_token() -> str:
     return os.urandom(10).hex()
 
 
-def folder_of(state_dir: Path, job_id: int) -> Path:
+def job_directory(state_dir: Path, job_id: int) -> Path:
     """An array's tasks share that of the first."""
     return state_dir / "jobs" / str(job_id // 1000) / str(job_id)
 
@@ -58,24 +58,28 @@ class AttemptFiles:
     index: int | None = None
 
     @property
-    def home(self) -> Path:
-        return folder_of(self.state_dir, self.array_id or self.job_id)
+    def shared_directory(self) -> Path:
+        return job_directory(self.state_dir, self.array_id or self.job_id)
 
     @property
-    def folder(self) -> Path:
+    def directory(self) -> Path:
         """What is this job's alone."""
-        return self.home if self.index is None else self.home / str(self.index)
+        return (
+            self.shared_directory if self.index is None else self.shared_directory / str(self.index)
+        )
 
     @property
     def output(self) -> str:
         """The pattern for the job's output, unless it has its own."""
         task = "" if self.index is None else "_%a"
-        return output_patterns.absolute(f"output-{whole_of(self.token)}{task}.log", str(self.home))
+        return output_patterns.absolute(
+            f"output-{whole_of(self.token)}{task}.log", str(self.shared_directory)
+        )
 
     @property
     def scheduler_log(self) -> Path:
         """For whatever the scheduler itself writes about the attempt."""
-        return self.home / f"scheduler-{whole_of(self.token)}.log"
+        return self.shared_directory / f"scheduler-{whole_of(self.token)}.log"
 
     def write_wrapper(
         self,
@@ -85,24 +89,24 @@ class AttemptFiles:
         tasks: Mapping[int, int] | None = None,
     ) -> Path:
         """`tasks` has the job id for each index, if the wrapper is to serve a native array."""
-        token, home = whole_of(self.token), quote(str(self.home))
+        token, shared = whole_of(self.token), quote(str(self.shared_directory))
         if self.index is None:
             identity = [f"export TRACKER_JOB_ID={self.job_id}"]
-            exit_files = f"{home}/exit-{token}"
+            exit_files = f"{shared}/exit-{token}"
         else:
-            identity = self._as_a_task(spec, variables.task, tasks or {self.index: self.job_id})
-            exit_files = f"{home}/$TRACKER_ARRAY_INDEX/exit-{token}_$TRACKER_ARRAY_INDEX"
+            identity = self._task_lines(spec, variables.task, tasks or {self.index: self.job_id})
+            exit_files = f"{shared}/$TRACKER_ARRAY_INDEX/exit-{token}_$TRACKER_ARRAY_INDEX"
         values = {
             "command": f"({' '.join(map(quote, spec.argv))})",
             "workdir": quote(spec.workdir),
             "exit_files": exit_files,
             "runs": f'"${{{variables.run}:-0}}"' if variables.run else "",
             "measured": "1" if spec.require_line else "",
-            **self._setting(spec, variables.native_id),
+            **self._setup_values(spec, variables.native_id),
         }
         assignments = (f"tracker_{name}={value}" for name, value in values.items())
         lines = ["#!/bin/bash -p", *directives, "", *identity, *assignments, "", _body()]
-        path = self.home / f"tracker-{token}.sh"
+        path = self.shared_directory / f"tracker-{token}.sh"
         write_private(path, encode_text("\n".join(lines)))
         path.chmod(0o700)
         return path
@@ -116,9 +120,9 @@ class AttemptFiles:
 
     @property
     def _environment(self) -> Path:
-        return self.home / "environment.sh"
+        return self.shared_directory / "environment.sh"
 
-    def _setting(self, spec: Spec, id_variable: str | None) -> dict[str, str]:
+    def _setup_values(self, spec: Spec, id_variable: str | None) -> dict[str, str]:
         if id_variable is None:
             return {"environment": ""}
         task = None if self.index is None else (str(self.array_id), self.index)
@@ -135,9 +139,10 @@ class AttemptFiles:
             "afresh": "1" if spec.output or spec.error else "",  # The default keeps every run's.
         }
 
-    def _as_a_task(self, spec: Spec, variable: str | None, tasks: Mapping[int, int]) -> list[str]:
+    def _task_lines(self, spec: Spec, variable: str | None, tasks: Mapping[int, int]) -> list[str]:
         """It sees the whole array as Slurm would show it, however few were submitted with it."""
         index = f'"${variable}"' if variable else f"{self.index} SLURM_ARRAY_JOB_ID={self.array_id}"
+        shared = quote(str(self.shared_directory))
         shape = zip(("COUNT", "MIN", "MAX"), spec.array_shape, strict=True)
         return [
             f"export TRACKER_ARRAY_INDEX={index}",
@@ -145,17 +150,17 @@ class AttemptFiles:
             *(f"export SLURM_ARRAY_TASK_{name}={value}" for name, value in shape),
             f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
             "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",
-            f"command -p mkdir -p {quote(str(self.home))}/$TRACKER_ARRAY_INDEX 2>/dev/null",
+            f"command -p mkdir -p {shared}/$TRACKER_ARRAY_INDEX 2>/dev/null",
         ]
 
     def exits(self) -> list[ExitFile]:
         """Raises `OSError` if there is no telling, as when the file system is away."""
         name = re.compile(rf"exit-{self.token}-(\d{{1,{_MAX_RUNS_DIGITS}}})")
         try:
-            matches = [(name.fullmatch(path.name), path) for path in self.folder.iterdir()]
+            matches = [(name.fullmatch(path.name), path) for path in self.directory.iterdir()]
         except FileNotFoundError:
             return []
-        files = (_parse(int(match[1]), _start_of(path)) for match, path in matches if match)
+        files = (_parse(int(match[1]), _read_start(path)) for match, path in matches if match)
         return [file for file in files if file]
 
 
@@ -164,7 +169,7 @@ def _body() -> str:
     return Path(__file__).with_suffix(".sh").read_text()
 
 
-def _start_of(path: Path) -> bytes:
+def _read_start(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_LARGEST_EXIT_FILE)
 

@@ -35,8 +35,8 @@ def exports(variables: Mapping[str, str], overridden: Collection[str]) -> str:
             definition = quote(f"function {function[1]} {value}")
             lines.append(f"builtin eval {definition} && builtin export -f -- {function[1]}")
         elif name.isascii() and name.isidentifier() and not _NOT_TO_BE_SET.fullmatch(name):
-            yields = _ABOUT_THE_NODE.fullmatch(name) and name not in overridden
-            guard = f"[[ -v {name} ]] || " if yields else ""
+            scheduler_wins = _ABOUT_THE_NODE.fullmatch(name) and name not in overridden
+            guard = f"[[ -v {name} ]] || " if scheduler_wins else ""
             lines.append(f"{guard}builtin export {name}={quote(value)}")
     return "".join(f"{line}\n" for line in lines)
 

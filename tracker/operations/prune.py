@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tracker.context import Context
 from tracker.jobfiles import environments
-from tracker.jobfiles.wrapper import folder_of
+from tracker.jobfiles.wrapper import job_directory
 from tracker.store import pruning
 from tracker.store.pruning import Pruned
 
@@ -51,7 +51,7 @@ def _remove_files(context: Context, pruned: Sequence[Pruned]) -> None:
             scripts.discard(spec.script)
 
     for directory_id in directory_ids:
-        shutil.rmtree(folder_of(state_dir, directory_id), ignore_errors=True)
+        shutil.rmtree(job_directory(state_dir, directory_id), ignore_errors=True)
     for file in files:
         file.unlink(missing_ok=True)
     for script in map(Path, filter(None, scripts)):

@@ -39,15 +39,19 @@ class Command(Messenger[CommandSettings]):
     def send(self, delivery: Delivery) -> None:
         line = as_json(delivery) + b"\n"
         try:
-            done = self._shell.run(self.settings.command, env=self.environment, cwd="/", stdin=line)
+            result = self._shell.run(
+                self.settings.command, env=self.environment, cwd="/", stdin=line
+            )
         except NotStartedError as error:
             raise UnreachableError(str(error)) from None
         except CommandError as error:
             raise TransientError(str(error)) from None
-        if done.status:
-            how = f"status {done.status}" if done.status > 0 else f"signal {-done.status}"
-            said = summarize(done.stderr)
-            raise TransientError(f"{done.program} ended with {how}" + (f": {said}" if said else ""))
+        if result.status:
+            how = f"status {result.status}" if result.status > 0 else f"signal {-result.status}"
+            error_text = summarize(result.stderr)
+            raise TransientError(
+                f"{result.program} ended with {how}" + (f": {error_text}" if error_text else "")
+            )
 
     def check_health(self) -> str:
         try:

@@ -39,7 +39,7 @@ class ClusterSettings(Strict):
     stuck_after: Duration | None = None
 
     @property
-    def patience(self) -> timedelta:
+    def stuck_threshold(self) -> timedelta:
         """How long something may stay unresolved before it needs a person."""
         if self.stuck_after is not None:
             return self.stuck_after

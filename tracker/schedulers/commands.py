@@ -61,14 +61,14 @@ class CommandScheduler(Scheduler[S]):
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
     ) -> dict[str, ActionFailure]:
-        refusals: dict[str, ActionFailure] = {}
+        failures: dict[str, ActionFailure] = {}
         for ids in chunks(native_ids, self.ids_per_action):
             try:
                 if valid := self.id_format.keep_valid(ids):
-                    refusals |= self.act_on(action, realm, valid)
+                    failures |= self.act_on(action, realm, valid)
             except QueryFailedError as error:
-                refusals |= failures_by_id(ids, {}, others=str(error))
-        return refusals
+                failures |= failures_by_id(ids, {}, others=str(error))
+        return failures
 
     @abstractmethod
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
@@ -119,8 +119,8 @@ class CommandScheduler(Scheduler[S]):
 
 def trusted(result: Result, warning: str) -> str:
     """A query's output, unless it failed or said anything beside it that is not such a warning."""
-    remarks = [line for line in result.stderr.splitlines() if line.strip()]
-    if result.status or not all(re.match(warning, line) for line in remarks):
+    messages = [line for line in result.stderr.splitlines() if line.strip()]
+    if result.status or not all(re.match(warning, line) for line in messages):
         raise QueryFailedError(result.complaint)
     return result.stdout
 

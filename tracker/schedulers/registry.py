@@ -12,7 +12,7 @@ from tracker.system.plugins import PluginLoader
 
 Cluster = Scheduler[ClusterSettings]
 
-_SIGNS_OF_A_LOGIN_NODE = {
+_LOGIN_NODE_COMMANDS = {
     "sbatch": "--cluster slurm, or ",
     "condor_submit": "--cluster htcondor, or ",
     "qsub": "--cluster pbs, --cluster cobalt, or ",
@@ -35,14 +35,14 @@ def clusters(config: Config) -> dict[str, Cluster]:
 
 
 def choose(config: Config, known: Mapping[str, Cluster], name: str | None) -> Cluster:
-    name = name or config.default_cluster or _default(config)
+    name = name or config.default_cluster or _default_cluster(config)
     if name not in known:
         source = f"in {config.file}" if config.clusters else "or scheduler"
         raise InputError(f"there is no cluster {source} named {name!r}; {suggest(name, known)}")
     return known[name]
 
 
-def _default(config: Config) -> str:
+def _default_cluster(config: Config) -> str:
     if len(config.clusters) == 1:
         return next(iter(config.clusters))
     if config.clusters:
@@ -50,8 +50,8 @@ def _default(config: Config) -> str:
             f"say where to run with --cluster ({', '.join(config.clusters)}), "
             f"or set default_cluster in {config.file}"
         )
-    if command := next(filter(shutil.which, _SIGNS_OF_A_LOGIN_NODE), None):
-        example = _SIGNS_OF_A_LOGIN_NODE[command]
+    if command := next(filter(shutil.which, _LOGIN_NODE_COMMANDS), None):
+        example = _LOGIN_NODE_COMMANDS[command]
         raise InputError(
             f"{command} is on PATH, so this may be a login node. Say where to run: {example}"
             f"--cluster local for this host; or name a cluster in {config.file or default_file()}"

@@ -195,7 +195,7 @@ def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
 
 
 def _stuck_after(cluster: Cluster | None) -> timedelta:
-    return cluster.settings.patience if cluster else _DEFAULT_STUCK_AFTER
+    return cluster.settings.stuck_threshold if cluster else _DEFAULT_STUCK_AFTER
 
 
 def _replay(job_id: int) -> str:

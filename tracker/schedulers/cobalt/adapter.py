@@ -31,8 +31,8 @@ from tracker.schedulers.ids import IdFormat
 from tracker.system.files import describe
 from tracker.system.processes import user_name
 
-_ID = re.compile(r"[1-9]\d{0,8}", re.ASCII)
-_IDS = IdFormat(re.compile(r"[0-9]+"), "a Cobalt job", adoptable=_ID)
+_PLAIN_ID = re.compile(r"[1-9]\d{0,8}", re.ASCII)
+_IDS = IdFormat(re.compile(r"[0-9]+"), "a Cobalt job", adoptable=_PLAIN_ID)
 _IDS_PER_COMMAND = 500
 _ACTION_COMMANDS = {
     Action.CANCEL: ActionCommand("qdel"),
@@ -88,28 +88,34 @@ class Cobalt(CommandScheduler[CobaltSettings]):
     def submit(self, submission: Submission) -> SubmitResult:
         arguments = qsub.arguments(submission, self.settings.default_time)
         argv = [*self.settings.commands.qsub, *arguments]
-        answer = self.run_submit_command(
+        outcome = self.run_submit_command(
             argv,
             responses.to_submission,
             env=self.command_environment(),
             cwd=submission.spec.workdir,
         )
         untimed = "--time=0" in arguments
-        if untimed and isinstance(answer, Rejected) and "walltime" in answer.message.lower():
+        if untimed and isinstance(outcome, Rejected) and "walltime" in outcome.message.lower():
             hint = f"give the job a --time, or set clusters.{self.name}.default_time"
-            return Rejected(f"{answer.message} ({hint})")
-        return answer
+            return Rejected(f"{outcome.message} ({hint})")
+        return outcome
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
-        rows = self._qstat(records.Form(), [] if uids else _only_ours())  # It takes only one user.
-        return [job for job in map(records.of_row, rows) if job.uid is None or job.uid in uids]
+        rows = self._qstat(
+            records.Form(), [] if uids else _own_user_filter()
+        )  # It takes only one user.
+        return [job for job in map(records.parse_row, rows) if job.uid is None or job.uid in uids]
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         by_log = defaultdict(list)
         for job in jobs:
             if job.scheduler_log:
                 by_log[job.scheduler_log].append(job)
-        return [record for log, its_jobs in by_log.items() for record in _accounts(log, its_jobs)]
+        return [
+            record
+            for log, log_jobs in by_log.items()
+            for record in _records_from_log(log, log_jobs)
+        ]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         result = self.run_action(action, realm, ids)
@@ -121,12 +127,12 @@ class Cobalt(CommandScheduler[CobaltSettings]):
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         _IDS.check_adoptable(native_ids)
         batches = _IDS.batches(native_ids, _IDS_PER_COMMAND)
-        found = [job for ids in batches for job in self._listings(ids)]
-        gone = set(native_ids) - {listing.native_id for listing in found}
-        return [*found, *(_ended(gone, scheduler_log) if scheduler_log else ())]
+        found = [job for ids in batches for job in self._list_queue(ids)]
+        gone = set(native_ids) - {job.native_id for job in found}
+        return [*found, *(_ended_jobs(gone, scheduler_log) if scheduler_log else ())]
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
-        return self._listings([] if all_users else _only_ours())
+        return self._list_queue([] if all_users else _own_user_filter())
 
     def can_never_start(self, detail: str) -> bool:
         return detail == "dep_fail"
@@ -135,26 +141,28 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         self.queue("")
         return "qstat answers"
 
-    def _listings(self, which: Sequence[str]) -> list[AdoptableJob]:
+    def _list_queue(self, job_filter: Sequence[str]) -> list[AdoptableJob]:
         try:
-            rows = self._qstat(records.Form(*listings.TEXTS), which)
+            rows = self._qstat(records.Form(*listings.TEXTS), job_filter)
         except _UnprintableError:
-            rows = self._with_texts(self._qstat(records.Form(), which))
-        return [listings.of_row(row, self.settings.scheduler_log) for row in rows]
+            rows = self._with_texts(self._qstat(records.Form(), job_filter))
+        return [listings.from_row(row, self.settings.scheduler_log) for row in rows]
 
     def _with_texts(self, rows: Sequence[records.Row]) -> list[records.Row]:
         """Asks in halves, so that only the jobs that qstat cannot print go without."""
-        form, whole = records.Form(*listings.TEXTS), []
+        form, complete = records.Form(*listings.TEXTS), []
         for half in filter(None, (rows[::2], rows[1::2])):
             try:
-                whole += self._qstat(form, [row["JobID"] for row in half])
+                complete += self._qstat(form, [row["JobID"] for row in half])
             except _UnprintableError:
-                whole += self._with_texts(half) if half[1:] else half
-        return whole
+                complete += self._with_texts(half) if half[1:] else half
+        return complete
 
-    def _qstat(self, form: records.Form, which: Sequence[str]) -> list[records.Row]:
-        result = self.run([*self.settings.commands.qstat, "-l", "--header", form.header, *which])
-        by_id = any(map(_ID.fullmatch, which))
+    def _qstat(self, form: records.Form, job_filter: Sequence[str]) -> list[records.Row]:
+        result = self.run(
+            [*self.settings.commands.qstat, "-l", "--header", form.header, *job_filter]
+        )
+        by_id = any(map(_PLAIN_ID.fullmatch, job_filter))
         if by_id and (result.status, result.stdout, result.stderr) == (1, "", ""):
             return []  # All are gone. An outage exits with 1 too, but says so.
         if "UnicodeEncodeError" in result.stderr:
@@ -164,24 +172,24 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         return list(form.rows(result.stdout))
 
 
-def _only_ours() -> list[str]:
+def _own_user_filter() -> list[str]:
     return [f"--user={user_name()}"]
 
 
-def _accounts(log: str, jobs: Sequence[AccountingQuery]) -> Iterator[SchedulerRecord]:
+def _records_from_log(log: str, jobs: Sequence[AccountingQuery]) -> Iterator[SchedulerRecord]:
     try:
-        stories, why = logs.read(log, {job.native_id for job in jobs}), f"it is not in {log}"
+        logged_jobs, why = logs.read(log, {job.native_id for job in jobs}), f"it is not in {log}"
     except OSError as error:
-        stories, why = {}, f"cannot read its log {describe(error)}"
+        logged_jobs, why = {}, f"cannot read its log {describe(error)}"
     for job in jobs:
-        record = stories[job.native_id].account() if job.native_id in stories else None
+        record = logged_jobs[job.native_id].to_record() if job.native_id in logged_jobs else None
         if record is None or (record.queued_at or job.since) < job.since - CLOCK_SKEW:
-            yield logs.awaited(job.native_id, why)
+            yield logs.undecided_record(job.native_id, why)
         else:  # The log's submit time is by qsub's clock, so it would not match the queue's.
             yield record._replace(queued_at=None)
 
 
-def _ended(native_ids: Collection[str], pattern: str) -> Iterator[AdoptableJob]:
+def _ended_jobs(native_ids: Collection[str], pattern: str) -> Iterator[AdoptableJob]:
     by_log = defaultdict(set)
     for id_ in native_ids:
         by_log[
@@ -189,7 +197,7 @@ def _ended(native_ids: Collection[str], pattern: str) -> Iterator[AdoptableJob]:
         ].add(id_)
     for log, ids in by_log.items():
         try:
-            yield from (listings.of_story(story, log) for story in logs.read(log, ids).values())
+            yield from (listings.from_log(logged, log) for logged in logs.read(log, ids).values())
         except OSError as error:
             problem = f"job {min(ids)} is not in the queue, and its log cannot be read"
             raise InputError(f"{problem}: {describe(error)}") from None

@@ -14,16 +14,16 @@ TEXTS = ("JobName", "Command", "OutputDir", "OutputPath")
 _NAME = re.compile(r"(?<!\S)--jobname[= ](\S+)")
 
 
-def of_row(row: records.Row, usual_log: str | None) -> AdoptableJob:
+def from_row(row: records.Row, usual_log: str | None) -> AdoptableJob:
     """`usual_log` is a pattern, relative to the job's folder."""
-    job, owner = records.of_row(row), row["User"]
+    job, owner = records.parse_row(row), row["User"]
     if "JobName" not in row:  # qstat could not print its texts.
         return AdoptableJob(
             records=(job,), in_queue=True, name="", owner=owner, workdir="/", output=None
         )
     native_id, workdir = job.native_id, row["OutputDir"]
-    name = records.given(row["JobName"]) or PurePath(row["Command"]).name
-    output = records.given(row["OutputPath"]) or f"{workdir}/{native_id}.output"
+    name = records.value_or_none(row["JobName"]) or PurePath(row["Command"]).name
+    output = records.value_or_none(row["OutputPath"]) or f"{workdir}/{native_id}.output"
     # qstat does not say where the log is, but qsub has made it by now.
     logs = [f"{workdir}/{native_id}.cobaltlog", f"{output.removesuffix('.output')}.cobaltlog"]
     if usual_log:
@@ -42,15 +42,15 @@ def of_row(row: records.Row, usual_log: str | None) -> AdoptableJob:
     )
 
 
-def of_story(story: LoggedJob, log: str) -> AdoptableJob:
-    named = _NAME.search(story.submission.get("qsub", ""))
-    output = story.launch.get("stdout")
+def from_log(logged: LoggedJob, log: str) -> AdoptableJob:
+    named = _NAME.search(logged.submission.get("qsub", ""))
+    output = logged.launch.get("stdout")
     return AdoptableJob(
-        records=(story.account(),),
+        records=(logged.to_record(),),
         in_queue=False,
-        name=named[1] if named else PurePath(story.launch.get("command", "")).name,
-        owner=story.user,
-        workdir=story.submission.get("cwd") or str(PurePath(log).parent),
+        name=named[1] if named else PurePath(logged.launch.get("command", "")).name,
+        owner=logged.user,
+        workdir=logged.submission.get("cwd") or str(PurePath(log).parent),
         output=output and output_patterns.literal(output),
         scheduler_log=log,
     )

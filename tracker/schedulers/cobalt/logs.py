@@ -37,7 +37,7 @@ _FACTS = re.compile(
     r"|COBALT_STARTTIME=(?P<start>\d{1,10})\b|COBALT_ENDTIME=(?P<deadline>\d{1,10})\b",
     re.ASCII,
 )
-_NEWS = re.compile(r"(?:Info|Warning|ERROR): (.*)")
+_MESSAGE = re.compile(r"(?:Info|Warning|ERROR): (.*)")
 _EXIT = re.compile(r"task completed normally with an exit code of (?:(-?\d{1,9})|\w+);", re.ASCII)
 _TIMEOUT = re.compile(r"maximum execution time exceeded")
 _DELETE = re.compile(r"(user|forced) delete requested|user delete with signal|pending user delete")
@@ -67,7 +67,7 @@ class LoggedJob:
     def was_stopped(self) -> bool:
         return self.record.phase is Phase.CANCELLED or self.record.reason is Reason.TIMEOUT
 
-    def account(self) -> SchedulerRecord:
+    def to_record(self) -> SchedulerRecord:
         return self.record._replace(
             uid=records.uid_of(self.user),
             hosts=self.launch.get("hosts"),
@@ -78,28 +78,28 @@ class LoggedJob:
         deadline = _epoch(self.launch.get("deadline"))
         return bool(now and deadline and now > deadline + _OVERRUN)
 
-    def note(
+    def set_outcome(
         self, phase: Phase, reason: Reason | None, detail: str, at: datetime | None = None
     ) -> None:
         self.record = self.record._replace(
             phase=phase, reason=reason, detail=detail, ended_at=at, exit_code=None
         )
 
-    def end(self, news: str, at: datetime | None) -> None:
+    def apply_end(self, message: str, at: datetime | None) -> None:
         if self.was_stopped:
             return  # A kill that took two tries is followed by "completed normally".
-        if _TIMEOUT.match(news):
-            self.note(Phase.FAILED, Reason.TIMEOUT, news, at)
-        elif _DELETE.match(news):
-            self.note(Phase.CANCELLED, None, news, at)
-        elif not (ended := _EXIT.match(news)):
-            self.note(Phase.FAILED, Reason.SCHEDULER, news, at)
+        if _TIMEOUT.match(message):
+            self.set_outcome(Phase.FAILED, Reason.TIMEOUT, message, at)
+        elif _DELETE.match(message):
+            self.set_outcome(Phase.CANCELLED, None, message, at)
+        elif not (ended := _EXIT.match(message)):
+            self.set_outcome(Phase.FAILED, Reason.SCHEDULER, message, at)
         elif self.record.phase.final:
-            self.note(Phase.FAILED, Reason.LOST, "its log has more ends than jobs", at)
+            self.set_outcome(Phase.FAILED, Reason.LOST, "its log has more ends than jobs", at)
         elif ended[1] is None:
-            self.note(Phase.FAILED, Reason.LOST, news, at)
+            self.set_outcome(Phase.FAILED, Reason.LOST, message, at)
         else:
-            self.record = with_exit_code(self.record._replace(ended_at=at), int(ended[1]), news)
+            self.record = with_exit_code(self.record._replace(ended_at=at), int(ended[1]), message)
 
 
 def read(path: str, native_ids: Collection[str]) -> dict[str, LoggedJob]:
@@ -109,13 +109,13 @@ def read(path: str, native_ids: Collection[str]) -> dict[str, LoggedJob]:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "Not a regular file", path)
-        reader = _Reader(native_ids, _name_of(status.st_uid))
+        reader = _Reader(native_ids, _user_name_of(status.st_uid))
         for line in _lines(file):
-            reader.take(line)
+            reader.read_line(line)
     return reader.found
 
 
-def awaited(native_id: str, why: str) -> SchedulerRecord:
+def undecided_record(native_id: str, why: str) -> SchedulerRecord:
     """Says that a job's verdict is still to come."""
     return SchedulerRecord(native_id, Phase.ENDING, why)
 
@@ -130,74 +130,74 @@ class _Reader:
         self._launch: dict[str, str] = {}
         """The latest. Some of its facts come before the id that says whose it is."""
 
-    def take(self, line: str) -> None:
+    def read_line(self, line: str) -> None:
         stamp = match[0] if (match := _STAMP.match(line)) else ""
         text = line.removeprefix(stamp).lstrip()
         if heading := _HEADING.match(line):
-            self._begin(heading[1])
+            self._add_job(heading[1])
         elif (fact := _FACTS.match(text)) and fact.lastgroup:
-            self._learn(fact.lastgroup, fact[fact.lastgroup], stamp)
-        elif news := _NEWS.match(text):
-            self._hear(news[1], records.time_of(stamp))
+            self._store_fact(fact.lastgroup, fact[fact.lastgroup], stamp)
+        elif message := _MESSAGE.match(text):
+            self._apply_message(message[1], records.time_of(stamp))
 
-    def _begin(self, native_id: str) -> LoggedJob:
-        story = LoggedJob(awaited(native_id, _NO_END), self._owner)
-        self._recent.append(story)
+    def _add_job(self, native_id: str) -> LoggedJob:
+        job = LoggedJob(undecided_record(native_id, _NO_END), self._owner)
+        self._recent.append(job)
         if native_id in self._wanted:
-            self.found[native_id] = story
-        return story
+            self.found[native_id] = job
+        return job
 
-    def _learn(self, name: str, value: str, stamp: str) -> None:
+    def _store_fact(self, name: str, value: str, stamp: str) -> None:
         if name in ("qsub", "cwd"):
             if self._recent:
-                story = self._recent[-1]
-                story.submission[name] = value
-                story.record = story.record._replace(queued_at=records.time_of(stamp))
+                job = self._recent[-1]
+                job.submission[name] = value
+                job.record = job.record._replace(queued_at=records.time_of(stamp))
         elif name == "command":
             self._launch = {name: value}
         elif name == "id":
-            self._start(value, records.time_of(stamp))
+            self._start_run(value, records.time_of(stamp))
         else:
             self._launch[name] = value
 
-    def _start(self, native_id: str, at: datetime | None) -> None:
-        known = (story for story in reversed(self._recent) if story.record.native_id == native_id)
-        story = next(known, None) or self._begin(native_id)
+    def _start_run(self, native_id: str, at: datetime | None) -> None:
+        known = (job for job in reversed(self._recent) if job.record.native_id == native_id)
+        job = next(known, None) or self._add_job(native_id)
         if "id" in self._launch:
             self._launch = {}
         self._launch["id"] = native_id
-        story.launch = self._launch
-        story.record = story.record._replace(started_at=at)
+        job.launch = self._launch
+        job.record = job.record._replace(started_at=at)
         if len(self._recent) > 1:
-            story.note(Phase.ENDING, None, _NO_END)  # Any end so far was another job's.
+            job.set_outcome(Phase.ENDING, None, _NO_END)  # Any end so far was another job's.
 
-    def _hear(self, news: str, at: datetime | None) -> None:
-        if news.startswith("job successfully preempted"):
-            for story in self._subjects(news, at)[:1]:
-                restarts = (story.record.restarts or 0) + 1
-                story.record = story.record._replace(restarts=restarts, started_at=None)
-                story.launch = {}
-        elif any(kind.match(news) for kind in (_EXIT, _TIMEOUT, _DELETE, _NO_LAUNCH)):
-            self._last_to_end = subjects = self._subjects(news, at)
-            if len(subjects) == 1:
-                subjects[0].end(news, at)
+    def _apply_message(self, message: str, at: datetime | None) -> None:
+        if message.startswith("job successfully preempted"):
+            for job in self._candidates(message, at)[:1]:
+                restarts = (job.record.restarts or 0) + 1
+                job.record = job.record._replace(restarts=restarts, started_at=None)
+                job.launch = {}
+        elif any(kind.match(message) for kind in (_EXIT, _TIMEOUT, _DELETE, _NO_LAUNCH)):
+            self._last_to_end = candidates = self._candidates(message, at)
+            if len(candidates) == 1:
+                candidates[0].apply_end(message, at)
                 return
-            ids = ", ".join(story.record.native_id for story in subjects)
-            for story in subjects:
+            ids = ", ".join(job.record.native_id for job in candidates)
+            for job in candidates:
                 why = f"jobs {ids} used one log at once, so there is no telling which ended how"
-                story.note(Phase.FAILED, Reason.LOST, why)
+                job.set_outcome(Phase.FAILED, Reason.LOST, why)
 
-    def _subjects(self, news: str, at: datetime | None) -> list[LoggedJob]:
+    def _candidates(self, message: str, at: datetime | None) -> list[LoggedJob]:
         """The jobs that a line may be about."""
-        live = [story for story in self._recent if not story.record.phase.final]
-        waiting = [story for story in live if not story.launch]
-        running = [story for story in live if story.launch]
-        running = [story for story in running if not story.is_long_over(at)] or running
+        live = [job for job in self._recent if not job.record.phase.final]
+        waiting = [job for job in live if not job.launch]
+        running = [job for job in live if job.launch]
+        running = [job for job in running if not job.is_long_over(at)] or running
         ended = self._last_to_end  # Some ends take two lines.
-        if _BEFORE_THE_START.match(news):
-            return waiting or [story for story in ended if not story.launch] or running
-        dying = [story for story in ended if story.launch and story.was_stopped]
-        return running or (dying if _EXIT.match(news) else []) or waiting or ended
+        if _BEFORE_THE_START.match(message):
+            return waiting or [job for job in ended if not job.launch] or running
+        stopping = [job for job in ended if job.launch and job.was_stopped]
+        return running or (stopping if _EXIT.match(message) else []) or waiting or ended
 
 
 def _lines(file: BinaryIO) -> Iterator[str]:
@@ -213,7 +213,7 @@ def _epoch(seconds: str | None) -> datetime | None:
     return datetime.fromtimestamp(int(seconds), UTC) if seconds else None
 
 
-def _name_of(uid: int) -> str:
+def _user_name_of(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:

@@ -22,7 +22,16 @@ _WITH_A_VALUE = (
     "-K --kerneloptions, --ion_kernel, --ion_kerneloptions"
 )
 
-_OURS = ("jobname", "cwd", "outputprefix", "output", "error", "held", "env", "debuglog")
+_HANDLED_BY_TRACKER = (
+    "jobname",
+    "cwd",
+    "outputprefix",
+    "output",
+    "error",
+    "held",
+    "env",
+    "debuglog",
+)
 """The tracker sees to these itself, so qsub is not given the user's."""
 _REFUSED = {
     "interactive": "an interactive job (-I) needs a terminal; run qsub itself for that",
@@ -55,7 +64,7 @@ def interpret(request: Request, directives: Sequence[str]) -> NativeOptions:
         error=error and _pattern(error),
         hold="held" in found,
         env=dict(pair for name, text in given if name == "env" for pair in _variables(text)),
-        options=as_flags({k: v for k, v in found.items() if k not in _OURS}),
+        options=as_flags({k: v for k, v in found.items() if k not in _HANDLED_BY_TRACKER}),
     )
 
 
@@ -102,16 +111,16 @@ def _scan(words: Sequence[str], where: str) -> list[tuple[str, str | None]]:
         def error(self, msg: str) -> NoReturn:
             raise InputError(f"{where}: {msg}")
 
-    def note(option: optparse.Option, _written: str, value: str | None, _parser: object) -> None:
+    def collect(option: optparse.Option, _written: str, value: str | None, _parser: object) -> None:
         found.append((option.get_opt_string().removeprefix("--"), value))
 
     parser = Parser(add_help_option=False)
     for spellings in _SWITCHES.split(","):
-        parser.add_option(*spellings.split(), action="callback", callback=note)
+        parser.add_option(*spellings.split(), action="callback", callback=collect)
     for spellings in _WITH_A_VALUE.split(","):
-        parser.add_option(*spellings.split(), action="callback", callback=note, type="string")
-    if stray := parser.parse_args(list(words))[1]:
-        parser.error(f"{stray[0]!r} is neither an option of qsub's nor the value of one")
+        parser.add_option(*spellings.split(), action="callback", callback=collect, type="string")
+    if operands := parser.parse_args(list(words))[1]:
+        parser.error(f"{operands[0]!r} is neither an option of qsub's nor the value of one")
     return found
 
 

@@ -63,7 +63,7 @@ class Form:
             position = block.end()
 
 
-def of_row(row: Row) -> SchedulerRecord:
+def parse_row(row: Row) -> SchedulerRecord:
     phase, reason = STATES.get(row["State"], (Phase.UNKNOWN, None))
     in_a_run = phase in (Phase.RUNNING, Phase.ENDING)  # A preempted job still shows its last.
     token, limit = _TOKEN.search(row["Envs"]), _WALL_TIME.fullmatch(row["WallTime"])
@@ -74,14 +74,14 @@ def of_row(row: Row) -> SchedulerRecord:
         reason=reason,
         token=token[1] if token else None,
         uid=uid_of(row["User"]),
-        hosts=given(row["Location"]) if in_a_run else None,
+        hosts=value_or_none(row["Location"]) if in_a_run else None,
         time_limit_seconds=(int(limit[1]) * 3600 + int(limit[2]) * 60 or None) if limit else None,
         queued_at=time_of(row["SubmitTime"]),
         started_at=time_of(row["StartTime"]) if in_a_run else None,
     )
 
 
-def given(value: str) -> str | None:
+def value_or_none(value: str) -> str | None:
     return None if value in ("None", "N/A", "-", "") else value
 
 

@@ -12,9 +12,9 @@ from tracker.schedulers.cobalt import options, records
 def arguments(submission: Submission, default_time: timedelta) -> list[str]:
     spec, log = submission.spec, submission.scheduler_log
     defaults = {"nodecount": 1, "time": _minutes(default_time.total_seconds())}
-    theirs = options.from_flags(spec.scheduler_options)
-    stdin = theirs.get("inputfile")
-    ours = {
+    from_user = options.from_flags(spec.scheduler_options)
+    stdin = from_user.get("inputfile")
+    from_tracker = {
         "mode": "script",
         "jobname": _in_ascii(spec.name),
         "env": f"{records.TOKEN_VARIABLE}={submission.token}",
@@ -30,7 +30,11 @@ def arguments(submission: Submission, default_time: timedelta) -> list[str]:
         "queue": spec.partition,
         "project": spec.account,
     }
-    chosen = defaults | theirs | {name: value for name, value in ours.items() if value is not None}
+    chosen = (
+        defaults
+        | from_user
+        | {name: value for name, value in from_tracker.items() if value is not None}
+    )
     return ["--held", *options.as_flags(chosen), submission.wrapper.name]
 
 

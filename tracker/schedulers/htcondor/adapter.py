@@ -115,16 +115,19 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         )
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
-        whose = "true" if ANYONE in uids else _owned_by([self.user, *sorted(uids)])
-        return [ads.record(ad, self.user, in_queue=True) for ad in self._queue(whose, ads.RECORD)]
+        constraint = "true" if ANYONE in uids else _owned_by([self.user, *sorted(uids)])
+        return [
+            ads.record(ad, self.user, in_queue=True)
+            for ad in self._queue(constraint, ads.RECORD_ATTRIBUTES)
+        ]
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         """History forgets soon on a busy schedd. Then a job's own log still has its end."""
-        found = self._history_of([job.native_id for job in jobs], ads.RECORD)
+        found = self._history_of([job.native_id for job in jobs], ads.RECORD_ATTRIBUTES)
         records = [ads.record(ad, self.user, in_queue=False) for ad in found]
         known = {record.native_id for record in records}
         logged = (
-            event_records.end_in(Path(job.scheduler_log), job.native_id)
+            event_records.final_record_in(Path(job.scheduler_log), job.native_id)
             for job in jobs
             if job.scheduler_log and job.native_id not in known
         )
@@ -139,31 +142,39 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         listed = [
             ad
             for ids in chunks(native_ids, _IDS_PER_COMMAND)
-            for ad in self._queue(_among(ids), ads.LISTING)
+            for ad in self._queue(_among(ids), ads.ADOPTION_ATTRIBUTES)
         ]
-        found = self._listings(listed, in_queue=True)
+        found = self._adoptable_jobs(listed, in_queue=True)
         rest = [native_id for native_id in native_ids if native_id not in found]
-        ended = self._listings(self._history_of(rest, ads.LISTING), in_queue=False)
+        ended = self._adoptable_jobs(
+            self._history_of(rest, ads.ADOPTION_ATTRIBUTES), in_queue=False
+        )
         return list((ended | found).values())
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
-        listed = self._queue("true" if all_users else _owned_by([self.user]), ads.LISTING)
-        return list(self._listings(listed, in_queue=True).values())
+        listed = self._queue(
+            "true" if all_users else _owned_by([self.user]), ads.ADOPTION_ATTRIBUTES
+        )
+        return list(self._adoptable_jobs(listed, in_queue=True).values())
 
     def ended_since(self, since: datetime) -> list[AdoptableJob]:
         """Everyone's jobs, as far as history goes back."""
-        ended = self._history(f"EnteredCurrentStatus >= {int(since.timestamp())}", ads.LISTING)
-        return list(self._listings(ended or (), in_queue=False).values())
+        ended = self._history(
+            f"EnteredCurrentStatus >= {int(since.timestamp())}", ads.ADOPTION_ATTRIBUTES
+        )
+        return list(self._adoptable_jobs(ended or (), in_queue=False).values())
 
     def check_health(self) -> str:
         self.queue("")
-        if self._history("true", ads.RECORD, most=1) is None:
+        if self._history("true", ads.RECORD_ATTRIBUTES, limit=1) is None:
             return f"condor_q answers for {self.user}; there is no history"
         return f"condor_q and condor_history answer for {self.user}"
 
-    def _listings(self, found: Iterable[Attributes], *, in_queue: bool) -> dict[str, AdoptableJob]:
-        listings = (ads.listing(ad, self.user, in_queue=in_queue) for ad in found)
-        return {listing.native_id: listing for listing in listings}
+    def _adoptable_jobs(
+        self, found: Iterable[Attributes], *, in_queue: bool
+    ) -> dict[str, AdoptableJob]:
+        jobs = (ads.adoptable_job(ad, self.user, in_queue=in_queue) for ad in found)
+        return {job.native_id: job for job in jobs}
 
     def _queue(self, constraint: str, attributes: Sequence[str]) -> list[Attributes]:
         argv = [*self.settings.commands.condor_q, "-allusers", *_query(constraint, attributes)]
@@ -172,16 +183,16 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
     def _history_of(self, native_ids: Sequence[str], attributes: Sequence[str]) -> list[Attributes]:
         found: list[Attributes] = []
         for ids in chunks(native_ids, _IDS_PER_COMMAND):
-            most = len(ids) if all("." in id_ for id_ in ids) else None
-            found += self._history(_among(ids), attributes, most) or ()
+            limit = len(ids) if all("." in id_ for id_ in ids) else None
+            found += self._history(_among(ids), attributes, limit) or ()
         return found
 
     def _history(
-        self, constraint: str, attributes: Sequence[str], most: int | None = None
+        self, constraint: str, attributes: Sequence[str], limit: int | None = None
     ) -> list[Attributes] | None:
         """Oldest first; None if it is switched off. With `most`, it stops at the latest so many."""
         argv = [*self.settings.commands.condor_history, *_query(constraint, attributes)]
-        result = self.run([*argv, "-match", str(most)] if most else argv)
+        result = self.run([*argv, "-match", str(limit)] if limit else argv)
         if _NO_HISTORY.search(result.stderr):
             return None
         return ads.parse("condor_history", _trusted(result))[::-1]

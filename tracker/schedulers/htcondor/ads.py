@@ -29,14 +29,14 @@ _SPOOLING = 16
 TOKEN, TIME_LIMIT = "TrackerToken", "TrackerTimeLimit"
 """The attributes that we give a job."""
 
-RECORD = (
+RECORD_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "Owner", TOKEN, TIME_LIMIT),
     *("QDate", "JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus", "ShadowBday"),
     *("NumShadowStarts", "NumJobStarts", "RemoteHost", "LastRemoteHost"),
     *("HoldReason", "HoldReasonCode", "RemoveReason", "ExitBySignal", "ExitSignal", "ExitCode"),
     *("AcctGroup", "AccountingGroup", "CpusProvisioned", "GPUsProvisioned", "AssignedGPUs"),
 )
-LISTING = (*RECORD, "JobBatchName", "Cmd", "Iwd", "Out")
+ADOPTION_ATTRIBUTES = (*RECORD_ATTRIBUTES, "JobBatchName", "Cmd", "Iwd", "Out")
 
 _TOKEN = re.compile(wrapper.TASK_TOKEN, re.ASCII)
 _LONGEST_TOKEN = 30
@@ -93,7 +93,7 @@ def record(ad: Attributes, user: str, *, in_queue: bool) -> SchedulerRecord:
     return removed(found, ad.text("removereason"))
 
 
-def listing(ad: Attributes, user: str, *, in_queue: bool) -> AdoptableJob:
+def adoptable_job(ad: Attributes, user: str, *, in_queue: bool) -> AdoptableJob:
     workdir, output = ad.text("iwd") or "/", ad.text("out")
     return AdoptableJob(
         records=(record(ad, user, in_queue=in_queue),),

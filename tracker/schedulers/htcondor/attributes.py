@@ -45,8 +45,8 @@ class Attributes:
 
     def time(self, name: str) -> datetime | None:
         value = self._values.get(name)
-        is_sound = type(value) is int and 0 < value < _LATEST
-        return datetime.fromtimestamp(value, UTC) if is_sound else None  # type: ignore[arg-type]
+        is_valid = type(value) is int and 0 < value < _LATEST
+        return datetime.fromtimestamp(value, UTC) if is_valid else None  # type: ignore[arg-type]
 
     def inner(self, name: str) -> "Attributes":
         value = self._values.get(name)

@@ -15,7 +15,7 @@ _QUEUE = re.compile(r"queue(?:\s+(?![\s=])(.*))?", re.IGNORECASE)
 _COMMAND = re.compile(r"(\+?[\w.]+)\s*=\s*(.*)", re.ASCII)
 _MACRO = re.compile(r"\$\(([\w.]+)(?::([^()]*))?\)")
 _PROCESS = re.compile(r"(?<!\$)(\$\w*\()(?:Process|ProcId|Step)\b", re.IGNORECASE)
-_LATE = {"cluster": "\0J", "clusterid": "\0J", "jobid": "\0j", INDEX.lower(): "\0a"}
+_PATTERN_MACROS = {"cluster": "\0J", "clusterid": "\0J", "jobid": "\0j", INDEX.lower(): "\0a"}
 """Macros that are fields of a file name's pattern. No script holds a NUL, so it can mark them."""
 _ALIASES = {
     **dict.fromkeys(("initial_dir", "iwd", "job_iwd"), "initialdir"),
@@ -31,7 +31,7 @@ _ALIASES = {
 """Of the commands that we read or set."""
 _UNCERTAIN = "$UNCERTAIN()"
 """The value of a command under an `if`, which only HTCondor can decide."""
-_DEEPEST = 10
+_MAX_DEPTH = 10
 _LONGEST_VALUE = 10_000
 
 
@@ -42,7 +42,7 @@ class Description:
     queue: str
 
     @classmethod
-    def of(cls, text: str | None, before: Sequence[str], after: Sequence[str]) -> Self:
+    def parse(cls, text: str | None, before: Sequence[str], after: Sequence[str]) -> Self:
         """With no text, there are just the other commands."""
         lines = list(_logical_lines(text or "queue"))
         at, *others = [n for n, line in enumerate(lines) if _QUEUE.fullmatch(line)]
@@ -54,7 +54,7 @@ class Description:
             )
         renumbered = (_PROCESS.sub(rf"\1{INDEX}", line) for line in (*lines[:at], *after))
         return cls(
-            [*before, *(form for line in renumbered for form in _by_its_first_name(line))],
+            [*before, *(form for line in renumbered for form in _with_canonical_name(line))],
             lines[at][len("queue") :].strip(),
         )
 
@@ -85,9 +85,9 @@ class Description:
         """As a pattern, from the folder in which the job is submitted."""
         commands = self._commands()
         path = self._resolve(commands.get(name, ""))
-        folder = self._resolve(commands.get("initialdir", ""))
-        if path and folder and not path.startswith("/"):
-            path = f"{folder}/{path}"
+        directory = self._resolve(commands.get("initialdir", ""))
+        if path and directory and not path.startswith("/"):
+            path = f"{directory}/{path}"
         if not path or re.search(r"\$\w*\(|\\", path):
             return None
         return output_patterns.literal(path if is_array else path.replace("\0a", "0")).replace(
@@ -100,7 +100,7 @@ class Description:
         for line in self.lines:
             if match := _COMMAND.fullmatch(line):
                 name = _name(match)
-                around = re.split(rf"(?i)\$\({re.escape(name)}\)", match[2], maxsplit=_DEEPEST)
+                around = re.split(rf"(?i)\$\({re.escape(name)}\)", match[2], maxsplit=_MAX_DEPTH)
                 value = found.get(name, "").join(around)[:_LONGEST_VALUE]
                 found[name] = _UNCERTAIN if depth else value
             else:
@@ -108,12 +108,12 @@ class Description:
         return found
 
     def _resolve(self, value: str) -> str:
-        macros = self._commands() | _LATE
+        macros = self._commands() | _PATTERN_MACROS
 
         def expand(macro: re.Match[str]) -> str:
             return macros.get(macro[1].lower(), macro[0] if macro[2] is None else macro[2])
 
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_DEPTH):
             value = _MACRO.sub(expand, value)[:_LONGEST_VALUE]
         return value
 
@@ -142,7 +142,7 @@ def _name(command: re.Match[str]) -> str:
     return command[1].lower().replace("+", "my.")
 
 
-def _by_its_first_name(line: str) -> list[str]:
+def _with_canonical_name(line: str) -> list[str]:
     """An attribute would beat our command, so it goes. Another alias may be in use as a macro."""
     command = _COMMAND.fullmatch(line)
     if not command or (name := _name(command)) not in _ALIASES:

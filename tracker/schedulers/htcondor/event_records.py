@@ -26,7 +26,7 @@ PHASES: dict[int | None, tuple[Phase, str]] = {
 }
 
 _NO_YEAR = re.compile(r"(\d\d)/(\d\d)[ T](.*)")
-_DISORDER = timedelta(minutes=5)
+_MAX_BACKWARD_STEP = timedelta(minutes=5)
 """Several processes write the log, so its times do not quite go up."""
 
 
@@ -48,21 +48,21 @@ class Clock:
 
     def _read(self, stamp: str) -> datetime:
         if not (parts := _NO_YEAR.fullmatch(stamp)):
-            return self._place(datetime.fromisoformat(stamp))
+            return self._to_utc(datetime.fromisoformat(stamp))
         latest = self._written + timedelta(days=2)
         for year in range(latest.year, latest.year - 8, -1):
             with suppress(ValueError):  # The 29th of February.
-                time = self._place(
+                time = self._to_utc(
                     datetime.fromisoformat(f"{year}-{parts[1]}-{parts[2]} {parts[3]}")
                 )
                 if time <= latest:
                     return time
         raise ValueError(stamp)
 
-    def _place(self, written: datetime) -> datetime:
+    def _to_utc(self, written: datetime) -> datetime:
         local = written if written.tzinfo else written.replace(tzinfo=self._zone)
         time = local.astimezone(UTC)
-        if self.last and time < self.last - _DISORDER:
+        if self.last and time < self.last - _MAX_BACKWARD_STEP:
             return local.replace(fold=1).astimezone(UTC)
         return time
 
@@ -104,7 +104,7 @@ def observation(event: LogEvent, at: datetime) -> Observation | None:
     return found and Observation(found, at, ad.text("owner"), ads.name_of(ad), before_a_run)
 
 
-def end_in(log: Path, native_id: str) -> SchedulerRecord | None:
+def final_record_in(log: Path, native_id: str) -> SchedulerRecord | None:
     """From the log of a single job, with its last run."""
     runs, current = 0, None
     with suppress(OSError), log.open("rb") as file:

@@ -68,7 +68,9 @@ def stretches(file: IO[bytes], offset: int) -> Iterator[Stretch]:
 
 def _parse(text: str) -> tuple[LogEvent | None, bool]:
     """The last event that begins in it. An earlier one was cut short, as by a full disk."""
-    if _JSON_START.match(text) and (event := _of_json(text)):  # As nearly all are: one, and whole.
+    if _JSON_START.match(text) and (
+        event := _parse_json(text)
+    ):  # As nearly all are: one, and whole.
         return event, False
     is_json = text.rstrip().endswith("}")
     starts = list((_JSON_START if is_json else _TEXT_START).finditer(text))
@@ -77,7 +79,11 @@ def _parse(text: str) -> tuple[LogEvent | None, bool]:
     if not starts:
         return None, True
     start = starts[-1]
-    event = _of_json(text[start.start() :]) if is_json else _of_text(start, text[start.start(5) :])
+    event = (
+        _parse_json(text[start.start() :])
+        if is_json
+        else _parse_text(start, text[start.start(5) :])
+    )
     return event, event is None or bool(text[: start.start()].strip())
 
 
@@ -86,7 +92,7 @@ def _is_quoted(text: str, start: re.Match[str]) -> bool:
     return re.match(r'[\t ]|\w+ = "', line) is not None
 
 
-def _of_json(text: str) -> LogEvent | None:
+def _parse_json(text: str) -> LogEvent | None:
     try:
         attributes = Attributes(_decode(text))
     except (ValueError, RecursionError):
@@ -108,7 +114,7 @@ def _decode(text: str) -> Any:
         return json.loads(text, strict=False)
 
 
-def _of_text(header: re.Match[str], body: str) -> LogEvent:
+def _parse_text(header: re.Match[str], body: str) -> LogEvent:
     values = {name: _value(value.rstrip()) for name, value in _ASSIGNMENT.findall(body)}
     for found in filter(None, (sentence.search(body) for sentence in _SENTENCES)):
         name, words = str(found.lastgroup), found[1].strip()

@@ -16,34 +16,36 @@ from tracker.system.processes import user_name
 
 NATIVE_ID = "TRACKER_NATIVE_ID"
 
-_THE_WRAPPERS = ("executable", "arguments", "args", "environment", "env", "initialdir")
-_THE_HANDSHAKES = ("my.jobstatus", "my.holdreasoncode", f"my.{ads.TOKEN.lower()}")
-_LATE = (
+_WRAPPER_COMMANDS = ("executable", "arguments", "args", "environment", "env", "initialdir")
+_HANDSHAKE_COMMANDS = ("my.jobstatus", "my.holdreasoncode", f"my.{ads.TOKEN.lower()}")
+_LATE_MATERIALIZATION = (
     *("max_materialize", "JobMaterializeLimit"),
     *("max_idle", "materialize_max_idle", "JobMaterializeMaxIdle"),
 )
-_NOTHING = "$(TrackerNothing:)"
+_EMPTY_MACRO = "$(TrackerNothing:)"
 """It keeps spaces at the ends of a value, and a last backslash from continuing the line."""
-_UNFIT = re.compile(r"[\r\n]|\$\$")
+_UNESCAPABLE = re.compile(r"[\r\n]|\$\$")
 """Nothing escapes a line's end, or the `$$(` that is expanded when the job is matched."""
-_UNFIT_FOR_A_PATH = re.compile(rf"{_UNFIT.pattern}|\\")
+_UNESCAPABLE_IN_PATH = re.compile(rf"{_UNESCAPABLE.pattern}|\\")
 _PAST_THE_LIMIT = f"JobStatus == 2 && time() - JobCurrentStartDate >= {ads.TIME_LIMIT}"
 
 
 def interpret(request: Request, script: Script | None) -> NativeOptions:
     _check_resources(request)
-    own = script.text if script and is_description(script.text) else None
+    description_text = script.text if script and is_description(script.text) else None
     options = tuple(map(as_command, request.scheduler_options))
-    description = Description.of(own, _macros(request.args) if own else (), options)
-    for name in (*_THE_HANDSHAKES, *(() if own else _THE_WRAPPERS)):
+    description = Description.parse(
+        description_text, _macros(request.args) if description_text else (), options
+    )
+    for name in (*_HANDSHAKE_COMMANDS, *(() if description_text else _WRAPPER_COMMANDS)):
         if name in description:
-            hint = "" if name in _THE_HANDSHAKES else "; to do so, submit a description file"
+            hint = "" if name in _HANDSHAKE_COMMANDS else "; to do so, submit a description file"
             raise InputError(f"a job cannot set {name}, since the tracker does{hint}")
     for name in ("hold", *(["getenv"] if request.env else ())):
         if name in description and description.get(name) is None:
             raise InputError(f"the tracker must know the value of {name}; write it plainly")
 
-    array = array_in(script.directives) if script and not own else None
+    array = array_in(script.directives) if script and not description_text else None
     if (count := description.count) > 1:
         array = f"0-{count - 1}%{description.get('max_materialize') or ''}"
     is_array = bool(array or request.array)
@@ -61,16 +63,23 @@ def describe(submission: Submission) -> str:
     """The user's commands, then ours, since the last value of each counts."""
     spec = submission.spec
     text = Script.read(spec.script).text if spec.script else None
-    own = text if text and is_description(text) else None
-    theirs = Description.of(own, _macros(spec.argv[2:]) if own else (), spec.scheduler_options)
-    ours = _as_described(submission, theirs) if own else _in_the_wrapper(submission, theirs)
-    ours |= _resources(submission, theirs) | _handshake(submission, theirs)
+    description_text = text if text and is_description(text) else None
+    description = Description.parse(
+        description_text, _macros(spec.argv[2:]) if description_text else (), spec.scheduler_options
+    )
+    from_tracker = (
+        _commands_for_description(submission, description)
+        if description_text
+        else _commands_for_wrapper(submission, description)
+    )
+    from_tracker |= _resource_commands(submission, description)
+    from_tracker |= _handshake_commands(submission, description)
     index = submission.array.indices[0] if submission.array else 0
-    commands = (f"{name} = {value}" for name, value in ours.items() if value is not None)
-    return "\n".join([f"{INDEX} = {index}", *theirs.lines, *commands, "queue", ""])
+    commands = (f"{name} = {value}" for name, value in from_tracker.items() if value is not None)
+    return "\n".join([f"{INDEX} = {index}", *description.lines, *commands, "queue", ""])
 
 
-def environment(submission: Submission, ours: Mapping[str, str]) -> dict[str, str]:
+def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
     """The submitter's, for `getenv`; but the pool is the one that the tracker polls."""
 
     def is_about_the_pool(name: str) -> bool:
@@ -78,8 +87,8 @@ def environment(submission: Submission, ours: Mapping[str, str]) -> dict[str, st
 
     return {
         **{k: v for k, v in submission.environment.items() if not is_about_the_pool(k)},
-        **{k: v for k, v in ours.items() if is_about_the_pool(k)},
-        **_identity(submission),
+        **{k: v for k, v in from_tracker.items() if is_about_the_pool(k)},
+        **_identity_variables(submission),
     }
 
 
@@ -97,90 +106,97 @@ def _macros(args: Sequence[str]) -> list[str]:
     pairs = [re.fullmatch(r"([A-Za-z_]\w*)=(.*)", arg, re.ASCII | re.DOTALL) for arg in args]
     if not all(pairs):
         raise InputError("the arguments of a submit description must each be NAME=VALUE")
-    return [f"{pair[1]} = {_text(pair[2])}" for pair in pairs if pair]
+    return [f"{pair[1]} = {_escape_text(pair[2])}" for pair in pairs if pair]
 
 
-def _in_the_wrapper(submission: Submission, theirs: Description) -> dict[str, object]:
-    streams = _path(str(submission.scheduler_log.with_suffix(".out")))
+def _commands_for_wrapper(submission: Submission, description: Description) -> dict[str, object]:
+    streams = _escape_path(str(submission.scheduler_log.with_suffix(".out")))
     workdir = submission.spec.workdir
     return {
-        "executable": _path(str(submission.wrapper)),
+        "executable": _escape_path(str(submission.wrapper)),
         "transfer_executable": "false",
-        "should_transfer_files": None if "should_transfer_files" in theirs else "NO",
+        "should_transfer_files": None if "should_transfer_files" in description else "NO",
         "initialdir": "/"
-        if _UNFIT_FOR_A_PATH.search(workdir)
-        else _path(workdir),  # The wrapper enters it.
+        if _UNESCAPABLE_IN_PATH.search(workdir)
+        else _escape_path(workdir),  # The wrapper enters it.
         "environment": f'"{NATIVE_ID}=$(ClusterId).$(ProcId)"',
         "output": streams,
         "error": streams,
     }
 
 
-def _as_described(submission: Submission, theirs: Description) -> dict[str, object]:
+def _commands_for_description(
+    submission: Submission, description: Description
+) -> dict[str, object]:
     """There is no wrapper, since the job may run where the state folder is not."""
     spec = submission.spec
-    passed = " ".join([*_identity(submission), *submission.overridden])
-    getenv = theirs.get("getenv") if "getenv" in theirs else "false"
+    passed = " ".join([*_identity_variables(submission), *submission.overridden])
+    getenv = description.get("getenv") if "getenv" in description else "false"
     if getenv and getenv.lower() not in ("false", "no"):
         passed = f"{getenv} {passed}"
 
     def stream(name: str, pattern: str | None, default: str) -> str:
         """Where the spec has only our reading of their command, that command stands."""
-        read = theirs.file(name, is_array=submission.array is not None)
+        read = description.file(name, is_array=submission.array is not None)
         if pattern and pattern != (read and output_patterns.absolute(read, spec.workdir)):
-            return _file(pattern, submission)
+            return _translate_pattern(pattern, submission)
         return f"$({name}:$({default}))"
 
     return {
-        "TrackerOutput": _file(submission.default_output, submission),
+        "TrackerOutput": _translate_pattern(submission.default_output, submission),
         "output": stream("output", spec.output, "TrackerOutput"),
         "error": stream("error", spec.error, "output"),
-        "getenv": passed if getenv and not theirs.is_true("getenv") else None,
+        "getenv": passed if getenv and not description.is_true("getenv") else None,
     }
 
 
-def _resources(submission: Submission, theirs: Description) -> dict[str, object]:
+def _resource_commands(submission: Submission, description: Description) -> dict[str, object]:
     spec = submission.spec
     cpus = (spec.cpus or 1) * (spec.ntasks or 1) if spec.cpus or spec.ntasks else None
     values: dict[str, object] = {
-        "batch_name": _text(re.sub(r"\$(?=\$)", "$ ", spec.name)),
+        "batch_name": _escape_text(re.sub(r"\$(?=\$)", "$ ", spec.name)),
         "request_cpus": cpus,
         "request_gpus": spec.gpus,
         "request_memory": spec.memory_mb or None,
-        "accounting_group": spec.account and _text(spec.account),
+        "accounting_group": spec.account and _escape_text(spec.account),
     }
     if spec.time_seconds:
-        besides = "($(periodic_remove:false)) || " if "periodic_remove" in theirs else ""
+        besides = "($(periodic_remove:false)) || " if "periodic_remove" in description else ""
         values[f"My.{ads.TIME_LIMIT}"] = spec.time_seconds
         values["periodic_remove"] = f"{besides}({_PAST_THE_LIMIT})"
     return values
 
 
-def _handshake(submission: Submission, theirs: Description) -> dict[str, object]:
+def _handshake_commands(submission: Submission, description: Description) -> dict[str, object]:
     only_later_holds = f"HoldReasonCode =!= {ads.SUBMITTED_ON_HOLD} && ($(periodic_release:false))"
     return {
         "hold": "true",
         f"My.{ads.TOKEN}": f'"{submission.token}"',
         "submit_event_notes": f"{TOKEN_PREFIX}{submission.token}",
-        "periodic_release": only_later_holds if "periodic_release" in theirs else None,
+        "periodic_release": only_later_holds if "periodic_release" in description else None,
         # A job that is materialized late would not be in the queue at first.
-        **dict.fromkeys(_LATE if "max_materialize" in theirs or "max_idle" in theirs else (), ""),
+        **dict.fromkeys(
+            _LATE_MATERIALIZATION
+            if "max_materialize" in description or "max_idle" in description
+            else (),
+            "",
+        ),
         # HTCondor takes one log of the user's, and a second under this name.
-        "dagman_log": _path(str(submission.scheduler_log)),
+        "dagman_log": _escape_path(str(submission.scheduler_log)),
     }
 
 
-def _identity(submission: Submission) -> dict[str, str]:
+def _identity_variables(submission: Submission) -> dict[str, str]:
     task = {"TRACKER_ARRAY_INDEX": str(submission.array.indices[0])} if submission.array else {}
     return {"TRACKER_JOB_ID": str(submission.job_id), **task}
 
 
-def _file(pattern: str, submission: Submission) -> str:
+def _translate_pattern(pattern: str, submission: Submission) -> str:
     task = (str(submission.array_id), submission.array.indices[0]) if submission.array else None
     words = []
     for part in output_patterns.parts(pattern):
         if isinstance(part, str):
-            words.append(_path(part))
+            words.append(_escape_path(part))
         elif part.letter == "j":
             words.append(f"$INT(ClusterId,%0{max(part.width - 2, 1)}d).0")
         elif part.letter == "J" or (part.letter == "A" and not task):
@@ -190,19 +206,25 @@ def _file(pattern: str, submission: Submission) -> str:
         else:
             name = submission.spec.name
             words.append(
-                _path(part.value(own_id="", name=name, user=user_name(), hosts=None, task=task))
+                _escape_path(
+                    part.value(own_id="", name=name, user=user_name(), hosts=None, task=task)
+                )
             )
     return "".join(words)
 
 
-def _path(value: str) -> str:
-    if _UNFIT_FOR_A_PATH.search(value):
+def _escape_path(value: str) -> str:
+    if _UNESCAPABLE_IN_PATH.search(value):
         raise InputError(f"HTCondor takes no path with a backslash, `$$` or a new line: {value!r}")
-    return _text(value)
+    return _escape_text(value)
 
 
-def _text(value: str) -> str:
-    if _UNFIT.search(value):
+def _escape_text(value: str) -> str:
+    if _UNESCAPABLE.search(value):
         raise InputError(f"HTCondor cannot be given {value!r}, which has `$$` or several lines")
     escaped = value.replace("$", "$(DOLLAR)")
-    return escaped if not re.search(r"^\s|[\s\\]$", value) else f"{_NOTHING}{escaped}{_NOTHING}"
+    return (
+        escaped
+        if not re.search(r"^\s|[\s\\]$", value)
+        else f"{_EMPTY_MACRO}{escaped}{_EMPTY_MACRO}"
+    )

@@ -64,7 +64,7 @@ class Pbs(CommandScheduler[PbsSettings]):
     variables = SchedulerVariables(native_id="PBS_JOBID")
 
     @cached_property
-    def _elsewhere(self) -> defaultdict[str, set[str]]:
+    def _moved_jobs(self) -> defaultdict[str, set[str]]:
         """By realm: live jobs that qselect does not list, since another server has them."""
         return defaultdict(set)
 
@@ -79,13 +79,13 @@ class Pbs(CommandScheduler[PbsSettings]):
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> NativeOptions:
-        asked = options.interpret(request, script, environment)
+        native = options.interpret(request, script, environment)
         # A size that cannot be written is refused now, and not when the job's turn comes.
         size = resources.Size(
             request.cpus, request.ntasks, request.nodes, request.gpus, request.memory
         )
-        resources.with_size(options.Options.parse(asked.options).resources, size, self._gpu)
-        return asked
+        resources.with_size(options.Options.parse(native.options).resources, size, self._gpu)
+        return native
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
         """Ours are among the job's options by now."""
@@ -105,14 +105,14 @@ class Pbs(CommandScheduler[PbsSettings]):
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         listed = self._qselect(realm, [user_name(), *sorted(uids)])
-        jobs = self._qstat([*listed, *self._elsewhere[realm]], "-t")
-        self._elsewhere[realm] &= jobs.keys() - listed
+        jobs = self._qstat([*listed, *self._moved_jobs[realm]], "-t")
+        self._moved_jobs[realm] &= jobs.keys() - listed
         return [records.record(id_, job, realm) for id_, job in jobs.items()]
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         history = self._history([job.native_id for job in jobs])
         found = [records.record(id_, job, realm) for id_, job in history.items()]
-        self._elsewhere[realm] |= {record.native_id for record in found if not record.phase.final}
+        self._moved_jobs[realm] |= {record.native_id for record in found if not record.phase.final}
         return found
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
@@ -125,11 +125,11 @@ class Pbs(CommandScheduler[PbsSettings]):
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         """An array is adopted as one job, and a subjob as another."""
         _IDS.check_adoptable(native_ids)
-        return [records.listing(*job) for job in self._history(native_ids).items()]
+        return [records.adoptable_job(*job) for job in self._history(native_ids).items()]
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         listed = self._qselect("", [] if all_users else [user_name()])
-        return [records.listing(*job) for job in self._qstat(listed).items()]
+        return [records.adoptable_job(*job) for job in self._qstat(listed).items()]
 
     def can_never_start(self, detail: str) -> bool:
         return "Can Never Run" in detail
@@ -146,7 +146,7 @@ class Pbs(CommandScheduler[PbsSettings]):
         """The ids of live jobs. qstat's own `-u` would turn its JSON into a table."""
         arguments = ["-u", ",".join(users)] if users else []
         arguments += ["-q", f"@{realm}"] if realm else []
-        return output.of_qselect(self.run([*self.settings.commands.qselect, *arguments]))
+        return output.parse_qselect(self.run([*self.settings.commands.qselect, *arguments]))
 
     def _history(self, native_ids: Sequence[str]) -> dict[str, Attributes]:
         try:
@@ -162,11 +162,11 @@ class Pbs(CommandScheduler[PbsSettings]):
         """
         qstat, jobs = [*self.settings.commands.qstat, "-f", *flags], {}
         for ids in _IDS.batches(native_ids, _IDS_PER_QUERY):
-            reply = output.of_json(self.run([*qstat, "-E", "-F", "json", *ids]))
+            reply = output.parse_json(self.run([*qstat, "-E", "-F", "json", *ids]))
             jobs.update(reply.jobs)
-            if rest := reply.silent_on(ids):
-                reply = output.of_text(self.run([*qstat, *rest]))
+            if rest := reply.unanswered(ids):
+                reply = output.parse_text(self.run([*qstat, *rest]))
                 jobs.update(reply.jobs)
-                if unread := reply.silent_on(rest):
+                if unread := reply.unanswered(rest):
                     raise QueryFailedError(f"qstat gave no readable answer about {unread[0]}")
         return jobs

@@ -22,7 +22,7 @@ from tracker.schedulers.base import NativeOptions
 PREFIX = "#PBS"
 
 _GRAMMAR = "a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:P:q:r:R:S:u:v:VW:Xz"
-_TAKEN_OVER = ("-N", "-o", "-e", "-j", "-h", "-J", "-v", "-V", "-k", "-R", "-f", "-z")
+_HANDLED_BY_TRACKER = ("-N", "-o", "-e", "-j", "-h", "-J", "-v", "-V", "-k", "-R", "-f", "-z")
 """The tracker does what these ask for, or leaves them nothing to do."""
 _INTERACTIVE = "an interactive job cannot be tracked; run qsub itself for that"
 _REFUSED = {
@@ -53,11 +53,11 @@ class Options:
     @classmethod
     def parse(cls, words: Sequence[str]) -> Self:
         try:
-            pairs, stray = getopt.getopt(list(words), _GRAMMAR)
+            pairs, operands = getopt.getopt(list(words), _GRAMMAR)
         except getopt.GetoptError as error:
             raise InputError(f"qsub's {error.msg}") from None
-        if stray:
-            raise InputError(f"{stray[0]!r} is not an option of qsub, such as -q workq")
+        if operands:
+            raise InputError(f"{operands[0]!r} is not an option of qsub, such as -q workq")
         options = cls()
         for flag, value in pairs:
             if flag == "-l":
@@ -68,7 +68,7 @@ class Options:
                 options.flags[flag] = value
         return options
 
-    def over(self, other: "Options") -> "Options":
+    def merged_over(self, other: "Options") -> "Options":
         return Options(
             other.flags | self.flags,
             other.resources | self.resources,
@@ -89,8 +89,10 @@ class Options:
 def interpret(
     request: Request, script: Script | None, environment: Mapping[str, str]
 ) -> NativeOptions:
-    given = Options.parse([word for text in request.scheduler_options for word in _apart(text)])
-    options = given.over(_directives(script.text)) if script else given
+    given = Options.parse(
+        [word for text in request.scheduler_options for word in _option_words(text)]
+    )
+    options = given.merged_over(_directives(script.text)) if script else given
     _check(options, script)
     flags, array = options.flags, _array(options)
     output, error = _outputs(flags, request.workdir or ".", array=bool(array or request.array))
@@ -115,7 +117,7 @@ def _directives(text: str) -> Options:
         except InputError as error:
             raise InputError(f"cannot read {line!r}: {error}") from None
         options.resources |= found.resources
-        found = options.over(found)
+        found = options.merged_over(found)
     return found
 
 
@@ -129,7 +131,7 @@ def _header(text: str) -> Iterator[str]:
             yield line
 
 
-def _apart(text: str) -> list[str]:
+def _option_words(text: str) -> list[str]:
     """A scheduler option may be one word, or be written as in a directive: `-q workq`."""
     return _split(text) if re.match(r"-\w+\s", text) else [text]
 
@@ -162,7 +164,9 @@ def _check(options: Options, script: Script | None) -> None:
 
 
 def _left_for_pbs(options: Options) -> Options:
-    flags = {flag: value for flag, value in options.flags.items() if flag not in _TAKEN_OVER}
+    flags = {
+        flag: value for flag, value in options.flags.items() if flag not in _HANDLED_BY_TRACKER
+    }
     if "-m" in flags:  # Mail about subjobs is refused for a job that is no array.
         flags["-m"] = flags["-m"].replace("j", "")
     attributes = (_MAX_AT_ONCE.sub("", text).lstrip(",") for text in options.attributes)

@@ -35,7 +35,7 @@ class Reply:
     gone: Sequence[str] = ()
     """The ids that qstat called unknown, or finished."""
 
-    def silent_on(self, native_ids: Iterable[str]) -> list[str]:
+    def unanswered(self, native_ids: Iterable[str]) -> list[str]:
         """Those of which it said nothing. That they are gone is only one of the possibilities."""
         named = [*self.jobs, *self.gone]
         answered = {_shortened(id_, dots) for id_ in named for dots in (0, 1)}
@@ -47,7 +47,7 @@ def is_full_id(text: str) -> bool:
     return "." in text and re.fullmatch(ID, text) is not None
 
 
-def of_qselect(result: Result) -> list[str]:
+def parse_qselect(result: Result) -> list[str]:
     if result.status or result.stderr.strip():
         raise QueryFailedError(result.complaint)
     native_ids = result.stdout.split()
@@ -56,42 +56,42 @@ def of_qselect(result: Result) -> list[str]:
     return native_ids
 
 
-def of_json(result: Result) -> Reply:
+def parse_json(result: Result) -> Reply:
     """Says nothing of any job where text may do better.
 
     An old qstat does not know the flags, and a newer one prints invalid JSON for some jobs.
     """
     if "usage:" in result.stderr:
         return Reply({})
-    gone = _gone(result)
+    gone = _gone_ids(result)
     try:
         # A name such as 1e3 is printed as a number.
         document = json.loads(result.stdout, strict=False, parse_int=str, parse_float=str)
         jobs = {id_: dict(_flattened(job)) for id_, job in document.get("Jobs", {}).items()}
     except (ValueError, AttributeError):
         jobs = {}
-    return Reply(_whole(jobs), gone)
+    return Reply(_complete_jobs(jobs), gone)
 
 
-def of_text(result: Result) -> Reply:
-    gone, text = _gone(result), result.stdout
+def parse_text(result: Result) -> Reply:
+    gone, text = _gone_ids(result), result.stdout
     before, *pieces = _HEADING.split(text)
     if before.strip() or (pieces and not text.endswith("\n\n")):  # It may have been cut short.
         raise unreadable("qstat", before.strip() or text[-200:])
     jobs: dict[str, Attributes] = {}
     for native_id, block in zip(pieces[::2], pieces[1::2], strict=True):
         jobs.setdefault(native_id, _attributes(block))
-    return Reply(_whole(jobs), gone)
+    return Reply(_complete_jobs(jobs), gone)
 
 
-def _gone(result: Result) -> list[str]:
+def _gone_ids(result: Result) -> list[str]:
     """qstat carries on past an id that it has no job for. Any other remark spoils its answer."""
     if _NO_HISTORY in result.stderr:
         raise NoHistoryError(result.complaint)
-    remarks = [_GONE.fullmatch(line) for line in result.stderr.splitlines() if line.strip()]
-    if not all(remarks) or result.status not in (_GONE_STATUSES if remarks else (0,)):
+    messages = [_GONE.fullmatch(line) for line in result.stderr.splitlines() if line.strip()]
+    if not all(messages) or result.status not in (_GONE_STATUSES if messages else (0,)):
         raise QueryFailedError(result.complaint)
-    return [remark[1] or remark[2] for remark in remarks if remark]
+    return [message[1] or message[2] for message in messages if message]
 
 
 def _flattened(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -119,7 +119,7 @@ def _variables(pairs: Iterable[tuple[str, object]]) -> Iterator[tuple[str, str]]
         yield f"Variable_List.{name}", _ESCAPE.sub(r"\1", str(value))
 
 
-def _whole(jobs: dict[str, Attributes]) -> dict[str, Attributes]:
+def _complete_jobs(jobs: dict[str, Attributes]) -> dict[str, Attributes]:
     return {id_: job for id_, job in jobs.items() if "job_state" in job and "Job_Owner" in job}
 
 

@@ -77,11 +77,11 @@ def record(native_id: str, job: Attributes, realm: str = "") -> SchedulerRecord:
         allocation=_allocation(job) if started_at else None,
     )
     if waiting:
-        return _while_waiting(found, job)
+        return _refine_waiting(found, job)
     return _with_outcome(found, job) if phase.final else found
 
 
-def listing(native_id: str, job: Attributes) -> AdoptableJob:
+def adoptable_job(native_id: str, job: Attributes) -> AdoptableJob:
     found = record(native_id, job)
     path = job.get("Output_Path", "").partition(":")[2]
     return AdoptableJob(
@@ -94,7 +94,7 @@ def listing(native_id: str, job: Attributes) -> AdoptableJob:
     )
 
 
-def _while_waiting(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
+def _refine_waiting(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
     """The user's hold comes first whatever the state: it may be the handshake's, and due to go."""
     holds = job.get("Hold_Types", "n")
     if "u" in holds:

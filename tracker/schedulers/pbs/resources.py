@@ -43,8 +43,8 @@ def with_time(resources: Mapping[str, str], seconds: int | None) -> dict[str, st
     """A limit of 0 is none, which leaves it to the queue."""
     if seconds is None:
         return dict(resources)
-    rivals = ("walltime", "min_walltime", "max_walltime")
-    rest = {name: amount for name, amount in resources.items() if name not in rivals}
+    conflicting = ("walltime", "min_walltime", "max_walltime")
+    rest = {name: amount for name, amount in resources.items() if name not in conflicting}
     clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
     return rest | ({"walltime": clock} if seconds else {})
 
@@ -53,7 +53,7 @@ def with_size(resources: Mapping[str, str], size: Size, gpu: GpuNames) -> dict[s
     rest = dict(resources)
     if not any(size):
         return rest
-    apart = "nodes" in rest or (size.nodes or 0) > 1
+    scatter = "nodes" in rest or (size.nodes or 0) > 1
     chunks = _take_chunks(rest, gpu)
     if chunks[1:] and (size.nodes or size.ntasks or size.gpus):
         raise InputError(
@@ -62,7 +62,7 @@ def with_size(resources: Mapping[str, str], size: Size, gpu: GpuNames) -> dict[s
         )
     for chunk in chunks:
         _resize(chunk, size, gpu)
-    return ({"place": "scatter"} if apart else {}) | rest | {"select": "+".join(map(str, chunks))}
+    return ({"place": "scatter"} if scatter else {}) | rest | {"select": "+".join(map(str, chunks))}
 
 
 def _take_chunks(resources: dict[str, str], gpu: GpuNames) -> list[_Chunk]:
@@ -94,7 +94,7 @@ def _resize(chunk: _Chunk, size: Size, gpu: GpuNames) -> None:
     chunk.count = count = size.nodes or chunk.count or size.ntasks or 1
     amounts = chunk.amounts
     if size.ntasks:
-        amounts["mpiprocs"] = str(_share(size.ntasks, count, "tasks"))
+        amounts["mpiprocs"] = str(_divide_evenly(size.ntasks, count, "tasks"))
     if size.cpus:
         amounts["ompthreads"] = str(size.cpus)
     needed = _count(amounts, "mpiprocs") * _count(amounts, "ompthreads")
@@ -104,7 +104,7 @@ def _resize(chunk: _Chunk, size: Size, gpu: GpuNames) -> None:
         amounts["mem"] = f"{size.memory_mb}mb"
     if size.gpus:
         kind, _, number = size.gpus.rpartition(":")
-        amounts[gpu.number] = str(_share(int(number), count, "GPUs"))
+        amounts[gpu.number] = str(_divide_evenly(int(number), count, "GPUs"))
         if not int(number):  # The site need not have the resource at all.
             del amounts[gpu.number]
         elif kind and gpu.type:
@@ -115,7 +115,7 @@ def _resize(chunk: _Chunk, size: Size, gpu: GpuNames) -> None:
         amounts["ncpus"] = "1"
 
 
-def _share(total: int, chunks: int, what: str) -> int:
+def _divide_evenly(total: int, chunks: int, what: str) -> int:
     if total % chunks:
         raise InputError(
             f"{total} {what} cannot be spread evenly over {chunks} chunks; "

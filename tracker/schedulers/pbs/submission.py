@@ -11,15 +11,15 @@ from tracker.schedulers.pbs.records import TOKEN_VARIABLE
 from tracker.schedulers.pbs.resources import GpuNames, Size
 
 _LONGEST_NAME = 230
-_OF_THE_SUBMITTER = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
+_SUBMITTER_VARIABLES = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
 """qsub hands these on as `PBS_O_HOME` and so on, and reads `-a` in that zone."""
 
 
-def environment(submission: Submission, ours: Mapping[str, str]) -> dict[str, str]:
+def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
     """It is the tracker's, so that it polls the server that it asked."""
-    theirs = {k: v for k, v in submission.environment.items() if k in _OF_THE_SUBMITTER}
-    kept = {k: v for k, v in ours.items() if k != "PBS_DPREFIX"}
-    return kept | theirs | {"PWD": submission.spec.workdir}
+    from_user = {k: v for k, v in submission.environment.items() if k in _SUBMITTER_VARIABLES}
+    kept = {k: v for k, v in from_tracker.items() if k != "PBS_DPREFIX"}
+    return kept | from_user | {"PWD": submission.spec.workdir}
 
 
 def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
@@ -32,7 +32,7 @@ def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
     if submission.array:
         variables += f",PBS_ARRAY_INDEX={submission.array.indices[0]}"
     log = str(submission.scheduler_log)
-    ours = {
+    from_tracker = {
         "-N": re.sub(r"[^A-Za-z0-9_+.-]", "_", spec.name)[:_LONGEST_NAME],
         "-q": spec.partition,
         "-A": spec.account,
@@ -40,6 +40,6 @@ def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
         "-o": log if log.isascii() and log.isprintable() else os.devnull,  # qsub takes no other.
         "-v": variables,
     }
-    options.flags |= {flag: value for flag, value in ours.items() if value is not None}
+    options.flags |= {flag: value for flag, value in from_tracker.items() if value is not None}
     # Without -f, qsub leaves the submission to a daemon of its own, which a time-out would miss.
     return ["-f", "-h", *options.words(), str(submission.wrapper)]

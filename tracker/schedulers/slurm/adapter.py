@@ -34,7 +34,7 @@ _IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
 _WARNING = r"\w+: warning: "
 _IDS_PER_QUERY = 5000
 
-_FILTERS = ("SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG")
+_FILTER_VARIABLES = ("SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG")
 """Variables that would hide jobs from a query, or make an action do nothing."""
 _NEVER_STARTS = re.compile(
     r"BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
@@ -82,7 +82,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return {k: v for k, v in commands.items() if k != "sacct" or self.settings.accounting}
 
     def command_environment(self) -> Mapping[str, str]:
-        environment = {k: v for k, v in self.environment.items() if not k.startswith(_FILTERS)}
+        environment = {
+            k: v for k, v in self.environment.items() if not k.startswith(_FILTER_VARIABLES)
+        }
         # Without TZ, the C library looks at /etc/localtime anew for each time that is printed.
         return environment | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0"}
 
@@ -118,9 +120,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
         )
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
-        whose = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
-        end = _boundary()
-        text = self._squeue(realm, whose, records.queue_format(end))
+        user_filter = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
+        end = _random_separator()
+        text = self._squeue(realm, user_filter, records.queue_format(end))
         return self._queue_of(realm).read(text, end)
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
@@ -131,9 +133,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
     ) -> dict[str, ActionFailure]:
-        targets = self._targets(realm, _IDS.keep_valid(native_ids))
-        refusals = super().act(action, realm, list(targets))
-        return {id_: refusal for target, refusal in refusals.items() for id_ in targets[target]}
+        targets = self._group_whole_arrays(realm, _IDS.keep_valid(native_ids))
+        failures = super().act(action, realm, list(targets))
+        return {id_: failure for target, failure in failures.items() for id_ in targets[target]}
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         return responses.to_action(self.run_action(action, realm, ids), ids)
@@ -142,25 +144,25 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return [f"--clusters={realm}"] if realm else []
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
-        return sbatch.without_rivals(lines, spec)
+        return sbatch.without_memory_conflicts(lines, spec)
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         _IDS.check_adoptable(native_ids)
         found = []
         for ids in _whole_job_batches(native_ids):
             # Asked for a single id that it does not know, squeue would fail.
-            found += self._listings(f"--jobs={','.join([ids[0], *ids])}")
-        listed = {listing.native_id for listing in found}
+            found += self._list_queue(f"--jobs={','.join([ids[0], *ids])}")
+        listed = {job.native_id for job in found}
         rest = [id_ for id_ in native_ids if id_ not in listed]
-        separator = _boundary()
+        separator = _random_separator()
         for text in self._sacct("", rest, listings.ACCOUNTING_FIELDS, separator):
             ended = listings.parse_accounting(text, separator)
-            found += [listing for listing in ended if listing.native_id not in listed]
+            found += [job for job in ended if job.native_id not in listed]
         wanted = set(native_ids)
         return [job for job in found if {job.native_id, whole_of(job.native_id)} & wanted]
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
-        return self._listings(None if all_users else "--me")
+        return self._list_queue(None if all_users else "--me")
 
     def can_never_start(self, detail: str) -> bool:
         return _NEVER_STARTS.search(detail) is not None
@@ -168,15 +170,15 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def check_health(self) -> str:
         self.queue("")
         try:
-            accounts = self._sacct("", ["1"], records.ACCOUNTING_FIELDS, records.SEPARATOR)
+            outputs = self._sacct("", ["1"], records.ACCOUNTING_FIELDS, records.SEPARATOR)
         except QueryFailedError as error:
             hint = "if it never answers here, set accounting = false"
             raise QueryFailedError(
                 f"squeue answers, but sacct does not ({hint}): {error}"
             ) from None
-        return "squeue and sacct answer" if accounts else "squeue answers; there is no accounting"
+        return "squeue and sacct answer" if outputs else "squeue answers; there is no accounting"
 
-    def _targets(self, realm: str, native_ids: Sequence[str]) -> dict[str, list[str]]:
+    def _group_whole_arrays(self, realm: str, native_ids: Sequence[str]) -> dict[str, list[str]]:
         """An array goes by its own id if all of it is meant; else Slurm would split it up."""
         by_array = defaultdict(list)
         for native_id in native_ids:
@@ -190,14 +192,14 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _queue_of(self, realm: str) -> records.Queue:
         return self._queues.setdefault(realm, records.Queue(named_realm=bool(realm)))
 
-    def _listings(self, which: str | None) -> list[AdoptableJob]:
-        separator, end = _boundary(), _boundary()
-        text = self._squeue("", which, listings.queue_format(separator, end))
+    def _list_queue(self, job_filter: str | None) -> list[AdoptableJob]:
+        separator, end = _random_separator(), _random_separator()
+        text = self._squeue("", job_filter, listings.queue_format(separator, end))
         return listings.parse_queue(text, separator, end)
 
-    def _squeue(self, realm: str, which: str | None, form: str) -> str:
+    def _squeue(self, realm: str, job_filter: str | None, form: str) -> str:
         arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]
-        arguments += [which] if which else []
+        arguments += [job_filter] if job_filter else []
         return trusted(self._run(self.settings.commands.squeue, realm, arguments), _WARNING)
 
     def _sacct(
@@ -222,7 +224,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return self.run([*command, *self.realm_arguments(realm), *arguments])
 
 
-def _boundary() -> str:
+def _random_separator() -> str:
     """No job's text can hold what is not known yet."""
     return f"\x1e{os.urandom(4).hex()}"
 

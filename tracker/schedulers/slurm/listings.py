@@ -21,7 +21,7 @@ def queue_format(separator: str, terminator: str) -> str:
 
 
 def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob]:
-    listings = []
+    jobs = []
     for row in records.rows_of("squeue", text, terminator):
         if row.count(separator) != len(_QUEUE_TEXTS):
             raise unreadable("squeue", row)
@@ -29,7 +29,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob
         # squeue names a task's default file as if it were a plain job's.
         is_default = re.fullmatch(rf"[^/].*|{re.escape(workdir)}/slurm-\d+\.out|", output)
         if record := records.queue_row(rest, named_realm=False):
-            listings.append(
+            jobs.append(
                 AdoptableJob(
                     records=(record,),
                     in_queue=True,
@@ -40,7 +40,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob
                     comment=None if comment == "(null)" else comment,
                 )
             )
-    return listings
+    return jobs
 
 
 def parse_accounting(text: str, separator: str) -> list[AdoptableJob]:
@@ -61,20 +61,20 @@ def parse_accounting(text: str, separator: str) -> list[AdoptableJob]:
             earlier.clear()
         earlier.append(record)
 
-    listings = []
-    for native_id, own in runs.items():
+    jobs = []
+    for native_id, job_runs in runs.items():
         owner, name, workdir = texts[whole_of(native_id)]
-        listings.append(
+        jobs.append(
             AdoptableJob(
-                records=tuple(own),
+                records=tuple(job_runs),
                 in_queue=False,
                 name=name,
                 owner=owner,
                 workdir=workdir,
-                output=_default_output(own[-1], workdir),
+                output=_default_output(job_runs[-1], workdir),
             )
         )
-    return listings
+    return jobs
 
 
 def _default_output(record: SchedulerRecord, workdir: str) -> str:

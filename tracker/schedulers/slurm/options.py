@@ -31,10 +31,10 @@ _OPTIONS = (
     Option("wait", "wait", "W", has_value=False),
     Option("wrap", "wr"),
 )
-_BY_LETTER = {option.letter: option for option in _OPTIONS}
+_OPTIONS_BY_LETTER = {option.letter: option for option in _OPTIONS}
 _LETTERS_WITHOUT_VALUE = "HOQsvW"
 
-_FOREIGN = {
+_FOREIGN_DIRECTIVES = {
     "PBS": {"t": "array", "J": "array", "N": "job-name", "o": "output", "e": "error"},
     "BSUB": {"J": "job-name", "o": "output", "e": "error", "cwd": "chdir"},
 }
@@ -51,7 +51,7 @@ def read(
     directives: Sequence[str], flags: Sequence[str], environment: Mapping[str, str]
 ) -> dict[str, str]:
     """Each known option's value. As in sbatch, flags beat variables, which beat `#SBATCH`."""
-    found = dict(_foreign(directives)) | dict(_scan(_directive_words(directives)))
+    found = dict(_scan_foreign_directives(directives)) | dict(_scan(_directive_words(directives)))
     for option in _OPTIONS:
         if value := environment.get(option.variable or ""):
             found[option.name] = value
@@ -85,9 +85,9 @@ def as_flags(words: Sequence[str]) -> tuple[str, ...]:
     return tuple(flags)
 
 
-def _foreign(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _scan_foreign_directives(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
     for line in lines:
-        for marker, names in _FOREIGN.items():
+        for marker, names in _FOREIGN_DIRECTIVES.items():
             if line.startswith(f"#{marker}"):
                 for flag, value in re.findall(
                     rf"""\s-({"|".join(names)})\s*["']?([^\s"']+)""", line
@@ -119,8 +119,8 @@ def _scan(words: Sequence[str]) -> Iterator[tuple[str, str]]:
                     yield option.name, value if equals or not option.has_value else next(rest, "")
         elif word.startswith("-"):
             for position, letter in enumerate(word[1:], start=2):
-                alone = letter in _LETTERS_WITHOUT_VALUE
-                if known := _BY_LETTER.get(letter):
-                    yield known.name, "" if alone else word[position:] or next(rest, "")
-                if not alone:
+                has_no_value = letter in _LETTERS_WITHOUT_VALUE
+                if known := _OPTIONS_BY_LETTER.get(letter):
+                    yield known.name, "" if has_no_value else word[position:] or next(rest, "")
+                if not has_no_value:
                     break

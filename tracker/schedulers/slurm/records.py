@@ -122,16 +122,16 @@ def queue_row(row: str, *, named_realm: bool) -> SchedulerRecord | None:
         return None
     record = _record(native_id, state, why, status, submit, start, end, hosts)
     if state == "PENDING":
-        record = _while_pending(record, why, priority)
+        record = _refine_pending(record, why, priority)
     elif record.hosts:
         sharing = _SHARING.get(oversubscribe, Sharing.SHARED)
         record = _with_allocation(record, own_id, tres, partition, account, sharing)
     return record._replace(
         realm=cluster if named_realm else "",
         token=_token(free_text, native_id),
-        uid=_if_not_ours(uid),
+        uid=_other_users_uid(uid),
         restarts=_number(restarts, digits=5),
-        time_limit_seconds=_limit(limit),
+        time_limit_seconds=_time_limit(limit),
     )
 
 
@@ -162,7 +162,9 @@ def accounting_row(row: str) -> SchedulerRecord | None:
     if record.hosts:
         record = _with_allocation(record, own_id, tres, partition, account, None)
     return record._replace(
-        token=_token(free_text, native_id), uid=_if_not_ours(uid), time_limit_seconds=_limit(limit)
+        token=_token(free_text, native_id),
+        uid=_other_users_uid(uid),
+        time_limit_seconds=_time_limit(limit),
     )
 
 
@@ -208,7 +210,7 @@ def _record(
     return _with_failure(record, status) if reason is Reason.EXIT_CODE else record
 
 
-def _while_pending(record: SchedulerRecord, why: str, priority: str) -> SchedulerRecord:
+def _refine_pending(record: SchedulerRecord, why: str, priority: str) -> SchedulerRecord:
     if why == "BadConstraints":
         return record._replace(phase=Phase.IMPOSSIBLE)
     if why in ("JobHeldAdmin", "JobHoldMaxRequeue") or "held" in why.split():
@@ -247,7 +249,7 @@ def _allocation(tres: str, partition: str, account: str, sharing: Sharing | None
 
 
 def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
-    code, signal = _exit(status)
+    code, signal = _parse_exit_status(status)
     if signal == _LAUNCH_FAILURE:
         detail = "FAILED (JobLaunchFailure): can the node write to the output file's folder?"
         return record._replace(reason=Reason.SCHEDULER, detail=detail)
@@ -258,7 +260,7 @@ def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
     return record._replace(exit_code=code or None)
 
 
-def _exit(status: str) -> tuple[int, int]:
+def _parse_exit_status(status: str) -> tuple[int, int]:
     """From `code:signal`, or from the raw wait status that squeue gives in 22.05."""
     match = _STATUS.fullmatch(status)
     if match is None:
@@ -279,7 +281,7 @@ def _token(text: str, native_id: str) -> str | None:
     return of_task(match[1], _number(native_id.partition("_")[2], digits=10)) if match else None
 
 
-def _if_not_ours(uid: str) -> str | None:
+def _other_users_uid(uid: str) -> str | None:
     return None if uid == _OUR_UID else uid
 
 
@@ -295,7 +297,7 @@ def _time(text: str) -> datetime | None:
 
 
 @lru_cache(maxsize=256)
-def _limit(text: str) -> int | None:
+def _time_limit(text: str) -> int | None:
     try:
         return int(parse_time_limit(text).total_seconds()) or None
     except ValueError:

@@ -10,15 +10,15 @@ from tracker.schedulers.base import Submission
 from tracker.schedulers.slurm import options
 
 _MEMORY_PER = re.compile(r"(?<!\S)--mem-per-[cg]pu(=|\s+)\S+")
-_BREAK_THE_HANDSHAKE = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_RESTART_COUNT")
+_HANDSHAKE_BREAKERS = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_RESTART_COUNT")
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER")
 """These come from the tracker, not the submitter, so that it polls the controller that it asked."""
 
 
-def environment(submission: Submission, ours: Mapping[str, str]) -> dict[str, str]:
-    unwanted = (*_BREAK_THE_HANDSHAKE, *_CONNECTION)
-    theirs = {k: v for k, v in submission.environment.items() if k not in unwanted}
-    return theirs | {name: ours[name] for name in _CONNECTION if name in ours}
+def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
+    unwanted = (*_HANDSHAKE_BREAKERS, *_CONNECTION)
+    from_user = {k: v for k, v in submission.environment.items() if k not in unwanted}
+    return from_user | {name: from_tracker[name] for name in _CONNECTION if name in from_tracker}
 
 
 def arguments(submission: Submission) -> list[str]:
@@ -43,20 +43,20 @@ def arguments(submission: Submission) -> list[str]:
         "array": submission.array,
         "comment": comment,
     }
-    ours = [f"--{name}={value}" for name, value in values.items() if value is not None]
+    from_tracker = [f"--{name}={value}" for name, value in values.items() if value is not None]
     # The last value of a flag counts, and a user's flag that lacks its value swallows the next.
-    theirs = [*filter(None, without_rivals(spec.scheduler_options, spec))]
-    theirs += ["--parsable"] if theirs else []
-    return ["--parsable", "--hold", *theirs, *ours, str(submission.wrapper)]
+    from_user = [*filter(None, without_memory_conflicts(spec.scheduler_options, spec))]
+    from_user += ["--parsable"] if from_user else []
+    return ["--parsable", "--hold", *from_user, *from_tracker, str(submission.wrapper)]
 
 
-def without_rivals(texts: Sequence[str], spec: Spec) -> Sequence[str]:
+def without_memory_conflicts(texts: Sequence[str], spec: Spec) -> Sequence[str]:
     """sbatch refuses `--mem` beside `--mem-per-cpu`, where other flags would just win."""
     return texts if spec.memory_mb is None else [_MEMORY_PER.sub("", text) for text in texts]
 
 
-def _export(asked: str | None, overridden: Sequence[str]) -> str | None:
+def _export(requested: str | None, overridden: Sequence[str]) -> str | None:
     """Lets `--env` through a script's `--export=NONE`, by name: others can read the command."""
-    if not asked or not overridden or asked.upper().startswith("ALL"):
+    if not requested or not overridden or requested.upper().startswith("ALL"):
         return None
-    return ",".join([*([] if asked.upper() in ("NONE", "NIL") else [asked]), *overridden])
+    return ",".join([*([] if requested.upper() in ("NONE", "NIL") else [requested]), *overridden])
