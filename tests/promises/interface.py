@@ -46,9 +46,9 @@ INDIRECT_LOG_ACTIONS = ("hook_ended", "log_damaged", "log_gap")
 """These actions reach `log` through a variable, so they are looked for as bare strings."""
 
 
-def commands(command=command_group, path="tracker"):
+def commands(command=command_group, path="tracker", parent=None):
     yield "command", path
-    context = click.Context(command, **command.context_settings)
+    context = click.Context(command, parent, **command.context_settings)
     arguments = [p for p in command.params if isinstance(p, click.Argument)]
     for position, argument in enumerate(arguments, 1):
         yield "argument", f"{path} #{position}"
@@ -66,7 +66,7 @@ def commands(command=command_group, path="tracker"):
                     yield "flag", f"{path} {flag}={choice}"
     if isinstance(command, click.Group):
         for name in command.list_commands(context):
-            yield from commands(command.get_command(context, name), f"{path} {name}")
+            yield from commands(command.get_command(context, name), f"{path} {name}", context)
 
 
 def entry_points():
