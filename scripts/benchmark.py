@@ -15,7 +15,7 @@ import click
 
 from benchmarks import report
 from benchmarks.figures import Figure
-from sandboxes import keep_off_the_users_state
+from sandboxes import ignore_user_state
 
 TRIALS = {
     "jobs": ("benchmarks.slurm:separate_jobs", 1_000),
@@ -24,7 +24,7 @@ TRIALS = {
     "sqlite": ("benchmarks.writing:on_sqlite", 10_000),
     "postgres": ("benchmarks.writing:on_postgres", 10_000),
     "log": ("benchmarks.event_log:trial", 20_000),
-    "daemon": ("benchmarks.resting:trial", 10_000),
+    "daemon": ("benchmarks.idle_daemon:trial", 10_000),
 }
 """Each is run at its size and at ten times it. One's imports must not count as another's memory."""
 
@@ -47,25 +47,25 @@ TRIALS = {
 def main(trials: tuple[str, ...], scale: float, rounds: int) -> None:
     if not all(map(find_spec, ("htcondor2", "psij", "psycopg"))):
         raise click.ClickException("install the tracker with its `benchmark` extra")
-    keep_off_the_users_state()
+    ignore_user_state()
     figures: list[Figure] = []
     for name in [name for name in trials or TRIALS if name in TRIALS]:
         trial, size = TRIALS[name]
         small = max(round(size * scale), 2)
         for size in (small, small * 10):
             click.echo(f"{name}: {size:,}", err=True)
-            with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
-                figures += resolve_name(trial)(Path(folder), size, rounds)
+            with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
+                figures += resolve_name(trial)(Path(directory), size, rounds)
     click.echo(report.machine())
     if figures:
         click.echo(f"\n{report.figures(figures)}\n\n{report.growth(figures)}")
     verdicts = []
     if "verdicts" in trials or not trials:
-        with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
-            verdicts = list(resolve_name("benchmarks.verdicts:trial")(Path(folder)))
+        with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
+            verdicts = list(resolve_name("benchmarks.verdicts:trial")(Path(directory)))
         click.echo(f"\n{report.verdicts(verdicts)}")
-    is_wrong = any(it.ours != it.truth for it in verdicts)
-    sys.exit(is_wrong or any(figure.misses_its_target for figure in figures))
+    is_wrong = any(row.ours != row.truth for row in verdicts)
+    sys.exit(is_wrong or any(figure.misses_target for figure in figures))
 
 
 if __name__ == "__main__":

@@ -19,56 +19,58 @@ from pathlib import Path
 
 import click
 
-from sandboxes import Sandbox, keep_off_the_users_state, output_of, private
+from sandboxes import Sandbox, ignore_user_state, output_of, start_sandbox
 from tracker import Job, Tracker
 
 EXIT_CODES = (0, 0, 0, 3, 137)
-MISHAPS = ("slurmctld", "slurmdbd", "purge")
-KILLS_BETWEEN_MISHAPS = 8
+DISRUPTIONS = ("slurmctld", "slurmdbd", "purge")
+KILLS_BETWEEN_DISRUPTIONS = 8
 
 
 class Trial:
-    def __init__(self, slurm: Sandbox, folder: Path, database: str | None, seed: int) -> None:
-        self.slurm, self.folder, self.chance = slurm, folder, random.Random(seed)
-        self.config = folder / "tracker.toml"
+    def __init__(self, slurm: Sandbox, directory: Path, database: str | None, seed: int) -> None:
+        self.slurm, self.directory, self.generator = slurm, directory, random.Random(seed)
+        self.config = directory / "tracker.toml"
         settings = f"database = {json.dumps(database)}\n" if database else ""
         settings += 'state_dir = "state"\n[clusters.hpc]\nscheduler = "slurm"\n'
         self.config.write_text(f'{settings}poll_interval = "1s"\nmin_query_interval = "0.2s"\n')
         self.expected: dict[int, int] = {}
 
     def submit(self, tracker: Tracker, count: int) -> None:
-        codes = self.chance.choices(EXIT_CODES, k=count)
-        note = f"echo $TRACKER_JOB_ID >> {self.folder}/runs"
-        rows = ({"command": f"{note}; sleep {self.chance.random():.1f}; exit {c}"} for c in codes)
-        ids = (job.id for job in tracker.submit_many(rows, workdir=self.folder))
+        codes = self.generator.choices(EXIT_CODES, k=count)
+        note = f"echo $TRACKER_JOB_ID >> {self.directory}/runs"
+        rows = (
+            {"command": f"{note}; sleep {self.generator.random():.1f}; exit {c}"} for c in codes
+        )
+        ids = (job.id for job in tracker.submit_many(rows, workdir=self.directory))
         self.expected.update(zip(ids, codes, strict=True))
 
-    def run_and_kill(self, seconds_at_most: float) -> None:
+    def run_and_kill(self, max_seconds: float) -> None:
         """The time counts from when it is at work, so that no kill is wasted on its imports."""
         command = [sys.executable, "-m", "tracker", "--config", str(self.config), "run"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
             assert daemon.stderr
             daemon.stderr.readline()
             with suppress(subprocess.TimeoutExpired):
-                daemon.communicate(timeout=self.chance.uniform(0, seconds_at_most))
+                daemon.communicate(timeout=self.generator.uniform(0, max_seconds))
             daemon.kill()
             log = daemon.communicate()[1]
         if daemon.returncode != -signal.SIGKILL or "Traceback" in log:
             raise click.ClickException(f"the daemon failed by itself: {log}")
 
     @contextmanager
-    def mishap(self, kind: str | None) -> Iterator[None]:
+    def disrupt(self, kind: str | None) -> Iterator[None]:
         if kind == "purge":
             while output_of("squeue", "--noheader", "--states=running,completing,completed,failed"):
                 time.sleep(1)
         elif kind:
-            self.slurm.do("stop", kind)
+            self.slurm.control("stop", kind)
         yield
         if kind in ("slurmctld", "slurmdbd"):
-            self.slurm.do("up")
+            self.slurm.control("up")
 
     def faults(self, jobs: list[Job]) -> Iterator[str]:
-        runs = Counter(map(int, (self.folder / "runs").read_text().split()))
+        runs = Counter(map(int, (self.directory / "runs").read_text().split()))
         for job in jobs:
             code = self.expected[job.id]
             if runs[job.id] != 1:
@@ -85,18 +87,18 @@ class Trial:
 @click.option("--seed", default=1, show_default=True)
 @click.option("--database", metavar="URL", help="An empty PostgreSQL database, in place of SQLite.")
 def main(jobs: int, kills: int, seed: int, database: str | None) -> None:
-    keep_off_the_users_state()
-    every = max(min(KILLS_BETWEEN_MISHAPS, kills // (len(MISHAPS) + 1)), 1)
+    ignore_user_state()
+    every = max(min(KILLS_BETWEEN_DISRUPTIONS, kills // (len(DISRUPTIONS) + 1)), 1)
     with (
-        tempfile.TemporaryDirectory(prefix="kill-") as folder,
-        private("slurm", SLURM_SANDBOX_MIN_JOB_AGE="2") as slurm,
+        tempfile.TemporaryDirectory(prefix="kill-") as directory,
+        start_sandbox("slurm", SLURM_SANDBOX_MIN_JOB_AGE="2") as slurm,
     ):
-        trial = Trial(slurm, Path(folder), database, seed)
+        trial = Trial(slurm, Path(directory), database, seed)
         with Tracker.open(trial.config) as tracker:
             for kill in range(1, kills + 1):
                 trial.submit(tracker, jobs * kill // kills - len(trial.expected))
-                kind = None if kill % every else MISHAPS[kill // every % len(MISHAPS)]
-                with trial.mishap(kind):
+                kind = None if kill % every else DISRUPTIONS[kill // every % len(DISRUPTIONS)]
+                with trial.disrupt(kind):
                     # Slurm's commands take about 9 seconds to give up on a server.
                     trial.run_and_kill(12 if kind == "slurmctld" else 1)
             ended = tracker.wait(trial.expected, timeout="20m")

@@ -17,27 +17,27 @@ TESTS = Path(__file__).resolve().parent.parent / "tests"
 @dataclass(frozen=True)
 class Sandbox:
     kind: str
-    folder: Path
+    directory: Path
     settings: dict[str, str]
 
-    def do(self, verb: str, *more: str) -> str:
+    def control(self, verb: str, *more: str) -> str:
         script = TESTS / f"sandboxes/{self.kind}-sandbox"
-        return output_of(script, verb, self.folder, *more, **self.settings)
+        return output_of(script, verb, self.directory, *more, **self.settings)
 
 
 @contextmanager
-def private(kind: str, *options: str, **settings: str) -> Iterator[Sandbox]:
+def start_sandbox(kind: str, *options: str, **settings: str) -> Iterator[Sandbox]:
     """Meanwhile, this process's environment leads to it."""
     with tempfile.TemporaryDirectory(prefix=f"{kind}-", dir="/tmp") as name:  # A short path.
         sandbox = Sandbox(kind, Path(name), settings)
-        sandbox.folder.chmod(0o755)
+        sandbox.directory.chmod(0o755)
         try:
-            sandbox.do("up", *options)
-            exports = (shlex.split(line)[1] for line in sandbox.do("env").splitlines())
+            sandbox.control("up", *options)
+            exports = (shlex.split(line)[1] for line in sandbox.control("env").splitlines())
             os.environ.update(dict(export.split("=", 1) for export in exports))
             yield sandbox
         finally:
-            sandbox.do("down")
+            sandbox.control("down")
 
 
 def output_of(*command: str | Path, **variables: str) -> str:
@@ -47,7 +47,7 @@ def output_of(*command: str | Path, **variables: str) -> str:
     return done.stdout
 
 
-def keep_off_the_users_state() -> None:
+def ignore_user_state() -> None:
     """These variables would beat a trial's own settings."""
     for name in ("TRACKER_STATE_DIR", "TRACKER_DATABASE"):
         os.environ.pop(name, None)

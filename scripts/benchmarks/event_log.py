@@ -9,8 +9,8 @@ from pathlib import Path
 from threading import Event
 
 from benchmarks.figures import Figure, Target, Work
-from benchmarks.measuring import apart, check, peak_megabytes, seconds
-from benchmarks.sites import CLUSTER, Site, count, holding
+from benchmarks.measuring import check, in_new_process, peak_megabytes, seconds
+from benchmarks.sites import CLUSTER, Site, count, hold_lease
 from sandboxes import TESTS
 from tracker.engine.poll_source import poll_source
 from tracker.store import leases
@@ -20,11 +20,11 @@ _JOBS_AT_ONCE = 1000
 _MAX_ROUNDS = 3
 
 
-def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
-    life = _a_recorded_life()
-    jobs = max(size // len(life), 1)
-    with (path := folder / "EventLog").open("w") as file:
-        file.writelines(_events(life, jobs))
+def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    job_events = _load_job_events()
+    jobs = max(size // len(job_events), 1)
+    with (path := directory / "EventLog").open("w") as file:
+        file.writelines(_generate_events(job_events, jobs))
     source = f"""
         [sources.pool]
         kind = "htcondor-log"
@@ -33,33 +33,33 @@ def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
     """
     turns = []
     for turn in range(min(rounds, _MAX_ROUNDS)):
-        site = Site.new(folder / str(turn), source, scheduler="htcondor")
-        took, megabytes = apart(_store, site, jobs)
-        turns.append((took, apart(_parse, path, jobs * len(life)), megabytes))
+        site = Site.new(directory / str(turn), source, scheduler="htcondor")
+        took, megabytes = in_new_process(_store, site, jobs)
+        turns.append((took, in_new_process(_parse, path, jobs * len(job_events)), megabytes))
     yield Figure(_LOG, size, *map(statistics.median, zip(*turns, strict=True)))
 
 
-def _a_recorded_life() -> list[str]:
+def _load_job_events() -> list[str]:
     """The events of one job in a real pool."""
     text = (TESTS / "captures/htcondor/events.json").read_text()
     return [event for event in re.findall(r"(?s)\{\n.*?\n\}\n", text) if '"Cluster": 1,' in event]
 
 
-def _events(life: list[str], jobs: int) -> Iterator[str]:
+def _generate_events(job_events: list[str], jobs: int) -> Iterator[str]:
     """Many jobs are live at once, so that a job's events are far apart, as in a busy pool."""
     at = datetime.now(UTC).astimezone().replace(tzinfo=None) - timedelta(hours=12)
     for first in range(1, jobs + 1, _JOBS_AT_ONCE):
-        for event, its_ad in zip(life[::2], life[1::2], strict=True):
+        for event, ad in zip(job_events[::2], job_events[1::2], strict=True):
             for job in range(first, min(first + _JOBS_AT_ONCE, jobs + 1)):
                 at += timedelta(milliseconds=10)
                 stamp = f'"EventTime": "{at.isoformat(timespec="milliseconds")}"'
-                text = (event + its_ad).replace('"Cluster": 1,', f'"Cluster": {job},')
+                text = (event + ad).replace('"Cluster": 1,', f'"Cluster": {job},')
                 yield re.sub(r'"EventTime": ".*"', stamp, text)
 
 
 def _store(site: Site, jobs: int) -> tuple[float, float]:
-    site.be_like_a_daemon()
-    with site.open() as context, holding(context, leases.for_source("pool")) as lease:
+    site.configure_like_daemon()
+    with site.open() as context, hold_lease(context, leases.for_source("pool")) as lease:
         took = seconds(lambda: poll_source(context, context.sources["pool"], lease, Event()))
         check(count(context, "finished") == jobs, "each job in the log has finished")
     return took, peak_megabytes()

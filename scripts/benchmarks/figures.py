@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Target(NamedTuple):
-    most: float
+    maximum: float
     """A ratio if the work has something beside it, and else an amount in the work's unit."""
     size: int
 
@@ -13,7 +13,7 @@ class Target(NamedTuple):
 @dataclass(frozen=True)
 class Work:
     name: str
-    beside: str | None = None
+    baseline: str | None = None
     target: Target | None = None
     unit: str = "s"
 
@@ -34,8 +34,8 @@ class Figure:
     @property
     def limit(self) -> float | None:
         target = self.work.target
-        return target.most if target and target.size == self.size else None
+        return target.maximum if target and target.size == self.size else None
 
     @property
-    def misses_its_target(self) -> bool:
+    def misses_target(self) -> bool:
         return self.limit is not None and (self.ratio or self.ours) > self.limit

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from benchmarks.sites import CLUSTER, holding
+from benchmarks.sites import CLUSTER, hold_lease
 from tracker import Tracker
 from tracker.context import Context
 from tracker.core.records import Accepted, SchedulerRecord
@@ -25,21 +25,21 @@ def token_of(native_id: int) -> str:
     return f"{_TOKEN_PREFIX}{native_id}"
 
 
-def fill(context: Context, number: int, *seen: SchedulerRecord) -> range:
+def fill(context: Context, number: int, *records: SchedulerRecord) -> range:
     """Adds jobs that were submitted, and then polled as these. Returns their ids."""
     if not number:
         return range(0)
     first = Tracker(context).submit(command=["./solve", "--mesh", "fine"], labels={"run": "7"}).id
 
-    def live_through(update: JobUpdate) -> None:
+    def apply_records(update: JobUpdate) -> None:
         handshake.begin_submission(update, token_of(FIRST_ID + first), realm="")
         handshake.record_response(update, Accepted(str(FIRST_ID + first)))
-        for record in seen:
+        for record in records:
             rules.follow(update, record)
             rules.annotate(update, record)
 
-    with holding(context, leases.for_cluster(CLUSTER)) as lease:
-        jobs.update_locked(lease, [first], context.now(), live_through)
+    with hold_lease(context, leases.for_cluster(CLUSTER)) as lease:
+        jobs.update_locked(lease, [first], context.now(), apply_records)
     ids = range(first, first + number)
     if number > 1:
         with context.database.write(patient=True) as connection:
@@ -63,8 +63,8 @@ def _copy(connection: sa.Connection, original: int, ids: range) -> None:
     }
     for table, values in own.items():
         columns = {c.name: c for c in table.columns if c.name != "id"} | dict(values)
-        whose = table.c.id if table is JOBS else table.c.job_id
-        query = sa.select(*columns.values()).select_from(copies.join(table, whose == original))
+        job_column = table.c.id if table is JOBS else table.c.job_id
+        query = sa.select(*columns.values()).select_from(copies.join(table, job_column == original))
         query = query.order_by(copies.c.id, *table.primary_key)
         connection.execute(table.insert().from_select(list(columns), query))
     if not is_sqlite(connection):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from benchmarks import reading
 from benchmarks.figures import Figure, Target, Work
 from benchmarks.filling import fill
-from benchmarks.measuring import apart, check, medians, peak_megabytes, seconds
+from benchmarks.measuring import check, in_new_process, medians, peak_megabytes, seconds
 from benchmarks.polling import Poller
 from benchmarks.recording import END, Recording
-from benchmarks.sites import Site, count, on_duty
+from benchmarks.sites import Site, count, open_session
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.schedulers.slurm.records import SEPARATOR
@@ -31,44 +31,47 @@ class _Polls(NamedTuple):
     megabytes: float
 
 
-def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
-    recording, live = Recording(folder / "recorded"), size // 10
+def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    recording, live = Recording(directory / "recorded"), size // 10
     running = recording.record
-    full = _site(folder / "full", recording, running, ended=size, live=live)
-    young = _site(folder / "young", recording, running, ended=0, live=live)
-    empty = _site(folder / "empty", recording, running, ended=1, live=0)
-    queued = _site(folder / "queued", recording, _QUEUED, ended=0, live=live)
+    full = _make_site(directory / "full", recording, running, ended=size, live=live)
+    no_history = _make_site(directory / "young", recording, running, ended=0, live=live)
+    empty = _make_site(directory / "empty", recording, running, ended=1, live=0)
+    queued = _make_site(directory / "queued", recording, _QUEUED, ended=0, live=live)
 
-    turns = [[apart(_polls, site, live, rounds) for site in (full, young)] for _ in range(2)]
-    ours, without = (min(its, key=attrgetter("later")) for its in zip(*turns, strict=True))
-    split = min(apart(_splits, full, rounds) for _ in turns)
+    turns = [
+        [in_new_process(_time_polls, site, live, rounds) for site in (full, no_history)]
+        for _ in range(2)
+    ]
+    ours, without = (min(samples, key=attrgetter("later")) for samples in zip(*turns, strict=True))
+    split = min(in_new_process(_time_splitting, full, rounds) for _ in turns)
     yield Figure(_POLL, live, ours.later, split, ours.megabytes)
     yield Figure(_MEMORY, live, ours.megabytes)
     yield Figure(_HISTORY, live, ours.later, without.later)
     yield Figure(_FIRST, live, ours.first, split, ours.megabytes)
-    took, megabytes = apart(_poll_in_which_all_start, queued, live)
+    took, megabytes = in_new_process(_time_mass_start, queued, live)
     yield Figure(_ALL_START, live, took, split, megabytes)
 
     yield from reading.trial(full, empty, size, rounds)
 
 
-def _site(
-    folder: Path, recording: Recording, known_as: SchedulerRecord, *, ended: int, live: int
+def _make_site(
+    directory: Path, recording: Recording, stored_as: SchedulerRecord, *, ended: int, live: int
 ) -> Site:
     """The live jobs are stored as `known_as`, and recorded as running."""
     running, failures = recording.record, ended // 5
     finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
     failed = running._replace(phase=Phase.FAILED, reason=Reason.EXIT_CODE, exit_code=1)
-    with Site.new(folder).open() as context:
+    with Site.new(directory).open() as context:
         fill(context, failures, running, failed)
         fill(context, ended - failures, running, finished)
-        ids = fill(context, live, known_as)
-    return Site.new(folder, recording.play(folder / "queue", ids))
+        ids = fill(context, live, stored_as)
+    return Site.new(directory, recording.write_queue(directory / "queue", ids))
 
 
-def _polls(site: Site, live: int, rounds: int) -> _Polls:
-    site.be_like_a_daemon()
-    with on_duty(site) as session:
+def _time_polls(site: Site, live: int, rounds: int) -> _Polls:
+    site.configure_like_daemon()
+    with open_session(site) as session:
         poller = Poller(session)
         with poller.changing_nothing():
             first = seconds(poller.poll)
@@ -77,17 +80,17 @@ def _polls(site: Site, live: int, rounds: int) -> _Polls:
     return _Polls(first, later, peak_megabytes())
 
 
-def _poll_in_which_all_start(site: Site, live: int) -> tuple[float, float]:
-    site.be_like_a_daemon()
-    with on_duty(site) as session:
+def _time_mass_start(site: Site, live: int) -> tuple[float, float]:
+    site.configure_like_daemon()
+    with open_session(site) as session:
         took = seconds(Poller(session).poll)
         check(count(session.context, "running") == live, "each job has started")
     return took, peak_megabytes()
 
 
-def _splits(site: Site, rounds: int) -> float:
-    site.be_like_a_daemon()
-    text = (site.folder / "queue").read_text()
+def _time_splitting(site: Site, rounds: int) -> float:
+    site.configure_like_daemon()
+    text = (site.directory / "queue").read_text()
 
     def split() -> dict[str, list[str]]:
         rows = (row.split(SEPARATOR) for row in text.split(f"{END}\n"))

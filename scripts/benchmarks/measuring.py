@@ -15,7 +15,7 @@ import click
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_LONGEST_WAIT_SECONDS = 900
+_MAX_WAIT_SECONDS = 900
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -24,13 +24,13 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def medians(*rivals: Callable[[], object], rounds: int) -> list[float]:
+def medians(*candidates: Callable[[], object], rounds: int) -> list[float]:
     """They take turns, so that a slow moment of the machine falls on all of them."""
-    times = [[seconds(rival) for rival in rivals] for _ in range(rounds)]
-    return [statistics.median(its) for its in zip(*times, strict=True)]
+    times = [[seconds(candidate) for candidate in candidates] for _ in range(rounds)]
+    return [statistics.median(samples) for samples in zip(*times, strict=True)]
 
 
-def apart(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+def in_new_process(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Calls it in a new process, whose memory is all its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(work, *args, **kwargs).result()
@@ -46,19 +46,19 @@ def resident_megabytes(pid: int) -> float:
 
 def processor_seconds(pid: int) -> float:
     """Its own, and those of the commands that it has run."""
-    after_the_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, after_the_name[11:15])) / os.sysconf("SC_CLK_TCK")
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 def wait_until(what: str, has_happened: Callable[[], object], every: float = 0.25) -> None:
-    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    deadline = time.monotonic() + _MAX_WAIT_SECONDS
     while not has_happened():
         check(time.monotonic() < deadline, what)
         time.sleep(every)
 
 
-def check(holds: object, what: str) -> None:
-    if not holds:
+def check(condition: object, what: str) -> None:
+    if not condition:
         raise click.ClickException(f"the trial is void, since it is not true that {what}")
 
 

@@ -14,9 +14,9 @@ logging.getLogger("psij").setLevel(logging.ERROR)
 
 
 class Peer:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, directory: Path) -> None:
         settings = SlurmExecutorConfig(
-            work_directory=folder / "psij", initial_queue_polling_delay=_NEVER
+            work_directory=directory / "psij", initial_queue_polling_delay=_NEVER
         )
         executor = psij.JobExecutor.get_instance("slurm", config=settings)
         self._executor = cast(SlurmJobExecutor, executor)

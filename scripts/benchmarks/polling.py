@@ -24,7 +24,7 @@ class Poller:
 
     def poll(self) -> None:
         self._commands.clear()
-        with mock.patch.object(self._session.cluster.shell, "run", self._note):
+        with mock.patch.object(self._session.cluster.shell, "run", self._record_command):
             poll = reconcile(self._session, self.matched)
             cancel_orphans(self._session, poll)
         self.matched = poll.matched
@@ -34,23 +34,23 @@ class Poller:
     def settle(self) -> None:
         """Until a poll finds nothing new, such as a job's reason for waiting."""
         before = None
-        while before != (before := self._writes()):
+        while before != (before := self._count_writes()):
             self.poll()
 
-    def repeat_its_query(self) -> str:
+    def repeat_query(self) -> str:
         argv, options = self._commands[0]
         return self._run(argv, **options).stdout
 
     @contextmanager
     def changing_nothing(self) -> Iterator[None]:
-        before = self._writes()
+        before = self._count_writes()
         yield
-        check(self._writes() == before, "no job's row was written")
+        check(self._count_writes() == before, "no job's row was written")
 
-    def _note(self, argv: Sequence[str], **options: Any) -> Result:
+    def _record_command(self, argv: Sequence[str], **options: Any) -> Result:
         self._commands.append((argv, options))
         return self._run(argv, **options)
 
-    def _writes(self) -> int:
+    def _count_writes(self) -> int:
         with self._session.context.database.read() as connection:
             return int(connection.scalar(sa.select(sa.func.sum(JOBS.c.version))))

@@ -25,12 +25,12 @@ _PAGES = {"The status page": "", "A job's page": "jobs/1", "`/metrics`": "metric
 
 def trial(full: Site, empty: Site, size: int, rounds: int) -> Iterator[Figure]:
     for command, target in _COMMANDS.items():
-        rivals = (partial(site.run, *command.split()) for site in (full, empty))
+        candidates = (partial(site.run, *command.split()) for site in (full, empty))
         yield Figure(
-            Work(f"`tracker {command}`", _EMPTY, target), size, *medians(*rivals, rounds=rounds)
+            Work(f"`tracker {command}`", _EMPTY, target), size, *medians(*candidates, rounds=rounds)
         )
-    rivals = (partial(site.run, "stats") for site in (full, empty))
-    yield Figure(Work("`tracker stats`", _EMPTY), size, *medians(*rivals, rounds=1))
+    candidates = (partial(site.run, "stats") for site in (full, empty))
+    yield Figure(Work("`tracker stats`", _EMPTY), size, *medians(*candidates, rounds=1))
 
     with full.serving() as url, requests.Session() as browser:
         browser.trust_env = False

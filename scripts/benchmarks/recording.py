@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.filling import FIRST_ID, token_of
 from benchmarks.measuring import wait_until
 from benchmarks.sites import Site
-from sandboxes import output_of, private
+from sandboxes import output_of, start_sandbox
 from tracker import Tracker
 from tracker.schedulers.slurm import records
 
@@ -27,17 +27,17 @@ with open(sys.argv[1], "rb") as file:
 
 
 class Recording:
-    def __init__(self, folder: Path) -> None:
-        site = Site.new(folder)
-        with private("slurm", "--no-accounting"), Tracker.open(site.settings) as tracker:
-            tracker.submit(command="sleep 600", workdir=folder, time="1d")
+    def __init__(self, directory: Path) -> None:
+        site = Site.new(directory)
+        with start_sandbox("slurm", "--no-accounting"), Tracker.open(site.settings) as tracker:
+            tracker.submit(command="sleep 600", workdir=directory, time="1d")
             with site.daemon():
                 wait_until("a job runs", lambda: "RUNNING" in output_of("squeue", "--format=%T"))
             form = f"--Format={records.queue_format(END)}"
             self._row = output_of("squeue", "--noheader", form, SLURM_TIME_FORMAT="%s")
         [self.record] = records.Queue(named_realm=False).read(self._row, END)
 
-    def play(self, file: Path, ids: Iterable[int]) -> str:
+    def write_queue(self, file: Path, ids: Iterable[int]) -> str:
         """Returns the setting that makes a cluster hear of these jobs.
 
         Each has its own times, and there are a thousand nodes, so that caches have no easy time.
@@ -47,6 +47,8 @@ class Recording:
                 row = self._row.replace(str(self.record.token), token_of(FIRST_ID + id_))
                 row = row.replace(str(self.record.hosts), f"node{id_ % 1000}")
                 _, *fields = row.split(records.SEPARATOR)
-                moved = (str(int(it) - id_) if _TIME.fullmatch(it) else it for it in fields)
+                moved = (
+                    str(int(field) - id_) if _TIME.fullmatch(field) else field for field in fields
+                )
                 out.write(records.SEPARATOR.join([str(FIRST_ID + id_), *moved]))
         return f"commands.squeue = {json.dumps([sys.executable, '-ISc', _SQUEUE, str(file)])}\n"

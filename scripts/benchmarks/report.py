@@ -55,13 +55,13 @@ def _pairs(measured: Sequence[Figure]) -> Iterable[list[Figure]]:
 def _row(figure: Figure) -> Sequence[str]:
     work, target = figure.work, ""
     if figure.limit:
-        outcome = "**missed**" if figure.misses_its_target else "met"
-        target = f"{figure.limit:g}{'' if work.beside else f' {work.unit}'}: {outcome}"
+        outcome = "**missed**" if figure.misses_target else "met"
+        target = f"{figure.limit:g}{'' if work.baseline else f' {work.unit}'}: {outcome}"
     return (
         work.name,
         f"{figure.size:,}",
         _amount(figure.ours, work.unit),
-        f"{work.beside}: {_amount(figure.theirs, work.unit)}" if figure.theirs else "",
+        f"{work.baseline}: {_amount(figure.theirs, work.unit)}" if figure.theirs else "",
         f"{figure.ratio:.2f}" if figure.ratio else "",
         target,
     )

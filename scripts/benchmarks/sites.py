@@ -27,15 +27,20 @@ CLUSTER = "hpc"
 
 @dataclass(frozen=True)
 class Site:
-    folder: Path
+    directory: Path
 
     @classmethod
     def new(
-        cls, folder: Path, more: str = "", *, scheduler: str = "slurm", database: str | None = None
+        cls,
+        directory: Path,
+        more: str = "",
+        *,
+        scheduler: str = "slurm",
+        database: str | None = None,
     ) -> Self:
         """`more` goes on from the cluster's settings. All else is as it is by default."""
-        folder.mkdir(exist_ok=True)
-        site = cls(folder)
+        directory.mkdir(exist_ok=True)
+        site = cls(directory)
         lines = [f"database = {json.dumps(database)}"] if database else []
         lines += ['state_dir = "state"', 'log_file = "tracker.log"']
         lines += [f"[clusters.{CLUSTER}]", f'scheduler = "{scheduler}"', more]
@@ -44,7 +49,7 @@ class Site:
 
     @property
     def settings(self) -> Path:
-        return self.folder / "tracker.toml"
+        return self.directory / "tracker.toml"
 
     def run(self, *arguments: str | Path) -> str:
         return output_of(*self._command, *arguments)
@@ -52,10 +57,10 @@ class Site:
     def open(self) -> closing[Context]:
         return closing(Context.open(config.load(self.settings)))
 
-    def be_like_a_daemon(self) -> None:
+    def configure_like_daemon(self) -> None:
         """For the process that calls it."""
         collect_garbage_less_often()
-        log.to_file(self.folder / "tracker.log")
+        log.to_file(self.directory / "tracker.log")
 
     @contextmanager
     def daemon(self) -> Iterator[int]:
@@ -84,9 +89,10 @@ class Site:
             assert process.stderr
             try:
                 check(
-                    (said := process.stderr.readline()).startswith("Serving"), "the page is served"
+                    (first_line := process.stderr.readline()).startswith("Serving"),
+                    "the page is served",
                 )
-                yield said.split()[-1]
+                yield first_line.split()[-1]
             finally:
                 process.terminate()
 
@@ -102,8 +108,8 @@ class Site:
 class Stopwatch:
     """Stands in for a command, and notes when each call of it begins and ends."""
 
-    def __init__(self, folder: Path, program: str) -> None:
-        self._notes = folder / f"{program}.times"
+    def __init__(self, directory: Path, program: str) -> None:
+        self._notes = directory / f"{program}.times"
         self._notes.touch()
         note = f"date +%s.%N >> {shlex.quote(str(self._notes))}"
         script = f'{note}; {program} "$@"; status=$?; {note}; exit $status'
@@ -121,7 +127,7 @@ def count(context: Context, state: str) -> int:
 
 
 @contextmanager
-def holding(context: Context, name: str) -> Iterator[Lease]:
+def hold_lease(context: Context, name: str) -> Iterator[Lease]:
     holder = Holder.new("command", Process.of(os.getpid()), context.now())
     lease = leases.take(context.database, name, holder)
     assert lease
@@ -132,6 +138,6 @@ def holding(context: Context, name: str) -> Iterator[Lease]:
 
 
 @contextmanager
-def on_duty(site: Site) -> Iterator[ClusterSession]:
-    with site.open() as context, holding(context, leases.for_cluster(CLUSTER)) as lease:
+def open_session(site: Site) -> Iterator[ClusterSession]:
+    with site.open() as context, hold_lease(context, leases.for_cluster(CLUSTER)) as lease:
         yield ClusterSession(context, context.clusters[CLUSTER], lease)

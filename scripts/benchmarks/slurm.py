@@ -11,11 +11,11 @@ import psij
 import sqlalchemy as sa
 
 from benchmarks.figures import Figure, Target, Work
-from benchmarks.measuring import apart, check, medians, peak_megabytes, seconds
+from benchmarks.measuring import check, in_new_process, medians, peak_megabytes, seconds
 from benchmarks.peer import Peer
 from benchmarks.polling import Poller
-from benchmarks.sites import Site, Stopwatch, on_duty
-from sandboxes import output_of, private
+from benchmarks.sites import Site, Stopwatch, open_session
+from sandboxes import output_of, start_sandbox
 
 AT_ONCE = 4
 
@@ -32,69 +32,73 @@ _POLL = Work("A poll of unchanged jobs", "PSI/J", Target(1.25, 10_000))
 _BARE_POLL = Work("The same poll", "its squeue alone")
 
 
-def separate_jobs(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
-    (rows := folder / "jobs.jsonl").write_text('{"command": ["true"]}\n' * size)
-    theirs = _peer_submits(size)
+def separate_jobs(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    (rows := directory / "jobs.jsonl").write_text('{"command": ["true"]}\n' * size)
+    theirs = _time_peer_submissions(size)
     for work, at_once in ((_ONE_BY_ONE, 1), (_TOGETHER, AT_ONCE)):
-        with closed_slurm():
+        with slurm_with_partition_down():
             settings = f"max_submitting = {at_once}"
-            site, ours, megabytes = _release(folder / str(at_once), size, settings, "--from", rows)
+            site, ours, megabytes = _time_until_released(
+                directory / str(at_once), size, settings, "--from", rows
+            )
             yield Figure(work, size, ours, theirs, megabytes)
             if work is _TOGETHER:
-                yield from apart(_polls, site, size, rounds)
+                yield from in_new_process(_time_polls, site, size, rounds)
 
 
-def array(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
-    theirs = _peer_submits(size)
-    with closed_slurm():
-        _, ours, megabytes = _release(folder, size, "", f"--array=1-{size}", "--", "true")
+def array(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    theirs = _time_peer_submissions(size)
+    with slurm_with_partition_down():
+        _, ours, megabytes = _time_until_released(
+            directory, size, "", f"--array=1-{size}", "--", "true"
+        )
     yield Figure(_ARRAY, size, ours, theirs, megabytes)
 
 
 @contextmanager
-def closed_slurm(*, accounting: bool = False) -> Iterator[None]:
+def slurm_with_partition_down(*, accounting: bool = False) -> Iterator[None]:
     """A new one, whose queue only fills."""
-    with private(
+    with start_sandbox(
         "slurm", *([] if accounting else ["--no-accounting"]), SLURM_SANDBOX_MIN_JOB_AGE="2"
     ):
         output_of("scontrol", "update", "PartitionName=main", "State=DOWN")
         yield
 
 
-def _release(
-    folder: Path, size: int, settings: str, *arguments: str | Path
+def _time_until_released(
+    directory: Path, size: int, settings: str, *arguments: str | Path
 ) -> tuple[Site, float, float]:
     """From before `tracker submit` starts until the last release returns, with a daemon."""
-    folder.mkdir(exist_ok=True)
-    scontrol = Stopwatch(folder, "scontrol")
-    site = Site.new(folder, scontrol.setting + settings)
+    directory.mkdir(exist_ok=True)
+    scontrol = Stopwatch(directory, "scontrol")
+    site = Site.new(directory, scontrol.setting + settings)
     with site.daemon() as pid:
         began = time.time()
         site.run("submit", *arguments)
         site.wait_for(size, "submitted")
         megabytes = peak_megabytes(pid)
-    _check_the_queue(size)
+    _check_queue(size)
     return site, scontrol.times[-1] - began, megabytes
 
 
 @cache
-def _peer_submits(size: int) -> float:
-    with closed_slurm(), TemporaryDirectory() as folder:
-        peer = Peer(Path(folder))
+def _time_peer_submissions(size: int) -> float:
+    with slurm_with_partition_down(), TemporaryDirectory() as directory:
+        peer = Peer(Path(directory))
         took = seconds(lambda: [peer.submit("/bin/true") for _ in range(size)])
-        _check_the_queue(size)
+        _check_queue(size)
     return took
 
 
-def _check_the_queue(size: int) -> None:
+def _check_queue(size: int) -> None:
     priorities = output_of("squeue", "--noheader", "--array", "--format=%Q").split()
     check(len(priorities) == size and "0" not in priorities, f"Slurm has {size} jobs, none held")
 
 
-def _polls(site: Site, size: int, rounds: int) -> list[Figure]:
-    site.be_like_a_daemon()
-    peer = Peer(site.folder)
-    with on_duty(site) as session:
+def _time_polls(site: Site, size: int, rounds: int) -> list[Figure]:
+    site.configure_like_daemon()
+    peer = Peer(site.directory)
+    with open_session(site) as session:
         with session.context.database.read() as connection:
             native_ids = connection.scalars(sa.text("SELECT native_id FROM jobs")).all()
         attached = list(map(peer.attach, native_ids))
@@ -103,7 +107,7 @@ def _polls(site: Site, size: int, rounds: int) -> list[Figure]:
         peer.poll()
         with poller.changing_nothing():
             ours, theirs, bare = medians(
-                poller.poll, peer.poll, poller.repeat_its_query, rounds=3 * rounds
+                poller.poll, peer.poll, poller.repeat_query, rounds=3 * rounds
             )
     check(all(job.status.state == psij.JobState.QUEUED for job in attached), "PSI/J saw each job")
     return [

@@ -13,9 +13,9 @@ import sqlalchemy as sa
 
 from benchmarks.figures import Figure, Target, Work
 from benchmarks.filling import fill
-from benchmarks.measuring import apart, check, peak_megabytes, seconds
-from benchmarks.sites import Site, count, on_duty
-from sandboxes import private
+from benchmarks.measuring import check, in_new_process, peak_megabytes, seconds
+from benchmarks.sites import Site, count, open_session
+from sandboxes import start_sandbox
 from tracker import Tracker
 from tracker.core.chunks import BATCH
 from tracker.core.records import Phase, SchedulerRecord
@@ -39,19 +39,19 @@ _QUEUED = SchedulerRecord("", Phase.QUEUED, "PENDING")
 Row = tuple[Any, ...]
 
 
-def on_sqlite(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
-    sites = [Site.new(folder / name, _REPORTER) for name in ("ours", "raw")]
+def on_sqlite(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    sites = [Site.new(directory / name, _REPORTER) for name in ("ours", "raw")]
     return _trial(_SQLITE, _SQLITE_WAIT, size, *sites)
 
 
-def on_postgres(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
-    with private("postgres", POSTGRES_SANDBOX_FSYNC="on"):
+def on_postgres(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    with start_sandbox("postgres", POSTGRES_SANDBOX_FSYNC="on"):
         server, sites = os.environ["POSTGRES_SANDBOX_URL"], []
         for name in ("ours", "raw"):
             with psycopg.connect(server, autocommit=True) as connection:
                 connection.execute(f"CREATE DATABASE {name}")
             url = f"{server.rpartition('/')[0]}/{name}"
-            sites.append(Site.new(folder / name, _REPORTER, database=url))
+            sites.append(Site.new(directory / name, _REPORTER, database=url))
         yield from _trial(_POSTGRES, _POSTGRES_WAIT, size, *sites)
 
 
@@ -59,32 +59,36 @@ def _trial(work: Work, wait: Work, size: int, ours: Site, raw: Site) -> Iterator
     for site in (ours, raw):
         with site.open() as context:
             ids = fill(context, size, _QUEUED)
-    before = _rows(ours)
+    before = _read_rows(ours)
     running = SchedulerRecord(
         "", Phase.RUNNING, "RUNNING", hosts="node1", started_at=datetime.now(UTC)
     )
-    took, megabytes = apart(_move, ours, ids, running, "running")
-    yield Figure(work, size, took, _write_the_same(raw, before, _rows(ours), size), megabytes)
+    took, megabytes = in_new_process(_apply_record, ours, ids, running, "running")
+    yield Figure(
+        work, size, took, _time_driver_writes(raw, before, _read_rows(ours), size), megabytes
+    )
 
     # Apart from the timing, which would count these writes too.
     finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
-    mover = threading.Thread(target=apart, args=(_move, ours, ids, finished, "finished"))
+    writer = threading.Thread(
+        target=in_new_process, args=(_apply_record, ours, ids, finished, "finished")
+    )
     with Tracker.open(ours.settings) as tracker:
         waits = []
-        mover.start()
-        while mover.is_alive():
+        writer.start()
+        while writer.is_alive():
             waits.append(seconds(lambda: tracker.submit(command="true")))
-            mover.join(0.1)
+            writer.join(0.1)
         check(tracker.get(ids[-1]).state == "finished", "the jobs were moved meanwhile")
     yield Figure(wait, size, max(waits))
 
 
-def _move(
+def _apply_record(
     site: Site, ids: Sequence[int], record: SchedulerRecord, state: str
 ) -> tuple[float, float]:
     """That is reading each job, the rules, the machine, the writes and the log."""
-    site.be_like_a_daemon()
-    with on_duty(site) as session:
+    site.configure_like_daemon()
+    with open_session(site) as session:
         now = session.context.now()
         took = seconds(
             lambda: jobs.update_locked(session.lease, ids, now, lambda s: rules.follow(s, record))
@@ -93,7 +97,7 @@ def _move(
     return took, peak_megabytes()
 
 
-def _rows(site: Site) -> dict[sa.Table, list[Row]]:
+def _read_rows(site: Site) -> dict[sa.Table, list[Row]]:
     """As the driver has them."""
     with site.open() as context, context.database.read() as connection:
         queries = {
@@ -102,7 +106,7 @@ def _rows(site: Site) -> dict[sa.Table, list[Row]]:
         return {t: list(map(tuple, connection.exec_driver_sql(str(q)))) for t, q in queries.items()}
 
 
-def _write_the_same(
+def _time_driver_writes(
     site: Site, before: dict[sa.Table, list[Row]], after: dict[sa.Table, list[Row]], size: int
 ) -> float:
     """Only the columns that changed, from rows that are ready, in transactions as large as ours."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.figures import Figure, Target, Work
 from benchmarks.measuring import medians, processor_seconds, resident_megabytes
 from benchmarks.sites import Site, Stopwatch
-from benchmarks.slurm import closed_slurm
+from benchmarks.slurm import slurm_with_partition_down
 from sandboxes import output_of
 from tracker import Tracker
 
@@ -27,11 +27,11 @@ _IMPORT = "import gc, os; gc.disable(); import sqlmodel; os._exit(0)"
 _WAVES = 10
 
 
-def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
+def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
     waves = _WAVES if size >= 1000 else 3
-    sbatch, tasks = Stopwatch(folder, "sbatch"), max(size // waves, 1)
-    site = Site.new(folder, sbatch.setting)
-    with closed_slurm(accounting=True), site.daemon() as pid:
+    sbatch, tasks = Stopwatch(directory, "sbatch"), max(size // waves, 1)
+    site = Site.new(directory, sbatch.setting)
+    with slurm_with_partition_down(accounting=True), site.daemon() as pid:
         memory = []
         for wave in range(1, waves + 1):
             site.run("submit", f"--array=1-{tasks}", "--", "true")
@@ -45,14 +45,14 @@ def trial(folder: Path, size: int, rounds: int) -> Iterator[Figure]:
         time.sleep(length)
         yield Figure(_IDLE, size, (processor_seconds(pid) - before) / length * 100)
 
-        delays = [_until_sbatch(site, sbatch, n) for n in range(1, rounds + 1)]
+        delays = [_time_until_sbatch(site, sbatch, n) for n in range(1, rounds + 1)]
     in_all, once_stored = map(statistics.median, zip(*delays, strict=True))
     [importing] = medians(lambda: output_of(sys.executable, "-c", _IMPORT), rounds=rounds)
     yield Figure(_START, size, in_all)
     yield Figure(_STARTING, size, in_all - once_stored, importing)
 
 
-def _until_sbatch(site: Site, sbatch: Stopwatch, number: int) -> tuple[float, float]:
+def _time_until_sbatch(site: Site, sbatch: Stopwatch, number: int) -> tuple[float, float]:
     """From the command's start, and from when it stored the job."""
     earlier, began = len(sbatch.times), time.time()
     job = site.run("submit", "--", "true")
