@@ -1,4 +1,4 @@
-"""Runs the revisions, for `tracker db upgrade` and for the `alembic` command alike."""
+"""This module runs the revisions, both for `tracker db upgrade` and for the `alembic` command."""
 
 from contextlib import closing
 
@@ -13,7 +13,7 @@ from tracker.store.tables import Table
 
 
 def is_ours(name: str | None, kind: str, _parents: object) -> bool:
-    """Users may keep tables of their own in the same database."""
+    """Return False for other programs' tables, which users may keep in the same database."""
     return kind != "table" or (name or "").startswith("tracker_")
 
 

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Times the tracker beside PSI/J and the bare commands, and prints tables in Markdown.
+"""This script compares the tracker's speed with PSI/J and bare commands, in Markdown tables.
 
-It needs the `benchmark` extra, and root on Debian, since it starts a private Slurm and PostgreSQL.
-Name TRIALS to run only those. The exit status is 1 if a target is missed, or a verdict is wrong.
+The script needs the `benchmark` extra. It starts a private Slurm and PostgreSQL, so it also needs
+root on Debian. Name TRIALS to run only those. The exit status is 1 if a target is missed or a
+verdict is wrong.
 """
 
 import sys
@@ -26,7 +27,10 @@ TRIALS = {
     "log": ("benchmarks.event_log:trial", 20_000),
     "daemon": ("benchmarks.idle_daemon:trial", 10_000),
 }
-"""Each is run at its size and at ten times it. One's imports must not count as another's memory."""
+"""This table has each trial's function and size. A trial runs at that size and at ten times it.
+
+The functions are named by strings, so that one trial's imports do not count as another's memory.
+"""
 
 
 @click.command(help=__doc__)
@@ -35,14 +39,14 @@ TRIALS = {
     "--scale",
     default=1.0,
     type=click.FloatRange(0.001, 10),
-    help="Multiplies each size. A target is judged only at the size that it was set for.",
+    help="Multiply each size by this. A target is checked only at the size that it was set for.",
 )
 @click.option(
     "--rounds",
     default=7,
     show_default=True,
     type=click.IntRange(min=1),
-    help="How often short work is repeated, for its median.",
+    help="Repeat each short measurement this many times, and report the median.",
 )
 def main(trials: tuple[str, ...], scale: float, rounds: int) -> None:
     if not all(map(find_spec, ("htcondor2", "psij", "psycopg"))):

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Kills the daemon at random moments while it runs jobs on a real Slurm, and checks each job.
+"""This script kills the daemon at random moments on a real Slurm, and then checks each job.
 
-It starts a private Slurm from tests/sandboxes, so it needs root on Debian. Now and then, while the
-daemon is dead, it stops slurmctld or slurmdbd, or waits until Slurm has purged the ended jobs.
+The script starts a private Slurm from tests/sandboxes, so it needs root on Debian. At intervals,
+while the daemon is dead, it stops slurmctld or slurmdbd, or waits until Slurm has purged the ended
+jobs.
 """
 
 import json
@@ -46,7 +47,10 @@ class Trial:
         self.expected.update(zip(ids, codes, strict=True))
 
     def run_and_kill(self, max_seconds: float) -> None:
-        """The time counts from when it is at work, so that no kill is wasted on its imports."""
+        """Start a daemon, and kill it after a random time of up to `max_seconds`.
+
+        The time counts from the daemon's first log line, so that no kill is wasted on its imports.
+        """
         command = [sys.executable, "-m", "tracker", "--config", str(self.config), "run"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
             assert daemon.stderr
@@ -60,6 +64,7 @@ class Trial:
 
     @contextmanager
     def disrupt(self, kind: str | None) -> Iterator[None]:
+        """Stop the named Slurm server during the block, or first wait for Slurm to purge jobs."""
         if kind == "purge":
             while output_of("squeue", "--noheader", "--states=running,completing,completed,failed"):
                 time.sleep(1)
@@ -70,6 +75,7 @@ class Trial:
             self.slurm.control("up")
 
     def faults(self, jobs: list[Job]) -> Iterator[str]:
+        """Describe each job that did not run once, has a wrong verdict, or is still queued."""
         runs = Counter(map(int, (self.directory / "runs").read_text().split()))
         for job in jobs:
             code = self.expected[job.id]

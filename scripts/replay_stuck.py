@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Replays the jobs that `tracker stuck` lists. It takes the options of `tracker replay`.
+"""This script replays the jobs that `tracker stuck` lists, with the options of `tracker replay`.
 
 Run it with the Python that has the tracker: scripts/replay_stuck.py [--config FILE] [--dry-run]
 """

@@ -1,4 +1,4 @@
-"""Private servers from tests/sandboxes, for the scripts that need a real one."""
+"""This module starts private servers from tests/sandboxes, for scripts that need a real one."""
 
 import os
 import shlex
@@ -27,8 +27,9 @@ class Sandbox:
 
 @contextmanager
 def start_sandbox(kind: str, *options: str, **settings: str) -> Iterator[Sandbox]:
-    """Meanwhile, this process's environment leads to it."""
-    with tempfile.TemporaryDirectory(prefix=f"{kind}-", dir="/tmp") as name:  # A short path.
+    """Run a private server during the block, and point this process's environment at it."""
+    # The directory is in /tmp because the path of a socket must be short.
+    with tempfile.TemporaryDirectory(prefix=f"{kind}-", dir="/tmp") as name:
         sandbox = Sandbox(kind, Path(name), settings)
         sandbox.directory.chmod(0o755)
         try:
@@ -41,6 +42,7 @@ def start_sandbox(kind: str, *options: str, **settings: str) -> Iterator[Sandbox
 
 
 def output_of(*command: str | Path, **variables: str) -> str:
+    """Run a command with extra variables, and return its output. Raise if it fails."""
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     if done.returncode:
         raise click.ClickException(f"{Path(command[0]).name} failed: {done.stderr.strip()}")
@@ -48,6 +50,6 @@ def output_of(*command: str | Path, **variables: str) -> str:
 
 
 def ignore_user_state() -> None:
-    """These variables would beat a trial's own settings."""
+    """Unset the variables that would override a trial's settings with the user's own state."""
     for name in ("TRACKER_STATE_DIR", "TRACKER_DATABASE"):
         os.environ.pop(name, None)

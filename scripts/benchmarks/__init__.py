@@ -1,1 +1,4 @@
-"""The trials of `scripts/benchmark.py`. Each checks that the work it timed was really done."""
+"""This package has the trials of `scripts/benchmark.py`.
+
+Each trial checks that the work which it timed was really done.
+"""

@@ -1,4 +1,4 @@
-"""Storing an HTCondor JSON log, beside HTCondor's own bindings only reading it."""
+"""This trial times storing an HTCondor JSON log, against HTCondor's bindings only parsing it."""
 
 import json
 import re
@@ -40,13 +40,16 @@ def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
 
 
 def _load_job_events() -> list[str]:
-    """The events of one job in a real pool."""
+    """Return the events of one job, as a real pool logged them."""
     text = (TESTS / "captures/htcondor/events.json").read_text()
     return [event for event in re.findall(r"(?s)\{\n.*?\n\}\n", text) if '"Cluster": 1,' in event]
 
 
 def _generate_events(job_events: list[str], jobs: int) -> Iterator[str]:
-    """Many jobs are live at once, so that a job's events are far apart, as in a busy pool."""
+    """Yield a copy of the events for each job.
+
+    Many jobs are live at once, so that one job's events are far apart, as in a busy pool.
+    """
     at = datetime.now(UTC).astimezone().replace(tzinfo=None) - timedelta(hours=12)
     for first in range(1, jobs + 1, _JOBS_AT_ONCE):
         for event, ad in zip(job_events[::2], job_events[1::2], strict=True):
@@ -66,7 +69,7 @@ def _store(site: Site, jobs: int) -> tuple[float, float]:
 
 
 def _parse(path: Path, events: int) -> float:
-    import htcondor2  # Here, so that it is no part of the tracker's memory.
+    import htcondor2  # A late import does not count as the tracker's memory.
 
     def parse() -> None:
         read = sum(1 for _ in htcondor2.JobEventLog(str(path)).events(stop_after=0))

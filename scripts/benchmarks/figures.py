@@ -1,4 +1,4 @@
-"""What is measured, and what it is held to."""
+"""These values describe what the benchmark measures, and the targets that it must meet."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 class Target(NamedTuple):
     maximum: float
-    """A ratio if the work has something beside it, and else an amount in the work's unit."""
+    """The maximum is a ratio if the work has a baseline, and otherwise an amount in its unit."""
     size: int
 
 
 @dataclass(frozen=True)
 class Work:
+    """A `Work` is one row of the tables. Its baseline names what the tracker is compared with."""
+
     name: str
     baseline: str | None = None
     target: Target | None = None
@@ -20,12 +22,14 @@ class Work:
 
 @dataclass(frozen=True)
 class Figure:
+    """A figure is the tracker's result (`ours`) and the baseline's (`theirs`) at one size."""
+
     work: Work
     size: int
     ours: float
     theirs: float | None = None
     megabytes: float | None = None
-    """The most memory that the tracker's process had."""
+    """This is the peak memory of the tracker's process."""
 
     @property
     def ratio(self) -> float | None:
@@ -33,6 +37,7 @@ class Figure:
 
     @property
     def limit(self) -> float | None:
+        """Return the target's maximum, or None if no target was set for this size."""
         target = self.work.target
         return target.maximum if target and target.size == self.size else None
 

@@ -1,4 +1,4 @@
-"""Fills a database with copies of a job that the tracker's own rules have moved."""
+"""This module fills a database with copies of one job that went through the real rules."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ from tracker.store.database import is_sqlite
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
 
 FIRST_ID = 10**7
-"""Slurm's id for a job is this plus the tracker's."""
+"""A job's native id is this number plus the tracker's id."""
 
 _TOKEN_PREFIX = "abcdef012345"
 
@@ -26,7 +26,7 @@ def token_of(native_id: int) -> str:
 
 
 def fill(context: Context, number: int, *records: SchedulerRecord) -> range:
-    """Adds jobs that were submitted, and then polled as these. Returns their ids."""
+    """Add jobs that were submitted and then polled as `records`, and return their ids."""
     if not number:
         return range(0)
     first = Tracker(context).submit(command=["./solve", "--mesh", "fine"], labels={"run": "7"}).id

@@ -1,4 +1,4 @@
-"""Polling and reading in a database with a long history, and a tenth as many live jobs."""
+"""This trial times polls and reads with many ended jobs, and a tenth as many live ones."""
 
 from collections.abc import Iterator
 from operator import attrgetter
@@ -58,7 +58,7 @@ def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
 def _make_site(
     directory: Path, recording: Recording, stored_as: SchedulerRecord, *, ended: int, live: int
 ) -> Site:
-    """The live jobs are stored as `known_as`, and recorded as running."""
+    """Make a site whose live jobs are stored as `stored_as`, while squeue shows them running."""
     running, failures = recording.record, ended // 5
     finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
     failed = running._replace(phase=Phase.FAILED, reason=Reason.EXIT_CODE, exit_code=1)

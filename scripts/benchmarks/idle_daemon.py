@@ -1,4 +1,4 @@
-"""A daemon between its chores: how soon it acts, what it costs, and whether it grows."""
+"""This trial measures an idle daemon: how soon it acts, its CPU use, and its memory's growth."""
 
 import statistics
 import sys
@@ -53,7 +53,7 @@ def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
 
 
 def _time_until_sbatch(site: Site, sbatch: Stopwatch, number: int) -> tuple[float, float]:
-    """From the command's start, and from when it stored the job."""
+    """Return the seconds until sbatch is called: from `submit` starting, and from its commit."""
     earlier, began = len(sbatch.times), time.time()
     job = site.run("submit", "--", "true")
     site.wait_for(number, "submitted")

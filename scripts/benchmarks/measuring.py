@@ -1,4 +1,4 @@
-"""Clocks, memory, and waiting."""
+"""These helpers measure time and memory, and wait for conditions."""
 
 import multiprocessing
 import os
@@ -25,13 +25,16 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def medians(*candidates: Callable[[], object], rounds: int) -> list[float]:
-    """They take turns, so that a slow moment of the machine falls on all of them."""
+    """Return the median time of each candidate.
+
+    The candidates take turns, so that a slow moment of the machine affects them all.
+    """
     times = [[seconds(candidate) for candidate in candidates] for _ in range(rounds)]
     return [statistics.median(samples) for samples in zip(*times, strict=True)]
 
 
 def in_new_process(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Calls it in a new process, whose memory is all its own."""
+    """Call `work` in a new process, so that its memory can be measured alone."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(work, *args, **kwargs).result()
 
@@ -45,7 +48,7 @@ def resident_megabytes(pid: int) -> float:
 
 
 def processor_seconds(pid: int) -> float:
-    """Its own, and those of the commands that it has run."""
+    """Return the CPU time of a process, including that of the commands which it has run."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
@@ -58,6 +61,7 @@ def wait_until(what: str, has_happened: Callable[[], object], every: float = 0.2
 
 
 def check(condition: object, what: str) -> None:
+    """Stop the benchmark unless the condition, which `what` describes, is true."""
     if not condition:
         raise click.ClickException(f"the trial is void, since it is not true that {what}")
 

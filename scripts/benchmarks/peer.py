@@ -1,4 +1,4 @@
-"""PSI/J on Slurm, polling only when it is told to."""
+"""This module drives PSI/J on Slurm, and makes it poll only when a trial asks."""
 
 import logging
 from datetime import timedelta
@@ -33,5 +33,5 @@ class Peer:
         return job
 
     def poll(self) -> None:
-        """What its own thread does at each interval."""
+        """Poll once, as PSI/J's own thread does at each interval."""
         self._executor._queue_poll_thread._poll()

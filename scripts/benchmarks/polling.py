@@ -1,4 +1,4 @@
-"""Polls as a daemon does, and sees what each poll runs and writes."""
+"""This module polls as a daemon does, and records what each poll runs and writes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,17 +32,19 @@ class Poller:
         check(len(self._commands) == 1, "a poll runs one command")
 
     def settle(self) -> None:
-        """Until a poll finds nothing new, such as a job's reason for waiting."""
+        """Poll until nothing changes any more, not even a job's reason for waiting."""
         before = None
         while before != (before := self._count_writes()):
             self.poll()
 
     def repeat_query(self) -> str:
+        """Run the last poll's command again, and return its output unparsed."""
         argv, options = self._commands[0]
         return self._run(argv, **options).stdout
 
     @contextmanager
     def changing_nothing(self) -> Iterator[None]:
+        """Stop the benchmark if the block writes to any job's row."""
         before = self._count_writes()
         yield
         check(self._count_writes() == before, "no job's row was written")

@@ -1,4 +1,4 @@
-"""The commands and the pages that only read, with a long history and with none."""
+"""This trial times the read-only commands and pages, with a long history and with none."""
 
 import time
 from collections.abc import Iterator
@@ -42,5 +42,5 @@ def trial(full: Site, empty: Site, size: int, rounds: int) -> Iterator[Figure]:
             get(path)
         for name, path in _PAGES.items():
             if rounds > 1:
-                time.sleep(FRESH_FOR.total_seconds())  # Or it would share an earlier reading.
+                time.sleep(FRESH_FOR.total_seconds())  # The cached result must expire first.
             yield Figure(Work(name), size, seconds(partial(get, path)))

@@ -1,4 +1,4 @@
-"""What a real squeue said of one running job, played back as if it had said so of many."""
+"""This module records a real squeue's line for one running job, and repeats it for many jobs."""
 
 import json
 import re
@@ -38,9 +38,10 @@ class Recording:
         [self.record] = records.Queue(named_realm=False).read(self._row, END)
 
     def write_queue(self, file: Path, ids: Iterable[int]) -> str:
-        """Returns the setting that makes a cluster hear of these jobs.
+        """Write squeue's output for the jobs, and return the setting that makes a cluster use it.
 
-        Each has its own times, and there are a thousand nodes, so that caches have no easy time.
+        Each job has its own times, and there are a thousand nodes, so that caches do not make the
+        poll unrealistically fast.
         """
         with file.open("w") as out:
             for id_ in ids:

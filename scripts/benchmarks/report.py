@@ -1,4 +1,4 @@
-"""The tables."""
+"""This module formats the benchmark's results as Markdown tables."""
 
 import os
 import platform
@@ -21,12 +21,13 @@ def machine() -> str:
 
 
 def figures(measured: Sequence[Figure]) -> str:
-    """Each work at the size that its target is for, or else at the larger one."""
+    """Return the main table, with each work at its target's size, or else at the larger size."""
     shown = (next((f for f in pair if f.limit), pair[-1]) for pair in _pairs(measured))
     return _table(("Work", "Size", "Tracker", "Beside", "Ratio", "Target"), map(_row, shown))
 
 
 def growth(measured: Sequence[Figure]) -> str:
+    """Return the table of how time and memory grow from the smaller size to the larger."""
     rows = (
         (
             small.work.name,

@@ -1,4 +1,4 @@
-"""A tracker's settings and state, in a folder of their own."""
+"""A site is a tracker's settings and state, in a directory of their own."""
 
 import json
 import os
@@ -38,7 +38,7 @@ class Site:
         scheduler: str = "slurm",
         database: str | None = None,
     ) -> Self:
-        """`more` goes on from the cluster's settings. All else is as it is by default."""
+        """Write the settings. `more` is TOML that follows the cluster's; the rest are defaults."""
         directory.mkdir(exist_ok=True)
         site = cls(directory)
         lines = [f"database = {json.dumps(database)}"] if database else []
@@ -58,13 +58,13 @@ class Site:
         return closing(Context.open(config.load(self.settings)))
 
     def configure_like_daemon(self) -> None:
-        """For the process that calls it."""
+        """Give the calling process a daemon's garbage collection and log file."""
         collect_garbage_less_often()
         log.to_file(self.directory / "tracker.log")
 
     @contextmanager
     def daemon(self) -> Iterator[int]:
-        """Gives its process id, once it has made its first poll."""
+        """Run a daemon during the block. Yield its process id once it has made its first poll."""
         with (
             self.open() as context,
             subprocess.Popen([*self._command, "run"], stderr=subprocess.DEVNULL) as process,
@@ -83,7 +83,7 @@ class Site:
 
     @contextmanager
     def serving(self) -> Iterator[str]:
-        """Gives the address of the status page."""
+        """Run `tracker serve` during the block, and yield the address of the status page."""
         command = [*self._command, "serve", "--port=0"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             assert process.stderr
@@ -106,7 +106,7 @@ class Site:
 
 
 class Stopwatch:
-    """Stands in for a command, and notes when each call of it begins and ends."""
+    """A stopwatch wraps a scheduler's command, and records when each call begins and ends."""
 
     def __init__(self, directory: Path, program: str) -> None:
         self._notes = directory / f"{program}.times"
@@ -139,5 +139,6 @@ def hold_lease(context: Context, name: str) -> Iterator[Lease]:
 
 @contextmanager
 def open_session(site: Site) -> Iterator[ClusterSession]:
+    """Open the site, and hold its cluster's lease during the block."""
     with site.open() as context, hold_lease(context, leases.for_cluster(CLUSTER)) as lease:
         yield ClusterSession(context, context.clusters[CLUSTER], lease)

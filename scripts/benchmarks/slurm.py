@@ -1,4 +1,4 @@
-"""Submitting to a real Slurm and polling it, beside PSI/J. No job is let run."""
+"""These trials time submissions and polls on a real Slurm, against PSI/J. No job ever runs."""
 
 import time
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ def array(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
 
 @contextmanager
 def slurm_with_partition_down(*, accounting: bool = False) -> Iterator[None]:
-    """A new one, whose queue only fills."""
+    """Run a new Slurm whose partition is down, so that its jobs stay in the queue."""
     with start_sandbox(
         "slurm", *([] if accounting else ["--no-accounting"]), SLURM_SANDBOX_MIN_JOB_AGE="2"
     ):
@@ -68,7 +68,10 @@ def slurm_with_partition_down(*, accounting: bool = False) -> Iterator[None]:
 def _time_until_released(
     directory: Path, size: int, settings: str, *arguments: str | Path
 ) -> tuple[Site, float, float]:
-    """From before `tracker submit` starts until the last release returns, with a daemon."""
+    """Time a daemon from the start of `tracker submit` until the last release returns.
+
+    Return the site, the seconds, and the daemon's peak memory in megabytes.
+    """
     directory.mkdir(exist_ok=True)
     scontrol = Stopwatch(directory, "scontrol")
     site = Site.new(directory, scontrol.setting + settings)

@@ -1,4 +1,4 @@
-"""What each tool says of a job on a real Slurm, when something goes wrong."""
+"""This trial compares the verdicts of the tracker and PSI/J when things go wrong on Slurm."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +22,7 @@ class Verdicts(NamedTuple):
 
 
 class _Pair:
-    """The same job from each tool. It runs until it is told to end, and then exits with 3."""
+    """A pair is the same job from each tool. Both run until `end`, and then exit with 3."""
 
     def __init__(self, directory: Path) -> None:
         self._site, self._signal = Site.new(directory), directory / "end"
@@ -50,7 +50,10 @@ class _Pair:
         self._signal.touch()
 
     def restart(self) -> None:
-        """Each of our polls is a new process anyway. PSI/J keeps no id, so we keep it for it."""
+        """Restart PSI/J, and give it the job's native id, which it does not store.
+
+        The tracker needs no restart, because each of its polls is a new process.
+        """
         self._peer = Peer(self._site.directory)
         self._theirs = self._peer.attach(str(self._theirs.native_id))
 

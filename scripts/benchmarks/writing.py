@@ -1,4 +1,7 @@
-"""Starting jobs in bulk, with history and a report each, beside the driver writing those rows."""
+"""These trials time transitions in bulk, against the bare driver writing the same rows.
+
+Each transition starts a job, and writes a row of history and a report.
+"""
 
 import os
 import threading
@@ -68,7 +71,7 @@ def _trial(work: Work, wait: Work, size: int, ours: Site, raw: Site) -> Iterator
         work, size, took, _time_driver_writes(raw, before, _read_rows(ours), size), megabytes
     )
 
-    # Apart from the timing, which would count these writes too.
+    # Submits are timed during a second transition, so that they do not slow the one timed above.
     finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
     writer = threading.Thread(
         target=in_new_process, args=(_apply_record, ours, ids, finished, "finished")
@@ -86,7 +89,10 @@ def _trial(work: Work, wait: Work, size: int, ours: Site, raw: Site) -> Iterator
 def _apply_record(
     site: Site, ids: Sequence[int], record: SchedulerRecord, state: str
 ) -> tuple[float, float]:
-    """That is reading each job, the rules, the machine, the writes and the log."""
+    """Apply a record to each job, and return the seconds taken and the peak memory.
+
+    The time covers reading the jobs, the rules, the state machine, the writes and the log.
+    """
     site.configure_like_daemon()
     with open_session(site) as session:
         now = session.context.now()
@@ -98,7 +104,7 @@ def _apply_record(
 
 
 def _read_rows(site: Site) -> dict[sa.Table, list[Row]]:
-    """As the driver has them."""
+    """Return the rows of each table as the driver returns them, without conversions."""
     with site.open() as context, context.database.read() as connection:
         queries = {
             t: t.select().order_by(*t.primary_key) for t in (JOBS, ATTEMPTS, HISTORY, OUTBOX)
@@ -109,7 +115,11 @@ def _read_rows(site: Site) -> dict[sa.Table, list[Row]]:
 def _time_driver_writes(
     site: Site, before: dict[sa.Table, list[Row]], after: dict[sa.Table, list[Row]], size: int
 ) -> float:
-    """Only the columns that changed, from rows that are ready, in transactions as large as ours."""
+    """Return the seconds that the bare driver takes to turn `before` into `after`.
+
+    The driver writes only the columns that changed, from rows that were prepared beforehand, in
+    transactions as large as the tracker's.
+    """
     with site.open() as context, closing(context.database.engine.raw_connection()) as driver:
         mark = "?" if context.database.path else "%s"
         writes = [_update(t, before[t], after[t], mark) for t in (JOBS, ATTEMPTS)]
@@ -142,7 +152,7 @@ def _update(table: sa.Table, old: list[Row], new: list[Row], mark: str) -> tuple
 
 
 def _insert(table: sa.Table, rows: list[Row], mark: str) -> tuple[str, list[Row]]:
-    """Without the first column, an id that the database gives, and those that are null."""
+    """Return an INSERT and its rows, leaving out the generated id and the null columns."""
     given = [n for n, value in enumerate(rows[0]) if n and value is not None]
     names, marks = (table.columns[n].name for n in given), [mark] * len(given)
     statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join(marks)})"
