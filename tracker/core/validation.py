@@ -1,4 +1,4 @@
-"""Checks users' settings and requests against a model, and words what is wrong with them."""
+"""This module checks users' settings and requests against a model, and explains any problem."""
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
@@ -14,7 +14,7 @@ from tracker.core.units import parse_duration
 
 
 class Strict(BaseModel):
-    """A model that takes no key that it does not know."""
+    """A `Strict` model is immutable, and refuses any key that it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -36,7 +36,7 @@ def _check_full_path(path: str) -> str:
 
 
 def _check_secret_file(path: str) -> str:
-    """The message does not quote it, in case the secret itself was given."""
+    """Require a full path. The error does not quote the value, which may be the secret itself."""
     if not path.startswith(("/", "~/")) or not path.isprintable():
         raise ValueError("must be the full path of a file")
     return str(Path(path).expanduser())
@@ -70,17 +70,22 @@ M = TypeVar("M", bound=BaseModel)
 def validate(
     model: type[M], data: Mapping[str, Any], *, noun: str, where: str = "", prefix: str = ""
 ) -> M:
-    """`noun` is what a key is called, `where` names the file, and `prefix` the table in it."""
+    """Return the data as a model, or raise `InputError` with its first problem in plain words.
+
+    In the message, `noun` is what a key is called, `where` names the file, and `prefix` names the
+    table in that file.
+    """
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        # A misspelt key comes first: it tends to be the cause of the other problems.
+        # An unknown key is reported first, because it tends to cause the other problems.
         problems = sorted(error.errors(), key=lambda p: p["type"] != "extra_forbidden")
         message = _describe_problem(model, problems[0], noun, prefix)
         raise InputError(f"{where}: {message}" if where else message) from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that a mistyped word probably means, or None if none is close."""
     known, word = sorted(map(str, choices)), word.lower()
     close = difflib.get_close_matches(word, known, n=1)
     return next(
@@ -89,7 +94,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, choices: Collection[str]) -> str:
-    """What to write instead of an unknown word."""
+    """Return a hint for an unknown word: the nearest choice, or else a list of all the choices."""
     close = nearest(word, choices)
     return f"did you mean {close!r}?" if close else f"choose from: {', '.join(sorted(choices))}"
 
@@ -111,6 +116,7 @@ def _describe_problem(model: type[BaseModel], problem: ErrorDetails, noun: str, 
 
 
 def _keys_at(model: type[BaseModel], path: list[str]) -> Collection[str]:
+    """Return the keys that are allowed in the nested table at this path."""
     for key in path:
         inner = model.model_fields[key].annotation
         if isinstance(inner, type) and issubclass(inner, BaseModel):

@@ -1,1 +1,1 @@
-"""A job's files: its script, environment, wrapper, exit files and output."""
+"""This package handles a job's files: its script, environment, wrapper, exit files and output."""

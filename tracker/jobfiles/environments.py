@@ -1,4 +1,7 @@
-"""Jobs' environments. They may hold secrets, so they are kept in files and not in the database."""
+"""This module stores jobs' environments.
+
+They may hold secrets, so they are kept in private files and not in the database.
+"""
 
 import json
 import uuid
@@ -11,17 +14,20 @@ from tracker.system import limits
 from tracker.system.files import write_private
 
 _BASICS = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
-"""What a job still gets with `--export none`."""
+"""A job gets these variables even with `--export none`."""
 
 
 class Environment(NamedTuple):
+    """An `Environment` holds a job's variables, and its submitter's umask and resource limits."""
+
     variables: dict[str, str]
     overridden: list[str]
+    """The user set the variables with these names explicitly for this job."""
     limits: dict[str, int]
 
 
 class EnvironmentFile:
-    """One for all the jobs that are created together."""
+    """An `EnvironmentFile` holds the environments of all the jobs that are created together."""
 
     def __init__(self, state_dir: Path, submitter: Mapping[str, str]) -> None:
         self._name = uuid.uuid4().hex
@@ -31,7 +37,10 @@ class EnvironmentFile:
         self._variants: dict[tuple[str, tuple[tuple[str, str], ...]], int] = {}
 
     def add(self, overrides: Mapping[str, str], *, export: bool, defaults: Sequence[str]) -> str:
-        """Returns the name by which `load` finds it. `defaults` are prefixes that always pass."""
+        """Add one job's environment, and return the reference by which `load` finds it.
+
+        The submitter's variables that start with one of `defaults` are kept even without `export`.
+        """
         base = "all" if export else " ".join(("none", *defaults))
         if base not in self._bases:
             self._bases[base] = {
@@ -55,6 +64,7 @@ class EnvironmentFile:
 
 
 def load(state_dir: Path, reference: str) -> Environment:
+    """Load the environment that a reference from `EnvironmentFile.add` names."""
     content = _read(file_of(state_dir, reference))
     base, pairs = content["variants"][int(reference.partition(":")[2])]
     overrides = dict(pairs)
@@ -69,4 +79,5 @@ def _read(path: Path) -> Any:
 
 
 def file_of(state_dir: Path, reference: str) -> Path:
+    """Return the path of the file that holds the referenced environment."""
     return state_dir / "environments" / f"{reference.partition(':')[0]}.json"

@@ -1,4 +1,4 @@
-"""sbatch's patterns for the names of output files, such as `%x-%j.out`."""
+"""This module handles sbatch's patterns for the names of output files, such as `%x-%j.out`."""
 
 import re
 from collections.abc import Iterator
@@ -8,26 +8,30 @@ from tracker.core.errors import InputError
 
 _FIELD = re.compile(r"%(\d*)([%AaJjNnstux])")
 _NOT_AN_ARRAY = "4294967294"
+"""Slurm expands `%a` to this number for a job that is not part of an array."""
 
 
 class Field(NamedTuple):
+    """A `Field` is one placeholder of a pattern, such as `%j`, or `%4a` with a width of 4."""
+
     letter: str
     width: int
 
     def value(
         self, *, own_id: str, name: str, user: str, hosts: str | None, task: tuple[str, int] | None
     ) -> str:
-        """`task` is an array's id and an index."""
+        """Return the field's text for one job. `task` is the array's id and the task's index."""
         texts = {"%": "%", "x": name, "u": user, "s": "batch", "N": _first_host(hosts or "")}
         if self.letter in texts:
             return texts[self.letter]
-        number = own_id.partition(".")[0]  # Of `12.0` or `12.server`.
+        number = own_id.partition(".")[0]  # This is the 12 of `12.0` or `12.server`.
         array, index = task or (number, _NOT_AN_ARRAY)
         numbers = {"j": own_id, "J": number, "A": array, "a": str(index)}
         return numbers.get(self.letter, "0").zfill(self.width)
 
 
 def parts(pattern: str) -> Iterator[str | Field]:
+    """Yield the pattern's literal texts and its fields, in order."""
     if "\\" in pattern:  # A backslash turns all fields off.
         yield re.sub(r"\\(.?)", r"\1", pattern)
         return
@@ -48,7 +52,7 @@ def expand(
     hosts: str | None,
     task: tuple[str, int] | None = None,
 ) -> str:
-    """The file that a batch script's output goes to."""
+    """Return the path that the pattern gives for one job's batch script."""
     return "".join(
         part
         if isinstance(part, str)
@@ -58,25 +62,32 @@ def expand(
 
 
 def has_fields(pattern: str) -> bool:
+    """Return whether the pattern has a field or an escape, and so is more than a plain path."""
     return "\\" in pattern or _FIELD.search(pattern) is not None
 
 
 def absolute(pattern: str, directory: str) -> str:
-    """Slurm would join the two itself, and then take any `%` in the folder for a field."""
+    """Return the pattern as an absolute one, with the directory's name escaped.
+
+    Slurm could join the two itself, but would then take any `%` in the directory for a field. Raise
+    `InputError` if the directory has a backslash, which would turn the pattern's fields off.
+    """
     if pattern.startswith("/"):
         return pattern
     if "\\" not in directory + pattern:
         return f"{literal(directory).rstrip('/')}/{pattern}"
     if "\\" not in pattern and has_fields(pattern):
-        raise InputError(f"{pattern!r} cannot be expanded in a folder whose name has a backslash")
+        raise InputError(
+            f"{pattern!r} cannot be expanded in a directory whose name has a backslash"
+        )
     return directory.replace("\\", "\\\\") + f"/{pattern}"
 
 
 def literal(path: str) -> str:
-    """The pattern that expands to this very path."""
+    """Return the pattern that expands to exactly this path."""
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def _first_host(hosts: str) -> str:
-    """Of a list such as `n[01-03,7],gpu1`."""
+    """Return the short name of the first host in a list such as `n[01-03,7],gpu1`."""
     return re.sub(r"\[(\d+)[^]]*]", r"\1", hosts).split(",")[0].split(".")[0]

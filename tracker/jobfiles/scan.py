@@ -1,10 +1,11 @@
-"""A program that looks for lines or files, and answers in JSON.
+"""This program searches for lines or files, and prints the result as JSON.
 
     scan.py lines FILE START OFFSET REGEX...
-    scan.py files FOLDER GLOB...
+    scan.py files DIRECTORY GLOB...
 
-It is a process of its own since a thread cannot be stopped in the middle of a regular expression,
-or of a read from a disk that hangs. It uses the standard library alone, to start quickly.
+It runs as a separate process, because a thread cannot be stopped in the middle of a regular
+expression, or of a read from a disk that hangs. It uses only the standard library, so that it
+starts quickly.
 """
 
 import errno
@@ -20,12 +21,12 @@ from collections.abc import Iterator
 
 BLOCK = 2**20
 _OVERLAP = 2**16
-"""A line that is longer than a block is searched in pieces, which share this much."""
+"""A line that is longer than a block is searched in pieces, which overlap by this many bytes."""
 _CUT = "\N{REPLACEMENT CHARACTER}"
-"""Stands where such a line goes on, so that `^` and `$` do not match there."""
+"""This character marks where a long line was cut, so that `^` and `$` do not match there."""
 _TURN_SECONDS = 0.5
 _CPU_SECONDS = 3
-"""For one expression on one block. A sound one needs a thousandth of that."""
+"""One expression may use this much CPU time on one block. A normal one needs a thousandth of it."""
 _PERMANENT_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
 
 
@@ -34,7 +35,12 @@ class _TooSlowError(Exception):
 
 
 def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object]:
-    """Reads on from `offset` for one turn. What lies before `start` is not the job's."""
+    """Search the file from `offset` for one turn of about `_TURN_SECONDS`.
+
+    The bytes before `start` are not the job's output. The result lists the expressions that were
+    found and those that were too slow, gives the next offset, and says whether there is more to
+    read. If the file is missing or cannot be opened, the result has only a `problem`.
+    """
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
@@ -45,10 +51,11 @@ def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object
     if not stat.S_ISREG(status.st_mode):
         return {"problem": "Not a regular file"}
     first, position = int(start), int(offset)
-    if status.st_size < position:  # It has been written anew, or has yet to show in full.
+    # The file has been rewritten, or is not yet visible in full on this host.
+    if status.st_size < position:
         position = first
 
-    # A leading `.*` changes no search, but makes it quadratic.
+    # A leading `.*` does not change what is found, but makes the search take quadratic time.
     wanted = {regex: re.compile(re.sub(r"^\.\*(?![?+])", "", regex)) for regex in regexes}
     found, too_slow = [], []
     deadline = time.monotonic() + _TURN_SECONDS
@@ -69,6 +76,8 @@ def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object
 
 
 def files(directory: str, *patterns: str) -> dict[str, object]:
+    """Find the glob patterns that match at least one existing file under the directory."""
+
     def exists(pattern: str) -> bool:
         names = glob.iglob(pattern, root_dir=directory, recursive=True)  # noqa: PTH207
         return any(os.access(os.path.join(directory, name), os.F_OK) for name in names)  # noqa: PTH118
@@ -77,7 +86,10 @@ def files(directory: str, *patterns: str) -> dict[str, object]:
 
 
 def _blocks(descriptor: int, start: int, offset: int) -> Iterator[tuple[list[str], int]]:
-    """The lines of each, and where to go on. A last line with no end will be read again."""
+    """Yield the lines of each block, and the offset from which to continue.
+
+    A last line that has no line ending yet is read again by the next search.
+    """
     with os.fdopen(descriptor, "rb") as file:
         while True:
             file.seek(max(offset - 1, start))

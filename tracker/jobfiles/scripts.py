@@ -1,4 +1,7 @@
-"""Job scripts. A copy is kept when the job is created, so later edits do not reach it."""
+"""This module reads job scripts.
+
+A copy is kept when a job is created, so later edits to the script do not affect the job.
+"""
 
 import hashlib
 import re
@@ -11,7 +14,7 @@ from tracker.core.errors import InputError
 from tracker.system.files import decode_text, encode_text, write_private
 
 LARGEST = 4 * 2**20
-"""The same as Slurm's default limit."""
+"""The maximum size of a script, in bytes, is the same as Slurm's default limit."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Script:
 
     @classmethod
     def read(cls, given: str) -> Self:
+        """Read the script at this path. Raise `InputError` if the file is not a usable script."""
         path = Path(given)
         try:
             with path.open("rb") as file:
@@ -43,13 +47,16 @@ class Script:
 
     @cached_property
     def interpreter(self) -> tuple[str, ...]:
-        """As the kernel reads a `#!` line. We run it ourselves, so `noexec` mounts do no harm."""
+        """Return the interpreter and its argument, reading the `#!` line as the kernel does.
+
+        The wrapper runs the interpreter itself, so that scripts work on `noexec` mounts.
+        """
         match = re.match(r"#![ \t]*(\S+)[ \t]*(.*?)[ \t]*$", self.text, re.MULTILINE)
         return tuple(filter(None, match.groups())) if match else ("/bin/bash",)
 
     @cached_property
     def directives(self) -> tuple[str, ...]:
-        """The comment lines before the first command, which is where schedulers look."""
+        """Return the comment lines before the first command, where schedulers look for options."""
         lines = []
         for line in self.text.split("\n"):
             if line.strip() and not line.lstrip().startswith("#"):
@@ -63,12 +70,14 @@ class Script:
         return hashlib.sha256(encode_text(self.text)).hexdigest()[:32]
 
     def home(self, state_dir: Path) -> Path:
+        """Return the path of the script's copy, which all jobs with the same script share."""
         return state_dir / "scripts" / self.digest / self.name
 
     def keep(self, state_dir: Path) -> None:
+        """Store a copy of the script in the state folder, unless it is already there."""
         home = self.home(state_dir)
         if home.exists():
-            home.touch()  # So that a prune leaves it alone.
+            home.touch()  # A recent modification time keeps `prune` from removing the copy.
         else:
             write_private(home, encode_text(self.text), durable=True)
-            home.chmod(0o700)  # Scripts run themselves again, as in `srun "$0" worker`.
+            home.chmod(0o700)  # A script may run itself again, as in `srun "$0" worker`.

@@ -1,4 +1,4 @@
-"""Searches logs of any size, and folders, through the program in `scan`."""
+"""This module searches directories, and logs of any size, by running the program `scan.py`."""
 
 import json
 import sys
@@ -14,13 +14,17 @@ _TIME_LIMIT = timedelta(minutes=1)
 
 
 class Searcher:
-    """Raises `CommandError` if it cannot tell, as when a disk is away."""
+    """A `Searcher` runs `scan.py`.
+
+    Its methods raise `CommandError` if the search fails, for example because a disk is unavailable.
+    """
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.shell = Shell(_TIME_LIMIT)
         self._environment = environment
 
     def missing_files(self, directory: str, globs: Sequence[str]) -> list[str]:
+        """Return the glob patterns that match no file under the directory."""
         found = self.run_scan("files", directory, *globs)["found"] if globs else ()
         return [glob for glob in globs if glob not in found]
 
@@ -32,29 +36,33 @@ class Searcher:
 
 
 class LineSearch:
-    """For a line to match each expression, in any of some files. It remembers how far it got."""
+    """A `LineSearch` looks for a line that matches each expression, in any of several files.
+
+    It remembers how far it has read, so it can continue when the files grow.
+    """
 
     def __init__(
         self, searcher: Searcher, starts: Mapping[Path, int], regexes: Iterable[str]
     ) -> None:
         self.starts = starts
-        """For each file, the byte at which to begin."""
+        """The search of each file begins at this byte offset."""
         self.missing = list(dict.fromkeys(regexes))
+        """No line has matched these expressions yet."""
         self.too_slow: list[str] = []
-        """The expressions that were given up. They are not among the missing."""
+        """These expressions were given up as too slow. They do not count as missing."""
         self.unreadable: dict[Path, str] = {}
         self._searcher = searcher
         self._offsets = dict(starts)
 
     def read_on(self) -> Iterator[None]:
-        """As far as the files go now. It yields between turns."""
+        """Search up to the present end of each file, and yield between turns to let others run."""
         self.unreadable = {}
         for path in self.starts:
             while self.missing and self._search_one_turn(path):
                 yield
 
     def _search_one_turn(self, path: Path) -> bool:
-        """Returns whether there is more."""
+        """Search the next part of a file, and return whether there is more to read."""
         place = (path, self.starts[path], self._offsets[path])
         result = self._searcher.run_scan("lines", *place, *self.missing)
         if "problem" in result:

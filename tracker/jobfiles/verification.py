@@ -1,4 +1,7 @@
-"""What a review is: a generator, so that many can take turns and none holds up the rest."""
+"""This module defines a verification as a generator.
+
+Many verifications can then take turns in one thread, and a slow one does not delay the rest.
+"""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -14,34 +17,44 @@ from tracker.jobfiles.search import Searcher
 _BETWEEN_CHECKS = Backoff(first=timedelta(seconds=1), longest=timedelta(seconds=30))
 
 Verification = Generator[datetime | None, None, Verdict]
-"""It yields when it wants its next turn, or None for soon; and returns the final verdict.
+"""A verification yields the time of its next turn, and returns the final verdict.
 
-If it cannot tell, it raises `OSError` or `CommandError`, and is begun again later.
+It yields None to ask for a turn as soon as possible. If it cannot decide, it raises `OSError` or
+`CommandError`, and is started again later.
 """
 
 
 @dataclass(frozen=True, slots=True)
 class VerificationInput:
+    """A `VerificationInput` holds what is needed to verify one job's verdict."""
+
     job: Job
     spec: Spec
     verdict: Verdict
-    """The scheduler's."""
+    """This is the scheduler's verdict, which the verification may change."""
     grace: timedelta
+    """The job's files may take this long to appear on a shared file system."""
     searcher: Searcher
     now: Callable[[], datetime]
 
 
 class CheckResult(NamedTuple):
+    """A `CheckResult` is the verdict that one check of a job's results arrived at."""
+
     verdict: Verdict
     is_firm: bool
-    """Nothing that has yet to show on a slow disk would change it."""
+    """A verdict is firm if nothing that may still appear on a slow disk could change it."""
 
 
 CheckRun = Generator[None, None, CheckResult]
+"""One check is a generator too, which yields to let other verifications take a turn."""
 
 
 def repeat_until_final(inputs: VerificationInput, check: Callable[[], CheckRun]) -> Verification:
-    """Looks until the opinion is firm, or a whole look has been made after the grace period."""
+    """Repeat a check until its verdict is firm, and return that verdict.
+
+    A check that starts after the grace period is the last one, firm or not.
+    """
     deadline, checks = inputs.verdict.heard_at + inputs.grace, 0
     while True:
         is_last, checks = inputs.now() >= deadline, checks + 1

@@ -1,4 +1,4 @@
-"""An attempt's files: the wrapper that the scheduler runs, and the exit files that it leaves."""
+"""This module writes the wrapper that a scheduler runs, and reads the wrapper's exit files."""
 
 import os
 import re
@@ -23,7 +23,10 @@ TASK_TOKEN = rf"{TOKEN}(?:_\d+)?"
 TOKEN_PREFIX = "tracker:"
 """This prefix marks a token in free text, such as a job's comment."""
 NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
-"""Finds the token in a wrapper's path. No job can change that path, as it can its comment."""
+"""This pattern finds the token in a wrapper's path.
+
+A job can change its comment, but not that path.
+"""
 
 _MAX_RUNS_DIGITS = 5
 _LARGEST_EXIT_FILE = 4096
@@ -34,23 +37,32 @@ def new_token() -> str:
 
 
 def job_directory(state_dir: Path, job_id: int) -> Path:
-    """An array's tasks share that of the first."""
+    """Return a job's directory in the state folder.
+
+    An array's tasks share that of the first task.
+    """
     return state_dir / "jobs" / str(job_id // 1000) / str(job_id)
 
 
 class SchedulerVariables(NamedTuple):
-    """The names of those by which a scheduler tells a job about itself."""
+    """A scheduler tells a job about itself through the environment variables named here."""
 
     run: str | None = None
-    """How many runs came before this one. Without it, the wrapper counts the exit files."""
+    """This variable counts the earlier runs. Without one, the wrapper counts exit files."""
     task: str | None = None
-    """A task's index, if arrays are native."""
+    """This variable holds a task's index. Only a scheduler with native arrays has one."""
     native_id: str | None = None
-    """With this, the wrapper gives the job its environment and its output files."""
+    """This variable holds the job's native id.
+
+    If it is named, the wrapper, and not the scheduler, loads the job's environment and opens its
+    output files.
+    """
 
 
 @dataclass(frozen=True, slots=True)
 class AttemptFiles:
+    """An `AttemptFiles` locates, writes and reads the files of one attempt."""
+
     state_dir: Path
     job_id: int
     token: str
@@ -59,18 +71,19 @@ class AttemptFiles:
 
     @property
     def shared_directory(self) -> Path:
+        """Return the directory with the wrapper, which all the tasks of an array share."""
         return job_directory(self.state_dir, self.array_id or self.job_id)
 
     @property
     def directory(self) -> Path:
-        """What is this job's alone."""
+        """Return the directory for the files that belong to this job alone."""
         return (
             self.shared_directory if self.index is None else self.shared_directory / str(self.index)
         )
 
     @property
     def output(self) -> str:
-        """The pattern for the job's output, unless it has its own."""
+        """Return the file name pattern for the output of a job that names no file of its own."""
         task = "" if self.index is None else "_%a"
         return output_patterns.absolute(
             f"output-{whole_of(self.token)}{task}.log", str(self.shared_directory)
@@ -78,7 +91,7 @@ class AttemptFiles:
 
     @property
     def scheduler_log(self) -> Path:
-        """For whatever the scheduler itself writes about the attempt."""
+        """Return the file for the scheduler's own messages about the attempt."""
         return self.shared_directory / f"scheduler-{whole_of(self.token)}.log"
 
     def write_wrapper(
@@ -88,7 +101,10 @@ class AttemptFiles:
         variables: SchedulerVariables,
         tasks: Mapping[int, int] | None = None,
     ) -> Path:
-        """`tasks` has the job id for each index, if the wrapper is to serve a native array."""
+        """Write the wrapper, and return its path.
+
+        If the wrapper is for a native array, `tasks` gives the job id for each index.
+        """
         token, shared = whole_of(self.token), quote(str(self.shared_directory))
         if self.index is None:
             identity = [f"export TRACKER_JOB_ID={self.job_id}"]
@@ -114,7 +130,10 @@ class AttemptFiles:
     def write_environment(
         self, variables: Mapping[str, str], overridden: Collection[str], umask: int
     ) -> None:
-        """For a wrapper that is to load it. The umask applies to the output files too."""
+        """Write the file from which the wrapper loads the job's variables and umask.
+
+        The umask applies to the output files too.
+        """
         text = f"umask {umask:03o}\n{wrapper_env.exports(variables, overridden)}"
         write_private(self._environment, encode_text(text))
 
@@ -123,6 +142,7 @@ class AttemptFiles:
         return self.shared_directory / "environment.sh"
 
     def _setup_values(self, spec: Spec, id_variable: str | None) -> dict[str, str]:
+        """Return the values with which the wrapper loads variables and opens output files."""
         if id_variable is None:
             return {"environment": ""}
         task = None if self.index is None else (str(self.array_id), self.index)
@@ -136,11 +156,16 @@ class AttemptFiles:
             "environment": quote(str(self._environment)),
             "output": file_name(output),
             "error": file_name(spec.error or output),
-            "afresh": "1" if spec.output or spec.error else "",  # The default keeps every run's.
+            # The default output file is not truncated, so that it keeps every run's output.
+            "afresh": "1" if spec.output or spec.error else "",
         }
 
     def _task_lines(self, spec: Spec, variable: str | None, tasks: Mapping[int, int]) -> list[str]:
-        """It sees the whole array as Slurm would show it, however few were submitted with it."""
+        """Return the shell lines that tell a task its index and its job id.
+
+        The task sees the whole array as Slurm would show it, however few tasks were submitted with
+        it.
+        """
         index = f'"${variable}"' if variable else f"{self.index} SLURM_ARRAY_JOB_ID={self.array_id}"
         shared = quote(str(self.shared_directory))
         shape = zip(("COUNT", "MIN", "MAX"), spec.array_shape, strict=True)
@@ -154,7 +179,10 @@ class AttemptFiles:
         ]
 
     def exits(self) -> list[ExitFile]:
-        """Raises `OSError` if there is no telling, as when the file system is away."""
+        """Return the attempt's valid exit files.
+
+        Raise `OSError` if they cannot be read, for example because the file system is unavailable.
+        """
         name = re.compile(rf"exit-{self.token}-(\d{{1,{_MAX_RUNS_DIGITS}}})")
         try:
             matches = [(name.fullmatch(path.name), path) for path in self.directory.iterdir()]
@@ -175,6 +203,7 @@ def _read_start(path: Path) -> bytes:
 
 
 def _parse(run: int, content: bytes) -> ExitFile | None:
+    """Parse the content of an exit file. Return None if it is incomplete or damaged."""
     lines = content.decode(errors="replace").splitlines()
     values = {key: value for key, _, value in (line.partition("=") for line in lines)}
     try:
@@ -196,4 +225,5 @@ def _parse(run: int, content: bytes) -> ExitFile | None:
 
 
 def _time(seconds: str) -> datetime:
-    return datetime.fromtimestamp(float(seconds.replace(",", ".")), UTC)  # Bash obeys the locale.
+    # Bash writes the decimal point as the locale says, which may be a comma.
+    return datetime.fromtimestamp(float(seconds.replace(",", ".")), UTC)

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2064
-# Runs the job, passes signals on to it, and notes in an exit file how it fared.
+# This script runs the job, passes signals on to it, and records in an exit file how it ended.
 #
-# This is bash because other shells drop exported functions such as `module`. It runs with -p, so
-# that those functions and BASH_ENV reach the job without changing what happens here.
+# The script needs bash, because other shells drop exported functions such as `module`. It runs
+# with -p, so that those functions and BASH_ENV reach the job without changing what happens here.
 
 tracker_signals=(HUP INT QUIT TERM USR1 USR2 ALRM URG XCPU)
 
@@ -22,7 +22,7 @@ tracker_forward() {
     tracker_note
 }
 
-# Where the scheduler does not, gives the job its submitter's variables and its output files.
+# Load the submitter's variables and open the output files, for a scheduler that does neither.
 tracker_settle_in() {
     source "$tracker_environment" || builtin exit 125
     if [[ $tracker_afresh ]]; then
@@ -31,13 +31,13 @@ tracker_settle_in() {
     command exec >>"$tracker_output" 2>>"$tracker_error" || builtin exit 125
 }
 
-# Notes how much the output and error files hold already, which --require-line must pass over.
+# Record the present sizes of the output and error files, so that --require-line skips old lines.
 tracker_measure() {
     command -p stat -L -c %s /dev/fd/3 /dev/fd/4 >"$tracker_exit_file.sizes"
 } 3>&1 4>&2 2>/dev/null
 
-# The job's parent, which reports down a pipe. The job cannot simply run in the background: when a
-# signal interrupts `wait` just as the job ends, bash loses its status.
+# Run the job as a child, and print its pid and its status to a pipe. The job cannot simply run in
+# the background: when a signal interrupts `wait` just as the job ends, bash loses its status.
 tracker_parent() {
     trap : "${tracker_signals[@]}"
     (
@@ -80,7 +80,7 @@ tracker_note
 if cd -- "$tracker_workdir"; then tracker_run; else tracker_status=125; fi
 tracker_note
 
-if [[ $tracker_killed ]]; then # End the same way, so that the scheduler records the signal.
+if [[ $tracker_killed ]]; then # Die of the same signal, so that the scheduler records it.
     tracker_name=$(kill -l "$tracker_status")
     echo "tracker: the job was killed by SIG$tracker_name" >&2
     ulimit -c 0

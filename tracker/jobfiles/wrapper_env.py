@@ -1,7 +1,7 @@
-"""Shell code by which the wrapper gives a job its variables and its output files.
+"""This module writes the shell code that gives a job its variables and its output files.
 
-Slurm does both itself. The others would show the variables to every user of the cluster, and have
-no patterns for file names.
+Slurm does both itself. The other schedulers would show the variables to every user of the cluster,
+and have no patterns for file names.
 """
 
 import re
@@ -19,16 +19,23 @@ _ABOUT_THE_NODE = re.compile(
     r"(PBS|COBALT|_CONDOR)_.*|BATCH_SYSTEM|HOSTNAME|NCPUS|TMPDIR|TE?MP|KRB5CCNAME"
     r"|.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
-"""If the scheduler has set one of these, its value beats the submitter's."""
+"""If the scheduler has set one of these variables, its value overrides the submitter's."""
 
 
 def quote(word: str) -> str:
-    """sbatch refuses a script that holds a CRLF, even inside quotes."""
+    """Quote a word for bash.
+
+    A carriage return is escaped, because sbatch refuses a script that holds a CRLF, even inside
+    quotes.
+    """
     return shlex.quote(word).replace("\r", "'$'\\r''")
 
 
 def exports(variables: Mapping[str, str], overridden: Collection[str]) -> str:
-    """A file for `source`. Exported functions, such as `module`, are among the variables."""
+    """Return shell code that exports the variables, for the wrapper to `source`.
+
+    Exported functions, such as `module`, are among the variables.
+    """
     lines = []
     for name, value in variables.items():
         if (function := _FUNCTION.fullmatch(name)) and value.startswith("() {"):
@@ -42,7 +49,10 @@ def exports(variables: Mapping[str, str], overridden: Collection[str]) -> str:
 
 
 def file_name(pattern: str, *, name: str, user: str, task: tuple[str, int] | None) -> str:
-    """A word that expands as `patterns.expand` would, where `$tracker_id` is the native id."""
+    """Return a shell word that expands on the node as `output_patterns.expand` would.
+
+    The word expects the native id in `$tracker_id`.
+    """
     late = {"j": "$tracker_id", "J": "${tracker_id%%.*}", "N": "${HOSTNAME%%.*}"}
     late |= {} if task else {"A": late["J"]}
     words = []

@@ -1,4 +1,4 @@
-"""The `command` reporter: runs a program for each transition, with JSON on its standard input."""
+"""The `command` reporter runs a program for each transition, with JSON on its standard input."""
 
 from contextlib import AbstractContextManager
 from functools import cached_property

@@ -1,1 +1,4 @@
-"""One adapter per batch scheduler. They build commands and read output, and store nothing."""
+"""This package has one adapter for each batch scheduler.
+
+An adapter builds commands and reads their output. It never uses the database.
+"""

@@ -1,4 +1,4 @@
-"""What the tracker needs from a scheduler."""
+"""This module defines what the tracker needs from a scheduler's adapter."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -22,10 +22,12 @@ from tracker.system.shell import Shell
 
 
 class QueryFailedError(Exception):
-    """A query failed, or gave an answer that cannot be trusted."""
+    """A query to the scheduler failed, or gave an answer that cannot be trusted."""
 
 
 class ClusterSettings(Strict):
+    """Every cluster has these settings, whatever its scheduler. docs/settings.md explains them."""
+
     scheduler: str
     poll_interval: PositiveDuration = timedelta(seconds=30)
     min_query_interval: Duration = timedelta(seconds=1)
@@ -40,7 +42,7 @@ class ClusterSettings(Strict):
 
     @property
     def stuck_threshold(self) -> timedelta:
-        """How long something may stay unresolved before it needs a person."""
+        """Return how long a problem may stay unresolved before the job counts as stuck."""
         if self.stuck_after is not None:
             return self.stuck_after
         return max(self.lost_after, 3 * self.min_query_interval)
@@ -48,10 +50,13 @@ class ClusterSettings(Strict):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NativeOptions:
-    """What a job asks for in the scheduler's own terms, as far as the tracker must know."""
+    """These values were read from a job's directives and scheduler options.
+
+    Only those that the tracker must know about have a field of their own.
+    """
 
     options: tuple[str, ...] = ()
-    """The job's scheduler options, in the form in which they will be passed."""
+    """The job's scheduler options are kept in the form in which they will be passed."""
     name: str | None = None
     workdir: str | None = None
     output: str | None = None
@@ -60,60 +65,75 @@ class NativeOptions:
     realm: str = ""
     array: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    """Variables that beat the submitter's, and yield to the request's."""
+    """These variables override the submitter's, and the request's `env` overrides them."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Submission:
+    """A `Submission` holds everything that an adapter needs to run one submit command."""
+
     job_id: int
-    """Of an array, that of the first task in this submission."""
+    """The id is the tracker's own. An array has that of the first task in this submission."""
     token: str
     spec: Spec
     wrapper: Path
     directives: Sequence[str]
-    """The comment lines at the top of the script, which the wrapper has too."""
+    """The directives are the comment lines at the top of the script. The wrapper has them too."""
     default_output: str
-    """A pattern, like the spec's."""
+    """This file name pattern applies if the spec names no output file."""
     scheduler_log: Path
-    """A private file for whatever the scheduler itself writes about the job."""
+    """The scheduler may write its own messages about the job to this private file."""
     array: Array | None
-    """The tasks to submit. Without native arrays there is one, and `token` is its own."""
+    """These tasks are to be submitted.
+
+    If the scheduler has no native arrays, there is only one task, and `token` is that task's own.
+    """
     array_id: int | None
     environment: Mapping[str, str]
     overridden: Sequence[str]
-    """The names of the variables that the user set for this job."""
+    """The user set the variables with these names explicitly for this job."""
     limits: dict[str, int]
-    """The submitter's, as `tracker.limits` has them."""
+    """These are the submitter's umask and resource limits, from `tracker.system.limits`."""
 
 
 class AccountingQuery(NamedTuple):
-    """A job that has left the queue."""
+    """An `AccountingQuery` names a job to look up because it has left the queue."""
 
     native_id: str
     since: datetime
-    """It was submitted no earlier, by the scheduler's clock or else by ours."""
+    """The job was submitted no earlier than this, by the scheduler's clock or else the tracker's.
+    """
     scheduler_log: str | None
-    """The submission's, or the one that it was adopted with."""
+    """This path is the submission's scheduler log, or the log that the job was adopted with."""
 
 
 @dataclass(frozen=True, slots=True)
 class ActionFailure:
+    """An `ActionFailure` says why a hold, release or cancel did not work for a job."""
+
     message: str
     final: bool = False
-    """Asking again is pointless."""
+    """A failure is final if another try would be pointless."""
 
 
 S = TypeVar("S", bound=ClusterSettings)
 
 
 class Scheduler(ABC, Generic[S]):
-    """One cluster. One thread at a time acts, and up to `max_submitting` submit."""
+    """A `Scheduler` is the adapter for one cluster.
+
+    Only one thread at a time sends actions, but up to `max_submitting` threads submit at once.
+    """
 
     Settings: type[S]
     variables: ClassVar[SchedulerVariables] = SchedulerVariables()
     keeps_outcomes_in_logs: ClassVar[bool] = False
+    """This flag is true if only a job's own log, and no accounting, says how the job ended."""
     default_variables: ClassVar[tuple[str, ...]] = ()
-    """Prefixes of the submitter's variables that set defaults, even with `--export none`."""
+    """Variables with these prefixes set defaults for the submit command.
+
+    They are taken from the submitter's environment even with `--export none`.
+    """
 
     def __init__(
         self, name: str, settings: S, state_dir: Path, environment: Mapping[str, str]
@@ -122,70 +142,91 @@ class Scheduler(ABC, Generic[S]):
         self.settings = settings
         self.state_dir = state_dir
         self.environment = environment
-        """The tracker's own, without its secrets."""
+        """This is the tracker's own environment, without its secrets."""
         self.shell = Shell(settings.command_timeout)
 
     @abstractmethod
     def check_installed(self) -> None:
-        """Raises `InputError` if a command is missing."""
+        """Raise `InputError` if a command that the adapter needs is missing."""
 
     @abstractmethod
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> NativeOptions:
-        """Raises `InputError` for whatever it cannot do, or would break the handshake."""
+        """Read the job's directives and scheduler options, before the job is stored.
+
+        Raise `InputError` for anything that the scheduler cannot do, or that would break the
+        handshake.
+        """
 
     @abstractmethod
     def submit(self, submission: Submission) -> SubmitResult:
-        """Submits the wrapper on hold, in such a way that `queue` reports its token."""
+        """Submit the wrapper on hold, in such a way that `queue` reports its token.
+
+        Return `Rejected` or `TryLater` only if the scheduler certainly did not take the job.
+        """
 
     @abstractmethod
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
-        """All the jobs that it has of our user and of these, or `CouldNotTellError`."""
+        """Return a record for every job in the queue that belongs to the tracker's user or `uids`.
+
+        Raise `QueryFailedError` unless the list is complete, because a job that is not in it counts
+        as having left the queue.
+        """
 
     @abstractmethod
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
-        """A record per run, oldest first, or one that counts `restarts`; none if it has none.
+        """Return what the scheduler remembers of jobs that have left the queue.
 
-        One that is not final says that the verdict is still to come. A failure whose reason is
-        `lost` says that the job is over, and that the scheduler does not know how it fared.
+        A job has one record for each run, oldest first, or a single record that counts its
+        `restarts`. A job that the scheduler has forgotten has no record.
+
+        A record that is not final means that the verdict is still to come. A failure with the
+        reason `lost` means that the job is over, but that the scheduler does not know how it ended.
         """
 
     @abstractmethod
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
     ) -> dict[str, ActionFailure]:
-        """Safe to repeat. Only a later poll shows that it worked."""
+        """Hold, release or cancel these jobs, and return the failures by native id.
+
+        The call must be safe to repeat. Only a later poll confirms that the action worked.
+        """
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
-        """The directives, less any that the scheduler would refuse beside the job's options."""
+        """Return the script's directives that belong in the wrapper.
+
+        An adapter leaves out any that the scheduler would refuse together with the job's options.
+        """
         return lines
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
-        """For adopting jobs of any user, ended ones too. An array's id means all of its tasks.
+        """Find jobs to adopt by their ids, whoever owns them and even if they have ended.
 
-        `scheduler_log` is a pattern, for a scheduler that keeps outcomes nowhere else.
+        An array's id means all of its tasks. `scheduler_log` is a file name pattern for the jobs'
+        logs, for a scheduler that keeps outcomes nowhere else.
         """
         raise self._nothing_to_adopt()
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
-        """For adopting whatever is in the queue."""
+        """Return the jobs in the queue, with everything that is needed to adopt them."""
         raise self._nothing_to_adopt()
 
     def can_never_start(self, detail: str) -> bool:
-        """Whether a queued job's `detail` says that waiting will not help."""
+        """Return whether a queued job's `detail` says that waiting will not help."""
         return False
 
     def check_health(self) -> str:
-        """Says how it is, for `tracker doctor`; or raises `CouldNotTellError`."""
+        """Describe the cluster's health for `tracker doctor`, or raise `QueryFailedError`."""
         return "ready"
 
     def maintain(self) -> None:
-        """Does what only this host can, while a tracker on another has the cluster's lease."""
+        """Do the work that only this host can do, while another host has the cluster's lease."""
         return
 
     def forget(self, native_ids: Sequence[str]) -> None:
-        """Removes whatever the adapter keeps about jobs that have been pruned."""
+        """Remove whatever the adapter keeps about these jobs, which have been pruned."""
         return
 
     def _nothing_to_adopt(self) -> InputError:

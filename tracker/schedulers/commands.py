@@ -1,4 +1,4 @@
-"""What the schedulers that are driven through their command-line tools have in common."""
+"""This module has the base class for schedulers that are driven by command-line tools."""
 
 import re
 from abc import abstractmethod
@@ -25,7 +25,7 @@ from tracker.system.shell import (
 
 class CommandSettings(ClusterSettings):
     commands: Strict
-    """Each scheduler has its own model, with an `Argv` for each command."""
+    """Each scheduler has its own model here, with an `Argv` field for each of its commands."""
 
 
 class ActionCommand(NamedTuple):
@@ -42,8 +42,10 @@ S = TypeVar("S", bound=CommandSettings)
 
 
 class CommandScheduler(Scheduler[S]):
+    """A `CommandScheduler` is an adapter that runs its scheduler's commands."""
+
     title: ClassVar[str]
-    """Its name in a sentence."""
+    """The title is the scheduler's name as messages write it."""
     id_format: ClassVar[IdFormat]
     action_commands: ClassVar[Mapping[Action, ActionCommand]]
     ids_per_action: ClassVar[int] = 500
@@ -55,7 +57,7 @@ class CommandScheduler(Scheduler[S]):
             except NotStartedError as error:
                 raise InputError(
                     f"the cluster {self.name!r} needs {self.title}'s {name}, but {error}; "
-                    f"mend PATH, or set clusters.{self.name}.commands.{name}"
+                    f"fix PATH, or set clusters.{self.name}.commands.{name}"
                 ) from None
 
     def act(
@@ -72,7 +74,7 @@ class CommandScheduler(Scheduler[S]):
 
     @abstractmethod
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
-        """As many as fit one command."""
+        """Act on one batch of well-formed ids with `run_action`, and return the failures by id."""
 
     def run_action(self, action: Action, realm: str, ids: Sequence[str]) -> Result:
         """Run the command that `action_commands` lists for the action."""
@@ -85,14 +87,21 @@ class CommandScheduler(Scheduler[S]):
         return ()
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
+        """Return the commands that must be installed, by their names in the settings."""
         return dict(self.settings.commands)
 
     def command_environment(self) -> Mapping[str, str]:
-        """For `run`. It must leave out whatever would hide jobs, or change how they are printed."""
+        """Return the environment for queries and actions.
+
+        It must leave out any variable that would hide jobs, or change how they are printed.
+        """
         return self.environment
 
     def run(self, argv: Sequence[str]) -> Result:
-        """A query or an action. Raises `CouldNotTellError` unless it ran to its end."""
+        """Run a query or an action, and return its result whatever the exit status.
+
+        Raise `QueryFailedError` if the command could not be started or was cut short.
+        """
         try:
             return self.shell.run(argv, env=self.command_environment(), cwd="/")
         except CommandError as error:
@@ -106,7 +115,11 @@ class CommandScheduler(Scheduler[S]):
         env: Mapping[str, str],
         cwd: str,
     ) -> SubmitResult:
-        """Runs the command that submits a job. `read` is given what it said, if it got that far."""
+        """Run the command that submits a job, and classify its result with `read`.
+
+        A command that could not be started has certainly submitted nothing. One that was cut short
+        may have submitted the job, so the outcome is `Unclear`.
+        """
         try:
             return read(self.shell.run(argv, env=env, cwd=cwd))
         except TooLongError as error:
@@ -118,7 +131,11 @@ class CommandScheduler(Scheduler[S]):
 
 
 def trusted(result: Result, warning: str) -> str:
-    """A query's output, unless it failed or said anything beside it that is not such a warning."""
+    """Return a query's standard output, if it can be trusted.
+
+    Raise `QueryFailedError` if the query failed, or if it printed any line on standard error that
+    does not match the pattern `warning`.
+    """
     messages = [line for line in result.stderr.splitlines() if line.strip()]
     if result.status or not all(re.match(warning, line) for line in messages):
         raise QueryFailedError(result.complaint)
@@ -126,5 +143,6 @@ def trusted(result: Result, warning: str) -> str:
 
 
 def unreadable(program: str, text: str) -> QueryFailedError:
+    """Return the error to raise for output that cannot be parsed. It quotes the output's start."""
     sample = summarize(text[:300].replace("\x1f", "|"))
     return QueryFailedError(f"{program} printed something unexpected: {sample}")

@@ -1,4 +1,7 @@
-"""From settings to clusters. Schedulers are found by the `tracker.schedulers` entry points."""
+"""This module builds the clusters from the settings.
+
+Their adapters are found through the `tracker.schedulers` entry points.
+"""
 
 import os
 import shutil
@@ -18,10 +21,14 @@ _LOGIN_NODE_COMMANDS = {
     "qsub": "--cluster pbs, --cluster cobalt, or ",
     "bsub": "",
 }
+"""Each of these commands suggests a login node, and has a hint for the error message."""
 
 
 def clusters(config: Config) -> dict[str, Cluster]:
-    """With none configured, there is one for each scheduler, under its name."""
+    """Return the configured clusters by name.
+
+    If the settings have none, there is one cluster for each scheduler, named after it.
+    """
     kinds = PluginLoader(
         "tracker.schedulers", section="clusters", key="scheduler", file=config.file
     )
@@ -35,6 +42,7 @@ def clusters(config: Config) -> dict[str, Cluster]:
 
 
 def choose(config: Config, known: Mapping[str, Cluster], name: str | None) -> Cluster:
+    """Return the named cluster, or else the default one. Raise `InputError` if there is none."""
     name = name or config.default_cluster or _default_cluster(config)
     if name not in known:
         source = f"in {config.file}" if config.clusters else "or scheduler"
@@ -43,6 +51,10 @@ def choose(config: Config, known: Mapping[str, Cluster], name: str | None) -> Cl
 
 
 def _default_cluster(config: Config) -> str:
+    """Return the only configured cluster, or `local` if none is configured.
+
+    Raise `InputError` if there are several, or if `local` might run jobs on a login node.
+    """
     if len(config.clusters) == 1:
         return next(iter(config.clusters))
     if config.clusters:

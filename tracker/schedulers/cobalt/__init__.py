@@ -1,1 +1,1 @@
-"""Cobalt 1.0, through its commands and its logs."""
+"""This package drives Cobalt 1.0 through its commands and its logs."""

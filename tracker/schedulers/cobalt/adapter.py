@@ -1,4 +1,4 @@
-"""The `cobalt` scheduler: which commands are run, and which logs are read."""
+"""The `cobalt` adapter decides which commands are run, and which logs are read."""
 
 import re
 from collections import defaultdict
@@ -55,13 +55,13 @@ class Commands(Strict):
 
 class CobaltSettings(CommandSettings):
     default_time: TimeLimit = timedelta(0)
-    """To Cobalt, 0 is the longest that the queue allows."""
+    """Cobalt takes a time of 0 to mean the maximum that the queue allows."""
     scheduler_log: PathText | None = None
     commands: Commands = Field(default_factory=Commands)
 
 
 class Cobalt(CommandScheduler[CobaltSettings]):
-    """It has one realm, and no accounting but each job's log."""
+    """This adapter drives Cobalt, which has one realm, and no accounting except each job's log."""
 
     Settings = CobaltSettings
     title = "Cobalt"
@@ -71,7 +71,8 @@ class Cobalt(CommandScheduler[CobaltSettings]):
     keeps_outcomes_in_logs = True
 
     def command_environment(self) -> Mapping[str, str]:
-        return {**self.environment, "TZ": "UTC"}  # Without pytz, Cobalt gets other offsets wrong.
+        # Without pytz, Cobalt prints the wrong offset for any zone but UTC.
+        return {**self.environment, "TZ": "UTC"}
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
@@ -79,9 +80,10 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         return options.interpret(request, script.directives if script else ())
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
-        """None: they are among the job's options by now.
+        """Leave out all directives, which `interpret` has already moved into the job's options.
 
-        qsub puts directives before its arguments, so one stray word would make it ignore the hold.
+        qsub puts directives before its arguments, so a single word in them that is not an option
+        would make it ignore the hold.
         """
         return ()
 
@@ -101,9 +103,8 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         return outcome
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
-        rows = self._qstat(
-            records.Form(), [] if uids else _own_user_filter()
-        )  # It takes only one user.
+        # qstat can filter by one user only, so other users' jobs are picked from the whole queue.
+        rows = self._qstat(records.Form(), [] if uids else _own_user_filter())
         return [job for job in map(records.parse_row, rows) if job.uid is None or job.uid in uids]
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
@@ -149,7 +150,11 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         return [listings.from_row(row, self.settings.scheduler_log) for row in rows]
 
     def _with_texts(self, rows: Sequence[records.Row]) -> list[records.Row]:
-        """Asks in halves, so that only the jobs that qstat cannot print go without."""
+        """Query these jobs again with their names and paths, which can make qstat crash.
+
+        The jobs are split in halves repeatedly, so that only those that qstat cannot print are
+        returned without their texts.
+        """
         form, complete = records.Form(*listings.TEXTS), []
         for half in filter(None, (rows[::2], rows[1::2])):
             try:
@@ -164,7 +169,7 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         )
         by_id = any(map(_PLAIN_ID.fullmatch, job_filter))
         if by_id and (result.status, result.stdout, result.stderr) == (1, "", ""):
-            return []  # All are gone. An outage exits with 1 too, but says so.
+            return []  # All the jobs are gone. An outage exits with 1 too, but prints an error.
         if "UnicodeEncodeError" in result.stderr:
             raise _UnprintableError("qstat crashed on a job that has text other than ASCII")
         if result.status or result.stderr.strip():
@@ -177,6 +182,11 @@ def _own_user_filter() -> list[str]:
 
 
 def _records_from_log(log: str, jobs: Sequence[AccountingQuery]) -> Iterator[SchedulerRecord]:
+    """Yield a record for each of the jobs that use this log.
+
+    The record is not final if the log cannot be read, lacks the job, or has only an older job with
+    the same id.
+    """
     try:
         logged_jobs, why = logs.read(log, {job.native_id for job in jobs}), f"it is not in {log}"
     except OSError as error:
@@ -190,6 +200,7 @@ def _records_from_log(log: str, jobs: Sequence[AccountingQuery]) -> Iterator[Sch
 
 
 def _ended_jobs(native_ids: Collection[str], pattern: str) -> Iterator[AdoptableJob]:
+    """Yield the jobs to adopt that are found in their logs, whose paths the pattern gives."""
     by_log = defaultdict(set)
     for id_ in native_ids:
         by_log[

@@ -1,4 +1,4 @@
-"""What adopting a job needs: from qstat while it is there, and from its log afterwards."""
+"""This module describes jobs for adoption, from qstat or, once they have ended, from their logs."""
 
 import os
 import re
@@ -15,9 +15,13 @@ _NAME = re.compile(r"(?<!\S)--jobname[= ](\S+)")
 
 
 def from_row(row: records.Row, usual_log: str | None) -> AdoptableJob:
-    """`usual_log` is a pattern, relative to the job's folder."""
+    """Describe a job that is in the queue.
+
+    `usual_log` is the site's file name pattern for a job's log, relative to the job's work
+    directory.
+    """
     job, owner = records.parse_row(row), row["User"]
-    if "JobName" not in row:  # qstat could not print its texts.
+    if "JobName" not in row:  # qstat could not print the job's name and paths.
         return AdoptableJob(
             records=(job,), in_queue=True, name="", owner=owner, workdir="/", output=None
         )
@@ -43,6 +47,7 @@ def from_row(row: records.Row, usual_log: str | None) -> AdoptableJob:
 
 
 def from_log(logged: LoggedJob, log: str) -> AdoptableJob:
+    """Describe a job that has left the queue."""
     named = _NAME.search(logged.submission.get("qsub", ""))
     output = logged.launch.get("stdout")
     return AdoptableJob(

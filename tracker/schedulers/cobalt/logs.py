@@ -1,8 +1,9 @@
-"""Reads a cobaltlog, the only place where Cobalt says how a job ended.
+"""This module reads a cobaltlog, the only place where Cobalt says how a job ended.
 
-Jobs may share one. qsub opens a section with `Jobid: N`, and the launcher lists the job's
-variables, its id among them. But the lines that tell the end name no job, and are written late:
-perhaps below the next job's heading. So each goes to the one job that it can be about.
+Several jobs may share one log. qsub starts a section with `Jobid: N`, and the launcher lists the
+job's variables, which include its id. But the lines that report an end name no job, and they are
+written late, perhaps below the next job's heading. Each such line is therefore assigned to the only
+job that it can be about. If it could be about several, they are all lost.
 """
 
 import errno
@@ -24,7 +25,7 @@ from tracker.schedulers.exit_status import with_exit_code
 _LONGEST_LINE = 2**14
 _MAX_JOBS_AT_ONCE = 100
 _OVERRUN = timedelta(minutes=15)
-"""How long after its wall time a job may still be heard of."""
+"""A job's lines may still appear in the log for this long after its wall time is over."""
 
 _NO_END = "its log does not say how it ended"
 
@@ -49,15 +50,16 @@ _BEFORE_THE_START = re.compile(
 
 @dataclass(slots=True)
 class LoggedJob:
-    """What a log tells of one job."""
+    """A `LoggedJob` holds what a log says about one job."""
 
     record: SchedulerRecord
-    """Not final, until the log has the end."""
+    """The record is not final until the log reports the job's end."""
     owner: str
-    """Of the file."""
+    """This user owns the log file."""
     submission: dict[str, str] = field(default_factory=dict)
+    """qsub wrote these facts about the job."""
     launch: dict[str, str] = field(default_factory=dict)
-    """Empty unless a run has begun."""
+    """The launcher wrote these facts. There are none unless a run has begun."""
 
     @property
     def user(self) -> str:
@@ -68,6 +70,7 @@ class LoggedJob:
         return self.record.phase is Phase.CANCELLED or self.record.reason is Reason.TIMEOUT
 
     def to_record(self) -> SchedulerRecord:
+        """Return the job's record, completed with its user, hosts and start time."""
         return self.record._replace(
             uid=records.uid_of(self.user),
             hosts=self.launch.get("hosts"),
@@ -86,6 +89,7 @@ class LoggedJob:
         )
 
     def apply_end(self, message: str, at: datetime | None) -> None:
+        """Set the outcome from a message that reports the job's end."""
         if self.was_stopped:
             return  # A kill that took two tries is followed by "completed normally".
         if _TIMEOUT.match(message):
@@ -103,8 +107,11 @@ class LoggedJob:
 
 
 def read(path: str, native_ids: Collection[str]) -> dict[str, LoggedJob]:
-    """Of each id that the log has, the latest job. Raises `OSError`."""
-    # Opening a named pipe would otherwise block, for good.
+    """Return the latest job in the log for each of these ids that it has.
+
+    Raise `OSError` if the log cannot be read, or is not a regular file.
+    """
+    # Without O_NONBLOCK, opening a named pipe would block forever.
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
@@ -116,11 +123,13 @@ def read(path: str, native_ids: Collection[str]) -> dict[str, LoggedJob]:
 
 
 def undecided_record(native_id: str, why: str) -> SchedulerRecord:
-    """Says that a job's verdict is still to come."""
+    """Return a record that says that the job's verdict is still to come."""
     return SchedulerRecord(native_id, Phase.ENDING, why)
 
 
 class _Reader:
+    """A `_Reader` takes a log line by line, and keeps track of the jobs that may still be live."""
+
     def __init__(self, wanted: Collection[str], owner: str) -> None:
         self.found: dict[str, LoggedJob] = {}
         self._wanted = wanted
@@ -128,7 +137,7 @@ class _Reader:
         self._recent: deque[LoggedJob] = deque(maxlen=_MAX_JOBS_AT_ONCE)
         self._last_to_end: list[LoggedJob] = []
         self._launch: dict[str, str] = {}
-        """The latest. Some of its facts come before the id that says whose it is."""
+        """These facts are from the latest launch. Some come before the id of their job."""
 
     def read_line(self, line: str) -> None:
         stamp = match[0] if (match := _STAMP.match(line)) else ""
@@ -188,7 +197,7 @@ class _Reader:
                 job.set_outcome(Phase.FAILED, Reason.LOST, why)
 
     def _candidates(self, message: str, at: datetime | None) -> list[LoggedJob]:
-        """The jobs that a line may be about."""
+        """Return the jobs that a message may be about."""
         live = [job for job in self._recent if not job.record.phase.final]
         waiting = [job for job in live if not job.launch]
         running = [job for job in live if job.launch]
@@ -201,7 +210,7 @@ class _Reader:
 
 
 def _lines(file: BinaryIO) -> Iterator[str]:
-    """Of a long line, only the start."""
+    """Yield the file's lines as text. A very long line is cut short."""
     starts_a_line = True
     while piece := file.readline(_LONGEST_LINE):
         if starts_a_line:

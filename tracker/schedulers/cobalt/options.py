@@ -1,4 +1,4 @@
-"""Reads qsub's options where users put them: in `#COBALT` lines, and among a job's flags."""
+"""This module reads qsub's options from `#COBALT` lines and from a job's scheduler options."""
 
 import optparse
 import re
@@ -32,7 +32,7 @@ _HANDLED_BY_TRACKER = (
     "env",
     "debuglog",
 )
-"""The tracker sees to these itself, so qsub is not given the user's."""
+"""The tracker handles these options itself, so qsub is not given the user's values."""
 _REFUSED = {
     "interactive": "an interactive job (-I) needs a terminal; run qsub itself for that",
     "mode": "the tracker's jobs are scripts, so qsub's --mode can only be 'script'",
@@ -43,7 +43,10 @@ _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 
 
 def interpret(request: Request, directives: Sequence[str]) -> NativeOptions:
-    """Flags beat directives. What qsub is to be given, from either, ends up in `options`."""
+    """Read a job's options, in which scheduler options override directives.
+
+    Whatever must still be given to qsub, from either place, is returned in `options`.
+    """
     _check_resources(request)
     flags = [word for flag in request.scheduler_options for word in _flag_words(flag)]
     given = [*_scan(_directive_words(directives), "#COBALT"), *_scan(flags, "scheduler options")]
@@ -69,11 +72,15 @@ def interpret(request: Request, directives: Sequence[str]) -> NativeOptions:
 
 
 def as_flags(options: Mapping[str, object]) -> tuple[str, ...]:
-    """One word each, so that no value can be taken for an option. A switch's value is None."""
+    """Write each option as one word, so that no value can be taken for an option.
+
+    An option whose value is None is a switch.
+    """
     return tuple(f"--{k}" if value is None else f"--{k}={value}" for k, value in options.items())
 
 
 def from_flags(flags: Sequence[str]) -> dict[str, str | None]:
+    """Parse the words that `as_flags` wrote."""
     parts = (flag.removeprefix("--").partition("=") for flag in flags)
     return {name: value if equals else None for name, equals, value in parts}
 
@@ -89,7 +96,10 @@ def _check_resources(request: Request) -> None:
 
 
 def _directive_words(lines: Sequence[str]) -> list[str]:
-    """As in qsub, quotes mean nothing. Unlike there, a line may end in a comment."""
+    """Return the words of the `#COBALT` lines.
+
+    As in qsub, quotes have no special meaning. Unlike in qsub, a line may end in a comment.
+    """
     words: list[str] = []
     for marker, *rest in filter(None, map(str.split, lines)):
         if marker == "#COBALT":
@@ -98,13 +108,16 @@ def _directive_words(lines: Sequence[str]) -> list[str]:
 
 
 def _flag_words(flag: str) -> Sequence[str]:
-    """A flag and its value may come as one piece of text, as in `-q debug`."""
+    """Split a flag from its value, if they were given as one piece of text such as `-q debug`."""
     spaced = re.fullmatch(r"(--?\w+)\s+(.+)", flag, re.DOTALL)
     return spaced.groups() if spaced else [flag]
 
 
 def _scan(words: Sequence[str], where: str) -> list[tuple[str, str | None]]:
-    """Each option by its full name. qsub uses optparse too, so abbreviations work as there."""
+    """Return the full name and the value of each option.
+
+    qsub uses optparse too, so the same abbreviations work.
+    """
     found = []
 
     class Parser(optparse.OptionParser):
@@ -125,7 +138,7 @@ def _scan(words: Sequence[str], where: str) -> list[tuple[str, str | None]]:
 
 
 def _variables(text: str | None) -> Iterator[tuple[str, str]]:
-    r"""From `A=1:B=/bin:/usr/bin`, in which `\:` and `\=` stand for themselves."""
+    """Yield the variables in `A=1:B=/bin:/usr/bin`, where a backslash escapes `:` and `=`."""
     for item in re.split(r"(?<!\\):(?=\w+=)", text or ""):
         if not (variable := _VARIABLE.fullmatch(item)):
             raise InputError("qsub's --env takes NAME=VALUE, or several with colons between them")
@@ -137,6 +150,7 @@ def _variables(text: str | None) -> Iterator[tuple[str, str]]:
 
 
 def _pattern(path: str) -> str:
+    """Turn a path that may contain Cobalt's `$jobid` into a file name pattern."""
     pieces = _OWN_ID.split(path)
     if pieces[1:] and "\\" in path:
         raise InputError(f"the job's id cannot be put in {path!r}, which has a backslash")

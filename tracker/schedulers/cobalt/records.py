@@ -1,4 +1,4 @@
-"""Reads qstat's long format, a block of `Name : value` lines for each job."""
+"""This module parses qstat's long format: a block of `Name : value` lines for each job."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from tracker.schedulers.commands import unreadable
 from tracker.system.processes import user_name
 
 TOKEN_VARIABLE = "tracker_token"
-"""A variable carries the token, since qstat dies printing any name or path that is not ASCII."""
+"""The token is in a variable, because qstat crashes on a name or path that is not ASCII."""
 
 STATES: Mapping[str, tuple[Phase, Reason | None]] = {
     "queued": (Phase.QUEUED, None),
@@ -38,10 +38,11 @@ Row = Mapping[str, str]
 
 
 class Form:
-    """The fields of one query: those of a record, and any more that hold users' text.
+    """A `Form` names the fields of one qstat query, and parses the output.
 
-    Such text may span lines, and look like anything. But qstat prints a field that it does not
-    know with a dash for its value, so one with a random name can mark where each text ends.
+    The fields are those of a record, and any more that hold users' text. Such text may span lines,
+    and may look like anything. But qstat prints a field that it does not know with a dash for its
+    value, so a field with a random name can mark where each text ends.
     """
 
     def __init__(self, *more: str) -> None:
@@ -55,6 +56,7 @@ class Form:
         )
 
     def rows(self, text: str) -> Iterator[Row]:
+        """Yield each job's fields. Raise `QueryFailedError` if the output is malformed."""
         position = 0
         while position < len(text):
             if not (block := self._block.match(text, position)):
@@ -65,7 +67,8 @@ class Form:
 
 def parse_row(row: Row) -> SchedulerRecord:
     phase, reason = STATES.get(row["State"], (Phase.UNKNOWN, None))
-    in_a_run = phase in (Phase.RUNNING, Phase.ENDING)  # A preempted job still shows its last.
+    # A preempted job still shows the hosts and the start time of its last run.
+    in_a_run = phase in (Phase.RUNNING, Phase.ENDING)
     token, limit = _TOKEN.search(row["Envs"]), _WALL_TIME.fullmatch(row["WallTime"])
     return SchedulerRecord(
         native_id=row["JobID"],
@@ -82,10 +85,12 @@ def parse_row(row: Row) -> SchedulerRecord:
 
 
 def value_or_none(value: str) -> str | None:
+    """Return the value, or None if it is one of qstat's ways to say that there is none."""
     return None if value in ("None", "N/A", "-", "") else value
 
 
 def uid_of(owner: str) -> str | None:
+    """Return a record's `uid` for this owner, which is None for the tracker's own user."""
     return None if owner == user_name() else owner
 
 

@@ -1,4 +1,4 @@
-"""The arguments with which qsub is run."""
+"""This module builds the arguments for qsub."""
 
 import math
 import re
@@ -10,6 +10,7 @@ from tracker.schedulers.cobalt import options, records
 
 
 def arguments(submission: Submission, default_time: timedelta) -> list[str]:
+    """Return the arguments that submit the wrapper on hold, with the token in a variable."""
     spec, log = submission.spec, submission.scheduler_log
     defaults = {"nodecount": 1, "time": _minutes(default_time.total_seconds())}
     from_user = options.from_flags(spec.scheduler_options)
@@ -18,7 +19,8 @@ def arguments(submission: Submission, default_time: timedelta) -> list[str]:
         "mode": "script",
         "jobname": _in_ascii(spec.name),
         "env": f"{records.TOKEN_VARIABLE}={submission.token}",
-        # qsub drops the spaces from a command's path, but not from this. The wrapper moves on.
+        # qsub drops the spaces from a command's path, but not from --cwd, so the wrapper is named
+        # relative to that. The wrapper then enters the job's real work directory.
         "cwd": submission.wrapper.parent,
         "inputfile": Path(spec.workdir, stdin) if stdin else None,
         "debuglog": log,
@@ -43,5 +45,8 @@ def _minutes(seconds: float) -> int:
 
 
 def _in_ascii(name: str) -> str:
-    """One name with any other character would crash `qstat -f` for every user of the cluster."""
+    """Replace each character that is not printable ASCII.
+
+    One job name with such a character would crash `qstat -f` for every user of the cluster.
+    """
     return re.sub(r"[^ -~]", "_", name)

@@ -1,1 +1,1 @@
-"""HTCondor, through its commands and its event logs."""
+"""This package drives HTCondor through its commands and its event logs."""

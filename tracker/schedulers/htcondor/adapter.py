@@ -1,4 +1,4 @@
-"""The `htcondor` scheduler: which commands are run, and about which jobs."""
+"""The `htcondor` adapter decides which commands are run, and about which jobs."""
 
 import os
 import re
@@ -72,7 +72,7 @@ class HTCondorSettings(CommandSettings):
 
 
 class HTCondor(CommandScheduler[HTCondorSettings]):
-    """One schedd. A record's `uid` is its owner's name."""
+    """This adapter drives one schedd. A record's `uid` is the name of the job's owner."""
 
     Settings = HTCondorSettings
     title = "HTCondor"
@@ -82,7 +82,11 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
 
     @cached_property
     def user(self) -> str:
-        """Who owns our jobs. HTCondor takes none from root, whose commands must switch user."""
+        """Return the name of the user who owns the tracker's jobs.
+
+        HTCondor takes no jobs from root, so root's commands must switch to another user. In that
+        case HTCondor is asked for the name, unless the settings give it.
+        """
         if self.settings.user or os.geteuid():
             return self.settings.user or user_name()
         try:
@@ -122,7 +126,10 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         ]
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
-        """History forgets soon on a busy schedd. Then a job's own log still has its end."""
+        """Look the jobs up in the history, and then in their own logs.
+
+        A busy schedd soon drops a job from its history, but the job's log still has its end.
+        """
         found = self._history_of([job.native_id for job in jobs], ads.RECORD_ATTRIBUTES)
         records = [ads.record(ad, self.user, in_queue=False) for ad in found]
         known = {record.native_id for record in records}
@@ -137,7 +144,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         return responses.to_action(self.run_action(action, realm, ids), ids)
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
-        """A cluster's number means all of its procs."""
+        """Find jobs to adopt. A bare `ClusterId` means all of its procs."""
         _IDS.check_adoptable(native_ids)
         listed = [
             ad
@@ -158,7 +165,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         return list(self._adoptable_jobs(listed, in_queue=True).values())
 
     def ended_since(self, since: datetime) -> list[AdoptableJob]:
-        """Everyone's jobs, as far as history goes back."""
+        """Return every user's jobs that have ended since this time, as far as history goes back."""
         ended = self._history(
             f"EnteredCurrentStatus >= {int(since.timestamp())}", ads.ADOPTION_ATTRIBUTES
         )
@@ -190,7 +197,10 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
     def _history(
         self, constraint: str, attributes: Sequence[str], limit: int | None = None
     ) -> list[Attributes] | None:
-        """Oldest first; None if it is switched off. With `most`, it stops at the latest so many."""
+        """Return the matching ads, oldest first, or None if the history is switched off.
+
+        If `limit` is given, only that many of the latest ads are read.
+        """
         argv = [*self.settings.commands.condor_history, *_query(constraint, attributes)]
         result = self.run([*argv, "-match", str(limit)] if limit else argv)
         if _NO_HISTORY.search(result.stderr):
@@ -203,7 +213,7 @@ def _query(constraint: str, attributes: Sequence[str]) -> list[str]:
 
 
 def _among(native_ids: Sequence[str]) -> str:
-    """Of jobs, or of whole clusters."""
+    """Return a constraint that matches these jobs. A bare `ClusterId` matches all of its procs."""
     jobs = ",".join(f'"{id_}"' for id_ in _IDS.keep_valid(native_ids))
     clusters = ",".join(id_ for id_ in native_ids if id_.isdigit())
     return f'(member(strcat(ClusterId,".",ProcId),{{{jobs}}}) || member(ClusterId,{{{clusters}}}))'
@@ -219,6 +229,7 @@ def _owned_by(owners: Iterable[str]) -> str:
 
 
 def _trusted(result: Result) -> str:
+    """Return a query's output as `trusted` does, with a clearer error if the schedd is down."""
     try:
         return trusted(result, r"(?ai)warning")
     except QueryFailedError:

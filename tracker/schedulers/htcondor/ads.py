@@ -1,4 +1,4 @@
-"""Reads the job ads that condor_q and condor_history print."""
+"""This module parses the job ads that condor_q and condor_history print."""
 
 import json
 import re
@@ -27,7 +27,7 @@ _USERS_HOLDS = (1, SUBMITTED_ON_HOLD)
 _SPOOLING = 16
 
 TOKEN, TIME_LIMIT = "TrackerToken", "TrackerTimeLimit"
-"""The attributes that we give a job."""
+"""The tracker adds these attributes to a job's ad."""
 
 RECORD_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "Owner", TOKEN, TIME_LIMIT),
@@ -44,7 +44,10 @@ _LONGEST_TOKEN = 30
 
 
 def parse(program: str, text: str) -> list[Attributes]:
-    """With no job to list, condor_q prints nothing at all."""
+    """Return the job ads in a command's JSON output, which is empty if there are no jobs.
+
+    Raise `QueryFailedError` if the output is not a list of job ads.
+    """
     try:
         found = json.loads(text, strict=False) if text.strip() else []
     except (ValueError, RecursionError):
@@ -54,13 +57,15 @@ def parse(program: str, text: str) -> list[Attributes]:
     ads = list(map(Attributes, found))
     if not all(ad.number("clusterid") for ad in ads):
         raise unreadable(program, text)
-    return [ad for ad in ads if ad.number("procid") is not None]  # The rest are whole clusters.
+    # An ad with no ProcId describes a whole cluster of procs, not a job.
+    return [ad for ad in ads if ad.number("procid") is not None]
 
 
 def record(ad: Attributes, user: str, *, in_queue: bool) -> SchedulerRecord:
-    """`user` is the tracker's own."""
+    """Return the record for a job's ad. `user` is the owner of the tracker's own jobs."""
     status, before = ad.number("jobstatus"), ad.number("lastjobstatus")
-    if (status, before) == (REMOVED, COMPLETED):  # It had been left in the queue.
+    # The job had completed, and stayed in the queue until it was removed.
+    if (status, before) == (REMOVED, COMPLETED):
         status = COMPLETED
     word, phase = STATES.get(status, (f"JobStatus {status}", Phase.UNKNOWN))
     began = status in (*_IN_A_RUN, COMPLETED) or (status == REMOVED and before in _IN_A_RUN)
@@ -88,7 +93,7 @@ def record(ad: Attributes, user: str, *, in_queue: bool) -> SchedulerRecord:
     if status == COMPLETED:
         signal = ad.number("exitsignal") if ad.flag("exitbysignal") else None
         return exited(found, None if ad.flag("exitbysignal") else ad.number("exitcode"), signal)
-    if in_queue and began and "shadowbday" in ad:  # Its processes are still being stopped.
+    if in_queue and began and "shadowbday" in ad:  # The job's processes are still being stopped.
         return found._replace(phase=Phase.ENDING, ended_at=None)
     return removed(found, ad.text("removereason"))
 
@@ -110,10 +115,15 @@ def name_of(ad: Attributes) -> str | None:
 
 
 def token(text: str | None) -> str | None:
+    """Return the text if it is a well-formed token, and otherwise None."""
     return text if text and len(text) <= _LONGEST_TOKEN and _TOKEN.fullmatch(text) else None
 
 
 def held(job: SchedulerRecord, ad: Attributes) -> SchedulerRecord:
+    """Return the record as that of a held job.
+
+    A job whose input is being spooled counts as queued.
+    """
     code, why = ad.number("holdreasoncode"), ad.text("holdreason")
     return job._replace(
         phase=Phase.QUEUED if code == _SPOOLING else Phase.HELD,
@@ -123,7 +133,7 @@ def held(job: SchedulerRecord, ad: Attributes) -> SchedulerRecord:
 
 
 def exited(job: SchedulerRecord, code: int | None, signal: int | None) -> SchedulerRecord:
-    """HTCondor calls a job completed however it ended."""
+    """Add the verdict to a job that HTCondor calls completed, as it does however the job exited."""
     if signal:
         return with_signal(job, signal, f"Completed (signal {signal})")
     if code is not None:
@@ -132,7 +142,11 @@ def exited(job: SchedulerRecord, code: int | None, signal: int | None) -> Schedu
 
 
 def removed(job: SchedulerRecord, why: str | None) -> SchedulerRecord:
-    """The reason quotes the whole expression, of which our time limit may be just a part."""
+    """Add the verdict to a removed job: a timeout at the tracker's time limit, or else cancelled.
+
+    HTCondor's reason quotes the whole `periodic_remove` expression. If the time limit is only one
+    part of it, the job's run time decides.
+    """
     if why and TIME_LIMIT in why and ("||" not in why or _reached_its_limit(job)):
         detail = "Removed at its time limit"
         return job._replace(phase=Phase.FAILED, reason=Reason.TIMEOUT, detail=detail)

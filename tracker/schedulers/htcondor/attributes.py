@@ -1,4 +1,4 @@
-"""A job's or an event's attributes. Any may be missing, spelt in another case, or an expression."""
+"""This module reads the attributes of a job's ad or of an event."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,11 @@ _LONGEST_TEXT = 2000
 
 
 class Attributes:
-    """Names are asked for in lower case."""
+    """An `Attributes` gives typed access to an ad.
+
+    Callers must write names in lower case. An attribute may be missing, be spelt in another case,
+    or hold an expression. The getters return None unless there is a valid value of their type.
+    """
 
     __slots__ = ("_values",)
 
@@ -49,12 +53,13 @@ class Attributes:
         return datetime.fromtimestamp(value, UTC) if is_valid else None  # type: ignore[arg-type]
 
     def inner(self, name: str) -> "Attributes":
+        """Return the attributes of a nested ad, which are empty if there is no such ad."""
         value = self._values.get(name)
         return Attributes(value if isinstance(value, dict) else {})
 
     @property
     def host(self) -> str | None:
-        """Of the present run, or else of the last."""
+        """Return the host of the present run, or else of the last run."""
         slot = self.text("remotehost") or self.text("slotname") or self.text("lastremotehost")
         if slot:
             return slot.rpartition("@")[2]
@@ -64,13 +69,13 @@ class Attributes:
 
     @property
     def project(self) -> str | None:
-        """`AccountingGroup` has the user's name at its end."""
+        """Return the accounting group, without the user's name that ends `AccountingGroup`."""
         group, owner = self.text("accountinggroup") or "", self.text("owner")
         return self.text("acctgroup") or group.removesuffix(f".{owner}") or None
 
     @property
     def allocation(self) -> Allocation:
-        """What the slot has, which may be more than the job asked for."""
+        """Return the resources of the job's HTCondor slot, which may exceed what it asked for."""
         slot, gpu_ids = self.inner("executeprops"), self.text("assignedgpus")
         ids = gpu_ids.replace(",", " ").split() if gpu_ids else []
         counts = (self.number("gpusprovisioned"), slot.number("gpus"), self.number("gpus"))
@@ -84,5 +89,5 @@ class Attributes:
 
 @lru_cache(maxsize=64)
 def _in_lower_case(*names: str) -> tuple[str, ...]:
-    """Events of one kind have the same names."""
+    """Return the names in lower case. This is cached, as events of one kind have the same names."""
     return tuple(map(str.lower, names))

@@ -1,4 +1,7 @@
-"""Reads submit commands, from a description file or a scheduler option, as far as we must."""
+"""This module reads submit commands from a description file or from scheduler options.
+
+It understands only as much of HTCondor's submit language as the tracker needs.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,14 +12,17 @@ from tracker.core.errors import InputError
 from tracker.jobfiles import output_patterns
 
 INDEX = "TrackerIndex"
-"""Each task is a submission of its own, in which this macro stands in for `$(Process)`."""
+"""This macro replaces `$(Process)`, because each task is a submission of its own."""
 
 _QUEUE = re.compile(r"queue(?:\s+(?![\s=])(.*))?", re.IGNORECASE)
 _COMMAND = re.compile(r"(\+?[\w.]+)\s*=\s*(.*)", re.ASCII)
 _MACRO = re.compile(r"\$\(([\w.]+)(?::([^()]*))?\)")
 _PROCESS = re.compile(r"(?<!\$)(\$\w*\()(?:Process|ProcId|Step)\b", re.IGNORECASE)
 _PATTERN_MACROS = {"cluster": "\0J", "clusterid": "\0J", "jobid": "\0j", INDEX.lower(): "\0a"}
-"""Macros that are fields of a file name's pattern. No script holds a NUL, so it can mark them."""
+"""These macros become fields of a file name pattern.
+
+A NUL marks each of them, since no script can contain one.
+"""
 _ALIASES = {
     **dict.fromkeys(("initial_dir", "iwd", "job_iwd"), "initialdir"),
     **dict.fromkeys(("periodicrelease", "my.periodicrelease"), "periodic_release"),
@@ -28,22 +34,30 @@ _ALIASES = {
     "get_env": "getenv",
     "jobmaterializelimit": "max_materialize",
 }
-"""Of the commands that we read or set."""
+"""This table maps the aliases of the commands that the tracker reads or sets to their main names.
+"""
 _UNCERTAIN = "$UNCERTAIN()"
-"""The value of a command under an `if`, which only HTCondor can decide."""
+"""A command under an `if` is given this value, because only HTCondor can decide the condition."""
 _MAX_DEPTH = 10
 _LONGEST_VALUE = 10_000
 
 
 @dataclass(frozen=True, slots=True)
 class Description:
+    """A `Description` holds the commands of a submit description with one `queue` statement."""
+
     lines: Sequence[str]
-    """All that comes before `queue`."""
+    """These lines come before the `queue` statement."""
     queue: str
+    """This text follows the word `queue`."""
 
     @classmethod
     def parse(cls, text: str | None, before: Sequence[str], after: Sequence[str]) -> Self:
-        """With no text, there are just the other commands."""
+        """Parse a description file's text, and put other commands before and after its own.
+
+        If `text` is None, the description has only those other commands. Raise `InputError` for an
+        `include`, or for several `queue` statements.
+        """
         lines = list(_logical_lines(text or "queue"))
         at, *others = [n for n, line in enumerate(lines) if _QUEUE.fullmatch(line)]
         if others:
@@ -60,6 +74,10 @@ class Description:
 
     @property
     def count(self) -> int:
+        """Return the number of jobs that are queued.
+
+        Raise `InputError` if it is unknown or zero.
+        """
         count = self._resolve(self.queue or "1")
         if not (count.isascii() and count.isdigit() and len(count) < 10):
             raise InputError(
@@ -74,7 +92,7 @@ class Description:
         return bool(self._commands().get(name))
 
     def get(self, name: str) -> str | None:
-        """None too if it needs macros that only HTCondor can expand."""
+        """Return a command's value, or None if it is unset or only HTCondor can expand it."""
         value = self._resolve(self._commands().get(name, ""))
         return None if re.search(r"\$\w*\(|\0", value) else value or None
 
@@ -82,7 +100,10 @@ class Description:
         return (self.get(name) or "").lower() in ("true", "yes", "t", "y", "1")
 
     def file(self, name: str, *, is_array: bool) -> str | None:
-        """As a pattern, from the folder in which the job is submitted."""
+        """Return a command's path as a file name pattern, or None if the path is unset or unknown.
+
+        A relative pattern starts from the directory in which the job is submitted.
+        """
         commands = self._commands()
         path = self._resolve(commands.get(name, ""))
         directory = self._resolve(commands.get("initialdir", ""))
@@ -95,6 +116,7 @@ class Description:
         )
 
     def _commands(self) -> dict[str, str]:
+        """Return the last value of each command, with references to its earlier value filled in."""
         found: dict[str, str] = {}
         depth = 0
         for line in self.lines:
@@ -108,6 +130,7 @@ class Description:
         return found
 
     def _resolve(self, value: str) -> str:
+        """Expand the macros that the description defines, and leave any others as they are."""
         macros = self._commands() | _PATTERN_MACROS
 
         def expand(macro: re.Match[str]) -> str:
@@ -119,7 +142,11 @@ class Description:
 
 
 def is_description(text: str) -> bool:
-    """A shell script has no `queue` command, and no spaces around its equals signs either."""
+    """Return whether the text is a submit description, as opposed to a shell script.
+
+    A shell script has no `queue` command, and no spaces around its equals signs. Raise `InputError`
+    for a description that lacks its `queue` statement.
+    """
     if text.startswith("#!"):
         return False
     lines = list(_logical_lines(text))
@@ -131,6 +158,7 @@ def is_description(text: str) -> bool:
 
 
 def as_command(option: str) -> str:
+    """Return a scheduler option as one submit command, or raise `InputError` if it is not one."""
     if not (option.isprintable() and _COMMAND.fullmatch(option.strip())) or option.endswith("\\"):
         raise InputError(
             f"the scheduler option {option!r} is not a submit command such as request_disk=2G"
@@ -143,7 +171,11 @@ def _name(command: re.Match[str]) -> str:
 
 
 def _with_canonical_name(line: str) -> list[str]:
-    """An attribute would beat our command, so it goes. Another alias may be in use as a macro."""
+    """Return lines that set this line's command by its main name, if it uses an alias.
+
+    A line that sets the job's attribute directly is replaced, because it would override the
+    tracker's command. Any other alias is kept too, because it may be in use as a macro.
+    """
     command = _COMMAND.fullmatch(line)
     if not command or (name := _name(command)) not in _ALIASES:
         return [line]
@@ -153,7 +185,10 @@ def _with_canonical_name(line: str) -> list[str]:
 
 
 def _logical_lines(text: str) -> Iterator[str]:
-    """Without comments, which may also stand between the parts of a continued line."""
+    """Yield the lines with their continuations joined, and without comments.
+
+    A comment may also stand between the parts of a continued line.
+    """
     begun = ""
     for line in map(str.strip, text.split("\n")):
         if line.startswith("#"):

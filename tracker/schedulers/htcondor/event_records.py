@@ -1,4 +1,4 @@
-"""What an event in a log says about its job, and when it happened."""
+"""This module works out what an event in a log says about its job, and when it happened."""
 
 import re
 from contextlib import suppress
@@ -27,18 +27,26 @@ PHASES: dict[int | None, tuple[Phase, str]] = {
 
 _NO_YEAR = re.compile(r"(\d\d)/(\d\d)[ T](.*)")
 _MAX_BACKWARD_STEP = timedelta(minutes=5)
-"""Several processes write the log, so its times do not quite go up."""
+"""Several processes write the log, so an event's time may be this much before the previous one."""
 
 
 class Clock:
-    """Reads a log's times in order, since they may lack the year, or fall in a repeated hour."""
+    """A `Clock` parses the times of a log's events, which it must be given in order.
+
+    It needs that context because a time may lack its year, or fall in the hour that is repeated
+    when summer time ends.
+    """
 
     def __init__(self, zone: tzinfo | None, written: datetime, last: datetime | None) -> None:
-        """No zone is this host's. `written` is when the file last was."""
+        """Start after the event at the time `last`, in a file that was last modified at `written`.
+
+        If `zone` is None, this host's time zone applies.
+        """
         self._zone, self._written, self.last = zone, written, last
         self._last_stamp: str | None = None
 
     def read(self, stamp: str) -> datetime | None:
+        """Return the time of the next event in UTC, or None if the stamp is invalid."""
         try:
             if stamp != self._last_stamp:
                 self.last, self._last_stamp = self._read(stamp), stamp
@@ -51,7 +59,7 @@ class Clock:
             return self._to_utc(datetime.fromisoformat(stamp))
         latest = self._written + timedelta(days=2)
         for year in range(latest.year, latest.year - 8, -1):
-            with suppress(ValueError):  # The 29th of February.
+            with suppress(ValueError):  # The 29th of February does not exist in every year.
                 time = self._to_utc(
                     datetime.fromisoformat(f"{year}-{parts[1]}-{parts[2]} {parts[3]}")
                 )
@@ -68,13 +76,16 @@ class Clock:
 
 
 def kind_of(event: LogEvent) -> int | None:
-    """An event with a job's attributes repeats the one that caused it."""
+    """Return the event's number. A job ad event has the number of the event that triggered it."""
     is_repeat = event.number == events.JOB_AD
     return event.attributes.number("triggereventtypenumber") if is_repeat else event.number
 
 
 def record(event: LogEvent, at: datetime) -> SchedulerRecord | None:
-    """None for an event that does not move its job. It has no `uid`, and counts no restarts."""
+    """Return the record for an event, or None if the event does not change its job's state.
+
+    The record has no `uid`, and does not count restarts.
+    """
     kind, ad = kind_of(event), event.attributes
     if kind not in PHASES or event.native_id is None:
         return None
@@ -92,20 +103,25 @@ def record(event: LogEvent, at: datetime) -> SchedulerRecord | None:
         return ads.held(found, ad)
     if kind == _ABORTED:
         return ads.removed(found._replace(ended_at=at), ad.text("reason"))
-    if kind == _TERMINATED:  # Its start counts only if the event for that is missing.
+    # This start time is used only if the event for the job's start is missing.
+    if kind == _TERMINATED:
         found = found._replace(ended_at=at, started_at=ad.time("jobcurrentstartdate"))
         return ads.exited(found, ad.number("returnvalue"), ad.number("terminatedbysignal"))
     return found
 
 
 def observation(event: LogEvent, at: datetime) -> Observation | None:
+    """Return the observation for an event, or None if the event does not change its job's state."""
     found, ad = record(event, at), event.attributes
     before_a_run = kind_of(event) in (SUBMITTED, _RELEASED)
     return found and Observation(found, at, ad.text("owner"), ads.name_of(ad), before_a_run)
 
 
 def final_record_in(log: Path, native_id: str) -> SchedulerRecord | None:
-    """From the log of a single job, with its last run."""
+    """Return a job's final record, with its last run, from the job's own log.
+
+    Return None if the log cannot be read, or does not have the job's end.
+    """
     runs, current = 0, None
     with suppress(OSError), log.open("rb") as file:
         clock = Clock(None, datetime.fromtimestamp(log.stat().st_mtime, UTC), None)

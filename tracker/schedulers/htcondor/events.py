@@ -1,4 +1,4 @@
-"""Cuts an event log into events, whether it is JSON, classic text, or has been both."""
+"""This module splits an event log into events. The log may be JSON, classic text or a mixture."""
 
 import json
 import re
@@ -11,10 +11,11 @@ from tracker.schedulers.htcondor.attributes import Attributes
 
 HEADER, JOB_AD = 8, 28
 LARGEST = 2**20
-"""A longer stretch with no end of an event in it is damage."""
+"""Any longer stretch of a log in which no event ends is treated as damaged."""
 
 _END = re.compile(rb"\n(?:\}|\.\.\.)\r?\n")
-_JSON_START = re.compile(r'\{(?<!": \{)\r?\n  "')  # Starting with a literal makes it fast.
+# This pattern starts with a literal character, which makes searching for it fast.
+_JSON_START = re.compile(r'\{(?<!": \{)\r?\n  "')
 _TEXT_START = re.compile(
     r"(\d{3}) \((-?\d{1,9})\.(-?\d{1,9})\.-?\d{1,9}\) ([\d/-]{5,10}[ T][\d:.]{8,15}Z?) ?(.*)",
     re.ASCII,
@@ -30,28 +31,38 @@ _SENTENCES = (
     re.compile(r"\AJob was held.*\n\t(?P<HoldReason>.*)"),
     re.compile(r"\AJob was aborted.*\n\t(?P<Reason>.*)"),
 )
-"""What the text form says in words, by the names that the JSON form has for it."""
+"""These patterns find what the text form says in words.
+
+Each group has the name that the JSON form uses for the same fact.
+"""
 
 
 class LogEvent(NamedTuple):
+    """A `LogEvent` is one parsed event of a log."""
+
     number: int
     native_id: str | None
-    """None if it is not about one job."""
+    """The id is None if the event is not about a single job."""
     stamp: str
-    """Its time as written, perhaps with no zone or no year."""
+    """The stamp is the event's time as it was written, which may lack the zone or the year."""
     attributes: Attributes
 
 
 class Stretch(NamedTuple):
+    """A `Stretch` is a range of bytes in a log, which normally holds exactly one event."""
+
     start: int
     end: int
     event: LogEvent | None
     damaged: bool
-    """It holds something besides an event, or in place of one."""
+    """A stretch is damaged if it holds anything besides an event, or instead of one."""
 
 
 def stretches(file: IO[bytes], offset: int) -> Iterator[Stretch]:
-    """From the offset on. What is still being written at the file's end is left for next time."""
+    """Yield the stretches of the file, starting at the offset.
+
+    An event that is still being written at the end of the file is left for the next call.
+    """
     file.seek(offset)
     rest = b""
     while block := file.read(LARGEST // 4):
@@ -60,21 +71,24 @@ def stretches(file: IO[bytes], offset: int) -> Iterator[Stretch]:
             text = data[start : end.end()].decode(errors="replace")
             yield Stretch(offset + start, offset + end.end(), *_parse(text))
             start = end.end()
-        if len(data) - start > LARGEST:  # Keep its tail, where a good event may have begun.
+        if len(data) - start > LARGEST:  # Keep the tail, where a good event may have begun.
             yield Stretch(offset + start, offset + len(data) - LARGEST // 2, None, damaged=True)
             start = len(data) - LARGEST // 2
         rest, offset = data[start:], offset + start
 
 
 def _parse(text: str) -> tuple[LogEvent | None, bool]:
-    """The last event that begins in it. An earlier one was cut short, as by a full disk."""
-    if _JSON_START.match(text) and (
-        event := _parse_json(text)
-    ):  # As nearly all are: one, and whole.
+    """Return the last event that begins in the text, and whether the text is damaged.
+
+    Any earlier event in it was cut short, for example by a full disk.
+    """
+    # Nearly every stretch is one whole JSON event, so that case is tried first.
+    if _JSON_START.match(text) and (event := _parse_json(text)):
         return event, False
     is_json = text.rstrip().endswith("}")
     starts = list((_JSON_START if is_json else _TEXT_START).finditer(text))
-    if not is_json:  # A line within an event may quote a header, but is indented or has a name.
+    # A line inside an event may quote a header, but is then indented or follows a name.
+    if not is_json:
         starts = [s for s in starts if not _is_quoted(text, s)] or starts
     if not starts:
         return None, True
@@ -107,7 +121,10 @@ def _parse_json(text: str) -> LogEvent | None:
 
 
 def _decode(text: str) -> Any:
-    """pydantic's parser is twice as quick, but refuses control characters and lone surrogates."""
+    """Decode JSON with pydantic's parser, which is twice as fast as the standard library's.
+
+    Fall back to the latter for control characters and lone surrogates, which pydantic refuses.
+    """
     try:
         return from_json(text)
     except ValueError:
@@ -128,7 +145,7 @@ def _native_id(cluster: int, proc: int) -> str | None:
 
 
 def _value(text: str) -> Any:
-    """Of the simple kinds; an expression or a list counts as undefined."""
+    """Parse a number, a string or a boolean. Return None for an expression or a list."""
     if text.isascii() and text.isdigit() and len(text) < 20:
         return int(text)
     if len(text) > 1 and text[0] == text[-1] == '"':

@@ -1,4 +1,4 @@
-"""What a job asks of HTCondor, and the description with which it is submitted."""
+"""This module reads what a job asks of HTCondor, and writes the description that submits it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,14 +23,22 @@ _LATE_MATERIALIZATION = (
     *("max_idle", "materialize_max_idle", "JobMaterializeMaxIdle"),
 )
 _EMPTY_MACRO = "$(TrackerNothing:)"
-"""It keeps spaces at the ends of a value, and a last backslash from continuing the line."""
+"""This macro expands to nothing.
+
+Around a value, it preserves the spaces at the ends, and keeps a final backslash from continuing the
+line.
+"""
 _UNESCAPABLE = re.compile(r"[\r\n]|\$\$")
-"""Nothing escapes a line's end, or the `$$(` that is expanded when the job is matched."""
+"""A value cannot escape a line break, or the `$$(` that is expanded when the job is matched."""
 _UNESCAPABLE_IN_PATH = re.compile(rf"{_UNESCAPABLE.pattern}|\\")
 _PAST_THE_LIMIT = f"JobStatus == 2 && time() - JobCurrentStartDate >= {ads.TIME_LIMIT}"
 
 
 def interpret(request: Request, script: Script | None) -> NativeOptions:
+    """Read a job's description file and scheduler options.
+
+    Raise `InputError` for a command that conflicts with the wrapper or the handshake.
+    """
     _check_resources(request)
     description_text = script.text if script and is_description(script.text) else None
     options = tuple(map(as_command, request.scheduler_options))
@@ -60,7 +68,10 @@ def interpret(request: Request, script: Script | None) -> NativeOptions:
 
 
 def describe(submission: Submission) -> str:
-    """The user's commands, then ours, since the last value of each counts."""
+    """Return the text of the submit description for a submission.
+
+    The tracker's commands follow the user's, because the last value of each command counts.
+    """
     spec = submission.spec
     text = Script.read(spec.script).text if spec.script else None
     description_text = text if text and is_description(text) else None
@@ -80,7 +91,11 @@ def describe(submission: Submission) -> str:
 
 
 def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
-    """The submitter's, for `getenv`; but the pool is the one that the tracker polls."""
+    """Return the environment for condor_submit.
+
+    It is the submitter's, which `getenv` reads. But the variables that choose the pool are the
+    tracker's, so that the job goes to the same pool that the tracker polls.
+    """
 
     def is_about_the_pool(name: str) -> bool:
         return name == "CONDOR_CONFIG" or name.upper().startswith("_CONDOR_")
@@ -102,7 +117,7 @@ def _check_resources(request: Request) -> None:
 
 
 def _macros(args: Sequence[str]) -> list[str]:
-    """condor_submit takes such arguments too."""
+    """Turn `NAME=VALUE` arguments into macro definitions, as condor_submit does."""
     pairs = [re.fullmatch(r"([A-Za-z_]\w*)=(.*)", arg, re.ASCII | re.DOTALL) for arg in args]
     if not all(pairs):
         raise InputError("the arguments of a submit description must each be NAME=VALUE")
@@ -110,15 +125,15 @@ def _macros(args: Sequence[str]) -> list[str]:
 
 
 def _commands_for_wrapper(submission: Submission, description: Description) -> dict[str, object]:
+    """Return the commands that run a script or a program in the wrapper."""
     streams = _escape_path(str(submission.scheduler_log.with_suffix(".out")))
     workdir = submission.spec.workdir
     return {
         "executable": _escape_path(str(submission.wrapper)),
         "transfer_executable": "false",
         "should_transfer_files": None if "should_transfer_files" in description else "NO",
-        "initialdir": "/"
-        if _UNESCAPABLE_IN_PATH.search(workdir)
-        else _escape_path(workdir),  # The wrapper enters it.
+        # The wrapper enters the work directory itself, so "/" will do if the path cannot be given.
+        "initialdir": "/" if _UNESCAPABLE_IN_PATH.search(workdir) else _escape_path(workdir),
         "environment": f'"{NATIVE_ID}=$(ClusterId).$(ProcId)"',
         "output": streams,
         "error": streams,
@@ -128,7 +143,10 @@ def _commands_for_wrapper(submission: Submission, description: Description) -> d
 def _commands_for_description(
     submission: Submission, description: Description
 ) -> dict[str, object]:
-    """There is no wrapper, since the job may run where the state folder is not."""
+    """Return the commands to add to a user's own description file.
+
+    Such a job has no wrapper, because it may run on a node that cannot see the state folder.
+    """
     spec = submission.spec
     passed = " ".join([*_identity_variables(submission), *submission.overridden])
     getenv = description.get("getenv") if "getenv" in description else "false"
@@ -136,7 +154,11 @@ def _commands_for_description(
         passed = f"{getenv} {passed}"
 
     def stream(name: str, pattern: str | None, default: str) -> str:
-        """Where the spec has only our reading of their command, that command stands."""
+        """Return the value for `output` or `error`.
+
+        If the spec's pattern was merely read from the description, the description's own value
+        stays.
+        """
         read = description.file(name, is_array=submission.array is not None)
         if pattern and pattern != (read and output_patterns.absolute(read, spec.workdir)):
             return _translate_pattern(pattern, submission)
@@ -168,6 +190,7 @@ def _resource_commands(submission: Submission, description: Description) -> dict
 
 
 def _handshake_commands(submission: Submission, description: Description) -> dict[str, object]:
+    """Return the commands that submit the job on hold, with its token and a log of its own."""
     only_later_holds = f"HoldReasonCode =!= {ads.SUBMITTED_ON_HOLD} && ($(periodic_release:false))"
     return {
         "hold": "true",
@@ -181,7 +204,7 @@ def _handshake_commands(submission: Submission, description: Description) -> dic
             else (),
             "",
         ),
-        # HTCondor takes one log of the user's, and a second under this name.
+        # The user may set `log`. HTCondor writes a second log if it is given under this name.
         "dagman_log": _escape_path(str(submission.scheduler_log)),
     }
 
@@ -192,6 +215,7 @@ def _identity_variables(submission: Submission) -> dict[str, str]:
 
 
 def _translate_pattern(pattern: str, submission: Submission) -> str:
+    """Turn a file name pattern into a path with HTCondor's macros."""
     task = (str(submission.array_id), submission.array.indices[0]) if submission.array else None
     words = []
     for part in output_patterns.parts(pattern):

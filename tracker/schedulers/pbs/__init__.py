@@ -1,1 +1,1 @@
-"""OpenPBS and PBS Professional, through their commands."""
+"""This package drives OpenPBS and PBS Professional through their commands."""

@@ -1,4 +1,4 @@
-"""The `pbs` scheduler: which commands are run, and in what environment."""
+"""The `pbs` adapter decides which commands are run, and in what environment."""
 
 import re
 from collections import defaultdict
@@ -54,18 +54,22 @@ class PbsSettings(CommandSettings):
 
 
 class Pbs(CommandScheduler[PbsSettings]):
-    """Its realm is the server of a destination such as `workq@server`, or empty for the default."""
+    """This adapter drives PBS.
+
+    A realm is the server of a destination such as `workq@server`, or is empty for the default
+    server.
+    """
 
     Settings = PbsSettings
     title = "PBS"
-    ids_per_action = 200  # qhold and qrls connect anew for each.
+    ids_per_action = 200  # qhold and qrls open a new connection for each id.
     id_format = _IDS
     action_commands = _ACTION_COMMANDS
     variables = SchedulerVariables(native_id="PBS_JOBID")
 
     @cached_property
     def _moved_jobs(self) -> defaultdict[str, set[str]]:
-        """By realm: live jobs that qselect does not list, since another server has them."""
+        """Return each realm's live jobs that qselect omits, because another server has them."""
         return defaultdict(set)
 
     @property
@@ -73,14 +77,14 @@ class Pbs(CommandScheduler[PbsSettings]):
         return resources.GpuNames(self.settings.gpu_resource, self.settings.gpu_type_resource)
 
     def command_environment(self) -> Mapping[str, str]:
-        """qstat prints local times, with no offset."""
+        """Set the time zone to UTC, because qstat prints local times with no offset."""
         return {**self.environment, "TZ": "UTC"}
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> NativeOptions:
         native = options.interpret(request, script, environment)
-        # A size that cannot be written is refused now, and not when the job's turn comes.
+        # Refuse a size that PBS cannot be given now, and not later when the job is submitted.
         size = resources.Size(
             request.cpus, request.ntasks, request.nodes, request.gpus, request.memory
         )
@@ -88,19 +92,20 @@ class Pbs(CommandScheduler[PbsSettings]):
         return native
 
     def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
-        """Ours are among the job's options by now."""
+        """Leave out the `#PBS` lines, which `interpret` has moved into the job's options."""
         return [line for line in lines if not line.startswith(options.PREFIX)]
 
     def submit(self, submission: Submission) -> SubmitResult:
         try:
             arguments = qsub.arguments(submission, self._gpu)
-        except InputError as error:  # A replay has changed its size.
+        # A replay may have changed the job's size since it was checked.
+        except InputError as error:
             return Rejected(str(error))
         return self.run_submit_command(
             [*self.settings.commands.qsub, *arguments],
             partial(responses.to_submission, realm=submission.spec.realm),
             env=qsub.environment(submission, self.environment),
-            cwd=submission.spec.workdir,  # It becomes the job's PBS_O_WORKDIR.
+            cwd=submission.spec.workdir,  # This becomes the job's PBS_O_WORKDIR.
         )
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
@@ -123,7 +128,7 @@ class Pbs(CommandScheduler[PbsSettings]):
         return responses.to_action(self.run_action(action, realm, ids), ids) if ids else {}
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
-        """An array is adopted as one job, and a subjob as another."""
+        """Find jobs to adopt. A whole array is adopted as one job, and so is a single subjob."""
         _IDS.check_adoptable(native_ids)
         return [records.adoptable_job(*job) for job in self._history(native_ids).items()]
 
@@ -143,22 +148,29 @@ class Pbs(CommandScheduler[PbsSettings]):
         return "qselect and qstat answer, with job history"
 
     def _qselect(self, realm: str, users: Sequence[str]) -> list[str]:
-        """The ids of live jobs. qstat's own `-u` would turn its JSON into a table."""
+        """Return the ids of these users' live jobs, or of everyone's if no user is given.
+
+        qstat cannot select them itself, because its `-u` turns its JSON into a table.
+        """
         arguments = ["-u", ",".join(users)] if users else []
         arguments += ["-q", f"@{realm}"] if realm else []
         return output.parse_qselect(self.run([*self.settings.commands.qselect, *arguments]))
 
     def _history(self, native_ids: Sequence[str]) -> dict[str, Attributes]:
+        """Return these jobs' attributes, including ended jobs if the server keeps a history."""
         try:
             return self._qstat(native_ids, "-x")
         except NoHistoryError:
             return self._qstat(native_ids)
 
     def _qstat(self, native_ids: Iterable[str], *flags: str) -> dict[str, Attributes]:
-        """Leaves out only jobs that qstat has called unknown or finished, by name.
+        """Return the jobs' attributes by id.
 
-        `-E` makes one request of many ids, and is silent on those that it finds no job for. They
-        get a second look, in the form that every release answers for each id.
+        A job is left out only if qstat explicitly calls it unknown or finished. If qstat says
+        nothing about a job, raise `QueryFailedError`.
+
+        `-E` sends many ids in one request, but is silent about those that have no job. Those ids
+        are queried again in the text form, in which every release answers for each id.
         """
         qstat, jobs = [*self.settings.commands.qstat, "-f", *flags], {}
         for ids in _IDS.batches(native_ids, _IDS_PER_QUERY):

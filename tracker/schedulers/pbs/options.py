@@ -1,7 +1,7 @@
-"""Reads qsub's options from `#PBS` lines and scheduler options, and sorts out whose they are.
+"""This module reads qsub's options from `#PBS` lines and scheduler options.
 
-All that are left for PBS go on qsub's command line. The wrapper has no `#PBS` lines, so nothing
-reaches PBS that was not read here.
+The tracker handles some of them itself, refuses others, and puts the rest on qsub's command line.
+The wrapper has no `#PBS` lines, so nothing reaches PBS that was not read here.
 """
 
 import getopt
@@ -23,7 +23,7 @@ PREFIX = "#PBS"
 
 _GRAMMAR = "a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:P:q:r:R:S:u:v:VW:Xz"
 _HANDLED_BY_TRACKER = ("-N", "-o", "-e", "-j", "-h", "-J", "-v", "-V", "-k", "-R", "-f", "-z")
-"""The tracker does what these ask for, or leaves them nothing to do."""
+"""qsub is not given these flags. The tracker does what they ask for, or makes them needless."""
 _INTERACTIVE = "an interactive job cannot be tracked; run qsub itself for that"
 _REFUSED = {
     "-I": _INTERACTIVE,
@@ -43,15 +43,21 @@ _MAX_AT_ONCE = re.compile(r"(?:^|,)\s*max_run_subjobs\s*=\s*([^,]*)")
 
 @dataclass(slots=True)
 class Options:
+    """An `Options` holds qsub's options in parsed form."""
+
     flags: dict[str, str] = field(default_factory=dict)
-    """All but the two that may be repeated."""
+    """This mapping has every option except `-l` and `-W`, which may be repeated."""
     resources: dict[str, str] = field(default_factory=dict)
-    """Those of `-l`."""
+    """The resources come from `-l`."""
     attributes: list[str] = field(default_factory=list)
-    """Each `-W`, whole: only PBS knows which of its commas belong to a value."""
+    """Each `-W` is kept whole, because only PBS knows which of its commas belong to a value."""
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> Self:
+        """Parse qsub's arguments.
+
+        Raise `InputError` for any word that is not one of its options.
+        """
         try:
             pairs, operands = getopt.getopt(list(words), _GRAMMAR)
         except getopt.GetoptError as error:
@@ -69,6 +75,7 @@ class Options:
         return options
 
     def merged_over(self, other: "Options") -> "Options":
+        """Return both sets of options together, with this one overriding `other`."""
         return Options(
             other.flags | self.flags,
             other.resources | self.resources,
@@ -76,7 +83,7 @@ class Options:
         )
 
     def words(self) -> tuple[str, ...]:
-        """Only for flags that take a value."""
+        """Return the options as arguments for qsub. Every remaining flag must take a value."""
         resources = (
             f"{name}={amount}".removesuffix("=") for name, amount in self.resources.items()
         )
@@ -89,6 +96,7 @@ class Options:
 def interpret(
     request: Request, script: Script | None, environment: Mapping[str, str]
 ) -> NativeOptions:
+    """Read a job's options, in which scheduler options override `#PBS` lines."""
     given = Options.parse(
         [word for text in request.scheduler_options for word in _option_words(text)]
     )
@@ -109,7 +117,10 @@ def interpret(
 
 
 def _directives(text: str) -> Options:
-    """As in qsub, the last value of a flag counts, and the first of a resource."""
+    """Parse the script's `#PBS` lines.
+
+    As in qsub, the last value of a flag counts, but the first value of a resource.
+    """
     found = Options()
     for line in _header(text):
         try:
@@ -122,7 +133,10 @@ def _directives(text: str) -> Options:
 
 
 def _header(text: str) -> Iterator[str]:
-    """The directives before the first command. One may be indented, or go on in the next line."""
+    """Yield the directives before the first command.
+
+    A directive may be indented, or be continued on the next line.
+    """
     lines = map(str.strip, text.split("\n"))
     for line in takewhile(lambda line: line[:1] in ("", "#", ":"), lines):
         if line.startswith(PREFIX):
@@ -132,7 +146,7 @@ def _header(text: str) -> Iterator[str]:
 
 
 def _option_words(text: str) -> list[str]:
-    """A scheduler option may be one word, or be written as in a directive: `-q workq`."""
+    """Split a scheduler option that is written as in a directive, such as `-q workq`."""
     return _split(text) if re.match(r"-\w+\s", text) else [text]
 
 
@@ -146,13 +160,14 @@ def _split(text: str) -> list[str]:
 
 
 def _items(text: str) -> Iterator[tuple[str, str | None]]:
-    """Of a list such as `a=1,b="2,3",c`."""
+    """Yield the names and values of a list such as `a=1,b="2,3",c`."""
     for item in _ITEM.findall(text):
         name, equals, value = item.partition("=")
         yield name.strip(), value.strip() if equals else None
 
 
 def _check(options: Options, script: Script | None) -> None:
+    """Raise `InputError` for an option that the tracker refuses or cannot honour."""
     attributes = (pair for text in options.attributes for pair in _ATTRIBUTE.findall(text))
     used = [f"-W {name.lower()}" for name, value in attributes if value.lower() != "false"]
     for option in (*options.flags, *used):
@@ -164,10 +179,11 @@ def _check(options: Options, script: Script | None) -> None:
 
 
 def _left_for_pbs(options: Options) -> Options:
+    """Return the options without those that the tracker handles itself."""
     flags = {
         flag: value for flag, value in options.flags.items() if flag not in _HANDLED_BY_TRACKER
     }
-    if "-m" in flags:  # Mail about subjobs is refused for a job that is no array.
+    if "-m" in flags:  # PBS refuses mail about subjobs for a job that is not an array.
         flags["-m"] = flags["-m"].replace("j", "")
     attributes = (_MAX_AT_ONCE.sub("", text).lstrip(",") for text in options.attributes)
     return Options(flags, options.resources, list(filter(None, attributes)))
@@ -181,10 +197,14 @@ def _array(options: Options) -> str | None:
 def _outputs(
     flags: Mapping[str, str], workdir: str, *, array: bool
 ) -> tuple[str | None, str | None]:
-    """The patterns for the output and the errors, which go together unless both are named."""
+    """Return the file name patterns for the output and the errors.
+
+    The second is None if the errors go with the output, as they do unless they have their own file.
+    """
 
     def pattern(stream: str) -> str | None:
-        path = re.sub(r"^[\w.-]+:", "", flags.get(f"-{stream}", ""))  # Less any host.
+        # A host name before the path is ignored.
+        path = re.sub(r"^[\w.-]+:", "", flags.get(f"-{stream}", ""))
         written = "%a".join(map(output_patterns.literal, path.split("^array_index^")))
         if path and (path.endswith("/") or Path(workdir, path).is_dir()):
             return f"{written.rstrip('/')}/%x.{stream}{'%A.%a' if array else '%J'}"
@@ -202,6 +222,7 @@ def _outputs(
 
 
 def _variables(text: str, environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the variables of `-v`. A name with no value takes the submitter's value."""
     for name, value in _items(text):
         if not (name.isascii() and name.isidentifier()):
             raise InputError(f"{name!r}, in qsub's -v, is not the name of a variable")

@@ -1,4 +1,7 @@
-"""Reads what qselect and `qstat -f` print, as JSON or as text, into the same attributes."""
+"""This module parses the output of qselect and `qstat -f`.
+
+qstat's JSON and text forms give the same attributes.
+"""
 
 import json
 import re
@@ -11,10 +14,16 @@ from tracker.schedulers.commands import unreadable
 from tracker.system.shell import Result
 
 ID = r"[0-9]{1,12}(?:\[[0-9]*\])?(?:\.[A-Za-z0-9][A-Za-z0-9_.:-]*)?"
-"""`7.server`, an array `7[].server` or its subjob `7[1].server`. People leave out the server."""
+"""This pattern matches a job `7.server`, an array `7[].server` and a subjob `7[1].server`.
+
+The server is optional, because people leave it out.
+"""
 
 Attributes = dict[str, str]
-"""A job's, by names such as `job_state`, `Resource_List.walltime` and `Variable_List.HOME`."""
+"""A job's attributes have flat names.
+
+Examples are `job_state`, `Resource_List.walltime` and `Variable_List.HOME`.
+"""
 
 _HEADING = re.compile(rf"(?:\A\s*|\n\n+)Job Id: ({ID})$", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"^    ([\w.-]+) = (.*)$", re.MULTILINE)
@@ -26,17 +35,19 @@ _NO_HISTORY = "qstat: PBS is not configured to maintain job history"
 
 
 class NoHistoryError(QueryFailedError):
-    """The server refused `-x`, and so said nothing of live jobs either."""
+    """The server keeps no history and refused `-x`, so it said nothing about live jobs either."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """A `Reply` holds what one call of qstat said about the jobs that it was asked for."""
+
     jobs: dict[str, Attributes]
     gone: Sequence[str] = ()
-    """The ids that qstat called unknown, or finished."""
+    """qstat called the jobs with these ids unknown or finished."""
 
     def unanswered(self, native_ids: Iterable[str]) -> list[str]:
-        """Those of which it said nothing. That they are gone is only one of the possibilities."""
+        """Return the ids that qstat said nothing about. Those jobs are not necessarily gone."""
         named = [*self.jobs, *self.gone]
         answered = {_shortened(id_, dots) for id_ in named for dots in (0, 1)}
         return [id_ for id_ in native_ids if _shortened(id_, dots=1) not in answered]
@@ -48,6 +59,7 @@ def is_full_id(text: str) -> bool:
 
 
 def parse_qselect(result: Result) -> list[str]:
+    """Return the ids that qselect printed. Raise `QueryFailedError` if it printed anything else."""
     if result.status or result.stderr.strip():
         raise QueryFailedError(result.complaint)
     native_ids = result.stdout.split()
@@ -57,15 +69,16 @@ def parse_qselect(result: Result) -> list[str]:
 
 
 def parse_json(result: Result) -> Reply:
-    """Says nothing of any job where text may do better.
+    """Parse the output of `qstat -f -F json`.
 
-    An old qstat does not know the flags, and a newer one prints invalid JSON for some jobs.
+    If that cannot be read, the reply has no jobs, so that the caller asks again for text. An old
+    qstat does not know the flags, and a newer one prints invalid JSON for some jobs.
     """
     if "usage:" in result.stderr:
         return Reply({})
     gone = _gone_ids(result)
     try:
-        # A name such as 1e3 is printed as a number.
+        # qstat prints a name such as 1e3 as a number, so numbers are kept as text.
         document = json.loads(result.stdout, strict=False, parse_int=str, parse_float=str)
         jobs = {id_: dict(_flattened(job)) for id_, job in document.get("Jobs", {}).items()}
     except (ValueError, AttributeError):
@@ -74,9 +87,11 @@ def parse_json(result: Result) -> Reply:
 
 
 def parse_text(result: Result) -> Reply:
+    """Parse the text output of `qstat -f`. Raise `QueryFailedError` if it is malformed."""
     gone, text = _gone_ids(result), result.stdout
     before, *pieces = _HEADING.split(text)
-    if before.strip() or (pieces and not text.endswith("\n\n")):  # It may have been cut short.
+    # Output that does not end in an empty line may have been cut short.
+    if before.strip() or (pieces and not text.endswith("\n\n")):
         raise unreadable("qstat", before.strip() or text[-200:])
     jobs: dict[str, Attributes] = {}
     for native_id, block in zip(pieces[::2], pieces[1::2], strict=True):
@@ -85,7 +100,10 @@ def parse_text(result: Result) -> Reply:
 
 
 def _gone_ids(result: Result) -> list[str]:
-    """qstat carries on past an id that it has no job for. Any other remark spoils its answer."""
+    """Return the ids that qstat called unknown or finished, after which it continues.
+
+    Raise `QueryFailedError` for any other error, because the output may then be incomplete.
+    """
     if _NO_HISTORY in result.stderr:
         raise NoHistoryError(result.complaint)
     messages = [_GONE.fullmatch(line) for line in result.stderr.splitlines() if line.strip()]
@@ -105,7 +123,11 @@ def _flattened(job: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _attributes(block: str) -> Attributes:
-    """A variable's lines may look like attributes, but they come after those that matter most."""
+    """Parse one job's block of text.
+
+    The first value of a name counts: the lines of a variable's value may look like attributes, but
+    they come after the attributes that matter most.
+    """
     found: Attributes = {}
     for name, value in _ATTRIBUTE.findall(block.replace("\n\t", "")):
         found.setdefault(name, value)
@@ -114,7 +136,7 @@ def _attributes(block: str) -> Attributes:
 
 
 def _variables(pairs: Iterable[tuple[str, object]]) -> Iterator[tuple[str, str]]:
-    """qsub's own escapes are still there, even in JSON."""
+    """Yield each variable as an attribute, without qsub's escapes, which remain even in JSON."""
     for name, value in pairs:
         yield f"Variable_List.{name}", _ESCAPE.sub(r"\1", str(value))
 

@@ -1,4 +1,4 @@
-"""From a job's attributes to what they mean."""
+"""This module turns a PBS job's attributes into a record."""
 
 import re
 from datetime import UTC, datetime
@@ -22,8 +22,8 @@ STATES = {
     "S": Phase.SUSPENDED,
     "U": Phase.SUSPENDED,
     "E": Phase.ENDING,
-    "M": Phase.UNKNOWN,  # Another server has it.
-    "F": Phase.FAILED,  # Until there is evidence of anything better.
+    "M": Phase.UNKNOWN,  # The job has moved to another server.
+    "F": Phase.FAILED,  # An ended job counts as failed until its other attributes show otherwise.
     "X": Phase.FAILED,
 }
 FAILURES = {
@@ -40,12 +40,17 @@ FAILURES = {
     -29: (Reason.TIMEOUT, "walltime exceeded"),
     -30: (Reason.NODE_FAILURE, "one of its nodes did not join"),
 }
-"""By `Exit_status`. Any other below zero is a launch that failed, or a hook's doing."""
+"""This table explains negative values of `Exit_status`.
+
+Any other negative value means that the launch failed, or that one of the site's PBS hooks ended the
+job.
+"""
 
 TOKEN_VARIABLE = "TRACKER_TOKEN"
 
 _TOKEN = re.compile(rf"\b{TOKEN_VARIABLE}=({wrapper.TASK_TOKEN})\b")
-_AWAITS_DEPENDENCY, _DELETED, _FINISHED, _FAILED = "22", "91", "92", "93"  # Substates.
+# These are values of a job's `substate`.
+_AWAITS_DEPENDENCY, _DELETED, _FINISHED, _FAILED = "22", "91", "92", "93"
 _SIGNALLED = 256
 _LONGEST_COMMENT = 300
 _NO_PROJECT = "_pbs_project_default"
@@ -59,7 +64,7 @@ def record(native_id: str, job: Attributes, realm: str = "") -> SchedulerRecord:
         phase = Phase.FAILED
     waiting = phase in (Phase.QUEUED, Phase.HELD)
     started_at = None if waiting else _time(job.get("stime"))
-    runs = _number(job.get("run_count")) or 0  # It counts each run from its start.
+    runs = _number(job.get("run_count")) or 0  # PBS counts a run as soon as it starts.
     in_a_run = started_at is not None or not (waiting or phase.final)
     found = SchedulerRecord(
         native_id,
@@ -71,7 +76,8 @@ def record(native_id: str, job: Attributes, realm: str = "") -> SchedulerRecord:
         restarts=max(runs - 1, 0) if in_a_run else runs,
         hosts=_hosts(job) if started_at else None,
         time_limit_seconds=_seconds(job.get("Resource_List.walltime")),
-        queued_at=_time(job.get("ctime")),  # `qtime` moves with each change of queue.
+        # `qtime` would change whenever the job moves to another queue.
+        queued_at=_time(job.get("ctime")),
         started_at=started_at,
         ended_at=_time(job.get("obittime", job.get("mtime"))) if phase.final else None,
         allocation=_allocation(job) if started_at else None,
@@ -95,7 +101,11 @@ def adoptable_job(native_id: str, job: Attributes) -> AdoptableJob:
 
 
 def _refine_waiting(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
-    """The user's hold comes first whatever the state: it may be the handshake's, and due to go."""
+    """Return a waiting job's record with the kind of hold that it has.
+
+    A user hold counts first, whatever the state, because it may be the handshake's hold, which the
+    tracker must release.
+    """
     holds = job.get("Hold_Types", "n")
     if "u" in holds:
         return found._replace(phase=Phase.HELD, reason=Reason.USER)
@@ -105,8 +115,9 @@ def _refine_waiting(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
 
 
 def _with_outcome(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
+    """Add the verdict to the record of a job that has ended."""
     substate, status = job.get("substate"), _number(job.get("Exit_status"))
-    # Of a subjob that it no longer has, the server makes up a record from the array's.
+    # If the server no longer has a subjob, it invents a record for it from the array's.
     if job["job_state"] == "M" or job.get("comment") == "Subjob finished":
         return found._replace(reason=Reason.LOST, started_at=None, hosts=None)
     if substate == _DELETED:
@@ -119,6 +130,7 @@ def _with_outcome(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
 
 
 def _without_status(found: SchedulerRecord, *, failed: bool) -> SchedulerRecord:
+    """Add the verdict to the record of a job that ended with no `Exit_status`."""
     if found.started_at:
         return found._replace(reason=Reason.NODE_FAILURE if failed else Reason.LOST)
     if failed:
@@ -128,6 +140,8 @@ def _without_status(found: SchedulerRecord, *, failed: bool) -> SchedulerRecord:
 
 
 def _with_status(found: SchedulerRecord, status: int, job: Attributes) -> SchedulerRecord:
+    """Add the verdict that the job's `Exit_status` gives."""
+
     def detail(why: str | None = None) -> str:
         text = f"Exit_status {status}: {why}" if why else f"Exit_status {status}"
         return _detail(job["job_state"], text)
@@ -159,7 +173,11 @@ def _allocation(job: Attributes) -> Allocation:
 
 
 def _token(job: Attributes) -> str | None:
-    """The variable alone proves nothing: a job hands it on to any that it submits with `-V`."""
+    """Return the job's token, preferably from the arguments of its qsub.
+
+    The variable alone proves nothing, because a job passes it on to any job that it submits with
+    `-V`. It counts only if the output path has the token too.
+    """
     if given := _TOKEN.search(job.get("Submit_arguments", "")):
         return given[1]
     token = job.get(f"Variable_List.{TOKEN_VARIABLE}")
@@ -167,7 +185,7 @@ def _token(job: Attributes) -> str | None:
 
 
 def _output(native_id: str, path: str) -> str | None:
-    """A whole array has no one file."""
+    """Return the pattern for the job's output file, or None for a whole array, which has many."""
     index = native_id.partition("[")[2].partition("]")[0]
     if not path or "[]" in native_id:
         return None
@@ -179,7 +197,7 @@ def _owner(job: Attributes) -> str:
 
 
 def _hosts(job: Attributes) -> str | None:
-    """From `n1/0*16+n2/0*16`."""
+    """Return the distinct host names in an `exec_host` such as `n1/0*16+n2/0*16`."""
     names = (chunk.partition("/")[0] for chunk in job.get("exec_host", "").split("+"))
     return ",".join(dict.fromkeys(names)) or None
 
@@ -198,7 +216,7 @@ def _seconds(text: str | None) -> int | None:
 
 
 def _time(text: str | None) -> datetime | None:
-    """From `Thu Jun 19 21:27:51 2025`, in the zone that qstat is run in. No locale is consulted."""
+    """Parse a time such as `Thu Jun 19 21:27:51 2025`, whatever the locale. qstat runs in UTC."""
     try:
         time = parsedate_to_datetime(text or "").replace(tzinfo=UTC)
     except (ValueError, OverflowError):

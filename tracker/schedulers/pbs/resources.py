@@ -1,4 +1,4 @@
-"""Writes the tracker's options into a job's resources, and keeps whatever else it asked for."""
+"""This module writes the tracker's options into a job's PBS resources, and keeps the others."""
 
 import re
 from collections.abc import Mapping
@@ -8,23 +8,25 @@ from typing import NamedTuple
 from tracker.core.errors import InputError
 
 _PER_CHUNK = ("ncpus", "mpiprocs", "ompthreads", "mem", "vmem", "ngpus", "arch", "host", "vnode")
-"""A job may ask for these without `select`, but not beside it."""
+"""A job may ask for these resources without `select`, but not together with it."""
 _NODES = re.compile(r"([0-9]{1,9})(?::ppn=([0-9]{1,9}))?")
 
 
 class Size(NamedTuple):
+    """A `Size` holds the tracker's options for the amounts that a job needs."""
+
     cpus: int | None
-    """For each task."""
+    """Each task gets this many CPUs."""
     ntasks: int | None
     nodes: int | None
     gpus: str | None
-    """In all, as `2` or `a100:2`."""
+    """The whole job gets this many GPUs, written as `2` or `a100:2`."""
     memory_mb: int | None
-    """For each chunk."""
+    """Each chunk gets this much memory."""
 
 
 class GpuNames(NamedTuple):
-    """Each site defines its own resources for GPUs."""
+    """Each site chooses its own resource names for the number and the type of GPUs."""
 
     number: str
     type: str | None
@@ -40,7 +42,7 @@ class _Chunk:
 
 
 def with_time(resources: Mapping[str, str], seconds: int | None) -> dict[str, str]:
-    """A limit of 0 is none, which leaves it to the queue."""
+    """Return the resources with this time limit. A limit of 0 leaves the limit to the queue."""
     if seconds is None:
         return dict(resources)
     conflicting = ("walltime", "min_walltime", "max_walltime")
@@ -50,6 +52,10 @@ def with_time(resources: Mapping[str, str], seconds: int | None) -> dict[str, st
 
 
 def with_size(resources: Mapping[str, str], size: Size, gpu: GpuNames) -> dict[str, str]:
+    """Return the resources with the size written into their `select` statement.
+
+    Raise `InputError` if the size cannot be combined with what the job already asks for.
+    """
     rest = dict(resources)
     if not any(size):
         return rest
@@ -66,14 +72,18 @@ def with_size(resources: Mapping[str, str], size: Size, gpu: GpuNames) -> dict[s
 
 
 def _take_chunks(resources: dict[str, str], gpu: GpuNames) -> list[_Chunk]:
-    """Removes them, in whichever of PBS's three styles they were asked for."""
+    """Remove the job's chunks from `resources`, and return them.
+
+    PBS has three ways to ask for chunks: `select`, `nodes`, and plain resources such as `ncpus`.
+    """
     if "select" in resources:
         return [_chunk(text) for text in resources.pop("select").split("+")]
     amounts = {name: resources.pop(name) for name in (*_PER_CHUNK, gpu.number) if name in resources}
     if "nodes" not in resources:
         return [_Chunk(None, amounts)]
     nodes = _NODES.fullmatch(written := resources.pop("nodes"))
-    if nodes is None or (amounts and int(nodes[1]) > 1):  # They would be totals, in any unit.
+    # With several nodes, the amounts would be totals in any unit, which cannot be divided here.
+    if nodes is None or (amounts and int(nodes[1]) > 1):
         raise InputError(
             f"the tracker's options cannot be combined with this use of -l nodes={written}; "
             "write it as -l select="
@@ -83,7 +93,7 @@ def _take_chunks(resources: dict[str, str], gpu: GpuNames) -> list[_Chunk]:
 
 
 def _chunk(text: str) -> _Chunk:
-    """From `2:ncpus=8:mem=4gb`, where the count may be left out."""
+    """Parse a chunk such as `2:ncpus=8:mem=4gb`, whose count may be left out."""
     parts = re.split(r":(?=[\w-]+=)", text)
     count = int(parts.pop(0)) if re.fullmatch(r"[0-9]{1,9}", parts[0]) else 1
     pairs = (part.partition("=") for part in parts)

@@ -1,4 +1,4 @@
-"""The arguments and the environment with which qsub is run."""
+"""This module builds the arguments and the environment for qsub."""
 
 import os
 import re
@@ -12,17 +12,21 @@ from tracker.schedulers.pbs.resources import GpuNames, Size
 
 _LONGEST_NAME = 230
 _SUBMITTER_VARIABLES = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
-"""qsub hands these on as `PBS_O_HOME` and so on, and reads `-a` in that zone."""
+"""qsub passes these variables on as `PBS_O_HOME` and so on, and reads `-a` in the zone `TZ`."""
 
 
 def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
-    """It is the tracker's, so that it polls the server that it asked."""
+    """Return the environment for qsub.
+
+    Most of it is the tracker's own, so that the job goes to the same server that the tracker polls.
+    """
     from_user = {k: v for k, v in submission.environment.items() if k in _SUBMITTER_VARIABLES}
     kept = {k: v for k, v in from_tracker.items() if k != "PBS_DPREFIX"}
     return kept | from_user | {"PWD": submission.spec.workdir}
 
 
 def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
+    """Return the arguments that submit the wrapper on hold, with the token in a variable."""
     spec = submission.spec
     options = Options.parse(spec.scheduler_options)
     size = Size(spec.cpus, spec.ntasks, spec.nodes, spec.gpus, spec.memory_mb)
@@ -37,9 +41,10 @@ def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
         "-q": spec.partition,
         "-A": spec.account,
         "-j": "oe",
-        "-o": log if log.isascii() and log.isprintable() else os.devnull,  # qsub takes no other.
+        # qsub accepts only printable ASCII in this path.
+        "-o": log if log.isascii() and log.isprintable() else os.devnull,
         "-v": variables,
     }
     options.flags |= {flag: value for flag, value in from_tracker.items() if value is not None}
-    # Without -f, qsub leaves the submission to a daemon of its own, which a time-out would miss.
+    # Without -f, qsub hands the submission to its own daemon, which a timeout would not stop.
     return ["-f", "-h", *options.words(), str(submission.wrapper)]

@@ -1,1 +1,1 @@
-"""Slurm 22.05 to 26.05, through its commands."""
+"""This package drives Slurm 22.05 to 26.05 through its commands."""

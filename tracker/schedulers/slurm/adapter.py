@@ -1,4 +1,4 @@
-"""The `slurm` scheduler: which commands are run, and in what environment."""
+"""The `slurm` adapter decides which commands are run, and in what environment."""
 
 import os
 import re
@@ -35,15 +35,16 @@ _WARNING = r"\w+: warning: "
 _IDS_PER_QUERY = 5000
 
 _FILTER_VARIABLES = ("SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG")
-"""Variables that would hide jobs from a query, or make an action do nothing."""
+"""Variables with these prefixes would hide jobs from a query, or make an action do nothing."""
 _NEVER_STARTS = re.compile(
     r"BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
     r"|Partition(TimeLimit|NodeLimit|Config)|MaxMemPerLimit|ReservationInvalid"
     r"|(QOS|Assoc)(Max\w+Per(Job|Node)|Min[A-Z])"
 )
+"""A pending job whose reason matches this pattern will not start by waiting."""
 _ACTION_COMMANDS = {
     Action.CANCEL: ActionCommand("scancel"),
-    # A plain `hold` by an operator would be one that the job's owner cannot lift.
+    # If an operator ran a plain `hold`, the job's owner could not release the job.
     Action.HOLD: ActionCommand("scontrol", ["uhold"], lambda ids: [",".join(ids)]),
     Action.RELEASE: ActionCommand("scontrol", ["release"], lambda ids: [",".join(ids)]),
 }
@@ -63,7 +64,10 @@ class SlurmSettings(CommandSettings):
 
 
 class Slurm(CommandScheduler[SlurmSettings]):
-    """Its realm is the name that `--clusters` takes, or empty for the default cluster."""
+    """This adapter drives Slurm.
+
+    A realm is a name that `--clusters` takes, or is empty for the default cluster.
+    """
 
     Settings = SlurmSettings
     title = "Slurm"
@@ -74,7 +78,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     @cached_property
     def _queues(self) -> dict[str, records.Queue]:
-        """By the realm that was asked."""
+        """Return the parsed queue of the last poll, for each realm that has been polled."""
         return {}
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
@@ -85,7 +89,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         environment = {
             k: v for k, v in self.environment.items() if not k.startswith(_FILTER_VARIABLES)
         }
-        # Without TZ, the C library looks at /etc/localtime anew for each time that is printed.
+        # Without TZ, the C library checks /etc/localtime again for each time that is printed.
         return environment | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0"}
 
     def interpret(
@@ -110,13 +114,14 @@ class Slurm(CommandScheduler[SlurmSettings]):
             argv = [find(program), *more, *sbatch.arguments(submission)]
         except NotStartedError as error:
             return TryLater(str(error), outage=True)
-        if submission.limits != limits.current():  # sbatch passes on its own.
+        # sbatch passes its own limits on to the job, so it must run under the submitter's.
+        if submission.limits != limits.current():
             argv = limits.under(submission.limits, argv)
         return self.run_submit_command(
             argv,
             responses.to_submission,
             env=sbatch.environment(submission, self.environment),
-            cwd=submission.spec.workdir,  # It becomes the job's SLURM_SUBMIT_DIR.
+            cwd=submission.spec.workdir,  # This becomes the job's SLURM_SUBMIT_DIR.
         )
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
@@ -150,7 +155,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         _IDS.check_adoptable(native_ids)
         found = []
         for ids in _whole_job_batches(native_ids):
-            # Asked for a single id that it does not know, squeue would fail.
+            # squeue fails if it is given a single unknown id, so the first id is repeated.
             found += self._list_queue(f"--jobs={','.join([ids[0], *ids])}")
         listed = {job.native_id for job in found}
         rest = [id_ for id_ in native_ids if id_ not in listed]
@@ -179,7 +184,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return "squeue and sacct answer" if outputs else "squeue answers; there is no accounting"
 
     def _group_whole_arrays(self, realm: str, native_ids: Sequence[str]) -> dict[str, list[str]]:
-        """An array goes by its own id if all of it is meant; else Slurm would split it up."""
+        """Map each id to put on the command line to the native ids that it stands for.
+
+        If all of an array's live tasks are meant, the array's own id stands for them. Naming each
+        task would make Slurm split the array into separate job records.
+        """
         by_array = defaultdict(list)
         for native_id in native_ids:
             by_array[whole_of(native_id)].append(native_id)
@@ -205,13 +214,13 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _sacct(
         self, realm: str, native_ids: Sequence[str], fields: Sequence[str], separator: str
     ) -> list[str]:
-        """What each call printed; nothing if there is no accounting."""
+        """Return the output of sacct for each batch of ids, or an empty list without accounting."""
         if not self.settings.accounting:
             return []
         arguments = ["--noheader", "--allocations", "--allusers", "--duplicates", "--parsable"]
         arguments += [f"--delimiter={separator}", f"--format={','.join(fields)}"]
         texts = []
-        # A task that never left its range is found only under its array.
+        # A task that never started has no row of its own, and is found only by its array's id.
         for ids in _whole_job_batches(native_ids):
             jobs = f"--jobs={','.join(ids)}"
             result = self._run(self.settings.commands.sacct, realm, [*arguments, jobs])
@@ -225,7 +234,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
 
 def _random_separator() -> str:
-    """No job's text can hold what is not known yet."""
+    """Return a new separator, which no job's text can contain because nobody could predict it."""
     return f"\x1e{os.urandom(4).hex()}"
 
 

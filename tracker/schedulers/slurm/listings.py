@@ -1,4 +1,8 @@
-"""Reads squeue and sacct with the free text that adopting a job needs, in front of each record."""
+"""This module reads squeue and sacct for adopting jobs.
+
+Each row is an ordinary record, preceded by the free text that adoption needs, such as the job's
+name and work directory.
+"""
 
 import re
 from collections import defaultdict
@@ -15,18 +19,20 @@ ACCOUNTING_FIELDS = (*_ACCOUNTING_TEXTS, *records.ACCOUNTING_FIELDS)
 
 
 def queue_format(separator: str, terminator: str) -> str:
+    """Return the value of `squeue --Format` whose output `parse_queue` reads."""
     return "".join(f"{name}:{separator}," for name in _QUEUE_TEXTS) + records.queue_format(
         terminator
     )
 
 
 def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob]:
+    """Return the jobs in squeue's output. Raise `QueryFailedError` if a row is malformed."""
     jobs = []
     for row in records.rows_of("squeue", text, terminator):
         if row.count(separator) != len(_QUEUE_TEXTS):
             raise unreadable("squeue", row)
         owner, name, workdir, output, comment, rest = row.split(separator)
-        # squeue names a task's default file as if it were a plain job's.
+        # squeue gives a task's default output file the name that a plain job's would have.
         is_default = re.fullmatch(rf"[^/].*|{re.escape(workdir)}/slurm-\d+\.out|", output)
         if record := records.queue_row(rest, named_realm=False):
             jobs.append(
@@ -44,7 +50,10 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob
 
 
 def parse_accounting(text: str, separator: str) -> list[AdoptableJob]:
-    """Of the jobs that have had one id, the latest."""
+    """Return the jobs in sacct's output, each with a record for every run.
+
+    If Slurm has reused an id, only the latest job with that id is returned.
+    """
     texts, found = {}, []
     for row in records.rows_of("sacct", text, separator):
         if row.count(separator) != len(ACCOUNTING_FIELDS) - 1:

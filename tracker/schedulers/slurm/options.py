@@ -1,4 +1,7 @@
-"""Reads sbatch's options where users put them, for the few that the tracker must know about."""
+"""This module finds the few sbatch options that the tracker must know about.
+
+Users can give them in directives, in environment variables and as flags.
+"""
 
 import re
 import shlex
@@ -9,9 +12,11 @@ from tracker.core.errors import InputError
 
 
 class Option(NamedTuple):
+    """An `Option` lists the ways in which one of sbatch's options can be written."""
+
     name: str
     shortest: str
-    """sbatch takes any prefix of the name down to this one."""
+    """sbatch accepts any abbreviation of the name that is at least this long."""
     letter: str | None = None
     variable: str | None = None
     has_value: bool = True
@@ -38,7 +43,7 @@ _FOREIGN_DIRECTIVES = {
     "PBS": {"t": "array", "J": "array", "N": "job-name", "o": "output", "e": "error"},
     "BSUB": {"J": "job-name", "o": "output", "e": "error", "cwd": "chdir"},
 }
-"""sbatch reads these other schedulers' directives too."""
+"""sbatch also reads these directives of other schedulers. Each flag maps to sbatch's option."""
 
 _REFUSED = {
     "test-only": "--test-only would submit nothing; run sbatch itself for that",
@@ -50,7 +55,11 @@ _REFUSED = {
 def read(
     directives: Sequence[str], flags: Sequence[str], environment: Mapping[str, str]
 ) -> dict[str, str]:
-    """Each known option's value. As in sbatch, flags beat variables, which beat `#SBATCH`."""
+    """Return the value of each known option that is set, by its full name.
+
+    As in sbatch, flags override variables, which override `#SBATCH` lines. Raise `InputError` for
+    an option that the tracker refuses.
+    """
     found = dict(_scan_foreign_directives(directives)) | dict(_scan(_directive_words(directives)))
     for option in _OPTIONS:
         if value := environment.get(option.variable or ""):
@@ -65,13 +74,20 @@ def read(
 
 
 def array_in(directives: Sequence[str]) -> str | None:
-    """For a scheduler that has no use for the other options, and no quarrel with them."""
+    """Return the value of `#SBATCH --array`, for the adapters of other schedulers.
+
+    Those adapters ignore all other `#SBATCH` options, so none of them is refused here.
+    """
     lines = [line for line in directives if re.search(r"\s(-a|--ar)", line)]
     return dict(_scan(_directive_words(lines))).get("array")
 
 
 def as_flags(words: Sequence[str]) -> tuple[str, ...]:
-    """Joins each value to its flag: sbatch would take a stray word for the script, and run it."""
+    """Return the scheduler options with each value joined to its flag.
+
+    Raise `InputError` for a word that belongs to no flag, because sbatch would take it for the
+    script, and run it.
+    """
     flags: list[str] = []
     for word in words:
         spaced = re.fullmatch(r"(--?[\w-]+)\s+(.+)", word, re.DOTALL)
@@ -110,6 +126,7 @@ def _directive_words(lines: Sequence[str]) -> list[str]:
 
 
 def _scan(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield the full name and the value of each known option among the words."""
     rest = iter(words)
     for word in rest:
         if word.startswith("--"):

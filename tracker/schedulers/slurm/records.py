@@ -1,4 +1,7 @@
-"""Reads squeue and sacct. It is delimited text because no JSON schema spans the releases."""
+"""This module parses the output of squeue and sacct into records.
+
+It reads delimited text, because no JSON schema is common to all the supported releases.
+"""
 
 import os
 import re
@@ -46,11 +49,11 @@ STATES: dict[str, tuple[Phase, Reason | None]] = {
 }
 
 _SHARING = {"NO": Sharing.EXCLUSIVE, "USER": Sharing.USER}
-"""By `OverSubscribe`. Any other word lets other users' jobs in."""
+"""This table translates `OverSubscribe`. Any other value lets other users' jobs share the node."""
 
 SEPARATOR = "\x1f"
 
-# Free text comes last, since it may hold anything, separators too.
+# Free text comes last, because it may contain anything, even a separator.
 _QUEUE_FIELDS = (
     *("JobArrayID", "State", "exit_code", "RestartCnt", "PriorityLong", "SubmitTime", "StartTime"),
     *("EndTime", "TimeLimit", "Cluster", "UserID", "NodeList", "Reason"),
@@ -67,16 +70,23 @@ _STATUS = re.compile(r"(\d{1,10})(?::(\d{1,3}))?", re.ASCII)
 _OUR_UID = str(os.getuid())
 _NO_HOSTS = ("", "None assigned", "(null)")
 _LAUNCH_FAILURE = 53
-"""Not a signal: the low bits of the error that Slurm records when it cannot open the output."""
+"""Slurm reports this number as the signal when it cannot open a job's output file.
+
+It is not a real signal, but the low bits of Slurm's error code.
+"""
 
 
 def queue_format(terminator: str) -> str:
-    """For `squeue -O`. A colon with no width keeps a field whole."""
+    """Return the value of `squeue --Format`. A colon with no width keeps a field from being cut."""
     return f":{SEPARATOR},".join(_QUEUE_FIELDS) + f":{terminator}"
 
 
 def rows_of(program: str, text: str, terminator: str) -> Iterator[str]:
-    """Output that was cut short, or that is not rows at all, lacks its last terminator."""
+    """Yield each row of a command's output, without its terminator.
+
+    Raise `QueryFailedError` if text follows the last terminator, as it does when the output was cut
+    short or is not rows at all.
+    """
     ending, start = f"{terminator}\n", 0
     while (end := text.find(ending, start)) >= 0:
         yield text[start:end]
@@ -86,15 +96,19 @@ def rows_of(program: str, text: str, terminator: str) -> Iterator[str]:
 
 
 class Queue:
-    """One realm's. Most rows are as they were at the last poll, and are not parsed again."""
+    """A `Queue` parses one realm's squeue output, and remembers the records of the last poll.
+
+    Most rows do not change between polls, and those are not parsed again.
+    """
 
     def __init__(self, *, named_realm: bool) -> None:
-        """`named_realm` says that the clusters are asked for by name."""
+        """Start with no records. `named_realm` is true if squeue is run with `--clusters`."""
         self._named = named_realm
         self._rows: dict[int, SchedulerRecord] = {}
-        """By the 64-bit hash of their text, which would take as much memory again."""
+        """The key is the 64-bit hash of a row, because its text would double the memory used."""
 
     def read(self, text: str, terminator: str) -> list[SchedulerRecord]:
+        """Return the records in squeue's output, and remember them for the next poll."""
         known, self._rows, rows = self._rows, {}, {}
         for row in rows_of("squeue", text, terminator):
             if record := known.get(key := hash(row)) or queue_row(row, named_realm=self._named):
@@ -103,7 +117,7 @@ class Queue:
         return list(rows.values())
 
     def live_tasks(self, realm: str) -> dict[str, set[str]]:
-        """By array, as of the last poll."""
+        """Return the ids of each array's live tasks, as of the last poll."""
         tasks = defaultdict(set)
         for record in self._rows.values():
             if "_" in record.native_id and record.realm == realm and not record.phase.final:
@@ -112,6 +126,7 @@ class Queue:
 
 
 def queue_row(row: str, *, named_realm: bool) -> SchedulerRecord | None:
+    """Parse one row of squeue. Return None for a later component of a heterogeneous job."""
     fields = row.split(SEPARATOR, len(_QUEUE_FIELDS) - 2)
     if len(fields) < len(_QUEUE_FIELDS) - 1 or not _ROW.match(row):
         raise unreadable("squeue", row)
@@ -136,19 +151,24 @@ def queue_row(row: str, *, named_realm: bool) -> SchedulerRecord | None:
 
 
 def parse_accounting(text: str) -> list[SchedulerRecord]:
-    """For `sacct --parsable`, which ends each row with a separator."""
+    """Parse the output of `sacct --parsable`, which ends each row with a separator."""
     rows: list[str] = []
     for piece in rows_of("sacct", text, SEPARATOR):
         if _ROW.match(piece) and piece.count(SEPARATOR) >= len(ACCOUNTING_FIELDS) - 2:
             rows.append(piece)
         elif rows:
-            rows[-1] += piece  # Free text that happened to hold the end of a row.
+            # The previous row's free text contained what looks like the end of a row.
+            rows[-1] += piece
         else:
             raise unreadable("sacct", piece)
     return with_ranges_expanded([record for row in rows if (record := accounting_row(row))])
 
 
 def accounting_row(row: str) -> SchedulerRecord | None:
+    """Parse one row of sacct.
+
+    Return None for a resize, and for a later component of a heterogeneous job.
+    """
     fields = row.split(SEPARATOR, len(ACCOUNTING_FIELDS) - 2)
     if len(fields) < len(ACCOUNTING_FIELDS) - 1 or not _ROW.match(row):
         raise unreadable("sacct", row)
@@ -169,9 +189,10 @@ def accounting_row(row: str) -> SchedulerRecord | None:
 
 
 def with_ranges_expanded(records: list[SchedulerRecord]) -> list[SchedulerRecord]:
-    """Tasks that never started share a row, such as `26_[2-3,7%2]`.
+    """Replace each record for a range of tasks with a record for each task.
 
-    While it is pending it may still name tasks that have left it, so then it is not believed.
+    Tasks that never started share one row, such as `26_[2-3,7%2]`. A range that is still pending is
+    dropped, because it may name tasks that have already left it.
     """
     single = [record for record in records if "[" not in record.native_id]
     known = {record.native_id for record in single}
@@ -211,11 +232,12 @@ def _record(
 
 
 def _refine_pending(record: SchedulerRecord, why: str, priority: str) -> SchedulerRecord:
+    """Return a PENDING job's record as held or impossible, if its reason or priority says so."""
     if why == "BadConstraints":
         return record._replace(phase=Phase.IMPOSSIBLE)
     if why in ("JobHeldAdmin", "JobHoldMaxRequeue") or "held" in why.split():
         return record._replace(phase=Phase.HELD, reason=Reason.SCHEDULER)
-    if why == "JobHeldUser" or priority == "0":  # A hold is no more than a priority of 0.
+    if why == "JobHeldUser" or priority == "0":  # Slurm implements a hold as a priority of 0.
         return record._replace(phase=Phase.HELD, reason=Reason.USER)
     return record
 
@@ -228,7 +250,7 @@ def _with_allocation(
     account: str,
     sharing: Sharing | None,
 ) -> SchedulerRecord:
-    """For a run that has begun. Until then these fields hold what the job asks for."""
+    """Add what a run was allocated. Before a run begins, these fields hold only the request."""
     allocation = _allocation(tres, partition, account, sharing)
     if "_" in record.native_id and _number(own_id, digits=10):
         allocation = allocation._replace(own_id=own_id)
@@ -237,7 +259,7 @@ def _with_allocation(
 
 @lru_cache(maxsize=1024)
 def _allocation(tres: str, partition: str, account: str, sharing: Sharing | None) -> Allocation:
-    """`tres` is like `cpu=8,mem=4G,node=1,gres/gpu=2,gres/gpu:a100=2`."""
+    """Parse an allocation. `tres` is like `cpu=8,mem=4G,node=1,gres/gpu=2,gres/gpu:a100=2`."""
     amounts = dict(item.partition("=")[::2] for item in tres.split(","))
     return Allocation(
         project=None if account in ("", "(null)") else account,
@@ -249,6 +271,7 @@ def _allocation(tres: str, partition: str, account: str, sharing: Sharing | None
 
 
 def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
+    """Add the reason and the exit code to the record of a FAILED job."""
     code, signal = _parse_exit_status(status)
     if signal == _LAUNCH_FAILURE:
         detail = "FAILED (JobLaunchFailure): can the node write to the output file's folder?"
@@ -261,7 +284,10 @@ def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
 
 
 def _parse_exit_status(status: str) -> tuple[int, int]:
-    """From `code:signal`, or from the raw wait status that squeue gives in 22.05."""
+    """Return the exit code and the signal.
+
+    The text is `code:signal`, or the raw wait status that squeue prints in 22.05.
+    """
     match = _STATUS.fullmatch(status)
     if match is None:
         return 0, 0
@@ -271,12 +297,16 @@ def _parse_exit_status(status: str) -> tuple[int, int]:
 
 
 def _native_id(job: str) -> str | None:
-    """A heterogeneous job goes by its first component, in which the script runs."""
+    """Return the job's native id, or None for a later component of a heterogeneous job.
+
+    Such a job is tracked by its first component, in which the script runs.
+    """
     leader, plus, component = job.partition("+")
     return None if plus and component != "0" else leader
 
 
 def _token(text: str, native_id: str) -> str | None:
+    """Find the token in the wrapper's path, or else in the comment, and add a task's index."""
     match = wrapper.NAME.search(text) or _COMMENT.match(text)
     return of_task(match[1], _number(native_id.partition("_")[2], digits=10)) if match else None
 
@@ -291,7 +321,7 @@ def _number(text: str, digits: int) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _time(text: str) -> datetime | None:
-    """Only epoch seconds are believed: a local time is ambiguous for an hour each year."""
+    """Parse epoch seconds. A local time gives None, as it is ambiguous for an hour a year."""
     seconds = _number(text, digits=10)
     return datetime.fromtimestamp(seconds, UTC) if seconds else None
 

@@ -1,4 +1,4 @@
-"""The arguments and the environment with which sbatch is run."""
+"""This module builds the arguments and the environment for sbatch."""
 
 import math
 import re
@@ -12,16 +12,21 @@ from tracker.schedulers.slurm import options
 _MEMORY_PER = re.compile(r"(?<!\S)--mem-per-[cg]pu(=|\s+)\S+")
 _HANDSHAKE_BREAKERS = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_RESTART_COUNT")
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER")
-"""These come from the tracker, not the submitter, so that it polls the controller that it asked."""
+"""These variables come from the tracker's environment, not the submitter's.
+
+The job then goes to the same controller that the tracker polls.
+"""
 
 
 def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment for sbatch, which passes it on to the job."""
     unwanted = (*_HANDSHAKE_BREAKERS, *_CONNECTION)
     from_user = {k: v for k, v in submission.environment.items() if k not in unwanted}
     return from_user | {name: from_tracker[name] for name in _CONNECTION if name in from_tracker}
 
 
 def arguments(submission: Submission) -> list[str]:
+    """Return the arguments that submit the wrapper on hold, with the token in the job's comment."""
     spec = submission.spec
     found = options.read(submission.directives, spec.scheduler_options, submission.environment)
     comment = f"{found.get('comment', '')} {TOKEN_PREFIX}{submission.token}".lstrip()
@@ -29,7 +34,8 @@ def arguments(submission: Submission) -> list[str]:
         "job-name": spec.name,
         "chdir": spec.workdir,
         "output": spec.output or submission.default_output,
-        "open-mode": None if spec.output or spec.error else "append",  # Keeps each run's output.
+        # Appending to the default file keeps the output of every run.
+        "open-mode": None if spec.output or spec.error else "append",
         "error": spec.error,
         "export": "ALL" if spec.export else _export(found.get("export"), submission.overridden),
         "cpus-per-task": spec.cpus,
@@ -44,19 +50,27 @@ def arguments(submission: Submission) -> list[str]:
         "comment": comment,
     }
     from_tracker = [f"--{name}={value}" for name, value in values.items() if value is not None]
-    # The last value of a flag counts, and a user's flag that lacks its value swallows the next.
+    # The tracker's flags come last, because the last value of a flag counts. A user's flag that
+    # lacks its value would take the next word, so a spare --parsable follows the user's flags.
     from_user = [*filter(None, without_memory_conflicts(spec.scheduler_options, spec))]
     from_user += ["--parsable"] if from_user else []
     return ["--parsable", "--hold", *from_user, *from_tracker, str(submission.wrapper)]
 
 
 def without_memory_conflicts(texts: Sequence[str], spec: Spec) -> Sequence[str]:
-    """sbatch refuses `--mem` beside `--mem-per-cpu`, where other flags would just win."""
+    """Remove `--mem-per-cpu` and `--mem-per-gpu` from the texts if the spec sets the memory.
+
+    sbatch refuses them together with `--mem`, whereas other flags simply override each other.
+    """
     return texts if spec.memory_mb is None else [_MEMORY_PER.sub("", text) for text in texts]
 
 
 def _export(requested: str | None, overridden: Sequence[str]) -> str | None:
-    """Lets `--env` through a script's `--export=NONE`, by name: others can read the command."""
+    """Return a value for `--export` that lets the `--env` variables through, if one is needed.
+
+    A script's own `--export=NONE` would drop them. Only their names are listed, because other users
+    can read the command line.
+    """
     if not requested or not overridden or requested.upper().startswith("ALL"):
         return None
     return ",".join([*([] if requested.upper() in ("NONE", "NIL") else [requested]), *overridden])
