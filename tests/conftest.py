@@ -2,19 +2,21 @@ import os
 import shutil
 import uuid
 from contextlib import closing, contextmanager
+from itertools import filterfalse
 from pathlib import Path
 
 import psycopg
 import pytest
 from hypothesis import settings
 
-from tests.support import fork_server, sandboxes
+from tests.support import fork_server, sandboxes, selection
 from tests.support.fake_hook import FakeHook
 from tests.support.rig import START, Rig, call_slurm_in_process
 from tests.support.site import Site
 from tracker.store import schema
 from tracker.store.database import Database
 from tracker.system import signals
+from tracker.system.processes import collect_garbage_less_often
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("quick")
@@ -170,13 +172,26 @@ def hook():
 
 def pytest_addoption(parser):
     parser.addoption("--database", choices=["sqlite", "postgres"], help="for every end-to-end test")
+    parser.addoption("--quick", action="store_true", help="run only the fast tests")
     parser.addoption("--real-exec", action="store_true", help="treat every test as `real_exec`")
+
+
+def pytest_configure():
+    collect_garbage_less_often()
 
 
 def pytest_unconfigure():
     fork_server.SERVER.close()
 
 
-def pytest_collection_modifyitems(items):
-    """Real Slurm's tests mostly wait, so they start first, and the others fill the gaps."""
-    items.sort(key=lambda item: item.path.parent.name != "slurm")
+def pytest_ignore_collect(collection_path, config):
+    """Save `--quick` the time of importing the tests that it would deselect anyway."""
+    is_end_to_end = selection.directory_of(collection_path) in selection.END_TO_END
+    return (is_end_to_end and config.getoption("--quick")) or None
+
+
+def pytest_collection_modifyitems(items, config):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=list(filterfalse(selection.is_quick, items)))
+        items[:] = filter(selection.is_quick, items)
+    items.sort(key=selection.start_order)

@@ -36,6 +36,7 @@ def test_jobs_outlive_the_daemon_and_the_next_one_sees_them_end(
     assert "action=transition job=1 event=finish from=running to=finished exit_code=0" in log
 
 
+@pytest.mark.real_exec
 def test_each_transition_is_one_log_line(site):
     site.configure(settings={"log_file": "logs/tracker.log"}, here={"scheduler": "local"})
     job = site.submit("--", "true")
@@ -69,6 +70,7 @@ def test_new_work_and_cancels_do_not_wait_for_the_poll_interval(site):
     assert site.api.cancel(job).state == "cancelled"
 
 
+@pytest.mark.real_exec
 def test_with_no_settings_a_daemon_takes_up_a_scheduler_when_it_is_first_used(site):
     site.env = {}
     daemon = start_daemon(site)

@@ -33,6 +33,12 @@ def commit(folder):
     run("git", *author, "commit", "--no-gpg-sign", "-m", "test", cwd=folder)
 
 
+@pytest.fixture(autouse=True)
+def lazy_bytecode(monkeypatch):
+    """Have Python compile only the modules that it imports, instead of pip compiling them all."""
+    monkeypatch.setenv("PIP_COMPILE", "false")
+
+
 @pytest.fixture
 def source(tmp_path):
     """A repository with the files as they are now, committed or not."""

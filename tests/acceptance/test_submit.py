@@ -110,6 +110,7 @@ def test_the_state_folder_is_private_even_if_it_was_made_open(site):
     assert [p.name for p in [site.state, *site.state.iterdir()] if p.stat().st_mode & 0o077] == []
 
 
+@pytest.mark.real_exec
 def test_a_key_submits_once_whatever_the_environment(site):
     first = site.submit("--key", "nightly", "--wait", "--", "sh", "-c", "echo ran >> runs")
     again = site.run(

@@ -15,6 +15,7 @@ def faults(site, status=1, **options):
     return {f["check"]: f"{f['detail']} {f['fix']}" for f in findings if f["status"] == "fault"}
 
 
+@pytest.mark.real_exec
 def test_the_doctor_finds_nothing_wrong_with_a_new_installation_and_creates_nothing(site):
     assert faults(site, status=0) == {}
     assert not site.state.exists()

@@ -43,9 +43,10 @@ def pytest_generate_tests(metafunc):
     names = list(CLASSES)
     if metafunc.definition.get_closest_marker("not_local"):
         names.remove("local")
-    shares_a_server = {"slurm", "htcondor"}
+    # Slurm's own tests are the longest group, so these form another, which can run beside it.
+    groups = {"slurm": "slurm contract", "htcondor": "htcondor"}
     params = [
-        pytest.param(name, marks=[pytest.mark.xdist_group(name)] * (name in shares_a_server))
+        pytest.param(name, marks=[pytest.mark.xdist_group(groups[name])] if name in groups else [])
         for name in names
     ]
     metafunc.parametrize("backend", params, indirect=True)

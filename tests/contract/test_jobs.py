@@ -24,6 +24,7 @@ def test_each_end_is_the_true_one(site, backend):
     assert site.json("show", jobs[0].id)["attempts"][0]["runs"] == 1
 
 
+@pytest.mark.real_exec
 def test_a_job_has_its_folder_its_variables_and_its_text_as_given(site):
     workdir = site.folder / "it's $HOME, 100%"
     workdir.mkdir()

@@ -17,6 +17,7 @@ def asked_for(rig):
     return [flag.removeprefix("--array=") for flag in flags if flag.startswith("--array=")]
 
 
+@pytest.mark.real_exec
 def test_one_submission_and_one_release_for_all_of_it(rig):
     ids = array(rig, "1-600,900-904:2%10")
     rig.poll()

@@ -8,6 +8,7 @@ RAN = ["submit", "hold", "release", "start"]
 DISABLED = "Slurm accounting storage is disabled"
 
 
+@pytest.mark.real_exec
 def test_a_run_between_two_polls_gets_its_start_with_slurms_times(rig):
     job = rig.queued()
     rig.advance(5)
@@ -71,6 +72,7 @@ def test_a_whole_run_that_no_poll_saw_is_dated_by_its_exit_file(rig):
     ]
 
 
+@pytest.mark.real_exec
 def test_runs_are_counted_from_accounting_and_a_resize_is_not_one(rig):
     job = rig.queued()
     rig.slurm.purge()

@@ -87,6 +87,7 @@ def test_an_outage_does_not_count_towards_lost(rig, command, error):
     assert rig.where(job) == ("failed", "lost")
 
 
+@pytest.mark.real_exec
 def test_with_accounting_down_listed_jobs_move_and_missing_ones_wait(rig):
     missing, listed = rig.running(), rig.running()
     rig.leave_exit_file(missing, status=0)

@@ -1,5 +1,7 @@
 """Cancels, holds and releases are wishes until a poll confirms them."""
 
+import pytest
+
 from tracker.store import queries
 from tracker.system.processes import user_name
 
@@ -24,6 +26,7 @@ def test_a_pending_job_is_cancelled_without_the_scheduler(rig):
     assert not rig.slurm.calls("sbatch")
 
 
+@pytest.mark.real_exec
 def test_a_cancel_is_noticed_within_a_second_and_names_who_asked(rig):
     job = rig.running()
     rig.ask("cancel", job)

@@ -67,6 +67,7 @@ def test_alembic_works_in_the_checkout_and_the_revisions_match_the_tables(site, 
     assert site.json("list") == []
 
 
+@pytest.mark.real_exec
 def test_many_first_uses_at_once_all_succeed(site, database_setting):
     site.env["TRACKER_DATABASE"] = database_setting
     processes = [site.start("submit", "--", "true") for _ in range(4)]

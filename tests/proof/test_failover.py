@@ -47,6 +47,7 @@ def holders(site):
         return dict(rows.fetchall())
 
 
+@pytest.mark.real_exec
 def test_a_standby_takes_over_every_lease_of_a_daemon_on_a_host_that_has_gone(site):
     slurm = FakeSlurm(site.folder)
     with Webhook() as webhook:

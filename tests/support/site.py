@@ -22,10 +22,11 @@ def eventually(probe, timeout=60):
 
     Use this only to wait for another process, whose clock the test cannot control.
     """
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := probe()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, "it did not happen in time"
+        time.sleep(min(max(waited / 20, 0.05), 0.25))  # A long wait should leave the CPU to others.
     return result
 
 

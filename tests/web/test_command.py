@@ -18,6 +18,7 @@ def get(url, **options):
         return session.get(url, timeout=60, **options)
 
 
+@pytest.mark.real_exec
 def test_it_serves_beside_a_daemon_until_it_is_stopped(site):
     site.config.write_text(site.config.read_text() + 'web = {token_env = "PAGE_TOKEN"}\n')
     site.env["PAGE_TOKEN"] = TOKEN

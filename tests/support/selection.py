@@ -1,0 +1,36 @@
+"""This module decides which tests `--quick` runs, and in which order the whole suite starts.
+
+The rules look only at a test's directory, fixtures and parameters, so a new test needs no marker.
+"""
+
+from tests.support.site import ROOT
+
+END_TO_END = ("slurm", "contract", "acceptance", "htcondor", "docs", "migration", "web")
+"""The tests in these directories use servers, browsers or whole installations."""
+SLOW_FIXTURES = {"site", "reader", "new_world", "pool", "cobalt", "pbs", "postgres_server"}
+QUICK_WITH_A_RIG = ("engine", "store")
+"""A test with a `rig` takes about 0.2 seconds, so only those in these directories fit."""
+FIRST = ("slurm", "proof", *END_TO_END)
+"""The longest tests start first, so that short ones fill the gaps and no worker ends up alone."""
+
+
+def directory_of(path):
+    """Return the name of the directory directly below tests/ that holds this path."""
+    tests = ROOT / "tests"
+    return path.relative_to(tests).parts[0] if tests in path.parents else None
+
+
+def is_quick(item):
+    directory = directory_of(item.path)
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return (
+        directory not in END_TO_END
+        and SLOW_FIXTURES.isdisjoint(item.fixturenames)
+        and not any(isinstance(value, str) and value == "postgres" for value in parameters)
+        and ("rig" not in item.fixturenames or directory in QUICK_WITH_A_RIG)
+    )
+
+
+def start_order(item):
+    directory = directory_of(item.path)
+    return FIRST.index(directory) if directory in FIRST else len(FIRST)
