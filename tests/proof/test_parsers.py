@@ -270,7 +270,7 @@ def buildkite_build(content):
         found = json.loads(content)
     except ValueError:
         return
-    assert all(step.tags is not None for step in buildkite._steps_of(found))
+    assert all(step.tags is not None for step in buildkite._parse_steps(found))
 
 
 BOT = (
