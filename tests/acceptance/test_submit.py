@@ -205,3 +205,8 @@ def test_several_can_wait_at_once_with_no_daemon(site):
     waiters = [site.start("submit", "--wait", "--", "sh", "-c", "echo >> runs") for _ in range(5)]
     assert [waiter.wait() for waiter in waiters] == [0] * 5
     assert (site.folder / "runs").read_text() == "\n" * 5
+
+
+def test_a_script_is_run_by_its_interpreter_though_that_line_is_indented(site):
+    script = site.write("job", f"\n  #!{sys.executable}\nprint(6 * 7)\n")
+    assert site.run("submit", "--follow", script).stdout == "1\n42\n"

@@ -21,7 +21,7 @@ def asked_for(rig):
 def test_one_submission_and_one_release_for_all_of_it(rig):
     ids = array(rig, "1-600,900-904:2%10")
     rig.poll()
-    assert asked_for(rig) == ["1-600,900,902,904%10"]
+    assert asked_for(rig) == ["1-600,900-904:2%10"]
     assert rig.slurm.calls("scontrol") == [["release", "101"]]
     last = rig.api.get("hpc:101_904")
     assert (last.id, last.state, last.array_id, last.array_index) == (603, "submitted", 1, 904)

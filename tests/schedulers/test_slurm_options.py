@@ -2,6 +2,7 @@ import pytest
 
 from tracker.core.errors import InputError
 from tracker.jobfiles import output_patterns
+from tracker.jobfiles.scripts import Script
 from tracker.schedulers.slurm import options
 
 
@@ -13,10 +14,26 @@ def test_an_option_is_found_in_every_form_that_sbatch_takes(words):
     assert options.read([f"#SBATCH {words}"], [], {}) == {"output": "out"}
 
 
-def test_other_schedulers_directives_are_read_as_sbatch_reads_them():
-    directives = ["#PBS -t 1-3", "#PBS -N old -o pbs.out", "#BSUB -e err", "#SBATCH -J new"]
-    found = options.read(directives, [], {})
-    assert found == {"array": "1-3", "job-name": "new", "output": "pbs.out", "error": "err"}
+PBS = ["#PBS -t 1-3", "#PBS -N old -o pbs.out", "#SBATCH -J new"]
+
+
+@pytest.mark.parametrize(
+    ("directives", "found"),
+    [
+        (PBS, {"array": "1-3", "job-name": "old", "output": "pbs.out"}),
+        ([*PBS, "#BSUB -e err -cwd /w"], {"job-name": "new", "error": "err", "chdir": "/w"}),
+        ([*PBS, "#SBATCH --ignore-pbs"], {"job-name": "new", "ignore-pbs": ""}),
+        (["#PBS -h -M '-o x' -v A -v B=1"], {"hold": "", "export": "A,B=1"}),
+    ],
+)
+def test_other_schedulers_directives_are_read_as_sbatch_reads_them(directives, found):
+    assert options.read(directives, [], {}) == found
+
+
+@pytest.mark.parametrize(("commands", "counts"), [(1, True), (100, True), (101, False)])
+def test_only_other_schedulers_directives_count_below_the_first_command(commands, counts):
+    script = Script("job.sh", "#!/bin/sh\n" + "true\n" * commands + "#SBATCH -J a\n#PBS -N b\n")
+    assert options.directive_lines(script) == ["#PBS -N b"] * counts
 
 
 def test_flags_beat_variables_which_beat_directives():
@@ -37,6 +54,7 @@ def test_look_alikes_are_not_options(line):
     [
         ("-HW", "--wait"),
         ("--test-only", "submit nothing"),
+        ("--uid=nobody", "another user"),
         ("--wrap=true", "replace the job"),
         ("-J it's", "quotation"),
     ],

@@ -21,7 +21,7 @@ def flags(arguments, known):
     found, rest = {}, []
     for argument in arguments:
         name, _, value = argument.removeprefix("--").partition("=")
-        if not argument.startswith("-"):
+        if (rest and known is SBATCH_FLAGS) or not argument.startswith("-"):
             rest.append(argument)
         elif name in known.split() and not rest:
             found[name] = value
@@ -47,7 +47,7 @@ def epoch_or_local(name, value, environment):
 
 
 def sbatch(state, arguments):
-    given, (script,) = flags(arguments, SBATCH_FLAGS)
+    given, (script, *_) = flags(arguments, SBATCH_FLAGS)
     assert Path(script).read_text().startswith("#!")
     held = "hold" in given
     job = state["template"] | {
@@ -61,8 +61,11 @@ def sbatch(state, arguments):
     }
     state["next_id"] += 1
     if "array" in given:
-        spans = [span.split("-") for span in given["array"].partition("%")[0].split(",")]
-        indices = [index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)]
+        indices = []
+        for span in given["array"].partition("%")[0].split(","):
+            ends, _, step = span.partition(":")
+            first, _, last = ends.partition("-")
+            indices += range(int(first), int(last or first) + 1, int(step or 1))
         state["queue"] += [job | {"JobArrayID": f"{job['JobArrayID']}_{i}"} for i in indices]
     else:
         state["queue"].append(job)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -245,6 +246,8 @@ def submit(
             say(f"{subject} known already, so nothing is submitted again.")
         _warn_about_unlimited_groups(session, [request for _, request in requests])
         if not wait:
+            if "SBATCH_WAIT" in os.environ:
+                say("Note: SBATCH_WAIT has no effect here; to wait for the job, use --wait.")
             if hint := explain.missing_daemon(context, added.ids):
                 say(hint)
             return

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Self
 
@@ -17,6 +17,8 @@ class Array:
     indices: tuple[int, ...]
     limit: int | None = None
     """The limit is the maximum number of tasks that may run at once."""
+    stepped: str | None = field(default=None, compare=False)
+    """These are the ranges as the user wrote them, if one has a step, such as `0-20:10`."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -32,10 +34,22 @@ class Array:
             spans.append(range(first, last + 1, step))
         if sum(map(len, spans)) > MAX_JOBS:
             raise ValueError(f"an array may have at most {MAX_JOBS:,} tasks")
-        return cls(tuple(sorted(set().union(*spans))), int(limit or 0) or None)
+        stepped = ranges.strip("[]") if ":" in ranges else None
+        return cls(tuple(sorted(set().union(*spans))), int(limit or 0) or None, stepped)
+
+    @property
+    def notation(self) -> str:
+        """Return the text for sbatch, which reads SLURM_ARRAY_TASK_STEP from it."""
+        return (self.stepped or as_ranges(self.indices)) + (f"%{self.limit}" if self.limit else "")
 
     def __str__(self) -> str:
+        """Return the indices and the limit. This text is part of a key's stored fingerprint."""
         return as_ranges(self.indices) + (f"%{self.limit}" if self.limit else "")
+
+
+def step_of(stepped: str | None) -> int:
+    """Return the step that Slurm tells an array's tasks, which is the first one that is written."""
+    return int(stepped.split(":")[1].partition(",")[0]) if stepped else 1
 
 
 def as_ranges(indices: Iterable[int]) -> str:

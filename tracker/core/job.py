@@ -85,6 +85,20 @@ class Attempt(NamedTuple):
         return timedelta(seconds=self.time_limit_seconds) if self.time_limit_seconds else None
 
 
+class TokenOwner(NamedTuple):
+    """The attempt that a token was made for."""
+
+    job_id: int
+    native_id: str | None
+    started_at: datetime | None
+    is_open: bool
+    must_not_run: bool
+    """True if the attempt was abandoned, cancelled or replaced by a later one.
+
+    It is False for one that ran to its end, since a person must have requeued that if it is back.
+    """
+
+
 _POSITIONS = {name: position for position, name in enumerate(Attempt._fields)}
 
 

@@ -117,20 +117,22 @@ def _queue_entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
         "TRACKER_JOB_REASON": job.reason,
         "TRACKER_EXIT_CODE": job.exit_code,
     }
-    variables, _, job_limits = environments.load(config.state_dir, spec.environment)
+    environment = environments.load(config.state_dir, spec.environment)
     output = log_of(context, job, hook)
     make_private_directory(output.parent)
     limit = config.group(view.group_name).hook_timeout or config.hook_timeout
     return Entry(
         token=_ticket(effect).token,
         argv=limits.under(
-            job_limits, [*SHELL, str(spec.prepare if hook is Hook.PREPARE else spec.cleanup)]
+            environment.limits,
+            [*SHELL, str(spec.prepare if hook is Hook.PREPARE else spec.cleanup)],
         ),
         workdir=spec.workdir,
         output=str(output),
         error=str(output),
         time_limit=math.ceil(limit.total_seconds()),
-        environment=variables | {k: "" if v is None else str(v) for k, v in facts.items()},
+        environment=environment.variables
+        | {k: "" if v is None else str(v) for k, v in facts.items()},
     )
 
 

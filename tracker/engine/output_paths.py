@@ -38,11 +38,17 @@ def locate(context: Context, job: Job) -> Outputs | None:
         or (snapshot.policy.adopted and not spec.output)
     ):
         return None
-    if not (exits := files.exits()) and not attempt.runs:
-        return None
+    exits, pattern = files.exits(), spec.output or files.output
     expand = expander(job, attempt, exits)
-    output = Path(expand(spec.output or files.output))
-    error = Path(expand(spec.error)) if spec.error else output
+    output, error = Path(expand(pattern)), Path(expand(spec.error or pattern))
+    if not (exits or attempt.runs):
+        # A script that runs without a wrapper leaves no exit file. But if the name of its output is
+        # the attempt's alone, that file shows the start before the next poll does.
+        is_its_own = spec.output is None or "%j" in spec.output
+        if not (is_its_own and output.exists()):
+            return None
+    if len(recorded := files.recorded_outputs()) == 2:
+        output, error = recorded
     return Outputs(output, None if error == output else error)
 
 

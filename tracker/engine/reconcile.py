@@ -7,6 +7,7 @@ from tracker.context import ClusterSession, Context
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Action, Outcome
 from tracker.engine.poll import Match, Poll
+from tracker.lifecycle import handshake
 from tracker.store import components, jobs, native_ids
 from tracker.store.components import Health
 from tracker.system import log
@@ -42,9 +43,8 @@ def cancel_orphans(session: ClusterSession, poll: Poll) -> None:
     for realm, ids in by_realm.items():
         cluster.act(Action.CANCEL, realm, ids)
 
-    ended = {r.token for r in poll.unmatched if r.phase.final} - {
-        r.token for r in _live_unmatched(poll)
-    }
+    ended = {record.token for record in poll.unmatched if record.phase.final}
+    ended -= {record.token for record in _live_unmatched(poll)}
     if caught := [token for token in poll.watched if token in ended]:
         with session.lease.write() as connection:
             native_ids.stop_watching(connection, caught)
@@ -55,17 +55,12 @@ def find_orphans(context: Context, poll: Poll) -> dict[SchedulerRecord, int]:
     if not (live := _live_unmatched(poll)):
         return {}
     with context.database.read() as connection:
-        owners = native_ids.closed_tokens(
-            connection, [record.token for record in live if record.token]
-        )
-    # One job can be listed under two realms, so a record is a second copy only if its id differs.
-    kept = {m.record.token: (job, m.record.native_id) for job, m in poll.matched.items()}
-    orphans = {}
-    for record in live:
-        job, native_id = kept.get(record.token, (owners.get(record.token or ""), None))
-        if job is not None and record.native_id != native_id:
-            orphans[record] = job
-    return orphans
+        owners = native_ids.token_owners(connection, [r.token for r in live if r.token])
+    return {
+        record: owner.job_id
+        for record in live
+        if (owner := owners.get(record.token or "")) and handshake.is_orphan(record, owner)
+    }
 
 
 def _record_health(session: ClusterSession, poll: Poll) -> None:

@@ -21,6 +21,7 @@ from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
 from tracker.jobfiles import environments, wrapper
 from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper import Launch
 from tracker.lifecycle import handshake
 from tracker.lifecycle.machine import JobUpdate
 from tracker.schedulers.base import Submission
@@ -28,7 +29,7 @@ from tracker.schedulers.registry import Cluster
 from tracker.store import jobs, pending
 from tracker.store.pending import ArrayLimit
 from tracker.system import log
-from tracker.system.files import describe
+from tracker.system.files import describe, make_private_directory
 
 BATCH = 50
 _BATCH_SECONDS = 1
@@ -195,22 +196,36 @@ def _prepare(
     cluster, spec, first = session.cluster, item.spec, members[0]
     files = session.context.files(first)
     tasks = {job.array_index: job.id for job in members if job.array_index is not None}
-    directives = (
-        cluster.directives_for(Script.read(spec.script).directives, spec) if spec.script else ()
-    )
+    script = Script.read(spec.script) if spec.script else None
+    directives = cluster.directives_for(script, spec) if script else ()
     environment = environments.load(session.context.config.state_dir, spec.environment)
     if cluster.variables.native_id:
         umask = environment.limits.get("umask", 0o077)
         files.write_environment(environment.variables, environment.overridden, umask)
+    stepped = environment.origin.stepped_array
+    launch = cluster.launch_for(script, spec, environment.variables)
+    if launch is Launch.DIRECT:
+        make_private_directory(files.shared_directory)  # The default output goes there.
+        batch_script = Path(str(spec.script))
+    else:
+        batch_script = files.write_wrapper(
+            spec, directives, cluster.variables, tasks, stepped_array=stepped, launch=launch
+        )
+    is_whole_array = bool(tasks) and len(tasks) == spec.array_shape[0]
     return Submission(
         job_id=first.id,
         token=whole_of(files.token) if cluster.variables.task else files.token,
         spec=spec,
-        wrapper=files.write_wrapper(spec, directives, cluster.variables, tasks),
+        wrapper=batch_script,
+        launch=launch,
+        origin=environment.origin,
+        script_link=files.script_link,
         directives=directives,
         default_output=files.output,
         scheduler_log=files.scheduler_log,
-        array=Array(tuple(tasks), item.limit) if tasks else None,
+        array=Array(tuple(tasks), item.limit, stepped if is_whole_array else None)
+        if tasks
+        else None,
         array_id=first.array_id,
         environment=environment.variables,
         overridden=environment.overridden,

@@ -18,13 +18,14 @@ from tracker.core.request import LONGEST_WORD, SHELL, Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason, State
 from tracker.intake import paths, subscriptions
-from tracker.jobfiles.environments import EnvironmentFile
+from tracker.jobfiles.environments import EnvironmentFile, Origin
 from tracker.jobfiles.scripts import Script
 from tracker.reporters.base import JobFacts
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
-from tracker.store import new_jobs, queries
+from tracker.store import leases, new_jobs, queries
 from tracker.store.new_jobs import Added, NewJob
+from tracker.system import switch_group
 from tracker.system.files import describe
 from tracker.system.processes import user_name
 
@@ -69,7 +70,8 @@ class Intake:
         # These are cached because the rows of a large file tend to name the same few things.
         self._cluster = cache(self._usable_cluster)
         self._check_directory = cache(paths.check_directory)
-        self._check_output = cache(paths.check_output)
+        self._output = cache(_check_output)
+        self._script_path = cache(paths.of_script)
         self._resolve_jobs = cache(self._existing_jobs)
 
     def prepare(self, where: str, request: Request) -> NewJob:
@@ -88,7 +90,6 @@ class Intake:
             if script
             else request.command or ()
         )
-        workdir = self._check_directory(request.workdir or native.workdir or ".", "work directory")
         array = request.array or _parse_array(native.array)
         if array and (request.prepare or request.cleanup) and not request.group:
             raise InputError(
@@ -97,17 +98,32 @@ class Intake:
             )
         after = dict.fromkeys(self._resolve_jobs(request.after_any), False)
         after |= dict.fromkeys(self._resolve_jobs(request.after_ok), True)
+        on_hold = request.hold or native.hold
+        workdir = self._check_directory(
+            request.workdir or native.workdir or ".", "work directory", may_be_missing=bool(after)
+        )
+        # An earlier job, a hook or a person may make the output's directory before the job starts.
+        starts_later = bool(after or request.prepare or on_hold or native.has_dependency)
+        is_moved = native.workdir and not request.workdir
+        origin = Origin(
+            script=self._script_path(request.script) if request.script else None,
+            directory=self._check_directory(".", "current directory") if is_moved else None,
+            stepped_array=array.stepped if array else None,
+        )
         spec = Spec(
             name=request.name
             or as_name(native.name or (script.name if script else _program_name(argv))),
             argv=argv,
             workdir=workdir,
             environment=self._environments.add(
-                request.env, export=request.export != "none", defaults=cluster.default_variables
+                request.env,
+                export=request.export != "none",
+                defaults=cluster.default_variables,
+                origin=origin,
             ),
             script=stored_script,
-            output=self._check_output(request.output or native.output, workdir),
-            error=self._check_output(request.error or native.error, workdir),
+            output=self._output(request.output or native.output, workdir, cluster, starts_later),
+            error=self._output(request.error or native.error, workdir, cluster, starts_later),
             export=request.export,
             cpus=request.cpus,
             ntasks=request.ntasks,
@@ -128,7 +144,6 @@ class Intake:
         # Without native arrays, the tracker enforces an array's limit itself. A held task must
         # then wait for admission, because releasing it in the queue could exceed the limit.
         throttled = bool(array and array.limit and not cluster.variables.task)
-        on_hold = request.hold or native.hold
         facts = JobFacts(cluster.name, self._source, request.group, request.labels)
         rules = {
             "array": array,
@@ -181,7 +196,21 @@ class Intake:
     def _usable_cluster(self, name: str | None) -> Cluster:
         cluster = registry.choose(self._context.config, self._context.clusters, name)
         cluster.check_installed()
+        if cluster.passes_on_group:
+            self._check_group(cluster)
         return cluster
+
+    def _check_group(self, cluster: Cluster) -> None:
+        """Refuse the job if the daemon is in another group, and cannot switch to ours."""
+        group = os.getegid()
+        if problem := switch_group.obstacle(group):
+            with self._context.database.read() as connection:
+                daemon = leases.holders(connection).get(leases.for_cluster(cluster.name))
+            if daemon and daemon.process.primary_group not in (None, group):
+                raise InputError(
+                    f"{daemon} cannot run the job in your present group ({group}), because "
+                    f"{problem}; submit from the daemon's group, or start the daemon in this one"
+                )
 
     def _existing_jobs(self, references: tuple[str, ...]) -> list[int]:
         if not references:
@@ -197,6 +226,18 @@ class Intake:
         if given not in self._scripts:
             self._scripts[given] = Script.read(paths.expand_home(given))
         return self._scripts[given]
+
+
+def _check_output(
+    pattern: str | None, workdir: str, cluster: Cluster, starts_later: bool
+) -> str | None:
+    """Return an absolute output pattern. Its directory must exist, unless something may make it."""
+    try:
+        return paths.check_output(pattern, workdir, may_be_missing=starts_later)
+    except paths.MissingDirectoryError:
+        if not cluster.creates_output_directories():
+            raise
+        return paths.check_output(pattern, workdir, may_be_missing=True)
 
 
 def _first_word(argv: tuple[str, ...]) -> str:

@@ -4,10 +4,14 @@ import os
 from pathlib import Path
 
 from tracker.core.errors import InputError
-from tracker.jobfiles import output_patterns
+from tracker.jobfiles import output_patterns, wrapper
 
 
-def check_output(pattern: str | None, workdir: str) -> str | None:
+class MissingDirectoryError(InputError):
+    """A directory does not exist, at least not yet."""
+
+
+def check_output(pattern: str | None, workdir: str, *, may_be_missing: bool = False) -> str | None:
     """Return an output pattern as an absolute one, or None if no pattern is given.
 
     Raise `InputError` if its directory cannot be used, or if it names a directory, a pipe or a
@@ -18,7 +22,7 @@ def check_output(pattern: str | None, workdir: str) -> str | None:
     pattern = expand_home(pattern)
     path = Path(workdir, pattern)
     if not output_patterns.has_fields(str(Path(pattern).parent)):
-        check_directory(str(path.parent), "output's directory")
+        check_directory(str(path.parent), "output's directory", may_be_missing=may_be_missing)
     if pattern.endswith("/") or os.path.isdir(path):  # noqa: PTH112 (it never raises)
         raise InputError(f"the output {path} is a directory; name a file in it")
     if str(path) != os.devnull and (
@@ -28,7 +32,7 @@ def check_output(pattern: str | None, workdir: str) -> str | None:
     return output_patterns.absolute(pattern, workdir)
 
 
-def check_directory(given: str, what: str) -> str:
+def check_directory(given: str, what: str, *, may_be_missing: bool = False) -> str:
     """Return a directory's absolute path, or raise `InputError` if it cannot be entered.
 
     `what` is what the message calls the directory, such as "work directory".
@@ -38,14 +42,27 @@ def check_directory(given: str, what: str) -> str:
     except FileNotFoundError:
         raise InputError("the current directory no longer exists") from None
     try:
-        if not path.is_dir():
-            problem = "is not a directory" if path.exists() else "does not exist"
-            raise InputError(f"the {what} {path} {problem}")
-        if not os.access(path, os.X_OK):
+        if not path.exists():
+            if not may_be_missing:
+                raise MissingDirectoryError(f"the {what} {path} does not exist")
+        elif not path.is_dir():
+            raise InputError(f"the {what} {path} is not a directory")
+        elif not os.access(path, os.X_OK):
             raise InputError(f"cannot enter the {what} {path}: Permission denied")
     except OSError as error:
         raise InputError(f"cannot use the {what} {path}: {error.strerror}") from None
     return str(path.resolve() if ".." in path.parts else path)
+
+
+def of_script(given: str) -> str | None:
+    """Return a script's absolute path, or None if it came through a pipe or a descriptor."""
+    path = Path(expand_home(given)).absolute()
+    if wrapper.NAME.search(str(path)):  # A job is submitting its successor through our own link.
+        path = path.parent.resolve() / path.name
+    is_a_descriptor = path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_relative_to(
+        "/proc/self"
+    )
+    return str(path) if path.is_file() and not is_a_descriptor else None
 
 
 def expand_home(path: str) -> str:

@@ -15,6 +15,25 @@ from tracker.system.files import write_private
 
 _BASICS = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
 """A job gets these variables even with `--export none`."""
+_OF_ANOTHER_JOB = ("TRACKER_JOB_ID", "TRACKER_ARRAY_INDEX")
+"""A submitter that is itself a job has these, and the job that it submits must not inherit them."""
+
+
+class Origin(NamedTuple):
+    """An `Origin` records how a job was submitted, where that shows in the job as it runs.
+
+    None of this is in the job's spec, because it does not make the job a different one for a key.
+    """
+
+    script: str | None = None
+    """This is the absolute path of the user's own script, if that is a regular file."""
+    directory: str | None = None
+    """This is the submitter's directory, if a directive chose another work directory."""
+    stepped_array: str | None = None
+    """These are the array's ranges as they were written, if one has a step."""
+
+
+NO_ORIGIN = Origin()
 
 
 class Environment(NamedTuple):
@@ -24,6 +43,7 @@ class Environment(NamedTuple):
     overridden: list[str]
     """The user set the variables with these names explicitly for this job."""
     limits: dict[str, int]
+    origin: Origin
 
 
 class EnvironmentFile:
@@ -32,11 +52,18 @@ class EnvironmentFile:
     def __init__(self, state_dir: Path, submitter: Mapping[str, str]) -> None:
         self._name = uuid.uuid4().hex
         self._path = file_of(state_dir, self._name)
-        self._submitter = submitter
+        self._submitter = {k: v for k, v in submitter.items() if k not in _OF_ANOTHER_JOB}
         self._bases: dict[str, Mapping[str, str]] = {}
-        self._variants: dict[tuple[str, tuple[tuple[str, str], ...]], int] = {}
+        self._variants: dict[tuple[str, tuple[tuple[str, str], ...], Origin], int] = {}
 
-    def add(self, overrides: Mapping[str, str], *, export: bool, defaults: Sequence[str]) -> str:
+    def add(
+        self,
+        overrides: Mapping[str, str],
+        *,
+        export: bool,
+        defaults: Sequence[str],
+        origin: Origin = NO_ORIGIN,
+    ) -> str:
         """Add one job's environment, and return the reference by which `load` finds it.
 
         The submitter's variables that start with one of `defaults` are kept even without `export`.
@@ -48,13 +75,15 @@ class EnvironmentFile:
                 for name, value in self._submitter.items()
                 if export or name in _BASICS or name.startswith(tuple(defaults))
             }
-        number = self._variants.setdefault((base, tuple(overrides.items())), len(self._variants))
+        variant = (base, tuple(overrides.items()), origin)
+        number = self._variants.setdefault(variant, len(self._variants))
         return f"{self._name}:{number}"
 
     def save(self) -> None:
         content = {
             "bases": self._bases,
-            "variants": list(self._variants),
+            "variants": [(base, overrides) for base, overrides, _ in self._variants],
+            "origins": [origin for *_, origin in self._variants],
             "limits": limits.current(),
         }
         write_private(self._path, json.dumps(content).encode(), durable=True)
@@ -66,11 +95,12 @@ class EnvironmentFile:
 def load(state_dir: Path, reference: str) -> Environment:
     """Load the environment that a reference from `EnvironmentFile.add` names."""
     content = _read(file_of(state_dir, reference))
-    base, pairs = content["variants"][int(reference.partition(":")[2])]
+    number = int(reference.partition(":")[2])
+    base, pairs = content["variants"][number]
     overrides = dict(pairs)
-    return Environment(
-        content["bases"][base] | overrides, list(overrides), content.get("limits", {})
-    )
+    origin = Origin(*content["origins"][number]) if "origins" in content else NO_ORIGIN
+    variables = content["bases"][base] | overrides
+    return Environment(variables, list(overrides), content.get("limits", {}), origin)
 
 
 @lru_cache(maxsize=4)

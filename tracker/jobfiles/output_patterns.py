@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tracker.core.errors import InputError
 
 _FIELD = re.compile(r"%(\d*)([%AaJjNnstux])")
+_ANY_FIELD = re.compile(r"%\d*[%A-Za-z]")
 _NOT_AN_ARRAY = "4294967294"
 """Slurm expands `%a` to this number for a job that is not part of an array."""
 
@@ -63,7 +64,16 @@ def expand(
 
 def has_fields(pattern: str) -> bool:
     """Return whether the pattern has a field or an escape, and so is more than a plain path."""
-    return "\\" in pattern or _FIELD.search(pattern) is not None
+    return "\\" in pattern or _ANY_FIELD.search(pattern) is not None
+
+
+def has_unknown_fields(*patterns: str | None) -> bool:
+    """Return whether a pattern has a field that `expand` does not know, such as `%b`, `%r` or `%S`.
+
+    Only newer releases of Slurm expand these, so the name cannot be worked out from the pattern.
+    """
+    fields = (field for pattern in patterns for field in _ANY_FIELD.findall(pattern or ""))
+    return not all(map(_FIELD.fullmatch, fields))
 
 
 def absolute(pattern: str, directory: str) -> str:

@@ -49,10 +49,16 @@ class Script:
     def interpreter(self) -> tuple[str, ...]:
         """Return the interpreter and its argument, reading the `#!` line as the kernel does.
 
-        The wrapper runs the interpreter itself, so that scripts work on `noexec` mounts.
+        The wrapper runs the interpreter itself, so that scripts work on `noexec` mounts. Unlike the
+        kernel, this allows white space before the `#!`, as a script in an indented string has.
         """
-        match = re.match(r"#![ \t]*(\S+)[ \t]*(.*?)[ \t]*$", self.text, re.MULTILINE)
+        match = re.match(r"\s*#![ \t]*(\S+)[ \t]*(.*?)[ \t]*$", self.text, re.MULTILINE)
         return tuple(filter(None, match.groups())) if match else ("/bin/bash",)
+
+    @property
+    def is_executable_as_is(self) -> bool:
+        """Return whether the first line names an interpreter by its full path."""
+        return re.match(r"#![ \t]*/", self.text) is not None
 
     @cached_property
     def directives(self) -> tuple[str, ...]:

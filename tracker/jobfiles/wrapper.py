@@ -5,11 +5,12 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from tracker.core.arrays import whole_of
+from tracker.core.arrays import step_of, whole_of
 from tracker.core.records import ExitFile
 from tracker.core.spec import Spec
 from tracker.jobfiles import output_patterns, wrapper_env
@@ -28,6 +29,9 @@ NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
 A job can change its comment, but not that path.
 """
 
+_RECORD_OUTPUT_PATHS = (
+    'command -p readlink -z /proc/$$/fd/1 /proc/$$/fd/2 >"$tracker_exit_files.paths"'
+)
 _MAX_RUNS_DIGITS = 5
 _LARGEST_EXIT_FILE = 4096
 
@@ -42,6 +46,17 @@ def job_directory(state_dir: Path, job_id: int) -> Path:
     An array's tasks share that of the first task.
     """
     return state_dir / "jobs" / str(job_id // 1000) / str(job_id)
+
+
+class Launch(Enum):
+    """A `Launch` says what the scheduler is given to run."""
+
+    WRAPPER = auto()
+    """The wrapper stays beside the job as its parent, and records how it ends."""
+    LAUNCHER = auto()
+    """A few lines set the job's variables, and then replace themselves with the job."""
+    DIRECT = auto()
+    """The job's own script is all that runs."""
 
 
 class SchedulerVariables(NamedTuple):
@@ -94,14 +109,22 @@ class AttemptFiles:
         """Return the file for the scheduler's own messages about the attempt."""
         return self.shared_directory / f"scheduler-{whole_of(self.token)}.log"
 
+    @property
+    def script_link(self) -> Path:
+        """Return the path for the link of `script_link`, in which `NAME` finds the token too."""
+        return self.shared_directory / f"tracker-{whole_of(self.token)}.sh.link"
+
     def write_wrapper(
         self,
         spec: Spec,
         directives: Sequence[str],
         variables: SchedulerVariables,
         tasks: Mapping[int, int] | None = None,
+        *,
+        stepped_array: str | None = None,
+        launch: Launch = Launch.WRAPPER,
     ) -> Path:
-        """Write the wrapper, and return its path.
+        """Write the wrapper or the launcher, and return its path.
 
         If the wrapper is for a native array, `tasks` gives the job id for each index.
         """
@@ -110,7 +133,8 @@ class AttemptFiles:
             identity = [f"export TRACKER_JOB_ID={self.job_id}"]
             exit_files = f"{shared}/exit-{token}"
         else:
-            identity = self._task_lines(spec, variables.task, tasks or {self.index: self.job_id})
+            tasks = tasks or {self.index: self.job_id}
+            identity = self._task_lines(spec, variables.task, tasks, step_of(stepped_array))
             exit_files = f"{shared}/$TRACKER_ARRAY_INDEX/exit-{token}_$TRACKER_ARRAY_INDEX"
         values = {
             "command": f"({' '.join(map(quote, spec.argv))})",
@@ -120,8 +144,10 @@ class AttemptFiles:
             "measured": "1" if spec.require_line else "",
             **self._setup_values(spec, variables.native_id),
         }
-        assignments = (f"tracker_{name}={value}" for name, value in values.items())
-        lines = ["#!/bin/bash -p", *directives, "", *identity, *assignments, "", _body()]
+        setup = [f"tracker_{name}={value}" for name, value in values.items()]
+        if not variables.native_id and output_patterns.has_unknown_fields(spec.output, spec.error):
+            setup.append(_RECORD_OUTPUT_PATHS)
+        lines = ["#!/bin/bash -p", *directives, "", *identity, *setup, "", _body(launch)]
         path = self.shared_directory / f"tracker-{token}.sh"
         write_private(path, encode_text("\n".join(lines)))
         path.chmod(0o700)
@@ -160,23 +186,44 @@ class AttemptFiles:
             "afresh": "1" if spec.output or spec.error else "",
         }
 
-    def _task_lines(self, spec: Spec, variable: str | None, tasks: Mapping[int, int]) -> list[str]:
+    def _task_lines(
+        self, spec: Spec, variable: str | None, tasks: Mapping[int, int], step: int
+    ) -> list[str]:
         """Return the shell lines that tell a task its index and its job id.
 
-        The task sees the whole array as Slurm would show it, however few tasks were submitted with
-        it.
+        Slurm's own variables are left alone if it has the whole array. If only some tasks are
+        submitted, as for a retry, they are told about the whole, so that each does the same work.
         """
-        index = f'"${variable}"' if variable else f"{self.index} SLURM_ARRAY_JOB_ID={self.array_id}"
         shared = quote(str(self.shared_directory))
-        shape = zip(("COUNT", "MIN", "MAX"), spec.array_shape, strict=True)
+        count, minimum, maximum = spec.array_shape
+        missing: dict[str, int | None] = {}
+        if not variable:
+            missing |= {"JOB_ID": self.array_id, "TASK_ID": self.index}
+        if not variable or len(tasks) < count:
+            missing |= {
+                "TASK_COUNT": count,
+                "TASK_MIN": minimum,
+                "TASK_MAX": maximum,
+                "TASK_STEP": step,
+            }
         return [
-            f"export TRACKER_ARRAY_INDEX={index}",
-            "export SLURM_ARRAY_TASK_ID=$TRACKER_ARRAY_INDEX",
-            *(f"export SLURM_ARRAY_TASK_{name}={value}" for name, value in shape),
+            f"export TRACKER_ARRAY_INDEX={f'${variable}' if variable else self.index}",
+            *(f"export SLURM_ARRAY_{name}={value}" for name, value in missing.items()),
             f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
             "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",
             f"command -p mkdir -p {shared}/$TRACKER_ARRAY_INDEX 2>/dev/null",
         ]
+
+    def recorded_outputs(self) -> list[Path]:
+        """Return the output file and the error file that the latest run had open.
+
+        The list is empty unless the names have unknown fields, and the job has started.
+        """
+        try:
+            content = (self.directory / f"exit-{self.token}.paths").read_bytes()
+        except FileNotFoundError:
+            return []
+        return [Path(os.fsdecode(path)) for path in content.split(b"\0")[:-1]]
 
     def exits(self) -> list[ExitFile]:
         """Return the attempt's valid exit files.
@@ -193,8 +240,8 @@ class AttemptFiles:
 
 
 @cache
-def _body() -> str:
-    return Path(__file__).with_suffix(".sh").read_text()
+def _body(launch: Launch) -> str:
+    return Path(__file__).with_name(f"{launch.name.lower()}.sh").read_text()
 
 
 def _read_start(path: Path) -> bytes:

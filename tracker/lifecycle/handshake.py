@@ -8,8 +8,16 @@ its token finds it in the queue.
 from datetime import timedelta
 
 from tracker.core.backoff import Backoff
-from tracker.core.job import Attempt
-from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
+from tracker.core.job import Attempt, TokenOwner
+from tracker.core.records import (
+    Accepted,
+    Phase,
+    Rejected,
+    SchedulerRecord,
+    SubmitResult,
+    TryLater,
+    Unclear,
+)
 from tracker.core.states import Action, Outcome, Reason
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
@@ -80,6 +88,20 @@ def abandon(update: JobUpdate, watch_for: timedelta) -> None:
     ):
         update.fire(Event("fail", Reason.REJECTED, job.detail))
     _defer(update, first_is_free=True)
+
+
+def is_orphan(record: SchedulerRecord, owner: TokenOwner) -> bool:
+    """Return whether a live record that matches no job is a submission of ours that must not run.
+
+    A token alone does not prove that, because a job that submits its own script again may hand its
+    token down. Such a successor can only be submitted once the job has started, whereas a second
+    copy of our own submission arrives before that, and is on hold.
+    """
+    if owner.native_id in (None, record.native_id):
+        return owner.must_not_run
+    started, queued = owner.started_at, record.queued_at
+    is_a_copy = record.phase is Phase.HELD and not (started and queued and queued >= started)
+    return is_a_copy and (owner.is_open or owner.must_not_run)
 
 
 def _clear_in_flight(update: JobUpdate) -> None:

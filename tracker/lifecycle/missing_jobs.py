@@ -62,6 +62,9 @@ def judge_missing(
     if account and account.phase.final and account.reason is not Reason.LOST:
         if account.ended_at is None:
             return _complete_account(account, file, may_wait=not grace.has_expired(job))
+        is_unconfirmed = not job.policy.adopted and (file is None or file.status is None)
+        if account.exit_code_caveat and is_unconfirmed:
+            return account._replace(detail=f"{account.detail}; {account.exit_code_caveat}")
         return _with_true_exit_code(account, file)
     if account and account.phase is Phase.INTERRUPTED and restarts == last_run:
         return account._replace(phase=Phase.FAILED)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
@@ -16,8 +16,9 @@ from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Duration, PositiveDuration, Strict
+from tracker.jobfiles.environments import NO_ORIGIN, Origin
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import SchedulerVariables
+from tracker.jobfiles.wrapper import Launch, SchedulerVariables
 from tracker.system.shell import Shell
 
 
@@ -39,6 +40,7 @@ class ClusterSettings(Strict):
     retry_delay: Duration = timedelta(seconds=10)
     cancel_suspended: bool = False
     stuck_after: Duration | None = None
+    default_output: Literal["state_folder", "scheduler"] = "state_folder"
 
     @property
     def stuck_threshold(self) -> timedelta:
@@ -62,6 +64,8 @@ class NativeOptions:
     output: str | None = None
     error: str | None = None
     hold: bool = False
+    has_dependency: bool = False
+    """The scheduler itself will make the job wait for another."""
     realm: str = ""
     array: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
@@ -77,6 +81,11 @@ class Submission:
     token: str
     spec: Spec
     wrapper: Path
+    """This is the file to submit. With a `launch` of `DIRECT`, it is the script's stored copy."""
+    launch: Launch = Launch.WRAPPER
+    origin: Origin = NO_ORIGIN
+    script_link: Path | None = None
+    """An adapter may make the link of `jobfiles.script_link` here."""
     directives: Sequence[str]
     """The directives are the comment lines at the top of the script. The wrapper has them too."""
     default_output: str
@@ -127,6 +136,8 @@ class Scheduler(ABC, Generic[S]):
 
     Settings: type[S]
     variables: ClassVar[SchedulerVariables] = SchedulerVariables()
+    passes_on_group: ClassVar[bool] = False
+    """A job runs in the primary group that its submitter had, as after `newgrp`."""
     keeps_outcomes_in_logs: ClassVar[bool] = False
     """This flag is true if only a job's own log, and no accounting, says how the job ended."""
     default_variables: ClassVar[tuple[str, ...]] = ()
@@ -194,12 +205,22 @@ class Scheduler(ABC, Generic[S]):
         The call must be safe to repeat. Only a later poll confirms that the action worked.
         """
 
-    def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
+    def launch_for(
+        self, script: Script | None, spec: Spec, environment: Mapping[str, str]
+    ) -> Launch:
+        """Choose what the scheduler is given to run. `script` is None if the job is a command."""
+        return Launch.WRAPPER
+
+    def creates_output_directories(self) -> bool:
+        """Return whether the scheduler makes a missing directory for a job's output."""
+        return False
+
+    def directives_for(self, script: Script, spec: Spec) -> Sequence[str]:
         """Return the script's directives that belong in the wrapper.
 
         An adapter leaves out any that the scheduler would refuse together with the job's options.
         """
-        return lines
+        return script.directives
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         """Find jobs to adopt by their ids, whoever owns them and even if they have ended.

@@ -126,7 +126,9 @@ def _explain_ended(
             else f"It was cancelled{how}{_end_sentence(detail)}"
         )
     if reason is Reason.EXIT_CODE:
-        return f"It exited with {code or 'a code other than 0'}."
+        _, has_caveat, other_code = (detail or "").partition("; or with ")
+        caveat = f", or with {other_code}" if has_caveat else ""
+        return f"It exited with {code or 'a code other than 0'}{caveat}."
     return _FAILURES.get(reason, "It failed") + _end_sentence(detail)
 
 

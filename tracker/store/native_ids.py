@@ -8,6 +8,7 @@ from sqlmodel import col, select
 
 from tracker.core.chunks import chunks
 from tracker.core.identity import ANYONE
+from tracker.core.job import TokenOwner
 from tracker.core.records import SchedulerRecord
 from tracker.core.states import Outcome, State
 from tracker.store.tables import (
@@ -56,7 +57,9 @@ def tracked(
         # A token finds even a submission whose native id is not stored yet.
         tokens = {record.token: native_id for native_id, record in records.items() if record.token}
         for row in connection.execute(_ATTEMPTS.where(col(StoredAttempt.token).in_(tokens))):
-            found[tokens[row.token]] = row.job_id
+            # With another id, it is a job that ours has submitted, and that inherited the token.
+            if row.native_id in (None, tokens[row.token]):
+                found[tokens[row.token]] = row.job_id
     return found
 
 
@@ -78,27 +81,27 @@ def rename(connection: sa.Connection, names: Mapping[int, tuple[str, str]]) -> N
         connection.execute(statement, rows)
 
 
-def closed_tokens(connection: sa.Connection, tokens: Sequence[str]) -> dict[str, int]:
-    """Return those of these tokens that no job in a queue may carry, each with its job's id.
-
-    They belong to attempts that were abandoned, cancelled or replaced. An attempt that ran to its
-    end is left out, because a person must have requeued it if it is in the queue again.
-    """
-    query = (
-        select(StoredAttempt.token, StoredAttempt.job_id)
-        .join(StoredJob)
-        .where(
-            col(StoredAttempt.outcome).is_not(None),
-            col(StoredAttempt.native_id).is_(None)
-            | (col(StoredAttempt.outcome) == Outcome.CANCELLED)
-            | (col(StoredAttempt.number) < StoredJob.attempt)
-            | (col(StoredJob.state) == State.PENDING),
-        )
+def token_owners(connection: sa.Connection, tokens: Sequence[str]) -> dict[str, TokenOwner]:
+    """Return the attempt for each of these tokens that is ours."""
+    outcome = col(StoredAttempt.outcome)
+    must_not_run = outcome.is_not(None) & (
+        col(StoredAttempt.native_id).is_(None)
+        | (outcome == Outcome.CANCELLED)
+        | (col(StoredAttempt.number) < StoredJob.attempt)
+        | (col(StoredJob.state) == State.PENDING)
     )
+    query = sa.select(
+        col(StoredAttempt.token),
+        col(StoredAttempt.job_id),
+        col(StoredAttempt.native_id),
+        col(StoredAttempt.started_at),
+        outcome.is_(None),
+        must_not_run,
+    ).join(StoredJob)
     return {
-        token: job_id
+        token: TokenOwner._make(values)
         for chunk in chunks(tokens)
-        for token, job_id in connection.execute(query.where(col(StoredAttempt.token).in_(chunk)))
+        for token, *values in connection.execute(query.where(col(StoredAttempt.token).in_(chunk)))
     }
 
 

@@ -1,10 +1,13 @@
-"""This module passes a submitter's umask and resource limits on to a job, as sbatch does."""
+"""This module passes a submitter's umask, group and resource limits on to a job, as sbatch does."""
 
 import os
 import re
 import resource
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
+
+from tracker.system import switch_group
 
 _KILOBYTE = 1024
 _LIMITS = {
@@ -23,13 +26,14 @@ _LIMITS = {
 
 
 def current() -> dict[str, int]:
-    """Return this process's soft limits, keyed by `ulimit` flag, and its umask, keyed by `umask`.
+    """Return this process's soft limits, keyed by `ulimit` flag, its `umask` and its `group`.
 
     A value of -1 means unlimited.
     """
     limits = {flag: resource.getrlimit(which)[0] // unit for flag, (which, unit) in _LIMITS.items()}
     # `os.umask` can read the mask only by changing it, which would affect other threads.
     mask = re.search(rb"Umask:\s*(\d+)", Path(f"/proc/{os.getpid()}/status").read_bytes())
+    limits["group"] = os.getegid()
     return limits | ({"umask": int(mask[1], 8)} if mask else {})
 
 
@@ -41,8 +45,14 @@ def under(limits: dict[str, int], argv: Sequence[str]) -> list[str]:
     settings = [
         f"umask {value:o}" if flag == "umask" else f"ulimit -S{flag} {_format_limit(value)}"
         for flag, value in limits.items()
+        if flag != "group"
     ]
-    script = f'{{ {"; ".join([":", *settings])}; }} 2>/dev/null; exec -- "$@"'
+    script = f"{{ {'; '.join([':', *settings])}; }} 2>/dev/null; "
+    if (group := limits.get("group")) is not None:
+        # The shell compares the groups, because it may be started by a process other than this one.
+        switch = shlex.join([*switch_group.PROGRAM, str(group)])
+        script += f'[[ $GROUPS == {group} ]] || set -- {switch} "$@"; '
+    script += 'exec -- "$@"'
     return ["/bin/bash", "-p", "-c", script, "tracker", *argv]
 
 

@@ -37,6 +37,13 @@ class Process(NamedTuple):
         return (self.host, self.namespace) == (host_name(), _read_pid_namespace())
 
     @property
+    def primary_group(self) -> int | None:
+        """Return the id of the process's primary group, or None if it cannot be seen from here."""
+        with suppress(OSError):
+            return (_PROC / str(self.pid)).stat().st_gid if self.is_here else None
+        return None
+
+    @property
     def is_dead(self) -> bool:
         """Return whether the process is known to have ended.
 

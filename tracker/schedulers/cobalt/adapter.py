@@ -79,7 +79,7 @@ class Cobalt(CommandScheduler[CobaltSettings]):
     ) -> NativeOptions:
         return options.interpret(request, script.directives if script else ())
 
-    def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
+    def directives_for(self, script: Script, spec: Spec) -> Sequence[str]:
         """Leave out all directives, which `interpret` has already moved into the job's options.
 
         qsub puts directives before its arguments, so a single word in them that is not an option

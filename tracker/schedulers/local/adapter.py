@@ -48,6 +48,7 @@ class Local(Scheduler[LocalSettings]):
     """
 
     Settings = LocalSettings
+    passes_on_group = True
 
     def check_installed(self) -> None:
         if not Path("/bin/bash").exists():
@@ -58,9 +59,11 @@ class Local(Scheduler[LocalSettings]):
     ) -> NativeOptions:
         if flags := request.scheduler_options:
             raise InputError(f"the local scheduler takes no scheduler options: {flags[0]!r}")
-        return NativeOptions(
-            realm=host_name(), array=options.array_in(script.directives if script else ())
-        )
+        array = options.array_in(script.directives if script else ())
+        output = None
+        if self.settings.default_output == "scheduler":
+            output = options.default_output(is_array=bool(array or request.array))
+        return NativeOptions(realm=host_name(), array=array, output=output)
 
     def submit(self, submission: Submission) -> SubmitResult:
         may_be_written = False

@@ -91,9 +91,9 @@ class Pbs(CommandScheduler[PbsSettings]):
         resources.with_size(options.Options.parse(native.options).resources, size, self._gpu)
         return native
 
-    def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
+    def directives_for(self, script: Script, spec: Spec) -> Sequence[str]:
         """Leave out the `#PBS` lines, which `interpret` has moved into the job's options."""
-        return [line for line in lines if not line.startswith(options.PREFIX)]
+        return [line for line in script.directives if not line.startswith(options.PREFIX)]
 
     def submit(self, submission: Submission) -> SubmitResult:
         try:

@@ -1,21 +1,32 @@
 """The `slurm` adapter decides which commands are run, and in what environment."""
 
+import math
 import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from pydantic import Field
 
 from tracker.core.arrays import whole_of
-from tracker.core.records import AdoptableJob, SchedulerRecord, SubmitResult, TryLater
+from tracker.core.records import (
+    Accepted,
+    AdoptableJob,
+    Rejected,
+    SchedulerRecord,
+    SubmitResult,
+    TryLater,
+)
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Argv, Strict
+from tracker.jobfiles import script_link
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import SchedulerVariables
+from tracker.jobfiles.wrapper import Launch, SchedulerVariables
 from tracker.schedulers.base import (
     AccountingQuery,
     ActionFailure,
@@ -25,13 +36,21 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings, trusted
 from tracker.schedulers.ids import IdFormat
-from tracker.schedulers.slurm import listings, options, records, responses
+from tracker.schedulers.slurm import batch_script, listings, options, records, responses
 from tracker.schedulers.slurm import submission as sbatch
 from tracker.system import limits
+from tracker.system.files import describe
 from tracker.system.shell import NotStartedError, Result, find
 
 _IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
-_WARNING = r"\w+: warning: "
+_WARNING = (
+    r"\w+: (warning: |error: (Ignoring |Translating obsolete |.*( is defunct| has been removed"
+    r"| (is |are )?(deprecated|no longer (supported|valid|used))|[, ] ?ignor(ed|ing it)\b"
+    r"| specified more than once, latest value used|If not using pam_slurm_adopt)))"
+)
+"""These messages leave a query's output good. The errors among them are about slurm.conf."""
+_ACCOUNTING_CHECK_SECONDS = 600
+_FIRST_TO_CREATE_DIRECTORIES = (23, 2)
 _IDS_PER_QUERY = 5000
 
 _FILTER_VARIABLES = ("SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG")
@@ -60,6 +79,7 @@ class Commands(Strict):
 
 class SlurmSettings(CommandSettings):
     accounting: bool = True
+    wrapper: bool | None = None
     commands: Commands = Field(default_factory=Commands)
 
 
@@ -71,6 +91,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     Settings = SlurmSettings
     title = "Slurm"
+    passes_on_group = True
     id_format = _IDS
     action_commands = _ACTION_COMMANDS
     variables = SchedulerVariables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
@@ -79,6 +100,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
     @cached_property
     def _queues(self) -> dict[str, records.Queue]:
         """Return the parsed queue of the last poll, for each realm that has been polled."""
+        return {}
+
+    @cached_property
+    def _accounting_checks(self) -> dict[str, tuple[float, bool]]:
+        """Return when each realm was last asked whether it has accounting, and the answer."""
         return {}
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
@@ -96,33 +122,55 @@ class Slurm(CommandScheduler[SlurmSettings]):
         self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> NativeOptions:
         flags = options.as_flags(request.scheduler_options)
-        found = options.read(script.directives if script else (), flags, environment)
+        found = options.read(options.directive_lines(script) if script else (), flags, environment)
+        output = found.get("output")
+        if output is None and self.settings.default_output == "scheduler":
+            output = options.default_output(is_array=bool(request.array) or "array" in found)
         return NativeOptions(
             options=flags,
             name=found.get("job-name"),
             workdir=found.get("chdir"),
-            output=found.get("output"),
+            output=output,
             error=found.get("error"),
-            hold="hold" in found,
+            hold="hold" in found or found.get("priority") == "0",
+            has_dependency="dependency" in found,
             realm=found.get("clusters", ""),
             array=found.get("array"),
         )
 
+    def launch_for(
+        self, script: Script | None, spec: Spec, environment: Mapping[str, str]
+    ) -> Launch:
+        """Leave out the wrapper where accounting makes its exit file unnecessary.
+
+        A command keeps it, since sbatch's own `--wrap` puts a shell in between too.
+        """
+        use_wrapper = self.settings.wrapper
+        if use_wrapper is None:
+            use_wrapper = script is None or not self._has_accounting(spec.realm)
+        if use_wrapper:
+            return Launch.WRAPPER
+        if script is None or batch_script.needs_launcher(script, spec, environment):
+            return Launch.LAUNCHER
+        return Launch.DIRECT
+
     def submit(self, submission: Submission) -> SubmitResult:
-        program, *more = self.settings.commands.sbatch
+        """Give sbatch the script's own path if it can have that, or else one that leads there."""
+        ours, link = submission.wrapper, submission.script_link
+        if submission.origin.script is None or link is None:
+            return self._sbatch(submission, ours)
+        original = Path(submission.origin.script)
+        if submission.launch is Launch.DIRECT and batch_script.is_unchanged(original, ours):
+            result = self._sbatch(submission, original)
+            if not isinstance(result, Accepted) or batch_script.is_unchanged(original, ours):
+                return result
+            # The script was edited while sbatch ran, so this job may have the wrong text.
+            self.act(Action.CANCEL, result.realm, [result.native_id])
         try:
-            argv = [find(program), *more, *sbatch.arguments(submission)]
-        except NotStartedError as error:
-            return TryLater(str(error), outage=True)
-        # sbatch passes its own limits on to the job, so it must run under the submitter's.
-        if submission.limits != limits.current():
-            argv = limits.under(submission.limits, argv)
-        return self.run_submit_command(
-            argv,
-            responses.to_submission,
-            env=sbatch.environment(submission, self.environment),
-            cwd=submission.spec.workdir,  # This becomes the job's SLURM_SUBMIT_DIR.
-        )
+            with script_link.standing_in(ours, original, link) as path:
+                return self._sbatch(submission, path)
+        except OSError as error:
+            return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         user_filter = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
@@ -143,13 +191,27 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return {id_: failure for target, failure in failures.items() for id_ in targets[target]}
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
-        return responses.to_action(self.run_action(action, realm, ids), ids)
+        failures = responses.to_action(self.run_action(action, realm, ids), ids)
+        if action is Action.RELEASE:
+            self._restore_priorities(realm, [id_ for id_ in ids if id_ not in failures])
+        return failures
 
     def realm_arguments(self, realm: str) -> Sequence[str]:
         return [f"--clusters={realm}"] if realm else []
 
-    def directives_for(self, lines: Sequence[str], spec: Spec) -> Sequence[str]:
-        return sbatch.without_memory_conflicts(lines, spec)
+    def directives_for(self, script: Script, spec: Spec) -> Sequence[str]:
+        return batch_script.directives(script, spec)
+
+    def creates_output_directories(self) -> bool:
+        try:
+            version = self.run([*self.settings.commands.sbatch, "--version"]).stdout
+        except QueryFailedError:
+            return False
+        release = re.search(r"(\d+)\.(\d+)\.", version)
+        return (
+            release is not None
+            and (int(release[1]), int(release[2])) >= _FIRST_TO_CREATE_DIRECTORIES
+        )
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         _IDS.check_adoptable(native_ids)
@@ -182,6 +244,66 @@ class Slurm(CommandScheduler[SlurmSettings]):
                 f"squeue answers, but sacct does not ({hint}): {error}"
             ) from None
         return "squeue and sacct answer" if outputs else "squeue answers; there is no accounting"
+
+    def _sbatch(self, submission: Submission, script: Path) -> SubmitResult:
+        program, *more = self.settings.commands.sbatch
+        spec = submission.spec
+        try:
+            argv = [find(program), *more, *sbatch.flags(submission)]
+        except NotStartedError as error:
+            return TryLater(str(error), outage=True)
+        argv += [str(script), *batch_script.arguments(spec)]
+        # sbatch passes its own limits and group on to the job, so it must have the submitter's.
+        if not submission.limits.items() <= limits.current().items():
+            argv = limits.under(submission.limits, argv)
+        directory = submission.origin.directory
+        result = self.run_submit_command(
+            argv,
+            responses.to_submission,
+            env=sbatch.environment(submission, self.environment),
+            # This becomes the job's SLURM_SUBMIT_DIR.
+            cwd=directory if directory and os.access(directory, os.X_OK) else spec.workdir,
+        )
+        if isinstance(result, Rejected) and submission.array and "job array" in result.message:
+            return Rejected(result.message + self._describe_array_limit(spec.realm))
+        return result
+
+    def _describe_array_limit(self, realm: str) -> str:
+        """Name the limit on an array's indices, which sbatch's refusal does not."""
+        try:
+            config = self._run(self.settings.commands.scontrol, realm, ["show", "config"]).stdout
+        except QueryFailedError:
+            config = ""
+        size = re.search(r"^MaxArraySize\s*= (\d+)", config, re.MULTILINE)
+        tasks = re.search(r"max_array_tasks=\d+", config)
+        return (
+            f" (each index must be below Slurm's MaxArraySize{f' of {size[1]}' if size else ''}"
+            f"{f', and the site has {tasks[0]}' if tasks else ''})"
+        )
+
+    def _restore_priorities(self, realm: str, ids: Sequence[str]) -> None:
+        """Set the `--priority` of jobs that have just been released, since a hold replaces it.
+
+        Slurm refuses this to anyone but an operator, just as it ignores their `--priority`.
+        """
+        requested, by_priority = self._queue_of(realm).requested_priorities(), defaultdict(list)
+        for id_ in ids:
+            if priority := requested.get(whole_of(id_)):
+                by_priority[priority].append(id_)
+        for priority, same in by_priority.items():
+            update = ["update", f"JobId={','.join(same)}", f"Priority={priority}"]
+            self._run(self.settings.commands.scontrol, realm, update)
+
+    def _has_accounting(self, realm: str) -> bool:
+        """Return whether sacct works. The answer is kept for a while, since each job needs it."""
+        checked_at, answer = self._accounting_checks.get(realm, (-math.inf, False))
+        if time.monotonic() - checked_at > _ACCOUNTING_CHECK_SECONDS:
+            try:
+                answer = bool(self._sacct(realm, ["1"], ["JobID"], records.SEPARATOR))
+            except QueryFailedError:
+                answer = False
+            self._accounting_checks[realm] = time.monotonic(), answer
+        return answer
 
     def _group_whole_arrays(self, realm: str, native_ids: Sequence[str]) -> dict[str, list[str]]:
         """Map each id to put on the command line to the native ids that it stands for.

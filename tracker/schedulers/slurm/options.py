@@ -3,12 +3,15 @@
 Users can give them in directives, in environment variables and as flags.
 """
 
+import getopt
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
+from tracker.jobfiles.scripts import Script
 
 
 class Option(NamedTuple):
@@ -27,29 +30,83 @@ _OPTIONS = (
     Option("chdir", "ch", "D"),
     Option("clusters", "cluster", "M", "SBATCH_CLUSTERS"),
     Option("comment", "com"),
+    Option("dependency", "dep", "d"),
     Option("error", "er", "e", "SBATCH_ERROR"),
     Option("export", "export", None, "SBATCH_EXPORT"),
+    Option("export-file", "export-"),
     Option("hold", "ho", "H", has_value=False),
+    Option("ignore-pbs", "ig", None, "SBATCH_IGNORE_PBS", has_value=False),
     Option("job-name", "j", "J", "SBATCH_JOB_NAME"),
+    Option("open-mode", "op", None, "SBATCH_OPEN_MODE"),
     Option("output", "ou", "o", "SBATCH_OUTPUT"),
+    Option("priority", "pri"),
     Option("test-only", "te", has_value=False),
+    Option("uid", "ui"),
     Option("wait", "wait", "W", has_value=False),
     Option("wrap", "wr"),
 )
 _OPTIONS_BY_LETTER = {option.letter: option for option in _OPTIONS}
 _LETTERS_WITHOUT_VALUE = "HOQsvW"
 
-_FOREIGN_DIRECTIVES = {
-    "PBS": {"t": "array", "J": "array", "N": "job-name", "o": "output", "e": "error"},
-    "BSUB": {"J": "job-name", "o": "output", "e": "error", "cwd": "chdir"},
-}
-"""sbatch also reads these directives of other schedulers. Each flag maps to sbatch's option."""
+
+class Dialect(NamedTuple):
+    """A `Dialect` describes another scheduler's directives, which sbatch translates."""
+
+    marker: str
+    letters: str
+    """These are all the flags that sbatch knows, in getopt's notation."""
+    options: Mapping[str, str]
+    """This maps the flags that the tracker must know about to sbatch's options."""
+
+
+_SHARED_FLAGS = {"-o": "output", "-e": "error"}
+_DIALECTS = (
+    Dialect("#BSUB", "c:e:J:m:M:n:o:q:W:x", {**_SHARED_FLAGS, "-J": "job-name", "-c": "chdir"}),
+    Dialect(
+        "#PBS",
+        "a:A:c:C:e:hIj:J:k:l:m:M:N:o:p:q:r:S:t:u:v:VW:z",
+        {
+            **_SHARED_FLAGS,
+            "-t": "array",
+            "-J": "array",
+            "-N": "job-name",
+            "-h": "hold",
+            "-v": "export",
+        },
+    ),
+)
+"""sbatch translates only the first of these that a script uses."""
+_MARKERS = tuple(dialect.marker for dialect in _DIALECTS)
+_MAX_COMMAND_LINES = 100
+"""sbatch looks for other schedulers' directives until it has passed this many other lines."""
 
 _REFUSED = {
     "test-only": "--test-only would submit nothing; run sbatch itself for that",
+    "uid": "the tracker cannot follow a job of another user; leave out --uid",
     "wait": "sbatch's --wait would block the tracker; use `tracker submit --wait`",
     "wrap": "sbatch's --wrap would replace the job; use `tracker submit -- PROGRAM`",
 }
+
+
+def directive_lines(script: Script) -> list[str]:
+    """Return the lines from which sbatch takes options.
+
+    `#SBATCH` counts only above the first command, but `#PBS` and `#BSUB` count below it too.
+    """
+    lines = [line for line in script.directives if not line.startswith(_MARKERS)]
+    commands = 0
+    for line in script.text.split("\n"):
+        commands += not line.startswith("#")
+        if commands > _MAX_COMMAND_LINES:
+            break
+        if line.startswith(_MARKERS):
+            lines.append(line)
+    return lines
+
+
+def default_output(*, is_array: bool) -> str:
+    """Return the pattern that sbatch uses for a job that names no output file."""
+    return "slurm-%A_%a.out" if is_array else "slurm-%j.out"
 
 
 def read(
@@ -57,16 +114,17 @@ def read(
 ) -> dict[str, str]:
     """Return the value of each known option that is set, by its full name.
 
-    As in sbatch, flags override variables, which override `#SBATCH` lines. Raise `InputError` for
-    an option that the tracker refuses.
+    As in sbatch, flags override variables, which override `#PBS` or `#BSUB` lines, which override
+    `#SBATCH` lines. Raise `InputError` for an option that the tracker refuses.
     """
-    found = dict(_scan_foreign_directives(directives)) | dict(_scan(_directive_words(directives)))
-    for option in _OPTIONS:
-        if value := environment.get(option.variable or ""):
-            found[option.name] = value
+    given = {o.name: value for o in _OPTIONS if (value := environment.get(o.variable or ""))}
     if value := environment.get("SLURM_CLUSTERS"):
-        found["clusters"] = value
-    found.update(_scan(flags))
+        given["clusters"] = value
+    given.update(_scan(flags))
+    found = dict(_scan(_directive_words(directives)))
+    if "ignore-pbs" not in found | given:
+        found |= _translate(directives, found.get("export"))
+    found |= given
     for name, why in _REFUSED.items():
         if name in found:
             raise InputError(why)
@@ -101,14 +159,22 @@ def as_flags(words: Sequence[str]) -> tuple[str, ...]:
     return tuple(flags)
 
 
-def _scan_foreign_directives(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for line in lines:
-        for marker, names in _FOREIGN_DIRECTIVES.items():
-            if line.startswith(f"#{marker}"):
-                for flag, value in re.findall(
-                    rf"""\s-({"|".join(names)})\s*["']?([^\s"']+)""", line
-                ):
-                    yield names[flag], value
+def _translate(lines: Sequence[str], export: str | None) -> dict[str, str]:
+    """Return the known options that another scheduler's directives set."""
+    found: dict[str, str] = {}
+    for marker, letters, names in _DIALECTS:
+        if texts := [line.removeprefix(marker) for line in lines if line.startswith(marker)]:
+            # If the lines cannot be read, sbatch will refuse the job in its own words.
+            with suppress(ValueError, getopt.GetoptError):
+                words = [word for text in texts for word in shlex.split(text, comments=True)]
+                words = ["-c" if word == "-cwd" else word for word in words]
+                for flag, value in getopt.getopt(words, letters)[0]:
+                    if names.get(flag) == "export":  # Each `-v` adds to the list.
+                        export = found["export"] = f"{export},{value}" if export else value
+                    elif flag in names:
+                        found[names[flag]] = value
+            break
+    return found
 
 
 def _directive_words(lines: Sequence[str]) -> list[str]:

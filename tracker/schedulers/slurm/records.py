@@ -66,6 +66,12 @@ ACCOUNTING_FIELDS = (
 
 _ROW = re.compile(rf"\d[^{SEPARATOR}\s]*{SEPARATOR}[A-Z?]")
 _COMMENT = re.compile(rf".*{wrapper.TOKEN_PREFIX}({wrapper.TOKEN})\b", re.DOTALL)
+PRIORITY_PREFIX = ",priority="
+"""This follows the token in a comment, to remember a `--priority` that the hold has replaced."""
+_PRIORITY = re.compile(rf"{wrapper.TOKEN_PREFIX}({wrapper.TOKEN}){PRIORITY_PREFIX}(\d{{1,10}})\b")
+_WAITS_FOR_ANOTHER_PARTITION = (
+    "PENDING (it does not fit one of its partitions, and waits for another)"
+)
 _STATUS = re.compile(r"(\d{1,10})(?::(\d{1,3}))?", re.ASCII)
 _OUR_UID = str(os.getuid())
 _NO_HOSTS = ("", "None assigned", "(null)")
@@ -106,6 +112,7 @@ class Queue:
         self._named = named_realm
         self._rows: dict[int, SchedulerRecord] = {}
         """The key is the 64-bit hash of a row, because its text would double the memory used."""
+        self._priorities: dict[str, str] = {}
 
     def read(self, text: str, terminator: str) -> list[SchedulerRecord]:
         """Return the records in squeue's output, and remember them for the next poll."""
@@ -114,7 +121,16 @@ class Queue:
             if record := known.get(key := hash(row)) or queue_row(row, named_realm=self._named):
                 rows[key] = record
         self._rows = rows
+        self._priorities = dict(_PRIORITY.findall(text)) if PRIORITY_PREFIX in text else {}
         return list(rows.values())
+
+    def requested_priorities(self) -> dict[str, str]:
+        """Return the `--priority` of each job that was submitted with one, by its whole id."""
+        return {
+            whole_of(record.native_id): priority
+            for record in (self._rows.values() if self._priorities else ())
+            if (priority := self._priorities.get(whole_of(record.token or "")))
+        }
 
     def live_tasks(self, realm: str) -> dict[str, set[str]]:
         """Return the ids of each array's live tasks, as of the last poll."""
@@ -181,6 +197,9 @@ def accounting_row(row: str) -> SchedulerRecord | None:
     record = _record(native_id, state, "", status, submit, start, end, hosts)
     if record.hosts:
         record = _with_allocation(record, own_id, tres, partition, account, None)
+    if record.reason is Reason.EXIT_CODE and (code := record.exit_code or 0) < 128:
+        caveat = f"or with {code + 128}, which sacct before 25.11 shows as {code}"
+        record = record._replace(exit_code_caveat=caveat)
     return record._replace(
         token=_token(free_text, native_id),
         uid=_other_users_uid(uid),
@@ -234,7 +253,11 @@ def _record(
 def _refine_pending(record: SchedulerRecord, why: str, priority: str) -> SchedulerRecord:
     """Return a PENDING job's record as held or impossible, if its reason or priority says so."""
     if why == "BadConstraints":
-        return record._replace(phase=Phase.IMPOSSIBLE)
+        # Slurm sets the priority to 0 once it has given up. Until then, the reason is about only
+        # one of the job's partitions.
+        if priority == "0":
+            return record._replace(phase=Phase.IMPOSSIBLE)
+        return record._replace(detail=_WAITS_FOR_ANOTHER_PARTITION)
     if why in ("JobHeldAdmin", "JobHoldMaxRequeue") or "held" in why.split():
         return record._replace(phase=Phase.HELD, reason=Reason.SCHEDULER)
     if why == "JobHeldUser" or priority == "0":  # Slurm implements a hold as a priority of 0.
@@ -274,7 +297,7 @@ def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
     """Add the reason and the exit code to the record of a FAILED job."""
     code, signal = _parse_exit_status(status)
     if signal == _LAUNCH_FAILURE:
-        detail = "FAILED (JobLaunchFailure): can the node write to the output file's folder?"
+        detail = "FAILED (JobLaunchFailure): can the node write to the output file's directory?"
         return record._replace(reason=Reason.SCHEDULER, detail=detail)
     if record.hosts is None:
         return record._replace(reason=Reason.REJECTED)
@@ -306,8 +329,8 @@ def _native_id(job: str) -> str | None:
 
 
 def _token(text: str, native_id: str) -> str | None:
-    """Find the token in the wrapper's path, or else in the comment, and add a task's index."""
-    match = wrapper.NAME.search(text) or _COMMENT.match(text)
+    """Find the token in the comment, or else in the wrapper's path, and add a task's index."""
+    match = _COMMENT.match(text) or wrapper.NAME.search(text)
     return of_task(match[1], _number(native_id.partition("_")[2], digits=10)) if match else None
 
 

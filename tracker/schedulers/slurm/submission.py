@@ -5,10 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tracker.core.spec import Spec
-from tracker.jobfiles.wrapper import TOKEN_PREFIX
+from tracker.jobfiles.wrapper import TOKEN_PREFIX, Launch
 from tracker.schedulers.base import Submission
 from tracker.schedulers.slurm import options
+from tracker.schedulers.slurm.records import PRIORITY_PREFIX
 
+_TOP_PRIORITY = "4294967293"
 _MEMORY_PER = re.compile(r"(?<!\S)--mem-per-[cg]pu(=|\s+)\S+")
 _HANDSHAKE_BREAKERS = ("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_RESTART_COUNT")
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER")
@@ -22,20 +24,26 @@ def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict
     """Return the environment for sbatch, which passes it on to the job."""
     unwanted = (*_HANDSHAKE_BREAKERS, *_CONNECTION)
     from_user = {k: v for k, v in submission.environment.items() if k not in unwanted}
+    if submission.launch is Launch.DIRECT:
+        from_user["TRACKER_JOB_ID"] = str(submission.job_id)
     return from_user | {name: from_tracker[name] for name in _CONNECTION if name in from_tracker}
 
 
-def arguments(submission: Submission) -> list[str]:
-    """Return the arguments that submit the wrapper on hold, with the token in the job's comment."""
+def flags(submission: Submission) -> list[str]:
+    """Return the flags that submit the job on hold, with the token in its comment."""
     spec = submission.spec
     found = options.read(submission.directives, spec.scheduler_options, submission.environment)
     comment = f"{found.get('comment', '')} {TOKEN_PREFIX}{submission.token}".lstrip()
+    priority = found.get("priority", "").upper().replace("TOP", _TOP_PRIORITY)
+    if priority.isascii() and priority.isdecimal():
+        comment += f"{PRIORITY_PREFIX}{priority}"
+    has_own_mode = spec.output or spec.error or "open-mode" in found
     values = {
         "job-name": spec.name,
         "chdir": spec.workdir,
         "output": spec.output or submission.default_output,
         # Appending to the default file keeps the output of every run.
-        "open-mode": None if spec.output or spec.error else "append",
+        "open-mode": None if has_own_mode else "append",
         "error": spec.error,
         "export": "ALL" if spec.export else _export(found.get("export"), submission.overridden),
         "cpus-per-task": spec.cpus,
@@ -46,7 +54,7 @@ def arguments(submission: Submission) -> list[str]:
         "time": None if spec.time_seconds is None else math.ceil(spec.time_seconds / 60),
         "partition": spec.partition,
         "account": spec.account,
-        "array": submission.array,
+        "array": submission.array and submission.array.notation,
         "comment": comment,
     }
     from_tracker = [f"--{name}={value}" for name, value in values.items() if value is not None]
@@ -54,7 +62,7 @@ def arguments(submission: Submission) -> list[str]:
     # lacks its value would take the next word, so a spare --parsable follows the user's flags.
     from_user = [*filter(None, without_memory_conflicts(spec.scheduler_options, spec))]
     from_user += ["--parsable"] if from_user else []
-    return ["--parsable", "--hold", *from_user, *from_tracker, str(submission.wrapper)]
+    return ["--parsable", "--hold", *from_user, *from_tracker]
 
 
 def without_memory_conflicts(texts: Sequence[str], spec: Spec) -> Sequence[str]:

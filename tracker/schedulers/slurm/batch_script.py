@@ -1,0 +1,60 @@
+"""This module decides which file sbatch is given, so that a job behaves as under plain sbatch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tracker.core.spec import Spec
+from tracker.jobfiles import output_patterns
+from tracker.jobfiles.scripts import Script
+from tracker.schedulers.slurm import options
+from tracker.schedulers.slurm.submission import without_memory_conflicts
+
+_MAX_ARGUMENT_CHARACTERS = 4096
+"""Slurm's accounting stores sbatch's whole command line, in a column of limited size."""
+
+
+def directives(script: Script, spec: Spec) -> Sequence[str]:
+    """Return the lines of the script from which sbatch takes options, less any that conflict."""
+    return without_memory_conflicts(options.directive_lines(script), spec)
+
+
+def needs_launcher(script: Script, spec: Spec, environment: Mapping[str, str]) -> bool:
+    """Return whether anything keeps the script from being the batch script itself."""
+    lines = options.directive_lines(script)
+    found = options.read(lines, spec.scheduler_options, environment)
+    exports_all = spec.export or found.get("export", "ALL").upper().startswith("ALL")
+    return any(
+        (
+            # TRACKER_JOB_ID differs between tasks, or would not be exported.
+            spec.array_shape,
+            not exports_all or "export-file" in found,
+            # Something must be recorded on the node as the job starts.
+            spec.require_line,
+            output_patterns.has_unknown_fields(spec.output, spec.error),
+            # sbatch would refuse the script, or would not pass its arguments on.
+            not script.is_executable_as_is,
+            directives(script, spec) != lines,
+            arguments(spec) != _all_arguments(spec),
+        )
+    )
+
+
+def arguments(spec: Spec) -> Sequence[str]:
+    """Return the script's arguments, or none if sbatch could not take them unchanged."""
+    given = _all_arguments(spec)
+    # sbatch drops a lone colon, which separates the components of a heterogeneous job.
+    is_safe = ":" not in given and sum(map(len, given)) + len(given) <= _MAX_ARGUMENT_CHARACTERS
+    return given if is_safe else ()
+
+
+def is_unchanged(original: Path, copy: Path) -> bool:
+    """Return whether the user's script still has exactly the text that was stored."""
+    try:
+        same_size = original.is_file() and original.stat().st_size == copy.stat().st_size
+        return same_size and original.read_bytes() == copy.read_bytes()
+    except OSError:
+        return False
+
+
+def _all_arguments(spec: Spec) -> Sequence[str]:
+    return spec.argv[spec.argv.index(spec.script) + 1 :] if spec.script else ()
