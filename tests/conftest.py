@@ -32,6 +32,7 @@ FOREIGN = (
     "SCANCEL_",
     "PG",
 )
+ENFORCE_LIMITS = {"SLURM_SANDBOX_EXTRA_CONF": "AccountingStorageEnforce=limits,qos"}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -69,8 +70,17 @@ def postgres_server():
 
 @pytest.fixture(scope="session")
 def slurm_sandbox():
-    enforcing = {"SLURM_SANDBOX_EXTRA_CONF": "AccountingStorageEnforce=limits,qos"}
-    with sandboxes.started("slurm", env=enforcing) as sandbox:
+    """Provide the installed Slurm, which is 22.05 on Debian 12."""
+    with sandboxes.started("slurm", env=ENFORCE_LIMITS) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def newer_slurm_sandbox():
+    """Provide Slurm 24.11. Its commands are on the `PATH` in the sandbox's `environment`."""
+    release = {"SANDBOX_SLURM_RELEASE": sandboxes.newer_slurm()}
+    with sandboxes.started("slurm", env=ENFORCE_LIMITS | release) as sandbox:
+        assert sandbox.run("sbatch", "--version").split()[-1].startswith("24.11.")
         yield sandbox
 
 

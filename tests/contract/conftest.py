@@ -7,11 +7,12 @@ import pytest
 from tests.support.site import ROOT, Site
 
 CLASSES = {
-    "slurm": "Slurm",
-    "htcondor": "HTCondor",
-    "cobalt": "Cobalt",
-    "pbs": "Pbs",
-    "local": "Local",
+    "slurm": "slurm.Slurm",
+    "slurm-24.11": "slurm.NewerSlurm",
+    "htcondor": "htcondor.HTCondor",
+    "cobalt": "cobalt.Cobalt",
+    "pbs": "pbs.Pbs",
+    "local": "local.Local",
 }
 SHIM = ROOT / "tests/support/shim.sh"
 
@@ -44,7 +45,7 @@ def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("not_local"):
         names.remove("local")
     # Slurm's own tests are the longest group, so these form another, which can run beside it.
-    groups = {"slurm": "slurm contract", "htcondor": "htcondor"}
+    groups = {"slurm": "slurm contract", "slurm-24.11": "slurm 24.11", "htcondor": "htcondor"}
     params = [
         pytest.param(name, marks=[pytest.mark.xdist_group(groups[name])] if name in groups else [])
         for name in names
@@ -54,8 +55,8 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def backend(request, tmp_path):
-    module = import_module(f"tests.support.backends.{request.param}")
-    backend = getattr(module, CLASSES[request.param])(request, tmp_path)
+    module, name = CLASSES[request.param].split(".")
+    backend = getattr(import_module(f"tests.support.backends.{module}"), name)(request, tmp_path)
     yield backend
     backend.close()
 

@@ -77,11 +77,27 @@ def program(name, package=None):
     return done.stdout.strip()
 
 
+def newer_slurm():
+    """Return the directory of Slurm 24.11, fetching it if needed. Skip the test if that fails."""
+    _require_root_for_slurm()
+    done = subprocess.run(
+        [SCRIPTS / "find-slurm"], stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if done.returncode:
+        unavailable(f"Slurm 24.11 could not be fetched: {done.stderr.strip()[-2000:]}")
+    return done.stdout.strip()
+
+
+def _require_root_for_slurm():
+    if os.geteuid() != 0:
+        unavailable("the Slurm sandbox needs root, on Debian")
+
+
 @contextmanager
 def started(kind, *options, env=None):
     """Run a private server for the block. Skip the test if the server cannot start."""
-    if kind == "slurm" and os.geteuid() != 0:
-        unavailable("the Slurm sandbox needs root, on Debian")
+    if kind == "slurm":
+        _require_root_for_slurm()
     sandbox = Sandbox(kind)
     try:
         # Sandboxes of one kind start in turn, because each may install packages, and picks its

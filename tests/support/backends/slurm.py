@@ -12,12 +12,13 @@ class Slurm(Backend):
     never_starts: ClassVar = {"scheduler_options": "--begin=now+1hour"}
     refused: ClassVar = {"partition": "nope"}
     refusal = "Invalid partition name"
+    sandbox_fixture = "slurm_sandbox"
 
     def __init__(self, request, folder):
         super().__init__(request, folder)
-        self.sandbox = request.getfixturevalue("slurm_sandbox")
-        conf = self.sandbox.environment["SLURM_CONF"]
-        request.getfixturevalue("monkeypatch").setenv("SLURM_CONF", conf)
+        self.sandbox = request.getfixturevalue(self.sandbox_fixture)
+        for name, value in self.sandbox.environment.items():
+            request.getfixturevalue("monkeypatch").setenv(name, value)
 
     def close(self):
         self.sandbox.run("scancel", "--user=root")
@@ -42,3 +43,7 @@ class Slurm(Backend):
             yield
         finally:
             self.sandbox.control("up")
+
+
+class NewerSlurm(Slurm):
+    sandbox_fixture = "newer_slurm_sandbox"
