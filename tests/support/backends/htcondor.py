@@ -44,6 +44,20 @@ class HTCondor(Backend):
         self.run("condor_qedit", native_id, "PeriodicHold", "true")
 
     @contextmanager
+    def setting(self, line, until):
+        """Add a line to the pool's configuration for the block. `until` says that it applies."""
+        file = self.sandbox.folder / "local.conf"
+        try:
+            file.write_text(f"{line}\n")
+            self.run("condor_reconfig")
+            eventually(until)
+            yield
+        finally:
+            file.unlink()
+            self.run("condor_reconfig")
+            eventually(lambda: not until())
+
+    @contextmanager
     def outage(self):
         self.sandbox.control("down")
         try:
