@@ -10,9 +10,11 @@ from tests.support.site import ROOT
 from tracker.core.errors import InputError
 from tracker.core.records import Accepted, Phase, Rejected, TryLater, Unclear
 from tracker.core.request import Request
+from tracker.core.states import Action
 from tracker.jobfiles.scripts import Script
-from tracker.schedulers.base import QueryFailedError
+from tracker.schedulers.base import AccountingQuery, QueryFailedError
 from tracker.schedulers.htcondor import ads, event_records, events, responses, submission
+from tracker.schedulers.htcondor.adapter import HTCondor
 from tracker.schedulers.htcondor.attributes import Attributes
 from tracker.system.shell import Result
 
@@ -50,6 +52,36 @@ def test_a_running_job_that_has_not_counted_its_start_is_in_its_first_run():
     assert (found.native_id, found.restarts, record(1, **RAN).restarts) == ("7.1", 0, 1)
 
 
+@pytest.mark.parametrize(
+    ("shadows", "starts", "dates", "restarts"),
+    [
+        (3, 1, (100, None, 100), 0),
+        (3, 1, (100, 100, 200), 1),
+        (2, 1, (100, 100, 100), 1),
+        (5, 2, (100, 200, 300), 2),
+        (6, 5, (100, 400, 500), 4),
+    ],
+)
+def test_a_shadow_that_only_reconnects_is_no_run(shadows, starts, dates, restarts):
+    names = ("JobStartDate", "JobLastStartDate", "JobCurrentStartDate")
+    times = dict(zip(names, dates, strict=True))
+    assert record(2, NumShadowStarts=shadows, NumJobStarts=starts, **times).restarts == restarts
+
+
+def test_an_id_that_a_submission_returns_can_be_acted_on_and_looked_up(tmp_path):
+    largest = "2147483647.0"
+    accepted = responses.to_submission(Result("condor_submit", 0, f"{largest} - {largest}\n", ""))
+    calls = tmp_path / "calls"
+    command = ["/bin/sh", "-c", f'echo "$@" >>{calls}', "sh"]
+    settings = HTCondor.Settings(
+        scheduler="htcondor", user="me", commands={"condor_rm": command, "condor_history": command}
+    )
+    cluster = HTCondor("pool", settings, tmp_path, {})
+    cluster.act(Action.CANCEL, "", [accepted.native_id])
+    cluster.accounting("", [AccountingQuery(accepted.native_id, datetime.now(UTC), None)])
+    assert [largest in call for call in calls.read_text().splitlines()] == [True, True]
+
+
 @pytest.mark.parametrize("text", ["[", '[{"ClusterId": 1}', "{}", "[1]", "[{}]", "-- Schedd: x"])
 def test_what_is_not_a_list_of_ads_is_no_answer(text):
     with pytest.raises(QueryFailedError):
@@ -84,7 +116,8 @@ def test_an_action_is_judged_for_each_job():
 
 
 def asked(text, **options):
-    return submission.interpret(Request(script="job.sub", **options), Script("job.sub", text))
+    request, script = Request(script="job.sub", **options), Script("job.sub", text)
+    return submission.interpret(request, script, list_jobs=None)
 
 
 def test_what_a_description_asks_for():
@@ -97,8 +130,18 @@ def test_what_a_description_asks_for():
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [
-        ("executable = a\nqueue x in (a b)", {}, "cannot count"),
-        ("executable = a\nqueue\nqueue", {}, "several queue"),
+        ("executable = a\nqueue x from list.txt", {}, "cannot count"),
+        ("executable = a\nqueue\nqueue matching files *.dat", {}, "cannot count"),
+        ("executable = a\nqueue x from seq 3 |", {}, "cannot count"),
+        ("executable = a\nqueue x in (\na", {}, "never closes"),
+        ("executable = a\nnote @=end\nqueue", {}, "never closes"),
+        ("universe = parallel\nqueue 2", {}, "parallel job"),
+        ("hold = true\nperiodic_release = true\nqueue", {}, "cannot lift"),
+        ("hold = 1 == 1\nqueue", {}, "value of hold"),
+        ("queue\nhold = true\nqueue", {}, "value of hold"),
+        ("queue periodic_remove in (true)", {}, "cannot set periodic_remove"),
+        ("+JobStatusOnRelease = 1\nqueue", {}, "since the tracker does"),
+        ("output = $$(Name)\nqueue", {"require_line": ["ok"]}, "cannot find an output"),
         ("executable = a\nqueue 0", {}, "no job"),
         ("executable = a\n", {}, "no queue statement"),
         ("executable = a\n+JobStatus = 1\nqueue", {}, "since the tracker does"),

@@ -266,6 +266,26 @@ def test_a_damaged_stretch_is_skipped_and_named(pool, damage, good, caplog):
     assert f"action=log_damaged file={pool.log} byte={len(life(1))}" in caplog.text
 
 
+def test_the_events_of_a_dags_no_op_node_are_neither_damage_nor_a_job(pool, caplog):
+    start = "(000.2147483647.001) 2026-12-25 11:00:00"
+    text = (
+        f"000 {start} Job submitted from host: <dummy-submit-for-noop-job>\n    DAG Node: A\n...\n"
+        f"005 {start} Job terminated.\n\t(1) Normal termination (return value 0)\n...\n"
+    )
+    pool.poll(text.encode(), event(0, 0, Proc=2147483647), life(2147483647))
+    assert pool.states() == {"2147483647.0": "finished"}
+    assert "log_damaged" not in caplog.text
+
+
+def test_a_success_exit_code_comes_from_the_log_or_from_the_schedd(pool):
+    pool.answers(history=[ad(1, 4, JobSuccessExitCode=3), ad(2, 4)])
+    pool.poll(
+        *(event(5, cluster, ReturnValue=3) for cluster in (1, 2)),
+        event(5, 3, ReturnValue=0, JobSuccessExitCode=3),
+    )
+    assert pool.states() == {"1.0": "finished", "2.0": "failed", "3.0": "failed"}
+
+
 def test_the_offset_and_the_transitions_commit_together(pool, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(components, "set_cursor", lambda *_: 1 / 0)

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from pydantic import Field
@@ -12,10 +13,18 @@ from pydantic import Field
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.identity import ANYONE
-from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, SubmitResult, TryLater
+from tracker.core.records import (
+    Accepted,
+    AdoptableJob,
+    Rejected,
+    SchedulerRecord,
+    SubmitResult,
+    TryLater,
+)
 from tracker.core.request import Request
 from tracker.core.states import Action
 from tracker.core.validation import Argv, Strict
+from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import SchedulerVariables
 from tracker.schedulers.base import (
@@ -32,21 +41,30 @@ from tracker.schedulers.commands import (
     trusted,
     unreadable,
 )
-from tracker.schedulers.htcondor import ads, event_records, responses
+from tracker.schedulers.htcondor import ads, event_records, queued_jobs, responses
 from tracker.schedulers.htcondor import submission as submit_file
 from tracker.schedulers.htcondor.attributes import Attributes
+from tracker.schedulers.htcondor.queued_jobs import QueuedJob
+from tracker.schedulers.htcondor.syntax import is_description
 from tracker.schedulers.ids import IdFormat
+from tracker.system import limits, log
 from tracker.system.files import describe, encode_text, write_private
 from tracker.system.processes import user_name
-from tracker.system.shell import Result
+from tracker.system.shell import CommandError, Result, find
 
 _IDS = IdFormat(
-    re.compile(r"\d{1,9}\.\d{1,9}", re.ASCII),
+    re.compile(rf"{responses.ID_NUMBER}\.{responses.ID_NUMBER}", re.ASCII),
     "an HTCondor job",
-    adoptable=re.compile(r"\d{1,9}(\.\d{1,9})?", re.ASCII),
+    adoptable=re.compile(rf"{responses.ID_NUMBER}(\.{responses.ID_NUMBER})?", re.ASCII),
 )
 _IDS_PER_COMMAND = 2000
-_NO_HISTORY = re.compile(r"HISTORY is unset|No history file is defined|history is disabled")
+_LARGEST_KEPT_FILE = 2**16
+"""A larger submit file is removed after use, because each task of an array has its own copy."""
+_HELD_JOB = "executable = /bin/true\ntransfer_executable = false\nhold = true\nqueue\n"
+_NO_HISTORY = re.compile(
+    r"HISTORY is unset|No history file is defined|history (is|has been) disabled"
+    r"|HISTORY undefined in remote configuration"
+)
 _ACTION_COMMANDS = {
     Action.CANCEL: ActionCommand("condor_rm", ["-long"]),
     # Given plain ids, condor_hold would evict a job that has started since the last poll.
@@ -55,6 +73,8 @@ _ACTION_COMMANDS = {
     ),
     Action.RELEASE: ActionCommand("condor_release", ["-long"]),
 }
+
+_Variables = frozenset[tuple[str, str]]
 
 
 class Commands(Strict):
@@ -101,22 +121,28 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> NativeOptions:
-        return submit_file.interpret(request, script)
+        is_verified = request.require_line or request.require_file
+        try:
+            if is_verified and script and is_description(script.text):
+                self._refuse_to_verify_if_spooled(environment)
+            return submit_file.interpret(
+                request,
+                script,
+                partial(self._list_jobs, environment),
+                keep_output=self.settings.default_output == "state_folder",
+            )
+        except CommandError as error:
+            raise InputError(f"cannot check the description: {error}") from None
 
     def submit(self, submission: Submission) -> SubmitResult:
-        file = submission.wrapper.with_suffix(".sub")
-        try:
-            write_private(file, encode_text(submit_file.describe(submission)))
-        except InputError as error:
-            return Rejected(str(error))
-        except OSError as error:
-            return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
-        return self.run_submit_command(
-            [*self.settings.commands.condor_submit, "-terse", "-maxjobs", "1", str(file)],
-            responses.to_submission,
-            env=submit_file.environment(submission, self.environment),
-            cwd=submission.spec.workdir,
-        )
+        """Submit the job on hold, in another way if condor_submit says that it spools the job.
+
+        The settings cannot tell that, because a site's own script may add `-spool` to any call.
+        """
+        result = self._submit(submission, spooled=False)
+        if isinstance(result, Rejected) and responses.is_about_spooling(result.message):
+            return self._submit(submission, spooled=True)
+        return result
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         constraint = "true" if ANYONE in uids else _owned_by([self.user, *sorted(uids)])
@@ -171,11 +197,94 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         )
         return list(self._adoptable_jobs(ended or (), in_queue=False).values())
 
+    def success_codes(self, native_ids: Sequence[str]) -> dict[str, int]:
+        """Return the `success_exit_code` of each of these jobs that has one."""
+        attributes = ("ClusterId", "ProcId", "JobSuccessExitCode")
+        found = {
+            ads.native_id(ad): ad
+            for ids in chunks(native_ids, _IDS_PER_COMMAND)
+            for ad in self._queue(_among(ids), attributes)
+        }
+        rest = [native_id for native_id in native_ids if native_id not in found]
+        found |= {ads.native_id(ad): ad for ad in self._history_of(rest, attributes)}
+        return {id_: code for id_, ad in found.items() if (code := ad.number("jobsuccessexitcode"))}
+
     def check_health(self) -> str:
         self.queue("")
         if self._history("true", ads.RECORD_ATTRIBUTES, limit=1) is None:
             return f"condor_q answers for {self.user}; there is no history"
         return f"condor_q and condor_history answer for {self.user}"
+
+    def _submit(self, submission: Submission, *, spooled: bool) -> SubmitResult:
+        path = submission.wrapper.with_suffix(".sub")
+        program, *arguments = self.settings.commands.condor_submit
+        list_jobs = partial(self._list_jobs, submission.environment)
+        try:
+            file = submit_file.describe(submission, list_jobs, spooled=spooled)
+            write_private(path, encode_text(file.text))
+            argv = [program, *arguments, "-terse", "-maxjobs", "1", str(path)]
+            # condor_submit creates the job's log and output files, with its own umask.
+            if submission.limits.get("umask") != limits.current().get("umask"):
+                umask = {k: v for k, v in submission.limits.items() if k == "umask"}
+                argv = limits.under(umask, [find(program), *argv[1:]])
+        except InputError as error:
+            return Rejected(str(error))
+        except CommandError as error:
+            return TryLater(str(error), outage=True)
+        except OSError as error:
+            return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
+        result = self.run_submit_command(
+            argv,
+            responses.to_submission,
+            env=submit_file.environment(submit_file.job_variables(submission), self.environment),
+            cwd=submission.spec.workdir,
+        )
+        if len(file.text) > _LARGEST_KEPT_FILE:
+            with suppress(OSError):
+                path.unlink()
+        if isinstance(result, Accepted) and file.has_unknown_output and not spooled:
+            self._link_output(submission, result.native_id)
+        return result
+
+    def _link_output(self, submission: Submission, native_id: str) -> None:
+        """Make the job's default output a link to its real one, for `logs` and verifications."""
+        task = (str(submission.array_id), submission.array.indices[0]) if submission.array else None
+        link = output_patterns.expand(
+            submission.default_output, own_id=native_id, name="", user="", hosts=None, task=task
+        )
+        try:
+            for ad in self._queue(_among([native_id]), ("ClusterId", "ProcId", "Iwd", "Out")):
+                output = Path(ad.text("iwd") or "/", ad.text("out") or os.devnull)
+                if output != Path(link):
+                    Path(link).unlink(missing_ok=True)
+                    Path(link).symlink_to(output)
+        except (QueryFailedError, OSError) as error:
+            log.warning("query_failed", job=submission.job_id, cluster=self.name, error=error)
+
+    def _refuse_to_verify_if_spooled(self, submitter: Mapping[str, str]) -> None:
+        if responses.is_about_spooling(
+            self._dry_run(_HELD_JOB, frozenset(submitter.items())).stderr
+        ):
+            raise InputError(
+                "the tracker cannot verify the job's files, because with -spool or -remote they "
+                "stay with the schedd until condor_transfer_data fetches them"
+            )
+
+    def _list_jobs(self, submitter: Mapping[str, str], text: str) -> Sequence[QueuedJob]:
+        return self._cached_jobs(text, frozenset(submitter.items()))
+
+    @cached_property
+    def _cached_jobs(self) -> Callable[[str, _Variables], Sequence[QueuedJob]]:
+        """Return a function that lists a description's jobs, with one dry run for all its tasks."""
+        return lru_cache(maxsize=8)(lambda text, env: queued_jobs.parse(self._dry_run(text, env)))
+
+    def _dry_run(self, text: str, submitter: _Variables) -> Result:
+        return self.shell.run(
+            [*self.settings.commands.condor_submit, "-terse", "-disable", "-dry-run", "-", "-"],
+            env=submit_file.environment(dict(submitter), self.environment),
+            cwd="/",
+            stdin=encode_text(text),
+        )
 
     def _adoptable_jobs(
         self, found: Iterable[Attributes], *, in_queue: bool

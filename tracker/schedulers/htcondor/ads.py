@@ -20,11 +20,18 @@ STATES: dict[int | None, tuple[str, Phase]] = {
     6: ("Transferring output", Phase.RUNNING),
     7: ("Suspended", Phase.SUSPENDED),
 }
-REMOVED, COMPLETED, _IN_A_RUN = 3, 4, (2, 6, 7)
+REMOVED, COMPLETED, HELD, _IN_A_RUN = 3, 4, 5, (2, 6, 7)
 
 SUBMITTED_ON_HOLD = 15
 _USERS_HOLDS = (1, SUBMITTED_ON_HOLD)
 _SPOOLING = 16
+
+PAST_THE_FIRST_HOLD = f"HoldReasonCode =!= {SUBMITTED_ON_HOLD}"
+PAST_THE_SPOOLED_HOLD = f"!(JobStatus == {HELD} && HoldReasonCode =?= undefined)"
+"""These expressions are false during the handshake's hold, which has no code for a spooled job."""
+
+SUCCESS_NOTE = "success:"
+"""In the notes of a job's submit event, this prefix marks its `success_exit_code`."""
 
 TOKEN, TIME_LIMIT = "TrackerToken", "TrackerTimeLimit"
 """The tracker adds these attributes to a job's ad."""
@@ -33,6 +40,7 @@ RECORD_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "Owner", TOKEN, TIME_LIMIT),
     *("QDate", "JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus", "ShadowBday"),
     *("NumShadowStarts", "NumJobStarts", "RemoteHost", "LastRemoteHost"),
+    *("JobStartDate", "JobLastStartDate", "JobSuccessExitCode", "StageInFinish", "StageOutFinish"),
     *("HoldReason", "HoldReasonCode", "RemoveReason", "ExitBySignal", "ExitSignal", "ExitCode"),
     *("AcctGroup", "AccountingGroup", "CpusProvisioned", "GPUsProvisioned", "AssignedGPUs"),
 )
@@ -69,16 +77,14 @@ def record(ad: Attributes, user: str, *, in_queue: bool) -> SchedulerRecord:
         status = COMPLETED
     word, phase = STATES.get(status, (f"JobStatus {status}", Phase.UNKNOWN))
     began = status in (*_IN_A_RUN, COMPLETED) or (status == REMOVED and before in _IN_A_RUN)
-    # NumJobStarts lags behind a start, but it is all that a job without a shadow has.
-    starts = ad.number("numshadowstarts") or ad.number("numjobstarts") or 0
     owner = ad.text("owner")
     found = SchedulerRecord(
-        native_id=f"{ad.number('clusterid')}.{ad.number('procid')}",
+        native_id=native_id(ad),
         phase=phase,
         detail=word,
         token=token(ad.text(TOKEN.lower())),
         uid=None if owner == user else owner,
-        restarts=max(starts - began, 0),
+        restarts=max(_count_runs(ad) - began, 0),
         hosts=ad.host if began else None,
         time_limit_seconds=ad.number(TIME_LIMIT.lower()),
         queued_at=ad.time("qdate"),
@@ -92,10 +98,30 @@ def record(ad: Attributes, user: str, *, in_queue: bool) -> SchedulerRecord:
     found = found._replace(ended_at=ad.time("completiondate") or ad.time("enteredcurrentstatus"))
     if status == COMPLETED:
         signal = ad.number("exitsignal") if ad.flag("exitbysignal") else None
-        return exited(found, None if ad.flag("exitbysignal") else ad.number("exitcode"), signal)
+        code = None if ad.flag("exitbysignal") else ad.number("exitcode")
+        found = exited(found, code, signal, ad.number("jobsuccessexitcode"))
+        if in_queue and ad.time("stageinfinish") and not ad.time("stageoutfinish"):
+            advice = f"`condor_transfer_data {found.native_id}` fetches its output"
+            return found._replace(detail=f"{found.detail}; {advice}")
+        return found
     if in_queue and began and "shadowbday" in ad:  # The job's processes are still being stopped.
         return found._replace(phase=Phase.ENDING, ended_at=None)
     return removed(found, ad.text("removereason"))
+
+
+def _count_runs(ad: Attributes) -> int:
+    """Return how many runs of the job have begun.
+
+    `NumShadowStarts` also rises when a restarted schedd reconnects to a run, and `NumJobStarts`
+    lags behind a start. The start times have neither fault, but tell only up to three runs apart.
+    """
+    shadows, starts = ad.number("numshadowstarts"), ad.number("numjobstarts") or 0
+    first, previous = ad.time("jobstartdate"), ad.time("joblaststartdate")
+    if not (shadows and first):
+        return shadows or starts
+    if not previous and first == ad.time("jobcurrentstartdate"):
+        return 1
+    return min(shadows, max(starts, 3 if previous and previous > first else 2))
 
 
 def adoptable_job(ad: Attributes, user: str, *, in_queue: bool) -> AdoptableJob:
@@ -110,6 +136,10 @@ def adoptable_job(ad: Attributes, user: str, *, in_queue: bool) -> AdoptableJob:
     )
 
 
+def native_id(ad: Attributes) -> str:
+    return f"{ad.number('clusterid')}.{ad.number('procid')}"
+
+
 def name_of(ad: Attributes) -> str | None:
     return ad.text("jobbatchname") or PurePath(ad.text("cmd") or "").name or None
 
@@ -122,9 +152,14 @@ def token(text: str | None) -> str | None:
 def held(job: SchedulerRecord, ad: Attributes) -> SchedulerRecord:
     """Return the record as that of a held job.
 
-    A job whose input is being spooled counts as queued.
+    A job whose input is being spooled counts as queued, unless the tracker submitted it: then the
+    handshake's hold follows, and has no code.
     """
     code, why = ad.number("holdreasoncode"), ad.text("holdreason")
+    if job.token and code in (None, _SPOOLING):
+        return job._replace(
+            phase=Phase.HELD, reason=Reason.USER, detail=f"Held: {why or 'spooled'}"
+        )
     return job._replace(
         phase=Phase.QUEUED if code == _SPOOLING else Phase.HELD,
         reason=Reason.USER if code in _USERS_HOLDS else Reason.SCHEDULER,
@@ -132,10 +167,21 @@ def held(job: SchedulerRecord, ad: Attributes) -> SchedulerRecord:
     )
 
 
-def exited(job: SchedulerRecord, code: int | None, signal: int | None) -> SchedulerRecord:
-    """Add the verdict to a job that HTCondor calls completed, as it does however the job exited."""
+def exited(
+    job: SchedulerRecord, code: int | None, signal: int | None, success: int | None
+) -> SchedulerRecord:
+    """Add the verdict to a job that HTCondor calls completed, as it does however the job exited.
+
+    `success` is the job's `success_exit_code`, which takes the place of 0.
+    """
     if signal:
         return with_signal(job, signal, f"Completed (signal {signal})")
+    if code is not None and success:
+        phase, reason = (
+            (Phase.COMPLETED, None) if code == success else (Phase.FAILED, Reason.EXIT_CODE)
+        )
+        detail = f"Completed (exit {code}, and success_exit_code is {success})"
+        return job._replace(phase=phase, reason=reason, exit_code=code, detail=detail)
     if code is not None:
         return with_exit_code(job, code, f"Completed (exit {code})")
     return job._replace(phase=Phase.FAILED, reason=Reason.LOST, detail="Completed (no exit status)")

@@ -81,15 +81,16 @@ def kind_of(event: LogEvent) -> int | None:
     return event.attributes.number("triggereventtypenumber") if is_repeat else event.number
 
 
-def record(event: LogEvent, at: datetime) -> SchedulerRecord | None:
+def record(event: LogEvent, at: datetime, success: int | None = None) -> SchedulerRecord | None:
     """Return the record for an event, or None if the event does not change its job's state.
 
-    The record has no `uid`, and does not count restarts.
+    The record has no `uid`, and does not count restarts. `success` is the job's
+    `success_exit_code`, if that is known from elsewhere.
     """
     kind, ad = kind_of(event), event.attributes
     if kind not in PHASES or event.native_id is None:
         return None
-    notes = (ad.text("lognotes") or "").removeprefix(TOKEN_PREFIX)
+    notes = _note(event, TOKEN_PREFIX)
     found = SchedulerRecord(
         event.native_id,
         *PHASES[kind],
@@ -106,8 +107,15 @@ def record(event: LogEvent, at: datetime) -> SchedulerRecord | None:
     # This start time is used only if the event for the job's start is missing.
     if kind == _TERMINATED:
         found = found._replace(ended_at=at, started_at=ad.time("jobcurrentstartdate"))
-        return ads.exited(found, ad.number("returnvalue"), ad.number("terminatedbysignal"))
+        code, signal = ad.number("returnvalue"), ad.number("terminatedbysignal")
+        return ads.exited(found, code, signal, success or ad.number("jobsuccessexitcode"))
     return found
+
+
+def _note(event: LogEvent, prefix: str) -> str:
+    """Return the rest of the last word with this prefix in a submit event's notes, or else ""."""
+    words = reversed((event.attributes.text("lognotes") or "").split())
+    return next((word.removeprefix(prefix) for word in words if word.startswith(prefix)), "")
 
 
 def observation(event: LogEvent, at: datetime) -> Observation | None:
@@ -122,13 +130,15 @@ def final_record_in(log: Path, native_id: str) -> SchedulerRecord | None:
 
     Return None if the log cannot be read, or does not have the job's end.
     """
-    runs, current = 0, None
+    runs, current, success = 0, None, None
     with suppress(OSError), log.open("rb") as file:
         clock = Clock(None, datetime.fromtimestamp(log.stat().st_mtime, UTC), None)
         for event in (stretch.event for stretch in events.stretches(file, 0)):
             if not event or event.native_id != native_id or event.number == events.JOB_AD:
                 continue
-            found = (at := clock.read(event.stamp)) and record(event, at)
+            if re.fullmatch(r"[0-9]{1,9}", noted := _note(event, ads.SUCCESS_NOTE)):
+                success = int(noted)
+            found = (at := clock.read(event.stamp)) and record(event, at, success)
             if not found:
                 continue
             if found.phase.final:

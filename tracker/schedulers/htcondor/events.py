@@ -17,7 +17,7 @@ _END = re.compile(rb"\n(?:\}|\.\.\.)\r?\n")
 # This pattern starts with a literal character, which makes searching for it fast.
 _JSON_START = re.compile(r'\{(?<!": \{)\r?\n  "')
 _TEXT_START = re.compile(
-    r"(\d{3}) \((-?\d{1,9})\.(-?\d{1,9})\.-?\d{1,9}\) ([\d/-]{5,10}[ T][\d:.]{8,15}Z?) ?(.*)",
+    r"(\d{3}) \((-?\d{1,10})\.(-?\d{1,10})\.-?\d{1,10}\) ([\d/-]{5,10}[ T][\d:.]{8,15}Z?) ?(.*)",
     re.ASCII,
 )
 _ASSIGNMENT = re.compile(r"^\t?(\w+) = (.*)$", re.MULTILINE)

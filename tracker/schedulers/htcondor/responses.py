@@ -8,7 +8,9 @@ from tracker.schedulers.base import ActionFailure
 from tracker.schedulers.responses import OUTAGE, SubmitRule, classify_submission, failures_by_id
 from tracker.system.shell import Result
 
-_ID = re.compile(r"^(\d{1,10}\.\d{1,10}) - \1$", re.MULTILINE | re.ASCII)
+ID_NUMBER = r"\d{1,10}"
+"""This pattern matches a `ClusterId` or a `ProcId`, each of which is a 32-bit integer."""
+_ID = re.compile(rf"^({ID_NUMBER}\.{ID_NUMBER}) - \1$", re.MULTILINE | re.ASCII)
 _QUOTA = r"^Number of submitted jobs would exceed MAX_JOBS_(SUBM|PER_OWNER)"
 _NOT_SENT = (
     r"^ERROR: (Can't find address of|Failed to connect to (local )?queue manager)"
@@ -43,6 +45,11 @@ def to_submission(result: Result) -> SubmitResult:
     return classify_submission(
         result, _SUBMIT_RULES, printed_ids=printed_ids, if_no_id="no job id was given"
     )
+
+
+def is_about_spooling(message: str) -> bool:
+    """Return whether condor_submit refused to hold a job because it has `-spool` or `-remote`."""
+    return "when using -remote or -spool" in message
 
 
 def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:

@@ -1,7 +1,7 @@
 """This module turns a log's events into observations, and asks the schedd for what is missing."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,7 +15,7 @@ from tracker.core.request import LabelName, LabelValue
 from tracker.core.states import Reason
 from tracker.core.validation import FullPath, PositiveDuration
 from tracker.schedulers.base import QueryFailedError
-from tracker.schedulers.htcondor import event_records
+from tracker.schedulers.htcondor import ads, event_records
 from tracker.schedulers.htcondor.adapter import HTCondor
 from tracker.sources.base import PollInput, PollResult, Source, SourceSettings
 from tracker.sources.htcondor_log import files
@@ -83,6 +83,7 @@ class HTCondorLog(Source[LogSettings]):
             observations = self._with_owners(observations, now)
         except QueryFailedError:  # The check against the schedd will find the owners.
             cursor = replace(cursor, gap=cursor.gap or observations[0].at.timestamp())
+        observations = self._with_success_codes(observations, now)
         is_due = cursor.gap is not None or now.timestamp() >= (cursor.check or 0)
         cursor = replace(cursor, checking=is_due and not reader.more)
         return self._result(observations, cursor, more=reader.more or is_due)
@@ -124,6 +125,23 @@ class HTCondorLog(Source[LogSettings]):
                 log.warning("timezone_wrong", source=self.name, logged=logged, submitted=submitted)
         return [
             _add_job_facts(seen, known_jobs.get(seen.record.native_id)) for seen in observations
+        ]
+
+    def _with_success_codes(
+        self, observations: list[Observation], now: datetime
+    ) -> list[Observation]:
+        """Ask the schedd whether a job's exit code is its `success_exit_code`, before it fails.
+
+        If the schedd does not answer, the log's own account stands.
+        """
+        assert isinstance(self.cluster, HTCondor)
+        failed = [s.record.native_id for s in observations if s.record.reason is Reason.EXIT_CODE]
+        codes: dict[str, int] = {}
+        if failed:
+            with suppress(QueryFailedError), self._querying(now):
+                codes = self.cluster.success_codes(failed)
+        return [
+            _apply_success_code(seen, codes.get(seen.record.native_id)) for seen in observations
         ]
 
     def _check_against_schedd(self, cursor: Cursor, poll_input: PollInput) -> PollResult:
@@ -198,6 +216,13 @@ def _add_job_facts(observation: Observation, job: AdoptableJob | None) -> Observ
     if listed.phase is Phase.HELD and not listed.restarts:  # Submitting on hold logs no event.
         record = record._replace(phase=listed.phase, reason=listed.reason, detail=listed.detail)
     return observation._replace(record=record, owner=job.owner, name=job.name)
+
+
+def _apply_success_code(observation: Observation, success: int | None) -> Observation:
+    record = observation.record
+    if success is None or record.reason is not Reason.EXIT_CODE:
+        return observation
+    return observation._replace(record=ads.exited(record, record.exit_code, None, success))
 
 
 def _lost_record(native_id: str) -> SchedulerRecord:
