@@ -54,9 +54,11 @@ DESCRIPTIONS = {
     "retries": f"{HEAD}arguments = exit 1\nmax_retries = 1\nqueue",
     "late-macros": f"{HEAD}arguments = $$([ProcId+1]) $$([MY.procid*2]) $$(OpSys) $$(No:ProcId)"
     "\nqueue 3",
-    "process-macros": f"{HEAD}next = $(ProcId) + 1\narguments = $(Process) $(Step) $(Row)"
+    "process-macros": f"{HEAD}next = $(ProcId) + 1\narguments = $(Process) $INT(Step,%02d) $(Row)"
     " $(ItemIndex) $INT(next,%03d) $CHOICE(Process,a,b) $(Process:9) $Fn(SUBMIT_FILE)"
     " $(SUBMIT_FILE) $(ProcessName:y)\nqueue 2",
+    "condition-on-process": f"{HEAD}if $(Process)\narguments = yes\nendif\nqueue 2",
+    "strings-in-expressions": f'{HEAD}arguments = "$$([strcat(""ProcId"",ProcId)])"\nqueue 2',
     "own-step": f"{HEAD}step = 5\nrow = 6\narguments = $(step) $(row)\nqueue 2",
     "expressions": f"{HEAD}size = 100 + ProcId\nrequest_memory = $(size)\n+Shard = ProcId * 2\n"
     '+Word = "ProcId"\narguments = $$([Shard]) $$([Word]) $$([RequestMemory])\nqueue 2',

@@ -135,6 +135,7 @@ def test_what_a_description_asks_for():
         ("executable = a\nqueue x from seq 3 |", {}, "cannot count"),
         ("executable = a\nqueue x in (\na", {}, "never closes"),
         ("executable = a\nnote @=end\nqueue", {}, "never closes"),
+        ("n = Process\narguments = $($(n))\nqueue 2", {}, "cannot follow"),
         ("universe = parallel\nqueue 2", {}, "parallel job"),
         ("hold = true\nperiodic_release = true\nqueue", {}, "cannot lift"),
         ("hold = 1 == 1\nqueue", {}, "value of hold"),

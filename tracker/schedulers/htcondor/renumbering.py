@@ -5,7 +5,9 @@ Each task is a submission of its own, so HTCondor gives every one of them the `P
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
+from tracker.core.errors import InputError
 from tracker.schedulers.htcondor.syntax import Command
 
 INDEX = "TrackerIndex"
@@ -29,20 +31,33 @@ _TAKES_AN_EXPRESSION = re.compile(
 def renumber(statements: Sequence[str]) -> list[str]:
     """Return the statements with `INDEX` in the place of each reference to the `ProcId`.
 
-    The bare word is a reference only inside a ClassAd expression. Anywhere else it is text.
+    The bare word is a reference only inside a ClassAd expression. Anywhere else it is text. Raise
+    `InputError` for a reference through another macro, as in `$($(name))`.
     """
     commands = [Command.parse(statement) for statement in statements]
+    for alias in (c.name for c in commands if c and c.value.lower() in ("process", "procid")):
+        if any(f"($({alias})" in statement.lower() for statement in statements):
+            raise InputError(f"the tracker cannot follow $($({alias})); write $(Process)")
     expressions = _names_of_expressions([command for command in commands if command])
     renumbered = []
     for statement, command in zip(statements, commands, strict=True):
         text = statement
         if command and "procid" in command.value.lower():
             value = _AS_MACRO.sub(rf"\1{INDEX}", command.value)
-            value = _EMBEDDED_EXPRESSION.sub(lambda found: _in_expression(found[0]), value)
+            # In a quoted list of arguments or variables, each inner quote is doubled.
+            is_list = value.startswith('"') and command.name not in expressions
+            quote = '""' if is_list else '\\"'
+            value = _EMBEDDED_EXPRESSION.sub(partial(_in_embedded_expression, quote), value)
             value = _in_expression(value) if command.name in expressions else value
             text = str(command._replace(value=value))
         renumbered.append(_AS_MACRO.sub(rf"\1{INDEX}", text))
     return renumbered
+
+
+def _in_embedded_expression(quote: str, found: re.Match[str]) -> str:
+    """Renumber an expression that stands inside text, where its strings begin with `quote`."""
+    parts = found[0].split(quote)
+    return quote.join(part if n % 2 else _in_expression(part) for n, part in enumerate(parts))
 
 
 def _in_expression(text: str) -> str:

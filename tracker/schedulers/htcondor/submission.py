@@ -32,7 +32,7 @@ _HANDSHAKE_COMMANDS = (
 )
 _GUARDED_COMMANDS = ("periodic_release", "periodic_remove")
 """HTCondor evaluates these expressions, and no other periodic ones, for a job that is held."""
-_ROW = "TrackerRow"
+_ROW, _STEP = "TrackerRow", "TrackerStep"
 _NEEDS_A_ROW = f"My.{_ROW} = $INT({_ROW})"
 """This option is stored with a job that a dry run has listed.
 
@@ -148,8 +148,10 @@ def describe(submission: Submission, list_jobs: ListJobs, *, spooled: bool) -> S
     commands = {name: value for name, value in from_tracker.items() if value is not None}
     for name in description.item_variables & commands.keys():
         raise InputError(f"the queue statement sets {name}, and so does an option of the tracker")
-    # The description may define any of these macros for purposes of its own.
-    defaults: dict[str, object] = {INDEX: job.process, _ROW: job.row, "Step": job.step}
+    # The numbers come last, because condor_submit decides each `if` before it numbers any job.
+    commands |= {INDEX: job.process, _STEP: job.step, _ROW: job.row}
+    # The description may define `Step` and `SUBMIT_FILE` for purposes of its own.
+    defaults: dict[str, object] = {INDEX: 0, _STEP: 0, "Step": f"$({_STEP})"}
     if text and spec.script:
         defaults |= {"SUBMIT_FILE": _escape_text(Path(spec.script).name)}
     lines = [
