@@ -22,6 +22,7 @@ from tracker.store import schema
 from tracker.store.database import Database
 from tracker.store.leases import Lease
 from tracker.system.files import describe, make_private_directory
+from tracker.system.processes import own_environment
 
 _OWN_FILE_PREFIXES = (
     "tracker.db",
@@ -59,7 +60,7 @@ class Context:
     @property
     def environment(self) -> dict[str, str]:
         """Return this process's environment without its secrets, as a job or a hook may see it."""
-        return self.config.without_secrets(os.environ)
+        return self.config.without_secrets(own_environment())
 
     def close(self) -> None:
         for reporter in self.reporters.values():

@@ -37,7 +37,7 @@ def submit(rig, text=SCRIPT, args=(), **options):
 def kind(text):
     if "tracker_command" not in text:
         return "script"
-    return "launcher" if text.endswith('exec -- "${tracker_command[@]}"\n') else "wrapper"
+    return "launcher" if "tracker_trap" not in text else "wrapper"
 
 
 def test_sbatch_gets_the_scripts_own_path_and_arguments(rig, given):

@@ -23,6 +23,7 @@ PBS = ["#PBS -t 1-3", "#PBS -N old -o pbs.out", "#SBATCH -J new"]
         (PBS, {"array": "1-3", "job-name": "old", "output": "pbs.out"}),
         ([*PBS, "#BSUB -e err -cwd /w"], {"job-name": "new", "error": "err", "chdir": "/w"}),
         ([*PBS, "#SBATCH --ignore-pbs"], {"job-name": "new", "ignore-pbs": ""}),
+        (["#PBS --job_name=a --all_env -d /w"], {"job-name": "a", "chdir": "/w"}),
         (["#PBS -h -M '-o x' -v A -v B=1"], {"hold": "", "export": "A,B=1"}),
     ],
 )
@@ -36,6 +37,14 @@ def test_only_other_schedulers_directives_count_below_the_first_command(commands
     assert options.directive_lines(script) == ["#PBS -N b"] * counts
 
 
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [("'a\\b'", "ab"), ("a\\ b", "a b"), ("a#b", "a"), ('"a#\'b"c', "a#'bc"), ("a\\#b", "a#b")],
+)
+def test_words_are_split_as_sbatch_splits_them(written, name):
+    assert options.read([f"#SBATCH -J {written}"], [], {}) == {"job-name": name}
+
+
 def test_flags_beat_variables_which_beat_directives():
     directives, variables = ["#SBATCH -J script"], {"SBATCH_JOB_NAME": "variable"}
     assert options.read(directives, [], variables) == {"job-name": "variable"}
@@ -43,7 +52,14 @@ def test_flags_beat_variables_which_beat_directives():
 
 
 @pytest.mark.parametrize(
-    "line", ["##SBATCH -a 1-3", "# SBATCH -a 1-3", "#SBATCH -pbatch", "#SBATCH --wait-all-nodes=1"]
+    "line",
+    [
+        "##SBATCH -a 1-3",
+        "# SBATCH -a 1-3",
+        "#SBATCH -pbatch",
+        "#SBATCH --wait-all-nodes=1",
+        "#SBATCH -A -Jx --wckey --hold",
+    ],
 )
 def test_look_alikes_are_not_options(line):
     assert options.read([line], [], {}) == {}

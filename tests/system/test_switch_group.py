@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -20,6 +19,8 @@ def as_nobody():
     """Return a function that switches groups as `nobody`, who is a member of one made-up group."""
     if os.geteuid() != 0:
         sandboxes.unavailable("making up a group needs root")
+    # The tests' own Python may be in root's home directory.
+    interpreter = sandboxes.program("/usr/bin/python3", "python3")
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         directory = Path(name)
         directory.chmod(0o755)
@@ -35,7 +36,7 @@ def as_nobody():
                 f"mount --bind {groups} /etc/group && ulimit -Ss 65536 && "
                 f'exec setpriv --reuid={NOBODY} --regid={NOBODY} --init-groups "$@"'
             )
-            python = [os.path.realpath(sys.executable), "-I", "-S", program]
+            python = [interpreter, "-I", "-S", program]
             command = ["unshare", "--mount", "bash", "-c", setup, "-", *python, str(gid)]
             return subprocess.run(
                 [*command, "/bin/bash", "-c", code],

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # Records that the job has started, and then becomes the job, so that no process stands between
 # the scheduler and the script. The scheduler's accounting has to record how the job ends.
+# `tracker_enter` and `tracker_exec` come from system/exec.sh, which is put above this text.
 
 tracker_exit_file=$tracker_exit_files-$tracker_runs
 tracker_now=${EPOCHREALTIME:-$(command -p date +%s)}
@@ -14,5 +15,5 @@ tracker_now=${EPOCHREALTIME:-$(command -p date +%s)}
 } 3>&1 4>&2 2>/dev/null
 
 # Slurm would run the job in /tmp if this node could not enter the work directory.
-[[ . -ef $tracker_workdir ]] || cd -- "$tracker_workdir" || exit 125
-exec -- "${tracker_command[@]}"
+tracker_enter "$tracker_workdir" || exit 125
+tracker_exec

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import Enum, auto
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from tracker.core.records import ExitFile
 from tracker.core.spec import Spec
 from tracker.jobfiles import output_patterns, wrapper_env
 from tracker.jobfiles.wrapper_env import quote
+from tracker.system import limits
 from tracker.system.files import encode_text, write_private
 from tracker.system.processes import user_name
 
@@ -57,6 +57,13 @@ class Launch(Enum):
     """A few lines set the job's variables, and then replace themselves with the job."""
     DIRECT = auto()
     """The job's own script is all that runs."""
+
+
+_BODIES = {
+    Launch.WRAPPER: Path(__file__).with_name("wrapper.sh").read_text(),
+    Launch.LAUNCHER: Path(__file__).with_name("launcher.sh").read_text(),
+}
+"""These are read at once, so that a running daemon keeps its own when the package is upgraded."""
 
 
 class SchedulerVariables(NamedTuple):
@@ -147,7 +154,16 @@ class AttemptFiles:
         setup = [f"tracker_{name}={value}" for name, value in values.items()]
         if not variables.native_id and output_patterns.has_unknown_fields(spec.output, spec.error):
             setup.append(_RECORD_OUTPUT_PATHS)
-        lines = ["#!/bin/bash -p", *directives, "", *identity, *setup, "", _body(launch)]
+        lines = [
+            "#!/bin/bash -p",
+            *directives,
+            "",
+            *identity,
+            *setup,
+            "",
+            limits.EXEC_FUNCTION,
+            _BODIES[launch],
+        ]
         path = self.shared_directory / f"tracker-{token}.sh"
         write_private(path, encode_text("\n".join(lines)))
         path.chmod(0o700)
@@ -237,11 +253,6 @@ class AttemptFiles:
             return []
         files = (_parse(int(match[1]), _read_start(path)) for match, path in matches if match)
         return [file for file in files if file]
-
-
-@cache
-def _body(launch: Launch) -> str:
-    return Path(__file__).with_name(f"{launch.name.lower()}.sh").read_text()
 
 
 def _read_start(path: Path) -> bytes:

@@ -3,6 +3,7 @@
 #
 # The script needs bash, because other shells drop exported functions such as `module`. It runs
 # with -p, so that those functions and BASH_ENV reach the job without changing what happens here.
+# `tracker_enter` and `tracker_exec` come from system/exec.sh, which is put above this text.
 
 unset TMOUT POSIXLY_CORRECT FUNCNEST # Bash obeys these despite -p. The job gets them back.
 
@@ -79,19 +80,6 @@ tracker_measure() {
     command -p stat -L -c %s /dev/fd/3 /dev/fd/4 >"$tracker_exit_file.sizes"
 } 3>&1 4>&2 2>/dev/null
 
-# Replace this process with the job. Only env can undo what bash did to its own variables. Bash
-# itself starts what env would take differently: a file without `#!`, or a name with `=`.
-tracker_exec() {
-    local tracker_file tracker_start=''
-    [[ $SLURM_TASK_PID == "$$" ]] && SLURM_TASK_PID=$BASHPID
-    tracker_file=$(builtin type -P -- "${tracker_command[0]}")
-    [[ -r $tracker_file ]] && LC_ALL=C builtin read -rn 2 tracker_start <"$tracker_file"
-    if [[ $tracker_start =~ ^(#!|$'\177'E) && ${tracker_command[0]} != *=* && -x /usr/bin/env ]]; then
-        exec /usr/bin/env -u SHLVL -u OLDPWD -u _ -- "${tracker_inherited[@]}" "${tracker_command[@]}"
-    fi
-    exec -- "${tracker_command[@]}"
-}
-
 # Run the job as a child, and print its pid and its status to a pipe. The job cannot simply run in
 # the background: when a signal interrupts `wait` just as the job ends, bash loses its status.
 tracker_parent() {
@@ -137,21 +125,14 @@ fi
 tracker_exit_file=$tracker_exit_files-$tracker_runs
 
 exec {tracker_stdout}>&1 {tracker_stderr}>&2 2>/dev/null
-tracker_inherited=() tracker_early=()
-while IFS= read -rd '' tracker_name; do
-    case ${tracker_name%%=*} in
-        SHLVL | OLDPWD | _ | SHELLOPTS | BASHOPTS | BASH | BASH_VERSION | IFS | PS[124] | OPTIND | \
-            OPTERR | RANDOM | SECONDS | LINENO | PPID | TMOUT | POSIXLY_CORRECT | FUNCNEST | tracker_*)
-            tracker_inherited+=("$tracker_name") ;;
-    esac
-done <"/proc/$$/environ"
+tracker_early=()
 
 tracker_clock
 tracker_started=$tracker_now tracker_job='' tracker_status='' tracker_killed='' tracker_signal=''
 tracker_trap tracker_receive
 
 tracker_note
-if cd -- "$tracker_workdir" 2>&"$tracker_stderr"; then tracker_run; else tracker_status=125; fi
+if tracker_enter "$tracker_workdir" 2>&"$tracker_stderr"; then tracker_run; else tracker_status=125; fi
 trap '' "${tracker_signals[@]}" # No signal may end the commands that write the status.
 tracker_note "$tracker_exit_file.new" && command -p mv -f "$tracker_exit_file"{.new,}
 

@@ -4,6 +4,8 @@ import atexit
 import gc
 import os
 import pwd
+import re
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -67,6 +69,16 @@ def group_is_alive(group: int) -> bool:
         return False
     stats = (_read_stat(int(entry.name)) for entry in _PROC.iterdir() if entry.name.isdigit())
     return any(stat and int(stat[_GROUP]) == group for stat in stats)
+
+
+def own_environment() -> dict[str, str]:
+    """Return this process's variables, without the LC_CTYPE that Python sets in the C locale."""
+    environment = dict(os.environ)
+    if sys.flags.utf8_mode and environment.get("LC_CTYPE") == "C.UTF-8":
+        del environment["LC_CTYPE"]
+        inherited = re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", (_PROC / "self/environ").read_bytes())
+        environment |= {"LC_CTYPE": os.fsdecode(inherited[1])} if inherited else {}
+    return environment
 
 
 def host_name() -> str:

@@ -55,6 +55,8 @@ def _switch(gid: int, argv: list[str]) -> NoReturn:
     with os.fdopen(descriptor, "w", closefd=False) as file:
         json.dump([argv, environment, resource.getrlimit(resource.RLIMIT_STACK)], file)
     resume = shlex.join(["exec", *PROGRAM, "--resume", str(descriptor)])
+    if libraries := environment.get("LD_LIBRARY_PATH"):  # Python itself may need them to start.
+        resume = f"LD_LIBRARY_PATH={shlex.quote(libraries)} {resume}"
     _execute([str(_find_sg()), grp.getgrgid(gid).gr_name, "-c", resume], {})
 
 

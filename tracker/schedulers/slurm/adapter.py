@@ -256,13 +256,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
         # sbatch passes its own limits and group on to the job, so it must have the submitter's.
         if not submission.limits.items() <= limits.current().items():
             argv = limits.under(submission.limits, argv)
-        directory = submission.origin.directory
         result = self.run_submit_command(
             argv,
             responses.to_submission,
             env=sbatch.environment(submission, self.environment),
-            # This becomes the job's SLURM_SUBMIT_DIR.
-            cwd=directory if directory and os.access(directory, os.X_OK) else spec.workdir,
+            cwd=sbatch.submission_directory(submission),
         )
         if isinstance(result, Rejected) and submission.array and "job array" in result.message:
             return Rejected(result.message + self._describe_array_limit(spec.realm))

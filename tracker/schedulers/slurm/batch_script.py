@@ -22,7 +22,7 @@ def needs_launcher(script: Script, spec: Spec, environment: Mapping[str, str]) -
     """Return whether anything keeps the script from being the batch script itself."""
     lines = options.directive_lines(script)
     found = options.read(lines, spec.scheduler_options, environment)
-    exports_all = spec.export or found.get("export", "ALL").upper().startswith("ALL")
+    exports_all = spec.export or options.exports_all(found.get("export"))
     return any(
         (
             # TRACKER_JOB_ID differs between tasks, or would not be exported.

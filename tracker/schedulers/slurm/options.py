@@ -4,8 +4,8 @@ Users can give them in directives, in environment variables and as flags.
 """
 
 import getopt
+import os
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -47,6 +47,10 @@ _OPTIONS = (
 )
 _OPTIONS_BY_LETTER = {option.letter: option for option in _OPTIONS}
 _LETTERS_WITHOUT_VALUE = "HOQsvW"
+_FREE_TEXT_OPTIONS = ("account", "extra", "input", "mail-user", "mcs-label", "reservation", "wckey")
+"""The value of one of these may look like an option itself, and must be skipped."""
+_WORD = re.compile(r"""\s*((?:[^\s\\"'#]|\\.?|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')+)""")
+_QUOTED = re.compile(r"""(["'])((?:(?!\1)[^\\]|\\.)*)\1|\\(.?)""")
 
 
 class Dialect(NamedTuple):
@@ -55,24 +59,29 @@ class Dialect(NamedTuple):
     marker: str
     letters: str
     """These are all the flags that sbatch knows, in getopt's notation."""
+    long_names: str
+    """Each of these words is a long flag and the letter that it stands for, as in `out=o`."""
     options: Mapping[str, str]
-    """This maps the flags that the tracker must know about to sbatch's options."""
+    """This maps the letters that the tracker must know about to sbatch's options."""
 
 
-_SHARED_FLAGS = {"-o": "output", "-e": "error"}
 _DIALECTS = (
-    Dialect("#BSUB", "c:e:J:m:M:n:o:q:W:x", {**_SHARED_FLAGS, "-J": "job-name", "-c": "chdir"}),
+    Dialect(
+        "#BSUB",
+        "c:e:J:m:M:n:o:q:W:x",
+        "cwd=c error_file=e job_name=J hostname=m memory_limit=M output_file=o queue_name=q time=W "
+        "exclusive=x",
+        {"o": "output", "e": "error", "J": "job-name", "c": "chdir"},
+    ),
     Dialect(
         "#PBS",
-        "a:A:c:C:e:hIj:J:k:l:m:M:N:o:p:q:r:S:t:u:v:VW:z",
-        {
-            **_SHARED_FLAGS,
-            "-t": "array",
-            "-J": "array",
-            "-N": "job-name",
-            "-h": "hold",
-            "-v": "export",
-        },
+        "a:A:c:C:d:e:hIj:J:k:l:m:M:N:o:p:q:r:S:t:u:v:VW:w:z",
+        "start_time=a account=A checkpoint=c working_dir=C error=e hold=h interactive=I join=j "
+        "job_array=J keep=k resource_list=l mail_options=m mail_user_list=M job_name=N out=o "
+        "priority=p destination=q rerunable=r script_path=S array=t running_user=u variable_list=v "
+        "all_env=V attributes=W no_std=z",
+        {"o": "output", "e": "error", "N": "job-name", "d": "chdir", "w": "chdir"}
+        | {"t": "array", "J": "array", "h": "hold", "v": "export"},
     ),
 )
 """sbatch translates only the first of these that a script uses."""
@@ -104,6 +113,11 @@ def directive_lines(script: Script) -> list[str]:
     return lines
 
 
+def exports_all(export: str | None) -> bool:
+    """Return whether a value of `--export` gives the job all of the submitter's variables."""
+    return not export or "ALL" in export.upper().split(",")
+
+
 def default_output(*, is_array: bool) -> str:
     """Return the pattern that sbatch uses for a job that names no output file."""
     return "slurm-%A_%a.out" if is_array else "slurm-%j.out"
@@ -125,6 +139,7 @@ def read(
     if "ignore-pbs" not in found | given:
         found |= _translate(directives, found.get("export"))
     found |= given
+    found |= {k: os.devnull for k in ("output", "error") if found.get(k, "").lower() == "none"}
     for name, why in _REFUSED.items():
         if name in found:
             raise InputError(why)
@@ -162,29 +177,45 @@ def as_flags(words: Sequence[str]) -> tuple[str, ...]:
 def _translate(lines: Sequence[str], export: str | None) -> dict[str, str]:
     """Return the known options that another scheduler's directives set."""
     found: dict[str, str] = {}
-    for marker, letters, names in _DIALECTS:
-        if texts := [line.removeprefix(marker) for line in lines if line.startswith(marker)]:
-            # If the lines cannot be read, sbatch will refuse the job in its own words.
-            with suppress(ValueError, getopt.GetoptError):
-                words = [word for text in texts for word in shlex.split(text, comments=True)]
-                words = ["-c" if word == "-cwd" else word for word in words]
-                for flag, value in getopt.getopt(words, letters)[0]:
-                    if names.get(flag) == "export":  # Each `-v` adds to the list.
-                        export = found["export"] = f"{export},{value}" if export else value
-                    elif flag in names:
-                        found[names[flag]] = value
-            break
+    used = (dialect for dialect in _DIALECTS for line in lines if line.startswith(dialect.marker))
+    if (dialect := next(used, None)) is None:
+        return found
+    texts = (line.removeprefix(dialect.marker) for line in lines if line.startswith(dialect.marker))
+    words = ["-c" if word == "-cwd" else word for text in texts for word in _split(text)]
+    letter_of = dict(pair.split("=") for pair in dialect.long_names.split())
+    long_flags = [
+        name + "=" * (f"{letter}:" in dialect.letters) for name, letter in letter_of.items()
+    ]
+    # If the flags cannot be read, sbatch will refuse the job in its own words.
+    with suppress(getopt.GetoptError):
+        for flag, value in getopt.getopt(words, dialect.letters, long_flags)[0]:
+            name = dialect.options.get(letter_of.get(flag[2:], flag[1:]))
+            if name == "export":  # Each `-v` adds to the list.
+                export = found[name] = f"{export},{value}" if export else value
+            elif name:
+                found[name] = value
     return found
+
+
+def _split(text: str) -> list[str]:
+    """Split a directive into words, as sbatch does.
+
+    Unlike in a shell, a backslash escapes inside single quotes too, and `#` can end a word.
+    """
+    words, position = [], 0
+    while word := _WORD.match(text, position):
+        words.append(_QUOTED.sub(lambda m: m[3] or re.sub(r"\\(.)", r"\1", m[2] or ""), word[1]))
+        position = word.end()
+    if text[position:].lstrip().startswith(("'", '"')):
+        raise InputError(f"cannot read the directive {text.strip()!r}: no closing quotation")
+    return words
 
 
 def _directive_words(lines: Sequence[str]) -> list[str]:
     words = []
     for line in lines:
         if match := re.match(r"#(?:SBATCH|SLURM)(.*)", line):
-            try:
-                found = shlex.split(match[1], comments=True)
-            except ValueError as error:
-                raise InputError(f"cannot read {line!r}: {str(error).lower()}") from None
+            found = _split(match[1])
             if found and found[0].lower() in ("hetjob", "packjob"):
                 break  # The batch script runs in the first component.
             words += found
@@ -197,13 +228,18 @@ def _scan(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     for word in rest:
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
+            if name in _FREE_TEXT_OPTIONS and not equals:
+                next(rest, None)
             for option in _OPTIONS:
                 if name.startswith(option.shortest) and option.name.startswith(name):
                     yield option.name, value if equals or not option.has_value else next(rest, "")
         elif word.startswith("-"):
             for position, letter in enumerate(word[1:], start=2):
                 has_no_value = letter in _LETTERS_WITHOUT_VALUE
+                # Only -k takes a value without needing one.
+                takes_next = not (has_no_value or word[position:] or letter == "k")
+                value = next(rest, "") if takes_next else "" if has_no_value else word[position:]
                 if known := _OPTIONS_BY_LETTER.get(letter):
-                    yield known.name, "" if has_no_value else word[position:] or next(rest, "")
+                    yield known.name, value
                 if not has_no_value:
                     break

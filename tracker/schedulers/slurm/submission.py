@@ -1,10 +1,13 @@
 """This module builds the arguments and the environment for sbatch."""
 
 import math
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from tracker.core.spec import Spec
+from tracker.jobfiles import output_patterns
 from tracker.jobfiles.wrapper import TOKEN_PREFIX, Launch
 from tracker.schedulers.base import Submission
 from tracker.schedulers.slurm import options
@@ -22,7 +25,9 @@ The job then goes to the same controller that the tracker polls.
 
 def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
     """Return the environment for sbatch, which passes it on to the job."""
-    unwanted = (*_HANDSHAKE_BREAKERS, *_CONNECTION)
+    unwanted = {*_HANDSHAKE_BREAKERS, *_CONNECTION}
+    if submission.array:
+        unwanted.remove("SBATCH_ARRAY_INX")  # The flag overrides it.
     from_user = {k: v for k, v in submission.environment.items() if k not in unwanted}
     if submission.launch is Launch.DIRECT:
         from_user["TRACKER_JOB_ID"] = str(submission.job_id)
@@ -57,6 +62,8 @@ def flags(submission: Submission) -> list[str]:
         "array": submission.array and submission.array.notation,
         "comment": comment,
     }
+    for name in _left_to_sbatch(submission, found):
+        del values[name]
     from_tracker = [f"--{name}={value}" for name, value in values.items() if value is not None]
     # The tracker's flags come last, because the last value of a flag counts. A user's flag that
     # lacks its value would take the next word, so a spare --parsable follows the user's flags.
@@ -73,12 +80,36 @@ def without_memory_conflicts(texts: Sequence[str], spec: Spec) -> Sequence[str]:
     return texts if spec.memory_mb is None else [_MEMORY_PER.sub("", text) for text in texts]
 
 
+def _left_to_sbatch(submission: Submission, found: Mapping[str, str]) -> Iterator[str]:
+    """Yield the options whose values in the spec are what sbatch would use without being told.
+
+    These are not passed as flags, because a flag also overrides what the later components of a
+    heterogeneous job ask for.
+    """
+    spec, directory = submission.spec, submission_directory(submission)
+    if spec.name == found.get("job-name"):
+        yield "job-name"
+    if Path(directory, found.get("chdir", "")).resolve() == Path(spec.workdir).resolve():
+        yield "chdir"
+    # Slurm would take a `%` in the work directory for the start of a field.
+    if not output_patterns.has_fields(spec.workdir):
+        for name, pattern in (("output", spec.output), ("error", spec.error)):
+            if name in found and pattern == output_patterns.absolute(found[name], spec.workdir):
+                yield name
+
+
+def submission_directory(submission: Submission) -> str:
+    """Return the directory to run sbatch in, which becomes the job's SLURM_SUBMIT_DIR."""
+    directory = submission.origin.directory
+    return directory if directory and os.access(directory, os.X_OK) else submission.spec.workdir
+
+
 def _export(requested: str | None, overridden: Sequence[str]) -> str | None:
     """Return a value for `--export` that lets the `--env` variables through, if one is needed.
 
     A script's own `--export=NONE` would drop them. Only their names are listed, because other users
     can read the command line.
     """
-    if not requested or not overridden or requested.upper().startswith("ALL"):
+    if not requested or not overridden or options.exports_all(requested):
         return None
     return ",".join([*([] if requested.upper() in ("NONE", "NIL") else [requested]), *overridden])
