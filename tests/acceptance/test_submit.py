@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from tests.support import sandboxes
+
 
 def test_a_program_runs_and_only_its_id_is_printed(site):
     done = site.run("submit", "--wait", "--", "echo", "hi")
@@ -210,3 +212,21 @@ def test_several_can_wait_at_once_with_no_daemon(site):
 def test_a_script_is_run_by_its_interpreter_though_that_line_is_indented(site):
     script = site.write("job", f"\n  #!{sys.executable}\nprint(6 * 7)\n")
     assert site.run("submit", "--follow", script).stdout == "1\n42\n"
+
+
+@pytest.mark.sqlite
+def test_a_local_job_and_its_hook_have_the_submitters_group_and_niceness(site):
+    if os.geteuid() != 0:
+        sandboxes.unavailable("starting a command in another group needs root")
+    site.start("run")
+    report = "echo $(id -g) $(nice)"
+    arguments = ("submit", "--prepare", report, "--", "sh", "-c", report)
+    assert site.start(*arguments, group=100, preexec_fn=lambda: os.nice(3)).wait() == 0
+    site.until(1, "finished")
+    wanted = f"100 {min(os.nice(0) + 3, 19)}\n"
+    assert (site.run("logs", 1).stdout, site.run("logs", "--hooks", 1).stdout) == (wanted, wanted)
+
+
+def test_sbatch_wait_is_not_ignored_in_silence(site):
+    said = site.run("submit", "--hold", "--", "true", env={"SBATCH_WAIT": "1"}).stderr
+    assert "SBATCH_WAIT has no effect here; to wait for the job, use --wait" in said

@@ -171,3 +171,11 @@ def test_only_complaints_about_the_configuration_leave_a_poll_good(rig, line, is
     rig.slurm.fail("squeue", line, status=0)
     rig.poll()
     assert rig.health().word == ("ok" if is_good else "unreachable")
+
+
+def test_a_group_that_the_daemon_cannot_switch_to_is_refused_at_once(rig, monkeypatch):
+    monkeypatch.setattr("tracker.system.switch_group.obstacle", lambda gid: "sg is missing")
+    assert rig.submit() == 1  # The daemon has our group, and need not switch.
+    monkeypatch.setattr("os.getegid", lambda: 54321)
+    with pytest.raises(InputError, match=r"in your present group \(54321\), because sg is missing"):
+        rig.submit()

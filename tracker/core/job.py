@@ -72,7 +72,7 @@ class Attempt(NamedTuple):
     exit_code: int | None = None
     ended_at: datetime | None = None
     watch_until: datetime | None = None
-    """Until when an abandoned submission may still reach the queue."""
+    """An abandoned submission may still reach the queue until this time."""
     uid: str | None = None
     """The user id of the job's owner, or None if that is our own user."""
     verdict: Verdict | None = None

@@ -28,7 +28,7 @@ _TRANSITIONS: dict[Trigger, tuple[tuple[State, ...], State, tuple[on.Callback, .
     "cancel": (_LIVE, _CANCELLED, (on.enter, on.ended)),
     "retry": ((*_WITH_SCHEDULER, _FAILED, _CANCELLED), _PENDING, (on.enter, on.retried)),
 }
-"""For each trigger: the states that it leaves, the one that it enters, and its callbacks in order.
+"""Each trigger maps to the states that it leaves, the one that it enters, and its callbacks.
 
 After those callbacks, every transition also runs `reported`.
 """

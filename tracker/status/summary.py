@@ -50,7 +50,7 @@ class Summary:
 
     at: datetime
     daemons: int
-    parts: Sequence[ComponentHealth]
+    components: Sequence[ComponentHealth]
     live: Mapping[str, Counter[State]]
     """The live jobs are counted by state, for each cluster that is configured or ever had a job."""
     outbox: Mapping[str, Backlog | None]
@@ -69,7 +69,7 @@ def summarize(context: Context) -> Summary:
     return Summary(
         at=now,
         daemons=daemons_at_work(context),
-        parts=[
+        components=[
             *(_component_health("cluster", c) for c in clusters),
             *(_component_health(s.kind, s) for s in services),
         ],

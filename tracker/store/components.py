@@ -1,4 +1,4 @@
-"""Each component's health, its cursor, and the counter by which its worker is woken.
+"""Stores each component's health, its cursor, and the counter by which its worker is woken.
 
 A cluster's row has the cluster's name. The rows of sources, reporters, admission and verification
 have the names of their leases. Those contain a colon, which no cluster's name does.

@@ -71,8 +71,8 @@ def wake_workers(connection: sa.Connection, new: Sequence[NewJob]) -> None:
 
     Call this last in the transaction, so that every process takes its locks in the same order.
     """
-    gates = [ADMISSION] if any(job.policy.gated for job in new) else []
-    components.wake(connection, [*gates, *(job.cluster for job in new)])
+    admission = [ADMISSION] if any(job.policy.gated for job in new) else []
+    components.wake(connection, [*admission, *(job.cluster for job in new)])
 
 
 def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: datetime) -> Added:

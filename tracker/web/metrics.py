@@ -68,7 +68,7 @@ def _job_gauges(
 def _component_gauges(summary: Summary) -> Iterator[GaugeMetricFamily]:
     labels, components = (
         ("kind", "name"),
-        {(health.kind, health.name): health for health in summary.parts},
+        {(health.kind, health.name): health for health in summary.components},
     )
     polled = {key: health for key, health in components.items() if health.kind != "reporter"}
     yield _gauge(

@@ -41,7 +41,7 @@ class _Poll(NamedTuple):
 
     at: datetime
     steps: Mapping[tuple[int, datetime], Step | None]
-    """Each step, by its job's id and its verdict's time. None is a step unknown to Buildkite."""
+    """The key is a job's id and its verdict's time. None means that Buildkite has no such step."""
 
 
 class Buildkite(Source[BuildkiteSettings]):
