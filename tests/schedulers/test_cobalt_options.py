@@ -25,6 +25,21 @@ def test_directives_are_read_in_every_spelling_that_qsub_takes():
     assert found == NativeOptions(options=flags, name="sim", workdir="/work", hold=True)
 
 
+@pytest.mark.parametrize(
+    ("line", "output", "files"),
+    [
+        ("", None, ("%j.output", "%j.error")),
+        ("-o out", None, ("out", "%j.error")),
+        ("-O run", None, ("run.output", "run.error")),
+        ("", "mine", (None, None)),
+    ],
+)
+def test_the_schedulers_default_output_can_be_chosen(line, output, files):
+    request = Request(command="true", output=output)
+    found = options.interpret(request, [f"#COBALT {line}"], default_files=True)
+    assert (found.output, found.error) == files
+
+
 @pytest.mark.parametrize("flags", [["-q", "new"], ["-q new"], ["--queue=new"], ["-qnew"]])
 def test_a_flag_beats_a_directive(flags):
     assert asked("#COBALT -q old", scheduler_options=flags).options == ("--queue=new",)

@@ -151,6 +151,32 @@ def test_history_is_asked_only_about_the_jobs_that_are_missing(pbs, cluster):
     assert (found.native_id, found.phase) == (ended, Phase.COMPLETED)
 
 
+@pytest.mark.parametrize("on_stdout", [False, True])
+@pytest.mark.parametrize("json", ["valid", None])
+def test_an_error_about_one_job_does_not_block_another(pbs, cluster, on_stdout, json):
+    ended, live, secret = pbs.add(1, **ENDED), pbs.add(2), pbs.add(3)
+    pbs.configure(errors_on_stdout=on_stdout, json=json, secret_jobs=[secret])
+    phases = {record.native_id: record.phase for record in cluster.queue("")}
+    assert phases == {live: Phase.QUEUED, secret: Phase.UNKNOWN}
+    found = accounts(cluster, "9.pbs01.cluster.example.org", secret, ended)
+    phases = {record.native_id: record.phase for record in found}
+    assert phases == {ended: Phase.COMPLETED, secret: Phase.UNKNOWN}
+
+
+@pytest.mark.parametrize("history", [True, False])
+def test_a_job_that_its_routing_queue_drops_is_rejected(site, pbs, history):
+    pbs.configure(history=history, default_queue="nowhere")
+    quick = {"poll_interval": "0.2s", "min_query_interval": "0s", "lost_after": "1s"}
+    site.configure(hpc=pbs.settings | quick | {"commands": pbs.commands})
+    queues = [{"partition": "nowhere"}, {}, {"partition": "route"}]
+    jobs = site.api.wait(site.api.submit_many(queues, command="true"), timeout="1m")
+    assert [site.end(job)[:2] for job in jobs] == [
+        *[("failed", "rejected")] * 2,
+        ("finished", None),
+    ]
+    assert all("routing queue nowhere" in job.detail for job in jobs[:2])
+
+
 def test_a_job_whose_record_cannot_be_read_is_not_absent(site, pbs):
     job = site.drive(site.api.submit(command="true", **pbs.never_starts), "submitted")
     pbs.set(job.native_id, Job_Name="x\n\nJob Id: 7.pbs")

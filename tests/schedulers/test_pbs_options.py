@@ -1,19 +1,24 @@
 """From `#PBS` lines and the tracker's options to what qsub is asked for."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.site import ROOT
 from tracker.core.errors import InputError
 from tracker.core.request import Request
+from tracker.core.spec import Spec
 from tracker.jobfiles.scripts import Script
 from tracker.schedulers.commands import CommandSettings
-from tracker.schedulers.pbs import options, records, resources
+from tracker.schedulers.pbs import options, records, resources, submission
 from tracker.schedulers.pbs.adapter import PbsSettings
 
 
 def asked(header="", *flags, **request):
     request = Request(script="job.sh", scheduler_options=flags, **request)
-    return options.interpret(request, Script("job.sh", f"{header}\ntrue\n"), {"MINE": "me"})
+    return options.interpret(
+        request, Script("job.sh", f"{header}\ntrue\n"), {"MINE": "me", "HOME": "/h"}
+    )
 
 
 def sized(before, gpu_type=None, **size):
@@ -54,11 +59,13 @@ def test_variables_are_kept_off_the_command_line():
 @pytest.mark.parametrize(
     ("directive", "output", "error"),
     [
-        ("-o login1:/a/100%.out -e b:c/err", "/a/100%%.out", "c/err"),
+        ("-o login1:/a/100%.out -e b:c/err", "/a/100%%.out", "/h/c/err"),
+        ("-o login1: -k e -e err", "/h/%x.o%J", "/h/%x.e%J"),
+        ("-k oed -o out", "out", None),
         ("-o out -e err -j oe", "out", None),
         ("-o out -e err -j eo", "err", None),
-        ("-o logs/ -e .", "logs/%x.o%J", "./%x.e%J"),
-        ("-J 1-2 -o out.^array_index^ -e logs/", "out.%a", "logs/%x.e%A.%a"),
+        ("-o logs/ -e .", "logs/%j.OU", "./%j.ER"),
+        ("-J 1-2 -o out.^array_index^ -e logs/", "out.%a", "logs/%j.ER"),
     ],
 )
 def test_output_files(directive, output, error):
@@ -79,12 +86,31 @@ def test_output_files(directive, output, error):
         ("-N two words", "'words' is not an option"),
         ("-N 'open", "no closing quotation"),
         ("-j both", "oe, eo or n"),
+        ("-R oe", "keeps a job's output"),
+        ("-C XX", "as a scheduler option"),
+        ("-k x", "-k takes n"),
+        ("-k oe -W sandbox=PRIVATE", "add d to -k"),
+        ("-W umask=99", "octal"),
+        ("-W pwd", "password"),
+        ("-W run_count=3", "counts a job's runs"),
+        ("-W Output_Path=x", "use -o"),
+        ("-J 1-2 -W depend=beforeok:7", "an array cannot"),
+        ("-S /bin/bash@a,/bin/tcsh@b", "#!/bin/tcsh"),
+        ("-S /usr/bin/python3", "must name a shell"),
         ("-v 1x=2", "not the name of a variable"),
     ],
 )
 def test_refusals(directive, words):
     with pytest.raises(InputError, match=words):
         asked(f"#PBS {directive}")
+
+
+@pytest.mark.parametrize("name", ["PBS_DEFAULT", "PBS_SERVER"])
+def test_the_submitters_default_server_gets_the_job(name):
+    found = options.interpret(Request(command="true", scheduler_options="-q a"), None, {name: "b"})
+    spec = Spec(name="job", argv=(), workdir="/", environment="", realm=found.realm)
+    assert submission.destination(spec) == "@b"
+    assert submission.destination(replace(spec, scheduler_options=found.options)) == "a@b"
 
 
 def test_block_that_is_turned_off_is_no_reason_to_refuse():
@@ -105,8 +131,16 @@ def test_block_that_is_turned_off_is_no_reason_to_refuse():
         ("select=4:ncpus=8:x=a:b,place=pack", {"nodes": 2}, "place=pack,select=2:ncpus=8:x=a:b"),
         ("select=2:ncpus=64", {"ntasks": 8}, "select=2:ncpus=64:mpiprocs=4"),
         ("select=mem=1gb+2:ncpus=2", {"memory_mb": 9}, "select=1:mem=9mb+2:ncpus=2:mem=9mb"),
-        ("ncpus=4,mem=1gb,file=2gb", {"memory_mb": 9}, "file=2gb,select=1:ncpus=4:mem=9mb"),
-        ("nodes=2:ppn=4", {"memory_mb": 9}, "place=scatter,select=2:ncpus=4:mpiprocs=4:mem=9mb"),
+        ("ncpus=4,mem=1gb,file=2gb", {"memory_mb": 9}, "ncpus=4,mem=9mb,file=2gb"),
+        ("walltime=1", {"cpus": 2, "gpus": "1"}, "walltime=1,ncpus=2,ngpus=1"),
+        ("ncpus=4", {"ntasks": 3, "cpus": 2}, "ncpus=6,mpiprocs=3,ompthreads=2"),
+        ("ncpus=4", {"nodes": 2}, "place=scatter,select=2:ncpus=4"),
+        ("mem=1gb", {"ntasks": 9}, "select=9:mem=1gb:mpiprocs=1"),
+        ("place=excl", {"memory_mb": 9}, "place=excl,select=1:mem=9mb"),
+        ("nodes=2:fast,mem=1gb", {"memory_mb": 9}, "nodes=2:fast,mem=18mb"),
+        ("nodes=2:ppn=4", {"nodes": 3, "cpus": 2}, "nodes=3:ppn=4:cpp=2"),
+        ("nodes=2:ppn=4", {"gpus": "2"}, "place=scatter,select=2:ncpus=4:mpiprocs=4:ngpus=1"),
+        ("nodes=2:ppn=4", {"memory_mb": 9}, "nodes=2:ppn=4,mem=18mb"),
         ("select=1:ngpus=1", {"gpus": "0"}, "select=1:ncpus=1"),
         ("", {"gpus": "a100:2", "gpu_type": "model"}, "select=1:ngpus=2:model=a100"),
     ],

@@ -31,6 +31,12 @@ NEW_SERVER = {
     "max_queued": None,
     "json": "valid",  # This can also be "first only", or None for a release without JSON.
     "limit_status": -29,  # Releases before 22.05 give the signal's status instead.
+    "arrays": False,  # The tracker must never submit an array, so only some tests allow one.
+    "home": pwd.getpwuid(os.getuid()).pw_dir,
+    "default_queue": "workq",
+    "routes": {"route": "workq", "nowhere": None},  # These routing queues have these destinations.
+    "errors_on_stdout": False,  # A site's cache in front of qstat prints them there.
+    "secret_jobs": [],  # qstat refuses to describe these jobs.
 }
 ERRORS = {
     "Unknown Job Id": 15001,
@@ -40,6 +46,7 @@ ERRORS = {
     "Unknown queue": 15018,
     "Unknown resource": 15035,
     '"-lresource=" cannot be used with "select" or "place", resource is': 15109,
+    "Job rejected by all possible destinations": 15039,
     "Job has finished": 15139,
     "PBS is not configured to maintain job history": 15140,
     "would exceed complex's per-user limit": 15142,
@@ -47,6 +54,7 @@ ERRORS = {
 PER_CHUNK = {"ncpus", "mpiprocs", "ompthreads", "mem", "ngpus"}
 TIMES = {"ctime", "qtime", "mtime", "stime", "obittime"}
 QSUB_OPTIONS = "a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:q:r:R:S:u:v:VW:XzP:"
+ATTRIBUTES = {"-a": "Execution_Time", "-A": "Account_Name", "-j": "Join_Path", "-k": "Keep_Files"}
 KILL_DELAY = 2
 
 
@@ -105,51 +113,86 @@ def finish(server, native_id, substate, **attributes):
         del server["jobs"][native_id]
 
 
-def qsub(server, arguments):
+def read_options(arguments):
+    """Return the script's path and text, and its directives followed by qsub's own options."""
     given, (path,) = getopt.getopt(arguments, QSUB_OPTIONS)
     with open(path, errors="surrogateescape", newline="") as file:  # noqa: PTH123
         script = file.read()
+    prefix = dict(given).get("-C", os.environ.get("PBS_DPREFIX", "#PBS"))
     header = re.match(r"(\s*#.*\n)*", script)[0]
-    lines = re.findall(r"^\s*#PBS(.*)", header, re.MULTILINE)
-    pairs = [*getopt.getopt(" ".join(lines).split(), QSUB_OPTIONS)[0], *given]
+    lines = re.findall(rf"^\s*{re.escape(prefix)}(.*)", header, re.MULTILINE) if prefix else []
+    return path, script, [*getopt.getopt(" ".join(lines).split(), QSUB_OPTIONS)[0], *given]
+
+
+def variable_list(flags, here, queue):
+    variables = dict(os.environ) if "-V" in flags else {}
+    for name, equals, value in (item.partition("=") for item in flags.get("-v", "").split(",")):
+        variables |= {name: value if equals else os.environ[name]} if name else {}
+    passed_on = ("HOME", "LANG", "LOGNAME", "PATH", "MAIL", "SHELL", "TZ")
+    own = {name: os.environ[name] for name in passed_on if name in os.environ}
+    own |= {"WORKDIR": here, "SYSTEM": "Linux", "HOST": "login1", "QUEUE": queue}
+    return variables | {f"PBS_O_{name}": value for name, value in own.items()}
+
+
+def qsub(server, arguments):
+    path, script, pairs = read_options(arguments)
     flags = dict(pairs)
     listed = (item for flag, value in pairs if flag == "-l" for item in value.split(","))
     resources = dict(item.split("=", 1) for item in listed)
     name = flags.get("-N", path.rpartition("/")[2])
+    queue = flags.get("-q", "").partition("@")[0] or server["default_queue"]
     check(server, flags, resources, name)
 
     number, now, here = server["next_id"], int(time.time()), os.environ.get("PWD", "")
     here = here if os.path.realpath(here) == os.getcwd() else os.getcwd()  # noqa: PTH109
-    variables = {f"PBS_O_{n}": os.environ[n] for n in ("HOME", "PATH") if n in os.environ}
-    variables |= dict(os.environ) if "-V" in flags else {}
-    variables |= dict(item.split("=", 1) for item in flags.get("-v", "").split(",") if item)
-    depend = [value[7:] for flag, value in pairs if flag == "-W" and value.startswith("depend=")]
+    more = dict(value.split("=", 1) for flag, value in pairs if flag == "-W")
     job = {
         "Job_Name": name,
         "Job_Owner": f"{USER}@login1.cluster.example.org",
         "job_state": "T",
-        "queue": flags.get("-q", "workq").partition("@")[0],
+        "queue": queue,
         "ctime": now,
-        "Hold_Types": ("u" if "-h" in flags else "") + ("s" if depend else "") or "n",
+        "Hold_Types": ("u" if "-h" in flags else "") + ("s" if "depend" in more else "") or "n",
         "mtime": now,
-        "Output_Path": "login1:" + flags.get("-o", f"{here}/{name}.o{number}"),
         "qtime": now,
         "Resource_List": resources,
-        "Variable_List": variables | {"PBS_O_WORKDIR": here},
+        "Variable_List": variable_list(flags, here, queue),
         "Submit_arguments": " ".join(arguments),
+        **more,
+        **{attribute: flags[flag] for flag, attribute in ATTRIBUTES.items() if flag in flags},
     }
-    job |= {"depend": depend[-1]} if depend else {}
-    job |= {"Execution_Time": flags["-a"]} if "-a" in flags else {}
-    job |= {"Account_Name": flags["-A"]} if "-A" in flags else {}
+    for flag, attribute in (("-o", "Output_Path"), ("-e", "Error_Path")):
+        default = f"{name}.{flag[1]}{number}" + (".^array_index^" if "-J" in flags else "")
+        host, _, file = flags.get(flag, default).rpartition(":")
+        job[attribute] = "login1:" + os.path.join(server["home"] if host else here, file)  # noqa: PTH118
     update_state(job)
-    native_id = f"{number}.{SERVER}"
+    if not route(server, job):
+        raise RefusedError("Job rejected by all possible destinations")
     server["next_id"] += 1
-    server["jobs"][native_id], server["scripts"][native_id] = job, script
-    print(native_id)
+    for index in subjob_suffixes(flags):
+        native_id = f"{number}{index}.{SERVER}"
+        server["jobs"][native_id], server["scripts"][native_id] = dict(job), script
+    print(f"{number}{'[]' if '-J' in flags else ''}.{SERVER}")
+
+
+def subjob_suffixes(flags):
+    if "-J" not in flags:
+        return [""]
+    first, last, step = re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?", flags["-J"]).groups("1")
+    return [f"[{index}]" for index in range(int(first), int(last) + 1, int(step))]
+
+
+def route(server, job):
+    """Move a job out of a routing queue, unless it is held. Return False if no queue takes it."""
+    if job["job_state"] == "Q" and job.get("queue") in server["routes"]:
+        if server["routes"][job["queue"]] is None:
+            return False
+        job["queue"] = server["routes"][job["queue"]]
+    return True
 
 
 def check(server, flags, resources, name):
-    if "-J" in flags or "-I" in flags:
+    if ("-J" in flags and not server["arrays"]) or "-I" in flags:
         raise NotImplementedError("the tracker must never pass these on")
     if not re.fullmatch(r"[A-Za-z0-9_+.-]{1,230}", name):
         raise RefusedError("illegal -N value")
@@ -166,7 +209,7 @@ def check(server, flags, resources, name):
         raise RefusedError(
             '"-lresource=" cannot be used with "select" or "place", resource is', rival
         )
-    if flags.get("-q", "").partition("@")[0] not in ("", "workq", "debug"):
+    if flags.get("-q", "").partition("@")[0] not in ("", "workq", "debug", *server["routes"]):
         raise RefusedError("Unknown queue")
     if sum(job["job_state"] != "F" for job in server["jobs"].values()) == server["max_queued"]:
         raise RefusedError("would exceed complex's per-user limit")
@@ -182,7 +225,13 @@ def qselect(server, arguments):
 
 
 def qstat(server, arguments):
-    pairs, ids = getopt.getopt(arguments, "ftxEF:" if server["json"] else "ftx")
+    pairs, ids = getopt.getopt(arguments, "ftxQBEF:" if server["json"] else "ftxQB")
+    if ("-B", "") in pairs:
+        return print(f"Server: {SERVER}\n    default_queue = {server['default_queue']}\n")
+    if ("-Q", "") in pairs:
+        kind = "Route" if ids[0].partition("@")[0] in server["routes"] else "Execution"
+        return print(f"Queue: {ids[0]}\n    queue_type = {kind}\n")
+    say = print if server["errors_on_stdout"] else complain
     flags, ids, status, replies = dict(pairs), [*map(full_id, ids)], 0, []
     for request in [ids] if "-E" in flags else [[native_id] for native_id in ids]:
         found, error = look_up_jobs(server, request, flags)
@@ -190,9 +239,9 @@ def qstat(server, arguments):
             replies.append(found)
         elif error.status == ERRORS["Job has finished"] % 256:
             hint = "use -x or -H to obtain historical job information"
-            complain(f"qstat: {request[-1]} {error}, {hint}")
+            say(f"qstat: {request[-1]} {error}, {hint}")
         else:
-            complain(f"qstat: {error} {request[-1]}")
+            say(f"qstat: {error} {request[-1]}")
         status = status if found else error.status
     jobs = {native_id: shown(job) for found in replies for native_id, job in found.items()}
     if "-F" in flags:
@@ -208,6 +257,8 @@ def look_up_jobs(server, native_ids, flags):
     found, error = {}, None
     for native_id in native_ids:
         try:
+            if native_id in server["secret_jobs"]:
+                raise RefusedError("Unauthorized Request ")
             found[native_id] = find(server, native_id, history="-x" in flags)
         except RefusedError as refusal:
             error = refusal
@@ -291,6 +342,8 @@ def release(server, native_id, types):
     job["Hold_Types"] = "".join(t for t in job["Hold_Types"] if t not in types) or "n"
     if job["job_state"] == "H":
         update_state(job)
+    if not route(server, job):
+        finish(server, native_id, 92)
 
 
 def delete(server, native_id, _):
@@ -319,6 +372,37 @@ def schedule(server):
         yield native_id
 
 
+def set_by_mom(server, native_id, directory):
+    """Return the variables that OpenPBS's finish_exec sets after those of the job's own list."""
+    job, number = server["jobs"][native_id], re.match(r"\d+", native_id)[0]
+    resources = job["Resource_List"]
+    chunk = resources | dict(re.findall(r"(\w+)=(\w+)", resources.get("select", "")))
+    threads = chunk.get("ompthreads", chunk.get("ncpus", "1"))
+    own = {"HOME": server["home"], "LOGNAME": USER, "USER": USER, "SHELL": "/bin/bash"}
+    own |= {"OMP_NUM_THREADS": threads, "NCPUS": threads, "ENVIRONMENT": "BATCH"}
+    own |= {"TMPDIR": os.path.dirname(directory)}  # noqa: PTH120
+    about = {"JOBNAME": job["Job_Name"], "JOBID": native_id, "QUEUE": job["queue"]}
+    about |= {"JOBCOOKIE": "0A1B", "NODENUM": "0", "TASKNUM": "1", "MOMPORT": "15003"}
+    about |= {"NODEFILE": f"/var/spool/pbs/aux/{native_id}", "ENVIRONMENT": "PBS_BATCH"}
+    about |= {"JOBDIR": directory if job.get("sandbox") == "PRIVATE" else server["home"]}
+    about |= {"ACCOUNT": job["Account_Name"]} if "Account_Name" in job else {}
+    if index := re.search(r"\[(\d+)\]", native_id):
+        about |= {"ARRAY_INDEX": index[1], "ARRAY_ID": f"{number}[].{SERVER}"}
+    return own | {f"PBS_{name}": value for name, value in about.items()}
+
+
+def open_stream(job, variables, letter):
+    """Open the file in which the stream `o` or `e` ends up."""
+    letter = job["Join_Path"][0] if job.get("Join_Path", "n") != "n" else letter
+    file = job["Output_Path" if letter == "o" else "Error_Path"].partition(":")[2]
+    keep, native_id = job.get("Keep_Files", ""), variables["PBS_JOBID"]
+    if letter in keep and "d" not in keep:
+        file = f"{variables['PBS_JOBDIR']}/{job['Job_Name']}.{letter}{native_id.partition('.')[0]}"
+    elif os.path.isdir(file):  # noqa: PTH112
+        file += f"/{native_id}.{'OU' if letter == 'o' else 'ER'}"
+    return open(file.replace("^array_index^", variables.get("PBS_ARRAY_INDEX", "")), "a")  # noqa: PTH123
+
+
 def launch(server, native_id, path):
     """Start a job as PBS does, through a shell in the home directory.
 
@@ -330,15 +414,17 @@ def launch(server, native_id, path):
     with open(copy, "w", errors="surrogateescape") as file:  # noqa: PTH123
         file.write(server["scripts"][native_id])
         os.fchmod(file.fileno(), 0o700)
-    own = {"PATH": "/usr/bin:/bin", "PBS_JOBID": native_id, "PBS_JOBNAME": job["Job_Name"]}
-    with open(job["Output_Path"].partition(":")[2], "a") as log:  # noqa: PTH123
+    os.makedirs(sandbox := f"{path}.{native_id}.x8z", exist_ok=True)  # noqa: PTH103
+    own = {"PATH": "/usr/bin:/bin"} | job["Variable_List"] | set_by_mom(server, native_id, sandbox)
+    os.umask(int(job.get("umask", "77"), 8))
+    with open_stream(job, own, "o") as output, open_stream(job, own, "e") as errors:
         shell = subprocess.Popen(
             "/bin/bash",
-            env=job["Variable_List"] | own,
-            cwd="/",
+            env=own,
+            cwd=own["PBS_JOBDIR"],
             stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
+            stdout=output,
+            stderr=errors,
             start_new_session=True,
         )
     with shell.stdin:

@@ -201,7 +201,8 @@ def _prepare(
     environment = environments.load(session.context.config.state_dir, spec.environment)
     if cluster.variables.native_id:
         umask = environment.limits.get("umask", 0o077)
-        files.write_environment(environment.variables, environment.overridden, umask)
+        setup = cluster.setup_for(spec)
+        files.write_environment(environment.variables, environment.overridden, umask, setup)
     stepped = environment.origin.stepped_array
     launch = cluster.launch_for(script, spec, environment.variables)
     if launch is Launch.DIRECT:

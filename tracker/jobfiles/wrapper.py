@@ -13,7 +13,7 @@ from tracker.core.arrays import step_of, whole_of
 from tracker.core.records import ExitFile
 from tracker.core.spec import Spec
 from tracker.jobfiles import output_patterns, wrapper_env
-from tracker.jobfiles.wrapper_env import quote
+from tracker.jobfiles.wrapper_env import JobSetup, quote
 from tracker.system import limits
 from tracker.system.files import encode_text, write_private
 from tracker.system.processes import user_name
@@ -170,13 +170,13 @@ class AttemptFiles:
         return path
 
     def write_environment(
-        self, variables: Mapping[str, str], overridden: Collection[str], umask: int
+        self, variables: Mapping[str, str], overridden: Collection[str], umask: int, setup: JobSetup
     ) -> None:
         """Write the file from which the wrapper loads the job's variables and umask.
 
         The umask applies to the output files too.
         """
-        text = f"umask {umask:03o}\n{wrapper_env.exports(variables, overridden)}"
+        text = wrapper_env.setup_code(variables, overridden, umask, setup)
         write_private(self._environment, encode_text(text))
 
     @property

@@ -7,6 +7,7 @@ and have no patterns for file names.
 import re
 import shlex
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from tracker.jobfiles import output_patterns
 
@@ -22,6 +23,27 @@ _ABOUT_THE_NODE = re.compile(
 """If the scheduler has set one of these variables, its value overrides the submitter's."""
 
 
+class JobSetup(NamedTuple):
+    """A `JobSetup` says what the wrapper must keep of the way the scheduler starts a job."""
+
+    scheduler_variables: Collection[str] = ()
+    """The scheduler's values for these variables override the submitter's."""
+    keeps_umask: bool = False
+    """The job asked the scheduler for a umask, so the submitter's does not apply."""
+    directory_variable: str | None = None
+    """The job starts in the directory that this variable names, and not in its work directory."""
+
+
+def setup_code(
+    variables: Mapping[str, str], overridden: Collection[str], umask: int, setup: JobSetup
+) -> str:
+    """Return the shell code that the wrapper sources just before it starts the job."""
+    code = "" if setup.keeps_umask else f"umask {umask:03o}\n"
+    if setup.directory_variable:
+        code += f'cd -- "${setup.directory_variable}" || return\n'
+    return code + _exports(variables, overridden, setup.scheduler_variables)
+
+
 def quote(word: str) -> str:
     """Quote a word for bash.
 
@@ -31,8 +53,10 @@ def quote(word: str) -> str:
     return shlex.quote(word).replace("\r", "'$'\\r''")
 
 
-def exports(variables: Mapping[str, str], overridden: Collection[str]) -> str:
-    """Return shell code that exports the variables, for the wrapper to `source`.
+def _exports(
+    variables: Mapping[str, str], overridden: Collection[str], from_scheduler: Collection[str]
+) -> str:
+    """Return shell code that exports the variables.
 
     Exported functions, such as `module`, are among the variables.
     """
@@ -42,7 +66,8 @@ def exports(variables: Mapping[str, str], overridden: Collection[str]) -> str:
             definition = quote(f"function {function[1]} {value}")
             lines.append(f"builtin eval {definition} && builtin export -f -- {function[1]}")
         elif name.isascii() and name.isidentifier() and not _NOT_TO_BE_SET.fullmatch(name):
-            scheduler_wins = _ABOUT_THE_NODE.fullmatch(name) and name not in overridden
+            scheduler_sets_it = name in from_scheduler or _ABOUT_THE_NODE.fullmatch(name)
+            scheduler_wins = scheduler_sets_it and name not in overridden
             guard = f"[[ -v {name} ]] || " if scheduler_wins else ""
             lines.append(f"{guard}builtin export {name}={quote(value)}")
     return "".join(f"{line}\n" for line in lines)

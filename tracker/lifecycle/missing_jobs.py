@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from tracker.core.job import JobSnapshot
 from tracker.core.records import ExitFile, Phase, SchedulerRecord, latest_of
-from tracker.core.states import Action, Reason
+from tracker.core.states import Action, Reason, State
 
 _HIGH_BIT = 128
 _ROUNDING = timedelta(seconds=1)
@@ -56,6 +56,8 @@ def judge_missing(
     says that the scheduler still knows other tasks that were submitted with this one.
     """
     account = latest_of(accounts) if accounts else None
+    if account and account.phase is Phase.IMPOSSIBLE:
+        return _judge_dropped(job, account, exits, grace)
     restarts = (account.restarts or 0) if account else 0
     last_run = max([job.past_runs, restarts, *(file.run for file in exits)])
     file = _find_exit_file(job, last_run, exits)
@@ -101,6 +103,20 @@ def judge_missing(
         detail = "left its array without a trace, as a task does that is cancelled while pending"
         return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
     return gone
+
+
+def _judge_dropped(
+    job: JobSnapshot, suspicion: SchedulerRecord, exits: Sequence[ExitFile], grace: GracePeriod
+) -> SchedulerRecord | None:
+    """Judge a job that the scheduler may have dropped on its release.
+
+    The job counts as rejected only if it would otherwise be lost, and was last seen on hold.
+    """
+    verdict = judge_missing(job, (), exits, grace)
+    never_queued = job.state is State.HELD and not (exits or job.attempt.runs)
+    if verdict and verdict.reason is Reason.LOST and never_queued:
+        return verdict._replace(reason=Reason.REJECTED, detail=suspicion.detail)
+    return verdict
 
 
 def _find_exit_file(job: JobSnapshot, run: int, exits: Sequence[ExitFile]) -> ExitFile | None:

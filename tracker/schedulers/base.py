@@ -19,6 +19,7 @@ from tracker.core.validation import Duration, PositiveDuration, Strict
 from tracker.jobfiles.environments import NO_ORIGIN, Origin
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import Launch, SchedulerVariables
+from tracker.jobfiles.wrapper_env import JobSetup
 from tracker.system.shell import Shell
 
 
@@ -194,6 +195,8 @@ class Scheduler(ABC, Generic[S]):
 
         A record that is not final means that the verdict is still to come. A failure with the
         reason `lost` means that the job is over, but that the scheduler does not know how it ended.
+        The phase `IMPOSSIBLE` means that the scheduler has forgotten the job, and may have dropped
+        it on its release for the cause in `detail`.
         """
 
     @abstractmethod
@@ -210,6 +213,10 @@ class Scheduler(ABC, Generic[S]):
     ) -> Launch:
         """Choose what the scheduler is given to run. `script` is None if the job is a command."""
         return Launch.WRAPPER
+
+    def setup_for(self, spec: Spec) -> JobSetup:
+        """Return what the wrapper must leave to the scheduler when it loads the job's variables."""
+        return JobSetup()
 
     def creates_output_directories(self) -> bool:
         """Return whether the scheduler makes a missing directory for a job's output."""

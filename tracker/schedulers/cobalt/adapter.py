@@ -77,7 +77,9 @@ class Cobalt(CommandScheduler[CobaltSettings]):
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> NativeOptions:
-        return options.interpret(request, script.directives if script else ())
+        default_files = self.settings.default_output == "scheduler"
+        directives = script.directives if script else ()
+        return options.interpret(request, directives, default_files=default_files)
 
     def directives_for(self, script: Script, spec: Spec) -> Sequence[str]:
         """Leave out all directives, which `interpret` has already moved into the job's options.

@@ -42,10 +42,13 @@ _OWN_ID = re.compile(r"\$(?:jobid|\{jobid\}|COBALT_JOBID)")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 
 
-def interpret(request: Request, directives: Sequence[str]) -> NativeOptions:
+def interpret(
+    request: Request, directives: Sequence[str], *, default_files: bool = False
+) -> NativeOptions:
     """Read a job's options, in which scheduler options override directives.
 
-    Whatever must still be given to qsub, from either place, is returned in `options`.
+    Whatever must still be given to qsub, from either place, is returned in `options`. With
+    `default_files`, a stream that has no file of its own gets the one that qsub would choose.
     """
     _check_resources(request)
     flags = [word for flag in request.scheduler_options for word in _flag_words(flag)]
@@ -57,7 +60,9 @@ def interpret(request: Request, directives: Sequence[str]) -> NativeOptions:
         if name in found:
             raise InputError(why)
 
-    prefix = found.get("outputprefix")
+    prefix = found.get("outputprefix") or (
+        "$jobid" if default_files and not request.output else None
+    )
     output = found.get("output", prefix and f"{prefix}.output")
     error = found.get("error", prefix and f"{prefix}.error")
     return NativeOptions(

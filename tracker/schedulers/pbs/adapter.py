@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 
 from pydantic import Field
 
@@ -15,6 +16,7 @@ from tracker.core.states import Action
 from tracker.core.validation import Argv, Strict
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import SchedulerVariables
+from tracker.jobfiles.wrapper_env import JobSetup
 from tracker.schedulers.base import (
     AccountingQuery,
     ActionFailure,
@@ -24,7 +26,7 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings
 from tracker.schedulers.ids import IdFormat
-from tracker.schedulers.pbs import options, output, records, resources, responses
+from tracker.schedulers.pbs import options, output, records, resources, responses, routing
 from tracker.schedulers.pbs import submission as qsub
 from tracker.schedulers.pbs.output import Attributes, NoHistoryError
 from tracker.system.processes import user_name
@@ -83,7 +85,8 @@ class Pbs(CommandScheduler[PbsSettings]):
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> NativeOptions:
-        native = options.interpret(request, script, environment)
+        default_files = self.settings.default_output == "scheduler"
+        native = options.interpret(request, script, environment, default_files=default_files)
         # Refuse a size that PBS cannot be given now, and not later when the job is submitted.
         size = resources.Size(
             request.cpus, request.ntasks, request.nodes, request.gpus, request.memory
@@ -95,12 +98,16 @@ class Pbs(CommandScheduler[PbsSettings]):
         """Leave out the `#PBS` lines, which `interpret` has moved into the job's options."""
         return [line for line in script.directives if not line.startswith(options.PREFIX)]
 
+    def setup_for(self, spec: Spec) -> JobSetup:
+        return options.job_setup(spec.scheduler_options)
+
     def submit(self, submission: Submission) -> SubmitResult:
         try:
             arguments = qsub.arguments(submission, self._gpu)
         # A replay may have changed the job's size since it was checked.
         except InputError as error:
             return Rejected(str(error))
+        routing.note_destination(submission.scheduler_log, qsub.destination(submission.spec))
         return self.run_submit_command(
             [*self.settings.commands.qsub, *arguments],
             partial(responses.to_submission, realm=submission.spec.realm),
@@ -116,9 +123,20 @@ class Pbs(CommandScheduler[PbsSettings]):
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         history = self._history([job.native_id for job in jobs])
-        found = [records.record(id_, job, realm) for id_, job in history.items()]
-        self._moved_jobs[realm] |= {record.native_id for record in found if not record.phase.final}
-        return found
+        queues = routing.Routing(
+            lambda flags: self.run([*self.settings.commands.qstat, *flags]), realm
+        )
+        found = []
+        for id_, job in history.items():
+            found.append(record := queues.explain_ended(records.record(id_, job, realm), job))
+            if not (record.phase.final or records.is_refused(job)):
+                self._moved_jobs[realm].add(id_)
+        suspicions = (
+            queues.explain_forgotten(query.native_id, Path(query.scheduler_log))
+            for query in jobs
+            if query.scheduler_log and query.native_id not in history
+        )
+        return [*found, *filter(None, suspicions)]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         if action is Action.HOLD:
@@ -130,11 +148,15 @@ class Pbs(CommandScheduler[PbsSettings]):
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         """Find jobs to adopt. A whole array is adopted as one job, and so is a single subjob."""
         _IDS.check_adoptable(native_ids)
-        return [records.adoptable_job(*job) for job in self._history(native_ids).items()]
+        jobs = self._history(native_ids)
+        for job in filter(records.is_refused, jobs.values()):
+            raise QueryFailedError(job["comment"])
+        return [records.adoptable_job(*job) for job in jobs.items()]
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         listed = self._qselect("", [] if all_users else [user_name()])
-        return [records.adoptable_job(*job) for job in self._qstat(listed).items()]
+        jobs = self._qstat(listed).items()
+        return [records.adoptable_job(id_, job) for id_, job in jobs if not records.is_refused(job)]
 
     def can_never_start(self, detail: str) -> bool:
         return "Can Never Run" in detail
@@ -167,7 +189,8 @@ class Pbs(CommandScheduler[PbsSettings]):
         """Return the jobs' attributes by id.
 
         A job is left out only if qstat explicitly calls it unknown or finished. If qstat says
-        nothing about a job, raise `QueryFailedError`.
+        nothing about a job, raise `QueryFailedError`. A job that qstat refuses to describe is
+        returned in an unknown state, so that the other jobs are still settled.
 
         `-E` sends many ids in one request, but is silent about those that have no job. Those ids
         are queried again in the text form, in which every release answers for each id.
@@ -178,6 +201,7 @@ class Pbs(CommandScheduler[PbsSettings]):
             jobs.update(reply.jobs)
             if rest := reply.unanswered(ids):
                 reply = output.parse_text(self.run([*qstat, *rest]))
+                jobs |= {id_: records.refused_job(why) for id_, why in reply.refused.items()}
                 jobs.update(reply.jobs)
                 if unread := reply.unanswered(rest):
                     raise QueryFailedError(f"qstat gave no readable answer about {unread[0]}")

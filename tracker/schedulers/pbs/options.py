@@ -15,29 +15,48 @@ from typing import Self
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
-from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper_env import JobSetup
 from tracker.schedulers.base import NativeOptions
+from tracker.schedulers.pbs import output_files
 
 PREFIX = "#PBS"
+SET_BY_PBS = frozenset(
+    {"HOME", "LOGNAME", "USER", "SHELL", "OMP_NUM_THREADS", "NCPUS", "TMPDIR", "ENVIRONMENT"}
+)
+"""PBS sets these variables for every job, and its values override those of `-v` and `-V`."""
 
 _GRAMMAR = "a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:P:q:r:R:S:u:v:VW:Xz"
-_HANDLED_BY_TRACKER = ("-N", "-o", "-e", "-j", "-h", "-J", "-v", "-V", "-k", "-R", "-f", "-z")
+_HANDLED_BY_TRACKER = ("-N", "-o", "-e", "-j", "-h", "-J", "-v", "-V", "-k", "-C", "-f", "-z")
 """qsub is not given these flags. The tracker does what they ask for, or makes them needless."""
 _INTERACTIVE = "an interactive job cannot be tracked; run qsub itself for that"
 _REFUSED = {
     "-I": _INTERACTIVE,
     "-X": _INTERACTIVE,
-    "-C": "the tracker reads only #PBS lines",
+    "-R": "the tracker keeps a job's output for `tracker logs`; use -o /dev/null, or --cleanup",
     "-u": "the job must run as you, since its files are private",
     "-W interactive": _INTERACTIVE,
     "-W block": "it would block the tracker; use `tracker submit --wait`",
     "-W hold_types": "the tracker must submit on a hold of its own; use --hold",
     "-W variable_list": "it would replace the tracker's token; use --env",
     "-W array_indices_submitted": "use -J or --array",
+    "-W pwd": "the tracker has no terminal at which to ask for a password",
+    "-W run_count": "the tracker counts a job's runs by it",
+    "-W job_name": "use -N",
+    "-W output_path": "use -o",
+    "-W error_path": "use -e",
+    "-W join_path": "use -j",
+    "-W keep_files": "use -k",
+    "-W remove_files": "use -o /dev/null, or --cleanup",
+    "-W shell_path_list": "use -S",
+    "-W user_list": "the job must run as you, since its files are private",
 }
+_NEED_THE_JOB_DIRECTORY = {"sandbox", "stagein", "stageout"}
+"""A job with one of these attributes relies on starting in `PBS_JOBDIR`."""
+_FOR_ONE_JOB = re.compile(r"\b(?:before(?:ok|notok|any)?|on):")
+"""Dependencies of these types are counted, so an array's tasks cannot each have them."""
 _ITEM = re.compile(r"""(?:\\.|"[^"]*"|'[^']*'|[^,])+""", re.DOTALL)
-_ATTRIBUTE = re.compile(r"(?:^|,)\s*(\w+)\s*=\s*([^,]*)")
+_ATTRIBUTE = re.compile(r"(?:^|,)\s*(\w+)\s*(?:=\s*([^,]*)|$)")
 _MAX_AT_ONCE = re.compile(r"(?:^|,)\s*max_run_subjobs\s*=\s*([^,]*)")
 
 
@@ -74,6 +93,12 @@ class Options:
                 options.flags[flag] = value
         return options
 
+    @property
+    def named_attributes(self) -> dict[str, str]:
+        """Return the `-W` attributes by their names in lower case. A value ends at a comma."""
+        pairs = (pair for text in self.attributes for pair in _ATTRIBUTE.findall(text))
+        return {name.lower(): value for name, value in pairs}
+
     def merged_over(self, other: "Options") -> "Options":
         """Return both sets of options together, with this one overriding `other`."""
         return Options(
@@ -94,37 +119,65 @@ class Options:
 
 
 def interpret(
-    request: Request, script: Script | None, environment: Mapping[str, str]
+    request: Request,
+    script: Script | None,
+    environment: Mapping[str, str],
+    *,
+    default_files: bool = False,
 ) -> NativeOptions:
-    """Read a job's options, in which scheduler options override `#PBS` lines."""
+    """Read a job's options, in which scheduler options override `#PBS` lines.
+
+    With `default_files`, a stream that has no file of its own gets the one that qsub would choose.
+    """
     given = Options.parse(
         [word for text in request.scheduler_options for word in _option_words(text)]
     )
-    options = given.merged_over(_directives(script.text)) if script else given
-    _check(options, script)
+    prefix = given.flags.get("-C", environment.get("PBS_DPREFIX", PREFIX))
+    options = given.merged_over(_directives(script.text, prefix)) if script and prefix else given
     flags, array = options.flags, _array(options)
-    output, error = _outputs(flags, request.workdir or ".", array=bool(array or request.array))
+    is_array = bool(array or request.array)
+    _check(options, script, is_array=is_array)
+    home = environment.get("HOME") or str(Path.home())
+    output, error = output_files.patterns(
+        flags, request, home, is_array=is_array, default_files=default_files
+    )
     return NativeOptions(
         options=_left_for_pbs(options).words(),
         name=flags.get("-N"),
         output=output,
         error=error,
         hold="-h" in flags,
-        realm=(request.partition or flags.get("-q", "")).partition("@")[2],
+        has_dependency="depend" in options.named_attributes,
+        realm=_server(request.partition or flags.get("-q", ""), environment),
         array=array,
-        env=dict(_variables(flags.get("-v", ""), environment)),
+        env={k: v for k, v in _variables(flags.get("-v", ""), environment) if k not in SET_BY_PBS},
     )
 
 
-def _directives(text: str) -> Options:
-    """Parse the script's `#PBS` lines.
+def job_setup(scheduler_options: Sequence[str]) -> JobSetup:
+    """Return what the wrapper must leave as PBS has set it for a job with these options."""
+    attributes = Options.parse(scheduler_options).named_attributes
+    directory = "PBS_JOBDIR" if _NEED_THE_JOB_DIRECTORY & attributes.keys() else None
+    return JobSetup(SET_BY_PBS, "umask" in attributes, directory)
+
+
+def _server(destination: str, environment: Mapping[str, str]) -> str:
+    """Return the server that the submitter's qsub would choose, or "" for the site's default."""
+    default = environment.get("PBS_DEFAULT") or environment.get("PBS_SERVER", "")
+    return destination.partition("@")[2] or default
+
+
+def _directives(text: str, prefix: str) -> Options:
+    """Parse the script's `#PBS` lines, or those with another prefix.
 
     As in qsub, the last value of a flag counts, but the first value of a resource.
     """
     found = Options()
-    for line in _header(text):
+    for line in _header(text, prefix):
         try:
-            options = Options.parse(_split(line.removeprefix(PREFIX)))
+            options = Options.parse(_split(line.removeprefix(prefix)))
+            if "-C" in options.flags:
+                raise InputError("give -C as a scheduler option, or set PBS_DPREFIX")
         except InputError as error:
             raise InputError(f"cannot read {line!r}: {error}") from None
         options.resources |= found.resources
@@ -132,17 +185,19 @@ def _directives(text: str) -> Options:
     return found
 
 
-def _header(text: str) -> Iterator[str]:
+def _header(text: str, prefix: str) -> Iterator[str]:
     """Yield the directives before the first command.
 
     A directive may be indented, or be continued on the next line.
     """
     lines = map(str.strip, text.split("\n"))
-    for line in takewhile(lambda line: line[:1] in ("", "#", ":"), lines):
-        if line.startswith(PREFIX):
+    for line in lines:
+        if line.startswith(prefix):
             while line.endswith("\\"):
                 line = line[:-1] + next(lines, "")
             yield line
+        elif line[:1] not in ("", "#", ":"):
+            return
 
 
 def _option_words(text: str) -> list[str]:
@@ -166,15 +221,33 @@ def _items(text: str) -> Iterator[tuple[str, str | None]]:
         yield name.strip(), value.strip() if equals else None
 
 
-def _check(options: Options, script: Script | None) -> None:
+def _check(options: Options, script: Script | None, *, is_array: bool) -> None:
     """Raise `InputError` for an option that the tracker refuses or cannot honour."""
-    attributes = (pair for text in options.attributes for pair in _ATTRIBUTE.findall(text))
-    used = [f"-W {name.lower()}" for name, value in attributes if value.lower() != "false"]
+    attributes = options.named_attributes
+    used = [f"-W {name}" for name, value in attributes.items() if value.lower() != "false"]
     for option in (*options.flags, *used):
         if option in _REFUSED:
             raise InputError(f"qsub's {option} is refused: {_REFUSED[option]}")
-    shell = options.flags.get("-S", "bash").partition("@")[0]
-    if script and not script.text.startswith("#!") and Path(shell).name not in ("bash", "sh"):
+    if not re.fullmatch(r"[0-7]{1,4}", umask := attributes.get("umask", "0")):
+        raise InputError(f"qsub's -W umask takes one to four octal digits, not {umask!r}")
+    if attributes.get("sandbox", "").upper() == "PRIVATE" and output_files.kept(options.flags):
+        raise InputError("with -W sandbox=PRIVATE, PBS deletes the files of -k; add d to -k")
+    is_counted = "depend" in attributes and _FOR_ONE_JOB.search(",".join(options.attributes))
+    if is_array and (is_counted or "-W create_resv_from_job" in used):
+        raise InputError(
+            "each task of an array is a PBS job of its own, so an array cannot have "
+            "-W create_resv_from_job, or a dependency of the type `before` or `on`"
+        )
+    for entry in options.flags.get("-S", "bash").split(","):
+        _check_shell(entry.partition("@")[0], script)
+
+
+def _check_shell(shell: str, script: Script | None) -> None:
+    """Refuse a `-S` that cannot start the wrapper, or that was meant to interpret the script."""
+    name = Path(shell).name
+    if not name.endswith("sh"):
+        raise InputError(f"-S must name a shell; leave it out, and start the script with #!{shell}")
+    if script and not script.text.startswith("#!") and name not in ("bash", "sh"):
         raise InputError(f"-S does not choose what runs the script; start it with #!{shell}")
 
 
@@ -192,33 +265,6 @@ def _left_for_pbs(options: Options) -> Options:
 def _array(options: Options) -> str | None:
     indices, limits = options.flags.get("-J"), _MAX_AT_ONCE.findall(",".join(options.attributes))
     return f"{indices}%{limits[-1]}" if indices and limits else indices
-
-
-def _outputs(
-    flags: Mapping[str, str], workdir: str, *, array: bool
-) -> tuple[str | None, str | None]:
-    """Return the file name patterns for the output and the errors.
-
-    The second is None if the errors go with the output, as they do unless they have their own file.
-    """
-
-    def pattern(stream: str) -> str | None:
-        # A host name before the path is ignored.
-        path = re.sub(r"^[\w.-]+:", "", flags.get(f"-{stream}", ""))
-        written = "%a".join(map(output_patterns.literal, path.split("^array_index^")))
-        if path and (path.endswith("/") or Path(workdir, path).is_dir()):
-            return f"{written.rstrip('/')}/%x.{stream}{'%A.%a' if array else '%J'}"
-        return written or None
-
-    match flags.get("-j", "n"):
-        case "oe":
-            return pattern("o"), None
-        case "eo":
-            return pattern("e"), None
-        case "n":
-            return pattern("o"), pattern("e")
-        case other:
-            raise InputError(f"qsub's -j takes oe, eo or n, not {other!r}")
 
 
 def _variables(text: str, environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -5,8 +5,8 @@ qstat's JSON and text forms give the same attributes.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tracker.schedulers.base import QueryFailedError
@@ -30,7 +30,13 @@ _ATTRIBUTE = re.compile(r"^    ([\w.-]+) = (.*)$", re.MULTILINE)
 _VARIABLE = re.compile(r"([^,=]+)=((?:\\.|[^,\\])*)")
 _ESCAPE = re.compile(r"""\\([,'"\\])""")
 _GONE = re.compile(rf"qstat: (?:Unknown Job Id ({ID})|({ID}) Job has finished, use -x .*)")
-_GONE_STATUSES = (35, 153)
+_REFUSED = re.compile(
+    r"qstat: (?:Unauthorized Request|Invalid request|Request invalid for state of job"
+    rf"|illegally formed job identifier:) +({ID})"
+)
+_ABOUT_ONE_JOB = re.compile(rf"^(?:{_GONE.pattern}|{_REFUSED.pattern})\n", re.MULTILINE)
+_ONE_JOB_STATUSES = (0, 1, 35, 153, 156, 159, 168)
+"""qstat exits with its last error's number. A site's cache in front of it may use 0 or 1."""
 _NO_HISTORY = "qstat: PBS is not configured to maintain job history"
 
 
@@ -45,10 +51,12 @@ class Reply:
     jobs: dict[str, Attributes]
     gone: Sequence[str] = ()
     """qstat called the jobs with these ids unknown or finished."""
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """qstat would not describe the jobs with these ids, and gave these messages."""
 
     def unanswered(self, native_ids: Iterable[str]) -> list[str]:
         """Return the ids that qstat said nothing about. Those jobs are not necessarily gone."""
-        named = [*self.jobs, *self.gone]
+        named = [*self.jobs, *self.gone, *self.refused]
         answered = {_shortened(id_, dots) for id_ in named for dots in (0, 1)}
         return [id_ for id_ in native_ids if _shortened(id_, dots=1) not in answered]
 
@@ -76,19 +84,19 @@ def parse_json(result: Result) -> Reply:
     """
     if "usage:" in result.stderr:
         return Reply({})
-    gone = _gone_ids(result)
+    reply, text = _take_errors(result)
     try:
         # qstat prints a name such as 1e3 as a number, so numbers are kept as text.
-        document = json.loads(result.stdout, strict=False, parse_int=str, parse_float=str)
+        document = json.loads(text, strict=False, parse_int=str, parse_float=str)
         jobs = {id_: dict(_flattened(job)) for id_, job in document.get("Jobs", {}).items()}
     except (ValueError, AttributeError):
         jobs = {}
-    return Reply(_complete_jobs(jobs), gone)
+    return Reply(_complete_jobs(jobs), reply.gone)
 
 
 def parse_text(result: Result) -> Reply:
     """Parse the text output of `qstat -f`. Raise `QueryFailedError` if it is malformed."""
-    gone, text = _gone_ids(result), result.stdout
+    reply, text = _take_errors(result)
     before, *pieces = _HEADING.split(text)
     # Output that does not end in an empty line may have been cut short.
     if before.strip() or (pieces and not text.endswith("\n\n")):
@@ -96,20 +104,30 @@ def parse_text(result: Result) -> Reply:
     jobs: dict[str, Attributes] = {}
     for native_id, block in zip(pieces[::2], pieces[1::2], strict=True):
         jobs.setdefault(native_id, _attributes(block))
-    return Reply(_complete_jobs(jobs), gone)
+    return replace(reply, jobs=_complete_jobs(jobs))
 
 
-def _gone_ids(result: Result) -> list[str]:
-    """Return the ids that qstat called unknown or finished, after which it continues.
+def parse_attribute(result: Result, name: str) -> str | None:
+    """Return one attribute from the text of `qstat -Q -f` or `qstat -B -f`."""
+    return _attributes(result.stdout).get(name)
 
-    Raise `QueryFailedError` for any other error, because the output may then be incomplete.
+
+def _take_errors(result: Result) -> tuple[Reply, str]:
+    """Return qstat's errors about single jobs, after which it continues, and its other output.
+
+    A site's cache may print such errors on stdout. Raise `QueryFailedError` for any other error,
+    because the output may then be incomplete.
     """
-    if _NO_HISTORY in result.stderr:
+    if _NO_HISTORY in result.stderr or result.stdout.startswith(_NO_HISTORY):
         raise NoHistoryError(result.complaint)
-    messages = [_GONE.fullmatch(line) for line in result.stderr.splitlines() if line.strip()]
-    if not all(messages) or result.status not in (_GONE_STATUSES if messages else (0,)):
+    lines = [line for line in result.stderr.splitlines() if line.strip()]
+    lines += [match[0].strip() for match in _ABOUT_ONE_JOB.finditer(result.stdout)]
+    gone = [match[1] or match[2] for line in lines if (match := _GONE.fullmatch(line))]
+    refused = {match[1]: line for line in lines if (match := _REFUSED.fullmatch(line))}
+    is_explained = all(_ABOUT_ONE_JOB.match(f"{line}\n") for line in lines)
+    if not is_explained or result.status not in (_ONE_JOB_STATUSES if lines else (0,)):
         raise QueryFailedError(result.complaint)
-    return [message[1] or message[2] for message in messages if message]
+    return Reply({}, gone, refused), _ABOUT_ONE_JOB.sub("", result.stdout)
 
 
 def _flattened(job: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -51,6 +51,7 @@ TOKEN_VARIABLE = "TRACKER_TOKEN"
 _TOKEN = re.compile(rf"\b{TOKEN_VARIABLE}=({wrapper.TASK_TOKEN})\b")
 # These are values of a job's `substate`.
 _AWAITS_DEPENDENCY, _DELETED, _FINISHED, _FAILED = "22", "91", "92", "93"
+_NOT_TOLD = "?"
 _SIGNALLED = 256
 _LONGEST_COMMENT = 300
 _NO_PROJECT = "_pbs_project_default"
@@ -85,6 +86,22 @@ def record(native_id: str, job: Attributes, realm: str = "") -> SchedulerRecord:
     if waiting:
         return _refine_waiting(found, job)
     return _with_outcome(found, job) if phase.final else found
+
+
+def refused_job(message: str) -> Attributes:
+    """Return attributes for a job that qstat would not describe. Its record changes no state."""
+    return {"job_state": _NOT_TOLD, "Job_Owner": _OUR_NAME, "comment": message}
+
+
+def is_refused(job: Attributes) -> bool:
+    """Return whether the attributes came from `refused_job`."""
+    return job["job_state"] == _NOT_TOLD
+
+
+def was_aborted_in_queue(job: Attributes) -> bool:
+    """Return whether the server itself ended a job that had neither a run nor a dependency."""
+    other_causes = job.keys() & {"Exit_status", "stime", "depend"}
+    return job["job_state"] == "F" and job.get("substate") == _FINISHED and not other_causes
 
 
 def adoptable_job(native_id: str, job: Attributes) -> AdoptableJob:

@@ -52,13 +52,18 @@ def with_time(resources: Mapping[str, str], seconds: int | None) -> dict[str, st
 
 
 def with_size(resources: Mapping[str, str], size: Size, gpu: GpuNames) -> dict[str, str]:
-    """Return the resources with the size written into their `select` statement.
+    """Return the resources with the size written into them.
+
+    The job's own form of request is kept if it can express the size, because some sites refuse
+    `select`. Otherwise the result has a `select` statement.
 
     Raise `InputError` if the size cannot be combined with what the job already asks for.
     """
     rest = dict(resources)
     if not any(size):
         return rest
+    if "select" not in rest and (in_form := _without_select(rest, size, gpu)) is not None:
+        return in_form
     scatter = "nodes" in rest or (size.nodes or 0) > 1
     chunks = _take_chunks(rest, gpu)
     if chunks[1:] and (size.nodes or size.ntasks or size.gpus):
@@ -69,6 +74,42 @@ def with_size(resources: Mapping[str, str], size: Size, gpu: GpuNames) -> dict[s
     for chunk in chunks:
         _resize(chunk, size, gpu)
     return ({"place": "scatter"} if scatter else {}) | rest | {"select": "+".join(map(str, chunks))}
+
+
+def _without_select(
+    resources: Mapping[str, str], size: Size, gpu: GpuNames
+) -> dict[str, str] | None:
+    """Write the size into a request that has no `select`. Return None if that cannot be done."""
+    if "nodes" in resources:
+        return _resize_nodes(resources, size)
+    # Tasks are spread over the cluster, unless the job has asked for CPUs on one node.
+    is_spread = (size.nodes or 0) > 1 or (
+        size.ntasks and not size.nodes and "ncpus" not in resources
+    )
+    if not resources or "place" in resources or is_spread:
+        return None
+    chunk = _Chunk(1, dict(resources))
+    _resize(chunk, size, gpu)
+    if "ompthreads" not in resources and "mpiprocs" not in chunk.amounts:
+        chunk.amounts.pop("ompthreads", None)  # PBS takes it from ncpus.
+    return chunk.amounts
+
+
+def _resize_nodes(resources: Mapping[str, str], size: Size) -> dict[str, str] | None:
+    """Write the size into a request such as `nodes=2:ppn=4`, in which `mem` is a total."""
+    counted = re.fullmatch(r"([0-9]{1,9})(:[^+]*)?", resources["nodes"])
+    if counted is None or size.gpus:
+        return None
+    count = size.nodes or int(counted[1]) or 1
+    changed = {"mem": f"{size.memory_mb * count}mb"} if size.memory_mb else {}
+    if size.nodes or size.ntasks or size.cpus:
+        nodes = _NODES.fullmatch(resources["nodes"])
+        if nodes is None or (resources.keys() - changed.keys()) & set(_PER_CHUNK):
+            return None
+        tasks = _divide_evenly(size.ntasks, count, "tasks") if size.ntasks else nodes[2]
+        parts = [str(count), tasks and f"ppn={tasks}", size.cpus and f"cpp={size.cpus}"]
+        changed["nodes"] = ":".join(str(part) for part in parts if part)
+    return {**resources, **changed}
 
 
 def _take_chunks(resources: dict[str, str], gpu: GpuNames) -> list[_Chunk]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from tracker.core.spec import Spec
 from tracker.schedulers.base import Submission
 from tracker.schedulers.pbs import resources
 from tracker.schedulers.pbs.options import Options
@@ -21,8 +22,16 @@ def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict
     Most of it is the tracker's own, so that the job goes to the same server that the tracker polls.
     """
     from_user = {k: v for k, v in submission.environment.items() if k in _SUBMITTER_VARIABLES}
-    kept = {k: v for k, v in from_tracker.items() if k != "PBS_DPREFIX"}
+    # With `--export none`, it is not known whether the submitter had a variable.
+    dropped = ("PBS_DPREFIX", *(() if submission.spec.export == "none" else _SUBMITTER_VARIABLES))
+    kept = {k: v for k, v in from_tracker.items() if k not in dropped}
     return kept | from_user | {"PWD": submission.spec.workdir}
+
+
+def destination(spec: Spec) -> str:
+    """Return the job's destination, such as `workq` or `workq@server`, or "" for the default."""
+    given = spec.partition or Options.parse(spec.scheduler_options).flags.get("-q", "")
+    return f"{given}@{spec.realm}" if spec.realm and "@" not in given else given
 
 
 def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
@@ -35,10 +44,12 @@ def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
     variables = f"{TOKEN_VARIABLE}={submission.token}"
     if submission.array:
         variables += f",PBS_ARRAY_INDEX={submission.array.indices[0]}"
+        # The tasks share this id. No server has its name, so qdel cannot take it for another job.
+        variables += f",PBS_ARRAY_ID={submission.array_id}[].tracker.invalid"
     log = str(submission.scheduler_log)
     from_tracker = {
         "-N": re.sub(r"[^A-Za-z0-9_+.-]", "_", spec.name)[:_LONGEST_NAME],
-        "-q": spec.partition,
+        "-q": destination(spec) or None,
         "-A": spec.account,
         "-j": "oe",
         # qsub accepts only printable ASCII in this path.
