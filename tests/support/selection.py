@@ -5,12 +5,21 @@ The rules look only at a test's directory, fixtures and parameters, so a new tes
 
 from tests.support.site import ROOT
 
-END_TO_END = ("slurm", "contract", "acceptance", "htcondor", "docs", "migration", "web")
+END_TO_END = (
+    "slurm",
+    "differential",
+    "contract",
+    "acceptance",
+    "htcondor",
+    "docs",
+    "migration",
+    "web",
+)
 """The tests in these directories use servers, browsers or whole installations."""
 SLOW_FIXTURES = {"site", "reader", "new_world", "pool", "cobalt", "pbs", "postgres_server"}
 QUICK_WITH_A_RIG = ("engine", "store")
 """A test with a `rig` takes about 0.2 seconds, so only those in these directories fit."""
-FIRST = ("slurm", "proof", *END_TO_END)
+FIRST = ("slurm", "differential", "proof", *END_TO_END)
 """The longest tests start first, so that short ones fill the gaps and no worker ends up alone."""
 
 
