@@ -1,5 +1,6 @@
 """Slurm is given the script itself where that is possible, and our own files only where needed."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from tracker import InputError
 from tracker.engine import output_paths
 
 SCRIPT = "#!/bin/sh\necho hi\n"
+FAILED = "sbatch: error: Batch job submission failed: "
 DISABLED = "Slurm accounting storage is disabled"
 
 
@@ -65,7 +67,7 @@ def test_a_launcher_stands_in_where_the_script_alone_would_not_do(rig, given, jo
     submit(rig, **job)
     ((path, text),) = given
     assert kind(text) == "launcher"
-    assert path.resolve() == rig.site.folder / "job.sh"
+    assert path.resolve(strict=True) == Path(os.path.normpath(path)) == rig.site.folder / "job.sh"
 
 
 @pytest.mark.parametrize("fault", [DISABLED, "sacct: error: Problem talking to the database"])
@@ -87,23 +89,51 @@ def test_accounting_is_not_asked_about_again_for_each_job(rig):
     assert len(rig.slurm.calls("sacct")) == 1
 
 
-def test_an_edit_while_sbatch_runs_does_not_reach_the_job(rig, given, monkeypatch):
+def just_before_sbatch(rig, monkeypatch, action):
     shell = rig.session.cluster.shell
     run = shell.run
 
-    def editing_first(argv, **options):
+    def acting_first(argv, **options):
         if "sbatch" in argv:
-            rig.site.write("job.sh", "#!/bin/sh\necho no\n")
+            action()
         return run(argv, **options)
 
-    monkeypatch.setattr(shell, "run", editing_first)
+    monkeypatch.setattr(shell, "run", acting_first)
+
+
+@pytest.mark.parametrize("is_response_lost", [False, True])
+def test_an_edit_while_sbatch_runs_does_not_reach_the_job(
+    rig, given, monkeypatch, is_response_lost
+):
+    just_before_sbatch(rig, monkeypatch, lambda: rig.site.write("job.sh", "#!/bin/sh\necho no\n"))
+    if is_response_lost:
+        rig.slurm.fail("sbatch", FAILED + "Socket timed out", takes_effect=True)
     job = submit(rig)
     assert [text for _, text in given] == ["#!/bin/sh\necho no\n", SCRIPT]
     assert rig.slurm.job(101)["State"] == "CANCELLED"
-    assert (rig.api.get(job).native_id, rig.slurm.calls("scontrol")) == (
-        "102",
-        [["release", "102"]],
-    )
+    assert rig.api.get(job).native_id == "102"
+    assert rig.slurm.calls("scontrol") == [["release", "102"]]
+
+
+def test_a_script_that_is_deleted_while_sbatch_starts_runs_all_the_same(rig, monkeypatch):
+    script = rig.site.folder / "job.sh"
+    just_before_sbatch(rig, monkeypatch, lambda: script.unlink(missing_ok=True))
+    rig.slurm.fail("sbatch", "sbatch: error: Unable to open file", only_if=f" {script}")
+    assert rig.where(submit(rig)) == ("submitted", None)
+
+
+def test_an_untouched_script_whose_response_was_lost_is_submitted_once(rig):
+    rig.slurm.fail("sbatch", FAILED + "Socket timed out", takes_effect=True)
+    assert rig.api.get(submit(rig)).native_id == "101"
+    assert len(rig.slurm.calls("sbatch")) == 1
+
+
+def test_a_held_job_that_someone_submits_from_our_jobs_path_is_left_alone(rig):
+    submit(rig, array="1")
+    path = rig.slurm.job("101_1")["Command"]
+    rig.slurm.add("102_1", Command=path, Reason="JobHeldUser", PriorityLong=0)
+    rig.poll()
+    assert not rig.slurm.calls("scancel")
 
 
 def test_a_submission_that_is_repeated_leaves_the_users_script_alone(rig, given):

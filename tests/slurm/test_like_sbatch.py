@@ -57,7 +57,9 @@ def test_the_script_itself_is_the_batch_script(site):
 def test_an_edit_does_not_reach_the_job_which_still_finds_the_files_beside_it(site):
     (site.folder / "tool").mkdir()
     site.write("tool/helper.sh", "echo helper loaded")
-    job = script(site, f'{OWN_PATH}source "$(dirname "$me")/helper.sh"', "tool/job.sh")
+    job = script(
+        site, f'{OWN_PATH}cd "$(dirname "$me")/.." && source tool/helper.sh', "tool/job.sh"
+    )
     site.submit(job)
     job.write_text("#!/bin/bash\necho edited\n")
     site.run("wait", 1)
@@ -129,6 +131,26 @@ def test_an_operators_priority_outlasts_the_handshake(site, slurm):
     native_id = site.drive(job, "submitted").native_id
     assert slurm.run("squeue", "-h", "-j", native_id, "-o%Q") == "777"
     site.run("cancel", job)
+
+
+def test_a_priority_of_zero_is_a_hold_that_can_be_released(site):
+    job = site.submit(script(site, "#SBATCH --priority=0"))
+    site.drive(job, "held")
+    site.run("release", job)
+    site.run("wait", job)
+
+
+@MODES
+def test_a_job_whose_directory_has_gone_does_not_run_elsewhere(site):
+    (site.folder / "100%j").mkdir()
+    arguments = ("--workdir", "100%j", script(site, f"pwd >>{site.folder}/ran"))
+    site.submit("--wait", *arguments)
+    job = site.submit("--hold", *arguments)
+    site.drive(job, "held")
+    (site.folder / "100%j").rmdir()
+    site.run("release", job)
+    site.run("wait", job, status=125)
+    assert (site.folder / "ran").read_text() == f"{site.folder}/100%j\n"
 
 
 def test_an_index_that_is_too_large_is_rejected_with_the_limit(site):

@@ -79,6 +79,8 @@ class SchedulerRecord(NamedTuple):
     """When this run really began. It is never a scheduler's estimate."""
     ended_at: datetime | None = None
     allocation: Allocation | None = None
+    may_inherit_token: bool = False
+    """True if the token is only in a path to a user's script, which anyone may submit again."""
     exit_code_caveat: str | None = None
     """These words, which start with `or`, name another exit code that would look the same."""
 

@@ -7,6 +7,7 @@ The rules are pure. So if a job and its record agreed at the last poll, and neit
 they still agree. Only the other jobs are read whole, a batch at a time.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,8 +21,9 @@ from tracker.core import identity
 from tracker.core.arrays import split_task, whole_of
 from tracker.core.chunks import chunks
 from tracker.core.job import JobSnapshot
-from tracker.core.records import Accepted, SchedulerRecord
+from tracker.core.records import Accepted, Phase, SchedulerRecord
 from tracker.core.states import State
+from tracker.jobfiles import environments
 from tracker.lifecycle import handshake, missing_jobs, recovery, rules
 from tracker.lifecycle.events import TRACKER
 from tracker.lifecycle.machine import JobUpdate
@@ -140,7 +142,7 @@ class _Matcher:
         """Update the jobs that the queue lists, and collect the others in `missing`."""
         for batch in chunks(self._skip_unchanged(entries, earlier)):
             for job in self._read(batch):
-                if record := self._record_of(job):
+                if (record := self._record_of(job)) and not self._may_be_edited(job, record):
                     self._update_listed(job, record)
                 elif job.state is State.PENDING:
                     with self._update(job) as update:
@@ -201,6 +203,27 @@ class _Matcher:
             return self._by_token.get(job.attempt.token)
         record = self._by_id.get(job.attempt.native_id)
         return record if record and identity.is_ours(job, record) else None
+
+    def _may_be_edited(self, job: JobSnapshot, record: SchedulerRecord) -> bool:
+        """Return whether an unconfirmed submission may have read the script after it was edited.
+
+        Such a submission is abandoned like one that did not arrive, and cancelled as an orphan.
+        """
+        is_unconfirmed = job.state is State.PENDING and record.phase is Phase.HELD
+        if not (is_unconfirmed and self._poll.cluster.may_read_users_script):
+            return False
+        context = self._poll.context
+        if os.path.lexists(context.files(job).script_link):
+            return False
+        with context.database.read() as connection:
+            spec = jobs.get_specs(connection, [job.id])[job.id]
+        if spec.script is None:
+            return False
+        try:
+            origin = environments.load(context.config.state_dir, spec.environment).origin
+        except (OSError, ValueError):
+            return True  # The next submission will say what is wrong with the file.
+        return origin.script is not None and not origin.script_is_untouched
 
     @cached_property
     def _by_token(self) -> dict[str, SchedulerRecord]:

@@ -18,7 +18,7 @@ from tracker.core.request import LONGEST_WORD, SHELL, Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason, State
 from tracker.intake import paths, subscriptions
-from tracker.jobfiles.environments import EnvironmentFile, Origin
+from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
 from tracker.jobfiles.scripts import Script
 from tracker.reporters.base import JobFacts
 from tracker.schedulers import registry
@@ -71,7 +71,7 @@ class Intake:
         self._cluster = cache(self._usable_cluster)
         self._check_directory = cache(paths.check_directory)
         self._output = cache(_check_output)
-        self._script_path = cache(paths.of_script)
+        self._origin_of = cache(paths.origin_of)
         self._resolve_jobs = cache(self._existing_jobs)
 
     def prepare(self, where: str, request: Request) -> NewJob:
@@ -80,6 +80,7 @@ class Intake:
         Nothing is written.
         """
         cluster = self._cluster(request.cluster)
+        origin = self._origin_of(request.script) if request.script else NO_ORIGIN
         script = self._read_script(request.script) if request.script else None
         native = cluster.interpret(request, script, self._submitter | request.env)
         if native.env:
@@ -105,8 +106,7 @@ class Intake:
         # An earlier job, a hook or a person may make the output's directory before the job starts.
         starts_later = bool(after or request.prepare or on_hold or native.has_dependency)
         is_moved = native.workdir and not request.workdir
-        origin = Origin(
-            script=self._script_path(request.script) if request.script else None,
+        origin = origin._replace(
             directory=self._check_directory(".", "current directory") if is_moved else None,
             stepped_array=array.stepped if array else None,
         )

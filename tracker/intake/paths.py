@@ -5,6 +5,8 @@ from pathlib import Path
 
 from tracker.core.errors import InputError
 from tracker.jobfiles import output_patterns, wrapper
+from tracker.jobfiles.environments import NO_ORIGIN, Origin
+from tracker.jobfiles.scripts import revision_of
 
 
 class MissingDirectoryError(InputError):
@@ -54,15 +56,17 @@ def check_directory(given: str, what: str, *, may_be_missing: bool = False) -> s
     return str(path.resolve() if ".." in path.parts else path)
 
 
-def of_script(given: str) -> str | None:
-    """Return a script's absolute path, or None if it came through a pipe or a descriptor."""
+def origin_of(given: str) -> Origin:
+    """Record a script's absolute path and revision, unless it is a pipe or a descriptor."""
     path = Path(expand_home(given)).absolute()
     if wrapper.NAME.search(str(path)):  # A job is submitting its successor through our own link.
         path = path.parent.resolve() / path.name
     is_a_descriptor = path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_relative_to(
         "/proc/self"
     )
-    return str(path) if path.is_file() and not is_a_descriptor else None
+    if is_a_descriptor or not os.path.isfile(path):  # noqa: PTH113 (it never raises)
+        return NO_ORIGIN
+    return Origin(script=str(path), revision=revision_of(str(path)))
 
 
 def expand_home(path: str) -> str:

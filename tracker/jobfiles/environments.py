@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tracker.jobfiles.scripts import revision_of
 from tracker.system import limits
 from tracker.system.files import write_private
 
@@ -31,6 +32,15 @@ class Origin(NamedTuple):
     """This is the submitter's directory, if a directive chose another work directory."""
     stepped_array: str | None = None
     """These are the array's ranges as they were written, if one has a step."""
+    revision: str | None = None
+    """This is what `revision_of` gave for the script just before it was read."""
+
+    @property
+    def script_is_untouched(self) -> bool:
+        """Return whether nobody has written, replaced or deleted the script since it was read."""
+        return (
+            bool(self.script and self.revision) and revision_of(str(self.script)) == self.revision
+        )
 
 
 NO_ORIGIN = Origin()

@@ -4,6 +4,7 @@ A copy is kept when a job is created, so later edits to the script do not affect
 """
 
 import hashlib
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,20 @@ from tracker.system.files import decode_text, encode_text, write_private
 
 LARGEST = 4 * 2**20
 """The maximum size of a script, in bytes, is the same as Slurm's default limit."""
+
+
+def revision_of(path: str) -> str | None:
+    """Return a value that changes when the file is written or replaced, or None if it is gone."""
+    try:
+        # Opening the file makes a network file system fetch its attributes anew.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return None
+    try:
+        status = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ NAME = re.compile(rf"/tracker-({TOKEN})\.sh\b")
 A job can change its comment, but not that path.
 """
 
+LINK_SUFFIX = ".sh.link"
 _RECORD_OUTPUT_PATHS = (
     'command -p readlink -z /proc/$$/fd/1 /proc/$$/fd/2 >"$tracker_exit_files.paths"'
 )
@@ -119,7 +120,7 @@ class AttemptFiles:
     @property
     def script_link(self) -> Path:
         """Return the path for the link of `script_link`, in which `NAME` finds the token too."""
-        return self.shared_directory / f"tracker-{whole_of(self.token)}.sh.link"
+        return self.shared_directory / f"tracker-{whole_of(self.token)}{LINK_SUFFIX}"
 
     def write_wrapper(
         self,

@@ -99,6 +99,8 @@ def is_orphan(record: SchedulerRecord, owner: TokenOwner) -> bool:
     """
     if owner.native_id in (None, record.native_id):
         return owner.must_not_run
+    if record.may_inherit_token:
+        return False
     started, queued = owner.started_at, record.queued_at
     is_a_copy = record.phase is Phase.HELD and not (started and queued and queued >= started)
     return is_a_copy and (owner.is_open or owner.must_not_run)

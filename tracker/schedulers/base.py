@@ -139,6 +139,8 @@ class Scheduler(ABC, Generic[S]):
     variables: ClassVar[SchedulerVariables] = SchedulerVariables()
     passes_on_group: ClassVar[bool] = False
     """A job runs in the primary group that its submitter had, as after `newgrp`."""
+    may_read_users_script: ClassVar[bool] = False
+    """The submit command may be given the user's own file, unless it is given a `script_link`."""
     keeps_outcomes_in_logs: ClassVar[bool] = False
     """This flag is true if only a job's own log, and no accounting, says how the job ended."""
     default_variables: ClassVar[tuple[str, ...]] = ()

@@ -14,6 +14,14 @@ def make_private_directory(path: Path) -> None:
     path.mkdir(mode=0o700, exist_ok=True)
 
 
+def levels_to_root(directory: Path) -> int:
+    """Return how many `..` certainly lead from a directory to `/`, where any more do no harm.
+
+    A few are added, because symbolic links may make the directory deeper on another host.
+    """
+    return max(len(directory.parts), len(directory.resolve().parts)) + 2
+
+
 def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
     """Replace a file atomically with one that only its owner can read.
 

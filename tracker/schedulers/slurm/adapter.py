@@ -19,6 +19,7 @@ from tracker.core.records import (
     SchedulerRecord,
     SubmitResult,
     TryLater,
+    Unclear,
 )
 from tracker.core.request import Request
 from tracker.core.spec import Spec
@@ -92,6 +93,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     Settings = SlurmSettings
     title = "Slurm"
     passes_on_group = True
+    may_read_users_script = True
     id_format = _IDS
     action_commands = _ACTION_COMMANDS
     variables = SchedulerVariables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
@@ -156,18 +158,19 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def submit(self, submission: Submission) -> SubmitResult:
         """Give sbatch the script's own path if it can have that, or else one that leads there."""
-        ours, link = submission.wrapper, submission.script_link
-        if submission.origin.script is None or link is None:
+        ours, origin, link = submission.wrapper, submission.origin, submission.script_link
+        if origin.script is None or link is None:
             return self._sbatch(submission, ours)
-        original = Path(submission.origin.script)
-        if submission.launch is Launch.DIRECT and batch_script.is_unchanged(original, ours):
-            result = self._sbatch(submission, original)
-            if not isinstance(result, Accepted) or batch_script.is_unchanged(original, ours):
-                return result
-            # The script was edited while sbatch ran, so this job may have the wrong text.
-            self.act(Action.CANCEL, result.realm, [result.native_id])
         try:
-            with script_link.standing_in(ours, original, link) as path:
+            if submission.launch is Launch.DIRECT and batch_script.is_same_as_stored(origin, ours):
+                script_link.forget(link)
+                result = self._sbatch(submission, Path(origin.script))
+                if origin.script_is_untouched:
+                    return result
+                if isinstance(result, Accepted | Unclear):
+                    # Slurm may have the wrong text. The next poll abandons this attempt.
+                    return Unclear("the script changed while sbatch was reading it")
+            with script_link.standing_in(ours, Path(origin.script), link) as path:
                 return self._sbatch(submission, path)
         except OSError as error:
             return TryLater(f"cannot set the job up: {describe(error)}", outage=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tracker.core.spec import Spec
 from tracker.jobfiles import output_patterns
+from tracker.jobfiles.environments import Origin
 from tracker.jobfiles.scripts import Script
 from tracker.schedulers.slurm import options
 from tracker.schedulers.slurm.submission import without_memory_conflicts
@@ -31,6 +32,8 @@ def needs_launcher(script: Script, spec: Spec, environment: Mapping[str, str]) -
             # Something must be recorded on the node as the job starts.
             spec.require_line,
             output_patterns.has_unknown_fields(spec.output, spec.error),
+            # The work directory cannot be made a part of the default output's pattern.
+            spec.output is None and "\\" in spec.workdir,
             # sbatch would refuse the script, or would not pass its arguments on.
             not script.is_executable_as_is,
             directives(script, spec) != lines,
@@ -47,11 +50,13 @@ def arguments(spec: Spec) -> Sequence[str]:
     return given if is_safe else ()
 
 
-def is_unchanged(original: Path, copy: Path) -> bool:
-    """Return whether the user's script still has exactly the text that was stored."""
+def is_same_as_stored(origin: Origin, copy: Path) -> bool:
+    """Return whether the user's file is untouched, and its text was stored without a change."""
     try:
-        same_size = original.is_file() and original.stat().st_size == copy.stat().st_size
-        return same_size and original.read_bytes() == copy.read_bytes()
+        return (
+            origin.script_is_untouched
+            and Path(str(origin.script)).read_bytes() == copy.read_bytes()
+        )
     except OSError:
         return False
 

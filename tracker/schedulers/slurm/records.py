@@ -160,6 +160,7 @@ def queue_row(row: str, *, named_realm: bool) -> SchedulerRecord | None:
     return record._replace(
         realm=cluster if named_realm else "",
         token=_token(free_text, native_id),
+        may_inherit_token=wrapper.LINK_SUFFIX in free_text and not _COMMENT.match(free_text),
         uid=_other_users_uid(uid),
         restarts=_number(restarts, digits=5),
         time_limit_seconds=_time_limit(limit),
@@ -197,7 +198,7 @@ def accounting_row(row: str) -> SchedulerRecord | None:
     record = _record(native_id, state, "", status, submit, start, end, hosts)
     if record.hosts:
         record = _with_allocation(record, own_id, tres, partition, account, None)
-    if record.reason is Reason.EXIT_CODE and (code := record.exit_code or 0) < 128:
+    if record.reason is Reason.EXIT_CODE and 0 < (code := record.exit_code or 0) < 128:
         caveat = f"or with {code + 128}, which sacct before 25.11 shows as {code}"
         record = record._replace(exit_code_caveat=caveat)
     return record._replace(
@@ -297,7 +298,7 @@ def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
     """Add the reason and the exit code to the record of a FAILED job."""
     code, signal = _parse_exit_status(status)
     if signal == _LAUNCH_FAILURE:
-        detail = "FAILED (JobLaunchFailure): can the node write to the output file's directory?"
+        detail = "FAILED (JobLaunchFailure): can the node reach the work directory and the output?"
         return record._replace(reason=Reason.SCHEDULER, detail=detail)
     if record.hosts is None:
         return record._replace(reason=Reason.REJECTED)

@@ -12,6 +12,7 @@ from tracker.jobfiles.wrapper import TOKEN_PREFIX, Launch
 from tracker.schedulers.base import Submission
 from tracker.schedulers.slurm import options
 from tracker.schedulers.slurm.records import PRIORITY_PREFIX
+from tracker.system.files import levels_to_root
 
 _TOP_PRIORITY = "4294967293"
 _MEMORY_PER = re.compile(r"(?<!\S)--mem-per-[cg]pu(=|\s+)\S+")
@@ -40,13 +41,13 @@ def flags(submission: Submission) -> list[str]:
     found = options.read(submission.directives, spec.scheduler_options, submission.environment)
     comment = f"{found.get('comment', '')} {TOKEN_PREFIX}{submission.token}".lstrip()
     priority = found.get("priority", "").upper().replace("TOP", _TOP_PRIORITY)
-    if priority.isascii() and priority.isdecimal():
+    if re.fullmatch(r"[1-9][0-9]{0,9}", priority):
         comment += f"{PRIORITY_PREFIX}{priority}"
     has_own_mode = spec.output or spec.error or "open-mode" in found
     values = {
         "job-name": spec.name,
         "chdir": spec.workdir,
-        "output": spec.output or submission.default_output,
+        "output": spec.output or _default_output(submission),
         # Appending to the default file keeps the output of every run.
         "open-mode": None if has_own_mode else "append",
         "error": spec.error,
@@ -78,6 +79,20 @@ def without_memory_conflicts(texts: Sequence[str], spec: Spec) -> Sequence[str]:
     sbatch refuses them together with `--mem`, whereas other flags simply override each other.
     """
     return texts if spec.memory_mb is None else [_MEMORY_PER.sub("", text) for text in texts]
+
+
+def _default_output(submission: Submission) -> str:
+    """Return the pattern for the file in the state folder.
+
+    Slurm runs a job in /tmp if the node cannot enter its work directory. Under plain sbatch that
+    does no harm, because the job fails to open its default output there first. Where no code of
+    ours runs to check, the path goes through the work directory, which has the same effect.
+    """
+    if submission.launch is not Launch.DIRECT:
+        return submission.default_output
+    workdir = submission.spec.workdir
+    way_up = "/.." * levels_to_root(Path(workdir))
+    return output_patterns.absolute(way_up[1:] + submission.default_output, workdir)
 
 
 def _left_to_sbatch(submission: Submission, found: Mapping[str, str]) -> Iterator[str]:
