@@ -17,7 +17,7 @@ RELEASES = [
 UNUSUAL_OUTPUT = (
     *("bare", "default-output", "output-fields", "output-unknown-field", "output-escaped", "chdir"),
     *("directory-with-spaces", "array-list", "array-modulo", "backslashes", "no-expansion"),
-    *("pbs-below-first-command", "pbs-ignored", "bsub", "input-variables"),
+    *("pbs-below-first-command", "pbs-ignored", "bsub", "input-variables", "output-host"),
 )
 STATES = {"COMPLETED": "finished", "FAILED": "failed", "CANCELLED": "cancelled"}
 

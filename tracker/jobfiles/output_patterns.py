@@ -71,9 +71,10 @@ def has_unknown_fields(*patterns: str | None) -> bool:
     """Return whether a pattern has a field that `expand` does not know, such as `%b`, `%r` or `%S`.
 
     Only newer releases of Slurm expand these, so the name cannot be worked out from the pattern.
+    `%N` counts too: it is the node's host name, which need not be the name that squeue shows.
     """
     fields = (field for pattern in patterns for field in _ANY_FIELD.findall(pattern or ""))
-    return not all(map(_FIELD.fullmatch, fields))
+    return any(field.endswith("N") or not _FIELD.fullmatch(field) for field in fields)
 
 
 def absolute(pattern: str, directory: str) -> str:
