@@ -6,26 +6,23 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from pydantic import Field
 
 from tracker.core.arrays import whole_of
 from tracker.core.records import (
-    Accepted,
     AdoptableJob,
     Rejected,
     SchedulerRecord,
     SubmitResult,
     TryLater,
-    Unclear,
 )
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Argv, Strict
-from tracker.jobfiles import script_link
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import Launch, SchedulerVariables
 from tracker.schedulers.base import (
@@ -40,16 +37,9 @@ from tracker.schedulers.ids import IdFormat
 from tracker.schedulers.slurm import batch_script, listings, options, records, responses
 from tracker.schedulers.slurm import submission as sbatch
 from tracker.system import limits
-from tracker.system.files import describe
 from tracker.system.shell import NotStartedError, Result, find
 
 _IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
-_WARNING = (
-    r"\w+: (warning: |error: (Ignoring |Translating obsolete |.*( is defunct| has been removed"
-    r"| (is |are )?(deprecated|no longer (supported|valid|used))|[, ] ?ignor(ed|ing it)\b"
-    r"| specified more than once, latest value used|If not using pam_slurm_adopt)))"
-)
-"""These messages leave a query's output good. The errors among them are about slurm.conf."""
 _ACCOUNTING_CHECK_SECONDS = 600
 _FIRST_TO_CREATE_DIRECTORIES = (23, 2)
 _IDS_PER_QUERY = 5000
@@ -157,23 +147,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return Launch.DIRECT
 
     def submit(self, submission: Submission) -> SubmitResult:
-        """Give sbatch the script's own path if it can have that, or else one that leads there."""
-        ours, origin, link = submission.wrapper, submission.origin, submission.script_link
-        if origin.script is None or link is None:
-            return self._sbatch(submission, ours)
-        try:
-            if submission.launch is Launch.DIRECT and batch_script.is_same_as_stored(origin, ours):
-                script_link.forget(link)
-                result = self._sbatch(submission, Path(origin.script))
-                if origin.script_is_untouched:
-                    return result
-                if isinstance(result, Accepted | Unclear):
-                    # Slurm may have the wrong text. The next poll abandons this attempt.
-                    return Unclear("the script changed while sbatch was reading it")
-            with script_link.standing_in(ours, Path(origin.script), link) as path:
-                return self._sbatch(submission, path)
-        except OSError as error:
-            return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
+        return batch_script.submit(submission, partial(self._sbatch, submission))
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         user_filter = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
@@ -210,11 +184,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             version = self.run([*self.settings.commands.sbatch, "--version"]).stdout
         except QueryFailedError:
             return False
-        release = re.search(r"(\d+)\.(\d+)\.", version)
-        return (
-            release is not None
-            and (int(release[1]), int(release[2])) >= _FIRST_TO_CREATE_DIRECTORIES
-        )
+        return responses.release_in(version) >= _FIRST_TO_CREATE_DIRECTORIES
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         _IDS.check_adoptable(native_ids)
@@ -275,12 +245,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             config = self._run(self.settings.commands.scontrol, realm, ["show", "config"]).stdout
         except QueryFailedError:
             config = ""
-        size = re.search(r"^MaxArraySize\s*= (\d+)", config, re.MULTILINE)
-        tasks = re.search(r"max_array_tasks=\d+", config)
-        return (
-            f" (each index must be below Slurm's MaxArraySize{f' of {size[1]}' if size else ''}"
-            f"{f', and the site has {tasks[0]}' if tasks else ''})"
-        )
+        return responses.describe_array_limit(config)
 
     def _restore_priorities(self, realm: str, ids: Sequence[str]) -> None:
         """Set the `--priority` of jobs that have just been released, since a hold replaces it.
@@ -332,7 +297,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _squeue(self, realm: str, job_filter: str | None, form: str) -> str:
         arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]
         arguments += [job_filter] if job_filter else []
-        return trusted(self._run(self.settings.commands.squeue, realm, arguments), _WARNING)
+        return trusted(
+            self._run(self.settings.commands.squeue, realm, arguments), responses.WARNING
+        )
 
     def _sacct(
         self, realm: str, native_ids: Sequence[str], fields: Sequence[str], separator: str
@@ -349,7 +316,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             result = self._run(self.settings.commands.sacct, realm, [*arguments, jobs])
             if "accounting storage is disabled" in result.stderr:
                 return []
-            texts.append(trusted(result, _WARNING))
+            texts.append(trusted(result, responses.WARNING))
         return texts
 
     def _run(self, command: Sequence[str], realm: str, arguments: Sequence[str]) -> Result:

@@ -1,14 +1,18 @@
 """This module decides which file sbatch is given, so that a job behaves as under plain sbatch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from tracker.core.records import Accepted, SubmitResult, TryLater, Unclear
 from tracker.core.spec import Spec
-from tracker.jobfiles import output_patterns
+from tracker.jobfiles import output_patterns, script_link
 from tracker.jobfiles.environments import Origin
 from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.wrapper import Launch
+from tracker.schedulers.base import Submission
 from tracker.schedulers.slurm import options
 from tracker.schedulers.slurm.submission import without_memory_conflicts
+from tracker.system.files import describe
 
 _MAX_ARGUMENT_CHARACTERS = 4096
 """Slurm's accounting stores sbatch's whole command line, in a column of limited size."""
@@ -50,7 +54,27 @@ def arguments(spec: Spec) -> Sequence[str]:
     return given if is_safe else ()
 
 
-def is_same_as_stored(origin: Origin, copy: Path) -> bool:
+def submit(submission: Submission, sbatch: Callable[[Path], SubmitResult]) -> SubmitResult:
+    """Call `sbatch` with the script's own path if that is safe, or with one that leads there."""
+    ours, origin, link = submission.wrapper, submission.origin, submission.script_link
+    if origin.script is None or link is None:
+        return sbatch(ours)
+    try:
+        if submission.launch is Launch.DIRECT and _is_same_as_stored(origin, ours):
+            script_link.forget(link)
+            result = sbatch(Path(origin.script))
+            if origin.script_is_untouched:
+                return result
+            if isinstance(result, Accepted | Unclear):
+                # Slurm may have the wrong text. The next poll abandons this attempt.
+                return Unclear("the script changed while sbatch was reading it")
+        with script_link.standing_in(ours, Path(origin.script), link) as path:
+            return sbatch(path)
+    except OSError as error:
+        return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
+
+
+def _is_same_as_stored(origin: Origin, copy: Path) -> bool:
     """Return whether the user's file is untouched, and its text was stored without a change."""
     try:
         return (

@@ -13,6 +13,13 @@ from tracker.schedulers.responses import (
 )
 from tracker.system.shell import Result
 
+WARNING = (
+    r"\w+: (warning: |error: (Ignoring |Translating obsolete |.*( is defunct| has been removed"
+    r"| (is |are )?(deprecated|no longer (supported|valid|used))|[, ] ?ignor(ed|ing it)\b"
+    r"| specified more than once, latest value used|If not using pam_slurm_adopt)))"
+)
+"""These messages leave a query's output good. The errors among them are about slurm.conf."""
+
 _ID = re.compile(r"^(\d{1,10})(?:;([\w.-]+))?$", re.MULTILINE | re.ASCII)
 _SERVER_ERROR = re.compile(r"Batch job submission failed: (.*)")
 """This pattern finds the controller's error, which never contains text that the user wrote."""
@@ -60,3 +67,18 @@ def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFail
     """Return the jobs that scontrol or scancel could not act on, each with its failure."""
     lines = ((line[1], line[0]) for line in _LINE_ABOUT_A_JOB.finditer(result.stderr))
     return failures_from_error_lines(result, native_ids, lines, final="permission denied")
+
+
+def release_in(version: str) -> tuple[int, int]:
+    """Return the release that `--version` printed, such as (23, 2), or (0, 0) if there is none."""
+    release = re.search(r"(\d+)\.(\d+)\.", version)
+    return (int(release[1]), int(release[2])) if release else (0, 0)
+
+
+def describe_array_limit(config: str) -> str:
+    """Name the limits on an array, as far as the output of `scontrol show config` has them."""
+    size = re.search(r"^MaxArraySize\s*= (\d+)", config, re.MULTILINE)
+    tasks = re.search(r"max_array_tasks=\d+", config)
+    value = f" of {size[1]}" if size else ""
+    second_limit = f", and the site has {tasks[0]}" if tasks else ""
+    return f" (each index must be below Slurm's MaxArraySize{value}{second_limit})"
