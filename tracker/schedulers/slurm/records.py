@@ -298,7 +298,7 @@ def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:
     """Add the reason and the exit code to the record of a FAILED job."""
     code, signal = _parse_exit_status(status)
     if signal == _LAUNCH_FAILURE:
-        detail = "FAILED (JobLaunchFailure): can the node reach the work directory and the output?"
+        detail = "FAILED (JobLaunchFailure): can the node reach the directory and the output file?"
         return record._replace(reason=Reason.SCHEDULER, detail=detail)
     if record.hosts is None:
         return record._replace(reason=Reason.REJECTED)
