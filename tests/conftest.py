@@ -2,8 +2,10 @@ import os
 import shutil
 import uuid
 from contextlib import closing, contextmanager
+from functools import cache
 from itertools import filterfalse
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 import pytest
@@ -15,7 +17,7 @@ from tests.support.rig import START, Rig, call_slurm_in_process
 from tests.support.site import Site
 from tracker.store import schema
 from tracker.store.database import Database
-from tracker.system import signals
+from tracker.system import plugins, signals
 from tracker.system.processes import collect_garbage_less_often
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -60,6 +62,13 @@ def process_shortcuts(request, monkeypatch):
         monkeypatch.setattr(Site, "real_exec", True)
     else:
         call_slurm_in_process(monkeypatch)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def entry_points_read_once():
+    """Spare each rig a search through all installed packages, which is a large part of its cost."""
+    with mock.patch.object(plugins, "entry_points", cache(plugins.entry_points)):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -119,11 +128,21 @@ def postgres_template(postgres_server):
         yield set_up_database(url).rpartition("/")[2]
 
 
+def starts_with_schema(request):
+    """Return whether a test gets a copy of a migrated database, which saves running Alembic."""
+    if "rig" in request.fixturenames:
+        return True
+    sets_it_up = "database_setting" in request.fixturenames or request.node.get_closest_marker(
+        "new_database"
+    )
+    return selection.directory_of(request.path) in ("acceptance", "contract") and not sets_it_up
+
+
 @pytest.fixture
 def postgres_url(postgres_server, request):
-    """Return the URL of a new database. It is empty, except that a `rig` finds its schema there."""
+    """Return the URL of a new database. It is empty, unless the test starts with a schema."""
     template = "template1"
-    if "rig" in request.fixturenames:
+    if starts_with_schema(request):
         template = request.getfixturevalue("postgres_template")
     with new_postgres_database(postgres_server, template) as url:
         yield url
@@ -153,10 +172,13 @@ def site_database(request, engine):
 
 
 @pytest.fixture
-def site(tmp_path, site_database):
+def site(tmp_path, site_database, sqlite_template, request):
     """Provide an installation with one local cluster, to be used through the command line."""
     with Site(tmp_path, site_database) as site:
         site.configure(here={"scheduler": "local", "poll_interval": "0.2s", "max_running": 4})
+        if site_database is None and starts_with_schema(request):
+            site.state.mkdir(mode=0o700)
+            shutil.copy(sqlite_template, site.state / "tracker.db")
         yield site
 
 

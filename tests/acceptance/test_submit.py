@@ -105,6 +105,7 @@ def test_a_job_gets_the_submitters_umask_and_limits(site):
     assert (site.folder / "out").stat().st_mode & 0o777 == 0o640
 
 
+@pytest.mark.new_database
 def test_the_state_folder_is_private_even_if_it_was_made_open(site):
     site.state.mkdir()
     site.state.chmod(0o755)

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.rig import FakeSlurm
 
+pytestmark = pytest.mark.new_database
+
 
 def faults(site, status=1, **options):
     findings = json.loads(site.run("doctor", "--json", status=status, **options).stdout)

@@ -16,6 +16,8 @@ import pytest
 from tests.support.backends.pbs import Pbs
 from tests.support.site import ROOT, Site, eventually
 
+pytestmark = pytest.mark.xdist_group("pbs differential")
+
 PROBE = """
 env | grep -v '^BASH_FUNC' | grep '^[A-Za-z_0-9]*='
 echo "directory=$(pwd -P)"; echo "umask=$(umask)"; echo "stdin=$(cat)"

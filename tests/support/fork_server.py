@@ -104,7 +104,17 @@ def _import_tracker():
             import_module(module.name)
     for name in _LAZY_IMPORTS:
         import_module(name)
+    _do_first_use_work()
     gc.freeze()  # A collection in a child would otherwise copy all of the shared memory.
+
+
+def _do_first_use_work():
+    """Do once what each command would otherwise do when it first uses a model."""
+    import_module("sqlalchemy.orm").configure_mappers()
+    models = [import_module("tracker.core.validation").Strict]
+    for model in models:
+        models += model.__subclasses__()
+        model.model_rebuild()
 
 
 def _serve(connection):
