@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from datetime import timedelta
 
 import pytest
@@ -274,6 +275,50 @@ def test_the_row_says_what_the_status_does(bot, status, description, word):
     assert result(bot.build(says("result", status, description))) == word
 
 
+@pytest.mark.parametrize(
+    ("description", "row"),
+    [
+        ("SUCCESS 100%% built", "SUCCESS 100% built"),
+        ("%(Status)s at %(site)s", "SUCCESS at 5% of SUCCESS"),
+        ("SUCCESS 5% %%(status)s %(nope)s %(status)d", "SUCCESS 5% %(status)s %(nope)s %(status)d"),
+        ("SUCCESS %(comment_description)s", "SUCCESS %(comment_description)s"),
+    ],
+)
+def test_fields_in_a_jobs_files_are_filled_in(bot, description, row):
+    files = says("result", "SUCCESS", description) | says("test", "SUCCESS", description)
+    default = "[DEFAULT]\nsite = 5%% of %(status)s\n"
+    body = bot.build({name: default + text for name, text in files.items()})
+    assert [text for _, text in rows(body)[-2:]] == [row, row]
+
+
+def test_fields_in_the_metadata_are_filled_in(rig, bot):
+    bot.submit()
+    bot.leave({"_bot_jobID.metadata": "[PR]\nn = 7\nrepo = a/b%(n)s\npr_number = %(n)s"})
+    rig.poll_source("bot")
+    assert rig.api.get(1).key == "a/b7#7/101"
+
+
+def test_fields_that_would_fill_the_memory_make_a_file_unreadable(bot):
+    lines = "".join(f"v{n} = {f'%(v{n + 1})s' * 50}\n" for n in range(9))
+    head = f"[RESULT]\nstatus = SUCCESS\ncomment_description = %(v0)s\nv9 = {'x' * 1000}\n"
+    assert result(bot.build({"_bot_jobID.result": head + lines})) == "UNKNOWN"
+
+
+def test_scontrol_is_filled_in_for_each_job(rig, bot):
+    real = shlex.join(rig.cluster_settings["commands"].pop("scontrol"))
+    seen = rig.site.folder / "seen"
+    fields = "%%(jobid)s %%(cluster)s %%(partition)s %%(state).4s '%%(reason)s' 1%%%%"
+    bot.configure(f"scontrol_command = echo {fields} >> {seen}; {real}")
+    bot.submit(101)
+    bot.submit(102, Partition="a,$(b) c")
+    bot.work()
+    assert seen.read_text().splitlines() == [
+        "101 home batch PEND JobHeldUser 1%",
+        "102 home a,__b__c PEND JobHeldUser 1%",
+    ]
+    assert bot.released() == ["101", "102"]
+
+
 def test_a_result_that_can_never_be_read_is_unknown(rig, bot):
     (bot.folder() / "_bot_job101.result").symlink_to("_bot_job101.result")
     bot.submit()
@@ -465,7 +510,6 @@ class TestAppCfg:
     @pytest.mark.parametrize(
         ("poll", "program", "argv"),
         [
-            ("squeue", "scontrol", ("scontrol",)),
             ("squeue -M gpu", "scontrol", ("scontrol", "--clusters=gpu")),
             ("squeue --clusters=gpu", "sacct", ("sacct", "--clusters=gpu")),
             ("$S/squeue", "squeue", ("/bin/sh", "-c", '$S/squeue "$@"', "squeue")),
@@ -475,6 +519,11 @@ class TestAppCfg:
         control = "scontrol_command = scontrol --clusters=%%(cluster)s"
         cluster, _ = load(f"{APP_CFG}poll_command = {poll}\n{control}")
         assert getattr(cluster.commands, program) == argv
+
+    def test_only_scontrol_is_unescaped_twice(self, load):
+        cluster, _ = load(f"{APP_CFG}poll_command = q %%%%a\nscontrol_command = c %%%%a %%b")
+        assert cluster.commands.squeue == ("q", "%%a")
+        assert cluster.commands.scontrol == ("c", "%a", "%b")
 
     def test_a_variable_is_expanded_unless_the_bot_took_it_literally(self, site, load, monkeypatch):
         monkeypatch.setenv("BASE", "/base")
@@ -488,7 +537,10 @@ class TestAppCfg:
         [
             ("poll_interval = 1m", r"\[job_manager] poll_interval: '1m' is not a number"),
             ("poll_command = squeue -M all", "it asks several clusters"),
-            ("scontrol_command = s %%(partition)s", r"%\(partition\)s cannot be filled in"),
+            ("scontrol_command = s %%(partiton)s", "did you mean 'partition'"),
+            ("scontrol_command = s %%(jobid)d", r"write the placeholder as %%\(jobid\)s"),
+            ("scontrol_command = s '%%(jobid)s", "is a quote not closed"),
+            ("poll_command = s %%(cluster)s", "only scontrol_command can have placeholders"),
             ("scontrol_command = s %(cluster)s", "write each % as %%"),
             ("job_ids_dir = again", "line 8: job_ids_dir is there twice"),
             ("a stray line", "line 8: it is not NAME = VALUE"),

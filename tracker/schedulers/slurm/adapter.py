@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -34,7 +34,7 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings, trusted
 from tracker.schedulers.ids import IdFormat
-from tracker.schedulers.slurm import batch_script, listings, options, records, responses
+from tracker.schedulers.slurm import batch_script, job_fields, listings, options, records, responses
 from tracker.schedulers.slurm import submission as sbatch
 from tracker.system import limits
 from tracker.system.shell import NotStartedError, Result, find
@@ -88,6 +88,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
     action_commands = _ACTION_COMMANDS
     variables = SchedulerVariables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
+    scontrol_for_job: Callable[[job_fields.JobFields], Sequence[str]] | None = None
+    """A source sets this if the site's scontrol command differs from job to job."""
 
     @cached_property
     def _queues(self) -> dict[str, records.Queue]:
@@ -100,8 +102,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return {}
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
-        commands = super().needed_commands()
-        return {k: v for k, v in commands.items() if k != "sacct" or self.settings.accounting}
+        is_needed = {"sacct": self.settings.accounting, "scontrol": not self.scontrol_for_job}
+        return {k: v for k, v in super().needed_commands().items() if is_needed.get(k, True)}
 
     def command_environment(self) -> Mapping[str, str]:
         environment = {
@@ -168,9 +170,16 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return {id_: failure for target, failure in failures.items() for id_ in targets[target]}
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
-        failures = responses.to_action(self.run_action(action, realm, ids), ids)
-        if action is Action.RELEASE:
-            self._restore_priorities(realm, [id_ for id_ in ids if id_ not in failures])
+        if action is Action.CANCEL:
+            return responses.to_action(self.run_action(action, realm, ids), ids)
+        failures = {}
+        _, verb, format_ids = _ACTION_COMMANDS[action]
+        for scontrol, its_ids in self._scontrol_commands(realm, ids).items():
+            result = self._run(scontrol, realm, [*verb, *format_ids(its_ids)])
+            failures |= responses.to_action(result, its_ids)
+            if action is Action.RELEASE:
+                released = [id_ for id_ in its_ids if id_ not in failures]
+                self._restore_priorities(scontrol, realm, released)
         return failures
 
     def realm_arguments(self, realm: str) -> Sequence[str]:
@@ -190,8 +199,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         _IDS.check_adoptable(native_ids)
         found = []
         for ids in _whole_job_batches(native_ids):
-            # squeue fails if it is given a single unknown id, so the first id is repeated.
-            found += self._list_queue(f"--jobs={','.join([ids[0], *ids])}")
+            found += self._list_queue(_job_filter(ids))
         listed = {job.native_id for job in found}
         rest = [id_ for id_ in native_ids if id_ not in listed]
         separator = _random_separator()
@@ -247,7 +255,23 @@ class Slurm(CommandScheduler[SlurmSettings]):
             config = ""
         return responses.describe_array_limit(config)
 
-    def _restore_priorities(self, realm: str, ids: Sequence[str]) -> None:
+    def _scontrol_commands(self, realm: str, ids: Sequence[str]) -> dict[Sequence[str], list[str]]:
+        """Map each scontrol command to the jobs that it is for.
+
+        Where the command depends on the job, one that has left the queue gets none.
+        """
+        if self.scontrol_for_job is None:
+            return {self.settings.commands.scontrol: list(ids)}
+        end = _random_separator()
+        text = self._squeue(realm, _job_filter(ids), job_fields.queue_format(end))
+        listed = job_fields.parse(text, end)
+        jobs = {whole_of(job.jobid): job for job in listed} | {job.jobid: job for job in listed}
+        commands: dict[Sequence[str], list[str]] = defaultdict(list)
+        for id_ in filter(jobs.__contains__, ids):
+            commands[tuple(self.scontrol_for_job(jobs[id_]._replace(jobid=id_)))].append(id_)
+        return commands
+
+    def _restore_priorities(self, scontrol: Sequence[str], realm: str, ids: Sequence[str]) -> None:
         """Set the `--priority` of jobs that have just been released, since a hold replaces it.
 
         Slurm refuses this to anyone but an operator, just as it ignores their `--priority`.
@@ -258,7 +282,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
                 by_priority[priority].append(id_)
         for priority, same in by_priority.items():
             update = ["update", f"JobId={','.join(same)}", f"Priority={priority}"]
-            self._run(self.settings.commands.scontrol, realm, update)
+            self._run(scontrol, realm, update)
 
     def _has_accounting(self, realm: str) -> bool:
         """Return whether sacct works. The answer is kept for a while, since each job needs it."""
@@ -326,6 +350,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
 def _random_separator() -> str:
     """Return a new separator, which no job's text can contain because nobody could predict it."""
     return f"\x1e{os.urandom(4).hex()}"
+
+
+def _job_filter(ids: Sequence[str]) -> str:
+    """Return squeue's flag for these jobs. It fails for a single unknown id, so one is repeated."""
+    return f"--jobs={','.join([ids[0], *ids])}"
 
 
 def _whole_job_batches(native_ids: Iterable[str]) -> Iterator[Sequence[str]]:

@@ -7,12 +7,14 @@ import configparser
 import os
 import re
 import shlex
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Literal, NoReturn, cast, get_args
 
 from tracker.core.errors import InputError
 from tracker.core.validation import suggest
+from tracker.schedulers.slurm.job_fields import JobFields
 from tracker.sources.eessi import ini, templates
 from tracker.sources.eessi.templates import TEMPLATES, Templates
 
@@ -21,9 +23,10 @@ Handover = Literal["hold_release", "delayed_begin"]
 _DEFAULT_POLL_SECONDS = 60
 _OLD_NAMES = {"awaits_launch": "awaits_lauch"}
 _COMMANDS = {"squeue": "poll_command", "scontrol": "scontrol_command"}
+_ESCAPE_OR_FIELD = re.compile(r"%%|%\((?P<name>\w+)\)(?P<form>-?\d{0,3}(?:\.\d{1,3})?s)?")
+_NOT_IN_A_WORD = re.compile(r"[^\w,.:=+@/-]", re.ASCII)
 _NEEDS_A_SHELL = re.compile(r"[$`;&|<>~\n]|^\w+=")
 _CLUSTERS = re.compile(r"(?<!\S)(?:--clusters?[= ]|-M) *(\S+)")
-_CLUSTER_FIELD = "%(cluster)s"
 
 
 class AppCfg:
@@ -87,19 +90,53 @@ class AppCfg:
         return named[1] if named else None
 
     def command(self, program: str, slurm_cluster: str | None) -> tuple[str, ...] | None:
-        """Return the site's argument list for a Slurm program, or None if app.cfg gives none.
+        """Return the site's argument list for a Slurm program.
 
-        The bot runs its commands through a shell. The tracker does so only if a command needs one.
+        Return None if app.cfg gives none, or one that differs from job to job.
         """
         if (key := _COMMANDS.get(program)) is None or not (text := self._get("job_manager", key)):
             return None
-        if slurm_cluster:
-            text = text.replace(_CLUSTER_FIELD, slurm_cluster)
-        else:
-            text = _CLUSTERS.sub(lambda flag: "" if flag[1] == _CLUSTER_FIELD else flag[0], text)
-        if field := re.search(r"%\(\w+\)s", text):
-            remedy = f"set the cluster's commands.{program}"
-            self._refuse("job_manager", key, f"{field[0]} cannot be filled in; {remedy}")
+        if program == "scontrol":
+            if self.scontrol_for_job(slurm_cluster):
+                return None
+            text = _fill_in(text, {"cluster": slurm_cluster or ""})
+        elif self._fields_in(key):
+            self._refuse("job_manager", key, "only scontrol_command can have placeholders")
+        return self._argv(program, text)
+
+    def scontrol_for_job(
+        self, slurm_cluster: str | None
+    ) -> Callable[[JobFields], tuple[str, ...]] | None:
+        """Return a function that fills in `scontrol_command`, unless it is the same for all jobs."""
+        key = _COMMANDS["scontrol"]
+        if not self._fields_in(key) - ({"cluster"} if slurm_cluster else set()):
+            return None
+        text = str(self._get("job_manager", key))
+
+        def for_job(job: JobFields) -> tuple[str, ...]:
+            return self._argv("scontrol", _fill_in(text, job._asdict()))
+
+        for_job(JobFields._make(JobFields._fields))  # This finds a fault before any job does.
+        return for_job
+
+    def _fields_in(self, key: str) -> set[str]:
+        """Return the names of a command's placeholders, and refuse any that the bot would."""
+        found = _ESCAPE_OR_FIELD.finditer(self._get("job_manager", key) or "")
+        fields = [field for field in found if field["name"]]
+        for field in fields:
+            if (name := field["name"]) not in JobFields._fields:
+                hint = suggest(name, JobFields._fields)
+                self._refuse("job_manager", key, f"there is no placeholder {name!r}; {hint}")
+            if not field["form"]:
+                self._refuse("job_manager", key, f"write the placeholder as %%({name})s")
+        return {field["name"] for field in fields}
+
+    def _argv(self, program: str, text: str) -> tuple[str, ...]:
+        """Return the argument list for a command line.
+
+        The bot runs its commands through a shell. The tracker does so only if a command needs one.
+        """
+        key = _COMMANDS[program]
         try:
             first, *rest = shlex.split(text)
         except ValueError:
@@ -129,3 +166,12 @@ class AppCfg:
 
     def _refuse(self, section: str, key: str, problem: str) -> NoReturn:
         raise InputError(f"{self.path}: [{section}] {key}: {problem}") from None
+
+
+def _fill_in(command: str, values: Mapping[str, str]) -> str:
+    """Fill in a command's placeholders, and unescape its `%%` a second time, as the bot does.
+
+    Each value is made one plain word, because a shell may read the command.
+    """
+    words = {name: _NOT_IN_A_WORD.sub("_", value) for name, value in values.items()}
+    return _ESCAPE_OR_FIELD.sub(lambda found: found[0] % words, command)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tracker.core.errors import InputError
 from tracker.sources.eessi import ini
+from tracker.sources.eessi.interpolation import value_of
 
 REPO, PULL, COMMENT = "eessi_repo", "eessi_pr", "eessi_comment"
 """These labels differ from the `github` reporter's, which would make it add a second comment."""
@@ -39,9 +40,12 @@ def labels(workdir: str, native_id: str) -> dict[str, str] | None:
         return None
     if not parser.sections():  # The bot is still writing the file.
         return None
-    repo, number, comment = (
-        parser.get("PR", key, fallback="") for key in ("repo", "pr_number", "pr_comment_id")
-    )
+    try:
+        repo, number, comment = (
+            value_of(parser, "PR", key) for key in ("repo", "pr_number", "pr_comment_id")
+        )
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     if not re.fullmatch(r"[\w./-]{1,200}", repo, re.ASCII):
         raise InputError(f"{path}: [PR] repo must be a repository, as OWNER/NAME")
     if not _is_number(number):
@@ -54,8 +58,11 @@ def outcome(path: Path) -> Outcome | None:
 
     A file that is malformed, or that will never be readable, has the status `UNKNOWN`.
     """
+    section = path.suffix.removeprefix(".").upper()
     try:
         parser = ini.read(path)
+        status = value_of(parser, section, "status").upper()
+        description = value_of(parser, section, "comment_description")
     except (FileNotFoundError, NotADirectoryError):
         return None
     except InputError:
@@ -64,9 +71,6 @@ def outcome(path: Path) -> Outcome | None:
         if error.errno in _LASTING_ERRORS:
             return UNREADABLE
         raise
-    section = path.suffix.removeprefix(".").upper()
-    status = parser.get(section, "status", fallback="").upper()
-    description = parser.get(section, "comment_description", fallback="")
     return Outcome(status if status in ("SUCCESS", "FAILURE") else "UNKNOWN", description)
 
 

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, StringConstraints, model_validator
 
 from tracker.clients.github_access import API_URL
 from tracker.core.validation import FullPath
-from tracker.schedulers.slurm.adapter import SlurmSettings
+from tracker.schedulers.slurm.adapter import Slurm
 from tracker.sources.base import SourceSettings
 from tracker.sources.eessi.app_cfg import AppCfg, Handover
 from tracker.system.http import Url
@@ -50,8 +50,9 @@ def for_the_source(settings: EessiSettings, cfg: AppCfg) -> EessiSettings:
     return settings.model_copy(update={name: value for name, value in found.items() if value})
 
 
-def for_the_cluster(settings: SlurmSettings, cfg: AppCfg) -> SlurmSettings:
-    """Return the cluster's settings, with app.cfg's commands and poll interval where not set."""
+def set_up_cluster(cluster: Slurm, cfg: AppCfg) -> None:
+    """Give the cluster app.cfg's commands and poll interval, where its settings have none."""
+    settings = cluster.settings
     own = settings.commands.model_fields_set
     slurm_cluster = None if "squeue" in own else cfg.slurm_cluster()
     flags = [f"--clusters={slurm_cluster}"] if slurm_cluster else []
@@ -63,4 +64,6 @@ def for_the_cluster(settings: SlurmSettings, cfg: AppCfg) -> SlurmSettings:
     update: dict[str, object] = {"commands": settings.commands.model_copy(update=commands)}
     if "poll_interval" not in settings.model_fields_set:
         update["poll_interval"] = cfg.poll_interval()
-    return settings.model_copy(update=update)
+    cluster.settings = settings.model_copy(update=update)
+    if "scontrol" not in own:
+        cluster.scontrol_for_job = cfg.scontrol_for_job(slurm_cluster)

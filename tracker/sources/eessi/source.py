@@ -20,13 +20,13 @@ from tracker.reporters.base import AnyReporter, ReporterSettings
 from tracker.reporters.github.reporter import GitHub
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
-from tracker.schedulers.slurm.adapter import SlurmSettings
+from tracker.schedulers.slurm.adapter import Slurm
 from tracker.sources.base import Adoption, PollInput, PollResult, Source
 from tracker.sources.eessi import job_files, verdict
 from tracker.sources.eessi.app_cfg import AppCfg
 from tracker.sources.eessi.comment import BotComment
 from tracker.sources.eessi.links import Links
-from tracker.sources.eessi.settings import EessiSettings, for_the_cluster, for_the_source
+from tracker.sources.eessi.settings import EessiSettings, for_the_source, set_up_cluster
 from tracker.sources.eessi.templates import Templates
 from tracker.system.files import describe
 from tracker.system.http import Http
@@ -50,7 +50,7 @@ class Eessi(Source[EessiSettings]):
         self._cfg = cfg = AppCfg(Path(settings.app_cfg)) if settings.app_cfg else None
         if cfg:
             settings = for_the_source(settings, cfg)
-            cluster.settings = for_the_cluster(cast(SlurmSettings, cluster.settings), cfg)
+            set_up_cluster(cast(Slurm, cluster), cfg)
         super().__init__(name, settings, cluster, now)
         self._templates = cfg.templates() if cfg else Templates()
         self._links = Links(name, Path(settings.job_ids_dir), now) if settings.job_ids_dir else None
