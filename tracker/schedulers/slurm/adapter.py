@@ -172,7 +172,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         if action is Action.CANCEL:
             return responses.to_action(self.run_action(action, realm, ids), ids)
-        failures = {}
+        failures: dict[str, ActionFailure] = {}
         _, verb, format_ids = _ACTION_COMMANDS[action]
         for scontrol, its_ids in self._scontrol_commands(realm, ids).items():
             result = self._run(scontrol, realm, [*verb, *format_ids(its_ids)])

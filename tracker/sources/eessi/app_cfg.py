@@ -107,7 +107,7 @@ class AppCfg:
     def scontrol_for_job(
         self, slurm_cluster: str | None
     ) -> Callable[[JobFields], tuple[str, ...]] | None:
-        """Return a function that fills in `scontrol_command`, unless it is the same for all jobs."""
+        """Return a function that fills in `scontrol_command`, if that depends on the job."""
         key = _COMMANDS["scontrol"]
         if not self._fields_in(key) - ({"cluster"} if slurm_cluster else set()):
             return None
