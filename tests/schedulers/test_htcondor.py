@@ -110,7 +110,8 @@ def test_the_answers_to_a_submission(status, stdout, stderr, kind):
 def test_an_action_is_judged_for_each_job():
     said = Result("condor_rm", 0, "ActionResult = 1\njob_1_0 = 1\njob_2_0 = 2\njob_3_0 = 5\n", "")
     assert {k: v.final for k, v in responses.to_action(said, ["1.0", "2.0", "3.0"]).items()} == {
-        "3.0": True
+        "2.0": False,
+        "3.0": True,
     }
     assert responses.to_action(Result("condor_rm", 1, "", "condor_rm: (null)"), ["1.0"])
 

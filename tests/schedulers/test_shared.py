@@ -13,6 +13,7 @@ from tracker.schedulers.base import ActionFailure
 from tracker.schedulers.exit_status import with_exit_code, with_signal
 from tracker.schedulers.ids import IdFormat
 from tracker.schedulers.responses import (
+    ActionErrors,
     OUTAGE,
     SubmitRule,
     classify_submission,
@@ -63,7 +64,7 @@ def test_a_named_failure_beats_that_of_the_whole_command():
     own = ActionFailure("own")
     named = {"2": own, "9": own}
     assert failures_by_id(["1", "2"], named) == {"2": own}
-    assert failures_by_id(["1", "2"], named, others="down") == {
+    assert failures_by_id(["1", "2"], named, others=ActionFailure("down")) == {
         "1": ActionFailure("down"),
         "2": own,
     }
@@ -73,14 +74,17 @@ def test_a_named_failure_beats_that_of_the_whole_command():
     ("status", "lines", "expected"),
     [
         (0, {"1": "busy"}, {}),
-        (1, {"1": "busy"}, {"1": ActionFailure("busy")}),
-        (1, {"2": "is denied"}, {"2": ActionFailure("is denied", final=True)}),
-        (1, {"9": "denied"}, {"1": ActionFailure("down"), "2": ActionFailure("down")}),
+        (1, {"1": "busy"}, {"1": ActionFailure("busy", had_no_effect=True)}),
+        (1, {"1": "cut off"}, {"1": ActionFailure("cut off")}),
+        (1, {"2": "denied"}, {"2": ActionFailure("denied", final=True, had_no_effect=True)}),
+        (1, {"9": "denied"}, dict.fromkeys("12", ActionFailure("down", like_a_refusal=True))),
+        (-9, {}, dict.fromkeys("12", ActionFailure("down"))),
     ],
 )
 def test_error_lines_fail_the_jobs_that_they_name_or_else_all(status, lines, expected):
     result = Result("del", status, "", "down")
-    assert failures_from_error_lines(result, ["1", "2"], lines.items(), final="denied") == expected
+    errors = ActionErrors(not_sent="no server", connection_lost="cut off", final="denied")
+    assert failures_from_error_lines(result, ["1", "2"], lines.items(), errors) == expected
 
 
 def test_batches_have_each_well_formed_id_once():
@@ -150,7 +154,7 @@ def test_an_action_is_one_command_with_no_malformed_id(cluster_of, name, action,
 
     def run(argv):
         calls.append(argv)
-        return Result(argv[0], 0, "ActionResult = 1\n", "")
+        return Result(argv[0], 0, "ActionResult = 1\n1 ada\n2 ada\n", "")
 
     cluster = cluster_of(name, run)
     assert cluster.act(action, "far", ["ada", *ids.split()]) == {}
@@ -162,9 +166,38 @@ def test_a_command_that_is_cut_short_fails_only_its_own_batch(cluster_of):
     def run(argv):
         if "3" in argv:
             raise CommandError("no answer")
-        return Result(argv[0], 0, "", "")
+        return Result(argv[0], 0, "\n".join(argv), "")
 
     cluster = cluster_of("cobalt", run)
     cluster.ids_per_action = 2
     failures = cluster.act(Action.CANCEL, "", list("12345"))
     assert failures == dict.fromkeys("34", ActionFailure("no answer"))
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "stdout", "stderr", "had_no_effect"),
+    [
+        ("slurm", 210, "", "Kill job error on job id 1: Access/permission denied", True),
+        ("slurm", 8, "", "job id 1: Unable to contact slurm controller (connect failure)", True),
+        ("slurm", 1, "", "job id 1: Unable to contact slurm controller (receive failure)", False),
+        ("slurm", 140, "", "job id 1: Socket timed out on send/recv operation", False),
+        ("pbs", 159, "", "qdel: Unauthorized Request  1.a", True),
+        ("pbs", 153, "", "qdel: Unknown Job Id 1.a", True),
+        ("pbs", 1, "", "Connection refused\nqdel: cannot connect to server a (errno=15010)", True),
+        ("pbs", 183, "", "qdel: Protocol (ASN.1) error 1.a", False),
+        ("cobalt", 0, "", "", True),
+        ("cobalt", 1, "", "component error: Failed to connect to queue-manager", True),
+        ("cobalt", 1, "", "*** FATAL EXCEPTION: timed out ***", False),
+        ("htcondor", 1, "ActionResult = 0\njob_1_0 = 5\n", "", True),
+        ("htcondor", 1, "ActionResult = 0\njob_1_0 = 2\n", "", True),
+        ("htcondor", 1, "", "Can't find address for schedd", True),
+        ("htcondor", 1, "", "condor_rm: (null)", False),
+    ],
+)
+def test_a_cancel_had_no_effect_only_if_it_was_refused_or_never_sent(
+    cluster_of, name, status, stdout, stderr, had_no_effect
+):
+    native_id = {"pbs": "1.a", "htcondor": "1.0"}.get(name, "1")
+    cluster = cluster_of(name, lambda argv: Result(argv[0], status, stdout, stderr))
+    failure = cluster.act(Action.CANCEL, "", [native_id])[native_id]
+    assert (failure.had_no_effect, failure.like_a_refusal) == (had_no_effect, False)

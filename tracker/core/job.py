@@ -38,7 +38,7 @@ class Wish(NamedTuple):
     reason: Reason
     actor: str
     sent: bool = False
-    """True once the command has been tried at least once."""
+    """True once a try of the command may have reached the scheduler, and was not refused."""
 
 
 class Attempt(NamedTuple):

@@ -2,11 +2,15 @@
 
 Native ids are reused, so an action is sent only for a job that the latest poll has matched. It
 stays in the outbox until a later poll shows that it worked, and is sent again meanwhile.
+
+A wish is marked as sent before its command runs, since the tracker may die before the answer comes.
+The mark is taken back if that try turns out to have had no effect.
 """
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 from tracker.context import ClusterSession, Context
 from tracker.core.backoff import Backoff
@@ -15,7 +19,7 @@ from tracker.core.states import Action
 from tracker.engine.poll import Poll
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
-from tracker.schedulers.base import ActionFailure
+from tracker.schedulers.base import ActionFailure, QueryFailedError
 from tracker.store import jobs, outbox
 from tracker.store.outbox import Waiting
 from tracker.system import log
@@ -30,6 +34,15 @@ _APPLIES_IN = {
     Action.HOLD: {Phase.QUEUED},
     Action.RELEASE: {Phase.HELD},
 }
+_NOT_BEING_CANCELLED = {Phase.QUEUED, Phase.HELD, Phase.IMPOSSIBLE, Phase.RUNNING, Phase.SUSPENDED}
+
+
+class _Try(NamedTuple):
+    """One try of an effect, which has been counted and is about to be made."""
+
+    effect: Waiting
+    was_sent: bool
+    """True if an earlier try may have reached the scheduler."""
 
 
 def send_actions(session: ClusterSession, poll: Poll) -> bool:
@@ -44,9 +57,9 @@ def send_actions(session: ClusterSession, poll: Poll) -> bool:
         if session.stopping.is_set():
             break
         batches = session.lease.batches(list(records))
-        effects = [effect for batch in batches for effect in _claim(session, action, batch)]
-        _send(session, action, realm, {records[effect].native_id: effect for effect in effects})
-        first_time |= any(effect.tries == 0 for effect in effects)
+        tries = [try_ for batch in batches for try_ in _claim(session, action, batch)]
+        _send(session, action, realm, {records[try_.effect].native_id: try_ for try_ in tries})
+        first_time |= any(try_.effect.tries == 0 for try_ in tries)
     return first_time
 
 
@@ -67,39 +80,78 @@ def sendable(
     return groups
 
 
-def _claim(session: ClusterSession, action: Action, effects: Sequence[Waiting]) -> list[Waiting]:
-    """Count a try of each effect before it is made, and return those that are still wanted."""
+def _claim(session: ClusterSession, action: Action, effects: Sequence[Waiting]) -> list[_Try]:
+    """Count a try of each effect that is still wanted before it is made, and return those tries."""
     now, by_job = session.context.now(), {effect.job_id: effect for effect in effects}
     with session.lease.write() as connection:
         updates = [
             s for s in jobs.begin_updates(connection, list(by_job), now) if s.job.wants(action)
         ]
+        tries = [_Try(by_job[u.job.id], bool(u.job.wish and u.job.wish.sent)) for u in updates]
         for update in updates:
-            update.job = update.job._replace(
-                wish=update.job.wish and update.job.wish._replace(sent=True)
-            )
+            _mark_sent(update, action, sent=True)
         jobs.write(connection, updates)
-        claimed = [by_job[update.job.id] for update in updates]
-        outbox.count_try(connection, {e.id: now + _BACKOFF.after(e.tries + 1) for e in claimed})
-    return claimed
+        outbox.count_try(connection, {e.id: now + _BACKOFF.after(e.tries + 1) for e, _ in tries})
+    return tries
 
 
-def _send(
-    session: ClusterSession, action: Action, realm: str, effects: Mapping[str, Waiting]
-) -> None:
-    """Run the action, store its errors, and give up on the holds and releases that cannot work."""
-    if not effects:
+def _send(session: ClusterSession, action: Action, realm: str, tries: Mapping[str, _Try]) -> None:
+    """Run the action, and store what came of it. `tries` has each job's try, by native id."""
+    if not tries:
         return
-    now = session.context.now()
-    failures = session.cluster.act(action, realm, list(effects))
+    failures = session.cluster.act(action, realm, list(tries))
+    if action is Action.CANCEL:
+        _unmark_refused_cancels(session, realm, tries, failures)
     if failures:
-        errors = {effects[native_id].id: failure.message for native_id, failure in failures.items()}
+        errors = {tries[id_].effect.id: failure.message for id_, failure in failures.items()}
         with session.lease.write() as connection:
             outbox.note_errors(connection, errors)
         example = next(iter(errors.values()))
         log.warning(
             f"{action}_refused", cluster=session.cluster.name, jobs=len(errors), error=example
         )
+    if action is not Action.CANCEL:
+        _give_up_if_hopeless(session, action, tries, failures)
+
+
+def _unmark_refused_cancels(
+    session: ClusterSession,
+    realm: str,
+    tries: Mapping[str, _Try],
+    failures: Mapping[str, ActionFailure],
+) -> None:
+    """Record which cancels have still not got through, so that they cannot explain a job's end.
+
+    A refusal in unknown words, as from a site's own script, is believed if the queue bears it out.
+    """
+    unsent = {id_: failure for id_, failure in failures.items() if not tries[id_].was_sent}
+    refused = {id_ for id_, failure in unsent.items() if failure.had_no_effect}
+    if doubtful := {id_ for id_, failure in unsent.items() if failure.like_a_refusal}:
+        refused |= doubtful & _not_being_cancelled(session, realm)
+    jobs.update_locked(
+        session.lease,
+        [tries[id_].effect.job_id for id_ in refused],
+        session.context.now(),
+        lambda update: _mark_sent(update, Action.CANCEL, sent=False),
+    )
+
+
+def _not_being_cancelled(session: ClusterSession, realm: str) -> set[str]:
+    """Return the native ids of the jobs that the queue shows to be carrying on."""
+    try:
+        queue = session.cluster.queue(realm)
+    except QueryFailedError:
+        return set()
+    return {record.native_id for record in queue if record.phase in _NOT_BEING_CANCELLED}
+
+
+def _give_up_if_hopeless(
+    session: ClusterSession,
+    action: Action,
+    tries: Mapping[str, _Try],
+    failures: Mapping[str, ActionFailure],
+) -> None:
+    now = session.context.now()
 
     def is_hopeless(effect: Waiting, failure: ActionFailure | None) -> bool:
         has_expired = effect.tries >= _MIN_TRIES and now - effect.created_at > _LIFETIME
@@ -109,6 +161,10 @@ def _send(
         if update.job.wants(action):
             update.fire(Event("give_up"))
 
-    if action is not Action.CANCEL:
-        dead = [e.job_id for id_, e in effects.items() if is_hopeless(e, failures.get(id_))]
-        jobs.update_locked(session.lease, dead, now, give_up)
+    dead = [e.job_id for id_, (e, _) in tries.items() if is_hopeless(e, failures.get(id_))]
+    jobs.update_locked(session.lease, dead, now, give_up)
+
+
+def _mark_sent(update: JobUpdate, action: Action, *, sent: bool) -> None:
+    if (wish := update.job.wish) and wish.action is action:
+        update.job = update.job._replace(wish=wish._replace(sent=sent))

@@ -124,6 +124,10 @@ class ActionFailure:
     message: str
     final: bool = False
     """A failure is final if another try would be pointless."""
+    had_no_effect: bool = False
+    """True if the scheduler certainly did not act: it refused, or the request never reached it."""
+    like_a_refusal: bool = False
+    """True if the command gave up by itself, in unknown words that do not suggest an outage."""
 
 
 S = TypeVar("S", bound=ClusterSettings)

@@ -12,7 +12,6 @@ from tracker.core.states import Action
 from tracker.core.validation import Strict
 from tracker.schedulers.base import ActionFailure, ClusterSettings, QueryFailedError, Scheduler
 from tracker.schedulers.ids import IdFormat
-from tracker.schedulers.responses import failures_by_id
 from tracker.system.shell import (
     CommandError,
     NotStartedError,
@@ -69,7 +68,8 @@ class CommandScheduler(Scheduler[S]):
                 if valid := self.id_format.keep_valid(ids):
                     failures |= self.act_on(action, realm, valid)
             except QueryFailedError as error:
-                failures |= failures_by_id(ids, {}, others=str(error))
+                never_ran = isinstance(error.__cause__, NotStartedError)
+                failures |= dict.fromkeys(ids, ActionFailure(str(error), had_no_effect=never_ran))
         return failures
 
     @abstractmethod

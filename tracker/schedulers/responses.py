@@ -76,31 +76,63 @@ def classify_submission(
     return Unclear(message, like_a_refusal=result.status in _OWN_FAILURE_STATUSES)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ActionErrors:
+    """These patterns tell the errors of a scheduler's hold, release and cancel commands apart."""
+
+    not_sent: str
+    """The request never reached the server."""
+    connection_lost: str
+    """The server may have acted on the request, although no answer came back."""
+    final: str | None = None
+    """The server refused, and another try is pointless."""
+
+    def about_job(self, line: str) -> ActionFailure:
+        """Return the failure that an error line about one job reports."""
+        is_an_answer = not _contains(line, self.connection_lost)
+        return ActionFailure(
+            line,
+            final=self.final is not None and _contains(line, self.final),
+            had_no_effect=is_an_answer or _contains(line, self.not_sent),
+        )
+
+    def about_command(self, result: Result) -> ActionFailure:
+        """Return the failure of a command that did not say which jobs it failed for."""
+        message = result.complaint
+        if _contains(result.stderr, self.not_sent):
+            return ActionFailure(message, had_no_effect=True)
+        gave_up = result.status > 0 and not _contains(message, self.connection_lost)
+        return ActionFailure(message, like_a_refusal=gave_up)
+
+
 def failures_by_id(
-    native_ids: Sequence[str], named: Mapping[str, ActionFailure], *, others: str | None = None
+    native_ids: Sequence[str],
+    named: Mapping[str, ActionFailure],
+    *,
+    others: ActionFailure | None = None,
 ) -> dict[str, ActionFailure]:
     """Return the failures of an action on these jobs, ignoring any other job that is in `named`.
 
-    With `others`, the whole command failed, and every job that it did not name gets that message.
+    `others` is the failure of every job that is not named.
     """
-    default = None if others is None else ActionFailure(others)
-    return {id_: failure for id_ in native_ids if (failure := named.get(id_, default))}
+    return {id_: failure for id_ in native_ids if (failure := named.get(id_, others))}
 
 
 def failures_from_error_lines(
-    result: Result, native_ids: Sequence[str], lines: Iterable[tuple[str, str]], *, final: str
+    result: Result,
+    native_ids: Sequence[str],
+    lines: Iterable[tuple[str, str]],
+    errors: ActionErrors,
 ) -> dict[str, ActionFailure]:
     """Return the failures of a command that names each job that it cannot act on, and continues.
 
-    `lines` pairs an id with the error line about it. A line that matches the pattern `final` means
-    that another try is pointless. If a failed command names none of the jobs, all have failed.
+    `lines` pairs an id with the error line about it. If a failed command names none of the jobs,
+    all have failed.
     """
     if result.status == 0:
         return {}
-    named = {
-        id_: ActionFailure(line, _contains(line, final)) for id_, line in lines if id_ in native_ids
-    }
-    return named or failures_by_id(native_ids, {}, others=result.complaint)
+    named = {id_: errors.about_job(line) for id_, line in lines if id_ in native_ids}
+    return named or dict.fromkeys(native_ids, errors.about_command(result))
 
 
 def _contains(text: str | None, pattern: str) -> bool:

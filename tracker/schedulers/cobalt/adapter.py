@@ -125,7 +125,10 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         if started := responses.pending_holds(result):
             # These jobs are running, and with a pending hold would not resume after a preemption.
             self.run_action(Action.RELEASE, realm, started)
-        return responses.to_action(result, ids)
+        failures = responses.to_action(result, ids)
+        if action is Action.CANCEL and not failures:
+            return responses.not_deleted(result, ids)
+        return failures
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         _IDS.check_adoptable(native_ids)

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
 from tracker.schedulers.base import ActionFailure
-from tracker.schedulers.responses import OUTAGE, SubmitRule, classify_submission, failures_by_id
+from tracker.schedulers.responses import (
+    OUTAGE,
+    ActionErrors,
+    SubmitRule,
+    classify_submission,
+    failures_by_id,
+)
 from tracker.system.shell import Result
 
 _ID = re.compile(r"^(\d{1,10})(?: .*)?$", re.MULTILINE | re.ASCII)
@@ -17,14 +23,17 @@ _INVALID_ARGUMENTS = (
     r"|Filter .* failed$|(command|file) .* (not found|is not executable)|directory .* does not)"
 )
 _CONNECTION_LOST = r"(?i)component|connect|timed out|errno|socket|ssl|fault|protocol|exception"
+_NOT_SENT = r"^component error: Failed to connect"
 _SUBMIT_RULES = (
     # The server's error has a line for each problem. One permanent problem rejects the job.
     SubmitRule(Rejected, server_error=rf"^(?!({_TEMPORARY_PROBLEM})$)"),
     SubmitRule(TryLater, server_error=""),
-    SubmitRule(OUTAGE, stderr=r"^component error: Failed to connect"),
+    SubmitRule(OUTAGE, stderr=_NOT_SENT),
     SubmitRule(Rejected, statuses=(1, 2), stderr=_INVALID_ARGUMENTS),
     SubmitRule(Unclear, message=_CONNECTION_LOST),
 )
+_ACTION_ERRORS = ActionErrors(not_sent=_NOT_SENT, connection_lost=_CONNECTION_LOST)
+_NOT_DELETED = ActionFailure("qdel found no such job of yours", had_no_effect=True)
 _NOT_DONE = re.compile(
     r"^ +(job (\d+) (?:not found|has already completed|is already active|encountered).*)$",
     re.MULTILINE,
@@ -51,9 +60,16 @@ def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFail
 
     qhold and qrls exit with 0 even if they could not act on a job, and name that job on stdout.
     """
-    named = {id_: ActionFailure(line) for line, id_ in _NOT_DONE.findall(result.stdout)}
+    named = {id_: _ACTION_ERRORS.about_job(line) for line, id_ in _NOT_DONE.findall(result.stdout)}
     has_failed = result.status or result.stderr.strip()
-    return failures_by_id(native_ids, named, others=result.complaint if has_failed else None)
+    others = _ACTION_ERRORS.about_command(result) if has_failed else None
+    return failures_by_id(native_ids, named, others=others)
+
+
+def not_deleted(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
+    """Return the jobs that a successful qdel passed over. It lists only those that it deleted."""
+    deleted = set(result.stdout.split())
+    return {id_: _NOT_DELETED for id_ in native_ids if id_ not in deleted}
 
 
 def pending_holds(result: Result) -> list[str]:

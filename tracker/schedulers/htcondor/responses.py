@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
 from tracker.schedulers.base import ActionFailure
-from tracker.schedulers.responses import OUTAGE, SubmitRule, classify_submission, failures_by_id
+from tracker.schedulers.responses import (
+    OUTAGE,
+    ActionErrors,
+    SubmitRule,
+    classify_submission,
+    failures_by_id,
+)
 from tracker.system.shell import Result
 
 ID_NUMBER = r"\d{1,10}"
@@ -30,13 +36,18 @@ _SUBMIT_RULES = (
 
 _RESULT = re.compile(r"^job_(\d+)_(\d+) = (\d+)$", re.MULTILINE)
 _FAILURES = {
-    "0": ActionFailure("the schedd could not do it"),
-    "5": ActionFailure("permission denied", final=True),
+    "0": ActionFailure("the schedd could not do it", had_no_effect=True),
+    "2": ActionFailure("it is no longer in the queue", had_no_effect=True),
+    "5": ActionFailure("permission denied", final=True, had_no_effect=True),
 }
 """This table lists the result codes that are failures.
 
-The other codes mean done, not found and in another state, which the next poll explains.
+The other codes mean done and in another state, which the next poll explains.
 """
+_ACTION_ERRORS = ActionErrors(
+    not_sent=r"Can't find address|Failed to connect|^Neither the environment variable CONDOR_CONFIG",
+    connection_lost=r"(?i)CEDAR|connect|timed out|\(null\)|couldn't (read|send)",
+)
 
 
 def to_submission(result: Result) -> SubmitResult:
@@ -58,7 +69,7 @@ def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFail
     The exit status is no help, because it says only whether the action worked for any job.
     """
     if "ActionResult = " not in result.stdout:
-        return failures_by_id(native_ids, {}, others=result.complaint)
+        return dict.fromkeys(native_ids, _ACTION_ERRORS.about_command(result))
     codes = {f"{cluster}.{proc}": code for cluster, proc, code in _RESULT.findall(result.stdout)}
     named = {id_: _FAILURES[code] for id_, code in codes.items() if code in _FAILURES}
     return failures_by_id(native_ids, named)

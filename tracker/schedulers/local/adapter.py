@@ -97,7 +97,7 @@ class Local(Scheduler[LocalSettings]):
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
     ) -> dict[str, ActionFailure]:
-        wanted = set(map(int, native_ids))
+        wanted, found = set(map(int, native_ids)), []
         try:
             with self._launcher(realm).locked_spool() as spool:
                 found = [(s, t) for s in LIVE_STAGES for t in spool.tickets(s) if t.id in wanted]
@@ -110,7 +110,7 @@ class Local(Scheduler[LocalSettings]):
                         spool.end_as_cancelled("running", ticket)
             self._launcher(realm).start_supervisors()
         except QueryFailedError as error:
-            return dict.fromkeys(native_ids, ActionFailure(str(error)))
+            return dict.fromkeys(native_ids, ActionFailure(str(error), had_no_effect=not found))
         return {}
 
     def forget(self, native_ids: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from tracker.schedulers.pbs.output import is_full_id
 from tracker.schedulers.responses import (
     OUTAGE,
     PROBABLE_REJECTION,
+    ActionErrors,
     SubmitRule,
     classify_submission,
     failures_from_error_lines,
@@ -45,7 +46,14 @@ _SUBMIT_RULES = (
     # An error number can give any exit status, even one that looks like a shell's.
     SubmitRule(PROBABLE_REJECTION, statuses=range(1, 256), stderr=_FROM_QSUB),
 )
-_FINAL_FAILURE = r"Unauthorized Request|Invalid request"
+_ACTION_ERRORS = ActionErrors(
+    not_sent=(
+        r"^q\w+: (cannot connect to server|unable to initialize security)"
+        r"|^Couldn't connect to cluster|^pbsconf error: "
+    ),
+    connection_lost=_CONNECTION_LOST,
+    final=r"Unauthorized Request|Invalid request",
+)
 
 
 def to_submission(result: Result, realm: str) -> SubmitResult:
@@ -63,4 +71,4 @@ def to_submission(result: Result, realm: str) -> SubmitResult:
 def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
     """Return the jobs that qhold, qrls or qdel could not act on. Each error line ends in an id."""
     lines = ((line.rpartition(" ")[2], line) for line in result.stderr.splitlines())
-    return failures_from_error_lines(result, native_ids, lines, final=_FINAL_FAILURE)
+    return failures_from_error_lines(result, native_ids, lines, _ACTION_ERRORS)

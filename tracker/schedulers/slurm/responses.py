@@ -7,6 +7,7 @@ from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unc
 from tracker.schedulers.base import ActionFailure
 from tracker.schedulers.responses import (
     OUTAGE,
+    ActionErrors,
     SubmitRule,
     classify_submission,
     failures_from_error_lines,
@@ -48,6 +49,11 @@ _SUBMIT_RULES = (
     SubmitRule(Rejected, statuses=(1, 255), stderr=r"^\S*sbatch: "),
     SubmitRule(Unclear, message=_CONNECTION_LOST),
 )
+_ACTION_ERRORS = ActionErrors(
+    not_sent=r"connect failure|standby|configuration (source|file)|Munge encode failed",
+    connection_lost=_CONNECTION_LOST,
+    final="permission denied",
+)
 _LINE_ABOUT_A_JOB = re.compile(r"^.*\bjob (?:id )?(\d+(?:_\d+)?)\b.*$", re.MULTILINE)
 
 
@@ -66,7 +72,7 @@ def to_submission(result: Result) -> SubmitResult:
 def to_action(result: Result, native_ids: Sequence[str]) -> dict[str, ActionFailure]:
     """Return the jobs that scontrol or scancel could not act on, each with its failure."""
     lines = ((line[1], line[0]) for line in _LINE_ABOUT_A_JOB.finditer(result.stderr))
-    return failures_from_error_lines(result, native_ids, lines, final="permission denied")
+    return failures_from_error_lines(result, native_ids, lines, _ACTION_ERRORS)
 
 
 def release_in(version: str) -> tuple[int, int]:
