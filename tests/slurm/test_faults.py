@@ -118,6 +118,19 @@ def test_a_node_failure_is_one_attempt_with_two_runs(site, slurm):
     assert [(attempt["native_id"], attempt["runs"]) for attempt in attempts] == [(native_id, 2)]
 
 
+def test_a_job_that_is_cancelled_and_then_requeued_runs_again(site, slurm):
+    job = site.api.submit(command=GATED)
+    native_id = site.drive(job, "running").native_id
+    slurm.run("scancel", native_id)
+    site.drive(job, "cancelled")
+    slurm.run("scontrol", "requeue", native_id)
+    site.drive(job, "submitted")
+    site.write("go", "")
+    slurm.start_again(native_id)
+    assert site.api.wait(job, timeout="3m").state == "finished"
+    assert site.events(job)[4:] == ["cancel", "retry", "submit", "start", "finish"]
+
+
 def test_jobs_over_a_quota_wait_their_turn(site, slurm):
     def set_limit(jobs):
         slurm.run(

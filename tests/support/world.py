@@ -211,6 +211,8 @@ class World:
             assert [t.from_state for t in history] == ["pending"] + [
                 t.to_state for t in history[:-1]
             ]
+            assert all(t.from_state == t.to_state for t in history if t.event == "note")
+            history = [t for t in history if t.event != "note"]
             for t in history:
                 assert (t.from_state in LEGAL[t.event][0], t.to_state) == (True, LEGAL[t.event][1])
             assert history[-1].to_state == job.state

@@ -14,6 +14,7 @@ ANYONE = "?"
 """A job that is known from a log has this `uid`, because a log need not name the job's owner."""
 
 CLOCK_SKEW = timedelta(hours=1)
+_LATEST_REQUEUE = timedelta(days=1)
 
 
 def is_ours(job: JobSnapshot, record: SchedulerRecord) -> bool:
@@ -38,6 +39,17 @@ def is_ours(job: JobSnapshot, record: SchedulerRecord) -> bool:
     if record.restarts == 0:
         return record.queued_at == attempt.queued_at  # Only a requeue moves the submit time.
     return record.queued_at >= attempt.queued_at
+
+
+def is_back(job: JobSnapshot, record: SchedulerRecord) -> bool:
+    """Return True if a record in the queue that has an ended job's native id is about that job.
+
+    A job can be requeued only until its scheduler forgets it. So a record that has no token of the
+    job's, and was queued long after the job's end, is of another job with the same id.
+    """
+    ended, queued = job.ended_at, record.queued_at
+    is_timely = ended is not None and queued is not None and queued <= ended + _LATEST_REQUEUE
+    return is_ours(job, record) and (is_timely or record.token == job.attempt.token)
 
 
 def short_forms(native_id: str) -> set[str]:

@@ -92,11 +92,9 @@ class TokenOwner(NamedTuple):
     native_id: str | None
     started_at: datetime | None
     is_open: bool
-    must_not_run: bool
-    """True if the attempt was abandoned, cancelled or replaced by a later one.
-
-    It is False for one that ran to its end, since a person must have requeued that if it is back.
-    """
+    is_cancelled: bool
+    is_replaced: bool
+    """True if the attempt was abandoned, or if a later one has taken or will take its place."""
 
 
 _POSITIONS = {name: position for position, name in enumerate(Attempt._fields)}

@@ -34,6 +34,8 @@ class Phase(Enum):
 
 
 _FINAL = (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED)
+CARRYING_ON = (Phase.QUEUED, Phase.HELD, Phase.IMPOSSIBLE, Phase.RUNNING, Phase.SUSPENDED)
+"""A job in one of these phases has not ended, and shows no sign of ending."""
 
 
 class Allocation(NamedTuple):

@@ -68,7 +68,7 @@ class Poll:
     matched: dict[int, Match] = field(default_factory=dict)
     """The record that was found for each job, by the job's id."""
     unmatched: list[SchedulerRecord] = field(default_factory=list)
-    """The other records in the queue that carry a token, which may be another tracker's."""
+    """The other records in the queue that carry anyone's token, or that have been requeued."""
 
     @classmethod
     def of_all(cls, context: Context, cluster: Cluster) -> "Poll":
@@ -151,7 +151,8 @@ class _Matcher:
                     self.missing.append(job)
             yield self._take_updates()
         if len(self._found) < len(self._queue):
-            self._poll.unmatched += [r for r in self._queue if r.token and id(r) not in self._found]
+            others = (r for r in self._queue if id(r) not in self._found)
+            self._poll.unmatched += [r for r in others if r.token or r.restarts]
 
     def match_accounting(self, records: Sequence[SchedulerRecord]) -> Iterator[list[JobUpdate]]:
         """Update the missing jobs from accounting and from their exit files."""

@@ -7,9 +7,11 @@ from tracker.context import ClusterSession, Context
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Action, Outcome
 from tracker.engine.poll import Match, Poll
+from tracker.engine.reopen import reopen
 from tracker.lifecycle import handshake
-from tracker.store import components, jobs, native_ids
+from tracker.store import components, jobs, native_ids, notes
 from tracker.store.components import Health
+from tracker.store.notes import Note
 from tracker.system import log
 
 
@@ -24,6 +26,7 @@ def reconcile(session: ClusterSession, earlier: Mapping[int, Match] | None = Non
             job = update.job
             if job.attempt.outcome is Outcome.ABANDONED:
                 log.info("abandon", job=job.id, cluster=job.cluster, attempt=job.attempt.number)
+    reopen(session, poll)
     # An error during our own shutdown says nothing about the cluster.
     if not (poll.errors and session.stopping.is_set()):
         _record_health(session, poll)
@@ -35,13 +38,11 @@ def cancel_orphans(session: ClusterSession, poll: Poll) -> None:
 
     This needs no outbox, because every poll that sees an orphan submission cancels it again.
     """
-    context, cluster = session.context, session.cluster
-    by_realm = defaultdict(list)
-    for record, job in find_orphans(context, poll).items():
-        by_realm[record.realm].append(record.native_id)
-        log.warning("cancel_stray", job=job, cluster=cluster.name, native_id=record.native_id)
-    for realm, ids in by_realm.items():
-        cluster.act(Action.CANCEL, realm, ids)
+    by_realm: dict[str, dict[str, int]] = defaultdict(dict)
+    for record, job in find_orphans(session.context, poll).items():
+        by_realm[record.realm][record.native_id] = job
+    for realm, owners in by_realm.items():
+        _cancel(session, realm, owners)
 
     ended = {record.token for record in poll.unmatched if record.phase.final}
     ended -= {record.token for record in _live_unmatched(poll)}
@@ -61,6 +62,28 @@ def find_orphans(context: Context, poll: Poll) -> dict[SchedulerRecord, int]:
         for record in live
         if (owner := owners.get(record.token or "")) and handshake.is_orphan(record, owner)
     }
+
+
+def _cancel(session: ClusterSession, realm: str, owners: Mapping[str, int]) -> None:
+    """Cancel orphan submissions, and say so in their jobs' histories.
+
+    `owners` maps each native id to its job. The note comes first, so that no crash can lose it.
+    """
+    cluster, now = session.cluster, session.context.now()
+    why = "so that the job cannot run twice"
+    cancels = [
+        Note(job, f"cancelling the orphan submission {id_}, {why}") for id_, job in owners.items()
+    ]
+    notes.add(session.lease, cancels, now)
+    failures = cluster.act(Action.CANCEL, realm, list(owners))
+    for id_, job in owners.items():
+        error = failures[id_].message if id_ in failures else None
+        log.warning("cancel_stray", job=job, cluster=cluster.name, native_id=id_, error=error)
+    refusals = [
+        Note(owners[id_], f"could not cancel the orphan submission {id_}; each poll tries again")
+        for id_ in failures
+    ]
+    notes.add(session.lease, refusals, now)
 
 
 def _record_health(session: ClusterSession, poll: Poll) -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tracker.context import ClusterSession, Context
 from tracker.core.backoff import Backoff
-from tracker.core.records import Phase, SchedulerRecord
+from tracker.core.records import CARRYING_ON, Phase, SchedulerRecord
 from tracker.core.states import Action
 from tracker.engine.poll import Poll
 from tracker.lifecycle.events import Event
@@ -34,7 +34,6 @@ _APPLIES_IN = {
     Action.HOLD: {Phase.QUEUED},
     Action.RELEASE: {Phase.HELD},
 }
-_NOT_BEING_CANCELLED = {Phase.QUEUED, Phase.HELD, Phase.IMPOSSIBLE, Phase.RUNNING, Phase.SUSPENDED}
 
 
 class _Try(NamedTuple):
@@ -127,7 +126,7 @@ def _unmark_refused_cancels(
     unsent = {id_: failure for id_, failure in failures.items() if not tries[id_].was_sent}
     refused = {id_ for id_, failure in unsent.items() if failure.had_no_effect}
     if doubtful := {id_ for id_, failure in unsent.items() if failure.like_a_refusal}:
-        refused |= doubtful & _not_being_cancelled(session, realm)
+        refused |= doubtful & _carrying_on(session, realm)
     jobs.update_locked(
         session.lease,
         [tries[id_].effect.job_id for id_ in refused],
@@ -136,13 +135,13 @@ def _unmark_refused_cancels(
     )
 
 
-def _not_being_cancelled(session: ClusterSession, realm: str) -> set[str]:
+def _carrying_on(session: ClusterSession, realm: str) -> set[str]:
     """Return the native ids of the jobs that the queue shows to be carrying on."""
     try:
         queue = session.cluster.queue(realm)
     except QueryFailedError:
         return set()
-    return {record.native_id for record in queue if record.phase in _NOT_BEING_CANCELLED}
+    return {record.native_id for record in queue if record.phase in CARRYING_ON}
 
 
 def _give_up_if_hopeless(

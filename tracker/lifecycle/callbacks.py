@@ -148,6 +148,14 @@ def wished(update: BaseJobUpdate, event: Event) -> None:
         update.job = update.job._replace(detail=event.detail or update.job.detail)
 
 
+def noted(update: BaseJobUpdate, event: Event) -> None:
+    """Add a row to the history about something that leaves the job as it is."""
+    state = update.job.state
+    update.history.append(
+        HistoryEntry(event.name, state, state, None, event.detail, update.actor, update.now)
+    )
+
+
 def closing(status: EffectStatus) -> Callback:
     """Return a callback that ends the job's wish, and gives its effect this status."""
     return lambda update, event: _close_wish(update, status)
@@ -190,8 +198,9 @@ def _leave_slot(update: BaseJobUpdate) -> None:
     """
     job = update.job
     if job.stage is Stage.ACTIVE and job.policy.cleanup:
-        # An adopted job took its slot without waiting, so the group may be over its limit.
-        if job.policy.adopted:
+        # An adopted job took its slot without waiting, and a requeued one may have done so too.
+        # The group may then be over its limit.
+        if job.policy.adopted or (job.latest and job.latest.runs > 1):
             update.job = job._replace(stage=Stage.DIRTY)
         else:
             _run_hook(update, Hook.CLEANUP, Stage.CLEANING)

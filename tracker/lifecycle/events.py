@@ -15,8 +15,8 @@ Trigger = Literal[
     "submit", "hold", "release", "start", "requeue", "finish", "fail", "cancel", "retry"
 ]
 """The names of the events that change a job's state."""
-InternalTrigger = Literal["wish", "grant", "give_up", "admit", "prepared", "cleaned"]
-"""The names of the events that leave the state as it is, and add no history."""
+InternalTrigger = Literal["wish", "grant", "give_up", "admit", "prepared", "cleaned", "note"]
+"""The names of the events that leave the state as it is. Only a `note` adds to the history."""
 
 
 class Event(NamedTuple):
@@ -81,4 +81,4 @@ class BaseJobUpdate:
 
     @property
     def changed(self) -> bool:
-        return self.job != self.base
+        return bool(self.history) or self.job != self.base

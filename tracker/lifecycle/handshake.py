@@ -96,14 +96,16 @@ def is_orphan(record: SchedulerRecord, owner: TokenOwner) -> bool:
     A token alone does not prove that, because a job that submits its own script again may hand its
     token down. Such a successor can only be submitted once the job has started, whereas a second
     copy of our own submission arrives before that, and is on hold.
+
+    A job's latest attempt is no orphan if it comes back after its end. `recovery` deals with that.
     """
     if owner.native_id in (None, record.native_id):
-        return owner.must_not_run
+        return owner.is_replaced
     if record.may_inherit_token:
         return False
     started, queued = owner.started_at, record.queued_at
     is_a_copy = record.phase is Phase.HELD and not (started and queued and queued >= started)
-    return is_a_copy and (owner.is_open or owner.must_not_run)
+    return is_a_copy and (owner.is_open or owner.is_cancelled or owner.is_replaced)
 
 
 def _clear_in_flight(update: JobUpdate) -> None:

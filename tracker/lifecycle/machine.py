@@ -40,6 +40,7 @@ _INTERNAL_TRANSITIONS: dict[InternalTrigger, tuple[tuple[State, ...], on.Callbac
     "admit": (_OFF_SCHEDULER, on.admitted),
     "prepared": (_OFF_SCHEDULER, on.prepared),
     "cleaned": (tuple(State), on.cleaned),
+    "note": (tuple(State), on.noted),
 }
 
 

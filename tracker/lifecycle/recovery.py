@@ -1,12 +1,15 @@
-"""The rules that only a replay applies. Unlike a poll, a replay also asks about ended jobs."""
+"""The rules that reopen an ended job, and the others that a replay applies.
+
+A poll reopens a job that it finds back in the queue. A replay also asks accounting about the job.
+"""
 
 from collections.abc import Sequence
 
-from tracker.core.job import JobSnapshot, Wish
-from tracker.core.records import ExitFile, Phase, SchedulerRecord
+from tracker.core.job import Attempt, JobSnapshot, Wish
+from tracker.core.records import CARRYING_ON, ExitFile, Phase, SchedulerRecord
 from tracker.core.states import Action, Hook, Reason, Stage, State
 from tracker.lifecycle import rules
-from tracker.lifecycle.events import Event
+from tracker.lifecycle.events import TRACKER, Event
 from tracker.lifecycle.machine import JobUpdate
 
 
@@ -18,33 +21,47 @@ def before_its_end(job: JobSnapshot) -> JobSnapshot:
 
 
 def revise(update: JobUpdate, record: SchedulerRecord | None, exits: Sequence[ExitFile]) -> None:
-    """Reopen a failed job that was lost and has been found, or that someone has requeued."""
+    """Reopen a failed or cancelled job that someone has requeued, or that had not really ended."""
     job = update.job
-    if job.state is not State.FAILED or record is None or record.reason is Reason.LOST:
+    if job.state is State.FINISHED or record is None or record.reason is Reason.LOST:
         return
     if job.reason is Reason.LOST:
-        why, attempt = "it was taken for lost, and has turned up", before_its_end(job).attempt
-    elif _is_a_later_run(job, record):
-        why, attempt = "it was requeued after it had failed", job.attempt
+        _reopen(update, "it was taken for lost, and has turned up", before_its_end(job).attempt)
+    elif was_requeued(job, record):
+        # The scheduler counts a requeue as a restart even if the job was not running at its end.
+        attempt = job.attempt._replace(runs=before_its_end(job).attempt.runs + 1)
+        _reopen(update, f"it was requeued after it had ended as {job.state}", attempt)
+    elif job.state is State.CANCELLED and record.phase in CARRYING_ON:
+        why = "it was taken for cancelled, and is still in the queue"
+        _reopen(update, why, before_its_end(job).attempt)
+        if job.reason and job.reason is not Reason.SCHEDULER:  # The cancel was the tracker's own.
+            update.fire(Event("wish", wish=Wish(Action.CANCEL, job.reason, TRACKER)))
     else:
         return
-    update.fire(Event("retry", detail=why))
-    needs_a_slot = job.policy.gated and not record.phase.final and job.stage is not Stage.CLEANING
-    update.job = update.job._replace(
-        latest=attempt._replace(outcome=None, ended_at=None, exit_code=None),
-        stage=Stage.ACTIVE if needs_a_slot else job.stage,
-        retries_used=job.retries_used,
-    )
-    update.fire(Event("submit"))
+    if job.policy.gated and not record.phase.final and job.stage is not Stage.CLEANING:
+        update.job = update.job._replace(stage=Stage.ACTIVE)
     rules.follow(update, record, exits)
 
 
-def _is_a_later_run(job: JobSnapshot, record: SchedulerRecord) -> bool:
+def was_requeued(job: JobSnapshot, record: SchedulerRecord) -> bool:
+    """Return whether the record is of a run that comes after the end of an ended job."""
     if record.phase in (Phase.ENDING, Phase.UNKNOWN) or (
         record.phase.final and not record.started_at
     ):
         return False
-    return (record.restarts or 0) >= max(job.attempt.runs, 1)
+    return (record.restarts or 0) > before_its_end(job).attempt.runs
+
+
+def _reopen(update: JobUpdate, why: str, attempt: Attempt) -> None:
+    """Put an ended job back in the queue, with the attempt that it had."""
+    job = update.job
+    update.fire(Event("retry", detail=why))
+    update.job = update.job._replace(
+        latest=attempt._replace(outcome=None, ended_at=None, exit_code=None),
+        stage=job.stage,
+        retries_used=job.retries_used,
+    )
+    update.fire(Event("submit"))
 
 
 def obstacle(job: JobSnapshot, listed: SchedulerRecord | None) -> str | None:

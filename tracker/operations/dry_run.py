@@ -9,7 +9,7 @@ from threading import Event
 from tracker.context import Context
 from tracker.core.arrays import MAX_JOBS, as_ranges
 from tracker.core.states import EffectStatus
-from tracker.engine import admit, poll_source, reconcile, send_actions, submit, verify
+from tracker.engine import admit, poll_source, reconcile, reopen, send_actions, submit, verify
 from tracker.engine.poll import Poll
 from tracker.intake import adopt
 from tracker.schedulers.registry import Cluster
@@ -95,6 +95,8 @@ def _describe_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
             yield f"job {job.id}: would run its {hook}"
     for error in poll.errors:
         yield f"{cluster.name}: could not tell: {error}"
+    for update in reopen.updates_for(poll, reopen.find_returned(poll)):
+        yield f"job {update.job.id}: is back in the queue, and would be tracked again"
     for record, job_id in reconcile.find_orphans(context, poll).items():
         yield f"job {job_id}: its orphan submission {record.native_id} would be cancelled"
     for (action, _), effects in send_actions.sendable(context, cluster.name, poll).items():

@@ -96,13 +96,7 @@ def _plan_cluster(
         # Leave a submission in flight to the lease holder, which may still be making it.
         if job.latest is None or job.latest.native_id is None or job.state is State.PENDING:
             return False
-        if job.verdict:
-            return False
-        return (
-            job.id in to_resubmit
-            if job.state is State.CANCELLED
-            else job.state is not State.FINISHED
-        )
+        return not job.verdict and job.state is not State.FINISHED
 
     queried = {job.id: job for job in tracked if needs_query(job)}
     updates: dict[int, JobUpdate] = {}

@@ -26,6 +26,8 @@ _PHRASES = (
     r"gone from the scheduler(?:, with no record of how it ended| after the cancel)",
     r"no (?:line of output|file) matches",
     r"submitted again by replay|a run between two polls|it had no effect",
+    r"(?:cancelling|could not cancel) the orphan submission",
+    r"requeued after it had (?:finished|ended as (?:failed|cancelled))",
     r"waiting for a dependency|JobLaunchFailure",
     # The operating system writes these.
     r"connection (?:refused|reset|timed out)|no route to host|network is unreachable",

@@ -11,6 +11,7 @@ from tracker.core.identity import ANYONE
 from tracker.core.job import TokenOwner
 from tracker.core.records import SchedulerRecord
 from tracker.core.states import Outcome, State
+from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.tables import (
     StoredAttempt,
     StoredJob,
@@ -63,6 +64,20 @@ def tracked(
     return found
 
 
+def ended_jobs(connection: sa.Connection, cluster: str, native_ids: Sequence[str]) -> list[int]:
+    """Return the ended jobs whose latest attempts had these ids, unless a source observes them."""
+    query = select(StoredJob.id).select_from(WITH_LATEST_ATTEMPT)
+    # With a plain comparison, SQLite would scan all of the cluster's ended jobs.
+    is_on_cluster = col(StoredJob.cluster) + "" == cluster
+    query = query.where(is_on_cluster, col(StoredJob.ended_at).is_not(None))
+    query = query.where(~col(StoredJob.followed))
+    return [
+        id_
+        for chunk in chunks(native_ids)
+        for id_ in connection.scalars(query.where(col(StoredAttempt.native_id).in_(chunk)))
+    ]
+
+
 def followed(connection: sa.Connection, source: str, ids: Sequence[int]) -> dict[int, str]:
     """Return the owner of each of these jobs that the source observes."""
     query = select(StoredJob.id, StoredJob.owner)
@@ -84,9 +99,8 @@ def rename(connection: sa.Connection, names: Mapping[int, tuple[str, str]]) -> N
 def token_owners(connection: sa.Connection, tokens: Sequence[str]) -> dict[str, TokenOwner]:
     """Return the attempt for each of these tokens that is ours."""
     outcome = col(StoredAttempt.outcome)
-    must_not_run = outcome.is_not(None) & (
+    is_replaced = outcome.is_not(None) & (
         col(StoredAttempt.native_id).is_(None)
-        | (outcome == Outcome.CANCELLED)
         | (col(StoredAttempt.number) < StoredJob.attempt)
         | (col(StoredJob.state) == State.PENDING)
     )
@@ -96,7 +110,8 @@ def token_owners(connection: sa.Connection, tokens: Sequence[str]) -> dict[str, 
         col(StoredAttempt.native_id),
         col(StoredAttempt.started_at),
         outcome.is_(None),
-        must_not_run,
+        outcome.is_not_distinct_from(Outcome.CANCELLED),
+        is_replaced,
     ).join(StoredJob)
     return {
         token: TokenOwner._make(values)
