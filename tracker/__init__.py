@@ -7,13 +7,15 @@ release.
 from typing import TYPE_CHECKING
 
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError, WaitTimeoutError
-from tracker.core.public import Job, Replayed, Transition
+from tracker.core.public import Adopted, ClusterHealth, Job, Replayed, Transition
 from tracker.core.states import Reason, State
 
 if TYPE_CHECKING:
     from tracker.api import Tracker
 
 __all__ = [
+    "Adopted",
+    "ClusterHealth",
     "InputError",
     "Job",
     "JobNotFoundError",

@@ -10,14 +10,15 @@ from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 from tracker import config as settings
 from tracker.context import Context
-from tracker.core.errors import InputError
-from tracker.core.public import Job, Progress, Replayed, Transition
+from tracker.core.errors import InputError, TrackerError
+from tracker.core.public import Adopted, ClusterHealth, Job, Progress, Replayed, Transition
 from tracker.core.request import AdoptRequest, JobFilter, ResourceOverrides, as_duration
 from tracker.core.states import Action
 from tracker.core.validation import validate
-from tracker.intake import adopt, create, job_list
+from tracker.intake import adopt, adopt_each, create, job_list
 from tracker.operations.replay import replay
 from tracker.schedulers import registry
+from tracker.status import health
 from tracker.status.stuck import to_replay
 from tracker.store import queries
 
@@ -218,6 +219,28 @@ class Tracker:
         return self._apply(jobs, lambda ids: waiting.wait(self._context, ids, limit, progress))
 
     @overload
+    def wait_submitted(self, jobs: JobRef, /, *, timeout: Duration | None = ...) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def wait_submitted(
+        self, jobs: Iterable[JobRef], /, *, timeout: Duration | None = ...
+    ) -> builtins.list[Job]: ...
+    def wait_submitted(
+        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Duration | None = None
+    ) -> Job | builtins.list[Job]:
+        """Wait until the scheduler has the jobs, and return them with their native ids.
+
+        The handshake is then over, so the jobs run even if no daemon does. A job that ends first,
+        as one that is rejected does, may have no native id. If no daemon is running, this method
+        does the daemon's work while it waits.
+
+        Raise `WaitTimeoutError` if `timeout` runs out first.
+        """
+        from tracker.daemon import waiting
+
+        limit = None if timeout is None else as_duration(timeout)
+        return self._apply(jobs, lambda ids: waiting.wait_submitted(self._context, ids, limit))
+
+    @overload
     def cancel(self, jobs: JobRef, /, *, timeout: Duration = ...) -> Job: ...  # type: ignore[overload-overlap]
     @overload
     def cancel(
@@ -283,6 +306,53 @@ class Tracker:
             return self._load(adopt.by_name(context, adapter, name, request, all_users=all_users))
         ids = [native_ids] if isinstance(native_ids, str | int) else native_ids
         return self._load(adopt.by_id(context, adapter, list(map(str, ids)), request))
+
+    def adopt_each(
+        self,
+        native_ids: Iterable[str | int] | Mapping[str, AdoptOptions],
+        *,
+        cluster: str | None = None,
+        **options: Unpack[AdoptOptions],
+    ) -> builtins.list[Adopted]:
+        """Adopt as many of these jobs as possible, and return a result for each native id.
+
+        An id that is unknown or malformed gets an `error`, and does not affect the others. Given a
+        mapping, each id has its own options, which override `options`. The number of queries does
+        not depend on the number of ids.
+        """
+        context = self._context
+        validate(AdoptRequest, options, noun="option")
+        adapter = registry.choose(context.config, context.clusters, cluster)
+        adapter.check_installed()
+        if isinstance(native_ids, Mapping):
+            wanted = [(str(id_), {**options, **own}) for id_, own in native_ids.items()]
+        else:
+            given = [native_ids] if isinstance(native_ids, str | int) else native_ids
+            wanted = [(str(id_), {**options}) for id_ in given]
+        outcomes = adopt_each.adopt_each(context, adapter, dict(wanted))
+        return [
+            Adopted(native_id=id_, error=outcome)
+            if isinstance(outcome := outcomes[id_], TrackerError)
+            else Adopted(native_id=id_, jobs=tuple(self._load(outcome)))
+            for id_, _ in wanted
+        ]
+
+    def health(
+        self, cluster: str | None = None, *, poll: bool = False, timeout: Duration = 60
+    ) -> ClusterHealth:
+        """Return a cluster's health as of its last poll. An outage raises no error.
+
+        With `poll`, the cluster is polled first, which also brings its jobs up to date. The daemon
+        does that, or else this method does. Raise `WaitTimeoutError` if the poll is not over within
+        `timeout`.
+        """
+        context = self._context
+        adapter = registry.choose(context.config, context.clusters, cluster)
+        if poll:
+            from tracker.daemon.poll_now import poll_now
+
+            poll_now(context, adapter.name, as_duration(timeout))
+        return health.of_cluster(context, adapter)
 
     def replay(
         self,

@@ -34,6 +34,21 @@ def test_errors_have_their_own_classes(site):
         site.api.wait(site.api.submit(command="true", hold=True), timeout=0.2)
 
 
+def test_a_job_that_was_waited_for_until_its_submission_runs_with_no_daemon(site):
+    assert site.api.health().health == "not polled"
+    job, held = site.api.submit_many([{}, {"hold": True}], command="touch ran")
+    never = site.api.submit(command="true", after_ok=held)
+    assert [it.native_id for it in site.api.wait_submitted([job, held])] == ["1", "2"]
+    site.until_exists("ran")
+    with pytest.raises(WaitTimeoutError, match="job 3 is still being submitted"):
+        site.api.wait_submitted(never, timeout=0)
+
+    before = site.api.health()
+    health = site.api.health(poll=True)
+    assert (health.name, health.scheduler, health.health) == ("here", "local", "ok")
+    assert (health.polled_at > before.polled_at, health.attended) == (True, False)
+
+
 def test_python_rows_and_the_command_line_have_the_same_options():
     fields = set(Request.model_fields) - {"script", "args"}
     assert set(get_type_hints(Options)) == fields
@@ -46,6 +61,7 @@ def test_the_public_names():
         name: name
         for name in (
             *("Tracker", "Job", "Transition", "Replayed", "State", "Reason"),
+            *("Adopted", "ClusterHealth"),
             *("TrackerError", "InputError", "JobNotFoundError", "WaitTimeoutError"),
         )
     }

@@ -40,7 +40,7 @@ def test_a_job_that_outlives_its_refused_cancels_finishes_and_its_dependent_runs
 
 def test_a_cancel_whose_command_is_missing_was_not_sent(rig):
     job = rig.running()
-    rig.cluster_settings["commands"] = rig.slurm.commands | {"scancel": ["./missing"]}
+    rig.cluster_settings["commands"] = rig.slurm.commands | {"scancel": ["no-such-scancel"]}
     rig.reconfigure()
     rig.ask("cancel", job)
     rig.poll()

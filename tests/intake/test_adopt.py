@@ -120,3 +120,30 @@ def test_an_adopted_jobs_cleanup_waits_for_the_slot_and_then_goes_first(rig):
     rig.poll()
     rig.poll()
     assert [job.stage for job in rig.api.get([adopted, next_in_line])] == ["cleaning", "waiting"]
+
+
+def errors_of(results):
+    return [type(result.error).__name__ if result.error else None for result in results]
+
+
+def test_each_of_many_jobs_has_its_own_result_from_two_queries(rig):
+    for native_id in ("7", "8_0", "8_1", "10", "11"):
+        rig.slurm.add(native_id)
+    rig.slurm.account("FAILED", 9, ExitCode="3:0")
+    options = {"7": {"key": "k"}, "8": {}, "8_1": {}, "9": {"labels": {"own": "yes"}}}
+    options |= {"404": {}, "-u x": {}, "10": {"key": "k"}, "11": {"colour": "red"}}
+    results = rig.api.adopt_each(options, labels={"shared": "yes"})
+
+    assert [result.native_id for result in results] == list(options)
+    assert errors_of(results) == [*[None] * 4, "JobNotFoundError", *["InputError"] * 3]
+    assert [[job.native_id for job in result.jobs] for result in results[:4]] == [
+        *(["7"], ["8_0", "8_1"], ["8_1"], ["9"])
+    ]
+    assert [list(job.labels) for job in rig.api.list()] == [*[["shared"]] * 3, ["own"]]
+    assert [call[0] for call in rig.slurm["calls"]] == ["squeue", "sacct"]
+
+
+def test_jobs_in_the_queue_are_adopted_while_accounting_is_down(rig):
+    rig.slurm.add(7)
+    rig.slurm.fail("sacct", "sacct: error: Problem talking to the database")
+    assert errors_of(rig.api.adopt_each([7, 404, 7])) == [None, "TrackerError", None]

@@ -13,8 +13,8 @@ from tracker.schedulers.base import ActionFailure
 from tracker.schedulers.exit_status import with_exit_code, with_signal
 from tracker.schedulers.ids import IdFormat
 from tracker.schedulers.responses import (
-    ActionErrors,
     OUTAGE,
+    ActionErrors,
     SubmitRule,
     classify_submission,
     failures_by_id,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from tracker.core.errors import TrackerError
 from tracker.core.states import Action, EffectStatus, Outcome, Reason, Stage, State
 
 
@@ -102,3 +103,34 @@ class Replayed:
     actions: tuple[str, ...]
     problem: str | None
     """The problem says why something that was asked for could not be done."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Adopted:
+    """This result says what came of adopting one native id."""
+
+    native_id: str
+    """The native id is written as it was given."""
+    jobs: tuple[Job, ...] = ()
+    """There is one job, or one for each task of an array. After an error there is none."""
+    error: TrackerError | None = None
+    """The error is a `JobNotFoundError` if the scheduler knows no such job, an `InputError` if the
+    id or its options are wrong, and otherwise says why the scheduler could not be asked.
+    """
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClusterHealth:
+    """A cluster's health says how far the states of its jobs can be relied on."""
+
+    name: str
+    scheduler: str
+    health: str
+    """This is the word that `tracker status` shows, such as `ok`, `degraded` or `unreachable`."""
+    error: str | None
+    polled_at: datetime | None
+    """This is when the last poll began."""
+    reached_at: datetime | None
+    """This is when the last poll began that got an answer."""
+    attended: bool
+    """True if a daemon or a waiting command is working on the cluster."""

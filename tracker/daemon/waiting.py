@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from tracker.context import Context
 from tracker.core.errors import InputError, WaitTimeoutError
 from tracker.core.public import Job, Progress
-from tracker.core.states import Action, State
+from tracker.core.states import Action, Reason, State
 from tracker.core.units import format_duration
 from tracker.daemon.database_outage import DatabaseOutage
 from tracker.daemon.pool import WorkerPool
@@ -36,6 +36,27 @@ def wait(
         if len(live) > 1:
             which = f"{len(live)} jobs have not ended"
         raise WaitTimeoutError(f"gave up waiting after {format_duration(timeout)}; {which}")
+    return jobs
+
+
+def wait_submitted(context: Context, ids: Sequence[int], timeout: timedelta | None) -> list[Job]:
+    """Wait until each job is through the handshake or has ended, and return the jobs.
+
+    Raise `WaitTimeoutError` if the timeout passes first.
+    """
+
+    def unsubmitted(jobs: Sequence[Job]) -> list[Job]:
+        return [
+            job
+            for job in jobs
+            if job.state is State.PENDING or (job.reason is Reason.HANDSHAKE and job.wish)
+        ]
+
+    jobs = _work_until_done(context, ids, unsubmitted, timeout, None)
+    if timeout is not None and (late := unsubmitted(jobs)):
+        which = f"{len(late)} jobs are" if late[1:] else f"job {late[0].id} is"
+        waited = format_duration(timeout)
+        raise WaitTimeoutError(f"gave up waiting after {waited}; {which} still being submitted")
     return jobs
 
 

@@ -1,7 +1,7 @@
 """This module adopts jobs: it starts to track jobs that someone else submitted."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -38,27 +38,24 @@ def by_id(
     A native id may leave out its task, proc or server. If any of them matches no job, raise
     `JobNotFoundError` and adopt nothing.
     """
-    with _querying(cluster, request):
-        adoptable = cluster.look_up(native_ids, _absolute_pattern(request.scheduler_log))
-    found: dict[str, list[AdoptableJob]] = {native_id: [] for native_id in native_ids}
-    for job in _sort_by_native_id(adoptable):
-        for given in found.keys() & short_forms(job.native_id):
-            found[given].append(job)
+    check_request(cluster, request)
+    with _querying(cluster):
+        adoptable = cluster.look_up(native_ids, absolute_pattern(request.scheduler_log))
+    found = match(native_ids, adoptable)
     if missing := [native_id for native_id, matches in found.items() if not matches]:
-        where = "its queue; if it has ended, give its --scheduler-log"
-        where = where if cluster.keeps_outcomes_in_logs else "its queue or accounting"
-        raise JobNotFoundError(f"{cluster.name} knows no job {missing[0]}, in {where}")
+        raise not_found(cluster, missing[0], request)
     in_order = {job.native_id: job for matches in found.values() for job in matches}
-    return _adopt_as_requested(context, cluster, list(in_order.values()), request)
+    return store(context, cluster, as_requested(list(in_order.values()), request))
 
 
 def by_name(
     context: Context, cluster: Cluster, glob: str, request: AdoptRequest, *, all_users: bool
 ) -> list[int]:
     """Adopt the queued or running jobs whose names match a glob, and return their ids."""
-    with _querying(cluster, request):
+    check_request(cluster, request)
+    with _querying(cluster):
         adoptable = queue.named(cluster, glob, all_users=all_users)
-    return _adopt_as_requested(context, cluster, _sort_by_native_id(adoptable), request)
+    return store(context, cluster, as_requested(_sort_by_native_id(adoptable), request))
 
 
 def from_source(
@@ -78,27 +75,57 @@ def untracked(context: Context, cluster: Cluster, found: Sequence[Adoption]) -> 
     return [item for item in found if item.listing.native_id not in known]
 
 
-@contextmanager
-def _querying(cluster: Cluster, request: AdoptRequest) -> Iterator[None]:
-    """Check that the request suits the cluster, and turn a failed query into a `TrackerError`."""
+def check_request(cluster: Cluster, request: AdoptRequest) -> None:
+    """Raise `InputError` if the request does not suit the cluster."""
     if request.scheduler_log and not cluster.keeps_outcomes_in_logs:
         raise InputError(f"{cluster.name} reports how its jobs end, so it takes no scheduler log")
-    try:
-        yield
-    except QueryFailedError as error:
-        raise TrackerError(f"cannot ask {cluster.name}: {error}") from None
 
 
-def _adopt_as_requested(
-    context: Context, cluster: Cluster, adoptable: Sequence[AdoptableJob], request: AdoptRequest
-) -> list[int]:
+def match(
+    native_ids: Iterable[str], adoptable: Sequence[AdoptableJob]
+) -> dict[str, list[AdoptableJob]]:
+    """Return the jobs that each native id stands for, as a person may have typed it."""
+    found: dict[str, list[AdoptableJob]] = {native_id: [] for native_id in native_ids}
+    for job in _sort_by_native_id(adoptable):
+        for given in found.keys() & short_forms(job.native_id):
+            found[given].append(job)
+    return found
+
+
+def not_found(cluster: Cluster, native_id: str, request: AdoptRequest) -> JobNotFoundError:
+    where = "its queue or accounting"
+    if request.scheduler_log:
+        where = f"its queue or in {request.scheduler_log}"
+    elif cluster.keeps_outcomes_in_logs:
+        where = "its queue; if it has ended, give its --scheduler-log"
+    return JobNotFoundError(f"{cluster.name} knows no job {native_id}, in {where}")
+
+
+def cannot_ask(cluster: Cluster, error: QueryFailedError) -> TrackerError:
+    return TrackerError(f"cannot ask {cluster.name}: {error}")
+
+
+def as_requested(adoptable: Sequence[AdoptableJob], request: AdoptRequest) -> list[Adoption]:
+    """Pair each job with the request. Raise `InputError` if the request cannot apply to them."""
     if request.key and len(adoptable) > 1:
         raise InputError(f"a key names one job, and there are {len(adoptable)} to adopt")
     if request.cleanup and any(job.records[-1].uid for job in adoptable):
         raise InputError("a cleanup cannot be run in another user's work directory")
-    environment = _save_environment(context) if request.cleanup else ""
-    found = [Adoption(job, request) for job in adoptable]
+    return [Adoption(job, request) for job in adoptable]
+
+
+def store(context: Context, cluster: Cluster, found: Sequence[Adoption]) -> list[int]:
+    """Store the jobs that a person or a program has asked for, and return their ids."""
+    environment = _save_environment(context) if any(item.request.cleanup for item in found) else ""
     return _adopt(context, context.database, cluster, SOURCE, found, environment)
+
+
+@contextmanager
+def _querying(cluster: Cluster) -> Iterator[None]:
+    try:
+        yield
+    except QueryFailedError as error:
+        raise cannot_ask(cluster, error) from None
 
 
 def _adopt(
@@ -117,7 +144,8 @@ def _adopt(
             ids |= native_ids.tracked(
                 connection, cluster.name, [item.listing.records[0] for item in batch]
             )
-            unknown = [item for item in batch if item.listing.native_id not in ids]
+            distinct = {item.listing.native_id: item for item in batch}
+            unknown = [item for native_id, item in distinct.items() if native_id not in ids]
             new = [_new_job(context, cluster, source, item, environment) for item in unknown]
             added = new_jobs.insert(connection, source, new, context.now()).ids
             updates = jobs.begin_updates(connection, added, context.now())
@@ -134,7 +162,7 @@ def _new_job(
     context: Context, cluster: Cluster, source: str, found: Adoption, environment: str
 ) -> NewJob:
     job, request, policy = found
-    log = _absolute_pattern(request.scheduler_log)
+    log = absolute_pattern(request.scheduler_log)
     if log:
         log = output_patterns.expand(
             log, own_id=job.native_id, name=job.name, user=job.owner, hosts=None
@@ -150,8 +178,8 @@ def _new_job(
             argv=(),
             workdir=job.workdir,
             environment=environment,
-            output=_absolute_pattern(request.output) or job.output,
-            error=_absolute_pattern(request.error),
+            output=absolute_pattern(request.output) or job.output,
+            error=absolute_pattern(request.error),
             cleanup=request.cleanup,
         ),
         targets=subscriptions.targets(
@@ -170,7 +198,7 @@ def _new_job(
     )
 
 
-def _absolute_pattern(given: str | None) -> str | None:
+def absolute_pattern(given: str | None) -> str | None:
     return output_patterns.absolute(paths.expand_home(given), str(Path.cwd())) if given else None
 
 

@@ -243,6 +243,17 @@ class Scheduler(ABC, Generic[S]):
         """
         raise self._nothing_to_adopt()
 
+    def look_up_in_logs(self, native_ids: Sequence[str], scheduler_log: str) -> list[AdoptableJob]:
+        """Find jobs that have left the queue in their logs, without a query.
+
+        Raise `InputError` if a log cannot be read.
+        """
+        return []
+
+    def check_adoptable(self, native_id: str) -> None:
+        """Raise `InputError` if `look_up` would refuse this id."""
+        raise self._nothing_to_adopt()
+
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         """Return the jobs in the queue, with everything that is needed to adopt them."""
         raise self._nothing_to_adopt()

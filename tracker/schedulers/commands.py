@@ -59,6 +59,9 @@ class CommandScheduler(Scheduler[S]):
                     f"fix PATH, or set clusters.{self.name}.commands.{name}"
                 ) from None
 
+    def check_adoptable(self, native_id: str) -> None:
+        self.id_format.check_adoptable([native_id])
+
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
     ) -> dict[str, ActionFailure]:

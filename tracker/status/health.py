@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tracker.context import Context
+from tracker.core.public import ClusterHealth
 from tracker.core.states import State
+from tracker.schedulers.registry import Cluster
 from tracker.store import components as stored
 from tracker.store import leases, queries, reports
 
@@ -99,3 +101,19 @@ def clusters(context: Context) -> list[ClusterStatus]:
             )
         )
     return found
+
+
+def of_cluster(context: Context, cluster: Cluster) -> ClusterHealth:
+    """Return one cluster's health in the form that the Python API gives it."""
+    with context.database.read() as connection:
+        health = stored.health_of(connection, cluster.name)
+        holders = leases.holders(connection)
+    return ClusterHealth(
+        name=cluster.name,
+        scheduler=cluster.settings.scheduler,
+        health=health.word,
+        error=health.error,
+        polled_at=health.polled_at,
+        reached_at=health.reached_at,
+        attended=leases.for_cluster(cluster.name) in holders,
+    )

@@ -137,6 +137,9 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         gone = set(native_ids) - {job.native_id for job in found}
         return [*found, *(_ended_jobs(gone, scheduler_log) if scheduler_log else ())]
 
+    def look_up_in_logs(self, native_ids: Sequence[str], scheduler_log: str) -> list[AdoptableJob]:
+        return list(_ended_jobs(native_ids, scheduler_log))
+
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         return self._list_queue([] if all_users else _own_user_filter())
 

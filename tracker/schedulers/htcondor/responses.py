@@ -45,7 +45,7 @@ _FAILURES = {
 The other codes mean done and in another state, which the next poll explains.
 """
 _ACTION_ERRORS = ActionErrors(
-    not_sent=r"Can't find address|Failed to connect|^Neither the environment variable CONDOR_CONFIG",
+    not_sent=r"Can't find address|Failed to connect|^Neither the environment variable",
     connection_lost=r"(?i)CEDAR|connect|timed out|\(null\)|couldn't (read|send)",
 )
 

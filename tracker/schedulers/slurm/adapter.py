@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import Field
 
 from tracker.core.arrays import whole_of
+from tracker.core.errors import InputError
 from tracker.core.records import (
     AdoptableJob,
     Rejected,
@@ -208,6 +209,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
             found += [job for job in ended if job.native_id not in listed]
         wanted = set(native_ids)
         return [job for job in found if {job.native_id, whole_of(job.native_id)} & wanted]
+
+    def check_adoptable(self, native_id: str) -> None:
+        super().check_adoptable(native_id)
+        if not 0 < int(whole_of(native_id)) < 2**31:  # squeue would refuse the whole batch.
+            raise InputError(f"{native_id!r} is not the id of a Slurm job")
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         return self._list_queue(None if all_users else "--me")

@@ -1,0 +1,42 @@
+"""Has a cluster polled at once, by the process that works on it or else by this one."""
+
+import time
+from datetime import timedelta
+
+from tracker.context import Context
+from tracker.core.errors import TrackerError, WaitTimeoutError
+from tracker.core.units import format_duration
+from tracker.daemon.pool import WorkerPool
+from tracker.store import components, leases
+
+_TICK_SECONDS = 0.05
+
+
+def poll_now(context: Context, cluster: str, timeout: timedelta) -> None:
+    """Return once a poll that began after this call is over, whether or not it got an answer.
+
+    If this process does the work, it makes a whole pass, and so sends what waits to be sent.
+    """
+    asked_at, deadline = context.now(), time.monotonic() + timeout.total_seconds()
+
+    def has_been_polled() -> bool:
+        with context.database.read() as connection:
+            polled_at = components.health_of(connection, cluster).polled_at
+        return polled_at is not None and polled_at >= asked_at
+
+    with context.database.write() as connection:
+        components.wake(connection, [cluster])
+    lease = leases.for_cluster(cluster)
+    with WorkerPool(context, "command", cluster_names=[cluster], passes=1) as pool:
+        while time.monotonic() < deadline:
+            pool.tick()
+            if pool.finished and lease in pool.workers:
+                if not has_been_polled():
+                    raise TrackerError(f"the pass over {cluster} failed; the log has the cause")
+                return
+            if lease in pool.taken and has_been_polled():
+                return
+            time.sleep(_TICK_SECONDS)
+    if not has_been_polled():
+        waited = format_duration(timeout)
+        raise WaitTimeoutError(f"gave up waiting after {waited}; {cluster} has not been polled")

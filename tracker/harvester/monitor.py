@@ -1,0 +1,69 @@
+"""The monitor tells Harvester the status of its workers."""
+
+from collections.abc import Mapping, Sequence
+
+from tracker import Job, State, Tracker, TrackerError
+from tracker.harvester import worker_jobs
+from tracker.harvester.plugin import Plugin, Worker, describe_error, describe_job
+from tracker.harvester.worker_jobs import Found
+
+Status = tuple[str | None, str]
+"""This is a worker's status, or None if that cannot be told, with a message."""
+
+_STATUSES = {
+    State.RUNNING: "running",
+    State.SUBMITTED: "submitted",
+    State.HELD: "submitted",
+    State.PENDING: "submitted",
+    State.FAILED: "failed",
+    State.CANCELLED: "cancelled",
+    State.FINISHED: "finished",
+}
+"""If a worker has several jobs, the first of these states that any of them is in decides."""
+
+
+class Monitor(Plugin):
+    """This is the plugin for a queue's `monitor`."""
+
+    def check_workers(self, workspec_list: Sequence[Worker]) -> tuple[bool, list[Status]]:
+        """Poll the cluster once, and return each worker's status and a message, in order."""
+        workers = list(workspec_list)
+        try:
+            with self._open() as tracker:
+                return True, self._check(tracker, workers) if workers else []
+        except TrackerError as error:
+            return True, [(None, str(error))] * len(workers)
+
+    def _check(self, tracker: Tracker, workers: Sequence[Worker]) -> list[Status]:
+        cluster, problem = tracker.health(self.cluster), None
+        try:
+            cluster = tracker.health(self.cluster, poll=True, timeout=self.trackerTimeout)
+        except TrackerError as error:
+            problem = str(error)
+        if cluster.reached_at != cluster.polled_at:
+            problem = problem or f"{cluster.name} is unreachable: {cluster.error}"
+
+        found = worker_jobs.find(tracker, cluster, workers)
+        live = [job for job in worker_jobs.all_jobs(found) if not job.state.ended]
+        doubts: dict[int, str] = {}
+        if problem:
+            doubts = {job.id: problem for job in live}
+        elif cluster.error and live:
+            # Part of the poll failed, as when accounting is down. A dry run tells for which jobs.
+            replayed = tracker.replay(live, dry_run=True)
+            doubts = {result.id: result.problem for result in replayed if result.problem}
+        return [_status_of(item, doubts) for item in found]
+
+
+def _status_of(found: Found, doubts: Mapping[int, str]) -> Status:
+    """Return a worker's status. `doubts` says, by job, why a stored state may be out of date."""
+    if isinstance(found, Exception):
+        return None, describe_error(found)
+    job = min(found, key=_precedence)
+    if job.id in doubts:
+        return None, doubts[job.id]
+    return _STATUSES[job.state], describe_job(job)
+
+
+def _precedence(job: Job) -> int:
+    return list(_STATUSES).index(job.state)
