@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tracker.core.errors import InputError
 from tracker.core.validation import Duration, SecretFile, Strict
 from tracker.system import credentials
+from tracker.system.files import read_at_most
 from tracker.system.http import Url
 
 API_URL = "https://api.github.com"
@@ -69,7 +70,8 @@ class Access(Strict):
         claims = {"iss": self.app_id, "iat": now - _CLOCK_SKEW, "exp": now + _SIGNATURE_LIFETIME}
         path = Path(str(self.private_key_file))
         try:
-            return jwt.encode(claims, path.read_bytes(), algorithm="RS256")
+            key = read_at_most(path, credentials.MAX_FILE_BYTES)
+            return jwt.encode(claims, key, algorithm="RS256")
         except OSError as error:
             raise InputError(f"cannot read the App's key in {path}: {error.strerror}") from None
         except (jwt.PyJWTError, UnsupportedAlgorithm, ValueError, TypeError, AttributeError):

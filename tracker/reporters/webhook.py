@@ -45,7 +45,7 @@ class Webhook(Messenger[WebhookSettings]):
         if secret := self._secret():
             digest = hmac.digest(secret.encode(), body, "sha256")
             headers["X-Tracker-Signature"] = f"sha256={digest.hex()}"
-        reply = self.http.request("POST", self._url(), headers=headers, body=body)
+        reply = self.http.request("POST", self._url(), headers=headers, body=body, needs_body=False)
         if reply.status in _WRONG_URL_STATUSES:
             raise UnreachableError(reply.complaint)
         reply.check(self.now())
@@ -56,7 +56,8 @@ class Webhook(Messenger[WebhookSettings]):
         The URL's path is not requested, because some webhooks fire on any request to it.
         """
         signing = "signed" if self._secret() else "not signed"
-        reply = self.http.request("OPTIONS", urljoin(self._url(), "/"), follow=False)
+        root = urljoin(self._url(), "/")
+        reply = self.http.request("OPTIONS", root, follow=False, needs_body=False)
         return f"{reply.host} answers; reports are {signing}"
 
     def _url(self) -> str:

@@ -14,7 +14,7 @@ from tracker.system.files import decode_text, read_at_most
 
 SHORTEST = 16
 """A token that the user chooses must have at least this many characters."""
-_MAX_FILE_BYTES = 2**16
+MAX_FILE_BYTES = 2**16
 
 
 def one_of(name: str, variable: str | None, file: str | None, *, required: bool = True) -> None:
@@ -42,7 +42,7 @@ def read(name: str, variable: str | None, file: str | None) -> str:
         if variable:
             secret = os.environ.get(variable, "")
         else:
-            secret = decode_text(read_at_most(Path(where), _MAX_FILE_BYTES))
+            secret = decode_text(read_at_most(Path(where), MAX_FILE_BYTES))
     except OSError as error:
         raise InputError(f"cannot read the {name} in {where}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -1,10 +1,12 @@
 """This module makes all of the tracker's HTTP requests.
 
-Each request has a time limit and a size limit, and its credentials go to one origin only.
+Each request has a time limit and a size limit, and its credentials go to one origin only. A request
+that is given up leaves neither a thread nor a socket behind.
 """
 
 from __future__ import annotations
 
+import io
 import json
 import re
 import threading
@@ -24,9 +26,15 @@ from tracker.core.units import format_duration
 from tracker.system.abortable import Abortable
 
 if TYPE_CHECKING:
-    import requests
+    from tracker.system.transport import Response, Transport
 
 MAX_REPLY_BYTES = 256 * 2**20
+_MAX_JSON_VALUES = 10_000_000
+"""A reply of tiny values would otherwise take 25 times its size in memory."""
+_PIECE_BYTES = 2**16
+_MAX_THREADS = 8
+"""This bounds the requests that were given up while they looked up a name, and still do so."""
+_SEE_OTHER = 303
 _MAX_WAIT_SECONDS = 2 * 3600
 _MAX_MESSAGE_LENGTH = 300
 _MAX_REDIRECTS = 3
@@ -59,6 +67,7 @@ class Reply:
     headers: Mapping[str, str]
     """The header names are in lower case."""
     body: bytes = field(repr=False)
+    """Only the start is kept of the body of a failure, or of one that is not needed."""
     host: str
     next_page: str | None
     """This is the URL of the next page, from the `Link` header of a reply to a GET.
@@ -70,10 +79,13 @@ class Reply:
 
     @property
     def ok(self) -> bool:
-        return 200 <= self.status < 300
+        """Return whether the request was carried out, which a 303 says too."""
+        return 200 <= self.status < 300 or self.status == _SEE_OTHER
 
     def json(self) -> Any:
-        """Parse the body as JSON. Raise `TransientError` if it is not valid."""
+        """Parse the body as JSON. Raise `TransientError` if it is not valid, or too large."""
+        if sum(map(self.body.count, (b",", b"[", b"{"))) > _MAX_JSON_VALUES:
+            raise TransientError(f"{self.host} sent more than {_MAX_JSON_VALUES:,} values")
         try:
             return json.loads(self.body)
         except (ValueError, RecursionError):
@@ -112,12 +124,12 @@ class Reply:
         raise (TransientError if self.status >= 500 else RefusedError)(self.complaint)
 
     def _excerpt(self) -> str:
-        """Return the body's error message, or else its first words, without markup or secrets."""
+        """Return the body's error messages, or else its first words, without markup or secrets."""
         text = self.body[: 20 * _MAX_MESSAGE_LENGTH].decode(errors="replace")
         for secret in self.secrets:
             text = text.replace(secret, "***")
-        message = re.search(r'"(?:message|error)"\s*:\s*"((?:[^"\\]|\\.)*)"', text)
-        words = (message[1] if message else re.sub(r"<[^>]*>", " ", text)).split()
+        messages = re.findall(r'"(?:message|errors?)"\s*:[\s[]*"((?:[^"\\]|\\.)+)"', text)
+        words = (": ".join(dict.fromkeys(messages)) or re.sub(r"<[^>]*>", " ", text)).split()
         return "".join(filter(str.isprintable, " ".join(words)))[:_MAX_MESSAGE_LENGTH]
 
 
@@ -128,7 +140,7 @@ class _Request:
     headers: dict[str, str]
     body: bytes | None
     follow: bool
-    deadline: float
+    needs_body: bool
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -149,7 +161,8 @@ class Http(Abortable):
     def __init__(self, timeout: timedelta) -> None:
         super().__init__()
         self._timeout = timeout
-        self._idle: list[requests.Session] = []
+        self._idle: list[Transport] = []
+        self._threads = threading.Semaphore(_MAX_THREADS)
 
     def close(self) -> None:
         while self._idle:
@@ -163,6 +176,7 @@ class Http(Abortable):
         headers: Mapping[str, str] | None = None,
         body: bytes | Mapping[str, Any] | None = None,
         follow: bool = True,
+        needs_body: bool = True,
     ) -> Reply:
         """Make a request and return the reply, whatever its status. Send a mapping as JSON.
 
@@ -174,81 +188,126 @@ class Http(Abortable):
         a whole exchange.
         """
         content = json.dumps(body).encode() if isinstance(body, Mapping) else body
-        all_headers = {"User-Agent": "hpc-job-tracker", **(headers or {})}
-        all_headers |= {} if body is None else {"Content-Type": "application/json"}
-        deadline = time.monotonic() + self._timeout.total_seconds()
-        outgoing = _Request(method, url, all_headers, content, follow, deadline)
+        content_type = {} if body is None else {"Content-Type": "application/json"}
+        all_headers = {**(headers or {}), **content_type}
+        transport = self._take_transport()
+        try:
+            outgoing = _Request(method, url, all_headers, content, follow, needs_body)
+            reply = self._await(self._start(transport, outgoing), url)
+        except BaseException:
+            transport.interrupt()
+            transport.close()
+            raise
+        self._idle.append(transport)
+        return reply
+
+    def _take_transport(self) -> Transport:
+        from tracker.system.transport import Transport  # Most commands can spare this import.
+
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Transport()
+
+    def _start(self, transport: Transport, outgoing: _Request) -> Future[Reply]:
         future: Future[Reply] = Future()
 
         def exchange() -> None:
             try:
-                future.set_result(self._exchange(outgoing))
+                future.set_result(self._exchange(transport, outgoing))
             except Exception as error:
                 future.set_exception(error)
+            finally:
+                self._threads.release()
 
-        threading.Thread(target=exchange, daemon=True).start()
-        while not wait([future], _POLL_SECONDS).done:
+        if not self._threads.acquire(blocking=False):
+            host = _host(outgoing.url)
+            raise UnreachableError(f"cannot reach {host}: earlier tries to find it still hang")
+        try:
+            threading.Thread(target=exchange, name="request", daemon=True).start()
+        except RuntimeError as error:  # The user has reached the limit on processes.
+            self._threads.release()
+            raise UnreachableError(f"cannot reach {_host(outgoing.url)}: {error}") from None
+        return future
+
+    def _await(self, future: Future[Reply], url: str) -> Reply:
+        deadline = time.monotonic() + self._timeout.total_seconds()
+        while not wait([future], min(_POLL_SECONDS, deadline - time.monotonic())).done:
             if self._aborted.is_set():
                 raise UnreachableError("the request was interrupted because the tracker stopped")
-            if time.monotonic() > deadline + _POLL_SECONDS:
+            if time.monotonic() >= deadline:
                 raise self._timeout_error(url)
         return future.result()
 
-    def _exchange(self, outgoing: _Request) -> Reply:
-        import requests
+    def _exchange(self, transport: Transport, outgoing: _Request) -> Reply:
+        from tracker.system.transport import FailedError, NoAnswerError
 
-        try:
-            session = self._idle.pop()
-        except IndexError:
-            session = requests.Session()
-        url = outgoing.url
+        url, timeout = outgoing.url, self._timeout.total_seconds()
         try:
             for _ in range(_MAX_REDIRECTS + 1):
-                with session.request(
-                    outgoing.method,
-                    url,
-                    headers=outgoing.headers,
-                    data=outgoing.body,
-                    # Without an `auth`, credentials in ~/.netrc would replace the header.
-                    auth=(lambda request: request) if "Authorization" in outgoing.headers else None,
-                    timeout=(self._timeout.total_seconds() / 2, self._timeout.total_seconds()),
-                    allow_redirects=False,  # The library would turn a POST into a GET.
-                    stream=True,
+                with transport.open(
+                    outgoing.method, url, outgoing.headers, outgoing.body, timeout
                 ) as response:
-                    if not (outgoing.follow and response.is_redirect):
-                        return self._read(response, url, outgoing)
-                    url = _resolve_within_origin(url, response.headers["location"])
-            raise UnreachableError(f"{_host(url)} redirects again and again")
-        except requests.ReadTimeout:
+                    if not (target := _redirect_to_follow(response, url, outgoing)):
+                        return _read(response, url, outgoing)
+                    url = target
+        except NoAnswerError:
             raise self._timeout_error(url) from None
-        except (requests.RequestException, ValueError) as error:
-            # A malformed `Location` header causes the `ValueError`.
-            raise UnreachableError(f"cannot reach {_host(url)}: {_describe_cause(error)}") from None
-        finally:
-            self._idle.append(session)
-
-    def _read(self, response: requests.Response, url: str, outgoing: _Request) -> Reply:
-        body = bytearray()
-        for piece in response.iter_content(2**16):
-            body += piece
-            if len(body) > MAX_REPLY_BYTES:
-                raise TransientError(f"{_host(url)} sent more than {MAX_REPLY_BYTES >> 20} MB")
-            if time.monotonic() > outgoing.deadline:
-                raise self._timeout_error(url)
-        link = response.links.get("next", {}).get("url") if outgoing.method == "GET" else None
-        return Reply(
-            status=response.status_code,
-            headers={name.lower(): value for name, value in response.headers.items()},
-            body=bytes(body),
-            host=_host(url),
-            next_page=_resolve_within_origin(url, link) if link else None,
-            secrets=outgoing.secrets,
-        )
+        except FailedError as error:
+            raise UnreachableError(f"cannot reach {_host(url)}: {error}") from None
+        raise UnreachableError(f"{_host(url)} redirects again and again")
 
     def _timeout_error(self, url: str) -> TransientError:
         return TransientError(
             f"{_host(url)} gave no answer within {format_duration(self._timeout)}"
         )
+
+
+def _redirect_to_follow(response: Response, url: str, outgoing: _Request) -> str | None:
+    """Return the URL at which the request is to be repeated, or None if the response is final.
+
+    A request that changes something is never repeated after a 303.
+    """
+    if not (outgoing.follow and response.is_redirect):
+        return None
+    location = response.headers["location"]
+    if response.status_code != _SEE_OTHER or outgoing.method == "GET":
+        return _resolve_within_origin(url, location)
+    try:
+        _resolve_within_origin(url, location)
+    except UnreachableError:
+        raise RefusedError(
+            f"{_host(url)} answered 303 and points to another host, perhaps for a login, "
+            "so it is not known whether the request arrived"
+        ) from None
+    return None
+
+
+def _read(response: Response, url: str, outgoing: _Request) -> Reply:
+    link = response.links.get("next", {}).get("url") if outgoing.method == "GET" else None
+    is_wanted = outgoing.needs_body and 200 <= response.status_code < 300
+    return Reply(
+        status=response.status_code,
+        headers={name.lower(): value for name, value in response.headers.items()},
+        body=_read_body(response, url, MAX_REPLY_BYTES if is_wanted else _PIECE_BYTES),
+        host=_host(url),
+        next_page=_resolve_within_origin(url, link) if link else None,
+        secrets=outgoing.secrets,
+    )
+
+
+def _read_body(response: Response, url: str, keep: int) -> bytes:
+    """Read a body and return its first `keep` bytes. The size limit applies after decompression."""
+    size = 0
+    with io.BytesIO() as kept:
+        pieces = response.iter_content(_PIECE_BYTES)
+        # The length that remains is known if the response has announced it.
+        while size + (response.raw.length_remaining or 0) <= MAX_REPLY_BYTES:
+            if not (piece := next(pieces, None)):
+                return kept.getvalue()
+            kept.write(piece[: keep - kept.tell()])
+            size += len(piece)
+    raise TransientError(f"{_host(url)} sent more than {MAX_REPLY_BYTES >> 20} MB")
 
 
 def _origin(url: str) -> tuple[str, str | None, int]:
@@ -268,14 +327,6 @@ def _resolve_within_origin(url: str, target: str) -> str:
     except ValueError:
         pass
     raise UnreachableError(f"{_host(url)} points to another host, which is not followed")
-
-
-def _describe_cause(error: BaseException) -> str:
-    """Describe the innermost cause of an error, because the outer ones quote the URL."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    is_plain = isinstance(error, OSError) and not type(error).__module__.startswith("requests")
-    return str(getattr(error, "strerror", None) or error) if is_plain else type(error).__name__
 
 
 def _clamp_wait(seconds: float) -> timedelta:
