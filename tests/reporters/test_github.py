@@ -173,6 +173,41 @@ def test_rate_limits_are_waited_out(rig, github, status, message, headers, waits
     assert steps(*github.bodies) == ["submitted"]
 
 
+@pytest.mark.parametrize(
+    ("error", "shown"),
+    [
+        ({"code": "custom", "message": "was submitted too quickly"}, ": was submitted too quickly"),
+        ("was submitted too quickly", ": was submitted too quickly"),
+        ({"code": "abuse"}, ""),
+    ],
+)
+def test_a_comment_that_came_too_quickly_waits_and_says_why(rig, github, error, shown):
+    job = rig.queued(labels=ON_A_PULL)
+    refusal = Answer(422, {"message": "Validation Failed", "errors": [error]})
+    github.fail(refusal, times=1, only_if="POST")
+    assert rig.report("pr") == rig.now + timedelta(minutes=1)
+    assert f"422: Validation Failed{shown}" in rig.why(job)
+    rig.advance(60)
+    rig.report("pr")
+    assert steps(*github.bodies) == ["submitted"]
+
+
+@pytest.mark.parametrize("whom", ["integration", "personal access token"])
+def test_a_missing_permission_is_waited_for_and_holds_up_nothing_else(rig, github, whom):
+    as_an_app(rig, github)
+    message = f"Resource not accessible by {whom}"
+    github.fail(Answer(403, {"message": message}), only_if="POST /repos/acme/solver/issues")
+    job, other = rig.queued(labels=ON_A_PULL | ON_A_COMMIT), rig.queued(labels=ON_A_COMMIT)
+    rig.report("pr")
+    assert message in rig.why(job)
+    assert [last_report(rig, it).status for it in (job, other)] == ["waiting", "done"]
+    assert (len(github.statuses), len(github.grants)) == (2, 2)
+    github.clear_faults()
+    rig.advance(2)
+    rig.report("pr")
+    assert steps(*github.bodies) == ["submitted"]
+
+
 def test_writes_are_a_second_apart(rig, github, monkeypatch):
     configure(rig, github, token_env="PR_TOKEN", write_interval="1s")
     rig.queued(labels=ON_A_PULL | ON_A_COMMIT)

@@ -6,9 +6,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AliasPath, AwareDatetime, BaseModel, Field, RootModel, ValidationError
+from pydantic import (
+    AliasPath,
+    AwareDatetime,
+    BaseModel,
+    FailFast,
+    Field,
+    RootModel,
+    ValidationError,
+)
 
 from tracker.clients.github_access import Access
 from tracker.core.backoff import Backoff
@@ -23,6 +31,12 @@ _REFRESH_AHEAD = timedelta(minutes=5)
 _SECONDARY_LIMIT = Backoff(first=timedelta(minutes=1), longest=timedelta(hours=1))
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 _REPO = r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+"
+_TOO_FAST = re.compile(rb'rate limit|submitted too quickly|abuse detection|"abuse"', re.IGNORECASE)
+"""Only these words in its body tell some limits on the rate from a refusal."""
+_NO_PERMISSION = re.compile(
+    r"resource (not accessible|protected) by|IP allow list|required scope", re.IGNORECASE
+)
+"""A 403 with these words is about the credentials, and not about what was sent."""
 
 Status = Literal["pending", "success", "failure", "error"]
 M = TypeVar("M", bound=BaseModel)
@@ -32,8 +46,8 @@ class _NotFoundError(RefusedError):
     pass
 
 
-class _ForbiddenError(RefusedError):
-    pass
+class NoPermissionError(TransientError):
+    """The credentials lack a permission. They may have it elsewhere, or be given it later."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +72,7 @@ class Comment(BaseModel):
     html_url: str | None = None
 
 
-class _Comments(RootModel[list[Comment]]):
+class _Comments(RootModel[Annotated[list[Comment], FailFast()]]):
     pass
 
 
@@ -153,7 +167,7 @@ class Client:
             return f"{_parse_reply(_App, self._call_as_app('GET', '/app')).slug}[bot]"
         try:
             return _parse_reply(_User, self._call("GET", "/user")).login
-        except _ForbiddenError as error:
+        except NoPermissionError as error:
             if "integration" in str(error):
                 return None
             raise
@@ -207,7 +221,8 @@ class Client:
         try:
             with self._lock:
                 return self._send(method, self._url(path), self._access.signature(self.now()), None)
-        except RefusedError as error:  # The fault is in the settings, not in one job's report.
+        except (RefusedError, NoPermissionError) as error:
+            # The fault is in the settings, not in one job's report.
             raise UnreachableError(f"check app_id and installation_id: {error}") from None
 
     def _send(self, method: str, url: str, token: str, body: Mapping[str, Any] | None) -> Reply:
@@ -223,13 +238,17 @@ class Client:
             self._limits_in_a_row = 0
         if reply.status == 401:
             self._grant = None
-        if reply.status in (403, 404):
-            raise (_ForbiddenError if reply.status == 403 else _NotFoundError)(reply.complaint)
+        if reply.status == 403 and _NO_PERMISSION.search(reply.complaint):
+            self._grant = None  # A token keeps the permissions that the App had when it was made.
+            raise NoPermissionError(reply.complaint)
+        if reply.status == 404:
+            raise _NotFoundError(reply.complaint)
         return reply.check(self.now())
 
     def _rate_limit_pause(self, reply: Reply) -> timedelta | None:
         """Return how long to wait if the reply reports a rate limit, and otherwise None."""
-        if reply.status not in (403, 429):
+        is_too_fast = reply.status in (403, 422) and _TOO_FAST.search(reply.body)
+        if not (is_too_fast or reply.status in (403, 429)):
             return None
         if wait := reply.retry_after(self.now()):
             return wait
@@ -239,8 +258,7 @@ class Client:
             wait = timedelta(seconds=int(reset) + 1 - self.now().timestamp())
             if wait > timedelta(0):
                 return min(wait, _SECONDARY_LIMIT.longest)
-        is_a_limit = is_used_up or reply.status == 429 or "retry-after" in reply.headers
-        if is_a_limit or "rate limit" in reply.complaint.lower():
+        if is_too_fast or is_used_up or reply.status == 429 or "retry-after" in reply.headers:
             return _SECONDARY_LIMIT.after(self._limits_in_a_row + 1)
         return None
 
@@ -251,8 +269,8 @@ class Client:
 def _parse_reply(model: type[M], reply: Reply) -> M:
     """Parse a reply, or raise `TransientError` without quoting it, because it may hold a token."""
     try:
-        return model.model_validate_json(reply.body)
-    except ValidationError:
+        return model.model_validate(reply.json())
+    except (TransientError, ValidationError):
         raise TransientError(f"{reply.host} does not answer as GitHub's API does") from None
 
 

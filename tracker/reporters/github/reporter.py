@@ -5,7 +5,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from tracker.clients.github import Client, Comment, Pull, Status
+from tracker.clients.github import Client, Comment, NoPermissionError, Pull, Status
 from tracker.clients.github_access import Access
 from tracker.core.errors import RefusedError
 from tracker.core.states import State
@@ -57,7 +57,7 @@ class GitHub(Reporter[GitHubSettings]):
             kept = _Memo.model_validate_json(memo or "{}")
             try:
                 comment, kept = self._update_comment(Pull(labels[REPO], number), deliveries, kept)
-            except RefusedError:
+            except (RefusedError, NoPermissionError):
                 # Set the status anyway, or one that a merge waits for would stay `pending`.
                 self._set_status(latest, None)
                 raise
