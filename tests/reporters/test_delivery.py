@@ -8,7 +8,7 @@ import pytest
 from tests.support.fake_hook import PATH, FakeHook
 from tests.support.server import DROP, HANG, Answer
 from tracker.intake import subscriptions
-from tracker.status import health
+from tracker.status import health, stuck
 
 DAY = 86400
 
@@ -130,30 +130,91 @@ def test_a_bad_job_holds_up_only_its_own_reports_and_dies_alone(rig, hook):
     assert (reports(rig, bad)[0], reports(rig, later)) == ("dead", ["done"])
 
 
-def test_a_service_that_fails_every_job_is_given_a_breather(rig, hook):
-    for _ in range(12):
+def test_a_service_that_fails_every_job_gets_each_report_once_and_then_a_breather(rig, hook):
+    for _ in range(15):
         cancelled(rig)
     hook.fail(Answer(500))
+    assert (rig.report("chat"), len(hook.requests)) == (None, 15)
+    rig.advance(2)
     assert rig.report("chat") == rig.now + timedelta(seconds=10)
-    assert len(hook.requests) == 10
+    assert len(hook.requests) == 25
 
 
-def test_many_bad_jobs_do_not_starve_a_good_one(rig, hook):
-    hook.answers_by_job = {cancelled(rig): Answer(500) for _ in range(10)}
-    rig.now = rig.report("chat")
+def test_many_bad_jobs_do_not_delay_a_good_one_among_them(rig, hook):
+    jobs = [cancelled(rig) for _ in range(31)]
+    good = jobs.pop(15)
+    hook.answers_by_job = dict.fromkeys(jobs, Answer(500))
+    rig.report("chat")
+    rig.advance(2)
+    later = cancelled(rig)
+    rig.report("chat")
+    assert hook.events == [(good, "cancel"), (later, "cancel")]
+
+
+def test_many_bad_jobs_do_not_starve_the_second_try_of_a_good_one(rig, hook):
+    hook.answers_by_job = {cancelled(rig): Answer(500) for _ in range(15)}
     good = cancelled(rig)
+    hook.fail(Answer(500))
+    rig.report("chat")
+    hook.clear_faults()
+    rig.advance(300)
     rig.report("chat")
     assert hook.events == [(good, "cancel")]
 
 
-def test_a_refused_report_blocks_nothing_and_is_not_revived_out_of_order(rig, hook):
+def test_slow_failures_do_not_delay_a_report_that_comes_meanwhile(rig, hook, monkeypatch):
+    hook.answers_by_job = {cancelled(rig): Answer(500) for _ in range(8)}
+    answer, good = hook.answer, []
+
+    def answer_slowly(request):
+        rig.advance(30)
+        if len(hook.requests) == 3:
+            good.append(cancelled(rig))
+        return answer(request)
+
+    monkeypatch.setattr(hook, "answer", answer_slowly)
+    rig.report("chat")
+    assert hook.requests[3].json["job"]["id"] == good[0]
+
+
+@pytest.mark.parametrize("answer", [Answer(502), Answer(403), DROP])
+def test_one_report_that_looks_like_an_outage_holds_up_no_other(rig, hook, answer):
+    bad, good = cancelled(rig), cancelled(rig)
+    hook.answers_by_job[bad] = answer
+    rig.now = rig.report("chat")
+    assert (rig.report("chat"), hook.events) == (None, [(good, "cancel")])
+    rig.advance(DAY)
+    later = cancelled(rig)
+    assert rig.report("chat") is None
+    assert (reports(rig, bad), reports(rig, later)) == (["dead"], ["done"])
+
+
+def test_a_refused_report_is_shown_until_a_replay_even_if_later_ones_arrive(rig, hook):
+    job = rig.running()
+    hook.fail(Answer(400, {"error": "too long"}), times=1)
+    rig.report("chat")
+    assert reports(rig, job) == ["dead", "done"]
+    (item,) = stuck.find(rig.context)
+    assert item.explanation.startswith("its report to chat (submit) was given up: ")
+    assert item.next_step.endswith(f"`tracker replay {job}` dismisses it")
+    assert "report to chat (submit) was given up" in rig.why(job)
+    assert "400: too long" in rig.why(job)
+
+
+def test_a_replay_sends_no_report_out_of_order(rig, hook):
     job = rig.running()
     hook.fail(Answer(400), times=1)
     rig.report("chat")
-    assert reports(rig, job) == ["superseded", "done"]
-    rig.replay(job)
+    rig.slurm.end("COMPLETED")
+    rig.poll()
+    hook.fail(Answer(400), times=1)
     rig.report("chat")
-    assert hook.events == [(job, "start")]
+    assert rig.replay(job)[0].actions == (
+        "dismiss its reports to chat that later ones have overtaken",
+        "revive its reports to chat",
+    )
+    rig.report("chat")
+    assert (hook.events, rig.stuck()) == ([(job, "start"), (job, "finish")], [])
 
 
 def test_a_reporter_that_refuses_is_not_shown_as_well_until_it_takes_a_report(rig, hook):
@@ -189,6 +250,14 @@ def test_a_redirect_is_followed_only_within_the_origin(rig, hook):
     hook.fail(Answer(302, headers={"Location": PATH}), times=1)
     rig.report("chat")
     assert hook.events == [(job, "cancel")]
+
+
+@pytest.mark.parametrize(("location", "end"), [("/thanks", "done"), ("//127.0.0.1:1/in", "dead")])
+def test_a_report_that_gets_a_303_is_not_posted_again(rig, hook, location, end):
+    job = cancelled(rig)
+    hook.fail(Answer(303, headers={"Location": location}))
+    rig.report("chat")
+    assert (len(hook.requests), reports(rig, job)) == (1, [end])
 
 
 def test_a_link_in_the_answer_to_a_report_is_of_no_concern(rig, hook):

@@ -1,4 +1,9 @@
-"""Delivers the reports that wait for one reporter, at least once and in order for each job."""
+"""Delivers the reports that wait for one reporter, at least once and in order for each job.
+
+Reports go out oldest first while they succeed. When they keep failing, the tracker cannot tell a
+sick service from a run of jobs that the service dislikes. So every report still gets its first try,
+which costs the service no more than usual, and only further tries are rationed.
+"""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -28,10 +33,12 @@ LIFETIME = timedelta(days=1)
 """A report that has been failing for this long is given up."""
 _BACKOFF = Backoff(first=timedelta(seconds=2), longest=timedelta(minutes=5))
 _BATCH = 200
-_FAILURES_TO_SKIP_RETRIES = 5
-"""After this many failures in a row, only the reports that have not failed yet are tried."""
-_FAILURES_TO_STOP = 10
-"""After this many failures in a row, the service itself is probably at fault, so sending stops."""
+_FAILURES_TO_REORDER = 2
+"""After this many failures in a row, the reports that have failed least go first."""
+_FAILURES_TO_PAUSE = 10
+"""After this many failures in a row, a report that has failed before must wait for a pause."""
+_BATCH_LIFETIME = timedelta(seconds=1)
+"""A failure ends a batch that is older than this, so that new reports need not wait for it."""
 _PAUSE_AFTER_FAILURES = timedelta(seconds=10)
 
 
@@ -44,42 +51,73 @@ class ReportSender:
     lease: Lease
     stopping: Event = field(default_factory=Event)
     _failures: int = 0
+    _outage_until: datetime | None = None
+    """This is set from an outage's first sign until the service answers a report."""
 
     def run(self) -> datetime | None:
         """Send reports until none is due.
 
         If the service should be left alone for a while, return the time when that pause ends.
         """
-        while due := self._due():
-            blocked_jobs = set()
-            for sent in _group_by_job(due, self.reporter.most_at_once):
-                if self.stopping.is_set():
-                    return None
-                if sent[0].job_id in blocked_jobs:
-                    continue
-                try:
-                    self._deliver(sent)
-                except RefusedError as error:
-                    self._mark_dead(sent, error)
-                except (UnreachableError, InputError) as error:
-                    return self._postpone(sent, error, is_outage=True)
-                except TransientError as error:
-                    self._postpone(sent, error, is_outage=False)
-                    blocked_jobs.add(sent[0].job_id)
-                    if self._failures in (_FAILURES_TO_SKIP_RETRIES, _FAILURES_TO_STOP):
-                        break
-        return (
-            self.context.now() + _PAUSE_AFTER_FAILURES
-            if self._failures >= _FAILURES_TO_SKIP_RETRIES
-            else None
-        )
+        while not self.stopping.is_set() and (due := self._due()):
+            if paused_until := self._send_batch(due):
+                return paused_until
+        return self._outage_until
 
     def _due(self) -> list[Queued]:
-        if self._failures >= _FAILURES_TO_STOP:
-            return []
-        now, untried = self.context.now(), self._failures >= _FAILURES_TO_SKIP_RETRIES
+        is_failing = self._outage_until or self._failures >= _FAILURES_TO_REORDER
+        choose = reports.least_tried if is_failing else reports.due
         with self.context.database.read() as connection:
-            return reports.due(connection, self.lease.name, now, _BATCH, untried=untried)
+            return choose(connection, self.lease.name, self.context.now(), _BATCH)
+
+    def _send_batch(self, due: Sequence[Queued]) -> datetime | None:
+        """Send reports until a failure calls for another order, or for a pause until some time."""
+        expiry, blocked_jobs = self.context.now() + _BATCH_LIFETIME, set()
+        for sent in _group_by_job(due, self.reporter.most_at_once):
+            if self.stopping.is_set():
+                break
+            if sent[0].job_id in blocked_jobs:
+                continue
+            if sent[0].tries and self._failures >= _FAILURES_TO_PAUSE:
+                return self.context.now() + _PAUSE_AFTER_FAILURES
+            try:
+                self._deliver(sent)
+            except RefusedError as error:
+                self._mark_dead(sent, error)
+            except (ServiceError, InputError) as error:
+                if self._is_outage(sent[0], error):
+                    return self._note_outage(sent, error)
+                self._postpone(sent, error, is_outage=False)
+                blocked_jobs.add(sent[0].job_id)
+                if self._failures == _FAILURES_TO_REORDER or self.context.now() > expiry:
+                    break
+        return None
+
+    def _is_outage(self, queued: Queued, error: Exception) -> bool:
+        """Return whether a failure would affect the other reports too.
+
+        What looks like an outage may come from one report, as when it crashes the program behind a
+        proxy. That shows once the service has answered others since this one began to fail.
+        """
+        if isinstance(error, TransientError):
+            return False
+        if _asked_pause(error) or not (queued.tries and queued.failing_since):
+            return True
+        with self.context.database.read() as connection:
+            reached_at = components.health_of(connection, self.lease.name).reached_at
+        return reached_at is None or reached_at <= queued.failing_since
+
+    def _note_outage(self, sent: Sequence[Queued], error: Exception) -> datetime | None:
+        """Postpone the reports, and return the end of the pause.
+
+        If they have failed before, return None once, so that another job's report tests whether
+        the service is really down.
+        """
+        until = self._postpone(sent, error, is_outage=True)
+        if self._outage_until or _asked_pause(error) or not sent[0].tries:
+            return max(until, self._outage_until or until)
+        self._outage_until = until
+        return None
 
     def _deliver(self, sent: Sequence[Queued]) -> None:
         target, job_id = self.lease.name, sent[0].job_id
@@ -98,7 +136,7 @@ class ReportSender:
         except Exception as error:  # A fault with this job must not stop the others.
             log.crash("report_crashed", job=job_id, reporter=self.reporter.name)
             raise TransientError(f"the tracker failed: {type(error).__name__}") from error
-        now, self._failures = self.context.now(), 0
+        now, self._failures, self._outage_until = self.context.now(), 0, None
         with self.lease.write() as connection:
             reports.delivered(connection, target, sent, None if memo == before else memo)
             if components.health_of(connection, target).error:
@@ -107,7 +145,7 @@ class ReportSender:
 
     def _mark_dead(self, sent: Sequence[Queued], error: Exception) -> None:
         log.warning("report_refused", job=sent[0].job_id, reporter=self.reporter.name, error=error)
-        now = self.context.now()
+        now, self._outage_until = self.context.now(), None
         with self.lease.write() as connection:
             reports.refused(connection, sent, str(error))
             health = Health(polled_at=now, reached_at=now, error=str(error))
@@ -121,7 +159,7 @@ class ReportSender:
         target, now, words = self.lease.name, self.context.now(), str(error)
         if self.stopping.is_set():  # The error may come from our own shutdown.
             return now
-        hint = error.retry_after if isinstance(error, UnreachableError) else None
+        hint = _asked_pause(error)
         until = now + (hint or _BACKOFF.after(sent[0].tries + 1))
         self._failures += 1
         with self.lease.write() as connection:
@@ -151,6 +189,10 @@ def resync(context: Context, reporter: AnyReporter) -> None:
         reporter.resync(endings)
     except (ServiceError, InputError) as error:
         log.warning("sweep_failed", reporter=reporter.name, error=error)
+
+
+def _asked_pause(error: Exception) -> timedelta | None:
+    return error.retry_after if isinstance(error, UnreachableError) else None
 
 
 def _group_by_job(due: Sequence[Queued], maximum: int) -> Iterator[list[Queued]]:

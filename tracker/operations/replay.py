@@ -66,17 +66,21 @@ def replay(
         plans |= _plan_cluster(context, cluster, cluster_jobs, dead, to_resubmit)
     if not dry_run:
         _commit(context, plans, resubmit)
-    dead_reports = {job_id: targets for job_id, targets in dead_reports.items() if job_id in plans}
-    for job_id, targets in dead_reports.items():
+    dead_reports = {
+        job_id: given_up for job_id, given_up in dead_reports.items() if job_id in plans
+    }
+    for job_id, given_up in dead_reports.items():
         plans[job_id].actions += [
-            f"revive its reports to {target.partition(':')[2]}" for target in targets
+            f"dismiss its reports to {report.reporter} that later ones have overtaken"
+            if report.is_overtaken
+            else f"revive its reports to {report.reporter}"
+            for report in given_up
         ]
     if dead_reports and not dry_run:
         with context.database.write() as connection:
             reports.revive(connection, list(dead_reports), context.now())
-            components.wake(
-                connection, (target for targets in dead_reports.values() for target in targets)
-            )
+            targets = {report.target for given_up in dead_reports.values() for report in given_up}
+            components.wake(connection, targets)
     return [Replayed(id=i, actions=tuple(plans[i].actions), problem=plans[i].problem) for i in ids]
 
 

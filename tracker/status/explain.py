@@ -11,7 +11,7 @@ from tracker.core.job import JobSnapshot
 from tracker.core.public import Job
 from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
-from tracker.store import admission, components, jobs, leases, pending, queries
+from tracker.store import admission, components, jobs, leases, pending, queries, reports
 
 _MAX_NAMED = 5
 _START_A_DAEMON = "start one with `tracker run --detach`"
@@ -43,6 +43,7 @@ def why(context: Context, job_id: int, redact: Redactor = lambda message: messag
     with context.database.read() as connection:
         job = _redact_job(jobs.get(connection, job_id), redact)
         effects = queries.effects(connection, job_id)
+        given_up = reports.dead(connection, job_id).get(job_id, ())
         health = components.health_of(connection, job.cluster)
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
 
@@ -60,8 +61,11 @@ def why(context: Context, job_id: int, redact: Redactor = lambda message: messag
     for last in {effect.target: effect for effect in effects if effect.last_error}.values():
         kind, _, name = last.target.partition(":")
         what = f"report to {name}" if kind == "reporter" else last.kind
-        if last.status in (EffectStatus.WAITING, EffectStatus.DEAD):
+        is_dead_action = last.status == EffectStatus.DEAD and kind != "reporter"
+        if last.status == EffectStatus.WAITING or is_dead_action:
             lines.append(f"The last {what} failed{_end_sentence(redact(last.last_error))}")
+    for report in given_up:
+        lines.append(f"Its {report.description} was given up{_end_sentence(redact(report.error))}")
     if health.error and not job.state.ended:
         lines.append(
             f"The cluster {job.cluster} is {health.word}{_end_sentence(redact(health.error))}"

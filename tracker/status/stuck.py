@@ -183,10 +183,12 @@ def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
             words = f"it ended {format_duration(age)} ago, and its result is still not known"
             step = f"fix what the log names, or `tracker cancel {job.id}`"
             yield Stuck(job.id, job.cluster, "unsettled", words, step)
-        for target, error in dead_reports.get(job.id, {}).items():
-            words = f"its report to {target.partition(':')[2]} was given up"
+        for report in dead_reports.get(job.id, ()):
             step = f"fix the cause, then {replay}"
-            yield Stuck(job.id, job.cluster, "dead_effect", words, step, error)
+            if report.is_overtaken:
+                step = f"later reports have arrived, so it is too late; {replay} dismisses it"
+            words = f"its {report.description} was given up"
+            yield Stuck(job.id, job.cluster, "dead_effect", words, step, report.error)
         for effect in dead.get(job.id, ()):
             words, said = f"its {effect.kind} was given up", effect.last_error or "it had no effect"
             where = f" (see `tracker logs --hooks {job.id}`)" if effect.kind == Hook.CLEANUP else ""

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.orm import aliased
@@ -31,7 +32,27 @@ class Queued(NamedTuple):
     job_id: int
     tries: int
     created_at: datetime
+    failing_since: datetime | None
     report: Report
+
+
+class GivenUp(NamedTuple):
+    """The dead reports of one job to one reporter."""
+
+    target: str
+    events: Sequence[str]
+    error: str | None
+    is_overtaken: bool
+    """True if a later report has been delivered, so that these could only arrive out of order."""
+
+    @property
+    def reporter(self) -> str:
+        return self.target.partition(":")[2]
+
+    @property
+    def description(self) -> str:
+        """Return words such as `report to chat (submit, start)`."""
+        return f"report to {self.reporter} ({', '.join(self.events)})"
 
 
 class Subscription(NamedTuple):
@@ -45,38 +66,27 @@ class Subscription(NamedTuple):
     targets: Targets | None
 
 
-def due(
-    connection: sa.Connection, target: str, now: datetime, limit: int, *, untried: bool = False
-) -> list[Queued]:
-    """Return the oldest reports that are due, except those behind one of their job's that is not.
+def due(connection: sa.Connection, target: str, now: datetime, limit: int) -> list[Queued]:
+    """Return the oldest reports that are due, except those behind an earlier one that is not."""
+    return list(map(Queued._make, connection.execute(_select_due(target, now).limit(limit))))
 
-    With `untried`, a report that has failed before is treated as not due.
+
+def least_tried(connection: sa.Connection, target: str, now: datetime, jobs: int) -> list[Queued]:
+    """Return the due reports of the jobs whose next report has failed least, and is the newest.
+
+    The jobs come in that order, and the reports of each job in their own.
     """
     earlier = aliased(StoredEffect, name="earlier")
-    must_wait = col(earlier.next_try_at) > now
-    if untried:
-        must_wait |= col(earlier.next_try_at).is_not(None) & (col(earlier.tries) > 0)
-    blocked = sa.select(1).where(
-        col(earlier.job_id) == StoredEffect.job_id,
-        col(earlier.id) <= StoredEffect.id,
-        # This makes SQLite search by the job, and not through the target's whole backlog.
-        col(earlier.target) + "" == target,
-        must_wait,
+    is_behind_another = sa.exists().where(
+        _same_job_and_target(earlier),
+        col(earlier.id) < StoredEffect.id,
+        col(earlier.next_try_at).is_not(None),
     )
-    query = sa.select(
-        col(StoredEffect.id),
-        col(StoredEffect.job_id),
-        col(StoredEffect.tries),
-        col(StoredEffect.created_at),
-        col(StoredEffect.report),
-    ).where(
-        col(StoredEffect.target) == target,
-        WAITING,
-        col(StoredEffect.next_try_at) <= now,
-        ~blocked.exists(),
-    )
-    rows = connection.execute(query.order_by(col(StoredEffect.id)).limit(limit))
-    return list(map(Queued._make, rows))
+    query = select(StoredEffect.job_id).where(_is_due(target, now), ~is_behind_another)
+    query = query.order_by(col(StoredEffect.tries), col(StoredEffect.id).desc()).limit(jobs)
+    ranks = {job_id: rank for rank, job_id in enumerate(connection.scalars(query))}
+    rows = connection.execute(_select_due(target, now).where(col(StoredEffect.job_id).in_(ranks)))
+    return sorted(map(Queued._make, rows), key=lambda queued: ranks[queued.job_id])
 
 
 def memo(connection: sa.Connection, target: str, job_id: int) -> str | None:
@@ -89,19 +99,11 @@ def memo(connection: sa.Connection, target: str, job_id: int) -> str | None:
 def delivered(
     connection: sa.Connection, target: str, sent: Sequence[Queued], memo: str | None
 ) -> None:
-    """Mark one job's reports as done, and store the reporter's new memo if it gave one.
-
-    The job's earlier dead reports are superseded, because they would now arrive out of order.
-    """
+    """Mark one job's reports as done, and store the reporter's new memo if it gave one."""
     _close(connection, sent, EffectStatus.DONE, None)
-    job_id = sent[0].job_id
-    overtaken = _update_target(target).where(
-        col(StoredEffect.job_id) == job_id, DEAD, col(StoredEffect.id) < sent[0].id
-    )
-    connection.execute(overtaken.values({StoredEffect.status: EffectStatus.SUPERSEDED}))
     if memo is not None:
         with session_on(connection) as session:
-            session.merge(StoredMemo(job_id=job_id, target=target, text=memo))
+            session.merge(StoredMemo(job_id=sent[0].job_id, target=target, text=memo))
 
 
 def refused(connection: sa.Connection, sent: Sequence[Queued], error: str) -> None:
@@ -161,12 +163,25 @@ def give_up(
     return connection.execute(old.values(values)).rowcount
 
 
-def dead(connection: sa.Connection) -> dict[int, dict[str, str | None]]:
-    """Return the last error of the dead reports, by job and target."""
-    query = select(StoredEffect.job_id, StoredEffect.target, StoredEffect.last_error)
-    found: dict[int, dict[str, str | None]] = defaultdict(dict)
-    for job_id, target, error in connection.execute(query.where(DEAD, IS_REPORT)):
-        found[job_id][target] = error
+def dead(connection: sa.Connection, only_job: int | None = None) -> dict[int, list[GivenUp]]:
+    """Return the dead reports by job, each group with its last error."""
+    query = sa.select(
+        col(StoredEffect.job_id),
+        col(StoredEffect.target),
+        _is_overtaken(),
+        col(StoredEffect.kind),
+        col(StoredEffect.last_error),
+    ).where(DEAD, IS_REPORT)
+    if only_job is not None:
+        query = query.where(col(StoredEffect.job_id) == only_job)
+    query = query.order_by(col(StoredEffect.job_id), col(StoredEffect.target), col(StoredEffect.id))
+    found: dict[int, list[GivenUp]] = defaultdict(list)
+    for (job_id, target, is_overtaken), group in groupby(
+        connection.execute(query), lambda r: r[:3]
+    ):
+        rows = list(group)
+        events = list(dict.fromkeys(row.kind for row in rows))
+        found[job_id].append(GivenUp(target, events, rows[-1].last_error, bool(is_overtaken)))
     return found
 
 
@@ -176,16 +191,21 @@ def targets_of_the_dead(connection: sa.Connection) -> set[str]:
 
 
 def revive(connection: sa.Connection, job_ids: Sequence[int], now: datetime) -> None:
-    """Make the dead reports of these jobs wait again, as if they were new."""
+    """Make the dead reports of these jobs wait again, as if they were new.
+
+    Those that a later report has overtaken are superseded instead.
+    """
     as_new = {
         StoredEffect.status: EffectStatus.WAITING,
         StoredEffect.tries: 0,
         StoredEffect.next_try_at: now,
         StoredEffect.failing_since: None,
     }
-    statement = sa.update(StoredEffect).values(as_new)
+    superseded = {StoredEffect.status: EffectStatus.SUPERSEDED}
     for chunk in chunks(job_ids):
-        connection.execute(statement.where(col(StoredEffect.job_id).in_(chunk), DEAD, IS_REPORT))
+        these = sa.update(StoredEffect).where(col(StoredEffect.job_id).in_(chunk), DEAD, IS_REPORT)
+        connection.execute(these.where(_is_overtaken()).values(superseded))
+        connection.execute(these.values(as_new))
 
 
 def backlogs(connection: sa.Connection) -> dict[str, Backlog]:
@@ -240,6 +260,44 @@ def endings(connection: sa.Connection, cluster: str, since: datetime) -> list[En
         Ending._make((*ids_and_time, State(str(outcome)), reason))
         for *ids_and_time, outcome, reason in connection.execute(query)
     ]
+
+
+def _select_due(target: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
+    """Select the fields of `Queued` for the reports that may be sent now, oldest first."""
+    earlier = aliased(StoredEffect, name="earlier")
+    is_blocked = sa.exists().where(
+        _same_job_and_target(earlier),
+        col(earlier.id) < StoredEffect.id,
+        col(earlier.next_try_at) > now,
+    )
+    query = sa.select(
+        col(StoredEffect.id),
+        col(StoredEffect.job_id),
+        col(StoredEffect.tries),
+        col(StoredEffect.created_at),
+        col(StoredEffect.failing_since),
+        col(StoredEffect.report),
+    )
+    return query.where(_is_due(target, now), ~is_blocked).order_by(col(StoredEffect.id))
+
+
+def _is_due(target: str, now: datetime) -> sa.ColumnElement[bool]:
+    return (col(StoredEffect.target) == target) & WAITING & (col(StoredEffect.next_try_at) <= now)
+
+
+def _is_overtaken() -> sa.Exists:
+    later = aliased(StoredEffect, name="later")
+    return sa.exists().where(
+        _same_job_and_target(later),
+        col(later.id) > StoredEffect.id,
+        col(later.status) == EffectStatus.DONE,
+    )
+
+
+def _same_job_and_target(other: type[StoredEffect]) -> sa.ColumnElement[bool]:
+    # The empty string makes SQLite search by the job, and not through the target's whole backlog.
+    has_same_target = col(other.target) + "" == StoredEffect.target
+    return (col(other.job_id) == StoredEffect.job_id) & has_same_target
 
 
 def _update_target(target: str) -> sa.Update:
