@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from tracker.core.errors import InputError
 
 if TYPE_CHECKING:
     from tracker.core.request import Request
+    from tracker.store.new_jobs import NewJob
 
 
 _WAITING = "Waiting"
@@ -233,18 +235,21 @@ def submit(
     if wait:
         session.failure_status = NO_EXIT_CODE
     requests = _build_requests(words, is_program, source, options)
-    if follow and (len(requests) > 1 or requests[0][1].array):
+    first = list(islice(requests, 2))
+    if follow and (len(first) > 1 or first[0][1].array):
         raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")
     context = session.context
+    intake = create.Intake(context, create.SOURCE)
+    jobs = intake.prepare_all(chain(first, requests))
 
     # Once the jobs are stored, an interrupt must not skip printing their ids or --cancel-on-exit.
     with deferring_signals() as received:
-        added = create.create_jobs(context, requests)
+        added = intake.store(jobs)
         click.echo("\n".join(map(str, added.ids)))
         if known := len(added.ids) - added.created:
             subject = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
             say(f"{subject} known already, so nothing is submitted again.")
-        _warn_about_unlimited_groups(session, [request for _, request in requests])
+        _warn_about_unlimited_groups(session, jobs)
         if not wait:
             if "SBATCH_WAIT" in os.environ:
                 say("Note: SBATCH_WAIT has no effect here; to wait for the job, use --wait.")
@@ -266,7 +271,7 @@ def submit(
 
 def _build_requests(
     words: Sequence[str], is_program: bool, source: str | None, options: dict[str, Any]
-) -> list[tuple[str, Request]]:
+) -> Iterator[tuple[str, Request]]:
     """Return each request, with its place in the `--from` file for use in error messages."""
     from tracker.intake import job_list
 
@@ -278,12 +283,12 @@ def _build_requests(
             with (
                 nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file
             ):
-                content = file.read(job_list.LARGEST + 1)
+                content = job_list.load(file, name)
         except OSError as error:
             raise InputError(f"cannot read {name}: {error.strerror}") from None
-        return list(job_list.read(content, name, options))
+        return job_list.read(content, name, options)
     if is_program:
-        return [("", job_list.to_request({"command": words}, options))]
+        return iter([("", job_list.to_request({"command": words}, options))])
     tracker_flags = {
         flag for param in submit.params for flag in param.opts if flag.startswith("--")
     }
@@ -292,15 +297,15 @@ def _build_requests(
     ):
         flag = misplaced.partition("=")[0]
         say(f"Note: {flag} comes after the script, so the script gets it, and not the tracker.")
-    return [("", job_list.to_request({"script": words[0], "args": words[1:]}, options))]
+    return iter([("", job_list.to_request({"script": words[0], "args": words[1:]}, options))])
 
 
-def _warn_about_unlimited_groups(session: Session, requests: Sequence[Request]) -> None:
+def _warn_about_unlimited_groups(session: Session, jobs: Sequence[NewJob]) -> None:
     """Warn if a job with hooks is in a group that has no `max_active`.
 
     Such jobs usually take turns in one directory, which a misspelt group name would not protect.
     """
-    groups = {request.group for request in requests if request.prepare or request.cleanup}
+    groups = {job.group for job in jobs if job.spec.prepare or job.spec.cleanup}
     for group in sorted(filter(None, groups))[:3]:
         if session.config.group(group).max_active is None:
             say(

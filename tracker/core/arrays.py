@@ -9,6 +9,7 @@ from typing import Self
 MAX_JOBS = 500_000
 """One submission may have at most this many jobs, whether they come from rows or from arrays."""
 
+_TOO_MANY = f"an array may have at most {MAX_JOBS:,} tasks"
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?", re.ASCII)
 
 
@@ -22,18 +23,22 @@ class Array:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        if re.search(r"\d +\d", text):
+            raise ValueError(f"{text[:50]!r} has a space between digits; use a comma, or nothing")
         ranges, _, limit = text.replace(" ", "").partition("%")
-        matches = [_RANGE.fullmatch(part) for part in ranges.strip("[]").split(",")]
-        if not all(matches) or not re.fullmatch(r"\d{0,9}", limit, re.ASCII):
+        parts = ranges.strip("[]").split(",", MAX_JOBS)
+        if len(parts) > MAX_JOBS:
+            raise ValueError(_TOO_MANY)
+        if not all(map(_RANGE.fullmatch, parts)) or not re.fullmatch(r"\d{0,9}", limit, re.ASCII):
             raise ValueError(f"{text[:50]!r} is not an array; write it like 0-99, 1,3,5 or 0-99%10")
         spans = []
-        for match in filter(None, matches):
+        for match in filter(None, map(_RANGE.fullmatch, parts)):
             first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
             if last < first or not step:
                 raise ValueError(f"the range {match[0]} has no tasks")
             spans.append(range(first, last + 1, step))
         if sum(map(len, spans)) > MAX_JOBS:
-            raise ValueError(f"an array may have at most {MAX_JOBS:,} tasks")
+            raise ValueError(_TOO_MANY)
         stepped = ranges.strip("[]") if ":" in ranges else None
         return cls(tuple(sorted(set().union(*spans))), int(limit or 0) or None, stepped)
 

@@ -6,6 +6,7 @@ The values may come from command-line options, from a row of a file, or from Pyt
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime, timedelta
+from itertools import islice
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
@@ -18,18 +19,25 @@ from pydantic import (
     model_validator,
 )
 
-from tracker.core.arrays import Array
+from tracker.core.arrays import MAX_JOBS, Array
 from tracker.core.errors import InputError
 from tracker.core.policy import RETRIABLE
 from tracker.core.public import Job
 from tracker.core.states import Reason, State
-from tracker.core.units import parse_duration, parse_memory, parse_time_limit
+from tracker.core.units import (
+    parse_duration,
+    parse_memory,
+    parse_time_limit,
+    refuse_thousands_point,
+)
 from tracker.core.validation import Strict, suggest, validate
 
 SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255
 MAX_LABEL_LENGTH = 4096
 MAX_CHECKS = 100
+_FAIL_FAST = Field(fail_fast=True)
+"""Without this, validation would describe each wrong entry of a long list."""
 
 
 def option_name(written: str) -> str:
@@ -53,6 +61,10 @@ def _as_text(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float | PurePath) else value
+
+
+def _as_whole_number(value: object) -> object:
+    return refuse_thousands_point(value) if isinstance(value, str) else _as_text(value)
 
 
 def _check_text(text: str) -> str:
@@ -122,7 +134,10 @@ def _split_words(value: object) -> list[str]:
     """
     items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     texts = (str(item.id if isinstance(item, Job) else item) for item in items)
-    return [word for text in texts for word in text.replace(",", " ").split()]
+    every = (word[0] for text in texts for word in re.finditer(r"[^,\s]+", text))
+    if len(words := list(islice(every, MAX_JOBS + 1))) > MAX_JOBS:
+        raise ValueError(f"must not have more than {MAX_JOBS:,} entries")
+    return words
 
 
 def _parse_job_references(value: object) -> list[str]:
@@ -164,9 +179,10 @@ def _check_regex(text: str) -> str:
     return text
 
 
-def _parse_array(value: object) -> Array:
-    if isinstance(value, list | tuple | range):
-        value = ",".join(map(str, value))
+def parse_array(value: object) -> Array:
+    """Return the array that a text or the indices themselves describe, or raise `ValueError`."""
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        value = ",".join(map(str, islice(value, MAX_JOBS + 1)))
     return Array.parse(str(value))
 
 
@@ -175,12 +191,12 @@ PathText = Annotated[Text, AfterValidator(_require_nonblank)]
 Word = Annotated[
     str, BeforeValidator(_as_text), AfterValidator(_require_nonblank), _one_line(LONGEST_WORD)
 ]
-Words = Annotated[tuple[Word, ...], BeforeValidator(_parse_job_references)]
-Count = Annotated[int, BeforeValidator(_as_text), Field(ge=1, lt=2**31)]
+Words = Annotated[tuple[Word, ...], _FAIL_FAST, BeforeValidator(_parse_job_references)]
+Count = Annotated[int, BeforeValidator(_as_whole_number), Field(ge=1, lt=2**31)]
 Gpus = Annotated[Word, _matching(r"([\w.-]+:)?\d{1,9}", "must be a count, or TYPE:COUNT")]
 Megabytes = Annotated[int, BeforeValidator(lambda value: parse_memory(str(value)))]
 TimeLimit = Annotated[timedelta, BeforeValidator(_parse_time)]
-Command = Annotated[tuple[Text, ...], BeforeValidator(_parse_command)]
+Command = Annotated[tuple[Text, ...], _FAIL_FAST, BeforeValidator(_parse_command)]
 VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "is not the name of a variable")]
 LabelName = Annotated[str, _matching(r"[\w./-]{1,100}", "may hold only letters, digits and _./-")]
 LabelValue = Annotated[str, BeforeValidator(_as_text), _one_line(MAX_LABEL_LENGTH)]
@@ -192,7 +208,7 @@ class Request(Strict):
     """A request describes one job, or one array, as the user submitted it."""
 
     script: PathText | None = None
-    args: tuple[Text, ...] = ()
+    args: Annotated[tuple[Text, ...], _FAIL_FAST] = ()
     command: Command | None = None
     cluster: Word | None = None
     name: Word | None = None
@@ -212,12 +228,12 @@ class Request(Strict):
     time: TimeLimit | None = None
     partition: Word | None = None
     account: Word | None = None
-    scheduler_options: Annotated[tuple[PathText, ...], BeforeValidator(_as_tuple)] = ()
-    array: Annotated[InstanceOf[Array], BeforeValidator(_parse_array)] | None = None
+    scheduler_options: Annotated[tuple[PathText, ...], _FAIL_FAST, BeforeValidator(_as_tuple)] = ()
+    array: Annotated[InstanceOf[Array], BeforeValidator(parse_array)] | None = None
     group: Word | None = None
     prepare: PathText | None = None
     cleanup: PathText | None = None
-    retries: Annotated[int, BeforeValidator(_as_text), Field(ge=0, le=1000)] = 0
+    retries: Annotated[int, BeforeValidator(_as_whole_number), Field(ge=0, le=1000)] = 0
     retry_on: Annotated[tuple[Reason, ...], BeforeValidator(_parse_retry_reasons)] = ()
     after_ok: Words = ()
     after_any: Words = ()

@@ -10,7 +10,22 @@ _NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
 _PART = re.compile(rf"({_NUMBER}) ?(ms|[smhdw]) ?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _SIZE = re.compile(rf"({_NUMBER}) ?(?:([kmgt])(?:i?b)?)?", re.ASCII)
+_THOUSANDS_POINT = re.compile(r"(?<![\d.])[1-9]\d{0,2}\.\d{3}(?![\d.])", re.ASCII)
 _MAX_SECONDS = 50 * 365 * 86400
+
+
+def refuse_thousands_point(text: str) -> str:
+    """Return the text, or raise `ValueError` if it has a number such as `64.000`.
+
+    That is sixty-four in English, and sixty-four thousand in much of Europe.
+    """
+    if match := _THOUSANDS_POINT.search(text):
+        whole, fraction = match[0].replace(".", ""), match[0].rstrip("0").rstrip(".")
+        clearer = f"{fraction}0" if fraction == match[0] else fraction
+        raise ValueError(
+            f"{match[0]!r} may mean {whole} or {fraction}; write either {whole} or {clearer}"
+        )
+    return text
 
 
 def parse_duration(text: str) -> timedelta:
@@ -50,6 +65,8 @@ def parse_memory(text: str) -> int:
     match = _SIZE.fullmatch(text.strip().lower())
     if not match:
         raise ValueError(f"{text!r} is not an amount of memory; write it like 500M or 4G")
+    if not match[2]:
+        refuse_thousands_point(text)
     return math.ceil(float(match[1]) * _MEGABYTES[match[2] or ""])
 
 

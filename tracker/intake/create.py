@@ -6,18 +6,21 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from tracker.context import Context
-from tracker.core.arrays import MAX_JOBS, Array
+from tracker.core.arrays import Array
+from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError
 from tracker.core.job import Wish
 from tracker.core.policy import NOT_THE_JOBS_FAULT, Policy
 from tracker.core.request import LONGEST_WORD, SHELL, Request
+from tracker.core.sizes import SubmissionSize, room_of, room_of_job
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason, State
 from tracker.intake import paths, subscriptions
+from tracker.intake.script_cache import ScriptCache
 from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
 from tracker.jobfiles.scripts import Script
 from tracker.reporters.base import JobFacts
@@ -34,28 +37,9 @@ SOURCE = "submit"
 
 
 def create_jobs(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
-    """Check and store the requested jobs, or raise `InputError` and store none.
-
-    Each request is paired with the words by which a message refers to it, such as a line of a file.
-    The words may be empty if there is only one request.
-    """
+    """Check and store the requested jobs, or raise `InputError` and store none."""
     intake = Intake(context, SOURCE)
-    jobs, count, dependencies = [], 0, 0
-    for where, request in requests:
-        try:
-            jobs.append(job := intake.prepare(where, request))
-            count += len(job.indices)
-            dependencies += len(job.indices) * len(job.after)
-            if count > MAX_JOBS:
-                raise InputError(f"one submission may have at most {MAX_JOBS:,} jobs")
-            if dependencies > MAX_JOBS:
-                raise InputError(
-                    f"one submission may have at most {MAX_JOBS:,} dependencies; let one small "
-                    "job wait for all of them, and the other jobs wait for that one"
-                )
-        except InputError as error:
-            raise InputError(f"{where}: {error}" if where else str(error)) from None
-    return intake.store(jobs)
+    return intake.store(intake.prepare_all(requests))
 
 
 class Intake:
@@ -66,13 +50,33 @@ class Intake:
         self._context = context
         self._submitter = context.environment
         self._environments = EnvironmentFile(context.config.state_dir, self._submitter)
-        self._scripts: dict[str, Script] = {}
+        self._scripts = ScriptCache()
         # These are cached because the rows of a large file tend to name the same few things.
         self._cluster = cache(self._usable_cluster)
         self._check_directory = cache(paths.check_directory)
         self._output = cache(_check_output)
         self._origin_of = cache(paths.origin_of)
         self._resolve_jobs = cache(self._existing_jobs)
+
+    def prepare_all(self, requests: Iterable[tuple[str, Request]]) -> list[NewJob]:
+        """Check the requests of one submission and return the jobs to store, or raise `InputError`.
+
+        Each request is paired with the words by which a message refers to it, such as a line of a
+        file. The words may be empty if there is only one request.
+        """
+        jobs, size = [], SubmissionSize()
+        for where, request in requests:
+            try:
+                jobs.append(job := self.prepare(where, request))
+                size.add(
+                    len(job.indices),
+                    dependencies=len(job.after),
+                    text=room_of_job(job.spec, job.labels),
+                    shared_text=room_of(request.env),
+                )
+            except InputError as error:
+                raise InputError(f"{where}: {error}" if where else str(error)) from None
+        return jobs
 
     def prepare(self, where: str, request: Request) -> NewJob:
         """Check a request and return the job to store, or raise `InputError`.
@@ -187,7 +191,7 @@ class Intake:
         Call this before storing a row that names them.
         """
         try:
-            for script in self._scripts.values():
+            for script in self._scripts:
                 script.keep(self._context.config.state_dir)
             self._environments.save()
         except OSError as error:
@@ -217,15 +221,18 @@ class Intake:
             return []
         with self._context.database.read() as connection:
             try:
-                ids = [id_ for text in references for id_ in queries.resolve(connection, text)]
-                return [job.id for job in queries.get(connection, ids)]
+                ids: dict[int, None] = {}
+                for text in dict.fromkeys(references):
+                    ids |= dict.fromkeys(queries.resolve(connection, text))
+                    SubmissionSize().add(1, dependencies=len(ids))
+                for chunk in chunks(list(ids)):
+                    queries.get(connection, chunk)
+                return list(ids)
             except JobNotFoundError as error:
                 raise InputError(f"{error} to wait for") from None
 
     def _read_script(self, given: str) -> Script:
-        if given not in self._scripts:
-            self._scripts[given] = Script.read(paths.expand_home(given))
-        return self._scripts[given]
+        return self._scripts.get(paths.expand_home(given))
 
 
 def _check_output(
@@ -313,9 +320,12 @@ def _fingerprint(
 
 def _lane(spec: Spec, script: Script | None) -> str:
     """Return the job's lane: a digest of everything that decides which quotas apply to it."""
-    directives = script.directives if script else ()
-    limits = (spec.realm, spec.partition, spec.account, spec.scheduler_options, directives)
-    return _digest(*limits)[:12]
+    return _lane_digest(script, spec.realm, spec.partition, spec.account, spec.scheduler_options)
+
+
+@lru_cache(maxsize=8)
+def _lane_digest(script: Script | None, *limits: object) -> str:
+    return _digest(*limits, script.directives if script else ())[:12]
 
 
 def _digest(*parts: object) -> str:

@@ -1,7 +1,6 @@
 """This module reads CSV, as spreadsheets and people save it, into rows like those of JSON Lines."""
 
 import csv
-import io
 import json
 import re
 import shlex
@@ -12,7 +11,9 @@ from typing import Any
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request, option_name
+from tracker.core.units import refuse_thousands_point
 from tracker.core.validation import suggest
+from tracker.intake.lines import Lines
 
 _DELIMITERS = (",", ";", "\t", "|")
 _MAX_HEADER_LINE = 50
@@ -20,37 +21,43 @@ _ENTRY_COLUMN = re.compile(r"(env|labels?)\s*[.:]\s*(.+)", re.IGNORECASE)
 """This matches the heading of a column for one variable or label, such as `env.SEED`."""
 _LISTS = ("args", "env", "labels", "scheduler_options")
 _PATTERNS = ("require_line", "require_file")
+_AMOUNTS = ("memory", "time")
+_LISTS_OF_NUMBERS = ("array", "after_ok", "after_any")
+_GROUPED_DIGITS = re.compile(
+    r"(?<![\d,])(?:[1-9]\d?[,\xa0\u202f]\d{3}|[1-9]\d\d[,\xa0\u202f]0\d\d)(?![\d,-])", re.ASCII
+)
+"""This matches what is more likely one number, such as `1,234`, than a list of two."""
 
 Column = tuple[str, str | None]
 """A column is an option's name, and the name of its variable or label if it holds only one."""
 
 
-def read(text: str, name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each row with its line number, or raise `InputError` if the text is malformed.
+def read(content: bytes, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each row with its place in the file, or raise `InputError` if the file is malformed.
 
     An empty cell is left out of its row, so that the option's default applies.
     """
-    lines = io.StringIO(text).readlines()
-    header_index, delimiter, header = _find_header(lines, name)
+    header_index, delimiter, header = _find_header(Lines(content, name), name)
     columns = _parse_header(header, f"{name}, line {header_index + 1}")
-    reader = csv.reader(
-        lines[header_index + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True
-    )
-    number = header_index + 2
+    lines = Lines(content, name)
+    next(islice(lines, header_index, None))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        for raw in reader:
-            cells = _strip_cells(raw)
+        while lines.start_row(delimiter):
+            cells = _strip_cells(next(reader))
             if any(cells) and cells != header:  # Concatenated files repeat their header.
-                yield number, _parse_row(columns, cells, delimiter)
-            number = header_index + 2 + reader.line_num
+                yield lines.where, _parse_row(columns, cells, delimiter)
     except csv.Error as error:
         problem = f"a quote is not closed, or something follows it in its cell ({error})"
-        raise InputError(f"{name}, line {number}: {problem}") from None
+        if "field limit" in str(error):
+            limit = csv.field_size_limit()
+            problem = f"a cell has more than {limit:,} characters, or its quote is not closed"
+        raise InputError(f"{lines.where}: {problem}") from None
     except ValueError as error:
-        raise InputError(f"{name}, line {number}: {error}") from None
+        raise InputError(f"{lines.where}: {error}") from None
 
 
-def _find_header(lines: Sequence[str], name: str) -> tuple[int, str, list[str]]:
+def _find_header(lines: Lines, name: str) -> tuple[int, str, list[str]]:
     """Return the header's line index, its delimiter and its cells.
 
     The header must have a `script` or `command` column. If several lines do, the header is the one
@@ -76,6 +83,7 @@ def _find_header(lines: Sequence[str], name: str) -> tuple[int, str, list[str]]:
 def _parse_header(header: Sequence[str], where: str) -> list[Column | None]:
     """Return the column for each heading, or None where a heading is empty."""
     columns: list[Column | None] = []
+    seen = set()
     for title in header:
         entry = _ENTRY_COLUMN.fullmatch(title)
         column = (option_name(entry[1]), entry[2]) if entry else (option_name(title), None)
@@ -83,8 +91,9 @@ def _parse_header(header: Sequence[str], where: str) -> list[Column | None]:
             hint = suggest(column[0], Request.model_fields)
             advice = f"For a column of your own, write label.{column[0]} or env.{column[0].upper()}"
             raise InputError(f"{where}: unknown column {title!r}; {hint.rstrip('?')}. {advice}")
-        if column in columns:
+        if title and column in seen:
             raise InputError(f"{where}: the column {title!r} is there twice")
+        seen.add(column)
         columns.append(column if title else None)
     return columns
 
@@ -102,6 +111,7 @@ def _parse_row(
                 f"cell {position + 1} has no heading; quote any cell that holds {delimiter!r}"
             )
         option, entry = column
+        _check_numbers(option, cell, delimiter)
         if option in _LISTS:
             row.setdefault(option, []).extend(
                 [f"{entry}={cell}"] if entry else _split_words(option, cell)
@@ -111,6 +121,25 @@ def _parse_row(
         else:
             row[option] = _parse_json_list(cell) or cell if option == "command" else cell
     return row
+
+
+def _check_numbers(option: str, cell: str, delimiter: str) -> None:
+    """Raise `ValueError` for a number whose digits a spreadsheet may have grouped in thousands.
+
+    Where commas separate the cells, a point is a decimal point, as in `1.125G`. Megabytes and
+    minutes are the exceptions, because nobody asks for thousandths of one.
+    """
+    try:
+        if option in _AMOUNTS and (delimiter != "," or re.search(r"[km]i?b?$", cell, re.I)):
+            refuse_thousands_point(cell)
+        if option in _LISTS_OF_NUMBERS and (match := _GROUPED_DIGITS.search(cell)):
+            first, second = match[0][:-4], match[0][-3:]
+            raise ValueError(
+                f"{match[0]!r} may be one number or two; write either {first}{second} or "
+                f"{first}, {second}"
+            )
+    except ValueError as error:
+        raise ValueError(f"{option}: {error}") from None
 
 
 def _split_words(option: str, cell: str) -> list[Any]:

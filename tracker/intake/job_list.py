@@ -1,59 +1,95 @@
 """This module reads the jobs in a `--from` file: JSON Lines or CSV, with option names as keys."""
 
+import io
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from contextlib import suppress
 from pathlib import PurePath
-from typing import Any
+from typing import Any, BinaryIO
 
 from tracker.core.arrays import MAX_JOBS
 from tracker.core.errors import InputError
-from tracker.core.request import Request, option_name
+from tracker.core.request import Request, option_name, parse_array
+from tracker.core.sizes import SubmissionSize, room_of
 from tracker.core.validation import validate
 from tracker.intake import csv_rows
-from tracker.system.files import decode_text
+from tracker.intake.lines import Lines, as_utf8
 
 LARGEST = 256 * 2**20
+_PIECE_BYTES = 2**20
 _TABLES = ("env", "labels")
 _LISTS = ("scheduler_options", "require_line", "require_file")
+_MAX_ENTRIES = 100_000
+"""A job may have this many variables, and as many labels."""
+_START = rb"(?:\xef\xbb\xbf)?\s*+"
 _FORMAT_HINT = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
+
+Rows = Iterator[tuple[str, Mapping[str, Any]]]
+
+
+def load(file: BinaryIO, name: str) -> bytes:
+    """Return a file's content, or raise `InputError` as soon as it is known to be too large."""
+    size = os.fstat(file.fileno()).st_size  # A pipe has no size.
+    with io.BytesIO() as content:
+        while max(size, content.tell()) <= LARGEST:
+            if not content.write(file.read(_PIECE_BYTES)):
+                return content.getvalue()
+    raise InputError(f"{name} is larger than {LARGEST >> 20} MB; split it")
 
 
 def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tuple[str, Request]]:
     """Yield each row's place in the file, for messages, and its request.
 
-    Raise `InputError` if the file or any of its rows is invalid.
+    Raise `InputError` if the file or any of its rows is invalid. The file is read twice, so that
+    one with too many jobs is refused before any of them takes memory.
     """
-    if len(content) > LARGEST:
-        raise InputError(f"{name} is larger than {LARGEST >> 20} MB; split it")
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{name} is a workbook; save it as CSV in UTF-8")
-    try:
-        text = decode_text(content)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{name}, line {line}: this is not UTF-8; save the file as UTF-8"
-        ) from None
-    if not text.strip():
+    content = as_utf8(content, name)
+    if re.fullmatch(_START, content):
         raise InputError(f"{name} is empty")
-    is_json = re.match(r'\s*(\{|\[\s*[{\["\]])', text)
-    found = list(islice((_read_json_lines if is_json else csv_rows.read)(text, name), MAX_JOBS + 1))
-    if not found:
-        raise InputError(f"{name} has a header, and no jobs")
-    if len(found) > MAX_JOBS:
-        raise InputError(f"{name} has more than {MAX_JOBS:,} rows; split it")
-    for number, row in found:
-        where = f"{name}, line {number}"
+    is_json = re.match(_START + rb'(\{|\[\s*[{\["\]])', content)
+    read_rows = _read_json_lines if is_json else csv_rows.read
+    _check_size(read_rows(content, name), name, defaults)
+    for where, row in read_rows(content, name):
         yield where, to_request(row, defaults, where)
 
 
-def _read_json_lines(text: str, name: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    for number, written in enumerate(text.split("\n"), start=1):
-        # Files that were joined with `cat` keep their BOMs.
-        if line := written.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
-            yield number, _parse_line(line, f"{name}, line {number}")
+def _check_size(rows: Rows, name: str, defaults: Mapping[str, Any]) -> None:
+    """Raise `InputError` if there are no rows, or if arrays and defaults make too much of them."""
+    defaults = {option_name(key): value for key, value in defaults.items()}
+    text = room_of(*map(defaults.get, ("labels", *_LISTS)))
+    variables = room_of(defaults.get("env"))
+    size, count = SubmissionSize(), 0
+    for count, (where, row) in enumerate(rows, start=1):
+        if count > MAX_JOBS:
+            raise InputError(f"{name} has more than {MAX_JOBS:,} rows; split it")
+        try:
+            size.add(_count_jobs(row, defaults), text=text, shared_text=variables)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+    if not count:
+        raise InputError(f"{name} has a header, and no jobs")
+
+
+def _count_jobs(row: Mapping[str, Any], defaults: Mapping[str, Any]) -> int:
+    """Return the number of jobs in a row that has not been validated yet."""
+    own = (value for key, value in row.items() if key.strip().lower() == "array")
+    for array in (*own, defaults.get("array")):
+        if array is not None:
+            with suppress(ValueError):
+                return len(parse_array(array).indices)
+            break
+    return 1
+
+
+def _read_json_lines(content: bytes, name: str) -> Rows:
+    lines = Lines(content, name)
+    while lines.start_row():
+        if line := next(lines).strip():
+            yield lines.where, _parse_line(line, lines.where)
 
 
 def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
@@ -93,7 +129,16 @@ def _normalize(row: Mapping[str, Any]) -> dict[str, Any]:
             options[key] = [options[key]]
         if key in _TABLES and isinstance(options.get(key), list | tuple):
             options[key] = _parse_pairs(options[key], key)
+        if key in _TABLES and isinstance(table := options.get(key), Mapping):
+            _check_count(table, key)
+    _check_count(options, "a row")
     return options
+
+
+def _check_count(table: Mapping[str, Any], what: str) -> None:
+    """Refuse a huge table unread, since validation would describe each wrong entry of it."""
+    if len(table) > _MAX_ENTRIES:
+        raise ValueError(f"{what} must not have more than {_MAX_ENTRIES:,} entries")
 
 
 def _dict_without_duplicates(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
