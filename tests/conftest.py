@@ -15,6 +15,7 @@ from tests.support import fork_server, sandboxes, selection
 from tests.support.fake_hook import FakeHook
 from tests.support.rig import START, Rig, call_slurm_in_process
 from tests.support.site import Site
+from tracker.hosts import file_processes
 from tracker.store import schema
 from tracker.store.database import Database
 from tracker.system import plugins, signals
@@ -62,6 +63,12 @@ def process_shortcuts(request, monkeypatch):
         monkeypatch.setattr(Site, "real_exec", True)
     else:
         call_slurm_in_process(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def full_file_deadlines():
+    """Keep a time-out in one test from shortening the deadlines of the next."""
+    file_processes.PROCESSES._impatient_until = 0
 
 
 @pytest.fixture(scope="session", autouse=True)

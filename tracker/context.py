@@ -5,12 +5,16 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from tracker.config import Config
 from tracker.core.errors import InputError
 from tracker.core.job import JobSnapshot
+from tracker.hosts.base import Host
+from tracker.hosts.local import LocalHost
+from tracker.jobfiles.environments import Environments
 from tracker.jobfiles.wrapper import AttemptFiles
 from tracker.reporters import registry as reporter_registry
 from tracker.reporters.base import AnyReporter
@@ -67,13 +71,18 @@ class Context:
             reporter.close()
         self.database.close()
 
+    def host_of(self, cluster: str) -> Host:
+        """Return a cluster's host, or this machine if the cluster is not in the settings."""
+        found = self.clusters.get(cluster)
+        return found.host if found else LocalHost(self.config.state_dir)
+
     def files(self, job: JobSnapshot) -> AttemptFiles:
         """Return the paths of the files of the job's latest attempt."""
         token = job.latest.token if job.latest else ""
-        return AttemptFiles(self.config.state_dir, job.id, token, job.array_id, job.array_index)
+        return AttemptFiles(self.host_of(job.cluster), job.id, token, job.array_id, job.array_index)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ClusterSession:
     """A session gives the right to work on one cluster, for as long as its lease is held."""
 
@@ -81,6 +90,10 @@ class ClusterSession:
     cluster: Cluster
     lease: Lease
     stopping: threading.Event = field(default_factory=threading.Event)
+
+    @cached_property
+    def environments(self) -> Environments:
+        return Environments(self.cluster.host)
 
 
 def connections(

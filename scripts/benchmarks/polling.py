@@ -19,12 +19,12 @@ class Poller:
     def __init__(self, session: ClusterSession) -> None:
         self._session = session
         self.matched: dict[int, Match] = {}
-        self._run = session.cluster.shell.run
+        self._run = session.cluster.host.run
         self._commands: list[tuple[Sequence[str], dict[str, Any]]] = []
 
     def poll(self) -> None:
         self._commands.clear()
-        with mock.patch.object(self._session.cluster.shell, "run", self._record_command):
+        with mock.patch.object(self._session.cluster.host, "run", self._record_command):
             poll = reconcile(self._session, self.matched)
             cancel_orphans(self._session, poll)
         self.matched = poll.matched

@@ -1,6 +1,7 @@
 """This module records a real squeue's line for one running job, and repeats it for many jobs."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -35,7 +36,7 @@ class Recording:
                 wait_until("a job runs", lambda: "RUNNING" in output_of("squeue", "--format=%T"))
             form = f"--Format={records.queue_format(END)}"
             self._row = output_of("squeue", "--noheader", form, SLURM_TIME_FORMAT="%s")
-        [self.record] = records.Queue(named_realm=False).read(self._row, END)
+        [self.record] = records.Queue(str(os.getuid()), named_realm=False).read(self._row, END)
 
     def write_queue(self, file: Path, ids: Iterable[int]) -> str:
         """Write squeue's output for the jobs, and return the setting that makes a cluster use it.

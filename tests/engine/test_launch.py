@@ -17,8 +17,8 @@ DISABLED = "Slurm accounting storage is disabled"
 @pytest.fixture
 def given(rig, monkeypatch):
     """Return a list of what sbatch read each time: the path that it got, and the text there."""
-    shell, seen = rig.session.cluster.shell, []
-    run = shell.run
+    host, seen = rig.session.cluster.host, []
+    run = host.run
 
     def reading(argv, **options):
         if "sbatch" in argv and "--hold" in argv:
@@ -26,7 +26,7 @@ def given(rig, monkeypatch):
             seen.append((path, path.read_text()))
         return run(argv, **options)
 
-    monkeypatch.setattr(shell, "run", reading)
+    monkeypatch.setattr(host, "run", reading)
     return seen
 
 
@@ -90,15 +90,15 @@ def test_accounting_is_not_asked_about_again_for_each_job(rig):
 
 
 def just_before_sbatch(rig, monkeypatch, action):
-    shell = rig.session.cluster.shell
-    run = shell.run
+    host = rig.session.cluster.host
+    run = host.run
 
     def acting_first(argv, **options):
         if "sbatch" in argv:
             action()
         return run(argv, **options)
 
-    monkeypatch.setattr(shell, "run", acting_first)
+    monkeypatch.setattr(host, "run", acting_first)
 
 
 @pytest.mark.parametrize("is_response_lost", [False, True])

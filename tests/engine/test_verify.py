@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from tracker import InputError
+from tracker.hosts.scan import BLOCK
 from tracker.intake import job_list
-from tracker.jobfiles.scan import BLOCK
 from tracker.store import jobs
 from tracker.store.tables import JOBS
 

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.site import eventually, is_alive, kill
 from tracker.core.spec import Spec
+from tracker.hosts.local import LocalHost
 from tracker.jobfiles.wrapper import AttemptFiles, SchedulerVariables, new_token
 
 BASH = os.environ.get("TEST_BASH", "/bin/bash")
@@ -31,7 +32,7 @@ while (number := signal.sigwait(signal.valid_signals())) != {int(LAST)}:
 
 @pytest.fixture
 def files(tmp_path):
-    return AttemptFiles(tmp_path / "it's $HOME", 7, new_token())
+    return AttemptFiles(LocalHost(tmp_path / "it's $HOME"), 7, new_token())
 
 
 @pytest.fixture

@@ -138,7 +138,7 @@ def test_a_command_that_hangs_or_prints_without_end_changes_no_job(
     with monkeypatch.context() as patch:
         cluster = rig.context.clusters["hpc"]
         broken = shell.Shell(timedelta(seconds=0.3 if "sleep" in command else 60))
-        patch.setattr(cluster.shell, "run", lambda _, **options: broken.run(command, **options))
+        patch.setattr(cluster.host, "run", lambda _, **options: broken.run(command, **options))
         rig.poll(3600)
     assert (rig.where(job), words in rig.health().error) == (("running", None), True)
     rig.poll(3600)

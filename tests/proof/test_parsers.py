@@ -23,6 +23,7 @@ from tracker.core import units
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError, RefusedError
 from tracker.core.request import Request
+from tracker.hosts.streams import OpenFile
 from tracker.intake import job_list
 from tracker.jobfiles import output_patterns, wrapper, wrapper_env
 from tracker.jobfiles.scripts import Script
@@ -101,17 +102,17 @@ ACCOUNT += "10:00|9|cpu=4,gres/gpu=2|p|a|note|sbatch a.sh|\n"
 
 @parser(f"7_1|{RECORD}END\n8+0|{RECORD}END\n".replace("|", "\x1f"), refuses=QueryFailedError)
 def squeue(content):
-    records.Queue(named_realm=False).read(_decode(content), "END")
+    records.Queue("0", named_realm=False).read(_decode(content), "END")
 
 
 @parser(f"7|{ACCOUNT}8_[1-3,7%2]|{ACCOUNT}".replace("|", "\x1f"), refuses=QueryFailedError)
 def sacct(content):
-    records.parse_accounting(_decode(content))
+    records.parse_accounting(_decode(content), "0")
 
 
 @parser(f"ada|a|/w|8_[1-3]|{ACCOUNT}ada|a|/w|8_4|{ACCOUNT}", refuses=QueryFailedError)
 def sacct_for_adoption(content):
-    listings.parse_accounting(_decode(content), "|")
+    listings.parse_accounting(_decode(content), "|", "0")
 
 
 @parser(
@@ -178,7 +179,7 @@ def pbs_qstat(content):
     for read in (pbs_output.parse_json, pbs_output.parse_text):
         with suppress(QueryFailedError):
             for job in read(said(content)).jobs.items():
-                pbs.adoptable_job(*job)
+                pbs.adoptable_job(*job, "me")
 
 
 FORM = cobalt.Form(*cobalt_listings.TEXTS)
@@ -193,7 +194,7 @@ BLOCK = "".join(
 @parser(f"JobID: 7\n{BLOCK}\n", refuses=QueryFailedError)
 def cobalt_qstat(content):
     for row in FORM.rows(_decode(content)):
-        cobalt_listings.from_row(row, "cobalt.log")
+        cobalt_listings.from_row(row, "me", "cobalt.log")
 
 
 STAMP = "Fri Feb 02 18:00:04 2018 +0000 (UTC)"
@@ -204,8 +205,8 @@ STAMP = "Fri Feb 02 18:00:04 2018 +0000 (UTC)"
     f"{STAMP} Info: task completed normally with an exit code of 3; initiating job cleanup\n"
 )
 def cobaltlog(content):
-    for story in cobalt_logs.read(as_file(content), {"7"}).values():
-        cobalt_listings.from_log(story, "input")
+    for story in cobalt_logs.read(OpenFile(io.BytesIO(content), 0, "me"), {"7"}).values():
+        cobalt_listings.from_log(story, "input", "me")
 
 
 @parser("started=1772366400.5\nwritten=1772366409,1\nhost=n1\nstatus=3\nkilled=\nsignal=TERM\n")

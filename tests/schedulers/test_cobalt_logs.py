@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
+from tracker.hosts import streams
+from tracker.hosts.local import LocalHost
 from tracker.schedulers.cobalt import logs
+from tracker.system.processes import user_name
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
@@ -55,10 +58,15 @@ UNKNOWN = (Phase.FAILED, Reason.LOST, None)
 AWAITED = (Phase.ENDING, None, None)
 
 
+def read(name, ids):
+    ((_, open_log),) = streams.open_each(LocalHost(Path.cwd()), [str(Path.cwd() / name)])
+    return logs.read(open_log(), ids)
+
+
 def accounts(*pieces):
     content = b"".join(piece if isinstance(piece, bytes) else piece.encode() for piece in pieces)
     Path("cobalt.log").write_bytes(content)
-    return [story.to_record() for story in logs.read("cobalt.log", {"1", "2", "3"}).values()]
+    return [story.to_record(user_name()) for story in read("cobalt.log", {"1", "2", "3"}).values()]
 
 
 def ends(*pieces):
@@ -171,10 +179,10 @@ def test_memory_grows_neither_with_a_line_nor_with_the_jobs():
     long_line = "x" * 2**23 + exited(0)
     Path("big.log").write_text(others + running(1) + long_line + exited(3))
     tracemalloc.start()
-    (story,) = logs.read("big.log", {"1"}).values()
+    (story,) = read("big.log", {"1"}).values()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert story.to_record().exit_code == 3
+    assert story.to_record(user_name()).exit_code == 3
     assert peak < 2**20
 
 
@@ -182,4 +190,4 @@ def test_memory_grows_neither_with_a_line_nor_with_the_jobs():
 def test_only_a_file_is_read(make):
     make("odd")
     with pytest.raises(OSError, match="odd"):
-        logs.read("odd", {"1"})
+        read("odd", {"1"})

@@ -37,7 +37,7 @@ def block(native_id=7, **fields):
 
 def record(**fields):
     (row,) = FORM.rows(block(**fields))
-    return records.parse_row(row)
+    return records.parse_row(row, user_name())
 
 
 def fault(*problems):

@@ -1,6 +1,7 @@
 """From `#PBS` lines and the tracker's options to what qsub is asked for."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -8,16 +9,19 @@ from tests.support.site import ROOT
 from tracker.core.errors import InputError
 from tracker.core.request import Request
 from tracker.core.spec import Spec
+from tracker.hosts.local import LocalHost
 from tracker.jobfiles.scripts import Script
 from tracker.schedulers.commands import CommandSettings
 from tracker.schedulers.pbs import options, records, resources, submission
 from tracker.schedulers.pbs.adapter import PbsSettings
 
+HOST = LocalHost(Path("/nowhere"))
+
 
 def asked(header="", *flags, **request):
     request = Request(script="job.sh", scheduler_options=flags, **request)
     return options.interpret(
-        request, Script("job.sh", f"{header}\ntrue\n"), {"MINE": "me", "HOME": "/h"}
+        request, Script("job.sh", f"{header}\ntrue\n"), {"MINE": "me", "HOME": "/h"}, HOST
     )
 
 
@@ -107,7 +111,9 @@ def test_refusals(directive, words):
 
 @pytest.mark.parametrize("name", ["PBS_DEFAULT", "PBS_SERVER"])
 def test_the_submitters_default_server_gets_the_job(name):
-    found = options.interpret(Request(command="true", scheduler_options="-q a"), None, {name: "b"})
+    found = options.interpret(
+        Request(command="true", scheduler_options="-q a"), None, {name: "b"}, HOST
+    )
     spec = Spec(name="job", argv=(), workdir="/", environment="", realm=found.realm)
     assert submission.destination(spec) == "@b"
     assert submission.destination(replace(spec, scheduler_options=found.options)) == "a@b"

@@ -43,7 +43,7 @@ def said(stdout="", stderr="", status=0):
 
 
 def record(native_id="7.pbs", **attributes):
-    return records.record(native_id, JOB | attributes)
+    return records.record(native_id, JOB | attributes, user_name())
 
 
 def test_a_run_has_an_allocation_and_a_waiting_job_none():
@@ -55,7 +55,9 @@ def test_a_run_has_an_allocation_and_a_waiting_job_none():
 
 
 def test_text_is_unwrapped_and_a_variable_cannot_pose_as_an_attribute():
-    listing = records.adoptable_job("7.pbs", output.parse_text(said(TEXT)).jobs["7.pbs"])
+    listing = records.adoptable_job(
+        "7.pbs", output.parse_text(said(TEXT)).jobs["7.pbs"], user_name()
+    )
     assert (listing.name, listing.owner, listing.workdir) == ("005", "ada", "/home/ada/a,b")
     assert listing.output == "/home/ada/100%%.o7"
     (found,) = listing.records

@@ -128,7 +128,7 @@ def cluster_of(tmp_path):
     def make(name, run):
         adapter = entry_points(group="tracker.schedulers")[name].load()
         cluster = adapter(name, adapter.Settings(scheduler=name), tmp_path, {})
-        cluster.shell.run = lambda argv, **_: run(argv)
+        cluster.host.run = lambda argv, **_: run(argv)
         return cluster
 
     return make

@@ -21,7 +21,7 @@ def queue_row(state, why="None", status="0", hosts="n1", priority="1000", job="7
     given = ["9", sharing, "cpu=8,mem=4G,node=1,gres/gpu=2,gres/gpu:a100=2", "gpu", "bio"]
     fields = [job, state, status, "0", priority, "1700000000", "1700000005", "1700000009", "1:00"]
     text = "\x1f".join([*fields, "home", "0", hosts, why, *given, "/job.sh", "(null)"]) + "END\n"
-    (record,) = records.Queue(named_realm=False).read(text, "END")
+    (record,) = records.Queue("0", named_realm=False).read(text, "END")
     return record
 
 
@@ -108,7 +108,7 @@ def test_a_run_has_an_allocation_and_a_waiting_job_none():
 def test_free_text_in_accounting_hides_no_row():
     fixed = "\x1fCOMPLETED\x1f0:0\x1f1\x1f2\x1f3\x1f0\x1fn1\x1f1:00\x1f7\x1f\x1fa\x1fb\x1f\x1f"
     text = f"7{fixed}sbatch -J a\nb\x1f\nc|d\x1f\n8{fixed}\x1f\n"
-    assert [record.native_id for record in records.parse_accounting(text)] == ["7", "8"]
+    assert [record.native_id for record in records.parse_accounting(text, "0")] == ["7", "8"]
 
 
 PIECES = st.sampled_from(
@@ -120,9 +120,11 @@ PIECES = st.sampled_from(
 def test_any_output_gives_records_or_could_not_tell(fields):
     row = "\x1f".join(["7", "FAILED", *fields])
     with suppress(QueryFailedError):
-        assert all(r.native_id for r in records.Queue(named_realm=True).read(f"{row}END\n", "END"))
+        assert all(
+            r.native_id for r in records.Queue("0", named_realm=True).read(f"{row}END\n", "END")
+        )
     with suppress(QueryFailedError):
-        assert all(r.native_id for r in records.parse_accounting(f"{row}\x1f\n"))
+        assert all(r.native_id for r in records.parse_accounting(f"{row}\x1f\n", "0"))
 
 
 @pytest.mark.parametrize(

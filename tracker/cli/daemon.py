@@ -9,6 +9,7 @@ from tracker.cli.help_layout import Command
 from tracker.cli.job_selection import LIVE
 from tracker.cli.session import (
     Session,
+    count,
     deferring_signals,
     escape_controls,
     format_options,
@@ -152,11 +153,14 @@ def status(session: Session, form: str | None) -> None:
         )
         output.print_table(("SERVICE", "HEALTH", "REACHED", "WAITING"), lines, right=["WAITING"])
     for component in services:
-        if component.error:
-            click.echo(f"\n{component.name}: {output.cell(component.error).plain}")
+        for error in filter(None, (component.pass_error, component.error)):
+            click.echo(f"\n{component.name}: {output.cell(error).plain}")
     for cluster in clusters:
-        if cluster.error:
-            click.echo(f"\n{cluster.name}: {output.cell(cluster.error).plain}")
+        for error in filter(None, (cluster.pass_error, cluster.error)):
+            click.echo(f"\n{cluster.name}: {output.cell(error).plain}")
+        if cluster.skipped:
+            skipped = count(cluster.skipped, "job")
+            click.echo(f"\n{cluster.name}: a fault holds up {skipped}; see `tracker stuck`")
         if daemons and not cluster.attended:
             click.echo(f"\n{cluster.name}: the daemon is frozen, or has no settings for it")
 

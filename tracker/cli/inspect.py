@@ -69,6 +69,7 @@ def show(session: Session, reference: str, form: str | None) -> None:
     from tracker.engine import output_paths
     from tracker.status import explain
     from tracker.store import jobs, queries
+    from tracker.system.files import describe
 
     context, job = session.context, session.tracker.get(reference)
     with context.database.read() as connection:
@@ -76,7 +77,11 @@ def show(session: Session, reference: str, form: str | None) -> None:
         history = queries.history(connection, job.id)
         attempts = queries.attempts(connection, job.id)
         effects = queries.effects(connection, job.id)
-    why, files = explain.why(context, job.id), output_paths.locate(context, job)
+    why, files = explain.why(context, job.id), None
+    try:
+        files = output_paths.locate(context, job)
+    except OSError as error:
+        why.append(f"Its output cannot be found just now: {describe(error)}.")
     if form:
         output.print_json(
             output.as_row(job)
@@ -122,6 +127,8 @@ def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
     if follow:
         job = session.tracker.wait(job, progress=lambda jobs: tail.print_new_output(jobs[0]))
     tail.print_new_output(job)
+    if tail.problem:
+        raise TrackerError(tail.problem)
     if tail.found:
         return
     if hooks:

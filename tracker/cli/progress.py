@@ -82,6 +82,8 @@ def report(jobs: Sequence[Job]) -> None:
 def _output_follower(session: Session) -> Iterator[Progress]:
     tail = Tail(session.context)
     yield lambda jobs: tail.print_new_output(jobs[0])
+    if tail.problem:
+        say(f"Warning: {tail.problem}")
 
 
 @contextmanager

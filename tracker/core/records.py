@@ -25,6 +25,8 @@ class Phase(Enum):
     COMPLETED = auto()
     FAILED = auto()
     CANCELLED = auto()
+    UNREADABLE = auto()
+    """The log that would say how the job ended cannot be read just now."""
     UNKNOWN = auto()
     """The scheduler used a word that the adapter does not know."""
 
@@ -179,4 +181,11 @@ class Unclear:
     """True if the scheduler did respond, in unknown words that do not suggest an outage."""
 
 
-SubmitResult = Accepted | Rejected | TryLater | Unclear
+@dataclass(frozen=True, slots=True)
+class NotSetUp:
+    """The scheduler was not asked, because a file of this job alone cannot be used just now."""
+
+    message: str
+
+
+SubmitResult = Accepted | Rejected | TryLater | Unclear | NotSetUp

@@ -67,6 +67,18 @@ class Hook(StrEnum):
     CLEANUP = "cleanup"
 
 
+class Step(StrEnum):
+    """A step is a part of the work on a job that a fault can keep the tracker from doing."""
+
+    SET_UP = "set_up"
+    SUBMIT = "submit"
+    QUOTA = "quota"
+    """The scheduler takes other jobs, but not this one just now."""
+    POLL = "poll"
+    HOOK = "hook"
+    VERIFY = "verify"
+
+
 class Outcome(StrEnum):
     """An outcome says how an attempt ended."""
 

@@ -1,11 +1,11 @@
 """The worker that submits to one cluster and polls it, and the rules for when it does so."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from tracker.context import ClusterSession
 from tracker.core.backoff import Backoff
-from tracker.daemon.workers import Worker
+from tracker.daemon.workers import Abortable, Worker
 from tracker.engine import submit
 from tracker.engine.poll import Match
 from tracker.engine.reconcile import cancel_orphans, reconcile
@@ -55,8 +55,8 @@ class ClusterWorker(Worker):
             return self._may_poll()
         return self._has_come(self._next_timer)
 
-    def aborting(self) -> AbstractContextManager[None]:
-        return self.session.cluster.shell.aborting()
+    def _abortables(self) -> Iterable[Abortable]:
+        return [self.session.cluster.host]
 
     def _work(self) -> None:
         if not self.finished and (self.is_due() or self._wants_a_routine_poll()):
@@ -69,7 +69,8 @@ class ClusterWorker(Worker):
             self._needs_a_poll = self._was_woken = True
         self._needs_a_poll |= not self._failures
         began = self.context.now()
-        more = not self._failures and submit_batch(self.session)
+        may_submit = not self._failures
+        more = may_submit and submit_batch(self.session)
         if self.session.stopping.is_set() or not self._may_poll():
             return more
         if more and not self._was_woken and not self._has_passed(self._submit_time):
@@ -90,6 +91,8 @@ class ClusterWorker(Worker):
         self._has_no_jobs = not (poll.entries or poll.watched)
         self._needs_a_poll = more or sent
         self._next_timer = self._first_timer(after=began)
+        if may_submit:  # Only a round that has done every part of the work shows that all is well.
+            self._pass_log.passed()
         if not self._needs_a_poll:
             self.passes += 1
         return more

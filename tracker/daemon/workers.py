@@ -6,15 +6,19 @@ passes leave for them.
 
 import threading
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime, timedelta
+from typing import Protocol
 
 from tracker.context import Context
+from tracker.daemon.pass_log import PassLog
 from tracker.engine.admit import admit
 from tracker.engine.hooks import run_hooks
 from tracker.engine.poll_source import poll_source
 from tracker.engine.send_reports import ReportSender, resync
 from tracker.engine.verify import Verifier
+from tracker.hosts.base import HostDownError
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
 from tracker.sources.registry import AnySource
@@ -22,9 +26,14 @@ from tracker.store import admission, outbox
 from tracker.store.database import DatabaseError
 from tracker.store.leases import Lease, LeaseLostError
 from tracker.system import log
+from tracker.system.files import describe
 
 _INTERVAL = timedelta(seconds=30)
 _HOOK_INTERVAL = timedelta(seconds=0.2)
+
+
+class Abortable(Protocol):
+    def aborting(self) -> AbstractContextManager[None]: ...
 
 
 class Worker(ABC):
@@ -48,6 +57,7 @@ class Worker(ABC):
         self.wakeups = 0
         """The lease's count of wake-ups in the database, which the pool keeps up to date."""
         self._wakeups_seen = 0
+        self._pass_log = PassLog(context, lease, interval)
 
     @property
     def finished(self) -> bool:
@@ -71,24 +81,35 @@ class Worker(ABC):
         self.lease_lost = True
 
     def work(self) -> None:
-        """Do whatever is due. A failure is logged, and never raised."""
+        """Do whatever is due. A failure is logged and stored, and never raised."""
         self.idle.clear()
         try:
+            self._pass_log.is_alive()
             self._work()
         except LeaseLostError:
             self.mark_lease_lost()
-        except (DatabaseError, QueryFailedError, OSError) as error:
+        except (DatabaseError, QueryFailedError, HostDownError, OSError) as error:
             log.warning("pass_failed", lease=self.lease.name, error=error)
             self._failed()
-        except Exception:
+            self._pass_log.failed(describe(error) if isinstance(error, OSError) else str(error))
+        except Exception as error:
             log.crash("pass_crashed", lease=self.lease.name)
             self._failed()
+            self._pass_log.failed(f"the tracker failed: {error!r}")
         finally:
             self.idle.set()
 
-    def aborting(self) -> AbstractContextManager[None]:
-        """Return a context in which the worker's commands and requests are cut short."""
-        return nullcontext()
+    @contextmanager
+    def aborting(self) -> Iterator[None]:
+        """Cut the worker's commands, requests and waits for files short inside the block."""
+        with self._pass_log.ignoring_errors(), ExitStack() as stack:
+            for abortable in self._abortables():
+                stack.enter_context(abortable.aborting())
+            yield
+
+    def _abortables(self) -> Iterable[Abortable]:
+        """Return what the worker may be waiting for. By default, that is any cluster's host."""
+        return [cluster.host for cluster in self.context.clusters.values()]
 
     def _has_come(self, time: datetime | None) -> bool:
         return time is not None and time <= self.context.now()
@@ -100,7 +121,11 @@ class Worker(ABC):
 
     @abstractmethod
     def _work(self) -> None:
-        """Do the worker's own job, and increase `passes` if that completes a pass."""
+        """Do the worker's own job, and call `_passed` if that completes a pass."""
+
+    def _passed(self) -> None:
+        self.passes += 1
+        self._pass_log.passed()
 
     def _failed(self) -> None:
         self.passes += 1
@@ -121,13 +146,14 @@ class SourceWorker(Worker):
         self._source = source
         self._stopping = stopping
 
-    def aborting(self) -> AbstractContextManager[None]:
-        return self._source.aborting()
+    def _abortables(self) -> Iterable[Abortable]:
+        return [self._source]
 
     def _work(self) -> None:
         if not self.finished:
-            poll_source(self.context, self._source, self.lease, self._stopping)
-            self.passes += 1
+            source, is_alive = self._source, self._pass_log.is_alive
+            poll_source(self.context, source, self.lease, self._stopping, after_each=is_alive)
+            self._passed()
 
 
 class ReporterWorker(Worker):
@@ -156,8 +182,8 @@ class ReporterWorker(Worker):
     def reset_timers(self) -> None:
         self._paused_until, self._next_resync = None, self.context.now()
 
-    def aborting(self) -> AbstractContextManager[None]:
-        return self._reporter.aborting()
+    def _abortables(self) -> Iterable[Abortable]:
+        return [self._reporter]
 
     def _work(self) -> None:
         began = self.context.now()
@@ -172,7 +198,7 @@ class ReporterWorker(Worker):
             self._next_try = outbox.next_try(connection, self.lease.name, began)
         if not self._paused_until and not self._stopping.is_set():
             self._resync_if_due()
-        self.passes += 1
+        self._passed()
 
     def _resync_if_due(self) -> None:
         """Resync the service if that is due.
@@ -211,7 +237,7 @@ class AdmissionWorker(Worker):
                 self._next_retry = admission.next_retry(connection, began)
         if run_hooks(self.context, self.lease):
             self._next_hook_check = self.context.now() + _HOOK_INTERVAL
-        self.passes += 1
+        self._passed()
 
     def _may_admit(self) -> bool:
         return not self.passes or self.has_wakeup or self._has_come(self._next_retry)
@@ -234,14 +260,11 @@ class VerificationWorker(Worker):
     def is_due(self) -> bool:
         return not self.passes or self.has_wakeup or self._has_come(self._next_turn)
 
-    def aborting(self) -> AbstractContextManager[None]:
-        return self._verifier.searcher.shell.aborting()
-
     def _work(self) -> None:
         while not self._stopping.is_set():
             self._take_wakeups()
             self._next_turn = None
             self._next_turn = self._verifier.run_due(self.lease)
-            self.passes += 1
+            self._passed()
             if not self.is_due():
                 break

@@ -6,79 +6,114 @@ cut short is run again.
 """
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
+from pathlib import PurePath
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.request import SHELL
-from tracker.core.states import EffectStatus, Hook, Reason, Stage, State
+from tracker.core.states import EffectStatus, Hook, Reason, Stage, State, Step
 from tracker.core.units import format_duration
-from tracker.jobfiles import environments
+from tracker.hosts.local import LocalHost
+from tracker.hosts.operations import MakeDirectory
+from tracker.jobfiles.environments import Environments
 from tracker.lifecycle.events import Event
 from tracker.schedulers.local.launcher import SupervisorLauncher
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Ticket
-from tracker.store import components, jobs, outbox, queries
+from tracker.store import components, faults, jobs, outbox, queries
 from tracker.store.leases import Lease
 from tracker.store.outbox import Waiting
 from tracker.system import limits, log
-from tracker.system.files import make_private_directory
-from tracker.system.shell import Shell
+from tracker.system.files import describe
 
 _KILL_WAIT = timedelta(seconds=10)
 _MAX_TRIES = 3
 _STOPPED = "stopped, since the job was cancelled"
 
 
-def log_of(context: Context, job: JobSnapshot, hook: Hook) -> Path:
-    return context.files(job).directory / f"{hook}.log"
+def log_of(context: Context, job: JobSnapshot, hook: Hook) -> PurePath:
+    """Return the path of a hook's log, which is on the tracker's own machine, where hooks run."""
+    files = context.files(job)
+    return replace(files, host=files.host.local).directory / f"{hook}.log"
 
 
 def run_hooks(context: Context, lease: Lease) -> bool:
     """Start the hooks that wait, and record those that have ended. Return whether any is left."""
     with context.database.read() as connection:
         effects = outbox.waiting(connection, outbox.HOOKS)
+        due = set(outbox.due(connection, outbox.HOOKS, context.now())) if effects else set()
         owners = {job.id: job for job in jobs.get_many(connection, [e.job_id for e in effects])}
     if not effects:
         return False
 
     launcher = _launcher(context)
     ends: dict[Waiting, str | None] = {}
+    errors: dict[Waiting, OSError] = {}
     to_start = []
     with launcher.locked_spool() as spool:
         stages = {ticket: stage for stage in LIVE_STAGES for ticket in spool.tickets(stage)}
         for effect in effects:
-            ticket, entry = _ticket(effect), spool.ended(effect.id)
+            ticket = _ticket(effect)
             is_unneeded = effect.kind == Hook.PREPARE and owners[effect.job_id].state.ended
-            if ticket in stages:
-                if is_unneeded:
-                    spool.cancel(stages[ticket], ticket)
-            elif entry and entry.token == ticket.token:
-                ends[effect] = _describe_failure(entry)
-            elif is_unneeded:
-                ends[effect] = _STOPPED
-            elif effect.tries >= _MAX_TRIES:
-                ends[effect] = f"was cut short {_MAX_TRIES} times"
-            else:
-                to_start.append(effect)
+            with _noting_an_error(errors, effect):
+                if ticket in stages:
+                    if is_unneeded:
+                        spool.cancel(stages[ticket], ticket)
+                elif (entry := spool.ended(effect.id)) and entry.token == ticket.token:
+                    ends[effect] = _describe_failure(entry)
+                elif is_unneeded:
+                    ends[effect] = _STOPPED
+                elif effect.tries >= _MAX_TRIES:
+                    ends[effect] = f"was cut short {_MAX_TRIES} times"
+                elif effect in due:
+                    to_start.append(effect)
 
     for effect in to_start:
-        if error := _start(context, lease, launcher, effect, owners[effect.job_id]):
-            ends[effect] = error
+        with _noting_an_error(errors, effect):
+            try:
+                entry = _queue_entry(context, effect, owners[effect.job_id])
+            except FileNotFoundError as error:
+                ends[effect] = f"could not be started: {describe(error)}"
+            else:
+                _start(context, lease, launcher, effect, entry)
     launcher.start_supervisors()
-    for effect, error in ends.items():
-        _finish(context, lease, effect, error)
+    _postpone(context, lease, [*to_start, *ends], {e: errors[e] for e in errors.keys() & due})
+    for effect, failure in ends.items():
+        _finish(context, lease, effect, failure)
         with launcher.locked_spool() as spool:
             spool.forget(effect.id)
     return len(ends) < len(effects)
 
 
+@contextmanager
+def _noting_an_error(errors: dict[Waiting, OSError], effect: Waiting) -> Iterator[None]:
+    """Keep a file that one hook needs, and that cannot be used, from stopping the other hooks."""
+    try:
+        yield
+    except OSError as error:
+        errors[effect] = error
+
+
+def _postpone(
+    context: Context, lease: Lease, tried: Sequence[Waiting], errors: Mapping[Waiting, OSError]
+) -> None:
+    """Store why these hooks cannot go on, and when to try them again."""
+    by_job = {effect.job_id: (Step.HOOK, describe(error)) for effect, error in errors.items()}
+    next_tries = faults.record(lease, context.now(), {effect.job_id for effect in tried}, by_job)
+    if errors:
+        with lease.write() as connection:
+            outbox.postpone(connection, {effect.id: next_tries[effect.job_id] for effect in errors})
+    for effect, error in errors.items():
+        log.warning("hook_postponed", job=effect.job_id, hook=effect.kind, error=describe(error))
+
+
 def _launcher(context: Context) -> SupervisorLauncher:
     config = context.config
-    shell, environment = Shell(timedelta(minutes=1)), context.environment
-    return SupervisorLauncher(
-        Spool(config.state_dir / "hooks"), shell, environment, config.max_hooks, _KILL_WAIT
-    )
+    spool, host = Spool(config.state_dir / "hooks"), LocalHost(config.state_dir)
+    return SupervisorLauncher(spool, host, context.environment, config.max_hooks, _KILL_WAIT)
 
 
 def _ticket(effect: Waiting) -> Ticket:
@@ -90,19 +125,14 @@ def _ticket(effect: Waiting) -> Ticket:
 
 
 def _start(
-    context: Context, lease: Lease, launcher: SupervisorLauncher, effect: Waiting, job: JobSnapshot
-) -> str | None:
-    """Put a hook in the queue. Return None, or else the reason why it cannot be started."""
+    context: Context, lease: Lease, launcher: SupervisorLauncher, effect: Waiting, entry: Entry
+) -> None:
+    """Put a hook in the queue."""
     with lease.write() as connection:
         outbox.count_try(connection, {effect.id: context.now()})
-    try:
-        entry = _queue_entry(context, effect, job)
-    except (FileNotFoundError, PermissionError, ValueError) as error:
-        return f"could not be started: {error}"
     with launcher.locked_spool() as spool:
         spool.write("queued", _ticket(effect), entry)
-    log.info("hook_started", job=job.id, hook=effect.kind)
-    return None
+    log.info("hook_started", job=effect.job_id, hook=effect.kind)
 
 
 def _queue_entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
@@ -117,9 +147,10 @@ def _queue_entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
         "TRACKER_JOB_REASON": job.reason,
         "TRACKER_EXIT_CODE": job.exit_code,
     }
-    environment = environments.load(config.state_dir, spec.environment)
+    host = context.host_of(job.cluster).local
+    environment = Environments(host)[spec.environment]
     output = log_of(context, job, hook)
-    make_private_directory(output.parent)
+    host.do(MakeDirectory(output.parent))
     limit = config.group(view.group_name).hook_timeout or config.hook_timeout
     return Entry(
         token=_ticket(effect).token,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tracker.context import Context
@@ -12,13 +12,14 @@ from tracker.core.public import Job
 from tracker.core.records import ExitFile
 from tracker.core.states import Hook, Reason
 from tracker.engine import hooks
+from tracker.hosts.operations import Stat
 from tracker.jobfiles import output_patterns
 from tracker.store import jobs
 
 
 class Outputs(NamedTuple):
-    output: Path
-    error: Path | None
+    output: PurePath
+    error: PurePath | None
     """The error file, or None if errors go to the output file."""
 
 
@@ -26,6 +27,7 @@ def locate(context: Context, job: Job) -> Outputs | None:
     """Return the output files of the job's latest attempt.
 
     The result is None until that attempt has started, because an older file may have the same name.
+    Raise `OSError` if a file that records the names cannot be read.
     """
     with context.database.read() as connection:
         snapshot, spec = jobs.get(connection, job.id), jobs.get_specs(connection, [job.id])[job.id]
@@ -38,17 +40,23 @@ def locate(context: Context, job: Job) -> Outputs | None:
         or (snapshot.policy.adopted and not spec.output)
     ):
         return None
-    exits, pattern = files.exits(), spec.output or files.output
-    expand = expander(job, attempt, exits)
-    output, error = Path(expand(pattern)), Path(expand(spec.error or pattern))
+    patterns = (spec.output or files.output, spec.error or spec.output or files.output)
+    exits: Sequence[ExitFile] = ()
+    try:
+        exits = files.exits()
+    except OSError:
+        # Most jobs can do without, but a task may know its own job id from nowhere else.
+        if job.array_index is not None and (spec.output or spec.error):
+            raise
+    output, error = map(PurePath, map(expander(job, attempt, exits), patterns))
     if not (exits or attempt.runs):
         # A script that runs without a wrapper leaves no exit file. But if the name of its output is
         # the attempt's alone, that file shows the start before the next poll does.
         is_its_own = spec.output is None or "%j" in spec.output
-        if not (is_its_own and output.exists()):
+        if not (is_its_own and files.host.do(Stat(output))):
             return None
-    if len(recorded := files.recorded_outputs()) == 2:
-        output, error = recorded
+    if output_patterns.has_unknown_fields(*patterns) and len(both := files.recorded_outputs()) == 2:
+        output, error = both
     return Outputs(output, None if error == output else error)
 
 
@@ -71,7 +79,7 @@ def expander(job: Job, attempt: Attempt, exits: Sequence[ExitFile]) -> Callable[
     )
 
 
-def of_hooks(context: Context, job: Job) -> list[Path]:
+def of_hooks(context: Context, job: Job) -> list[PurePath]:
     """Return the log files of the job's prepare and cleanup commands."""
     with context.database.read() as connection:
         snapshot = jobs.get(connection, job.id)

@@ -1,13 +1,13 @@
 """Queries a cluster about its jobs, and works out their updates. Nothing is written here.
 
 A poll makes one query of the queue, then one of accounting for the jobs that are missing, and then
-reads their exit files. If a query fails, every job that it was about is left unchanged.
+reads their exit files. If a query fails, every job that it was about is left unchanged. If a file
+cannot be read, only its own job is skipped, and only if nothing else gives its verdict.
 
 The rules are pure. So if a job and its record agreed at the last poll, and neither has changed,
 they still agree. Only the other jobs are read whole, a batch at a time.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,9 +21,11 @@ from tracker.core import identity
 from tracker.core.arrays import split_task, whole_of
 from tracker.core.chunks import chunks
 from tracker.core.job import JobSnapshot
-from tracker.core.records import Accepted, Phase, SchedulerRecord
-from tracker.core.states import State
-from tracker.jobfiles import environments
+from tracker.core.records import Accepted, ExitFile, Phase, SchedulerRecord
+from tracker.core.states import State, Step
+from tracker.hosts.base import HostDownError
+from tracker.hosts.operations import Outcomes, Stat
+from tracker.jobfiles.environments import Environments
 from tracker.lifecycle import handshake, missing_jobs, recovery, rules
 from tracker.lifecycle.events import TRACKER
 from tracker.lifecycle.machine import JobUpdate
@@ -65,6 +67,8 @@ class Poll:
     errors: list[str] = field(default_factory=list)
     answered: set[int] = field(default_factory=set)
     """The ids of the jobs that were read whole, and for which every query succeeded."""
+    skipped: dict[int, tuple[Step, str]] = field(default_factory=dict)
+    """Why the state of a job could not be found out although the queries succeeded, by its id."""
     matched: dict[int, Match] = field(default_factory=dict)
     """The record that was found for each job, by the job's id."""
     unmatched: list[SchedulerRecord] = field(default_factory=list)
@@ -110,7 +114,7 @@ class Poll:
                 if matcher.missing:
                     queries = list(map(self._accounting_query, matcher.missing))
                     yield from matcher.match_accounting(self.cluster.accounting(realm, queries))
-            except QueryFailedError as error:
+            except (QueryFailedError, HostDownError) as error:
                 self.errors.append(str(error))
 
     def _accounting_query(self, job: JobSnapshot) -> AccountingQuery:
@@ -141,9 +145,13 @@ class _Matcher:
     ) -> Iterator[list[JobUpdate]]:
         """Update the jobs that the queue lists, and collect the others in `missing`."""
         for batch in chunks(self._skip_unchanged(entries, earlier)):
-            for job in self._read(batch):
-                if (record := self._record_of(job)) and not self._may_be_edited(job, record):
-                    self._update_listed(job, record)
+            listed = [(job, self._record_of(job)) for job in self._read(batch)]
+            files = self._read_exit_files(
+                j for j, r in listed if r and rules.missed_a_requeue(j, r)
+            )
+            for job, record in listed:
+                if record and not self._may_be_edited(job, record):
+                    self._update_listed(job, record, files)
                 elif job.state is State.PENDING:
                     with self._update(job) as update:
                         handshake.abandon(update, watch_for=self._settings.lost_after)
@@ -160,10 +168,11 @@ class _Matcher:
         tasks = (split_task(r.native_id) for r in (*self._queue, *records) if "_" in r.native_id)
         arrays = {array for array, index in tasks if index is not None}
         for batch in chunks(self.missing):
+            files = self._read_exit_files(batch)
             for job in batch:
                 native_id = str(job.attempt.native_id)
                 self._update_missing(
-                    job, accounts[native_id], array_is_known=whole_of(native_id) in arrays
+                    job, accounts[native_id], files, array_is_known=whole_of(native_id) in arrays
                 )
             yield self._take_updates()
 
@@ -214,17 +223,18 @@ class _Matcher:
         if not (is_unconfirmed and self._poll.cluster.may_read_users_script):
             return False
         context = self._poll.context
-        if os.path.lexists(context.files(job).script_link):
-            return False
         with context.database.read() as connection:
             spec = jobs.get_specs(connection, [job.id])[job.id]
         if spec.script is None:
             return False
+        host = self._poll.cluster.host
         try:
-            origin = environments.load(context.config.state_dir, spec.environment).origin
-        except (OSError, ValueError):
+            if host.do(Stat(context.files(job).script_link)):
+                return False
+            origin = Environments(host)[spec.environment].origin
+        except OSError:
             return True  # The next submission will say what is wrong with the file.
-        return origin.script is not None and not origin.script_is_untouched
+        return origin.script is not None and not origin.script_is_untouched(host)
 
     @cached_property
     def _by_token(self) -> dict[str, SchedulerRecord]:
@@ -232,18 +242,40 @@ class _Matcher:
         live_last = sorted(self._queue, key=lambda record: not record.phase.final)
         return {record.token: record for record in live_last if record.token}
 
+    def _read_exit_files(self, found: Iterable[JobSnapshot]) -> Outcomes:
+        files = self._poll.context.files
+        return self._poll.cluster.host.perform(files(job).exit_files for job in found)
+
+    def _exits(self, job: JobSnapshot, files: Outcomes) -> tuple[Sequence[ExitFile], str | None]:
+        """Return the job's exit files and None, or else no files and the reason."""
+        try:
+            return self._poll.context.files(job).exits(files), None
+        except OSError as error:
+            log.warning("exit_file_unreadable", job=job.id, error=describe(error))
+            return (), f"cannot read its exit file {describe(error)}"
+
     def _update_missing(
-        self, job: JobSnapshot, accounts: Sequence[SchedulerRecord], *, array_is_known: bool
+        self,
+        job: JobSnapshot,
+        accounts: Sequence[SchedulerRecord],
+        files: Outcomes,
+        *,
+        array_is_known: bool,
     ) -> None:
         with self._update(job) as update:
-            exits = self._poll.context.files(job).exits()
+            exits, problem = self._exits(job, files)
+            unreadable = [record for record in accounts if record.phase is Phase.UNREADABLE]
             verdict = missing_jobs.judge_missing(
                 recovery.before_its_end(job),
-                identity.own_records(job, accounts),
+                unreadable or identity.own_records(job, accounts),
                 exits,
                 self._grace,
-                array_is_known=array_is_known,
+                array_is_known=array_is_known and not problem,
             )
+            if problem := problem or next((record.detail for record in unreadable), None):
+                verdict = missing_jobs.judge_despite(problem, job, verdict)
+                if verdict is None:
+                    self._skip(job, problem)
             if job.state.ended:
                 recovery.revise(update, verdict, exits)
             elif verdict:
@@ -251,13 +283,15 @@ class _Matcher:
             elif job.attempt.doubt_since is None:
                 update.job = job.with_attempt(doubt_since=self._now)
 
-    def _update_listed(self, job: JobSnapshot, record: SchedulerRecord) -> None:
+    def _update_listed(self, job: JobSnapshot, record: SchedulerRecord, files: Outcomes) -> None:
         agrees = False
         with self._update(job) as update:
             if job.state is State.PENDING:
                 handshake.accept(update, Accepted(record.native_id, record.realm))
-            missed = rules.missed_a_requeue(job, record)
-            exits = self._poll.context.files(job).exits() if missed else ()
+            if record.phase is Phase.UNKNOWN:
+                self._skip(job, f"the tracker does not understand the answer: {record.detail}")
+            # The exit files only date the runs that were missed, so the job can do without them.
+            exits = self._exits(job, files)[0] if rules.missed_a_requeue(job, record) else ()
             if job.state.ended:
                 recovery.revise(update, record, exits)
             else:
@@ -266,13 +300,16 @@ class _Matcher:
                 rules.annotate(update, record)
             if self._settings.cancel_suspended:
                 rules.cancel_if_suspended(update)
-            agrees = not (update.changed or job.attempt.doubt_since)
+            agrees = not (update.changed or job.attempt.doubt_since or job.id in self._poll.skipped)
         self._match(job, record, agrees=agrees)
 
     def _match(self, job: JobSnapshot, record: SchedulerRecord, *, agrees: bool) -> None:
         version = job.version if agrees else None
         self._poll.matched[job.id] = Match(job.attempt.number, record, version)
         self._found.add(id(record))
+
+    def _skip(self, job: JobSnapshot, why: str) -> None:
+        self._poll.skipped[job.id] = (Step.POLL, why)
 
     def _take_updates(self) -> list[JobUpdate]:
         updates, self._updates = self._updates, []
@@ -287,10 +324,9 @@ class _Matcher:
         update = JobUpdate(job, self._now, self._poll.actor)
         try:
             yield update
-        except OSError as error:
-            log.warning("exit_file_unreadable", job=job.id, error=describe(error))
-        except Exception:
+        except Exception as error:
             log.crash("reconcile_crashed", job=job.id, cluster=job.cluster)
+            self._skip(job, f"the tracker failed: {error!r}")
         else:
             self._poll.answered.add(job.id)
             if update.changed:

@@ -1,7 +1,7 @@
 """Polls a source, and stores what it has found together with its cursor."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from threading import Event
 
@@ -35,8 +35,17 @@ from tracker.system import log
 _POLICY = Policy(adopted=True, read_only=True)
 
 
-def poll_source(context: Context, source: AnySource, lease: Lease, stopping: Event) -> None:
-    """Poll a source until it has nothing more, and record its health."""
+def poll_source(
+    context: Context,
+    source: AnySource,
+    lease: Lease,
+    stopping: Event,
+    after_each: Callable[[], None] = lambda: None,
+) -> None:
+    """Poll a source until it has nothing more, and record its health.
+
+    `after_each` is called after each poll that leaves more to fetch.
+    """
     began = context.now()
     with context.database.read() as connection:
         before = components.health_of(connection, lease.name)
@@ -46,7 +55,7 @@ def poll_source(context: Context, source: AnySource, lease: Lease, stopping: Eve
             and result.more
             and not stopping.is_set()
         ):
-            pass
+            after_each()
     except FAILURES as error:
         health = replace(before, polled_at=began, error=str(error))
     else:

@@ -9,7 +9,7 @@ from tracker.core.states import Action, Outcome
 from tracker.engine.poll import Match, Poll
 from tracker.engine.reopen import reopen
 from tracker.lifecycle import handshake
-from tracker.store import components, jobs, native_ids, notes
+from tracker.store import components, faults, jobs, native_ids, notes
 from tracker.store.components import Health
 from tracker.store.notes import Note
 from tracker.system import log
@@ -30,6 +30,7 @@ def reconcile(session: ClusterSession, earlier: Mapping[int, Match] | None = Non
     # An error during our own shutdown says nothing about the cluster.
     if not (poll.errors and session.stopping.is_set()):
         _record_health(session, poll)
+        faults.record(session.lease, session.context.now(), poll.answered, poll.skipped)
     return poll
 
 

@@ -3,33 +3,32 @@
 `lifecycle.handshake` has the rules.
 """
 
-import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from tracker.context import ClusterSession, Context
-from tracker.core.arrays import Array, of_task, whole_of
+from tracker.core.arrays import of_task
+from tracker.core.errors import InputError
 from tracker.core.job import JobSnapshot
-from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
+from tracker.core.records import Accepted, NotSetUp, Rejected, SubmitResult, TryLater, Unclear
 from tracker.core.spec import Spec
-from tracker.core.states import Stage, State
-from tracker.jobfiles import environments, wrapper
-from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import Launch
+from tracker.core.states import Stage, State, Step
+from tracker.engine.set_up import SetUp
+from tracker.hosts.base import HostDownError
+from tracker.jobfiles import wrapper
 from tracker.lifecycle import handshake
 from tracker.lifecycle.machine import JobUpdate
-from tracker.schedulers.base import Submission
 from tracker.schedulers.registry import Cluster
-from tracker.store import jobs, pending
+from tracker.schedulers.responses import not_set_up
+from tracker.store import faults, jobs, pending
+from tracker.store.faults import Errors
 from tracker.store.pending import ArrayLimit
 from tracker.system import log
-from tracker.system.files import describe, make_private_directory
 
 BATCH = 50
 _BATCH_SECONDS = 1
@@ -92,11 +91,15 @@ def submit_batch(session: ClusterSession) -> bool:
     """Submit one batch through the handshake, and return whether more jobs may be ready."""
     context = session.context
     planned = plan(context, session.cluster, BATCH)
+    set_up = SetUp(session, [item.spec for item in planned])
     in_flight = _begin_submissions(session, planned)
-    results = _submit_all(session, planned, in_flight)
+    results = _submit_all(session, set_up, planned, in_flight)
+    next_tries = faults.record(session.lease, context.now(), results, _errors(planned, results))
 
     def record_result(update: JobUpdate) -> None:
-        handshake.record_response(update, results.get(update.job.id))
+        handshake.record_response(update, result := results.get(update.job.id))
+        if isinstance(result, NotSetUp):
+            handshake.wait_for_files(update, next_tries[update.job.id])
 
     jobs.update_locked(session.lease, list(in_flight), context.now(), record_result)
     return bool(in_flight) and bool(plan(context, session.cluster, 1))
@@ -104,6 +107,7 @@ def submit_batch(session: ClusterSession) -> bool:
 
 def _submit_all(
     session: ClusterSession,
+    set_up: SetUp,
     planned: Sequence[PlannedSubmission],
     in_flight: Mapping[int, JobSnapshot],
 ) -> dict[int, SubmitResult]:
@@ -124,12 +128,13 @@ def _submit_all(
             members = [in_flight[id_] for id_ in item.ids if id_ in in_flight]
             if not members or item.lane in refused_lanes:
                 continue
-            result, first = _submit(session, item, members), members[0]
+            result, first = _submit(session, set_up, item, members), members[0]
             results.update({job.id: _for_task(session, result, job) for job in members})
-            if isinstance(result, TryLater | Unclear):
+            if isinstance(result, TryLater | Unclear | NotSetUp):
                 log.warning(
                     "submit_unsettled", job=first.id, cluster=first.cluster, error=result.message
                 )
+            if isinstance(result, TryLater | Unclear):
                 refused_lanes.add(item.lane)
                 if isinstance(result, Unclear) or result.outage:
                     outage.set()
@@ -169,66 +174,38 @@ def _for_task(session: ClusterSession, result: SubmitResult, job: JobSnapshot) -
 
 
 def _submit(
-    session: ClusterSession, item: PlannedSubmission, members: Sequence[JobSnapshot]
+    session: ClusterSession, set_up: SetUp, item: PlannedSubmission, members: Sequence[JobSnapshot]
 ) -> SubmitResult:
     try:
-        if not (Path(workdir := item.spec.workdir).is_dir() and os.access(workdir, os.X_OK)):
-            return Rejected(f"the work directory {workdir} no longer exists, or cannot be entered")
-        submission = _prepare(session, item, members)
-    except (FileNotFoundError, PermissionError) as error:
-        return Rejected(f"cannot set the job up: {describe(error)}")
+        submission = set_up.submission(item.spec, members, item.limit)
+    except InputError as error:
+        return Rejected(str(error))
+    except FileNotFoundError as error:
+        return Rejected(not_set_up(error).message)
     except OSError as error:
-        return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
-    # Nothing was submitted, and a fault with this job must not stop the others.
-    except Exception as error:
-        return Rejected(f"cannot set the job up: {error}")
+        return not_set_up(error)
+    except HostDownError as error:
+        return TryLater(str(error), outage=True)
+    except Exception as error:  # A fault with this job must not stop the others.
+        log.crash("submit_crashed", job=members[0].id, cluster=session.cluster.name)
+        return NotSetUp(f"the tracker failed while setting the job up: {error!r}")
     try:
         return session.cluster.submit(submission)
+    except HostDownError as error:
+        return Unclear(str(error))
     except Exception as error:
         log.crash("submit_crashed", job=members[0].id, cluster=session.cluster.name)
         return Unclear(f"the tracker failed while submitting: {error}")
 
 
-def _prepare(
-    session: ClusterSession, item: PlannedSubmission, members: Sequence[JobSnapshot]
-) -> Submission:
-    """Write the job's wrapper, and collect everything else that its adapter needs."""
-    cluster, spec, first = session.cluster, item.spec, members[0]
-    files = session.context.files(first)
-    tasks = {job.array_index: job.id for job in members if job.array_index is not None}
-    script = Script.read(spec.script) if spec.script else None
-    directives = cluster.directives_for(script, spec) if script else ()
-    environment = environments.load(session.context.config.state_dir, spec.environment)
-    if cluster.variables.native_id:
-        umask = environment.limits.get("umask", 0o077)
-        setup = cluster.setup_for(spec)
-        files.write_environment(environment.variables, environment.overridden, umask, setup)
-    stepped = environment.origin.stepped_array
-    launch = cluster.launch_for(script, spec, environment.variables)
-    if launch is Launch.DIRECT:
-        make_private_directory(files.shared_directory)  # The default output goes there.
-        batch_script = Path(str(spec.script))
-    else:
-        batch_script = files.write_wrapper(
-            spec, directives, cluster.variables, tasks, stepped_array=stepped, launch=launch
-        )
-    is_whole_array = bool(tasks) and len(tasks) == spec.array_shape[0]
-    return Submission(
-        job_id=first.id,
-        token=whole_of(files.token) if cluster.variables.task else files.token,
-        spec=spec,
-        wrapper=batch_script,
-        launch=launch,
-        origin=environment.origin,
-        script_link=files.script_link,
-        directives=directives,
-        default_output=files.output,
-        scheduler_log=files.scheduler_log,
-        array=Array(tuple(tasks), item.limit, stepped if is_whole_array else None)
-        if tasks
-        else None,
-        array_id=first.array_id,
-        environment=environment.variables,
-        overridden=environment.overridden,
-        limits=environment.limits,
-    )
+def _errors(planned: Sequence[PlannedSubmission], results: Mapping[int, SubmitResult]) -> Errors:
+    """Return why jobs were not submitted. A refused array's first task stands for the others."""
+    errors: dict[int, tuple[Step, str]] = {}
+    for item in planned:
+        ids = [job_id for job_id in item.ids if job_id in results]
+        match results[ids[0]] if ids else None:
+            case NotSetUp(message):
+                errors |= dict.fromkeys(ids, (Step.SET_UP, message))
+            case TryLater(message, outage):
+                errors[ids[0]] = (Step.SUBMIT if outage else Step.QUOTA, message)
+    return errors

@@ -7,16 +7,16 @@ verification is not stored, so after a restart it begins again, with the same de
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from pathlib import Path
+from pathlib import PurePath
 from threading import Event
 from typing import NamedTuple
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot, Verdict
 from tracker.core.public import Job
-from tracker.core.states import Reason, State
+from tracker.core.states import Reason, State, Step
 from tracker.engine import output_paths
-from tracker.jobfiles.search import LineSearch, Searcher
+from tracker.jobfiles.search import LineSearch
 from tracker.jobfiles.verification import (
     CheckResult,
     CheckRun,
@@ -28,10 +28,11 @@ from tracker.lifecycle import rules
 from tracker.lifecycle.machine import JobUpdate
 from tracker.schedulers.base import ClusterSettings
 from tracker.sources.registry import AnySource
-from tracker.store import components, jobs, queries
+from tracker.store import components, faults, jobs, queries
 from tracker.store.database import DatabaseError
 from tracker.store.leases import Lease
 from tracker.system import log
+from tracker.system.files import describe
 from tracker.system.shell import CommandError
 
 _PAUSE_AFTER_FAILURE = timedelta(seconds=30)
@@ -63,14 +64,18 @@ class Verifier:
     """
 
     def __init__(self, context: Context, stopping: Event, polled: AnySource | None = None) -> None:
-        self.searcher = Searcher(context.environment)
         self._context, self._stopping, self._polled = context, stopping, polled
         self._in_progress: dict[int, _Progress] = {}
+        self._errors: dict[int, str | None] = {}
+        """The error of each turn since these were last stored, or None if the turn went well."""
 
     def run_due(self, lease: Lease) -> datetime | None:
         """Continue each verification that is due, and return when the next one will be."""
         for conclusion in self.conclusions():
             conclude(self._context, lease, [conclusion])
+        tried, self._errors = self._errors, {}
+        errors = {job_id: (Step.VERIFY, error) for job_id, error in tried.items() if error}
+        faults.record(lease, self._context.now(), tried, errors)
         return min((p.due for p in self._in_progress.values() if p.due), default=None)
 
     def conclusions(self) -> Iterator[Conclusion]:
@@ -105,7 +110,8 @@ class Verifier:
 
     def _continue(self, progress: _Progress) -> Verdict | None:
         """Run one turn of a verification, and return the final verdict if it has reached one."""
-        now = self._context.now
+        now, job_id = self._context.now, progress.job.id
+        self._errors[job_id] = None
         try:
             progress.verification = progress.verification or self._begin(progress)
             progress.due = (next(progress.verification) or now()) if progress.verification else None
@@ -114,9 +120,11 @@ class Verifier:
             return final
         except (OSError, CommandError, DatabaseError) as error:
             if not self._stopping.is_set():
-                log.warning("review_failed", job=progress.job.id, error=error)
-        except Exception:  # A fault with this job must not stop the others.
-            log.crash("review_crashed", job=progress.job.id)
+                self._errors[job_id] = describe(error) if isinstance(error, OSError) else str(error)
+                log.warning("review_failed", job=job_id, error=self._errors[job_id])
+        except Exception as error:  # A fault with this job must not stop the others.
+            self._errors[job_id] = f"the tracker failed: {error!r}"
+            log.crash("review_crashed", job=job_id)
         else:
             return None
         progress.verification, progress.due = None, now() + _PAUSE_AFTER_FAILURE
@@ -128,7 +136,8 @@ class Verifier:
             spec = jobs.get_specs(connection, [job.id])[job.id]
         cluster, source = context.clusters.get(job.cluster), context.sources.get(job.source)
         grace = (cluster.settings if cluster else ClusterSettings(scheduler="")).check_grace
-        subject = VerificationInput(job, spec, progress.verdict, grace, self.searcher, context.now)
+        host = context.host_of(job.cluster)
+        subject = VerificationInput(job, spec, progress.verdict, grace, host, context.now)
         if spec.require_line or spec.require_file:
             return repeat_until_final(subject, _Requirements(context, subject).check)
         return source.verify(subject) if source else None
@@ -175,16 +184,17 @@ class _Requirements:
         """Look at the job's files once, and say whether they meet the requirements."""
         subject, exits = self._subject, self._files.exits()
         last_run = max([self._job.attempt.runs - 1, 0, *(file.run for file in exits)])
-        sizes = self._sizes_before(last_run)
+        sizes = self._files.sizes_before(last_run)
         # The sizes are read each time, since a network file system may show them late too.
         starts = dict(zip(self._outputs(), sizes or (0, 0), strict=False))
         if self._search is None or self._search.starts != starts:
-            self._search = LineSearch(subject.searcher, starts, subject.spec.require_line)
+            self._search = LineSearch(subject.host, starts, subject.spec.require_line)
         yield from (search := self._search).read_on()
 
         expand = output_paths.expander(subject.job, self._job.attempt, exits)
         globs = list(map(expand, subject.spec.require_file))
-        absent = subject.searcher.missing_files(subject.spec.workdir, globs)
+        present = subject.host.search_files(PurePath(subject.spec.workdir), globs) if globs else ()
+        absent = [glob for glob in globs if glob not in present]
         misses = [
             *(f"cannot read {path}: {problem}" for path, problem in search.unreadable.items()),
             *(f"no line of output matches '{regex}'" for regex in search.missing),
@@ -200,17 +210,5 @@ class _Requirements:
         may_be_stale = bool(subject.spec.require_line) and has_run_before and not sizes
         return CheckResult(subject.verdict, is_firm=not may_be_stale)
 
-    def _outputs(self) -> list[Path]:
+    def _outputs(self) -> list[PurePath]:
         return list(filter(None, output_paths.locate(self._context, self._subject.job) or ()))
-
-    def _sizes_before(self, run: int) -> list[int]:
-        """Return the sizes that the output and error files had when a run began.
-
-        The list is empty if the wrapper has not recorded them.
-        """
-        try:
-            text = (self._files.directory / f"exit-{self._files.token}-{run}.sizes").read_bytes()
-            output, error = map(int, text.split())
-        except (FileNotFoundError, ValueError):
-            return []
-        return [output, error]

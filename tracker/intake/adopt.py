@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from tracker.context import Context
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError
@@ -12,7 +11,8 @@ from tracker.core.identity import short_forms
 from tracker.core.records import AdoptableJob
 from tracker.core.request import AdoptRequest
 from tracker.core.spec import Spec
-from tracker.intake import paths, subscriptions
+from tracker.hosts.base import Host
+from tracker.intake import subscriptions
 from tracker.intake.create import as_name
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.jobfiles.environments import EnvironmentFile
@@ -40,7 +40,9 @@ def by_id(
     """
     check_request(cluster, request)
     with _querying(cluster):
-        adoptable = cluster.look_up(native_ids, absolute_pattern(request.scheduler_log))
+        adoptable = cluster.look_up(
+            native_ids, absolute_pattern(cluster.host, request.scheduler_log)
+        )
     found = match(native_ids, adoptable)
     if missing := [native_id for native_id, matches in found.items() if not matches]:
         raise not_found(cluster, missing[0], request)
@@ -162,7 +164,7 @@ def _new_job(
     context: Context, cluster: Cluster, source: str, found: Adoption, environment: str
 ) -> NewJob:
     job, request, policy = found
-    log = absolute_pattern(request.scheduler_log)
+    log = absolute_pattern(cluster.host, request.scheduler_log)
     if log:
         log = output_patterns.expand(
             log, own_id=job.native_id, name=job.name, user=job.owner, hosts=None
@@ -178,8 +180,8 @@ def _new_job(
             argv=(),
             workdir=job.workdir,
             environment=environment,
-            output=absolute_pattern(request.output) or job.output,
-            error=absolute_pattern(request.error),
+            output=absolute_pattern(cluster.host, request.output) or job.output,
+            error=absolute_pattern(cluster.host, request.error),
             cleanup=request.cleanup,
         ),
         targets=subscriptions.targets(
@@ -198,8 +200,10 @@ def _new_job(
     )
 
 
-def absolute_pattern(given: str | None) -> str | None:
-    return output_patterns.absolute(paths.expand_home(given), str(Path.cwd())) if given else None
+def absolute_pattern(host: Host, given: str | None) -> str | None:
+    if not given:
+        return None
+    return output_patterns.absolute(host.expand_home(given), str(host.current_directory()))
 
 
 def _save_environment(context: Context) -> str:

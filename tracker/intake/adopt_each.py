@@ -78,7 +78,7 @@ def _look_up(
 
 def _look_up_in_log(cluster: Cluster, native_id: str, request: AdoptRequest) -> list[AdoptableJob]:
     """Find a job that no query has found, or raise `JobNotFoundError`."""
-    log = adopt.absolute_pattern(request.scheduler_log)
+    log = adopt.absolute_pattern(cluster.host, request.scheduler_log)
     try:
         if log and (logged := cluster.look_up_in_logs([native_id], log)):
             return logged

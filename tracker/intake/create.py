@@ -5,9 +5,10 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
-from pathlib import Path
+from pathlib import PurePath
 
 from tracker.context import Context
 from tracker.core.arrays import Array
@@ -19,6 +20,8 @@ from tracker.core.request import LONGEST_WORD, SHELL, Request
 from tracker.core.sizes import SubmissionSize, room_of, room_of_job
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason, State
+from tracker.hosts.base import Host
+from tracker.hosts.operations import Stat
 from tracker.intake import paths, subscriptions
 from tracker.intake.script_cache import ScriptCache
 from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
@@ -84,12 +87,14 @@ class Intake:
         Nothing is written.
         """
         cluster = self._cluster(request.cluster)
-        origin = self._origin_of(request.script) if request.script else NO_ORIGIN
-        script = self._read_script(request.script) if request.script else None
+        host = cluster.host
+        script_path = host.local.expand_home(request.script) if request.script else None
+        origin = self._origin_of(host.local, script_path) if script_path else NO_ORIGIN
+        script = self._read_script(script_path) if script_path else None
         native = cluster.interpret(request, script, self._submitter | request.env)
         if native.env:
             request = request.model_copy(update={"env": {**native.env, **request.env}})
-        stored_script = str(script.home(self._context.config.state_dir)) if script else None
+        stored_script = str(script.home(host.state_dir)) if script else None
         argv = (
             (*script.interpreter, str(stored_script), *request.args)
             if script
@@ -105,13 +110,16 @@ class Intake:
         after |= dict.fromkeys(self._resolve_jobs(request.after_ok), True)
         on_hold = request.hold or native.hold
         workdir = self._check_directory(
-            request.workdir or native.workdir or ".", "work directory", may_be_missing=bool(after)
+            host,
+            request.workdir or native.workdir or ".",
+            "work directory",
+            may_be_missing=bool(after),
         )
         # An earlier job, a hook or a person may make the output's directory before the job starts.
         starts_later = bool(after or request.prepare or on_hold or native.has_dependency)
         is_moved = native.workdir and not request.workdir
         origin = origin._replace(
-            directory=self._check_directory(".", "current directory") if is_moved else None,
+            directory=self._check_directory(host, ".", "current directory") if is_moved else None,
             stepped_array=array.stepped if array else None,
         )
         spec = Spec(
@@ -142,7 +150,7 @@ class Intake:
             prepare=request.prepare,
             cleanup=request.cleanup,
             require_line=request.require_line,
-            require_file=tuple(map(paths.expand_home, request.require_file)),
+            require_file=tuple(map(host.expand_home, request.require_file)),
             array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
         )
         # Without native arrays, the tracker enforces an array's limit itself. A held task must
@@ -163,7 +171,7 @@ class Intake:
             owner=user_name(),
             group=request.group,
             labels=request.labels,
-            spec=_hide_unsafe_name(spec),
+            spec=_hide_unsafe_name(host, spec),
             policy=_build_policy(request, cluster, gated=bool(after) or throttled),
             array=array,
             after=after,
@@ -232,7 +240,7 @@ class Intake:
                 raise InputError(f"{error} to wait for") from None
 
     def _read_script(self, given: str) -> Script:
-        return self._scripts.get(paths.expand_home(given))
+        return self._scripts.get(given)
 
 
 def _check_output(
@@ -240,11 +248,11 @@ def _check_output(
 ) -> str | None:
     """Return an absolute output pattern. Its directory must exist, unless something may make it."""
     try:
-        return paths.check_output(pattern, workdir, may_be_missing=starts_later)
+        return paths.check_output(cluster.host, pattern, workdir, may_be_missing=starts_later)
     except paths.MissingDirectoryError:
         if not cluster.creates_output_directories():
             raise
-        return paths.check_output(pattern, workdir, may_be_missing=True)
+        return paths.check_output(cluster.host, pattern, workdir, may_be_missing=True)
 
 
 def _first_word(argv: tuple[str, ...]) -> str:
@@ -254,10 +262,10 @@ def _first_word(argv: tuple[str, ...]) -> str:
 
 
 def _program_name(argv: tuple[str, ...]) -> str:
-    return Path(_first_word(argv)).name
+    return PurePath(_first_word(argv)).name
 
 
-def _hide_unsafe_name(spec: Spec) -> Spec:
+def _hide_unsafe_name(host: Host, spec: Spec) -> Spec:
     """Rename the job to `job` if its default name could reveal a secret.
 
     Other users can see a job's name. The default comes from the command's first word, which may be
@@ -265,13 +273,12 @@ def _hide_unsafe_name(spec: Spec) -> Spec:
     """
     word = _first_word(spec.argv)
     is_default = spec.name == as_name(_program_name(spec.argv))
-    if (
-        is_default
-        and re.search(r"[=\s]", word)
-        and not os.access(Path(spec.workdir, word), os.X_OK)
-    ):
-        return replace(spec, name="job")
-    return spec
+    if not (is_default and re.search(r"[=\s]", word)):
+        return spec
+    with suppress(OSError):
+        if (status := host.do(Stat(PurePath(spec.workdir, word)))) and status.is_executable:
+            return spec
+    return replace(spec, name="job")
 
 
 def as_name(text: str) -> str:

@@ -5,13 +5,14 @@ A job that cannot be run is stored too, and fails at once, so that it does not h
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from tracker.context import Context
 from tracker.core.errors import InputError
 from tracker.core.policy import PLAIN
 from tracker.core.request import Request
 from tracker.core.states import Reason
+from tracker.hosts.base import Host
+from tracker.hosts.operations import MakeDirectory
 from tracker.intake.create import Intake
 from tracker.jobfiles import output_patterns
 from tracker.lifecycle.events import Event
@@ -33,6 +34,7 @@ def store_jobs(context: Context, lease: Lease, source: str, wanted: Sequence[Job
     if not wanted:
         return
     intake = Intake(context, source)
+    _make_output_directories(context.sources[source].cluster.host, wanted)
     prepared = [_prepare(intake, to_submit) for to_submit in wanted]
     intake.keep_files()
     for batch in lease.batches(prepared):
@@ -55,7 +57,6 @@ def store_jobs(context: Context, lease: Lease, source: str, wanted: Sequence[Job
 def _prepare(intake: Intake, to_submit: JobToSubmit) -> tuple[NewJob, str | None]:
     """Return the job and None, or else a placeholder job and the reason why it cannot be run."""
     request, policy, problem = to_submit
-    _make_output_directory(request.output)
     if problem is None:
         try:
             job = intake.prepare("", request)
@@ -67,9 +68,10 @@ def _prepare(intake: Intake, to_submit: JobToSubmit) -> tuple[NewJob, str | None
     return replace(job, policy=PLAIN), problem
 
 
-def _make_output_directory(output: str | None) -> None:
-    if output and not output_patterns.has_fields(str(directory := Path(output).parent)):
-        try:
-            directory.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot make the directory for logs: {describe(error)}") from None
+def _make_output_directories(host: Host, wanted: Sequence[JobToSubmit]) -> None:
+    outputs = (host.absolute(job.request.output) for job in wanted if job.request.output)
+    plain = (path.parent for path in outputs if not output_patterns.has_fields(str(path.parent)))
+    try:
+        host.perform(MakeDirectory(directory, is_private=False) for directory in plain).check()
+    except OSError as error:
+        raise InputError(f"cannot make the directory for logs: {describe(error)}") from None

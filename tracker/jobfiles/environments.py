@@ -3,14 +3,16 @@
 They may hold secrets, so they are kept in private files and not in the database.
 """
 
+import errno
 import json
+import sys
 import uuid
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from tracker.jobfiles.scripts import revision_of
+from tracker.hosts.base import Host, HostDownError
+from tracker.hosts.operations import Read
 from tracker.system import limits
 from tracker.system.files import write_private
 
@@ -33,14 +35,16 @@ class Origin(NamedTuple):
     stepped_array: str | None = None
     """These are the array's ranges as they were written, if one has a step."""
     revision: str | None = None
-    """This is what `revision_of` gave for the script just before it was read."""
+    """This is the script's revision, from just before it was read."""
 
-    @property
-    def script_is_untouched(self) -> bool:
-        """Return whether nobody has written, replaced or deleted the script since it was read."""
-        return (
-            bool(self.script and self.revision) and revision_of(str(self.script)) == self.revision
-        )
+    def script_is_untouched(self, host: Host) -> bool:
+        """Return whether the host has the user's script, as it was when the job was created."""
+        if not (self.script and self.revision):
+            return False
+        try:
+            return host.do(Read(PurePath(self.script), 0)).revision == self.revision
+        except (OSError, HostDownError):
+            return False
 
 
 NO_ORIGIN = Origin()
@@ -61,7 +65,7 @@ class EnvironmentFile:
 
     def __init__(self, state_dir: Path, submitter: Mapping[str, str]) -> None:
         self._name = uuid.uuid4().hex
-        self._path = file_of(state_dir, self._name)
+        self._path = Path(file_of(state_dir, self._name))
         self._submitter = {k: v for k, v in submitter.items() if k not in _OF_ANOTHER_JOB}
         self._bases: dict[str, Mapping[str, str]] = {}
         self._variants: dict[tuple[str, tuple[tuple[str, str], ...], Origin], int] = {}
@@ -74,7 +78,7 @@ class EnvironmentFile:
         defaults: Sequence[str],
         origin: Origin = NO_ORIGIN,
     ) -> str:
-        """Add one job's environment, and return the reference by which `load` finds it.
+        """Add one job's environment, and return the reference by which `Environments` finds it.
 
         The submitter's variables that start with one of `defaults` are kept even without `export`.
         """
@@ -102,22 +106,50 @@ class EnvironmentFile:
         self._path.unlink(missing_ok=True)
 
 
-def load(state_dir: Path, reference: str) -> Environment:
-    """Load the environment that a reference from `EnvironmentFile.add` names."""
-    content = _read(file_of(state_dir, reference))
-    number = int(reference.partition(":")[2])
-    base, pairs = content["variants"][number]
-    overrides = dict(pairs)
-    origin = Origin(*content["origins"][number]) if "origins" in content else NO_ORIGIN
-    variables = content["bases"][base] | overrides
-    return Environment(variables, list(overrides), content.get("limits", {}), origin)
+class Environments:
+    """An `Environments` reads stored environments from the tracker's own machine.
+
+    It keeps the last few files, since one file serves all the jobs that were created together.
+    """
+
+    def __init__(self, host: Host) -> None:
+        self._host = host.local
+        self._contents: dict[PurePath, Any] = {}
+        self._errors: dict[PurePath, OSError] = {}
+
+    def fetch(self, references: Iterable[str]) -> None:
+        """Read the files that these references need in one batch, and forget all others."""
+        paths = {self._path_of(reference) for reference in references}
+        self._contents = {path: self._contents[path] for path in paths & self._contents.keys()}
+        self._errors = {}
+        reads = [Read(path, sys.maxsize) for path in paths - self._contents.keys()]
+        outcomes = self._host.perform(reads)
+        for read in reads:
+            try:
+                self._contents[read.path] = json.loads(outcomes[read].data)
+            except OSError as error:
+                self._errors[read.path] = error
+            except ValueError:
+                self._errors[read.path] = OSError(errno.EIO, "It is damaged", str(read.path))
+
+    def __getitem__(self, reference: str) -> Environment:
+        """Return the environment that `EnvironmentFile.add` named, or raise `OSError`."""
+        path = self._path_of(reference)
+        if path not in self._contents and path not in self._errors:
+            self.fetch([reference])
+        if path in self._errors:
+            raise self._errors[path].with_traceback(None)
+        content, number = self._contents[path], int(reference.partition(":")[2])
+        base, pairs = content["variants"][number]
+        overrides = dict(pairs)
+        origin = Origin(*content["origins"][number]) if "origins" in content else NO_ORIGIN
+        variables = content["bases"][base] | overrides
+        return Environment(variables, list(overrides), content.get("limits", {}), origin)
+
+    def _path_of(self, reference: str) -> PurePath:
+        return file_of(self._host.state_dir, reference)
 
 
-@lru_cache(maxsize=4)
-def _read(path: Path) -> Any:
-    return json.loads(path.read_bytes())
-
-
-def file_of(state_dir: Path, reference: str) -> Path:
+def file_of(state_dir: PurePath, reference: str) -> PurePath:
     """Return the path of the file that holds the referenced environment."""
     return state_dir / "environments" / f"{reference.partition(':')[0]}.json"

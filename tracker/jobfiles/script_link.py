@@ -10,41 +10,45 @@ replaced by an empty directory. From then on the `..` parts stop at `/`, and the
 user's script, both to the kernel and to a program that shortens the path as text.
 """
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import PurePath
 
-from tracker.system.files import levels_to_root, make_private_directory
+from tracker.hosts.base import Host, HostDownError
+from tracker.hosts.operations import Link, MakeDirectory, Remove, Stat
 
 
 @contextmanager
-def standing_in(content: Path, original: Path, link: Path) -> Iterator[Path]:
+def standing_in(
+    host: Host, content: PurePath, original: PurePath, link: PurePath
+) -> Iterator[PurePath]:
     """Yield a path that leads to `content` inside the block, and to `original` afterwards."""
-    tree, levels = link.with_suffix(".tree"), levels_to_root(link.parent) + 1
-    if ".." in original.parts:  # These could lead out of the tree.
-        original = original.parent.resolve() / original.name
-    relative = Path(*original.parts[1:])
-    forget(link)
-    shutil.rmtree(tree, ignore_errors=True)
+    tree, directory = link.with_suffix(".tree"), Stat(link.parent)
+    # An earlier submission with the same token may have left these.
+    outcomes = host.perform([Remove(link), Remove(tree), directory])
+    outcomes.check()
+    status = outcomes[directory]
+    levels = levels_to_root(link.parent, PurePath(status.real_path if status else "/")) + 1
+    # The `..` parts of the original path could lead out of the tree.
+    if ".." in original.parts and (parent := host.do(Stat(original.parent))):
+        original = PurePath(parent.real_path, original.name)
+    relative = PurePath(*(part for part in original.parts[1:] if part != ".."))
     bottom = tree.joinpath(*[".level"] * levels)
-    for directory in (bottom, tree / relative.parent):
-        make_private_directory(directory)
-    (tree / relative).symlink_to(content)
-    link.symlink_to(bottom)
+    host.perform(
+        [MakeDirectory(bottom), Link(tree / relative, content), Link(link, bottom)]
+    ).check()
     try:
         yield link.joinpath(*[".."] * levels, relative)
     finally:
         # The scheduler may have the job by now, and an error here must not hide its response.
-        with suppress(OSError):
-            link.unlink()
-            link.mkdir(mode=0o700)
-            shutil.rmtree(tree)
+        with suppress(OSError, HostDownError):
+            host.do(Remove(link))
+            host.perform([MakeDirectory(link), Remove(tree)])
 
 
-def forget(link: Path) -> None:
-    """Remove what an earlier submission with the same token has left at `link`."""
-    if link.is_symlink():
-        link.unlink()
-    elif link.exists():
-        link.rmdir()
+def levels_to_root(directory: PurePath, real_path: PurePath) -> int:
+    """Return how many `..` certainly lead from a directory to `/`, where any more do no harm.
+
+    A few are added, because symbolic links may make the directory deeper on another node.
+    """
+    return max(len(directory.parts), len(real_path.parts)) + 2

@@ -3,33 +3,28 @@
 A copy is kept when a job is created, so later edits to the script do not affect the job.
 """
 
+import errno
 import hashlib
-import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Self
 
 from tracker.core.errors import InputError
-from tracker.system.files import decode_text, encode_text, write_private
+from tracker.system.files import decode_text, encode_text, open_regular, write_private
 
 LARGEST = 4 * 2**20
 """The maximum size of a script, in bytes, is the same as Slurm's default limit."""
 
 
-def revision_of(path: str) -> str | None:
-    """Return a value that changes when the file is written or replaced, or None if it is gone."""
-    try:
-        # Opening the file makes a network file system fetch its attributes anew.
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except OSError:
-        return None
-    try:
-        status = os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
-    return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
+def stored_copy(state_dir: PurePath, script: str) -> PurePath:
+    """Return the path in the state folder of the script that a spec names.
+
+    The spec has its path on the cluster's host, which may have a state folder of its own.
+    """
+    return state_dir.joinpath("scripts", *PurePath(script).parts[-2:])
 
 
 @dataclass(frozen=True)
@@ -59,6 +54,14 @@ class Script:
         if not text.strip():
             raise InputError(f"the script {given} is empty")
         return cls(path.name, text)
+
+    @classmethod
+    def of_copy(cls, path: PurePath, content: bytes) -> Self:
+        """Return the script that `keep` stored at this path. Raise `OSError` if it has changed."""
+        script = cls(path.name, content.decode(errors="surrogateescape"))
+        if script.digest != path.parent.name:
+            raise OSError(errno.EIO, "It is not the script that was submitted", str(path))
+        return script
 
     @cached_property
     def interpreter(self) -> tuple[str, ...]:
@@ -90,15 +93,20 @@ class Script:
     def digest(self) -> str:
         return hashlib.sha256(encode_text(self.text)).hexdigest()[:32]
 
-    def home(self, state_dir: Path) -> Path:
+    def home(self, state_dir: PurePath) -> PurePath:
         """Return the path of the script's copy, which all jobs with the same script share."""
         return state_dir / "scripts" / self.digest / self.name
 
     def keep(self, state_dir: Path) -> None:
         """Store a copy of the script in the state folder, unless it is already there."""
-        home = self.home(state_dir)
-        if home.exists():
+        home = Path(self.home(state_dir))
+        if self._is_at(home):
             home.touch()  # A recent modification time keeps `prune` from removing the copy.
         else:
             write_private(home, encode_text(self.text), durable=True)
             home.chmod(0o700)  # A script may run itself again, as in `srun "$0" worker`.
+
+    def _is_at(self, path: Path) -> bool:
+        with suppress(OSError), open_regular(path) as file:
+            return file.read() == encode_text(self.text)
+        return False

@@ -1,38 +1,9 @@
-"""This module searches directories, and logs of any size, by running the program `scan.py`."""
+"""This module searches a job's logs for lines, however large they are."""
 
-import json
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
 
-from tracker.system.shell import CommandError, Shell
-
-_PROGRAM = (sys.executable, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("scan.py")))
-_TIME_LIMIT = timedelta(minutes=1)
-
-
-class Searcher:
-    """A `Searcher` runs `scan.py`.
-
-    Its methods raise `CommandError` if the search fails, for example because a disk is unavailable.
-    """
-
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self.shell = Shell(_TIME_LIMIT)
-        self._environment = environment
-
-    def missing_files(self, directory: str, globs: Sequence[str]) -> list[str]:
-        """Return the glob patterns that match no file under the directory."""
-        found = self.run_scan("files", directory, *globs)["found"] if globs else ()
-        return [glob for glob in globs if glob not in found]
-
-    def run_scan(self, *arguments: object) -> Any:
-        result = self.shell.run([*_PROGRAM, *map(str, arguments)], env=self._environment, cwd="/")
-        if result.status:
-            raise CommandError(result.complaint)
-        return json.loads(result.stdout)
+from tracker.hosts.base import Host
 
 
 class LineSearch:
@@ -41,17 +12,15 @@ class LineSearch:
     It remembers how far it has read, so it can continue when the files grow.
     """
 
-    def __init__(
-        self, searcher: Searcher, starts: Mapping[Path, int], regexes: Iterable[str]
-    ) -> None:
+    def __init__(self, host: Host, starts: Mapping[PurePath, int], regexes: Iterable[str]) -> None:
         self.starts = starts
         """The search of each file begins at this byte offset."""
         self.missing = list(dict.fromkeys(regexes))
         """No line has matched these expressions yet."""
         self.too_slow: list[str] = []
         """These expressions were given up as too slow. They do not count as missing."""
-        self.unreadable: dict[Path, str] = {}
-        self._searcher = searcher
+        self.unreadable: dict[PurePath, str] = {}
+        self._host = host
         self._offsets = dict(starts)
 
     def read_on(self) -> Iterator[None]:
@@ -61,15 +30,14 @@ class LineSearch:
             while self.missing and self._search_one_turn(path):
                 yield
 
-    def _search_one_turn(self, path: Path) -> bool:
+    def _search_one_turn(self, path: PurePath) -> bool:
         """Search the next part of a file, and return whether there is more to read."""
-        place = (path, self.starts[path], self._offsets[path])
-        result = self._searcher.run_scan("lines", *place, *self.missing)
-        if "problem" in result:
-            self.unreadable[path] = result["problem"]
+        result = self._host.search_lines(path, self.starts[path], self._offsets[path], self.missing)
+        if result.problem:
+            self.unreadable[path] = result.problem
             return False
-        settled = {*result["found"], *result["too_slow"]}
+        settled = {*result.found, *result.too_slow}
         self.missing = [regex for regex in self.missing if regex not in settled]
-        self.too_slow += result["too_slow"]
-        self._offsets[path] = result["offset"]
-        return bool(result["more"])
+        self.too_slow += result.too_slow
+        self._offsets[path] = result.offset
+        return result.more

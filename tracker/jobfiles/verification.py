@@ -12,7 +12,7 @@ from tracker.core.backoff import Backoff
 from tracker.core.job import Verdict
 from tracker.core.public import Job
 from tracker.core.spec import Spec
-from tracker.jobfiles.search import Searcher
+from tracker.hosts.base import Host
 
 _BETWEEN_CHECKS = Backoff(first=timedelta(seconds=1), longest=timedelta(seconds=30))
 
@@ -34,7 +34,8 @@ class VerificationInput:
     """This is the scheduler's verdict, which the verification may change."""
     grace: timedelta
     """The job's files may take this long to appear on a shared file system."""
-    searcher: Searcher
+    host: Host
+    """The job's files are on this host."""
     now: Callable[[], datetime]
 
 

@@ -6,17 +6,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import Enum, auto
-from pathlib import Path
+from importlib import resources
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tracker.core.arrays import step_of, whole_of
 from tracker.core.records import ExitFile
 from tracker.core.spec import Spec
+from tracker.hosts.base import Host
+from tracker.hosts.operations import Collect, Outcomes, Read, Write
 from tracker.jobfiles import output_patterns, wrapper_env
 from tracker.jobfiles.wrapper_env import JobSetup, quote
 from tracker.system import limits
-from tracker.system.files import encode_text, write_private
-from tracker.system.processes import user_name
+from tracker.system.files import encode_text
 
 TOKEN = r"[0-9a-f]{20}"
 TASK_TOKEN = rf"{TOKEN}(?:_\d+)?"
@@ -33,7 +35,8 @@ LINK_SUFFIX = ".sh.link"
 _RECORD_OUTPUT_PATHS = (
     'command -p readlink -z /proc/$$/fd/1 /proc/$$/fd/2 >"$tracker_exit_files.paths"'
 )
-_MAX_RUNS_DIGITS = 5
+_RUN = re.compile(r"\d{1,5}", re.ASCII)
+_LARGEST_RECORD = 2**14
 _LARGEST_EXIT_FILE = 4096
 
 
@@ -41,7 +44,7 @@ def new_token() -> str:
     return os.urandom(10).hex()
 
 
-def job_directory(state_dir: Path, job_id: int) -> Path:
+def job_directory(state_dir: PurePath, job_id: int) -> PurePath:
     """Return a job's directory in the state folder.
 
     An array's tasks share that of the first task.
@@ -61,8 +64,8 @@ class Launch(Enum):
 
 
 _BODIES = {
-    Launch.WRAPPER: Path(__file__).with_name("wrapper.sh").read_text(),
-    Launch.LAUNCHER: Path(__file__).with_name("launcher.sh").read_text(),
+    Launch.WRAPPER: (resources.files("tracker.jobfiles") / "wrapper.sh").read_text(),
+    Launch.LAUNCHER: (resources.files("tracker.jobfiles") / "launcher.sh").read_text(),
 }
 """These are read at once, so that a running daemon keeps its own when the package is upgraded."""
 
@@ -86,19 +89,19 @@ class SchedulerVariables(NamedTuple):
 class AttemptFiles:
     """An `AttemptFiles` locates, writes and reads the files of one attempt."""
 
-    state_dir: Path
+    host: Host
     job_id: int
     token: str
     array_id: int | None = None
     index: int | None = None
 
     @property
-    def shared_directory(self) -> Path:
+    def shared_directory(self) -> PurePath:
         """Return the directory with the wrapper, which all the tasks of an array share."""
-        return job_directory(self.state_dir, self.array_id or self.job_id)
+        return job_directory(self.host.state_dir, self.array_id or self.job_id)
 
     @property
-    def directory(self) -> Path:
+    def directory(self) -> PurePath:
         """Return the directory for the files that belong to this job alone."""
         return (
             self.shared_directory if self.index is None else self.shared_directory / str(self.index)
@@ -113,12 +116,12 @@ class AttemptFiles:
         )
 
     @property
-    def scheduler_log(self) -> Path:
+    def scheduler_log(self) -> PurePath:
         """Return the file for the scheduler's own messages about the attempt."""
         return self.shared_directory / f"scheduler-{whole_of(self.token)}.log"
 
     @property
-    def script_link(self) -> Path:
+    def script_link(self) -> PurePath:
         """Return the path for the link of `script_link`, in which `NAME` finds the token too."""
         return self.shared_directory / f"tracker-{whole_of(self.token)}{LINK_SUFFIX}"
 
@@ -131,7 +134,7 @@ class AttemptFiles:
         *,
         stepped_array: str | None = None,
         launch: Launch = Launch.WRAPPER,
-    ) -> Path:
+    ) -> PurePath:
         """Write the wrapper or the launcher, and return its path.
 
         If the wrapper is for a native array, `tasks` gives the job id for each index.
@@ -166,8 +169,7 @@ class AttemptFiles:
             _BODIES[launch],
         ]
         path = self.shared_directory / f"tracker-{token}.sh"
-        write_private(path, encode_text("\n".join(lines)))
-        path.chmod(0o700)
+        self.host.do(Write(path, encode_text("\n".join(lines)), is_executable=True))
         return path
 
     def write_environment(
@@ -178,10 +180,10 @@ class AttemptFiles:
         The umask applies to the output files too.
         """
         text = wrapper_env.setup_code(variables, overridden, umask, setup)
-        write_private(self._environment, encode_text(text))
+        self.host.do(Write(self._environment, encode_text(text)))
 
     @property
-    def _environment(self) -> Path:
+    def _environment(self) -> PurePath:
         return self.shared_directory / "environment.sh"
 
     def _setup_values(self, spec: Spec, id_variable: str | None) -> dict[str, str]:
@@ -192,7 +194,9 @@ class AttemptFiles:
         output = spec.output or self.output
 
         def file_name(pattern: str) -> str:
-            return wrapper_env.file_name(pattern, name=spec.name, user=user_name(), task=task)
+            return wrapper_env.file_name(
+                pattern, name=spec.name, user=self.host.user.name, task=task
+            )
 
         return {
             "id": f"${id_variable}",
@@ -231,34 +235,47 @@ class AttemptFiles:
             f"command -p mkdir -p {shared}/$TRACKER_ARRAY_INDEX 2>/dev/null",
         ]
 
-    def recorded_outputs(self) -> list[Path]:
+    def recorded_outputs(self) -> list[PurePath]:
         """Return the output file and the error file that the latest run had open.
 
         The list is empty unless the names have unknown fields, and the job has started.
         """
-        try:
-            content = (self.directory / f"exit-{self.token}.paths").read_bytes()
-        except FileNotFoundError:
-            return []
-        return [Path(os.fsdecode(path)) for path in content.split(b"\0")[:-1]]
+        content = self._read_record(f"exit-{self.token}.paths")
+        return [PurePath(os.fsdecode(path)) for path in content.split(b"\0")[:-1]]
 
-    def exits(self) -> list[ExitFile]:
-        """Return the attempt's valid exit files.
+    def sizes_before(self, run: int) -> list[int]:
+        """Return the sizes that the output and error files had when a run began.
 
-        Raise `OSError` if they cannot be read, for example because the file system is unavailable.
+        The list is empty if the wrapper has not recorded them.
         """
-        name = re.compile(rf"exit-{self.token}-(\d{{1,{_MAX_RUNS_DIGITS}}})")
+        sizes = self._read_record(f"exit-{self.token}-{run}.sizes").split()
+        return list(map(int, sizes)) if len(sizes) == 2 and all(map(bytes.isdigit, sizes)) else []
+
+    @property
+    def exit_files(self) -> Collect:
+        """Return the operation that reads the attempt's exit files, for a batch."""
+        return Collect(self.directory, f"exit-{self.token}-*[0-9]", _LARGEST_EXIT_FILE)
+
+    def exits(self, batch: Outcomes | None = None) -> list[ExitFile]:
+        """Return the attempt's valid exit files, or raise `OSError` if one cannot be read.
+
+        `batch` has the outcome of `exit_files`, if that has been performed already.
+        """
+        contents = batch[self.exit_files] if batch else self.host.do(self.exit_files)
+        found = []
+        for name, content in contents.items():
+            if _RUN.fullmatch(run := name.removeprefix(f"exit-{self.token}-")):
+                if isinstance(content, OSError):
+                    raise content
+                found.append(_parse(int(run), content.data))
+        return [file for file in found if file]
+
+    def _read_record(self, name: str) -> bytes:
+        """Return the content of a small file that the job may have written as it started."""
         try:
-            matches = [(name.fullmatch(path.name), path) for path in self.directory.iterdir()]
+            return self.host.do(Read(self.directory / name, _LARGEST_RECORD)).data
         except FileNotFoundError:
-            return []
-        files = (_parse(int(match[1]), _read_start(path)) for match, path in matches if match)
-        return [file for file in files if file]
-
-
-def _read_start(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_LARGEST_EXIT_FILE)
+            return b""
 
 
 def _parse(run: int, content: bytes) -> ExitFile | None:

@@ -5,12 +5,13 @@ only once its native id is committed too. So a submission whose id was never sto
 its token finds it in the queue.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from tracker.core.backoff import Backoff
 from tracker.core.job import Attempt, TokenOwner
 from tracker.core.records import (
     Accepted,
+    NotSetUp,
     Phase,
     Rejected,
     SchedulerRecord,
@@ -18,7 +19,7 @@ from tracker.core.records import (
     TryLater,
     Unclear,
 )
-from tracker.core.states import Action, Outcome, Reason
+from tracker.core.states import Action, Outcome, Reason, State
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
 
@@ -54,8 +55,17 @@ def record_response(update: JobUpdate, result: SubmitResult | None) -> None:
             update.job = update.job._replace(detail=message)
             _clear_in_flight(update)
             _defer(update)
+        case NotSetUp(message):
+            update.job = update.job._replace(detail=message)
+            _clear_in_flight(update)
         case None:
             _clear_in_flight(update)
+
+
+def wait_for_files(update: JobUpdate, until: datetime) -> None:
+    """Make a job that could not be set up wait. That is no refusal, so it is not counted as one."""
+    if update.job.state is State.PENDING:
+        update.job = update.job._replace(not_before=until)
 
 
 def accept(update: JobUpdate, result: Accepted) -> None:

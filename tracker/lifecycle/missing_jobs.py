@@ -105,6 +105,22 @@ def judge_missing(
     return gone
 
 
+def judge_despite(
+    problem: str, job: JobSnapshot, verdict: SchedulerRecord | None
+) -> SchedulerRecord | None:
+    """Return the verdict that stands although an exit file or a log cannot be read.
+
+    `verdict` is what the rest of the evidence gives. The job is never lost, because the file may
+    become readable again. But a person can give up on it, by cancelling it.
+    """
+    if verdict and verdict.reason is not Reason.LOST:
+        return verdict
+    if job.wants(Action.CANCEL):
+        detail = f"gone from the scheduler, and it is not known how it ended: {problem}"
+        return SchedulerRecord(job.attempt.native_id or "", Phase.CANCELLED, detail)
+    return None
+
+
 def _judge_dropped(
     job: JobSnapshot, suspicion: SchedulerRecord, exits: Sequence[ExitFile], grace: GracePeriod
 ) -> SchedulerRecord | None:

@@ -14,12 +14,14 @@ from typing import Literal
 
 from tracker import config as settings
 from tracker.config import Config
-from tracker.context import connections
+from tracker.context import Context, connections, utc_now
 from tracker.core.errors import InputError, TrackerError
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import FAILURES
+from tracker.status import progress
 from tracker.store import leases, schema, sqlite_location
+from tracker.store.database import Database
 from tracker.system import credentials
 
 _MIN_FREE_BYTES = 100 * 2**20
@@ -39,13 +41,13 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
     """Yield the finding of each check. If the settings are invalid, yield only that fault."""
     try:
         config = settings.load(config_file)
-        clusters, sources, reporters = connections(config)
+        clusters, sources, reporters = components = connections(config)
     except InputError as error:
         yield Finding("settings", "fault", str(error), "edit the file; nothing else can be checked")
         return
     yield _check_settings(config)
     yield _check_state_folder(config.state_dir)
-    yield from _check_database(config)
+    yield from _check_database(config, lambda db: Context(config, db, *components, utc_now))
     yield from _check_clusters(config, clusters)
     for name, source in sources.items():
         yield _check_service("source", name, source.check_health)
@@ -86,17 +88,18 @@ def _check_state_folder(state_dir: Path) -> Finding:
     return Finding("state folder", "ok", f"{state_dir}, {where}")
 
 
-def _check_database(config: Config) -> Iterator[Finding]:
+def _check_database(config: Config, context_on: Callable[[Database], Context]) -> Iterator[Finding]:
     if isinstance(config.database, Path) and not os.path.lexists(config.database):
         yield Finding("database", "ok", f"{config.database} will be created on first use")
         return
     try:
         with closing(schema.connect(config)) as database:
             found = schema.revisions(database)
-            holders = {}
+            holders, of_progress = {}, []
             if found.standing == "current":
                 with database.read() as connection:
                     holders = leases.holders(connection)
+                of_progress = list(check_progress(context_on(database)))
             damage = schema.damage(database)
     except TrackerError as error:
         what = "the file and its disk" if isinstance(config.database, Path) else "the URL and login"
@@ -112,6 +115,18 @@ def _check_database(config: Config) -> Iterator[Finding]:
         yield Finding("daemon", "ok", str(daemon))
     elif found.standing == "current":
         yield Finding("daemon", "warning", "none is running", "run `tracker run --detach`")
+    yield from of_progress
+
+
+def check_progress(context: Context) -> Iterator[Finding]:
+    """Yield a fault for each worker that is stuck, and one for all the jobs that are skipped."""
+    for item in progress.stuck_workers(context):
+        which = item.service or f"cluster {item.cluster}"
+        yield Finding("progress", "fault", f"{which}: {item.explanation}", item.next_step)
+    if skipped := list(progress.skipped_jobs(context)):
+        first, others = skipped[0], f" (and {len(skipped) - 1} more)" if skipped[1:] else ""
+        detail = f"job {first.job_id}{others}: {first.explanation}"
+        yield Finding("progress", "fault", detail, "see `tracker stuck`")
 
 
 def _check_clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Finding]:

@@ -1,14 +1,15 @@
 """This module removes old jobs: first their rows, then the files that no other job uses."""
 
-import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 
 from tracker.context import Context
+from tracker.hosts.local import LocalHost
+from tracker.hosts.operations import Read, Remove
 from tracker.jobfiles import environments
+from tracker.jobfiles.scripts import stored_copy
 from tracker.jobfiles.wrapper import job_directory
 from tracker.store import pruning
 from tracker.store.pruning import Pruned
@@ -41,27 +42,39 @@ def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
 
 def _remove_files(context: Context, pruned: Sequence[Pruned]) -> None:
     state_dir = context.config.state_dir
-    directory_ids = {job.array_id or job.id for job in pruned}
+    directories = {job.array_id or job.id: job.cluster for job in pruned}
     files = {environments.file_of(state_dir, job.spec.environment) for job in pruned}
-    scripts = {job.spec.script for job in pruned}
+    scripts = {job.spec.script: job.cluster for job in pruned if job.spec.script}
     with context.database.read() as connection:
         for array_id, spec in pruning.remaining(connection):
-            directory_ids.discard(array_id or 0)
+            directories.pop(array_id or 0, None)
             files.discard(environments.file_of(state_dir, spec.environment))
-            scripts.discard(spec.script)
+            scripts.pop(spec.script or "", None)
 
-    for directory_id in directory_ids:
-        shutil.rmtree(job_directory(state_dir, directory_id), ignore_errors=True)
-    for file in files:
-        file.unlink(missing_ok=True)
-    for script in map(Path, filter(None, scripts)):
-        with suppress(OSError):
-            if script.stat().st_mtime < (context.now() - _MIN_SCRIPT_AGE).timestamp():
-                script.unlink()
-                script.parent.rmdir()
+    for cluster in {job.cluster for job in pruned}:
+        own_host = context.host_of(cluster)
+        ids = [id_ for id_, name in directories.items() if name == cluster]
+        old = list(_old_scripts(context, [s for s, name in scripts.items() if name == cluster]))
+        # Hooks leave their logs here, even if the job ran on another host.
+        for host in {own_host, own_host.local}:
+            paths = [job_directory(host.state_dir, id_) for id_ in ids]
+            copies = [stored_copy(host.state_dir, script) for script in old]
+            host.perform(map(Remove, [*paths, *copies]))
+            host.perform(Remove(copy.parent, only_if_empty=True) for copy in copies)
+    LocalHost(state_dir).perform(map(Remove, files))
 
     native_ids: dict[str, list[str]] = defaultdict(list)
     for job in pruned:
         native_ids[job.cluster] += job.native_ids
     for name in native_ids.keys() & context.clusters.keys():
         context.clusters[name].forget(native_ids[name])
+
+
+def _old_scripts(context: Context, scripts: Sequence[str]) -> Iterator[str]:
+    state_dir, before = context.config.state_dir, context.now() - _MIN_SCRIPT_AGE
+    reads = {script: Read(stored_copy(state_dir, script), 0) for script in scripts}
+    outcomes = LocalHost(state_dir).perform(reads.values())
+    for script, read in reads.items():
+        with suppress(OSError):
+            if outcomes[read].modified < before.timestamp():
+                yield script

@@ -21,6 +21,7 @@ from tracker.engine.poll import Match, Poll
 from tracker.lifecycle import recovery
 from tracker.lifecycle.machine import JobUpdate
 from tracker.store import components, jobs, outbox, reports, stuck
+from tracker.store.faults import Errors
 from tracker.store.outbox import Waiting
 from tracker.system.processes import user_name
 
@@ -106,6 +107,7 @@ def _plan_cluster(
     updates: dict[int, JobUpdate] = {}
     answered: Collection[int] = ()
     listed: Mapping[int, Match] = {}
+    skipped: Errors = {}
     error = "it is not in the settings"
     if queried and name in context.clusters:
         with context.database.read() as connection:
@@ -115,13 +117,17 @@ def _plan_cluster(
         poll = Poll(context, cluster, context.now(), entries, {}, health, user_name())
         updates = {update.job.id: update for batch in poll.updates() for update in batch}
         answered, listed, error = poll.answered, poll.matched, "; ".join(poll.errors)
+        skipped = poll.skipped
 
     plans = {}
     for job in tracked:
         update = updates.get(job.id) or JobUpdate(job, context.now(), user_name())
         plan = plans[job.id] = _Plan(update, [])
+        if job.id in skipped:
+            _, plan.problem = skipped[job.id]
+            continue
         if job.id in queried and job.id not in answered:
-            plan.problem = f"{name} could not be asked: {error or 'its exit files cannot be read'}"
+            plan.problem = f"{name} could not be asked: {error}"
             continue
         if update.history:
             plan.actions.append(f"apply {', '.join(change.event for change in update.history)}")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
@@ -16,11 +16,12 @@ from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Duration, PositiveDuration, Strict
+from tracker.hosts.base import Host
+from tracker.hosts.local import COMMAND_TIMEOUT, FILE_TIMEOUT, LocalHost
 from tracker.jobfiles.environments import NO_ORIGIN, Origin
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import Launch, SchedulerVariables
 from tracker.jobfiles.wrapper_env import JobSetup
-from tracker.system.shell import Shell
 
 
 class QueryFailedError(Exception):
@@ -35,7 +36,8 @@ class ClusterSettings(Strict):
     min_query_interval: Duration = timedelta(seconds=1)
     lost_after: Duration = timedelta(minutes=5)
     check_grace: Duration = timedelta(minutes=1)
-    command_timeout: PositiveDuration = timedelta(seconds=60)
+    command_timeout: PositiveDuration = COMMAND_TIMEOUT
+    file_timeout: PositiveDuration = FILE_TIMEOUT
     max_active: int | None = Field(None, ge=1)
     max_submitting: int = Field(1, ge=1, le=16)
     retry_delay: Duration = timedelta(seconds=10)
@@ -81,17 +83,22 @@ class Submission:
     """The id is the tracker's own. An array has that of the first task in this submission."""
     token: str
     spec: Spec
-    wrapper: Path
+    script: Script | None = None
+    wrapper: PurePath
     """This is the file to submit. With a `launch` of `DIRECT`, it is the script's stored copy."""
     launch: Launch = Launch.WRAPPER
     origin: Origin = NO_ORIGIN
-    script_link: Path | None = None
+    """Its `directory` is None unless that can still be entered."""
+    user: str
+    real_workdir: PurePath
+    """This is the work directory without any symbolic link."""
+    script_link: PurePath | None = None
     """An adapter may make the link of `jobfiles.script_link` here."""
     directives: Sequence[str]
     """The directives are the comment lines at the top of the script. The wrapper has them too."""
     default_output: str
     """This file name pattern applies if the spec names no output file."""
-    scheduler_log: Path
+    scheduler_log: PurePath
     """The scheduler may write its own messages about the job to this private file."""
     array: Array | None
     """These tasks are to be submitted.
@@ -158,10 +165,10 @@ class Scheduler(ABC, Generic[S]):
     ) -> None:
         self.name = name
         self.settings = settings
-        self.state_dir = state_dir
         self.environment = environment
         """This is the tracker's own environment, without its secrets."""
-        self.shell = Shell(settings.command_timeout)
+        self.host: Host = LocalHost(state_dir, settings.command_timeout, settings.file_timeout)
+        """The adapter runs its commands, and reaches its jobs' files, only through this host."""
 
     @abstractmethod
     def check_installed(self) -> None:
@@ -202,7 +209,8 @@ class Scheduler(ABC, Generic[S]):
         A record that is not final means that the verdict is still to come. A failure with the
         reason `lost` means that the job is over, but that the scheduler does not know how it ended.
         The phase `IMPOSSIBLE` means that the scheduler has forgotten the job, and may have dropped
-        it on its release for the cause in `detail`.
+        it on its release for the cause in `detail`. The phase `UNREADABLE` means that the job's log
+        may have the verdict, but cannot be read just now.
         """
 
     @abstractmethod

@@ -17,7 +17,6 @@ from tracker.system.shell import (
     NotStartedError,
     Result,
     TooLongError,
-    find,
     summarize,
 )
 
@@ -52,7 +51,7 @@ class CommandScheduler(Scheduler[S]):
     def check_installed(self) -> None:
         for name, argv in self.needed_commands().items():
             try:
-                find(argv[0])
+                self.host.find_program(argv[0])
             except NotStartedError as error:
                 raise InputError(
                     f"the cluster {self.name!r} needs {self.title}'s {name}, but {error}; "
@@ -106,7 +105,7 @@ class CommandScheduler(Scheduler[S]):
         Raise `QueryFailedError` if the command could not be started or was cut short.
         """
         try:
-            return self.shell.run(argv, env=self.command_environment(), cwd="/")
+            return self.host.run(argv, env=self.command_environment(), cwd="/")
         except CommandError as error:
             raise QueryFailedError(str(error)) from error
 
@@ -117,6 +116,7 @@ class CommandScheduler(Scheduler[S]):
         *,
         env: Mapping[str, str],
         cwd: str,
+        limits: Mapping[str, int] | None = None,
     ) -> SubmitResult:
         """Run the command that submits a job, and classify its result with `read`.
 
@@ -124,7 +124,7 @@ class CommandScheduler(Scheduler[S]):
         may have submitted the job, so the outcome is `Unclear`.
         """
         try:
-            return read(self.shell.run(argv, env=env, cwd=cwd))
+            return read(self.host.run(argv, env=env, cwd=cwd, limits=limits))
         except TooLongError as error:
             return Rejected(str(error))
         except NotStartedError as error:

@@ -5,8 +5,17 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
-from tracker.core.records import Accepted, SubmitResult, TryLater, Unclear
+from tracker.core.records import (
+    Accepted,
+    NotSetUp,
+    Phase,
+    SchedulerRecord,
+    SubmitResult,
+    TryLater,
+    Unclear,
+)
 from tracker.schedulers.base import ActionFailure
+from tracker.system.files import describe
 from tracker.system.shell import Result
 
 OUTAGE = partial(TryLater, outage=True)
@@ -103,6 +112,16 @@ class ActionErrors:
             return ActionFailure(message, had_no_effect=True)
         gave_up = result.status > 0 and not _contains(message, self.connection_lost)
         return ActionFailure(message, like_a_refusal=gave_up)
+
+
+def not_set_up(error: OSError) -> NotSetUp:
+    """Return the result for a job whose submission needs a file that cannot be used."""
+    return NotSetUp(f"cannot set the job up: {describe(error)}")
+
+
+def unreadable_log(native_id: str, error: OSError) -> SchedulerRecord:
+    """Return the accounting record of a job whose log exists, but cannot be read."""
+    return SchedulerRecord(native_id, Phase.UNREADABLE, f"cannot read its log {describe(error)}")
 
 
 def failures_by_id(

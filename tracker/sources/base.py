@@ -14,6 +14,7 @@ from tracker.core.public import Job
 from tracker.core.records import AdoptableJob, Observation
 from tracker.core.request import AdoptRequest, Request
 from tracker.core.validation import PositiveDuration, Strict
+from tracker.hosts.base import HostDownError
 from tracker.jobfiles.verification import Verification, VerificationInput
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
@@ -21,7 +22,7 @@ from tracker.schedulers.registry import Cluster
 
 MAX_OBSERVATIONS = 2000
 """The maximum number of observations that are stored in one transaction."""
-FAILURES = (QueryFailedError, ServiceError, InputError)
+FAILURES = (QueryFailedError, HostDownError, ServiceError, InputError)
 """The errors that a source may raise. Each marks it as unhealthy, and changes no job."""
 
 
@@ -125,7 +126,7 @@ class Source(ABC, Generic[S]):
 
     def aborting(self) -> AbstractContextManager[None]:
         """Return a context in which the source's commands and requests are cut short."""
-        return self.cluster.shell.aborting()
+        return self.cluster.host.aborting()
 
     @abstractmethod
     def poll(self, poll_input: PollInput) -> PollResult | None:

@@ -11,7 +11,8 @@ from tracker.core.job import JobSnapshot
 from tracker.core.public import Job
 from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
-from tracker.store import admission, components, jobs, leases, pending, queries, reports
+from tracker.status.progress import STEPS
+from tracker.store import admission, components, faults, jobs, leases, pending, queries, reports
 
 _MAX_NAMED = 5
 _START_A_DAEMON = "start one with `tracker run --detach`"
@@ -45,6 +46,7 @@ def why(context: Context, job_id: int, redact: Redactor = lambda message: messag
         effects = queries.effects(connection, job_id)
         given_up = reports.dead(connection, job_id).get(job_id, ())
         health = components.health_of(connection, job.cluster)
+        fault = faults.of_job(connection, job_id)
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
 
     if job.state.ended:
@@ -54,6 +56,8 @@ def why(context: Context, job_id: int, redact: Redactor = lambda message: messag
         lines = [_explain_pending(context, job, redact)]
     else:
         lines = [_explain_live(job, now)]
+    if fault and job.detail != redact(fault.error):
+        lines.append(f"At the last try {STEPS[fault.step]}{_end_sentence(redact(fault.error))}")
     if job.wish and job.wish.reason is Reason.REJECTED:
         lines.append("It can never start, so the tracker is cancelling it.")
     elif job.wish and job.wish.reason is not Reason.HANDSHAKE and job.state is not State.PENDING:

@@ -1,15 +1,17 @@
 """This module reads the health of each component, and the work that waits for it."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 from tracker.context import Context
 from tracker.core.public import ClusterHealth
-from tracker.core.states import State
+from tracker.core.states import State, Step
 from tracker.schedulers.registry import Cluster
+from tracker.status import workers
 from tracker.store import components as stored
-from tracker.store import leases, queries, reports
+from tracker.store import faults, leases, queries, reports
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +28,11 @@ class ClusterStatus:
     """True if some process holds the cluster's lease."""
     jobs: Mapping[State, int]
     """The live jobs are counted by state."""
+    skipped: int
+    """This many of its jobs were skipped at their last try, because of a fault."""
+    passed_at: datetime | None
+    pass_error: str | None
+    """This is the error of the worker's last pass, if that failed."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +40,7 @@ class ServiceStatus:
     """A service's status is the health of a source or reporter, and its waiting reports."""
 
     kind: str
-    """The kind is `source` or `reporter`."""
+    """The kind is `source` or `reporter`, or `worker` for admission and verification."""
     name: str
     health: str
     error: str | None
@@ -43,19 +50,25 @@ class ServiceStatus:
     waiting: int
     """This is the number of reports that wait to be delivered."""
     oldest: datetime | None
+    passed_at: datetime | None
+    pass_error: str | None
 
 
 def services(context: Context) -> list[ServiceStatus]:
-    """Return the status of each source and reporter that is configured or has reports waiting."""
+    """Return the status of each source and reporter that is configured or has reports waiting.
+
+    The workers for admission and verification are included only while they are unhealthy.
+    """
     with context.database.read() as connection:
         healths = stored.health(connection)
         backlogs = reports.backlogs(connection)
         with_dead_reports = reports.targets_of_the_dead(connection)
         holders = leases.holders(connection)
     named = [*map(leases.for_source, context.sources), *map(leases.for_reporter, context.reporters)]
-    found = []
-    for lease in dict.fromkeys([*named, *backlogs]):
-        kind, _, name = lease.partition(":")
+    found, of_workers = [], workers.statuses(context)
+    unhealthy = [lease for lease, w in of_workers.items() if w.kind == "worker" and w.since]
+    for lease in dict.fromkeys([*named, *backlogs, *unhealthy]):
+        (kind, name), worker = workers.kind_and_name(lease), of_workers.get(lease)
         health, backlog = healths.get(lease, stored.Health()), backlogs.get(lease)
         has_given_up = health.error and lease in with_dead_reports
         is_idle = kind == "reporter" and not backlog and not has_given_up
@@ -63,13 +76,15 @@ def services(context: Context) -> list[ServiceStatus]:
             ServiceStatus(
                 kind=kind,
                 name=name,
-                health="idle" if is_idle else health.word,
+                health=_word(worker, "idle" if is_idle else health.word),
                 error=None if is_idle else health.error,
                 reached_at=health.reached_at,
                 poll_seconds=health.poll_seconds,
                 attended=lease in holders,
                 waiting=backlog.waiting if backlog else 0,
                 oldest=backlog.oldest if backlog else None,
+                passed_at=worker.passed_at if worker else None,
+                pass_error=worker.error if worker else None,
             )
         )
     return found
@@ -84,20 +99,26 @@ def clusters(context: Context) -> list[ClusterStatus]:
         healths = stored.health(connection)
         counts = queries.live_counts(connection)
         holders = leases.holders(connection)
-    found = []
+        skipped = Counter(f.cluster for f in faults.current(connection) if f.step is not Step.QUOTA)
+    found, of_workers = [], workers.statuses(context)
     used = healths.keys() & context.clusters.keys()
     for name in sorted({*(context.config.clusters or used), *counts}):
         health = healths.get(name, stored.Health())
+        worker = of_workers.get(leases.for_cluster(name))
+        is_degraded = skipped[name] and not health.unreachable
         found.append(
             ClusterStatus(
                 name=name,
-                health=health.word,
+                health=_word(worker, "degraded" if is_degraded else health.word),
                 error=health.error,
                 polled_at=health.polled_at,
                 reached_at=health.reached_at,
                 poll_seconds=health.poll_seconds,
                 attended=leases.for_cluster(name) in holders,
                 jobs={s: counts[name][s] for s in State if not s.ended},
+                skipped=skipped[name],
+                passed_at=worker.passed_at if worker else None,
+                pass_error=worker.error if worker else None,
             )
         )
     return found
@@ -108,12 +129,18 @@ def of_cluster(context: Context, cluster: Cluster) -> ClusterHealth:
     with context.database.read() as connection:
         health = stored.health_of(connection, cluster.name)
         holders = leases.holders(connection)
+    worker = workers.statuses(context).get(leases.for_cluster(cluster.name))
     return ClusterHealth(
         name=cluster.name,
         scheduler=cluster.settings.scheduler,
-        health=health.word,
-        error=health.error,
+        health=_word(worker, health.word),
+        error=(worker and worker.error) or health.error,
         polled_at=health.polled_at,
         reached_at=health.reached_at,
         attended=leases.for_cluster(cluster.name) in holders,
     )
+
+
+def _word(worker: workers.WorkerStatus | None, otherwise: str) -> str:
+    """Return the worker's health if that is bad, since the component's own is then out of date."""
+    return worker.health if worker and worker.since else otherwise

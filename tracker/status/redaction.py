@@ -28,11 +28,13 @@ _PHRASES = (
     r"submitted again by replay|a run between two polls|it had no effect",
     r"(?:cancelling|could not cancel) the orphan submission",
     r"requeued after it had (?:finished|ended as (?:failed|cancelled))",
+    r"the tracker failed|cannot set the job up|cannot read its (?:exit file|log)",
     r"waiting for a dependency|JobLaunchFailure",
     # The operating system writes these.
     r"connection (?:refused|reset|timed out)|no route to host|network is unreachable",
     r"name or service not known|temporary failure in name resolution|certificate verify failed",
     r"permission denied|no such file or directory|no space left on device|disk quota exceeded",
+    r"input/output error|stale file handle|not a regular file",
     # The schedulers write these.
     r"unable to contact slurm controller|socket timed out|problem talking to the database",
     r"invalid (?:partition|account|qos|generic resource)|unknown (?:queue|resource)",

@@ -1,26 +1,23 @@
 """Lists what needs a person, with the cause and the next step. `store.stuck` finds the jobs.
 
-A job that waits its turn in the queue, under a quota or behind other jobs is not stuck, however
-long that takes.
+A job that waits its turn in the queue, behind other jobs, or under a quota that other jobs fill, is
+not stuck, however long that takes.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.states import Action, Hook
 from tracker.core.units import format_duration
-from tracker.schedulers.registry import Cluster
-from tracker.status import health
+from tracker.status import health, progress, workers
+from tracker.status.findings import Stuck
 from tracker.store import admission, jobs, reports, stuck
 
 LOST_ARE_LISTED_FOR = timedelta(days=7)
 _TOO_MANY_ABANDONED = 3
 _LONGEST_VERIFICATION = timedelta(minutes=30)
-_DEFAULT_STUCK_AFTER = timedelta(minutes=5)
-"""This applies to the jobs of a cluster that is no longer in the settings."""
 _UNCONFIRMED: dict[str, str] = {
     Action.CANCEL: "unconfirmed_cancel",
     Action.HOLD: "unconfirmed_hold",
@@ -29,36 +26,16 @@ _UNCONFIRMED: dict[str, str] = {
 """The cause that is listed for each action that the scheduler has not confirmed."""
 
 
-@dataclass(frozen=True, slots=True)
-class Stuck:
-    """One job or component that needs a person."""
-
-    job_id: int | None
-    """The job's id, or None if a whole cluster, source or reporter is stuck."""
-    cluster: str | None
-    cause: str
-    words: str | None
-    """The tracker's own description of the problem."""
-    next_step: str
-    said: str | None = None
-    """A message from a scheduler, a service or a command, which may not be safe to show to others.
-    """
-    service: str | None = None
-    """The source or reporter that is stuck, such as `source ci`."""
-
-    @property
-    def explanation(self) -> str:
-        return ": ".join(filter(None, (self.words, self.said)))
-
-
 def find(context: Context) -> list[Stuck]:
     """Return everything that is stuck. Components come first, since they are often the cause."""
     statuses = health.clusters(context)
-    of_jobs = list(_stuck_outside_queue(context))
+    of_jobs = [*progress.skipped_jobs(context), *progress.refused_jobs(context)]
+    of_jobs += _stuck_outside_queue(context)
     for status in statuses:
         of_jobs += _stuck_in_queue(context, status.name)
     of_clusters = [item for status in statuses for item in _stuck_cluster(context, status)]
-    return [*of_clusters, *_stuck_services(context), *sorted(of_jobs, key=lambda i: i.job_id or 0)]
+    of_components = [*of_clusters, *_stuck_services(context), *progress.stuck_workers(context)]
+    return [*of_components, *sorted(of_jobs, key=lambda i: i.job_id or 0)]
 
 
 def to_replay(context: Context) -> dict[int, bool]:
@@ -111,7 +88,7 @@ def _stuck_services(context: Context) -> Iterator[Stuck]:
 def _stuck_in_queue(context: Context, name: str) -> Iterator[Stuck]:
     """Describe the stuck jobs that the scheduler has, or may have."""
     now, cluster = context.now(), context.clusters.get(name)
-    before = now - _stuck_after(cluster)
+    before = now - workers.stuck_after(context, name)
     with context.database.read() as connection:
         in_flight = stuck.unconfirmed_submissions(connection, name, before)
         actions = stuck.unconfirmed_actions(connection, name, before)
@@ -172,7 +149,7 @@ def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
             again = "" if job.policy.adopted else "; with --resubmit to run it again"
             yield Stuck(job.id, job.cluster, "lost", None, replay + again, job.detail)
         age = context.now() - job.changed_at
-        if job.id in held and age >= _stuck_after(context.clusters.get(job.cluster)):
+        if job.id in held and age >= workers.stuck_after(context, job.cluster):
             words = f"pending for {format_duration(age)}, and on hold"
             yield Stuck(job.id, job.cluster, "held", words, _release_or_cancel(job.id))
         if job.id in unsettled:
@@ -194,10 +171,6 @@ def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
             where = f" (see `tracker logs --hooks {job.id}`)" if effect.kind == Hook.CLEANUP else ""
             step = f"fix the cause{where}, then {replay}"
             yield Stuck(job.id, job.cluster, "dead_effect", words, step, said)
-
-
-def _stuck_after(cluster: Cluster | None) -> timedelta:
-    return cluster.settings.stuck_threshold if cluster else _DEFAULT_STUCK_AFTER
 
 
 def _replay(job_id: int) -> str:

@@ -12,8 +12,8 @@ from datetime import UTC, datetime, timedelta
 from tracker.context import Context
 from tracker.core.states import State
 from tracker.status import health, stuck
+from tracker.status.findings import Stuck
 from tracker.status.redaction import redact
-from tracker.status.stuck import Stuck
 from tracker.store import counts, leases, outbox
 from tracker.store.outbox import Backlog
 
@@ -30,7 +30,7 @@ class ComponentHealth:
     """A component's health is that of one cluster, source or reporter, with its error redacted."""
 
     kind: str
-    """The kind is `cluster`, `source` or `reporter`."""
+    """The kind is `cluster`, `source`, `reporter` or `worker`."""
     name: str
     health: str
     """The health dates from the last time that a process worked on the component."""
@@ -41,7 +41,7 @@ class ComponentHealth:
 
     @property
     def is_failing(self) -> bool:
-        return self.health in ("unreachable", "degraded")
+        return self.health in ("unreachable", "degraded", "failing", "stalled")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -125,7 +125,7 @@ def _component_health(
         kind=kind,
         name=status.name,
         health=status.health,
-        error=redact(status.error),
+        error=redact(status.pass_error or status.error),
         attended=status.attended,
         reached_at=status.reached_at,
         poll_seconds=status.poll_seconds,

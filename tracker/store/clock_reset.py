@@ -12,6 +12,7 @@ from tracker.store.tables import (
     StoredAttempt,
     StoredComponent,
     StoredEffect,
+    StoredFault,
     StoredJob,
 )
 
@@ -28,6 +29,10 @@ def reset(connection: sa.Connection, now: datetime) -> None:
     components.wake(connection, components.wakeups(connection))
     times = (StoredComponent.polled_at, StoredComponent.reached_at, StoredComponent.good_since)
     connection.execute(sa.update(StoredComponent).values(dict.fromkeys(times)))
+    for time in (StoredComponent.due_at, StoredComponent.failing_since):
+        restarted = sa.update(StoredComponent).values({time: now})
+        connection.execute(restarted.where(col(time).is_not(None)))
+    connection.execute(sa.delete(StoredFault))
 
 
 def _end_back_offs(connection: sa.Connection, now: datetime) -> None:

@@ -1,4 +1,4 @@
-"""Stores each component's health, its cursor, and the counter by which its worker is woken.
+"""Stores each component's health and cursor, its worker's passes, and the counter that wakes it.
 
 A cluster's row has the cluster's name. The rows of sources, reporters, admission and verification
 have the names of their leases. Those contain a colon, which no cluster's name does.
@@ -46,6 +46,38 @@ class Health:
         if self.unreachable:
             return "unreachable"
         return "degraded" if self.error else "ok"
+
+
+@dataclass(frozen=True, slots=True)
+class Passes:
+    """How a worker's passes have gone."""
+
+    passed_at: datetime | None = None
+    """When a pass last ended without an error."""
+    due_at: datetime | None = None
+    """When the worker will store this again, unless it hangs."""
+    failing_since: datetime | None = None
+    """When the present unbroken series of failed passes began."""
+    pass_error: str | None = None
+    """The error of the last pass that failed."""
+
+
+def row_of(lease: str) -> str:
+    """Return the name of the row that belongs to a lease."""
+    return lease.removeprefix("cluster:")
+
+
+def passes(connection: sa.Connection) -> dict[str, Passes]:
+    """Return how the passes of each worker have gone, by the name of its row."""
+    with session_on(connection) as session:
+        return {
+            row.name: Passes(row.passed_at, row.due_at, row.failing_since, row.pass_error)
+            for row in session.exec(select(StoredComponent))
+        }
+
+
+def set_passes(connection: sa.Connection, name: str, latest: Passes) -> None:
+    _set(connection, name, **asdict(latest))
 
 
 def health(connection: sa.Connection) -> dict[str, Health]:

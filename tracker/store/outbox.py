@@ -159,6 +159,12 @@ def count_try(connection: sa.Connection, next_tries: Mapping[int, datetime]) -> 
         connection.execute(_update_each().where(WAITING).values(one_more), rows)
 
 
+def postpone(connection: sa.Connection, next_tries: Mapping[int, datetime]) -> None:
+    """Set when the next try of each effect is due, without counting a try."""
+    if rows := [{"effect": id_, "next_try_at": at} for id_, at in next_tries.items()]:
+        connection.execute(_update_each().where(WAITING), rows)
+
+
 def note_errors(connection: sa.Connection, errors: Mapping[int, str]) -> None:
     """Store the last error of each of these effects."""
     if rows := [{"effect": id_, "last_error": error} for id_, error in errors.items()]:

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlmodel import col, select
 
-from tracker.core.states import Reason, Stage, State
+from tracker.core.spec import Spec
+from tracker.core.states import Reason, Stage, State, Step
 from tracker.store import jobs
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.tables import (
     StoredAttempt,
+    StoredFault,
     StoredJob,
 )
 
@@ -65,6 +67,13 @@ def active(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
     queued_or_running = col(StoredJob.state).in_([State.SUBMITTED, State.HELD, State.RUNNING])
     submitted = _count_by_array(connection, cluster, queued_or_running)
     return submitted + _count_by_array(connection, cluster, col(StoredJob.id).in_(in_flight))
+
+
+def active_specs(connection: sa.Connection, cluster: str) -> list[Spec]:
+    """Return the spec of one job in each lane in which the scheduler has a job."""
+    first_ids = select(sa.func.min(StoredJob.id)).group_by(StoredJob.lane)
+    first_ids = first_ids.where(jobs.live_on(cluster), StoredJob.state != State.PENDING)
+    return list(jobs.get_specs(connection, connection.scalars(first_ids).all()).values())
 
 
 def held_tasks(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
@@ -146,10 +155,13 @@ def _ready_jobs(cluster: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
 def _was_refused(cluster: str) -> sa.ColumnElement[bool]:
     """Match the jobs that the scheduler would not take just now, whose attempt is still open.
 
-    A job that waits after a closed attempt, as before a retry, blocks no other job.
+    A job that waits after a closed attempt, as before a retry, blocks no other job. Nor does one
+    that waits for a file of its own.
     """
+    not_set_up = select(StoredFault.job_id).where(StoredFault.step == Step.SET_UP).correlate(None)
     return sa.and_(
         col(StoredJob.cluster) == cluster,
         col(StoredJob.not_before).is_not(None),
         col(StoredAttempt.outcome).is_(None),
+        col(StoredJob.id).not_in(not_set_up),
     )

@@ -70,7 +70,9 @@ def past_time_limit(connection: sa.Connection, cluster: str, before: datetime) -
     """Return the jobs that are still running after their time limit."""
     limit = col(StoredAttempt.time_limit_seconds)
     is_late = sa.extract("epoch", col(StoredJob.changed_at)) + limit <= before.timestamp()
-    return _polled_jobs(connection, cluster, State.RUNNING, _HAS_NO_WISH, limit > 0, is_late)
+    is_listed = col(StoredAttempt.doubt_since).is_(None)
+    conditions = (_HAS_NO_WISH, is_listed, limit > 0, is_late)
+    return _polled_jobs(connection, cluster, State.RUNNING, *conditions)
 
 
 def lost(connection: sa.Connection, since: datetime) -> Sequence[int]:

@@ -9,7 +9,7 @@ from sqlmodel import Field, SQLModel
 
 from tracker.core.job import Targets, Verdict
 from tracker.core.reports import Report
-from tracker.core.states import Action, EffectStatus, Outcome, Reason, Sharing, Stage, State
+from tracker.core.states import Action, EffectStatus, Outcome, Reason, Sharing, Stage, State, Step
 from tracker.store.columns import Id, Labels, Packed, words
 
 
@@ -213,6 +213,17 @@ class StoredMemo(Table, table=True):
     text: str
 
 
+class StoredFault(Table, table=True):
+    """Why a worker had to skip a job. `store.faults.Fault` explains the columns."""
+
+    __tablename__ = "tracker_faults"
+
+    job_id: int = _job_id(primary_key=True)
+    step: Step = _column(words(Step))
+    since: datetime
+    error: str
+
+
 class StoredLease(Table, table=True):
     __tablename__ = "tracker_leases"
 
@@ -229,7 +240,7 @@ class StoredLease(Table, table=True):
 
 
 class StoredComponent(Table, table=True):
-    """One component. `store.components.Health` explains most of the columns."""
+    """One component. `Health` and `Passes` in `store.components` explain most of the columns."""
 
     __tablename__ = "tracker_clusters"
 
@@ -243,6 +254,10 @@ class StoredComponent(Table, table=True):
     cursor: str | None
     """How far a source has got, in its own terms."""
     poll_seconds: float | None = _column(sa.Double())
+    passed_at: datetime | None
+    due_at: datetime | None
+    failing_since: datetime | None
+    pass_error: str | None
 
 
 # Queries name the models' columns, which mypy checks. Bulk writes and copies need the bare tables.

@@ -3,8 +3,10 @@
 import codecs
 import errno
 import os
+import stat
 import tempfile
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 
 def make_private_directory(path: Path) -> None:
@@ -14,12 +16,17 @@ def make_private_directory(path: Path) -> None:
     path.mkdir(mode=0o700, exist_ok=True)
 
 
-def levels_to_root(directory: Path) -> int:
-    """Return how many `..` certainly lead from a directory to `/`, where any more do no harm.
+def open_regular(path: Path, mode: Literal["rb", "ab"] = "rb") -> BinaryIO:
+    """Open a file. Raise `OSError` for a pipe or a device, on which `open` could wait for ever."""
+    file = open(path, mode, opener=_open_without_waiting)  # noqa: SIM115
+    if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        file.close()
+        raise OSError(errno.EINVAL, "Not a regular file", str(path))
+    return file
 
-    A few are added, because symbolic links may make the directory deeper on another host.
-    """
-    return max(len(directory.parts), len(directory.resolve().parts)) + 2
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
 def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
@@ -52,7 +59,8 @@ def read_at_most(path: Path, size: int) -> bytes:
 
 def describe(error: OSError) -> str:
     """Return the error as a message for users: the file's name, if it has one, and the reason."""
-    return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+    text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+    return text.encode(errors="replace").decode()  # A path need not be UTF-8.
 
 
 def decode_text(content: bytes, *, errors: str = "strict") -> str:

@@ -4,7 +4,7 @@ import os
 import re
 import resource
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tracker.system import switch_group
@@ -39,7 +39,7 @@ def current() -> dict[str, int]:
     return limits | ({"umask": int(mask[1], 8)} if mask else {})
 
 
-def under(limits: dict[str, int], argv: Sequence[str]) -> list[str]:
+def under(limits: Mapping[str, int], argv: Sequence[str]) -> list[str]:
     """Return a command line that applies these limits and then executes `argv`.
 
     A limit that is above the hard limit is skipped, and so is a niceness below our own.

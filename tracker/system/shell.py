@@ -22,6 +22,7 @@ from tracker.system.files import describe
 MAX_OUTPUT = 256 * 2**20
 _MAX_MESSAGE_LENGTH = 2000
 _POLL_SECONDS = 0.1
+_KILL_SECONDS = 2
 
 
 class CommandError(Exception):
@@ -90,13 +91,14 @@ class Shell(Abortable):
         except OSError as error:
             kind = TooLongError if error.errno == errno.E2BIG else NotStartedError
             raise kind(f"cannot run {program}: {describe(error)}") from error
-        with process:
-            try:
-                stdout, stderr = self._collect(process, program)
-            except BaseException:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                raise
+        try:
+            stdout, stderr = self._collect(process, program)
+        except BaseException:
+            _kill(process)
+            raise
+        finally:
+            for pipe in filter(None, (process.stdout, process.stderr)):
+                pipe.close()
         return Result(program, process.returncode, _decode(stdout), _decode(stderr))
 
     def _collect(self, process: subprocess.Popen[bytes], program: str) -> list[bytearray]:
@@ -157,6 +159,14 @@ def summarize(text: str) -> str:
     lines = dict.fromkeys(line.strip() for line in text.splitlines() if line.strip())
     summary = "; ".join(lines)
     return summary if len(summary) <= _MAX_MESSAGE_LENGTH else summary[:_MAX_MESSAGE_LENGTH] + "..."
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """Kill a command's process group. One that hangs on a mount may not die, and is left behind."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_KILL_SECONDS)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from functools import partial
 from flask import Response, render_template, request
 
 from tracker.context import Context
-from tracker.status import job_detail, summary
+from tracker.status import job_detail, progress, summary
 from tracker.store import pages
 from tracker.web import chart, metrics
 from tracker.web.cache import Cached
@@ -52,9 +52,12 @@ class Views:
         return Response(self._metrics(), content_type=metrics.CONTENT_TYPE)
 
     def healthz(self) -> Response:
-        if summary.daemons_at_work(self._context):
-            return Response("ok\n", mimetype="text/plain")
-        return Response("No daemon is running.\n", 503, mimetype="text/plain")
+        if not summary.daemons_at_work(self._context):
+            return Response("No daemon is running.\n", 503, mimetype="text/plain")
+        if progress.problems(self._context):  # Anyone may ask, so no job or error is named.
+            text = "The daemon makes no progress with some of its work; see `tracker stuck`.\n"
+            return Response(text, 503, mimetype="text/plain")
+        return Response("ok\n", mimetype="text/plain")
 
     def _render_metrics(self) -> bytes:
         """Render the metrics from a fresh summary.

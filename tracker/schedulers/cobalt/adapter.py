@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from pydantic import Field
@@ -14,6 +14,9 @@ from tracker.core.request import PathText, Request, TimeLimit
 from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Argv, Strict
+from tracker.hosts import streams
+from tracker.hosts.base import Host
+from tracker.hosts.streams import OpenFile
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import SchedulerVariables
@@ -28,8 +31,8 @@ from tracker.schedulers.cobalt import listings, logs, options, records, response
 from tracker.schedulers.cobalt import submission as qsub
 from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings
 from tracker.schedulers.ids import IdFormat
+from tracker.schedulers.responses import unreadable_log
 from tracker.system.files import describe
-from tracker.system.processes import user_name
 
 _PLAIN_ID = re.compile(r"[1-9]\d{0,8}", re.ASCII)
 _IDS = IdFormat(re.compile(r"[0-9]+"), "a Cobalt job", adoptable=_PLAIN_ID)
@@ -106,8 +109,10 @@ class Cobalt(CommandScheduler[CobaltSettings]):
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         # qstat can filter by one user only, so other users' jobs are picked from the whole queue.
-        rows = self._qstat(records.Form(), [] if uids else _own_user_filter())
-        return [job for job in map(records.parse_row, rows) if job.uid is None or job.uid in uids]
+        rows = self._qstat(records.Form(), [] if uids else self._own_user_filter())
+        user = self.host.user.name
+        listed = (records.parse_row(row, user) for row in rows)
+        return [job for job in listed if job.uid is None or job.uid in uids]
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         by_log = defaultdict(list)
@@ -116,8 +121,8 @@ class Cobalt(CommandScheduler[CobaltSettings]):
                 by_log[job.scheduler_log].append(job)
         return [
             record
-            for log, log_jobs in by_log.items()
-            for record in _records_from_log(log, log_jobs)
+            for path, open_log in streams.open_each(self.host, by_log)
+            for record in _records_from_log(path, open_log, by_log[path], self.host.user.name)
         ]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
@@ -135,13 +140,13 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         batches = _IDS.batches(native_ids, _IDS_PER_COMMAND)
         found = [job for ids in batches for job in self._list_queue(ids)]
         gone = set(native_ids) - {job.native_id for job in found}
-        return [*found, *(_ended_jobs(gone, scheduler_log) if scheduler_log else ())]
+        return [*found, *(_ended_jobs(self.host, gone, scheduler_log) if scheduler_log else ())]
 
     def look_up_in_logs(self, native_ids: Sequence[str], scheduler_log: str) -> list[AdoptableJob]:
-        return list(_ended_jobs(native_ids, scheduler_log))
+        return list(_ended_jobs(self.host, native_ids, scheduler_log))
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
-        return self._list_queue([] if all_users else _own_user_filter())
+        return self._list_queue([] if all_users else self._own_user_filter())
 
     def can_never_start(self, detail: str) -> bool:
         return detail == "dep_fail"
@@ -150,12 +155,15 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         self.queue("")
         return "qstat answers"
 
+    def _own_user_filter(self) -> list[str]:
+        return [f"--user={self.host.user.name}"]
+
     def _list_queue(self, job_filter: Sequence[str]) -> list[AdoptableJob]:
         try:
             rows = self._qstat(records.Form(*listings.TEXTS), job_filter)
         except _UnprintableError:
             rows = self._with_texts(self._qstat(records.Form(), job_filter))
-        return [listings.from_row(row, self.settings.scheduler_log) for row in rows]
+        return list(listings.from_rows(self.host, rows, self.settings.scheduler_log))
 
     def _with_texts(self, rows: Sequence[records.Row]) -> list[records.Row]:
         """Query these jobs again with their names and paths, which can make qstat crash.
@@ -185,38 +193,39 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         return list(form.rows(result.stdout))
 
 
-def _own_user_filter() -> list[str]:
-    return [f"--user={user_name()}"]
-
-
-def _records_from_log(log: str, jobs: Sequence[AccountingQuery]) -> Iterator[SchedulerRecord]:
+def _records_from_log(
+    path: str, open_log: Callable[[], OpenFile], jobs: Sequence[AccountingQuery], user: str
+) -> Iterator[SchedulerRecord]:
     """Yield a record for each of the jobs that use this log.
 
     The record is not final if the log cannot be read, lacks the job, or has only an older job with
     the same id.
     """
     try:
-        logged_jobs, why = logs.read(log, {job.native_id for job in jobs}), f"it is not in {log}"
+        logged = logs.read(open_log(), {job.native_id for job in jobs})
+        why = f"it is not in {path}"
+    except (FileNotFoundError, NotADirectoryError) as error:
+        logged, why = {}, f"cannot read its log {describe(error)}"
     except OSError as error:
-        logged_jobs, why = {}, f"cannot read its log {describe(error)}"
+        yield from (unreadable_log(job.native_id, error) for job in jobs)
+        return
     for job in jobs:
-        record = logged_jobs[job.native_id].to_record() if job.native_id in logged_jobs else None
+        record = logged[job.native_id].to_record(user) if job.native_id in logged else None
         if record is None or (record.queued_at or job.since) < job.since - CLOCK_SKEW:
             yield logs.undecided_record(job.native_id, why)
         else:  # The log's submit time is by qsub's clock, so it would not match the queue's.
             yield record._replace(queued_at=None)
 
 
-def _ended_jobs(native_ids: Collection[str], pattern: str) -> Iterator[AdoptableJob]:
+def _ended_jobs(host: Host, native_ids: Collection[str], pattern: str) -> Iterator[AdoptableJob]:
     """Yield the jobs to adopt that are found in their logs, whose paths the pattern gives."""
-    by_log = defaultdict(set)
+    user, by_log = host.user.name, defaultdict(set)
     for id_ in native_ids:
-        by_log[
-            output_patterns.expand(pattern, own_id=id_, name="", user=user_name(), hosts=None)
-        ].add(id_)
-    for log, ids in by_log.items():
+        by_log[output_patterns.expand(pattern, own_id=id_, name="", user=user, hosts=None)].add(id_)
+    for path, open_log in streams.open_each(host, by_log):
         try:
-            yield from (listings.from_log(logged, log) for logged in logs.read(log, ids).values())
+            found = logs.read(open_log(), by_log[path]).values()
         except OSError as error:
-            problem = f"job {min(ids)} is not in the queue, and its log cannot be read"
+            problem = f"job {min(by_log[path])} is not in the queue, and its log cannot be read"
             raise InputError(f"{problem}: {describe(error)}") from None
+        yield from (listings.from_log(logged, path, user) for logged in found)

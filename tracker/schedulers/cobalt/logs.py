@@ -6,11 +6,7 @@ written late, perhaps below the next job's heading. Each such line is therefore 
 job that it can be about. If it could be about several, they are all lost.
 """
 
-import errno
-import os
-import pwd
 import re
-import stat
 from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -19,6 +15,7 @@ from typing import BinaryIO
 
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
+from tracker.hosts.streams import OpenFile
 from tracker.schedulers.cobalt import records
 from tracker.schedulers.exit_status import with_exit_code
 
@@ -69,10 +66,10 @@ class LoggedJob:
     def was_stopped(self) -> bool:
         return self.record.phase is Phase.CANCELLED or self.record.reason is Reason.TIMEOUT
 
-    def to_record(self) -> SchedulerRecord:
+    def to_record(self, own_user: str) -> SchedulerRecord:
         """Return the job's record, completed with its user, hosts and start time."""
         return self.record._replace(
-            uid=records.uid_of(self.user),
+            uid=records.uid_of(self.user, own_user),
             hosts=self.launch.get("hosts"),
             started_at=_epoch(self.launch.get("start")) or self.record.started_at,
         )
@@ -106,19 +103,11 @@ class LoggedJob:
             self.record = with_exit_code(self.record._replace(ended_at=at), int(ended[1]), message)
 
 
-def read(path: str, native_ids: Collection[str]) -> dict[str, LoggedJob]:
-    """Return the latest job in the log for each of these ids that it has.
-
-    Raise `OSError` if the log cannot be read, or is not a regular file.
-    """
-    # Without O_NONBLOCK, opening a named pipe would block forever.
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        status = os.fstat(file.fileno())
-        if not stat.S_ISREG(status.st_mode):
-            raise OSError(errno.EINVAL, "Not a regular file", path)
-        reader = _Reader(native_ids, _user_name_of(status.st_uid))
-        for line in _lines(file):
-            reader.read_line(line)
+def read(log: OpenFile, native_ids: Collection[str]) -> dict[str, LoggedJob]:
+    """Return the latest job in the log for each of these ids that it has."""
+    reader = _Reader(native_ids, log.owner)
+    for line in _lines(log.stream):
+        reader.read_line(line)
     return reader.found
 
 
@@ -220,10 +209,3 @@ def _lines(file: BinaryIO) -> Iterator[str]:
 
 def _epoch(seconds: str | None) -> datetime | None:
     return datetime.fromtimestamp(int(seconds), UTC) if seconds else None
-
-
-def _user_name_of(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)

@@ -9,7 +9,6 @@ from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
 from tracker.jobfiles.wrapper import TASK_TOKEN
 from tracker.schedulers.commands import unreadable
-from tracker.system.processes import user_name
 
 TOKEN_VARIABLE = "tracker_token"
 """The token is in a variable, because qstat crashes on a name or path that is not ASCII."""
@@ -65,7 +64,7 @@ class Form:
             position = block.end()
 
 
-def parse_row(row: Row) -> SchedulerRecord:
+def parse_row(row: Row, user: str) -> SchedulerRecord:
     phase, reason = STATES.get(row["State"], (Phase.UNKNOWN, None))
     # A preempted job still shows the hosts and the start time of its last run.
     in_a_run = phase in (Phase.RUNNING, Phase.ENDING)
@@ -76,7 +75,7 @@ def parse_row(row: Row) -> SchedulerRecord:
         detail=row["State"],
         reason=reason,
         token=token[1] if token else None,
-        uid=uid_of(row["User"]),
+        uid=uid_of(row["User"], user),
         hosts=value_or_none(row["Location"]) if in_a_run else None,
         time_limit_seconds=(int(limit[1]) * 3600 + int(limit[2]) * 60 or None) if limit else None,
         queued_at=time_of(row["SubmitTime"]),
@@ -89,9 +88,9 @@ def value_or_none(value: str) -> str | None:
     return None if value in ("None", "N/A", "-", "") else value
 
 
-def uid_of(owner: str) -> str | None:
-    """Return a record's `uid` for this owner, which is None for the tracker's own user."""
-    return None if owner == user_name() else owner
+def uid_of(owner: str, user: str) -> str | None:
+    """Return a record's `uid` for this owner, which is None for the tracker's own `user`."""
+    return None if owner == user else owner
 
 
 def time_of(stamp: str) -> datetime | None:

@@ -3,7 +3,7 @@
 import math
 import re
 from datetime import timedelta
-from pathlib import Path
+from pathlib import PurePath
 
 from tracker.schedulers.base import Submission
 from tracker.schedulers.cobalt import options, records
@@ -22,7 +22,7 @@ def arguments(submission: Submission, default_time: timedelta) -> list[str]:
         # qsub drops the spaces from a command's path, but not from --cwd, so the wrapper is named
         # relative to that. The wrapper then enters the job's real work directory.
         "cwd": submission.wrapper.parent,
-        "inputfile": Path(spec.workdir, stdin) if stdin else None,
+        "inputfile": PurePath(spec.workdir, stdin) if stdin else None,
         "debuglog": log,
         "output": log.with_suffix(".output"),
         "error": log.with_suffix(".error"),

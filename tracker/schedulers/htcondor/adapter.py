@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
-from pathlib import Path
+from pathlib import PurePath
 
 from pydantic import Field
 
@@ -24,6 +25,9 @@ from tracker.core.records import (
 from tracker.core.request import Request
 from tracker.core.states import Action
 from tracker.core.validation import Argv, Strict
+from tracker.hosts import streams
+from tracker.hosts.base import HostDownError
+from tracker.hosts.operations import Link, Remove, Write
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import SchedulerVariables
@@ -47,10 +51,10 @@ from tracker.schedulers.htcondor.attributes import Attributes
 from tracker.schedulers.htcondor.queued_jobs import QueuedJob
 from tracker.schedulers.htcondor.syntax import is_description
 from tracker.schedulers.ids import IdFormat
-from tracker.system import limits, log
-from tracker.system.files import describe, encode_text, write_private
-from tracker.system.processes import user_name
-from tracker.system.shell import CommandError, Result, find
+from tracker.schedulers.responses import not_set_up, unreadable_log
+from tracker.system import log
+from tracker.system.files import encode_text
+from tracker.system.shell import CommandError, Result
 
 _IDS = IdFormat(
     re.compile(rf"{responses.ID_NUMBER}\.{responses.ID_NUMBER}", re.ASCII),
@@ -107,8 +111,8 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         HTCondor takes no jobs from root, so root's commands must switch to another user. In that
         case HTCondor is asked for the name, unless the settings give it.
         """
-        if self.settings.user or os.geteuid():
-            return self.settings.user or user_name()
+        if self.settings.user or self.host.user.uid != "0":
+            return self.settings.user or self.host.user.name
         try:
             name = _trusted(self.run(["condor_config_val", "USERNAME"])).strip()
         except QueryFailedError as error:
@@ -159,12 +163,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         found = self._history_of([job.native_id for job in jobs], ads.RECORD_ATTRIBUTES)
         records = [ads.record(ad, self.user, in_queue=False) for ad in found]
         known = {record.native_id for record in records}
-        logged = (
-            event_records.final_record_in(Path(job.scheduler_log), job.native_id)
-            for job in jobs
-            if job.scheduler_log and job.native_id not in known
-        )
-        return [*records, *filter(None, logged)]
+        return [*records, *self._records_from_logs(j for j in jobs if j.native_id not in known)]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         return responses.to_action(self.run_action(action, realm, ids), ids)
@@ -215,33 +214,43 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
             return f"condor_q answers for {self.user}; there is no history"
         return f"condor_q and condor_history answer for {self.user}"
 
+    def _records_from_logs(self, jobs: Iterable[AccountingQuery]) -> Iterator[SchedulerRecord]:
+        """Yield the final record of each job whose own log has its end."""
+        ids_by_log = defaultdict(list)
+        for job in (job for job in jobs if job.scheduler_log):
+            ids_by_log[str(job.scheduler_log)].append(job.native_id)
+        for path, open_log in streams.open_each(self.host, ids_by_log):
+            ids = ids_by_log[path]
+            try:
+                yield from event_records.final_records_in(open_log(), ids, self.host.time_zone)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                yield from (unreadable_log(native_id, error) for native_id in ids)
+
     def _submit(self, submission: Submission, *, spooled: bool) -> SubmitResult:
         path = submission.wrapper.with_suffix(".sub")
-        program, *arguments = self.settings.commands.condor_submit
         list_jobs = partial(self._list_jobs, submission.environment)
         try:
             file = submit_file.describe(submission, list_jobs, spooled=spooled)
-            write_private(path, encode_text(file.text))
-            argv = [program, *arguments, "-terse", "-maxjobs", "1", str(path)]
-            # condor_submit creates the job's log and output files, with its own umask.
-            if submission.limits.get("umask") != limits.current().get("umask"):
-                umask = {k: v for k, v in submission.limits.items() if k == "umask"}
-                argv = limits.under(umask, [find(program), *argv[1:]])
+            self.host.do(Write(path, encode_text(file.text)))
         except InputError as error:
             return Rejected(str(error))
         except CommandError as error:
             return TryLater(str(error), outage=True)
         except OSError as error:
-            return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
+            return not_set_up(error)
         result = self.run_submit_command(
-            argv,
+            [*self.settings.commands.condor_submit, "-terse", "-maxjobs", "1", str(path)],
             responses.to_submission,
             env=submit_file.environment(submit_file.job_variables(submission), self.environment),
             cwd=submission.spec.workdir,
+            # condor_submit creates the job's log and output files, with its own umask.
+            limits={name: value for name, value in submission.limits.items() if name == "umask"},
         )
         if len(file.text) > _LARGEST_KEPT_FILE:
-            with suppress(OSError):
-                path.unlink()
+            with suppress(OSError, HostDownError):
+                self.host.do(Remove(path))
         if isinstance(result, Accepted) and file.has_unknown_output and not spooled:
             self._link_output(submission, result.native_id)
         return result
@@ -254,11 +263,10 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         )
         try:
             for ad in self._queue(_among([native_id]), ("ClusterId", "ProcId", "Iwd", "Out")):
-                output = Path(ad.text("iwd") or "/", ad.text("out") or os.devnull)
-                if output != Path(link):
-                    Path(link).unlink(missing_ok=True)
-                    Path(link).symlink_to(output)
-        except (QueryFailedError, OSError) as error:
+                output = PurePath(ad.text("iwd") or "/", ad.text("out") or os.devnull)
+                if output != PurePath(link):
+                    self.host.do(Link(PurePath(link), output))
+        except (QueryFailedError, OSError, HostDownError) as error:
             log.warning("query_failed", job=submission.job_id, cluster=self.name, error=error)
 
     def _refuse_to_verify_if_spooled(self, submitter: Mapping[str, str]) -> None:
@@ -279,7 +287,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         return lru_cache(maxsize=8)(lambda text, env: queued_jobs.parse(self._dry_run(text, env)))
 
     def _dry_run(self, text: str, submitter: _Variables) -> Result:
-        return self.shell.run(
+        return self.host.run(
             [*self.settings.commands.condor_submit, "-terse", "-disable", "-dry-run", "-", "-"],
             env=submit_file.environment(dict(submitter), self.environment),
             cwd="/",

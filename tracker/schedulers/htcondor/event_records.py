@@ -1,11 +1,13 @@
 """This module works out what an event in a log says about its job, and when it happened."""
 
 import re
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from copy import copy
 from datetime import UTC, datetime, timedelta, tzinfo
-from pathlib import Path
 
 from tracker.core.records import Observation, Phase, SchedulerRecord
+from tracker.hosts.streams import OpenFile
 from tracker.jobfiles.wrapper import TOKEN_PREFIX
 from tracker.schedulers.htcondor import ads, events
 from tracker.schedulers.htcondor.events import LogEvent
@@ -125,28 +127,32 @@ def observation(event: LogEvent, at: datetime) -> Observation | None:
     return found and Observation(found, at, ad.text("owner"), ads.name_of(ad), before_a_run)
 
 
-def final_record_in(log: Path, native_id: str) -> SchedulerRecord | None:
-    """Return a job's final record, with its last run, from the job's own log.
+def final_records_in(
+    log: OpenFile, native_ids: Collection[str], zone: tzinfo | None
+) -> list[SchedulerRecord]:
+    """Return the final record, with its last run, of each of these jobs whose end is in the log."""
+    clock = Clock(zone, datetime.fromtimestamp(log.modified, UTC), None)
+    jobs: dict[str | None, list[LogEvent]] = {native_id: [] for native_id in native_ids}
+    for event in (stretch.event for stretch in events.stretches(log.stream, 0)):
+        if event and event.native_id in jobs and event.number in PHASES:
+            jobs[event.native_id].append(event)
+    return [found for logged in jobs.values() if (found := _final_record(logged, copy(clock)))]
 
-    Return None if the log cannot be read, or does not have the job's end.
-    """
+
+def _final_record(logged: Iterable[LogEvent], clock: Clock) -> SchedulerRecord | None:
     runs, current, success = 0, None, None
-    with suppress(OSError), log.open("rb") as file:
-        clock = Clock(None, datetime.fromtimestamp(log.stat().st_mtime, UTC), None)
-        for event in (stretch.event for stretch in events.stretches(file, 0)):
-            if not event or event.native_id != native_id or event.number == events.JOB_AD:
-                continue
-            if re.fullmatch(r"[0-9]{1,9}", noted := _note(event, ads.SUCCESS_NOTE)):
-                success = int(noted)
-            found = (at := clock.read(event.stamp)) and record(event, at, success)
-            if not found:
-                continue
-            if found.phase.final:
-                run = current or found
-                restarts = runs - (current is not None)
-                return found._replace(started_at=run.started_at, hosts=run.hosts, restarts=restarts)
-            if found.started_at:
-                runs, current = runs + 1, found
-            elif found.phase in (Phase.QUEUED, Phase.HELD):
-                current = None
+    for event in logged:
+        if re.fullmatch(r"[0-9]{1,9}", noted := _note(event, ads.SUCCESS_NOTE)):
+            success = int(noted)
+        found = (at := clock.read(event.stamp)) and record(event, at, success)
+        if not found:
+            continue
+        if found.phase.final:
+            run = current or found
+            restarts = runs - (current is not None)
+            return found._replace(started_at=run.started_at, hosts=run.hosts, restarts=restarts)
+        if found.started_at:
+            runs, current = runs + 1, found
+        elif found.phase in (Phase.QUEUED, Phase.HELD):
+            current = None
     return None

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
@@ -18,7 +18,6 @@ from tracker.schedulers.htcondor.queued_jobs import QueuedJob
 from tracker.schedulers.htcondor.renumbering import INDEX
 from tracker.schedulers.htcondor.syntax import as_command, is_description, statements
 from tracker.schedulers.slurm.options import array_in
-from tracker.system.processes import user_name
 
 NATIVE_ID = "TRACKER_NATIVE_ID"
 
@@ -120,7 +119,7 @@ def describe(submission: Submission, list_jobs: ListJobs, *, spooled: bool) -> S
     `spooled` says that condor_submit is run with `-spool` or `-remote`.
     """
     spec = submission.spec
-    text = Script.read(spec.script).text if spec.script else None
+    text = submission.script.text if submission.script else None
     text = text if text and is_description(text) else None
     macros = _macros(spec.argv[2:]) if text else ()
     index = submission.array.indices[0] if submission.array else 0
@@ -153,7 +152,7 @@ def describe(submission: Submission, list_jobs: ListJobs, *, spooled: bool) -> S
     # The description may define `Step` and `SUBMIT_FILE` for purposes of its own.
     defaults: dict[str, object] = {INDEX: 0, _STEP: 0, "Step": f"$({_STEP})"}
     if text and spec.script:
-        defaults |= {"SUBMIT_FILE": _escape_text(Path(spec.script).name)}
+        defaults |= {"SUBMIT_FILE": _escape_text(PurePath(spec.script).name)}
     lines = [
         *(f"{name} = {value}" for name, value in defaults.items()),
         *description.lines,
@@ -282,7 +281,7 @@ def _resource_commands(submission: Submission, description: Description) -> dict
     spec = submission.spec
     cpus = (spec.cpus or 1) * (spec.ntasks or 1) if spec.cpus or spec.ntasks else None
     # If only HTCondor can expand the description's batch name, the job is named after its file.
-    keeps_name = "batch_name" in description and spec.name == Path(spec.script or "").name
+    keeps_name = "batch_name" in description and spec.name == PurePath(spec.script or "").name
     values: dict[str, object] = {
         "batch_name": None if keeps_name else _escape_text(re.sub(r"\$(?=\$)", "$ ", spec.name)),
         "request_cpus": cpus,
@@ -362,7 +361,7 @@ def _translate_pattern(pattern: str, submission: Submission) -> str:
             name = submission.spec.name
             words.append(
                 _escape_path(
-                    part.value(own_id="", name=name, user=user_name(), hosts=None, task=task)
+                    part.value(own_id="", name=name, user=submission.user, hosts=None, task=task)
                 )
             )
     return "".join(words)

@@ -26,9 +26,11 @@ from tracker.schedulers.base import (
 from tracker.schedulers.exit_status import with_exit_code, with_signal
 from tracker.schedulers.local.launcher import SupervisorLauncher
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Stage, Ticket
+from tracker.schedulers.responses import unreadable_log
 from tracker.schedulers.slurm import options
 from tracker.system import limits
-from tracker.system.processes import host_name, user_name
+from tracker.system.files import describe
+from tracker.system.processes import host_name
 
 
 class LocalSettings(ClusterSettings):
@@ -88,11 +90,15 @@ class Local(Scheduler[LocalSettings]):
         return records
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
+        records = []
         with self._launcher(realm).locked_spool() as spool:
-            entries = {job.native_id: spool.ended(int(job.native_id)) for job in jobs}
-        return [
-            _ended_record(native_id, realm, entry) for native_id, entry in entries.items() if entry
-        ]
+            for native_id in (job.native_id for job in jobs):
+                try:
+                    if entry := spool.ended(int(native_id)):
+                        records.append(_ended_record(native_id, realm, entry))
+                except OSError as error:
+                    records.append(unreadable_log(native_id, error))
+        return records
 
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
@@ -124,9 +130,9 @@ class Local(Scheduler[LocalSettings]):
     def _launcher(self, realm: str) -> SupervisorLauncher:
         """Return the launcher for a host's queue. An empty realm means this host."""
         host, settings = realm or host_name(), self.settings
-        spool = Spool(self.state_dir / "local" / host / self.name)
+        spool = Spool(Path(self.host.state_dir, "local", host, self.name))
         slots = settings.max_running if host == host_name() else None
-        return SupervisorLauncher(spool, self.shell, self.environment, slots, settings.kill_wait)
+        return SupervisorLauncher(spool, self.host, self.environment, slots, settings.kill_wait)
 
 
 def _build_entry(submission: Submission, native_id: str) -> Entry:
@@ -137,7 +143,7 @@ def _build_entry(submission: Submission, native_id: str) -> Entry:
             pattern,
             own_id=native_id,
             name=spec.name,
-            user=user_name(),
+            user=submission.user,
             hosts=spec.realm,
             task=(str(submission.array_id), array.indices[0]) if array else None,
         )
@@ -176,7 +182,10 @@ def _live_record(spool: Spool, host: str, stage: Stage, ticket: Ticket) -> Sched
     )
     if stage == "held":
         return record._replace(phase=Phase.HELD, reason=Reason.USER, detail="held")
-    entry = spool.read(stage, ticket) if stage == "running" else None
+    try:
+        entry = spool.read(stage, ticket) if stage == "running" else None
+    except OSError as error:
+        return record._replace(phase=Phase.UNKNOWN, detail=f"cannot read {describe(error)}")
     if entry is None or entry.leader is None:
         return record
     return _with_start(record, entry)._replace(phase=Phase.RUNNING, detail=f"pid {entry.leader[2]}")

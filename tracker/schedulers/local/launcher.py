@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
+from tracker.hosts.base import Host
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.local.spool import Spool
 from tracker.system.files import describe
-from tracker.system.shell import CommandError, Shell
+from tracker.system.shell import CommandError
 
 _PROGRAM = (sys.executable, "-P", "-Xutf8", "-m", "tracker.schedulers.local.supervisor")
 _LOCK_SECONDS = 10
@@ -20,7 +21,7 @@ class SupervisorLauncher:
     """A `SupervisorLauncher` gives locked access to one spool, and starts its supervisors."""
 
     spool: Spool
-    shell: Shell
+    host: Host
     environment: Mapping[str, str]
     max_running: int | None
     """This many jobs may run at once. It is None if the spool belongs to another host."""
@@ -50,9 +51,7 @@ class SupervisorLauncher:
             return
         arguments = (spool.directory, needed, self.max_running, self.kill_wait.total_seconds())
         try:
-            result = self.shell.run(
-                [*_PROGRAM, *map(str, arguments)], env=self.environment, cwd="/"
-            )
+            result = self.host.run([*_PROGRAM, *map(str, arguments)], env=self.environment, cwd="/")
         except CommandError as error:
             raise QueryFailedError(f"cannot start a supervisor: {error}") from error
         if result.status:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
-from tracker.system.files import make_private_directory, write_private
+from tracker.system.files import make_private_directory, open_regular, write_private
 
 Stage = Literal["held", "queued", "running"]
 LIVE_STAGES: tuple[Stage, ...] = ("held", "queued", "running")
@@ -159,7 +159,7 @@ class Spool:
 
 def _try_lock(path: Path) -> IO[bytes] | None:
     """Return the file, open and exclusively locked, or None if it is already locked."""
-    file = path.open("ab")
+    file = open_regular(path, "ab")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
@@ -179,6 +179,7 @@ def _save(path: Path, entry: Entry) -> None:
 def _load(path: Path) -> Entry | None:
     """Read an entry. Return None if the file is missing, or if a power cut has left it empty."""
     try:
-        return Entry(**json.loads(path.read_bytes()))
+        with open_regular(path) as file:
+            return Entry(**json.load(file))
     except (FileNotFoundError, ValueError):
         return None

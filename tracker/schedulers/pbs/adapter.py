@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 
 from pydantic import Field
 
@@ -29,7 +28,6 @@ from tracker.schedulers.ids import IdFormat
 from tracker.schedulers.pbs import options, output, records, resources, responses, routing
 from tracker.schedulers.pbs import submission as qsub
 from tracker.schedulers.pbs.output import Attributes, NoHistoryError
-from tracker.system.processes import user_name
 
 _IDS = IdFormat(re.compile(output.ID), "a PBS job, such as 7, 7.server, 7[] or 7[1]")
 _IDS_PER_QUERY = 1000
@@ -75,6 +73,10 @@ class Pbs(CommandScheduler[PbsSettings]):
         return defaultdict(set)
 
     @property
+    def _user(self) -> str:
+        return self.host.user.name
+
+    @property
     def _gpu(self) -> resources.GpuNames:
         return resources.GpuNames(self.settings.gpu_resource, self.settings.gpu_type_resource)
 
@@ -86,7 +88,9 @@ class Pbs(CommandScheduler[PbsSettings]):
         self, request: Request, script: Script | None, environment: Mapping[str, str]
     ) -> NativeOptions:
         default_files = self.settings.default_output == "scheduler"
-        native = options.interpret(request, script, environment, default_files=default_files)
+        native = options.interpret(
+            request, script, environment, self.host, default_files=default_files
+        )
         # Refuse a size that PBS cannot be given now, and not later when the job is submitted.
         size = resources.Size(
             request.cpus, request.ntasks, request.nodes, request.gpus, request.memory
@@ -107,7 +111,9 @@ class Pbs(CommandScheduler[PbsSettings]):
         # A replay may have changed the job's size since it was checked.
         except InputError as error:
             return Rejected(str(error))
-        routing.note_destination(submission.scheduler_log, qsub.destination(submission.spec))
+        routing.note_destination(
+            self.host, submission.scheduler_log, qsub.destination(submission.spec)
+        )
         return self.run_submit_command(
             [*self.settings.commands.qsub, *arguments],
             partial(responses.to_submission, realm=submission.spec.realm),
@@ -116,10 +122,10 @@ class Pbs(CommandScheduler[PbsSettings]):
         )
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
-        listed = self._qselect(realm, [user_name(), *sorted(uids)])
+        listed = self._qselect(realm, [self._user, *sorted(uids)])
         jobs = self._qstat([*listed, *self._moved_jobs[realm]], "-t")
         self._moved_jobs[realm] &= jobs.keys() - listed
-        return [records.record(id_, job, realm) for id_, job in jobs.items()]
+        return [records.record(id_, job, self._user, realm) for id_, job in jobs.items()]
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         history = self._history([job.native_id for job in jobs])
@@ -128,20 +134,24 @@ class Pbs(CommandScheduler[PbsSettings]):
         )
         found = []
         for id_, job in history.items():
-            found.append(record := queues.explain_ended(records.record(id_, job, realm), job))
+            found.append(
+                record := queues.explain_ended(records.record(id_, job, self._user, realm), job)
+            )
             if not (record.phase.final or records.is_refused(job)):
                 self._moved_jobs[realm].add(id_)
-        suspicions = (
-            queues.explain_forgotten(query.native_id, Path(query.scheduler_log))
+        forgotten = {
+            query.native_id: query.scheduler_log
             for query in jobs
             if query.scheduler_log and query.native_id not in history
-        )
+        }
+        destinations = routing.noted_destinations(self.host, forgotten)
+        suspicions = (queues.explain_forgotten(*job) for job in destinations.items())
         return [*found, *filter(None, suspicions)]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         if action is Action.HOLD:
             # qhold would checkpoint and stop a running job, and the last poll may be long ago.
-            current = (records.record(*job) for job in self._qstat(ids).items())
+            current = (records.record(*job, self._user) for job in self._qstat(ids).items())
             ids = [job.native_id for job in current if job.phase is Phase.QUEUED]
         return responses.to_action(self.run_action(action, realm, ids), ids) if ids else {}
 
@@ -151,12 +161,16 @@ class Pbs(CommandScheduler[PbsSettings]):
         jobs = self._history(native_ids)
         for job in filter(records.is_refused, jobs.values()):
             raise QueryFailedError(job["comment"])
-        return [records.adoptable_job(*job) for job in jobs.items()]
+        return [records.adoptable_job(*job, self._user) for job in jobs.items()]
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
-        listed = self._qselect("", [] if all_users else [user_name()])
+        listed = self._qselect("", [] if all_users else [self._user])
         jobs = self._qstat(listed).items()
-        return [records.adoptable_job(id_, job) for id_, job in jobs if not records.is_refused(job)]
+        return [
+            records.adoptable_job(id_, job, self._user)
+            for id_, job in jobs
+            if not records.is_refused(job)
+        ]
 
     def can_never_start(self, detail: str) -> bool:
         return "Can Never Run" in detail
@@ -201,7 +215,9 @@ class Pbs(CommandScheduler[PbsSettings]):
             jobs.update(reply.jobs)
             if rest := reply.unanswered(ids):
                 reply = output.parse_text(self.run([*qstat, *rest]))
-                jobs |= {id_: records.refused_job(why) for id_, why in reply.refused.items()}
+                jobs |= {
+                    id_: records.refused_job(why, self._user) for id_, why in reply.refused.items()
+                }
                 jobs.update(reply.jobs)
                 if unread := reply.unanswered(rest):
                     raise QueryFailedError(f"qstat gave no readable answer about {unread[0]}")

@@ -10,11 +10,12 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
-from pathlib import Path
+from pathlib import PurePath
 from typing import Self
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
+from tracker.hosts.base import Host
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper_env import JobSetup
 from tracker.schedulers.base import NativeOptions
@@ -122,6 +123,7 @@ def interpret(
     request: Request,
     script: Script | None,
     environment: Mapping[str, str],
+    host: Host,
     *,
     default_files: bool = False,
 ) -> NativeOptions:
@@ -137,9 +139,9 @@ def interpret(
     flags, array = options.flags, _array(options)
     is_array = bool(array or request.array)
     _check(options, script, is_array=is_array)
-    home = environment.get("HOME") or str(Path.home())
+    home = environment.get("HOME") or host.user.home
     output, error = output_files.patterns(
-        flags, request, home, is_array=is_array, default_files=default_files
+        flags, request, host, home, is_array=is_array, default_files=default_files
     )
     return NativeOptions(
         options=_left_for_pbs(options).words(),
@@ -244,7 +246,7 @@ def _check(options: Options, script: Script | None, *, is_array: bool) -> None:
 
 def _check_shell(shell: str, script: Script | None) -> None:
     """Refuse a `-S` that cannot start the wrapper, or that was meant to interpret the script."""
-    name = Path(shell).name
+    name = PurePath(shell).name
     if not name.endswith("sh"):
         raise InputError(f"-S must name a shell; leave it out, and start the script with #!{shell}")
     if script and not script.text.startswith("#!") and name not in ("bash", "sh"):

@@ -2,17 +2,25 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import suppress
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
+from tracker.hosts.base import Host
+from tracker.hosts.operations import Stat
 from tracker.jobfiles.output_patterns import literal
 
 _SUFFIXES = {"o": "OU", "e": "ER"}
 
 
 def patterns(
-    flags: Mapping[str, str], request: Request, home: str, *, is_array: bool, default_files: bool
+    flags: Mapping[str, str],
+    request: Request,
+    host: Host,
+    home: str,
+    *,
+    is_array: bool,
+    default_files: bool,
 ) -> tuple[str | None, str | None]:
     """Return the file name patterns for the output and the errors.
 
@@ -32,7 +40,7 @@ def patterns(
         if path != given and not path.startswith("/"):  # The path follows a host's name.
             path = f"{home}/{path}"
         written = "%a".join(map(literal, path.split("^array_index^")))
-        if path.endswith("/") or Path(request.workdir or ".", path).is_dir():
+        if path.endswith("/") or _is_directory(host, request.workdir or ".", path):
             return f"{written.rstrip('/')}/%j.{_SUFFIXES[stream]}"
         return written
 
@@ -53,3 +61,11 @@ def kept(flags: Mapping[str, str]) -> set[str]:
     if not re.fullmatch(r"n|[oed]{1,3}", letters):
         raise InputError(f"qsub's -k takes n, or any of o, e and d, not {letters!r}")
     return set() if "d" in letters else set(letters) - {"n"}
+
+
+def _is_directory(host: Host, workdir: str, path: str) -> bool:
+    """Return whether the path is a directory. The check of the output reports any error."""
+    with suppress(OSError):
+        status = host.do(Stat(host.absolute(workdir) / path))
+        return status is not None and status.kind == "directory"
+    return False

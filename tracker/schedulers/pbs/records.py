@@ -10,7 +10,6 @@ from tracker.core.states import Reason, Sharing
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.schedulers.exit_status import SIGNAL_BASE, with_exit_code, with_signal
 from tracker.schedulers.pbs.output import Attributes
-from tracker.system.processes import user_name
 
 STATES = {
     "Q": Phase.QUEUED,
@@ -55,10 +54,9 @@ _NOT_TOLD = "?"
 _SIGNALLED = 256
 _LONGEST_COMMENT = 300
 _NO_PROJECT = "_pbs_project_default"
-_OUR_NAME = user_name()
 
 
-def record(native_id: str, job: Attributes, realm: str = "") -> SchedulerRecord:
+def record(native_id: str, job: Attributes, user: str, realm: str = "") -> SchedulerRecord:
     state = job["job_state"]
     phase = STATES.get(state, Phase.UNKNOWN)
     if state == "M" and job.get("substate") == _FINISHED:
@@ -73,7 +71,7 @@ def record(native_id: str, job: Attributes, realm: str = "") -> SchedulerRecord:
         detail=state if phase is Phase.RUNNING else _detail(state, job.get("comment")),
         realm=realm,
         token=_token(job),
-        uid=None if _owner(job) == _OUR_NAME else _owner(job),
+        uid=None if _owner(job) == user else _owner(job),
         restarts=max(runs - 1, 0) if in_a_run else runs,
         hosts=_hosts(job) if started_at else None,
         time_limit_seconds=_seconds(job.get("Resource_List.walltime")),
@@ -88,9 +86,9 @@ def record(native_id: str, job: Attributes, realm: str = "") -> SchedulerRecord:
     return _with_outcome(found, job) if phase.final else found
 
 
-def refused_job(message: str) -> Attributes:
+def refused_job(message: str, user: str) -> Attributes:
     """Return attributes for a job that qstat would not describe. Its record changes no state."""
-    return {"job_state": _NOT_TOLD, "Job_Owner": _OUR_NAME, "comment": message}
+    return {"job_state": _NOT_TOLD, "Job_Owner": user, "comment": message}
 
 
 def is_refused(job: Attributes) -> bool:
@@ -104,8 +102,8 @@ def was_aborted_in_queue(job: Attributes) -> bool:
     return job["job_state"] == "F" and job.get("substate") == _FINISHED and not other_causes
 
 
-def adoptable_job(native_id: str, job: Attributes) -> AdoptableJob:
-    found = record(native_id, job)
+def adoptable_job(native_id: str, job: Attributes, user: str) -> AdoptableJob:
+    found = record(native_id, job, user)
     path = job.get("Output_Path", "").partition(":")[2]
     return AdoptableJob(
         records=(found,),

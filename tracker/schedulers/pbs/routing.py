@@ -4,23 +4,40 @@ qsub refuses a job that fits no destination of its routing queue. But PBS does n
 so it accepts the tracker's, and aborts it after the release without recording why.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import PurePath
 
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
+from tracker.hosts.base import Host, HostDownError
+from tracker.hosts.operations import Read, Write
 from tracker.schedulers.pbs import output, records
 from tracker.schedulers.pbs.output import Attributes
-from tracker.system.files import encode_text, write_private
+from tracker.system.files import encode_text
 from tracker.system.shell import Result
 
+_LONGEST_NAME = 1024
 
-def note_destination(scheduler_log: Path, destination: str) -> None:
+
+def note_destination(host: Host, scheduler_log: PurePath, destination: str) -> None:
     """Store the queue that a job names, which a server without history forgets with the job."""
     if queue := destination.partition("@")[0]:
+        with suppress(OSError, HostDownError):
+            host.do(Write(scheduler_log.with_suffix(".queue"), encode_text(queue)))
+
+
+def noted_destinations(host: Host, scheduler_logs: Mapping[str, str]) -> dict[str, str | None]:
+    """Return each job's queue from `note_destination`, or None. Both mappings are by native id."""
+    reads = {
+        native_id: Read(PurePath(log).with_suffix(".queue"), _LONGEST_NAME)
+        for native_id, log in scheduler_logs.items()
+    }
+    outcomes, queues = host.perform(reads.values()), dict.fromkeys(reads)
+    for native_id, read in reads.items():
         with suppress(OSError):
-            write_private(scheduler_log.with_suffix(".queue"), encode_text(queue))
+            queues[native_id] = outcomes[read].data.decode(errors="replace")
+    return queues
 
 
 class Routing:
@@ -39,12 +56,9 @@ class Routing:
             return record._replace(phase=Phase.FAILED, reason=Reason.REJECTED, detail=detail)
         return record
 
-    def explain_forgotten(self, native_id: str, scheduler_log: Path) -> SchedulerRecord | None:
+    def explain_forgotten(self, native_id: str, queue: str | None) -> SchedulerRecord | None:
         """Return an `IMPOSSIBLE` record if a forgotten job was submitted to a routing queue."""
-        try:
-            queue: str | None = scheduler_log.with_suffix(".queue").read_text(errors="replace")
-        except OSError:
-            queue = self._ask("default_queue", "-B", *filter(None, [self._realm]))
+        queue = queue or self._ask("default_queue", "-B", *filter(None, [self._realm]))
         if not (queue and self._routes(queue)):
             return None
         detail = (

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
+from pathlib import PurePath
 
 from pydantic import Field
 
@@ -18,7 +18,6 @@ from tracker.core.records import (
     Rejected,
     SchedulerRecord,
     SubmitResult,
-    TryLater,
 )
 from tracker.core.request import Request
 from tracker.core.spec import Spec
@@ -37,8 +36,7 @@ from tracker.schedulers.commands import ActionCommand, CommandScheduler, Command
 from tracker.schedulers.ids import IdFormat
 from tracker.schedulers.slurm import batch_script, job_fields, listings, options, records, responses
 from tracker.schedulers.slurm import submission as sbatch
-from tracker.system import limits
-from tracker.system.shell import NotStartedError, Result, find
+from tracker.system.shell import Result
 
 _IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
 _ACCOUNTING_CHECK_SECONDS = 600
@@ -150,10 +148,10 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return Launch.DIRECT
 
     def submit(self, submission: Submission) -> SubmitResult:
-        return batch_script.submit(submission, partial(self._sbatch, submission))
+        return batch_script.submit(self.host, submission, partial(self._sbatch, submission))
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
-        user_filter = f"--user={','.join([str(os.getuid()), *sorted(uids)])}" if uids else "--me"
+        user_filter = f"--user={','.join([self.host.user.uid, *sorted(uids)])}" if uids else "--me"
         end = _random_separator()
         text = self._squeue(realm, user_filter, records.queue_format(end))
         return self._queue_of(realm).read(text, end)
@@ -161,7 +159,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         native_ids = [job.native_id for job in jobs]
         texts = self._sacct(realm, native_ids, records.ACCOUNTING_FIELDS, records.SEPARATOR)
-        return [record for text in texts for record in records.parse_accounting(text)]
+        uid = self.host.user.uid
+        return [record for text in texts for record in records.parse_accounting(text, uid)]
 
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
@@ -205,7 +204,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         rest = [id_ for id_ in native_ids if id_ not in listed]
         separator = _random_separator()
         for text in self._sacct("", rest, listings.ACCOUNTING_FIELDS, separator):
-            ended = listings.parse_accounting(text, separator)
+            ended = listings.parse_accounting(text, separator, self.host.user.uid)
             found += [job for job in ended if job.native_id not in listed]
         wanted = set(native_ids)
         return [job for job in found if {job.native_id, whole_of(job.native_id)} & wanted]
@@ -232,22 +231,16 @@ class Slurm(CommandScheduler[SlurmSettings]):
             ) from None
         return "squeue and sacct answer" if outputs else "squeue answers; there is no accounting"
 
-    def _sbatch(self, submission: Submission, script: Path) -> SubmitResult:
-        program, *more = self.settings.commands.sbatch
+    def _sbatch(self, submission: Submission, script: PurePath) -> SubmitResult:
         spec = submission.spec
-        try:
-            argv = [find(program), *more, *sbatch.flags(submission)]
-        except NotStartedError as error:
-            return TryLater(str(error), outage=True)
-        argv += [str(script), *batch_script.arguments(spec)]
-        # sbatch passes its own limits and group on to the job, so it must have the submitter's.
-        if not submission.limits.items() <= limits.current().items():
-            argv = limits.under(submission.limits, argv)
+        argv = [*self.settings.commands.sbatch, *sbatch.flags(submission), str(script)]
         result = self.run_submit_command(
-            argv,
+            [*argv, *batch_script.arguments(spec)],
             responses.to_submission,
             env=sbatch.environment(submission, self.environment),
             cwd=sbatch.submission_directory(submission),
+            # sbatch passes its own limits and group on to the job.
+            limits=submission.limits,
         )
         if isinstance(result, Rejected) and submission.array and "job array" in result.message:
             return Rejected(result.message + self._describe_array_limit(spec.realm))
@@ -317,12 +310,13 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return targets
 
     def _queue_of(self, realm: str) -> records.Queue:
-        return self._queues.setdefault(realm, records.Queue(named_realm=bool(realm)))
+        queue = records.Queue(self.host.user.uid, named_realm=bool(realm))
+        return self._queues.setdefault(realm, queue)
 
     def _list_queue(self, job_filter: str | None) -> list[AdoptableJob]:
         separator, end = _random_separator(), _random_separator()
         text = self._squeue("", job_filter, listings.queue_format(separator, end))
-        return listings.parse_queue(text, separator, end)
+        return listings.parse_queue(text, separator, end, self.host.user.uid)
 
     def _squeue(self, realm: str, job_filter: str | None, form: str) -> str:
         arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]

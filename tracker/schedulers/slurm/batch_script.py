@@ -1,18 +1,20 @@
 """This module decides which file sbatch is given, so that a job behaves as under plain sbatch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from pathlib import PurePath
 
-from tracker.core.records import Accepted, SubmitResult, TryLater, Unclear
+from tracker.core.records import Accepted, SubmitResult, Unclear
 from tracker.core.spec import Spec
+from tracker.hosts.base import Host
+from tracker.hosts.operations import Read, Remove
 from tracker.jobfiles import output_patterns, script_link
-from tracker.jobfiles.environments import Origin
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import Launch
 from tracker.schedulers.base import Submission
+from tracker.schedulers.responses import not_set_up
 from tracker.schedulers.slurm import options
 from tracker.schedulers.slurm.submission import without_memory_conflicts
-from tracker.system.files import describe
+from tracker.system.files import encode_text
 
 _MAX_ARGUMENT_CHARACTERS = 4096
 """Slurm's accounting stores sbatch's whole command line, in a column of limited size."""
@@ -54,35 +56,41 @@ def arguments(spec: Spec) -> Sequence[str]:
     return given if is_safe else ()
 
 
-def submit(submission: Submission, sbatch: Callable[[Path], SubmitResult]) -> SubmitResult:
+def submit(
+    host: Host, submission: Submission, sbatch: Callable[[PurePath], SubmitResult]
+) -> SubmitResult:
     """Call `sbatch` with the script's own path if that is safe, or with one that leads there."""
     ours, origin, link = submission.wrapper, submission.origin, submission.script_link
     if origin.script is None or link is None:
         return sbatch(ours)
+    original = PurePath(origin.script)
     try:
-        if submission.launch is Launch.DIRECT and _is_same_as_stored(origin, ours):
-            script_link.forget(link)
-            result = sbatch(Path(origin.script))
-            if origin.script_is_untouched:
+        if submission.launch is Launch.DIRECT and _may_give_original(host, submission, link):
+            result = sbatch(original)
+            if origin.script_is_untouched(host):
                 return result
             if isinstance(result, Accepted | Unclear):
                 # Slurm may have the wrong text. The next poll abandons this attempt.
                 return Unclear("the script changed while sbatch was reading it")
-        with script_link.standing_in(ours, Path(origin.script), link) as path:
+        with script_link.standing_in(host, ours, original, link) as path:
             return sbatch(path)
     except OSError as error:
-        return TryLater(f"cannot set the job up: {describe(error)}", outage=True)
+        return not_set_up(error)
 
 
-def _is_same_as_stored(origin: Origin, copy: Path) -> bool:
-    """Return whether the user's file is untouched, and its text was stored without a change."""
+def _may_give_original(host: Host, submission: Submission, link: PurePath) -> bool:
+    """Return whether the user's file is untouched, and its text was stored without a change.
+
+    Any earlier link is removed, since a poll takes a link as a sign that sbatch read our own file.
+    """
+    stored = encode_text(submission.script.text) if submission.script else b""
+    read, removal = Read(PurePath(str(submission.origin.script)), len(stored) + 1), Remove(link)
+    outcomes = host.perform([read, removal])
     try:
-        return (
-            origin.script_is_untouched
-            and Path(str(origin.script)).read_bytes() == copy.read_bytes()
-        )
+        outcomes.check()
     except OSError:
         return False
+    return (outcomes[read].revision, outcomes[read].data) == (submission.origin.revision, stored)
 
 
 def _all_arguments(spec: Spec) -> Sequence[str]:

@@ -25,7 +25,7 @@ def queue_format(separator: str, terminator: str) -> str:
     )
 
 
-def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob]:
+def parse_queue(text: str, separator: str, terminator: str, own_uid: str) -> list[AdoptableJob]:
     """Return the jobs in squeue's output. Raise `QueryFailedError` if a row is malformed."""
     jobs = []
     for row in records.rows_of("squeue", text, terminator):
@@ -34,7 +34,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob
         owner, name, workdir, output, comment, rest = row.split(separator)
         # squeue gives a task's default output file the name that a plain job's would have.
         is_default = re.fullmatch(rf"[^/].*|{re.escape(workdir)}/slurm-\d+\.out|", output)
-        if record := records.queue_row(rest, named_realm=False):
+        if record := records.queue_row(rest, own_uid, named_realm=False):
             jobs.append(
                 AdoptableJob(
                     records=(record,),
@@ -49,7 +49,7 @@ def parse_queue(text: str, separator: str, terminator: str) -> list[AdoptableJob
     return jobs
 
 
-def parse_accounting(text: str, separator: str) -> list[AdoptableJob]:
+def parse_accounting(text: str, separator: str, own_uid: str) -> list[AdoptableJob]:
     """Return the jobs in sacct's output, each with a record for every run.
 
     If Slurm has reused an id, only the latest job with that id is returned.
@@ -59,7 +59,7 @@ def parse_accounting(text: str, separator: str) -> list[AdoptableJob]:
         if row.count(separator) != len(ACCOUNTING_FIELDS) - 1:
             raise unreadable("sacct", row)
         owner, name, workdir, *rest = row.split(separator)
-        if record := records.accounting_row(records.SEPARATOR.join(rest)):
+        if record := records.accounting_row(records.SEPARATOR.join(rest), own_uid):
             found.append(record)
             texts[whole_of(record.native_id)] = owner, name, workdir
 

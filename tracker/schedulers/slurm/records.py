@@ -3,14 +3,13 @@
 It reads delimited text, because no JSON schema is common to all the supported releases.
 """
 
-import os
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from tracker.core.arrays import Array, of_task, whole_of
 from tracker.core.records import Allocation, Phase, SchedulerRecord
@@ -73,7 +72,6 @@ _WAITS_FOR_ANOTHER_PARTITION = (
     "PENDING (it does not fit one of its partitions, and waits for another)"
 )
 _STATUS = re.compile(r"(\d{1,10})(?::(\d{1,3}))?", re.ASCII)
-_OUR_UID = str(os.getuid())
 _NO_HOSTS = ("", "None assigned", "(null)")
 _LAUNCH_FAILURE = 53
 """Slurm reports this number as the signal when it cannot open a job's output file.
@@ -107,9 +105,9 @@ class Queue:
     Most rows do not change between polls, and those are not parsed again.
     """
 
-    def __init__(self, *, named_realm: bool) -> None:
+    def __init__(self, own_uid: str, *, named_realm: bool) -> None:
         """Start with no records. `named_realm` is true if squeue is run with `--clusters`."""
-        self._named = named_realm
+        self._parse = partial(queue_row, own_uid=own_uid, named_realm=named_realm)
         self._rows: dict[int, SchedulerRecord] = {}
         """The key is the 64-bit hash of a row, because its text would double the memory used."""
         self._priorities: dict[str, str] = {}
@@ -118,7 +116,7 @@ class Queue:
         """Return the records in squeue's output, and remember them for the next poll."""
         known, self._rows, rows = self._rows, {}, {}
         for row in rows_of("squeue", text, terminator):
-            if record := known.get(key := hash(row)) or queue_row(row, named_realm=self._named):
+            if record := known.get(key := hash(row)) or self._parse(row):
                 rows[key] = record
         self._rows = rows
         self._priorities = dict(_PRIORITY.findall(text)) if PRIORITY_PREFIX in text else {}
@@ -141,7 +139,7 @@ class Queue:
         return tasks
 
 
-def queue_row(row: str, *, named_realm: bool) -> SchedulerRecord | None:
+def queue_row(row: str, own_uid: str, *, named_realm: bool) -> SchedulerRecord | None:
     """Parse one row of squeue. Return None for a later component of a heterogeneous job."""
     fields = row.split(SEPARATOR, len(_QUEUE_FIELDS) - 2)
     if len(fields) < len(_QUEUE_FIELDS) - 1 or not _ROW.match(row):
@@ -161,13 +159,13 @@ def queue_row(row: str, *, named_realm: bool) -> SchedulerRecord | None:
         realm=cluster if named_realm else "",
         token=_token(free_text, native_id),
         may_inherit_token=wrapper.LINK_SUFFIX in free_text and not _COMMENT.match(free_text),
-        uid=_other_users_uid(uid),
+        uid=None if uid == own_uid else uid,
         restarts=_number(restarts, digits=5),
         time_limit_seconds=_time_limit(limit),
     )
 
 
-def parse_accounting(text: str) -> list[SchedulerRecord]:
+def parse_accounting(text: str, own_uid: str) -> list[SchedulerRecord]:
     """Parse the output of `sacct --parsable`, which ends each row with a separator."""
     rows: list[str] = []
     for piece in rows_of("sacct", text, SEPARATOR):
@@ -178,10 +176,10 @@ def parse_accounting(text: str) -> list[SchedulerRecord]:
             rows[-1] += piece
         else:
             raise unreadable("sacct", piece)
-    return with_ranges_expanded([record for row in rows if (record := accounting_row(row))])
+    return with_ranges_expanded([r for row in rows if (r := accounting_row(row, own_uid))])
 
 
-def accounting_row(row: str) -> SchedulerRecord | None:
+def accounting_row(row: str, own_uid: str) -> SchedulerRecord | None:
     """Parse one row of sacct.
 
     Return None for a resize, and for a later component of a heterogeneous job.
@@ -203,7 +201,7 @@ def accounting_row(row: str) -> SchedulerRecord | None:
         record = record._replace(exit_code_caveat=caveat)
     return record._replace(
         token=_token(free_text, native_id),
-        uid=_other_users_uid(uid),
+        uid=None if uid == own_uid else uid,
         time_limit_seconds=_time_limit(limit),
     )
 
@@ -333,10 +331,6 @@ def _token(text: str, native_id: str) -> str | None:
     """Find the token in the comment, or else in the wrapper's path, and add a task's index."""
     match = _COMMENT.match(text) or wrapper.NAME.search(text)
     return of_task(match[1], _number(native_id.partition("_")[2], digits=10)) if match else None
-
-
-def _other_users_uid(uid: str) -> str | None:
-    return None if uid == _OUR_UID else uid
 
 
 def _number(text: str, digits: int) -> int | None:

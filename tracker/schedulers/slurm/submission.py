@@ -1,18 +1,18 @@
 """This module builds the arguments and the environment for sbatch."""
 
 import math
-import os
+import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import PurePath
 
 from tracker.core.spec import Spec
 from tracker.jobfiles import output_patterns
+from tracker.jobfiles.script_link import levels_to_root
 from tracker.jobfiles.wrapper import TOKEN_PREFIX, Launch
 from tracker.schedulers.base import Submission
 from tracker.schedulers.slurm import options
 from tracker.schedulers.slurm.records import PRIORITY_PREFIX
-from tracker.system.files import levels_to_root
 
 _TOP_PRIORITY = "4294967293"
 _MEMORY_PER = re.compile(r"(?<!\S)--mem-per-[cg]pu(=|\s+)\S+")
@@ -91,7 +91,7 @@ def _default_output(submission: Submission) -> str:
     if submission.launch is not Launch.DIRECT:
         return submission.default_output
     workdir = submission.spec.workdir
-    way_up = "/.." * levels_to_root(Path(workdir))
+    way_up = "/.." * levels_to_root(PurePath(workdir), submission.real_workdir)
     return output_patterns.absolute(way_up[1:] + submission.default_output, workdir)
 
 
@@ -104,7 +104,7 @@ def _left_to_sbatch(submission: Submission, found: Mapping[str, str]) -> Iterato
     spec, directory = submission.spec, submission_directory(submission)
     if spec.name == found.get("job-name"):
         yield "job-name"
-    if Path(directory, found.get("chdir", "")).resolve() == Path(spec.workdir).resolve():
+    if posixpath.normpath(PurePath(directory, found.get("chdir", ""))) == spec.workdir:
         yield "chdir"
     # Slurm would take a `%` in the work directory for the start of a field.
     if not output_patterns.has_fields(spec.workdir):
@@ -115,8 +115,7 @@ def _left_to_sbatch(submission: Submission, found: Mapping[str, str]) -> Iterato
 
 def submission_directory(submission: Submission) -> str:
     """Return the directory to run sbatch in, which becomes the job's SLURM_SUBMIT_DIR."""
-    directory = submission.origin.directory
-    return directory if directory and os.access(directory, os.X_OK) else submission.spec.workdir
+    return submission.origin.directory or submission.spec.workdir
 
 
 def _export(requested: str | None, overridden: Sequence[str]) -> str | None:

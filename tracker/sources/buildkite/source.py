@@ -22,7 +22,7 @@ from tracker.sources.buildkite.launch import Launcher
 from tracker.sources.buildkite.settings import BuildkiteSettings
 from tracker.system import log
 from tracker.system.http import Http
-from tracker.system.shell import NotStartedError, find
+from tracker.system.shell import NotStartedError
 
 _MAX_REMEMBERED = 5000
 
@@ -110,7 +110,7 @@ class Buildkite(Source[BuildkiteSettings]):
     def check_health(self) -> str:
         steps = next(self._rest.pages(UNDER_WAY, self.now() - self.settings.lookback))
         try:
-            find(self.settings.agent_command[0])
+            self.cluster.host.find_program(self.settings.agent_command[0])
         except NotStartedError as error:
             raise InputError(f"agent_command: {error}") from None
         ours = sum(step.tags.get("queue") == self.settings.queue for step in steps)

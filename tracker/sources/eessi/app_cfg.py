@@ -17,6 +17,7 @@ from tracker.core.validation import suggest
 from tracker.schedulers.slurm.job_fields import JobFields
 from tracker.sources.eessi import ini, templates
 from tracker.sources.eessi.templates import TEMPLATES, Templates
+from tracker.system.files import open_regular
 
 Handover = Literal["hold_release", "delayed_begin"]
 
@@ -35,9 +36,11 @@ class AppCfg:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._parser = ini.read(path, interpolated=True)
+            with open_regular(path) as file:
+                content = file.read(ini.LARGEST + 1)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
+        self._parser = ini.parse(path, content, interpolated=True)
         if not self._parser.has_section("job_manager"):
             raise InputError(f"{path} has no [job_manager], so it is not the bot's app.cfg")
 

@@ -1,25 +1,29 @@
 """This module reads the INI files of the bot and its jobs, however an editor has saved them."""
 
 import configparser
-import os
-import stat
-from pathlib import Path
+from pathlib import PurePath
 
 from tracker.core.errors import InputError
+from tracker.hosts.operations import Read
 from tracker.system.files import decode_text
 
-_MAX_BYTES = 4 * 2**20
+LARGEST = 4 * 2**20
 
 
-def read(path: Path, *, interpolated: bool = False) -> configparser.ConfigParser:
-    """Parse an INI file, or raise `OSError` if it cannot be read.
+def read_of(path: PurePath) -> Read:
+    """Return the operation that reads an INI file from a host, for `parse`."""
+    return Read(path, LARGEST + 1)
+
+
+def parse(
+    path: PurePath, content: bytes, *, interpolated: bool = False
+) -> configparser.ConfigParser:
+    """Parse the content of an INI file.
 
     Raise `InputError` if it is malformed. The message quotes none of the file's values.
     """
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
-        is_plain = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-        if not is_plain or len(content := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
-            raise InputError(f"{path} is not a plain file of up to {_MAX_BYTES >> 20} MB")
+    if len(content) > LARGEST:
+        raise InputError(f"{path} is larger than {LARGEST >> 20} MB")
     interpolation = configparser.BasicInterpolation() if interpolated else None
     parser = configparser.ConfigParser(interpolation=interpolation)
     try:

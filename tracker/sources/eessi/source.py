@@ -30,7 +30,6 @@ from tracker.sources.eessi.settings import EessiSettings, for_the_source, set_up
 from tracker.sources.eessi.templates import Templates
 from tracker.system.files import describe
 from tracker.system.http import Http
-from tracker.system.processes import user_name
 
 
 class _BotJob(NamedTuple):
@@ -124,11 +123,12 @@ class Eessi(Source[EessiSettings]):
 
         Add faults to `problems`.
         """
-        found = {}
-        for bot_job in bot_jobs:
-            native_id, workdir = bot_job
+        reads = {job: job_files.metadata_of(job.workdir, job.native_id) for job in bot_jobs}
+        found, batch = {}, self.cluster.host.perform(reads.values())
+        for bot_job, metadata in reads.items():
+            native_id = bot_job.native_id
             try:
-                labels = job_files.labels(workdir, native_id)
+                labels = job_files.labels(metadata, batch)
             except (InputError, OSError) as error:
                 problems.append(describe(error) if isinstance(error, OSError) else str(error))
                 continue
@@ -152,7 +152,7 @@ class Eessi(Source[EessiSettings]):
         known = {_bot_job(job): job for job in answers}
         found = {}
         for bot_job in bot_jobs:
-            job = known.get(bot_job) or _forgotten_job(bot_job)
+            job = known.get(bot_job) or _forgotten_job(bot_job, self.cluster.host.user.name)
             if job.records[-1].uid is None:
                 found[bot_job] = job
             else:
@@ -191,7 +191,7 @@ def _bot_job(job: AdoptableJob) -> _BotJob:
     return _BotJob(job.native_id, os.path.normpath(job.workdir))
 
 
-def _forgotten_job(bot_job: _BotJob) -> AdoptableJob:
+def _forgotten_job(bot_job: _BotJob, owner: str) -> AdoptableJob:
     """Return a lost job for one that Slurm has forgotten. Only its files can say how it ended."""
     native_id, workdir = bot_job
     return AdoptableJob(
@@ -200,7 +200,7 @@ def _forgotten_job(bot_job: _BotJob) -> AdoptableJob:
         ),
         in_queue=False,
         name=f"bot-job-{native_id}",
-        owner=user_name(),
+        owner=owner,
         workdir=workdir,
         output=output_patterns.literal(f"{workdir}/slurm-{native_id}.out"),
     )

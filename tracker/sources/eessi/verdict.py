@@ -1,13 +1,13 @@
 """This module decides from a job's files whether its build succeeded, and what the comment says."""
 
-import glob
 from collections.abc import Generator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tracker.core.job import Verdict
 from tracker.core.states import Reason, State
+from tracker.hosts.operations import Collect, Content
 from tracker.jobfiles.search import LineSearch
 from tracker.jobfiles.verification import CheckResult, CheckRun, VerificationInput
 from tracker.reporters.markdown import clip, code, markup
@@ -63,19 +63,19 @@ class Inspection:
 
     def __init__(self, job_input: VerificationInput, templates: Templates) -> None:
         self._input, self._templates = job_input, templates
-        self._workdir, native_id = Path(job_input.spec.workdir), str(job_input.job.native_id)
+        self._workdir, native_id = PurePath(job_input.spec.workdir), str(job_input.job.native_id)
         self._result = job_files.path_of(job_input.spec.workdir, native_id, "result")
         self._test = job_files.path_of(job_input.spec.workdir, native_id, "test")
         self._log = self._workdir / f"slurm-{native_id}.out"
-        self._search = LineSearch(job_input.searcher, {self._log: 0}, _LINES)
+        self._search = LineSearch(job_input.host, {self._log: 0}, _LINES)
 
     def look(self) -> CheckRun:
         """Check the job's files once, and return a verdict whose remarks are the comment's rows."""
-        result = job_files.outcome(self._result)
+        result = job_files.outcome(self._input.host, self._result)
         build = self._read_result(result) if result else (yield from self._read_output())
         remarks, is_firm = {FINISHED: self._finished_row(build)}, build.is_firm
 
-        test = job_files.outcome(self._test)
+        test = job_files.outcome(self._input.host, self._test)
         if test or self._is_expected("job_test_unknown_fmt"):
             remarks[TESTED] = self._describe(test, self._test, "job_test_unknown_fmt")
         if result or TESTED in remarks:  # A job that writes a result may write a test too.
@@ -101,12 +101,11 @@ class Inspection:
 
     def _read_output(self) -> Generator[None, None, _Build]:
         yield from self._search.read_on()
-        fill, names = self._templates.fill, glob.glob(_TARBALLS, root_dir=self._workdir)  # noqa: PTH207
-        tarballs = [self._workdir / name for name in names if (self._workdir / name).is_file()]
+        fill, tarballs = self._templates.fill, self._tarballs()
         expects_a_result = self._is_expected("job_result_unknown_fmt")
         writes_no_result = self._is_expected("success") and not expects_a_result
         if not (causes := self._failure_causes(len(tarballs))):
-            name, size = tarballs[0].name, tarballs[0].stat().st_size
+            ((name, size),) = tarballs.items()
             text = fill("success", tarball_name=name, tarball_size=round(size / 2**30, 3))
             summary = f"built {ascii(name)[1:-1]}, {size:,} bytes"
             return _Build(succeeded=True, summary=summary, is_firm=writes_no_result, text=text)
@@ -124,6 +123,14 @@ class Inspection:
             left_a_trace=has_output or bool(tarballs),
         )
 
+    def _tarballs(self) -> dict[str, int]:
+        """Return the size of each tarball in the work directory, by its name."""
+        found = self._input.host.do(Collect(self._workdir, _TARBALLS, limit=0))
+        for error in found.values():
+            if isinstance(error, OSError) and not job_files.is_lasting(error):
+                raise error
+        return {name: file.size for name, file in found.items() if isinstance(file, Content)}
+
     def _failure_causes(self, tarballs: int) -> dict[str, str]:
         """Return the causes of a failure, as a map from plain text to the comment's wording."""
         fill, search = self._templates.fill, self._search
@@ -139,7 +146,7 @@ class Inspection:
             causes[f"{tarballs} tarballs"] = text
         return causes
 
-    def _describe(self, outcome: Outcome | None, path: Path, if_unknown: str) -> str:
+    def _describe(self, outcome: Outcome | None, path: PurePath, if_unknown: str) -> str:
         """Return the text of a row for a result or test file.
 
         The text always contains the status, because the bot's `status` command looks for that word.

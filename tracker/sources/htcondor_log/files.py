@@ -13,6 +13,7 @@ from typing import IO
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.htcondor import events
 from tracker.schedulers.htcondor.events import Stretch
+from tracker.system.files import open_regular
 
 _SAMPLE_BYTES = 2**16
 _LONGER_THAN_AN_EVENT = 1000
@@ -57,10 +58,10 @@ def opened(path: Path) -> Iterator[list[LogFile]]:
     with ExitStack() as stack:
         # Open the files from newest to oldest, the direction in which a rotation moves them. A
         # rotation meanwhile may then show one file twice, but cannot hide any.
-        found = [_identify(path, stack.enter_context(path.open("rb")))]
+        found = [_identify(path, stack.enter_context(open_regular(path)))]
         for rotated in _rotated_paths(path):
             with suppress(FileNotFoundError, _UnknownFormatError):
-                found.append(_identify(rotated, stack.enter_context(rotated.open("rb"))))
+                found.append(_identify(rotated, stack.enter_context(open_regular(rotated))))
         yield list({file.inode: file for file in found if file}.values())[::-1]
 
 

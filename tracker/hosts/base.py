@@ -1,0 +1,121 @@
+"""The interface of a host: the machine on which a cluster's commands run and its files are."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import tzinfo
+from pathlib import PurePath
+from typing import NamedTuple
+
+from tracker.core.errors import TrackerError
+from tracker.hosts.operations import Operation, Outcomes, T
+from tracker.system.shell import CommandError, Result
+
+
+class HostDownError(CommandError, TrackerError):
+    """The host as a whole cannot be used just now. What it was asked to do may have been done."""
+
+
+class User(NamedTuple):
+    """The account under which the tracker works on a host."""
+
+    name: str
+    uid: str
+    home: str
+
+
+class LinesFound(NamedTuple):
+    """What one turn of a search through a file has found."""
+
+    found: Sequence[str] = ()
+    """The expressions that a line matched."""
+    too_slow: Sequence[str] = ()
+    offset: int = 0
+    """Where the next turn should continue."""
+    more: bool = False
+    problem: str | None = None
+    """Why the file cannot be searched, if trying again would not help."""
+
+
+class Host(ABC):
+    """A `Host` runs commands and works on files, and never takes longer than a deadline.
+
+    An `OSError` is about one path, and should delay only the job that needs that path. Any method
+    may raise `HostDownError`, which is an outage. Several threads may use a host at once.
+    """
+
+    state_dir: PurePath
+    """The directory on this host for the jobs' wrappers, exit files and default output."""
+    time_zone: tzinfo | None
+    """The zone in which programs on this host write local times, or None if it is the tracker's."""
+
+    @property
+    @abstractmethod
+    def user(self) -> User:
+        """Return the account under which commands run."""
+
+    @property
+    @abstractmethod
+    def local(self) -> "Host":
+        """Return the tracker's own machine, which has the stored scripts and environments."""
+
+    @abstractmethod
+    def current_directory(self) -> PurePath:
+        """Return where relative paths start, or raise `FileNotFoundError` if that is gone."""
+
+    @abstractmethod
+    def perform(self, operations: Iterable[Operation[object]]) -> Outcomes:
+        """Perform a batch of operations, in any order. One that fails does not affect the others.
+
+        An operation that does not end in time fails with `TimeoutError`.
+        """
+
+    @abstractmethod
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: str,
+        stdin: bytes | None = None,
+        limits: Mapping[str, int] | None = None,
+    ) -> Result:
+        """Run a command as `Shell.run` does, under any `limits` from `tracker.system.limits`."""
+
+    @abstractmethod
+    def find_program(self, name: str) -> str:
+        """Return a program's absolute path, or raise `NotStartedError` if there is none."""
+
+    @abstractmethod
+    def search_lines(
+        self, path: PurePath, start: int, offset: int, regexes: Sequence[str]
+    ) -> LinesFound:
+        """Search a file from `offset` for about half a second, ignoring the bytes before `start`.
+
+        Raise `OSError` or `CommandError` if a later try may work.
+        """
+
+    @abstractmethod
+    def search_files(self, directory: PurePath, globs: Sequence[str]) -> Sequence[str]:
+        """Return the glob patterns that match a file under the directory.
+
+        Raise `OSError` or `CommandError` if a later try may work.
+        """
+
+    @abstractmethod
+    def aborting(self) -> AbstractContextManager[None]:
+        """Return a context in which the calls of all threads are cut short."""
+
+    def expand_home(self, path: str) -> str:
+        """Expand a leading `~`, which no shell has done in a file or after an equals sign."""
+        is_in_home = path == "~" or path.startswith("~/")
+        return str(PurePath(self.user.home, path[2:])) if is_in_home else path
+
+    def absolute(self, given: str) -> PurePath:
+        """Return the absolute path that a user means by this one."""
+        path = PurePath(self.expand_home(given))
+        return path if path.is_absolute() else self.current_directory() / path
+
+    def do(self, operation: Operation[T]) -> T:
+        """Perform one operation and return its result, or raise its `OSError`."""
+        return self.perform([operation])[operation]

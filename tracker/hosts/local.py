@@ -1,0 +1,173 @@
+"""The host that is the tracker's own machine."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path, PurePath
+from threading import Event
+from typing import Any, Self
+
+from tracker.hosts.base import Host, LinesFound, User
+from tracker.hosts.file_processes import PROCESSES, Call, Outcome
+from tracker.hosts.operations import (
+    Collect,
+    Content,
+    Link,
+    MakeDirectory,
+    Operation,
+    Outcomes,
+    Read,
+    Remove,
+    Stat,
+    Status,
+    Write,
+)
+from tracker.system import limits as process_limits
+from tracker.system.processes import user_name
+from tracker.system.shell import CommandError, NotStartedError, Result, Shell, find
+
+COMMAND_TIMEOUT = timedelta(seconds=60)
+FILE_TIMEOUT = timedelta(seconds=10)
+
+_SCAN = (sys.executable, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("scan.py")))
+_SCAN_TIMEOUT = timedelta(minutes=1)
+
+
+class LocalHost(Host):
+    """A `LocalHost` starts commands itself, and leaves all work on files to child processes."""
+
+    time_zone = None
+
+    def __init__(
+        self,
+        state_dir: Path,
+        command_timeout: timedelta = COMMAND_TIMEOUT,
+        file_timeout: timedelta = FILE_TIMEOUT,
+    ) -> None:
+        self.state_dir = state_dir
+        self._shell, self._scan_shell = Shell(command_timeout), Shell(_SCAN_TIMEOUT)
+        self._file_timeout = file_timeout
+        self._aborted = Event()
+
+    @property
+    def user(self) -> User:
+        return User(user_name(), str(os.getuid()), os.path.expanduser("~"))  # noqa: PTH111
+
+    @property
+    def local(self) -> Self:
+        return self
+
+    def current_directory(self) -> PurePath:
+        return Path.cwd()
+
+    def perform(self, operations: Iterable[Operation[object]]) -> Outcomes:
+        distinct = list(dict.fromkeys(operations))
+        outcomes = self._call([_as_call(operation) for operation in distinct])
+        return Outcomes(dict(zip(distinct, map(_as_result, distinct, outcomes), strict=True)))
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: str,
+        stdin: bytes | None = None,
+        limits: Mapping[str, int] | None = None,
+    ) -> Result:
+        argv = [self.find_program(argv[0]), *argv[1:]]
+        if limits and not limits.items() <= process_limits.current().items():
+            argv = process_limits.under(limits, argv)
+        return self._shell.run(argv, env=env, cwd=cwd, stdin=stdin)
+
+    def find_program(self, name: str) -> str:
+        if "/" in name:
+            return find(name)
+        # A directory on PATH may be on a mount that hangs.
+        directories = os.pathsep.join(_absolute(os.get_exec_path()))
+        ((has_answered, path),) = self._call([("find_program", name, directories)])
+        if not has_answered:
+            raise NotStartedError(f"cannot look for {name} on PATH: {path[1]}")
+        if path is None:
+            raise NotStartedError(f"{name} is not on PATH")
+        return str(path)
+
+    def search_lines(
+        self, path: PurePath, start: int, offset: int, regexes: Sequence[str]
+    ) -> LinesFound:
+        return LinesFound(**self._scan("lines", path, start, offset, *regexes))
+
+    def search_files(self, directory: PurePath, globs: Sequence[str]) -> Sequence[str]:
+        return list(self._scan("files", directory, *globs)["found"])
+
+    @contextmanager
+    def aborting(self) -> Iterator[None]:
+        self._aborted.set()
+        try:
+            with self._shell.aborting(), self._scan_shell.aborting():
+                yield
+        finally:
+            self._aborted.clear()
+
+    def _call(self, calls: Sequence[Call]) -> list[Outcome]:
+        return PROCESSES.call(calls, self._file_timeout, self._aborted)
+
+    def _scan(self, mode: str, path: PurePath, *arguments: object) -> Any:
+        """Run `scan.py`. It is given long, so a path that hangs is first found by a quick look."""
+        try:
+            self.do(Stat(path))
+        except TimeoutError:
+            raise
+        except OSError:
+            pass  # The scan tells the errors that will pass from those that will not.
+        argv = [*_SCAN, mode, *map(str, (path, *arguments))]
+        libraries = {k: v for k, v in os.environ.items() if k == "LD_LIBRARY_PATH"}
+        result = self._scan_shell.run(argv, env=libraries, cwd="/")
+        if result.status:
+            raise CommandError(result.complaint)
+        return json.loads(result.stdout)
+
+
+def _absolute(directories: Iterable[str]) -> Iterator[str]:
+    """Yield the directories as absolute paths. If the current one is gone, skip relative ones."""
+    for directory in directories:
+        try:
+            yield str(Path(directory).absolute())
+        except FileNotFoundError:
+            continue
+
+
+def _as_call(operation: Operation[object]) -> Call:
+    path = str(operation.path)
+    match operation:
+        case Stat():
+            return "status_of", path
+        case Read():
+            return "read", path, operation.limit, operation.offset
+        case Collect():
+            return "collect", path, operation.pattern, operation.limit
+        case Write():
+            return "write", path, operation.data, operation.is_executable
+        case MakeDirectory():
+            return "make_directory", path, operation.is_private
+        case Link():
+            return "link", path, str(operation.target)
+        case Remove():
+            return "remove", path, operation.only_if_empty
+    raise TypeError(f"unknown operation {operation!r}")
+
+
+def _as_result(operation: Operation[object], outcome: Outcome) -> object:
+    has_succeeded, value = outcome
+    if not has_succeeded:
+        return OSError(*value)
+    match operation:
+        case Stat():
+            return value and Status(*value)
+        case Read():
+            return Content(*value)
+        case Collect():
+            return {name: Content(*v) if ok else OSError(*v) for name, (ok, v) in value.items()}
+    return None
