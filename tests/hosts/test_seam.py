@@ -22,6 +22,7 @@ ON_THIS_MACHINE = {
     "jobfiles/environments.py": "It stores the submitter's environment.",
     "jobfiles/scripts.py": "It reads and stores the submitter's script.",
     "intake/create.py": "It asks who the submitter is.",
+    "intake/job_list.py": "It reads the submitter's list of jobs.",
     "intake/script_cache.py": "It holds the submitter's scripts.",
     "sources/eessi/app_cfg.py": "It reads settings.",
     "sources/eessi/links.py": "It keeps the job manager's state, as the job manager does.",

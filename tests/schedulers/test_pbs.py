@@ -125,7 +125,8 @@ def test_the_handshakes_hold_is_lifted_from_under_a_dependency(site, pbs):
 
 
 def test_a_hold_spares_a_job_that_has_started_since_the_poll(site, pbs, cluster):
-    running, waiting = pbs.submit(site.write("job.sh", UNTIL_TOLD), "a"), pbs.add(7)
+    script = site.write("job.sh", f'cd "$PBS_O_WORKDIR"; {UNTIL_TOLD}')  # PBS starts it in $HOME.
+    running, waiting = pbs.submit(script, "a"), pbs.add(7)
     assert cluster.act(Action.HOLD, "", [running, waiting]) == {}
     assert [pbs["jobs"][id_]["job_state"] for id_ in (running, waiting)] == ["R", "H"]
 
