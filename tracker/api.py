@@ -16,7 +16,9 @@ from tracker.core.request import AdoptRequest, JobFilter, ResourceOverrides, as_
 from tracker.core.states import Action
 from tracker.core.validation import validate
 from tracker.intake import adopt, adopt_each, create, job_list
+from tracker.operations import pause
 from tracker.operations.replay import replay
+from tracker.reconfigure import last_good
 from tracker.schedulers import registry
 from tracker.status import health
 from tracker.status.stuck import to_replay
@@ -99,7 +101,7 @@ class Tracker:
         `config` is the path of the settings file. Without it, the settings are found as on the
         command line. Use the tracker in a `with` block, or call `close` when you are done.
         """
-        return cls(Context.open(settings.load(config)))
+        return cls(last_good.open_context(settings.load(config)))
 
     def close(self) -> None:
         """Close the database. Jobs keep running."""
@@ -215,8 +217,13 @@ class Tracker:
         """
         from tracker.daemon import waiting
 
-        limit = None if timeout is None else as_duration(timeout)
-        return self._apply(jobs, lambda ids: waiting.wait(self._context, ids, limit, progress))
+        patience = waiting.Patience(None if timeout is None else as_duration(timeout))
+        if isinstance(jobs, Job | int | str):
+            job = patience.retry(lambda: self.get(jobs))
+            return waiting.wait(self._context, [job.id], patience, progress)[0]
+        named = builtins.list(jobs)
+        ids = patience.retry(lambda: self._resolve_ids(named))
+        return waiting.wait(self._context, ids, patience, progress)
 
     @overload
     def wait_submitted(self, jobs: JobRef, /, *, timeout: Duration | None = ...) -> Job: ...  # type: ignore[overload-overlap]
@@ -399,6 +406,18 @@ class Tracker:
             changed = [result.id for result in results if result.actions]
             waiting.confirm(context, changed, began, as_duration(timeout), submit=True)
         return results
+
+    def pause(self, name: str, /, *, reason: str | None = None) -> None:
+        """Stop a cluster or a source from taking new work, until `resume` is called.
+
+        Tracking, cancels and reports go on. If a cluster and a source share the name, write it as
+        `"cluster:NAME"` or `"source:NAME"`.
+        """
+        pause.pause(self._context, name, reason)
+
+    def resume(self, name: str, /) -> None:
+        """Let a cluster or a source take new work again. Nothing happens if it is not paused."""
+        pause.resume(self._context, name)
 
     def run_once(self) -> None:
         """Make one pass, as `tracker run --once` does.

@@ -4,6 +4,7 @@ The tables of clusters, sources and reporters are passed on unchecked, because e
 its own.
 """
 
+import hashlib
 import os
 import re
 import tomllib
@@ -88,6 +89,54 @@ class FileSettings(Strict):
 
 
 @dataclass(frozen=True, slots=True)
+class SettingsFile:
+    """A settings file says where the settings are read from, and what overrides them.
+
+    It depends on neither the current directory nor the environment, so it can be read again later.
+    """
+
+    path: Path
+    """The path is absolute. Its symbolic links are kept, because one may be pointed elsewhere."""
+    is_default: bool
+    state_dir: Path | None
+    """This is the value of $TRACKER_STATE_DIR."""
+    database: Path | str | None = field(repr=False)
+    """This is the value of $TRACKER_DATABASE."""
+
+    @classmethod
+    def find(cls, path: str | os.PathLike[str] | None = None) -> Self:
+        """Choose `path`, or else $TRACKER_CONFIG, or else the default file.
+
+        The current directory is never searched, because it may be someone else's checkout.
+        """
+        cwd, named = Path(), path or os.environ.get("TRACKER_CONFIG")
+        state_dir, database = map(os.environ.get, ("TRACKER_STATE_DIR", "TRACKER_DATABASE"))
+        return cls(
+            _resolve(str(named), cwd, follow_links=False) if named else default_file(),
+            is_default=not named,
+            state_dir=_resolve(state_dir, cwd) if state_dir else None,
+            database=_parse_database(database, cwd, "TRACKER_DATABASE") if database else None,
+        )
+
+    @property
+    def key(self) -> str:
+        """Return a name that is the same for every process that finds its settings in this way."""
+        path = os.path.normpath(self.path)
+        return hashlib.sha256(ascii((path, self.state_dir, self.database)).encode()).hexdigest()
+
+    def read(self) -> str | None:
+        """Return the file's text, or raise `InputError`. Only the default file may be missing."""
+        if self.is_default and not os.path.exists(self.path):  # noqa: PTH110 (Path may raise)
+            return None
+        try:
+            return decode_text(read_at_most(self.path, _MAX_FILE_BYTES))
+        except OSError as error:
+            raise InputError(f"cannot read the settings in {self.path}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{self.path} is not UTF-8 text; save it as UTF-8") from None
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     """A config holds the settings in effect, with environment overrides and absolute paths."""
 
@@ -105,6 +154,9 @@ class Config:
     sources: Mapping[str, Mapping[str, Any]]
     reporters: Mapping[str, Mapping[str, Any]]
     web: WebSettings
+    origin: SettingsFile
+    text: str | None = field(repr=False, compare=False)
+    """The settings were parsed from this text. It is None if there is no file."""
 
     def group(self, name: str | None) -> GroupSettings:
         """Return a group's own settings, or else those of the longest pattern that matches it."""
@@ -137,19 +189,36 @@ def is_postgresql(text: str) -> bool:
     return re.match(r"postgres(ql)?(\+psycopg)?://", text) is not None
 
 
+def records_directory() -> Path:
+    """Return where the tracker notes what it must find even if the settings or the state are gone.
+
+    No setting moves this directory, and it lies outside the default state folder.
+    """
+    return platformdirs.user_state_path("tracker-records")
+
+
 def load(path: str | os.PathLike[str] | None = None) -> Config:
     """Read the settings from `path`, from $TRACKER_CONFIG, or from the default file.
 
-    Only the default file may be missing, in which case the defaults apply. Raise `InputError` if
-    the settings are unreadable or invalid. The current directory is never searched, because it may
-    be someone else's checkout.
+    Raise `InputError` if they are unreadable or invalid.
     """
-    cwd = Path()
-    named = path or os.environ.get("TRACKER_CONFIG")
-    file = _resolve(str(named), cwd) if named else default_file()
-    if not named and not file.exists():
-        return _build_config(FileSettings(), None)
-    settings = validate(FileSettings, _read(file), noun="setting", where=str(file))
+    origin = SettingsFile.find(path)
+    return parse(origin, origin.read())
+
+
+def parse(origin: SettingsFile, text: str | None) -> Config:
+    """Return the settings in a file's text, or the defaults if there is no file.
+
+    Raise `InputError` if they are invalid.
+    """
+    if text is None:
+        return _build_config(FileSettings(), origin, None, None)
+    file = origin.path if origin.is_default else _resolve(str(origin.path), Path())
+    try:
+        tables = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:  # A huge number raises a plain ValueError.
+        raise InputError(f"{file} is not valid TOML: {error}") from None
+    settings = validate(FileSettings, tables, noun="setting", where=str(file))
     for section in _COMPONENT_SECTIONS:
         for name, table in getattr(settings, section).items():
             if misplaced := table.keys() & FileSettings.model_fields.keys() - {
@@ -167,36 +236,26 @@ def load(path: str | os.PathLike[str] | None = None) -> Config:
     if chosen is not None and settings.clusters and chosen not in settings.clusters:
         hint = suggest(chosen, settings.clusters)
         raise InputError(f"{file}: default_cluster: there is no cluster {chosen!r}; {hint}")
-    return _build_config(settings, file)
+    return _build_config(settings, origin, file, text)
 
 
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(decode_text(read_at_most(file, _MAX_FILE_BYTES)))
-    except OSError as error:
-        raise InputError(f"cannot read the settings in {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:  # A huge number raises a plain ValueError.
-        raise InputError(f"{file} is not valid TOML: {error}") from None
-
-
-def _build_config(settings: FileSettings, file: Path | None) -> Config:
+def _build_config(
+    settings: FileSettings, origin: SettingsFile, file: Path | None, text: str | None
+) -> Config:
     """Combine the file's settings with the environment's overrides and the defaults.
 
-    A relative path in the file starts from the file's directory. A relative path in an environment
-    variable starts from the current directory.
+    A relative path in the file starts from the file's directory.
     """
-    cwd, base = Path(), file.parent if file else Path()
-    if given := os.environ.get("TRACKER_STATE_DIR"):
-        state_dir = _resolve(given, cwd)
+    base = file.parent if file else Path()
+    if origin.state_dir:
+        state_dir = origin.state_dir
     elif settings.state_dir:
         state_dir = _resolve(settings.state_dir, base)
     else:
         state_dir = platformdirs.user_state_path("tracker")
 
-    if given := os.environ.get("TRACKER_DATABASE"):
-        database = _parse_database(given, cwd, "TRACKER_DATABASE")
+    if origin.database:
+        database = origin.database
     elif settings.database:
         database = _parse_database(settings.database, base, f"{file}: database")
     else:
@@ -221,6 +280,8 @@ def _build_config(settings: FileSettings, file: Path | None) -> Config:
         sources=settings.sources,
         reporters=settings.reporters,
         web=settings.web,
+        origin=origin,
+        text=text,
     )
 
 
@@ -234,8 +295,10 @@ def _parse_database(text: str, base: Path, where: str) -> Path | str:
     return _resolve(path, base)
 
 
-def _resolve(text: str, base: Path) -> Path:
+def _resolve(text: str, base: Path, *, follow_links: bool = True) -> Path:
     try:
-        return (base / Path(text).expanduser()).resolve()
+        path = base / Path(text).expanduser()
+        resolved = path.resolve()  # This also refuses a loop of links, or a NUL.
+        return resolved if follow_links else path.absolute()
     except (RuntimeError, ValueError, OSError) as error:
         raise InputError(f"cannot make sense of the path {text!r}: {error}") from None

@@ -12,6 +12,7 @@ from typing import Self
 from tracker.config import Config
 from tracker.core.errors import InputError
 from tracker.core.job import JobSnapshot
+from tracker.core.settings_problem import SettingsProblem
 from tracker.hosts.base import Host
 from tracker.hosts.local import LocalHost
 from tracker.jobfiles.environments import Environments
@@ -53,6 +54,14 @@ class Context:
     sources: Mapping[str, AnySource]
     reporters: Mapping[str, AnyReporter]
     now: Callable[[], datetime]
+    is_outdated: Callable[[], bool] = lambda: False
+    """This reads the settings file, and returns whether newer settings replace these.
+
+    A worker calls it after it has read new jobs and before it acts on them, because they may have
+    been submitted after the change.
+    """
+    settings_problem: SettingsProblem | None = None
+    """This says why the settings are not what the file holds now."""
 
     @classmethod
     def open(cls, config: Config, now: Callable[[], datetime] = utc_now) -> Self:
@@ -67,9 +76,13 @@ class Context:
         return self.config.without_secrets(own_environment())
 
     def close(self) -> None:
+        self.close_components()
+        self.database.close()
+
+    def close_components(self) -> None:
+        """Close all but the database, which contexts with newer settings go on using."""
         for reporter in self.reporters.values():
             reporter.close()
-        self.database.close()
 
     def host_of(self, cluster: str) -> Host:
         """Return a cluster's host, or this machine if the cluster is not in the settings."""

@@ -202,6 +202,11 @@ CHECKS = {
     "tracker run --once": lambda site, out: states(site, 5) == ["finished"],
     "tracker status": has_output(r"\ANo daemon is running(.*\n)+hpc "),
     "tracker status --json": lambda site, out: json.loads(out)["running"] is False,
+    "tracker pause hpc --reason 'maintenance until 14:00'": lambda site, out: (
+        "ago: maintenance until 14:00." in site.run("status").stdout
+    ),
+    "tracker resume hpc": has_output("The cluster hpc was not paused"),
+    "tracker accept-settings": has_output("No change to the settings is being held back"),
     "tracker doctor": has_output(r"^ok +cluster here"),
     "tracker stuck": has_output(r"^Cluster hpc: no daemon"),
     "tracker replay --stuck --dry-run": lambda site, out: (

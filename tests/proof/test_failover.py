@@ -153,18 +153,22 @@ def test_a_daemon_and_a_waiting_command_ride_out_a_restart_of_the_server(site):
     with sandboxes.started("postgres") as server:
         site.env["TRACKER_DATABASE"] = server.environment["POSTGRES_SANDBOX_URL"]
         daemon = start_daemon(site)
-        script = f"echo one; until [ -e seen ]; do sleep 0.05; done; echo two; {UNTIL_TOLD}"
-        waiting = site.start("submit", "--follow", "--", "sh", "-c", script)
-        assert [waiting.stdout.readline() for _ in range(2)] == ["1\n", "one\n"]
-        site.write("seen", "")
-        assert waiting.stdout.readline() == "two\n"  # By a later look, so the wait is under way.
+        waiting = site.start("submit", "--wait", "--", "sh", "-c", UNTIL_TOLD)
+        assert waiting.stdout.readline() == "1\n"
         server.control("down")
         assert "database_failed" in waiting.stderr.readline()
         assert "cannot use the database" in site.run("list", status=1).stderr
+        late, interrupted = site.start("wait", 1), site.start("wait", 1)
+        assert all("database_failed" in it.stderr.readline() for it in (late, interrupted))
+        interrupted.send_signal(signal.SIGINT)
+        assert interrupted.wait(60) == 130
         site.write("go", "")
         server.control("up")
-        assert waiting.wait(60) == 0
+        assert (waiting.wait(60), late.wait(60)) == (0, 0)
         site.run("submit", "--timeout", "1m", "--", "true")
         assert daemon.poll() is None
         assert [d["pid"] for d in site.json("status")["daemons"]] == [daemon.pid]
+        server.control("down")
+        site.run("stop")
+        assert daemon.wait() == 0
     assert (site.folder / "runs").read_text() == "ran\n"

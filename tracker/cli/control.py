@@ -54,6 +54,7 @@ def wait(
     session.failure_status = NO_EXIT_CODE
     from tracker.cli.progress import watch
 
+    session.open_for_waiting(timeout)
     jobs = job_selection.select_jobs(session, references, filters)
     if not jobs:
         raise TrackerError("no job matches")  # A misspelt filter must not pass for success.

@@ -1,24 +1,22 @@
-"""This module defines the daemon's commands: run, status and stop."""
+"""This module defines the commands that start and stop the daemon: run and stop."""
 
 import logging
 import os
+from contextlib import suppress
 
 import click
 
 from tracker.cli.help_layout import Command
-from tracker.cli.job_selection import LIVE
 from tracker.cli.session import (
     Session,
-    count,
     deferring_signals,
     escape_controls,
-    format_options,
     pass_session,
     say,
 )
-from tracker.core.errors import TrackerError
-from tracker.core.units import format_duration
+from tracker.core.errors import InputError, TrackerError
 from tracker.system import log
+from tracker.system.processes import Process
 
 
 @click.command(
@@ -52,7 +50,7 @@ def run(
 
     The daemon works in passes. A pass submits pending jobs, polls the schedulers, and sends
     cancels, holds and releases. Ctrl-C, SIGTERM or `tracker stop` ends the daemon, and leaves the
-    jobs running.
+    jobs running. A change to the settings file takes effect at once.
     """
     if sum(map(bool, (once, passes, until_idle, detach))) > 1:
         raise click.UsageError("Give only one of --once, --passes, --until-idle and --detach.")
@@ -75,94 +73,14 @@ def run(
             os.chdir("/")  # A detached daemon must not keep a file system from unmounting.
         else:
             log.to_stderr(logging.DEBUG if session.debug else logging.INFO)
-        service.run(
-            context,
-            passes=1 if once else passes,
-            until_idle=until_idle,
-            may_stand_by=not (detached or context.database.path),
-            told_to_stop=lambda: bool(received),
-        )
-
-
-@click.command(
-    cls=Command,
-    examples={
-        "Check on the daemon and the clusters": "tracker status",
-        "Get the same facts for a script": "tracker status --json",
-    },
-)
-@format_options("json")
-@pass_session
-def status(session: Session, form: str | None) -> None:
-    """Show the state of the daemon and the clusters.
-
-    The command says whether a daemon is running, shows the health of each cluster, source and
-    reporter, and counts each cluster's live jobs by state.
-    """
-    from tracker.cli import output
-    from tracker.daemon import service
-    from tracker.status import health
-
-    context = session.context
-    daemons, clusters, now = service.daemons(context), health.clusters(context), context.now()
-    services = health.services(context)
-    if form:
-        output.print_json(
-            {
-                "running": bool(daemons),
-                "daemons": [
-                    {"pid": d.process.pid, "host": d.process.host, "started_at": d.since}
-                    for d in daemons
-                ],
-                "database": str(context.database),
-                "clusters": list(map(output.as_row, clusters)),
-                "services": list(map(output.as_row, services)),
-            }
-        )
-        return
-    for daemon in daemons:
-        where = f"pid {daemon.process.pid} on {daemon.process.host}"
-        click.echo(
-            f"A daemon has been running for {format_duration(now - daemon.since)} ({where})."
-        )
-    if not daemons:
-        click.echo("No daemon is running; start one with `tracker run --detach`.")
-    if clusters:
-        click.echo()
-        numbers = [state.upper() for state in LIVE]
-        rows = (
-            (
-                cluster.name,
-                cluster.health,
-                cluster.reached_at and f"{format_duration(now - cluster.reached_at)} ago",
-                *(cluster.jobs[state] for state in LIVE),
+        with service.exiting_if_hung(lambda: bool(received)):
+            service.run(
+                context,
+                passes=1 if once else passes,
+                until_idle=until_idle,
+                may_stand_by=not (detached or context.database.path),
+                told_to_stop=lambda: bool(received),
             )
-            for cluster in clusters
-        )
-        output.print_table(("CLUSTER", "HEALTH", "REACHED", *numbers), rows, right=numbers)
-    if services:
-        click.echo()
-        lines = (
-            (
-                f"{component.kind} {component.name}",
-                component.health,
-                component.reached_at and f"{format_duration(now - component.reached_at)} ago",
-                component.waiting if component.kind == "reporter" else None,
-            )
-            for component in services
-        )
-        output.print_table(("SERVICE", "HEALTH", "REACHED", "WAITING"), lines, right=["WAITING"])
-    for component in services:
-        for error in filter(None, (component.pass_error, component.error)):
-            click.echo(f"\n{component.name}: {output.cell(error).plain}")
-    for cluster in clusters:
-        for error in filter(None, (cluster.pass_error, cluster.error)):
-            click.echo(f"\n{cluster.name}: {output.cell(error).plain}")
-        if cluster.skipped:
-            skipped = count(cluster.skipped, "job")
-            click.echo(f"\n{cluster.name}: a fault holds up {skipped}; see `tracker stuck`")
-        if daemons and not cluster.attended:
-            click.echo(f"\n{cluster.name}: the daemon is frozen, or has no settings for it")
 
 
 @click.command(
@@ -172,19 +90,37 @@ def status(session: Session, form: str | None) -> None:
 def stop(session: Session) -> None:
     """Stop the daemon on this host.
 
-    Jobs keep running, and the next daemon goes on tracking them.
+    Jobs keep running, and the next daemon goes on tracking them. This works even if the settings
+    do not load, or the database cannot be used.
     """
-    from tracker.daemon import service
+    from tracker.config import SettingsFile
+    from tracker.daemon import pid_files, service
 
-    daemons = service.daemons(session.context)
-    local_daemons = [daemon.process for daemon in daemons if daemon.process.is_here]
-    if daemons and not local_daemons:
-        raise TrackerError(f"no daemon runs here; {daemons[0]} must be stopped where it runs")
-    for process in local_daemons:
+    config = None
+    with suppress(InputError):
+        config = session.config
+    processes = pid_files.find(SettingsFile.find(session.config_file), config)
+    for process in processes or _ask_database_for_daemons(session):
         service.stop(process)
         say(f"Stopped the daemon (pid {process.pid}). Jobs carry on.")
+
+
+def _ask_database_for_daemons(session: Session) -> list[Process]:
+    """Return this host's daemons that left no pid file. If there are none, say so."""
+    from tracker.daemon import service
+    from tracker.store.database import DatabaseError
+
+    try:
+        daemons = service.daemons_in(session.config)
+    except DatabaseError as error:
+        say(f"No daemon is known to run on this host. Others cannot be looked for: {error}")
+        return []
+    here = [daemon.process for daemon in daemons if daemon.process.is_here]
     if not daemons:
         say("No daemon is running.")
+    elif not here:
+        raise TrackerError(f"no daemon runs here; {daemons[0]} must be stopped where it runs")
+    return here
 
 
 def _dry_run(session: Session) -> None:

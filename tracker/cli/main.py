@@ -10,7 +10,20 @@ from typing import Any
 
 import click
 
-from tracker.cli import adopt, control, daemon, db, inspect, recover, serve, stats, submit
+from tracker.cli import (
+    accept_settings,
+    adopt,
+    control,
+    daemon,
+    db,
+    inspect,
+    pause,
+    recover,
+    serve,
+    stats,
+    status,
+    submit,
+)
 from tracker.cli.completion import FILE
 from tracker.cli.help_layout import Group
 from tracker.cli.session import Session, say
@@ -93,8 +106,19 @@ tracker.add_section(
     "Look at jobs", inspect.list_jobs, inspect.show, inspect.logs, stats.stats, inspect.sql
 )
 tracker.add_section("Control jobs", control.wait, control.cancel, control.hold, control.release)
-tracker.add_section("Run the tracker", daemon.run, daemon.status, daemon.stop, serve.serve, db.db)
-tracker.add_section("Fix problems", recover.doctor, recover.stuck, recover.replay)
+tracker.add_section(
+    "Run the tracker",
+    daemon.run,
+    status.status,
+    daemon.stop,
+    pause.pause,
+    pause.resume,
+    serve.serve,
+    db.db,
+)
+tracker.add_section(
+    "Fix problems", recover.doctor, recover.stuck, recover.replay, accept_settings.accept_settings
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -20,6 +20,7 @@ from tracker.cli.tail import Tail
 from tracker.core.public import Job, Progress
 from tracker.core.states import State
 from tracker.core.units import format_duration
+from tracker.daemon import waiting
 from tracker.status import explain
 
 _MAX_LINES = 10
@@ -42,16 +43,17 @@ def watch(
 
     `received` is the list from `deferring_signals`. The wait stops when a signal appears in it.
     """
+
+    def check_signals() -> None:
+        if received:
+            raise _SignalledError
+
+    patience = waiting.Patience(timeout, check_signals)
     ended: Sequence[Job] = ()
     try:
         with _output_follower(session) if follow else _progress_line() as display:
-
-            def progress(latest: Sequence[Job]) -> None:
-                display(latest)
-                if received:
-                    raise _SignalledError
-
-            ended = session.tracker.wait(jobs, timeout=timeout, progress=progress)
+            ids = [job.id for job in patience.retry(lambda: session.tracker.get(jobs))]
+            ended = waiting.wait(session.context, ids, patience, display)
     except _SignalledError:
         if not cancel_on_exit:
             say("Stopped waiting; no job was cancelled.")

@@ -28,7 +28,7 @@ def stuck(session: Session, form: str | None) -> None:
     from tracker.status import stuck as stuck_status
     from tracker.store import queries
 
-    found = stuck_status.find(session.context)
+    found = stuck_status.find(session.open_despite_bad_settings())
     with session.context.database.read() as connection:
         ids = [item.job_id for item in found if item.job_id]
         jobs = {job.id: job for job in queries.get(connection, ids)}

@@ -39,7 +39,7 @@ def serve(session: Session, host: str, port: int) -> None:
     """Serve a read-only status page and Prometheus metrics.
 
     The page is at /, the metrics at /metrics, and a health check at /healthz. The server runs until
-    Ctrl-C or SIGTERM.
+    Ctrl-C or SIGTERM, and takes up changes to the settings meanwhile.
 
     To require an access token, set token_file or token_env under [web] in the settings.
     """
@@ -61,5 +61,5 @@ def serve(session: Session, host: str, port: int) -> None:
             say("Log in with any user name, and the access token as the password.")
         else:
             who = "Every user of this host" if access.on_loopback else "Anyone who can reach it"
-            say(f"{who} can read it; for an access token, set web.token_file and start it again.")
+            say(f"{who} can read it; for an access token, set web.token_file.")
         server.run(application, listener)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import signal
 from collections.abc import Callable, Iterator
@@ -44,9 +45,24 @@ class Session:
 
     @cached_property
     def context(self) -> Context:
-        from tracker.context import Context
+        from tracker.reconfigure import last_good
 
-        return Context.open(self.config)
+        return last_good.open_context(self.config)
+
+    def open_for_waiting(self, timeout: timedelta | None) -> Context:
+        """Open the context for a command that waits anyway, even if the database is away."""
+        from tracker.daemon.database_outage import open_patiently
+
+        seconds = math.inf if timeout is None else timeout.total_seconds()
+        return open_patiently(lambda: self.context, seconds)
+
+    def open_despite_bad_settings(self) -> Context:
+        """Open the context, with the settings that are still in effect if the file's are not."""
+        from tracker.config import SettingsFile
+        from tracker.reconfigure import last_good
+
+        self.context = last_good.open_despite_problem(SettingsFile.find(self.config_file))
+        return self.context
 
     @cached_property
     def tracker(self) -> Tracker:

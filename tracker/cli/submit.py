@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 from functools import partial
 from itertools import chain, islice
@@ -24,7 +24,7 @@ from tracker.cli.session import (
     pass_session,
     say,
 )
-from tracker.core.errors import InputError
+from tracker.core.errors import InputError, TrackerError
 
 if TYPE_CHECKING:
     from tracker.core.request import Request
@@ -229,7 +229,7 @@ def submit(
     lines. With --from, they are the defaults for every row.
     """
     from tracker.intake import create
-    from tracker.status import explain
+    from tracker.status import explain, pauses
 
     wait = wait or follow or cancel_on_exit or timeout is not None
     if wait:
@@ -238,7 +238,7 @@ def submit(
     first = list(islice(requests, 2))
     if follow and (len(first) > 1 or first[0][1].array):
         raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")
-    context = session.context
+    context = session.open_for_waiting(timeout) if wait else session.context
     intake = create.Intake(context, create.SOURCE)
     jobs = intake.prepare_all(chain(first, requests))
 
@@ -250,6 +250,9 @@ def submit(
             subject = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
             say(f"{subject} known already, so nothing is submitted again.")
         _warn_about_unlimited_groups(session, jobs)
+        with suppress(TrackerError):  # An outage must not end the wait before it has begun.
+            for note in pauses.of_jobs(context, added.ids):
+                say(note)
         if not wait:
             if "SBATCH_WAIT" in os.environ:
                 say("Note: SBATCH_WAIT has no effect here; to wait for the job, use --wait.")

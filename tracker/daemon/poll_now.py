@@ -34,7 +34,7 @@ def poll_now(context: Context, cluster: str, timeout: timedelta) -> None:
                 if not has_been_polled():
                     raise TrackerError(f"the pass over {cluster} failed; the log has the cause")
                 return
-            if lease in pool.taken and has_been_polled():
+            if lease in pool.leases.taken and has_been_polled():
                 return
             time.sleep(_TICK_SECONDS)
     if not has_been_polled():

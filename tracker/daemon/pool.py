@@ -1,38 +1,32 @@
-"""Takes the leases, and runs a worker for each of them on APScheduler, in a thread of its own."""
+"""Runs a worker for each lease on APScheduler, in a thread of its own, with the latest settings."""
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Collection, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Self
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from tracker.context import ClusterSession, Context
+from tracker.config import Config
+from tracker.context import Context
 from tracker.daemon.clock import ClockWatch
-from tracker.daemon.cluster_worker import ClusterWorker
-from tracker.daemon.workers import (
-    AdmissionWorker,
-    ReporterWorker,
-    SourceWorker,
-    VerificationWorker,
-    Worker,
-)
+from tracker.daemon.lease_keeper import RENEWAL_SECONDS, LeaseKeeper
+from tracker.daemon.running_worker import RunningWorker
+from tracker.daemon.state_files import StateFiles
+from tracker.daemon.workers import Worker
+from tracker.reconfigure import locations
+from tracker.reconfigure.watch import SettingsWatch
 from tracker.schedulers.base import QueryFailedError
 from tracker.store import components, leases
-from tracker.store.database import DatabaseError
-from tracker.store.leases import Holder, Lease, Role
-from tracker.system import log
+from tracker.store.leases import Holder, Role
 from tracker.system.processes import Process
 
-_RENEWAL_SECONDS = leases.TERM_SECONDS / 4
 _CLAIM_SECONDS = 0.5
-_GRACE_SECONDS = 3
-"""How long a shutdown waits for a running command or request before it cuts that short."""
+_STOP_CHECK_SECONDS = 0.01
 
 # APScheduler warns whenever a pass is still running when the next is due, which is normal here.
 _apscheduler_log = logging.getLogger("tracker.apscheduler")
@@ -41,6 +35,9 @@ _apscheduler_log.setLevel(logging.ERROR)
 
 class WorkerPool:
     """The workers of one process. Use it in a `with` block, and call `tick` several times a second.
+
+    It works on the clusters and sources that are named, or else on all that the settings have. With
+    `asks_commands`, it has waiting commands give it their leases.
 
     Only the thread that calls `tick` uses APScheduler, because a worker that did so could deadlock
     its shutdown.
@@ -51,176 +48,237 @@ class WorkerPool:
         context: Context,
         role: Role,
         *,
-        cluster_names: Collection[str],
-        source_names: Collection[str] = (),
+        cluster_names: Collection[str] | None = None,
+        source_names: Collection[str] | None = None,
         passes: int | None = None,
+        asks_commands: bool = False,
     ) -> None:
-        self.holder = Holder.new(role, Process.of(os.getpid()), context.now())
-        self.workers: dict[str, Worker] = {}
-        """The running workers, by the name of their lease."""
-        self.taken: dict[str, Holder] = {}
-        """The leases that another process holds."""
+        holder = Holder.new(role, Process.of(os.getpid()), context.now())
+        self.leases = LeaseKeeper(context.database, holder, asks_commands=asks_commands)
+        self.settings = SettingsWatch(context, needed=cluster_names, is_daemon=role == "daemon")
+        self.context = self.settings.context
+        """The context that new workers are given."""
         self.finished = False
         """True once every worker has made the number of passes that was asked for."""
-        self._context = context
-        self._clusters = {leases.for_cluster(name): name for name in cluster_names}
-        self._sources = {leases.for_source(name): name for name in source_names}
-        self._reporters = {leases.for_reporter(name): it for name, it in context.reporters.items()}
-        self._names = [leases.ADMISSION, *self._sources, *self._clusters, *self._reporters]
-        self._names.append(leases.VERIFICATION)
-        self._passes = passes
-        self._leases: dict[str, Lease] = {}
+        self._cluster_names, self._source_names, self._passes = cluster_names, source_names, passes
+        self._running: dict[str, RunningWorker] = {}
+        self._callers_context = self.context
+        self._replaced: list[Context] = []
         self._next_claim = self._next_lease_check = 0.0
         self._clock = ClockWatch(context)
-        self._stopping = threading.Event()
+        self._state_files = StateFiles(context.config)
+        self._executors: set[str] = set()
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
             logger=_apscheduler_log,
-            # Each worker keeps to one thread, because malloc holds on to a large poll's memory in
-            # every thread that has made one.
-            executors={"default": ThreadPoolExecutor(2)}
-            | {name: ThreadPoolExecutor(1) for name in self._names},
+            executors={"default": ThreadPoolExecutor(2)},
             job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 1},
         )
 
     def __enter__(self) -> Self:
-        self._scheduler.add_job(self._renew, "interval", seconds=_RENEWAL_SECONDS)
-        self._scheduler.add_job(self._end_stalled_writes, "interval", seconds=_RENEWAL_SECONDS)
+        for duty in (self.leases.renew, self.leases.end_stalled_writes):
+            self._scheduler.add_job(duty, "interval", seconds=RENEWAL_SECONDS)
         self._scheduler.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        with ExitStack() as aborts:
-            if not all(w.idle.wait(deadline - time.monotonic()) for w in self.workers.values()):
-                for worker in self.workers.values():
-                    aborts.enter_context(worker.aborting())
-            self._scheduler.shutdown(wait=True)
-        try:
-            leases.give_back(self._context.database, self.holder)
-        except DatabaseError as error:  # The leases will expire by themselves.
-            log.warning("leases_kept", error=error)
+        for running in self._running.values():
+            running.stop(abort=True)
+        while [running for running in self._running.values() if not running.has_stopped()]:
+            time.sleep(_STOP_CHECK_SECONDS)
+        self._scheduler.shutdown(wait=True)
+        if not self._state_files.missing():
+            self.leases.give_all_back()
+        self._state_files.close()
+        for context in (*self._replaced, self.context, self.settings.context):
+            if context is not self._callers_context:
+                context.close_components()
 
-    def tick(self) -> None:
-        """Take the free leases, start their workers, and run those that have work to do."""
-        if self._clock.check():
-            self._renew()  # On SQLite, the leases expire by the clock that has jumped.
-            for worker in self.workers.values():
-                worker.reset_timers()
-        self._drop_lost_leases()
-        if len(self._leases) < len(self._names) and time.monotonic() >= self._next_claim:
-            self._claim()
-        # Completed passes are noted before the wake-ups are read, so that none that they left is
-        # missed.
-        admission_worker = self.workers.get(leases.ADMISSION)
-        have_made_a_pass = all(
-            name in self.workers and self.workers[name].passes
-            for name in self._leases.keys() & {leases.ADMISSION, *self._sources}
-        )
-        others = [worker.finished for worker in self.workers.values()]
-        with self._context.database.read() as connection:
-            wakeups = components.wakeups(connection)
-
-        for name, worker in self.workers.items():
-            worker.wakeups = wakeups.get(self._clusters.get(name, name), 0)
-        # With a set number of passes, the clusters start only after the sources and admission have
-        # made one, so that the jobs which those find are submitted too.
-        admitted = have_made_a_pass and (admission_worker is None or admission_worker.finished)
-        for name in [name for name in self._leases if name not in self.workers]:
-            if self._passes is None or name not in self._clusters or admitted:
-                self._start_worker(name, wakeups)
-        self.finished = admitted and all(others) and all(w.finished for w in self.workers.values())
-        self._wake()
+    @property
+    def workers(self) -> dict[str, Worker]:
+        """Return the running workers, by the name of their lease."""
+        return {name: running.worker for name, running in self._running.items()}
 
     @property
     def has_reported(self) -> bool:
         """Return whether, at the last tick, none of our reporters had a report that was due."""
-        return all(w.finished for name, w in self.workers.items() if name in self._reporters)
+        return not self._is_changing() and all(
+            worker.finished for name, worker in self.workers.items() if _kind(name) == "reporter"
+        )
+
+    def tick(self) -> None:
+        """Take the free leases, start their workers, and run those that have work to do.
+
+        Raise `TrackerError` if the state folder or the database file has been deleted.
+        """
+        self._state_files.require()
+        if self._clock.check():
+            self.leases.renew()  # On SQLite, the leases expire by the clock that has jumped.
+            for worker in self.workers.values():
+                worker.reset_timers()
+        if self.leases.held or self.leases.holder.role == "daemon":
+            self._take_up_settings()
+        self._drop_lost_leases()
+        if time.monotonic() >= self._next_claim:
+            self._claim()
+        self._remove_stopped_workers()
+        if self.leases.held:
+            self._start_and_wake()
+        else:
+            self.finished = True
+
+    def _wanted(self) -> list[str]:
+        """Return the names of the leases that we would like to hold."""
+        context = self.context
+        return [
+            leases.ADMISSION,
+            *map(leases.for_source, _chosen(context.sources, self._source_names)),
+            *map(leases.for_cluster, _chosen(context.clusters, self._cluster_names)),
+            *map(leases.for_reporter, context.reporters),
+            leases.VERIFICATION,
+        ]
+
+    def _take_up_settings(self) -> None:
+        """If the settings have changed, stop every worker, so that a new one takes its place.
+
+        What a worker is running is cut short only if its own component has changed.
+        """
+        old, self.context = self.context, self.settings.refresh()
+        if self.context is not old:
+            self._replaced.append(old)
+            self._next_claim = 0
+            for name, running in self._running.items():
+                running.stop(abort=_table(old.config, name) != _table(self.context.config, name))
+
+    def _is_changing(self) -> bool:
+        """Return whether a worker is about to be replaced."""
+        is_stopping = any(running.is_stopping for running in self._running.values())
+        return is_stopping or self.context is not self.settings.context
 
     def _drop_lost_leases(self) -> None:
         """Stop the workers whose leases were taken over.
 
         An idle one would not notice until it wrote.
         """
-        if time.monotonic() >= self._next_lease_check:
-            self._next_lease_check = time.monotonic() + _RENEWAL_SECONDS
-            with self._context.database.read() as connection:
-                lost = self._leases.keys() - leases.held_by(connection, self.holder)
-            for name in lost:
-                if name in self.workers:
-                    self.workers[name].mark_lease_lost()
+        if self.leases.held and time.monotonic() >= self._next_lease_check:
+            self._next_lease_check = time.monotonic() + RENEWAL_SECONDS
+            for name in self.leases.lost():
+                if name in self._running:
+                    self._running[name].worker.mark_lease_lost()
                 else:
-                    del self._leases[name]
-        for name, worker in list(self.workers.items()):
-            if worker.lease_lost and worker.idle.is_set():
-                self._scheduler.remove_job(name)
-                del self.workers[name], self._leases[name]
+                    del self.leases.held[name]
+        for running in self._running.values():
+            if running.worker.lease_lost:
+                running.stop(abort=False)
 
     def _claim(self) -> None:
-        """Take each lease that we want and that no other process holds."""
+        """Take each wanted lease that is free, and stop the workers whose leases are asked for."""
         self._next_claim = time.monotonic() + _CLAIM_SECONDS
-        database = self._context.database
-        with database.read() as connection:
-            holders = leases.holders(connection)
-        self.taken = {}
-        for name in [name for name in self._names if name not in self._leases]:
-            if name in holders and holders[name].id != self.holder.id:
-                self.taken[name] = holders[name]
-            elif lease := leases.take(database, name, self.holder):
-                self._leases[name] = lease
-        for name, cluster in self._clusters.items():
-            if name in self.taken and not self.taken[name].process.is_here:
+        keeper = self.leases
+        has_all = keeper.held.keys() >= set(self._wanted()) and not keeper.taken
+        if has_all and keeper.holder.role == "daemon":
+            return
+        if (free := keeper.look(self._wanted())) and not keeper.held:
+            # A command that has only waited so far has not kept its settings up to date.
+            self._take_up_settings()
+            free = keeper.look(self._wanted())
+            locations.claim_state_folder(self.context)
+        keeper.take(free)
+        for name in keeper.asked_for & self._running.keys():
+            self._running[name].stop(abort=True)
+        for name, holder in keeper.taken.items():
+            if _kind(name) == "cluster" and not holder.process.is_here:
                 # The lease's holder meets the same error, and reports it.
                 with suppress(QueryFailedError):
-                    self._context.clusters[cluster].maintain()
+                    self.context.clusters[_component(name)].maintain()
+
+    def _remove_stopped_workers(self) -> None:
+        """Remove the workers that have stopped, and let go of what only they were using."""
+        for name, running in list(self._running.items()):
+            if running.has_stopped():
+                self._scheduler.remove_job(name)
+                del self._running[name]
+                if running.worker.lease_lost:
+                    del self.leases.held[name]
+        to_keep = set(self._wanted()) - self.leases.asked_for
+        for name in self.leases.held.keys() - self._running.keys() - to_keep:
+            self.leases.give_back(name)
+        for context in list(self._replaced):
+            if all(worker.context is not context for worker in self.workers.values()):
+                self._replaced.remove(context)
+                # A program that uses the API goes on with its own context after the wait.
+                if context is not self._callers_context or self.leases.holder.role == "daemon":
+                    context.close_components()
+
+    def _start_and_wake(self) -> None:
+        # Completed passes are noted before the wake-ups are read, so that none that they left is
+        # missed.
+        workers = self.workers
+        admission_worker = workers.get(leases.ADMISSION)
+        have_made_a_pass = all(
+            name in workers and workers[name].passes and not self._running[name].is_stopping
+            for name in self.leases.held
+            if name == leases.ADMISSION or _kind(name) == "source"
+        )
+        others = [worker.finished for worker in workers.values()]
+        with self.context.database.read() as connection:
+            wakeups = components.wakeups(connection)
+
+        for name, worker in workers.items():
+            worker.wakeups = wakeups.get(_component(name), 0)
+        # With a set number of passes, the clusters start only after the sources and admission have
+        # made one, so that the jobs which those find are submitted too.
+        admitted = have_made_a_pass and (admission_worker is None or admission_worker.finished)
+        for name in [name for name in self.leases.held if name not in workers]:
+            if self._passes is None or _kind(name) != "cluster" or admitted:
+                self._start_worker(name, wakeups)
+        all_finished = all(others) and all(worker.finished for worker in self.workers.values())
+        self.finished = admitted and all_finished and not self._is_changing()
+        self._wake()
 
     def _start_worker(self, name: str, wakeups: Mapping[str, int]) -> None:
-        context, lease = self._context, self._leases[name]
-        worker: Worker
-        if name == leases.ADMISSION:
-            worker = AdmissionWorker(context, lease)
-        elif name == leases.VERIFICATION:
-            worker = VerificationWorker(context, lease, self._stopping)
-        elif name in self._reporters:
-            worker = ReporterWorker(context, lease, self._reporters[name], self._stopping)
-        elif name in self._sources:
-            source = context.sources[self._sources[name]]
-            worker = SourceWorker(context, lease, source, self._passes, self._stopping)
-        elif (cluster := self._clusters[name]) in context.config.clusters or cluster in wakeups:
-            with context.database.read() as connection:
-                last_poll = components.health_of(connection, cluster).polled_at
-            session = ClusterSession(context, context.clusters[cluster], lease, self._stopping)
-            worker = ClusterWorker(session, last_poll, self._passes)
-        else:
+        component = _component(name)
+        if _kind(name) == "cluster" and component not in {*self.context.config.clusters, *wakeups}:
             return  # This scheduler is not configured, and was never given a job.
-        worker.wakeups = wakeups.get(self._clusters.get(name, name), 0)
-        self.workers[name] = worker
-        seconds = worker.interval.total_seconds()
-        self._scheduler.add_job(worker.work, "interval", seconds=seconds, id=name, executor=name)
+        running = RunningWorker.build(self.context, self.leases.held[name], self._passes)
+        running.worker.wakeups = wakeups.get(component, 0)
+        self._running[name] = running
+        if name not in self._executors:
+            # Each worker keeps to one thread, because malloc holds on to a large poll's memory in
+            # every thread that has made one.
+            self._scheduler.add_executor(ThreadPoolExecutor(1), name)
+            self._executors.add(name)
+        seconds = running.worker.interval.total_seconds()
+        self._scheduler.add_job(running.work, "interval", seconds=seconds, id=name, executor=name)
 
     def _wake(self) -> None:
         """Tell APScheduler to run each worker that is due.
 
         APScheduler ignores that for a worker that is still running, so the next tick repeats it.
         """
-        now = datetime.now(UTC)
+        now, workers = datetime.now(UTC), self.workers
         for job in self._scheduler.get_jobs():
-            worker = self.workers.get(job.id)
+            worker = workers.get(job.id)
             clock_was_set_back = job.next_run_time > now + job.trigger.interval * 2
             if clock_was_set_back or (worker and worker.idle.is_set() and worker.is_due()):
                 job.modify(next_run_time=now)
 
-    def _renew(self) -> None:
-        try:
-            leases.renew(self._context.database, self.holder)
-        except DatabaseError as error:
-            log.warning("renewal_failed", error=error)
 
-    def _end_stalled_writes(self) -> None:
-        """End stalled writes.
+def _chosen(configured: Collection[str], names: Collection[str] | None) -> list[str]:
+    return [name for name in configured if names is None or name in names]
 
-        This is separate from the renewal, which such a write may be blocking.
-        """
-        with suppress(DatabaseError):  # The renewal reports an outage.
-            self._context.database.end_stalled_writes()
+
+def _kind(lease: str) -> str:
+    return lease.partition(":")[0]
+
+
+def _component(lease: str) -> str:
+    """Return the name under which the lease's wake-ups are counted."""
+    return lease.removeprefix(leases.for_cluster(""))
+
+
+def _table(config: Config, lease: str) -> object:
+    """Return the settings of a lease's component, or None if it has none."""
+    kind, _, name = lease.partition(":")
+    tables = {"cluster": config.clusters, "source": config.sources, "reporter": config.reporters}
+    return tables.get(kind, {}).get(name)

@@ -3,17 +3,26 @@
 import os
 import signal
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from tracker.config import Config
 from tracker.context import Context
 from tracker.core.errors import TrackerError
+from tracker.core.settings_problem import SettingsProblem
+from tracker.daemon import pid_files
 from tracker.daemon.database_outage import DatabaseOutage
 from tracker.daemon.pool import WorkerPool
 from tracker.engine import admit
 from tracker.intake import subscriptions
-from tracker.store import leases, native_ids, queries
+from tracker.reconfigure import last_good
+from tracker.reconfigure.locations import claim_state_folder, cluster_problem
+from tracker.status.workers import kind_and_name
+from tracker.store import leases, locations, native_ids, queries, schema
 from tracker.store.leases import Holder, Role
 from tracker.system import log, shell
 from tracker.system.files import make_private_directory
@@ -21,6 +30,8 @@ from tracker.system.processes import Process, host_name
 
 _TICK_SECONDS = 0.25
 _START_SECONDS = 60
+_HAND_OVER_SECONDS = 5
+_SHUTDOWN_SECONDS = 20
 _STOP_SECONDS = 60
 
 
@@ -42,17 +53,20 @@ def run(
     endless = passes is None and not until_idle
     if endless and not may_stand_by:
         _refuse_second_daemon(_local_daemon(context))
+    claim_state_folder(context)
     subscriptions.refresh(context)
-    with WorkerPool(
-        context, role, cluster_names=context.clusters, source_names=context.sources, passes=passes
-    ) as pool:
-        # The leases are taken first, so that whoever sees the daemon also sees that its clusters
-        # are being tracked.
-        pool.tick()
+    with ExitStack() as stack:
+        if role == "daemon":
+            stack.enter_context(pid_files.noting_this_process(context.config))
+        pool = stack.enter_context(WorkerPool(context, role, passes=passes, asks_commands=endless))
+        follower = _SettingsFollower(pool)
+        # The leases are taken first, so that whoever sees the daemon also sees that it is the one
+        # that tracks the clusters.
+        _take_leases(pool)
         if endless:
-            _become_a_daemon(context, pool.holder, may_stand_by=may_stand_by)
+            _become_a_daemon(context, pool.leases.holder, may_stand_by=may_stand_by)
         log.info("started", pid=os.getpid(), database=context.database)
-        for name, holder in pool.taken.items():
+        for name, holder in pool.leases.taken.items():
             log.info("lease_taken", lease=name, by=holder)
         _warn_of_unknown_clusters(context)
 
@@ -61,11 +75,53 @@ def run(
             time.sleep(_TICK_SECONDS)
             with outage.tolerating_errors():
                 pool.tick()
-                if (passes is not None and pool.finished) or (
-                    until_idle and _is_idle(context, pool)
-                ):
+                follower.catch_up()
+                if (passes is not None and pool.finished) or (until_idle and _is_idle(pool)):
                     break
     log.info("stopped", pid=os.getpid())
+
+
+class _SettingsFollower:
+    """Does for each change of the settings what the daemon does at its start."""
+
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
+        self._context = pool.context
+        self._problem: SettingsProblem | None = None
+
+    def catch_up(self) -> None:
+        context, problem = self._pool.context, self._pool.settings.problem
+        if context is not self._context:
+            subscriptions.refresh(context)
+            _warn_of_unknown_clusters(context)
+            last_good.remember(context.config)
+            self._context = context
+        if problem != self._problem:  # Other processes may read another file, or none.
+            with context.database.write() as connection:
+                locations.set_problem(connection, self._pool.leases.holder.id, problem)
+            self._problem = problem
+
+
+@contextmanager
+def exiting_if_hung(told_to_stop: Callable[[], bool]) -> Iterator[None]:
+    """End this process if it is told to stop and cannot, as when the database does not answer.
+
+    That is as safe as a kill, and unlike a kill it does not make systemd start the daemon again.
+    """
+    over = threading.Event()
+
+    def watch() -> None:
+        while not (told_to_stop() or over.wait(1)):
+            pass
+        if not over.wait(_SHUTDOWN_SECONDS):
+            log.warning("shutdown_cut_short", pid=os.getpid())
+            os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
 
 
 def log_file(context: Context) -> Path:
@@ -75,8 +131,9 @@ def log_file(context: Context) -> Path:
 def detach(context: Context) -> int:
     """Start a daemon in the background, and return its process id once it is working."""
     _refuse_second_daemon(_local_daemon(context))
-    config, path = context.config, log_file(context)
-    options = ["--config", str(config.file)] if config.file else []
+    claim_state_folder(context)
+    origin, path = context.config.origin, log_file(context)
+    options = [] if origin.is_default else ["--config", str(origin.path)]
     make_private_directory(path.parent)
     command = [sys.executable, "-P", "-m", "tracker", *options, "run", "--detached"]
     pid = shell.detach(command, env=os.environ, log=path)
@@ -96,6 +153,27 @@ def daemons(context: Context) -> list[Holder]:
         return [holder for holder in leases.users(connection) if holder.role == "daemon"]
 
 
+def commands_at_work(context: Context) -> dict[Holder, list[str]]:
+    """Return each waiting command that holds leases, with what those leases are for."""
+    found = defaultdict(list)
+    with context.database.read() as connection:
+        for name, holder in sorted(leases.holders(connection).items()):
+            if holder.role == "command":
+                found[holder].append(" ".join(kind_and_name(name)).removeprefix("worker "))
+    return found
+
+
+def daemons_in(config: Config) -> list[Holder]:
+    """Return the daemons that a database names, even if its schema is old. None is created."""
+    if isinstance(config.database, Path) and not config.database.exists():
+        return []
+    with closing(schema.connect(config)) as database:
+        if schema.revisions(database).standing == "empty":
+            return []
+        with database.read() as connection:
+            return [holder for holder in leases.users(connection) if holder.role == "daemon"]
+
+
 def stop(process: Process) -> None:
     """Tell a daemon on this host to stop, and wait until it has."""
     try:
@@ -111,6 +189,15 @@ def stop(process: Process) -> None:
         if time.monotonic() > deadline:
             raise TrackerError(f"the daemon (pid {process.pid}) was told to stop, and has not yet")
         time.sleep(0.05)
+
+
+def _take_leases(pool: WorkerPool) -> None:
+    """Take the free leases, and wait a moment for those that commands have to give back."""
+    deadline = time.monotonic() + _HAND_OVER_SECONDS
+    pool.tick()
+    while pool.leases.requested and time.monotonic() < deadline:
+        time.sleep(_TICK_SECONDS)
+        pool.tick()
 
 
 def _local_daemon(context: Context) -> Holder | None:
@@ -135,8 +222,9 @@ def _refuse_second_daemon(daemon: Holder | None) -> None:
         raise TrackerError(f"a daemon is already running here (pid {daemon.process.pid})")
 
 
-def _is_idle(context: Context, pool: WorkerPool) -> bool:
+def _is_idle(pool: WorkerPool) -> bool:
     """Return whether no job can go on without a person, and no report is due."""
+    context = pool.context
     if not all(worker.passes and worker.idle.is_set() for worker in pool.workers.values()):
         return False
     # The first check is repeated, because a job can be admitted between the two queries.
@@ -152,7 +240,8 @@ def _any_can_progress(context: Context) -> bool:
         return any(
             queries.can_progress(connection, name, now)
             or native_ids.watched_tokens(connection, name, now)
-            for name in context.clusters
+            for name, cluster in context.clusters.items()
+            if not cluster_problem(connection, cluster)
         )
 
 

@@ -1,9 +1,11 @@
 """Waits for jobs. If no daemon works on their clusters, the waiting process does that work."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from tracker.context import Context
 from tracker.core.errors import InputError, WaitTimeoutError
@@ -20,15 +22,39 @@ _TICK_SECONDS = 0.1
 _REPORTS_SECONDS = 15
 _LONGEST_OUTAGE_SECONDS = 600
 
+T = TypeVar("T")
+
+
+class Patience:
+    """Says how long a wait may last, and lets each of its steps ride out a database outage.
+
+    `check` is called several times a second, even during an outage, and may raise to end the wait.
+    """
+
+    def __init__(self, timeout: timedelta | None, check: Callable[[], None] = lambda: None) -> None:
+        self.timeout = timeout
+        self.deadline = time.monotonic() + (
+            math.inf if timeout is None else timeout.total_seconds()
+        )
+        self.check = check
+        self.outage = DatabaseOutage(_LONGEST_OUTAGE_SECONDS)
+
+    @property
+    def has_run_out(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def retry(self, step: Callable[[], T]) -> T:
+        return self.outage.retry(step, self.deadline, self.check)
+
 
 def wait(
-    context: Context, ids: Sequence[int], timeout: timedelta | None, progress: Progress | None
+    context: Context, ids: Sequence[int], patience: Patience, progress: Progress | None
 ) -> list[Job]:
     """Wait until all the jobs have ended and their cleanups are over, and return them.
 
     Raise `WaitTimeoutError` if the timeout passes first.
     """
-    jobs = _work_until_done(context, ids, lambda live: live, timeout, progress)
+    jobs, timeout = _work_until_done(context, ids, list, patience, progress), patience.timeout
     if timeout is not None and (live := [job for job in jobs if not _is_over(job)]):
         which = (
             f"job {live[0].id} is still {live[0].stage if live[0].state.ended else live[0].state}"
@@ -52,7 +78,7 @@ def wait_submitted(context: Context, ids: Sequence[int], timeout: timedelta | No
             if job.state is State.PENDING or (job.reason is Reason.HANDSHAKE and job.wish)
         ]
 
-    jobs = _work_until_done(context, ids, unsubmitted, timeout, None)
+    jobs = _work_until_done(context, ids, unsubmitted, Patience(timeout), None)
     if timeout is not None and (late := unsubmitted(jobs)):
         which = f"{len(late)} jobs are" if late[1:] else f"job {late[0].id} is"
         waited = format_duration(timeout)
@@ -98,7 +124,7 @@ def confirm(
 
         return list(filter(is_awaited, jobs))
 
-    return _work_until_done(context, ids, unconfirmed, timeout, None)
+    return _work_until_done(context, ids, unconfirmed, Patience(timeout), None)
 
 
 def _is_over(job: Job) -> bool:
@@ -109,14 +135,13 @@ def _work_until_done(
     context: Context,
     ids: Sequence[int],
     awaited: Callable[[Sequence[Job]], Sequence[Job]],
-    timeout: timedelta | None,
+    patience: Patience,
     progress: Progress | None,
 ) -> list[Job]:
     """Run the workers until no job is waited for any more, and return the jobs as they are then.
 
     `awaited` is given the jobs that are not over, and returns those that are still waited for.
     """
-    deadline = time.monotonic() + timeout.total_seconds() if timeout is not None else float("inf")
     jobs: dict[int, Job] = {}
 
     def refresh(stale: Sequence[int]) -> Sequence[Job]:
@@ -127,19 +152,19 @@ def _work_until_done(
             progress(list(jobs.values()))
         return awaited([job for job in fresh if not _is_over(job)])
 
-    remaining = refresh(ids)
-    if (remaining or _has_reports(context)) and time.monotonic() < deadline:
+    remaining = patience.retry(lambda: refresh(ids))
+    if not patience.has_run_out and (remaining or _has_reports(context)):
         followers = {name for name, source in context.sources.items() if source.follows}
         with WorkerPool(
             context,
             "command",
-            cluster_names=_clusters_to_work_on(context, remaining),
+            cluster_names=patience.retry(lambda: _clusters_to_work_on(context, remaining)),
             source_names=followers & {job.source for job in remaining},
         ) as pool:
-            outage = DatabaseOutage(_LONGEST_OUTAGE_SECONDS)
-            while remaining and time.monotonic() < deadline:
+            while remaining and not patience.has_run_out:
+                patience.check()
                 began = time.monotonic()
-                with outage.tolerating_errors():
+                with patience.outage.tolerating_errors():
                     pool.tick()
                     began = time.monotonic()
                     remaining = refresh([job.id for job in remaining])
@@ -147,7 +172,7 @@ def _work_until_done(
                 time.sleep(
                     min(max(_TICK_SECONDS, 3 * (time.monotonic() - began)), 10) if remaining else 0
                 )
-            _finish_reports(pool, min(deadline, time.monotonic() + _REPORTS_SECONDS))
+            _finish_reports(pool, min(patience.deadline, time.monotonic() + _REPORTS_SECONDS))
     return [jobs[id_] for id_ in ids]
 
 
@@ -155,8 +180,11 @@ def _has_reports(context: Context) -> bool:
     """Return whether reports wait for one of our reporters that no process is working on."""
     if not context.reporters:
         return False
-    with context.database.read() as connection:
-        unattended = reports.backlogs(connection).keys() - leases.holders(connection).keys()
+    try:
+        with context.database.read() as connection:
+            unattended = reports.backlogs(connection).keys() - leases.holders(connection).keys()
+    except DatabaseError:  # The jobs have ended, and their reports can wait for another process.
+        return False
     return any(leases.for_reporter(name) in unattended for name in context.reporters)
 
 
@@ -176,6 +204,8 @@ def _clusters_to_work_on(context: Context, jobs: Sequence[Job]) -> set[str]:
     If a job may have to wait for other jobs, that includes every cluster that has a live job.
     """
     names = {job.cluster for job in jobs}
+    if not names:
+        return set()
     with context.database.read() as connection:
         holders = leases.holders(connection)
         others = queries.live_counts(connection) if any(job.stage for job in jobs) else {}

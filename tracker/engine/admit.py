@@ -40,6 +40,8 @@ def admit(context: Context, lease: Lease) -> None:
     Only the lease's holder fills slots, so the free ones stay free meanwhile.
     """
     planned = plan(context)
+    if any(planned) and context.is_outdated():
+        return
 
     def decide(update: JobUpdate) -> None:
         job = update.job

@@ -22,6 +22,7 @@ from tracker.core.arrays import split_task, whole_of
 from tracker.core.chunks import chunks
 from tracker.core.job import JobSnapshot
 from tracker.core.records import Accepted, ExitFile, Phase, SchedulerRecord
+from tracker.core.settings_problem import SettingsProblem, SettingsRefusedError
 from tracker.core.states import State, Step
 from tracker.hosts.base import HostDownError
 from tracker.hosts.operations import Outcomes, Stat
@@ -29,7 +30,9 @@ from tracker.jobfiles.environments import Environments
 from tracker.lifecycle import handshake, missing_jobs, recovery, rules
 from tracker.lifecycle.events import TRACKER
 from tracker.lifecycle.machine import JobUpdate
-from tracker.schedulers.base import AccountingQuery, QueryFailedError
+from tracker.reconfigure import locations
+from tracker.reconfigure.locations import accounting_query
+from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 from tracker.store import components, jobs, native_ids
 from tracker.store.components import Health
@@ -65,6 +68,10 @@ class Poll:
     reached: bool = False
     """True once a query of the queue has succeeded."""
     errors: list[str] = field(default_factory=list)
+    settings_problem: SettingsProblem | None = None
+    """Why nothing was looked for, if the settings may not lead to the cluster that has the jobs."""
+    has_proved_settings: bool = False
+    """True if changed settings were found to lead to the same cluster."""
     answered: set[int] = field(default_factory=set)
     """The ids of the jobs that were read whole, and for which every query succeeded."""
     skipped: dict[int, tuple[Step, str]] = field(default_factory=dict)
@@ -97,6 +104,8 @@ class Poll:
 
         `earlier` is the `matched` of an earlier poll.
         """
+        if not self._is_the_right_cluster():
+            return
         realms: dict[str, list[PollTarget]] = defaultdict(list)
         realms.update((realm, []) for realm in self.watched.values())
         for entry in self.entries:
@@ -112,15 +121,20 @@ class Poll:
                 matcher = _Matcher(self, queue)
                 yield from matcher.match_queue(entries, earlier or {})
                 if matcher.missing:
-                    queries = list(map(self._accounting_query, matcher.missing))
+                    queries = [accounting_query(self.context, job) for job in matcher.missing]
                     yield from matcher.match_accounting(self.cluster.accounting(realm, queries))
             except (QueryFailedError, HostDownError) as error:
                 self.errors.append(str(error))
 
-    def _accounting_query(self, job: JobSnapshot) -> AccountingQuery:
-        attempt, policy = job.attempt, job.policy
-        log = policy.scheduler_log if policy.adopted else str(self.context.files(job).scheduler_log)
-        return AccountingQuery(str(attempt.native_id), attempt.queued_at or attempt.opened_at, log)
+    def _is_the_right_cluster(self) -> bool:
+        try:
+            self.has_proved_settings = locations.verify(self.context, self.cluster)
+        except SettingsRefusedError as refusal:
+            self.settings_problem = refusal.problem
+            self.errors.append(str(refusal))
+        except (QueryFailedError, HostDownError) as error:
+            self.errors.append(str(error))
+        return not self.errors
 
 
 class _Matcher:

@@ -16,16 +16,17 @@ from tracker.core.records import Observation
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason
 from tracker.engine import verify
-from tracker.intake import adopt, from_source, subscriptions
+from tracker.intake import adopt, create, from_source, subscriptions
 from tracker.intake.create import as_name
 from tracker.jobfiles import wrapper
 from tracker.lifecycle import control
 from tracker.lifecycle.machine import JobUpdate
 from tracker.lifecycle.observations import apply_observation, begin_tracking
+from tracker.reconfigure import locations
 from tracker.reporters.base import JobFacts
 from tracker.sources.base import FAILURES, MAX_OBSERVATIONS, ActiveJob, PollInput, PollResult
 from tracker.sources.registry import AnySource
-from tracker.store import components, jobs, leases, native_ids, new_jobs, queries
+from tracker.store import components, jobs, leases, native_ids, new_jobs, pauses, queries
 from tracker.store.components import Health
 from tracker.store.database import lock_inserts
 from tracker.store.leases import Lease
@@ -84,11 +85,29 @@ def poll_input(context: Context, source: AnySource) -> PollInput:
 
     def known(keys: Sequence[str]) -> set[str]:
         with context.database.read() as connection:
-            return new_jobs.known_keys(connection, source.name, keys)
+            # A source that has been renamed must not submit its live jobs again.
+            others = {*context.sources, create.SOURCE, adopt.SOURCE}
+            left_behind = new_jobs.live_keys(connection, source.cluster.name, keys, not_from=others)
+            return new_jobs.known_keys(connection, source.name, keys) | left_behind
 
     with context.database.read() as connection:
         cursor = components.cursor(connection, leases.for_source(source.name))
     return PollInput(context.now(), cursor, live, known)
+
+
+def without_paused_work(context: Context, source: AnySource, result: PollResult) -> PollResult:
+    """Leave out the new work that a pause forbids. A later poll will find it again.
+
+    If only the cluster is paused, jobs are still adopted, unless the tracker would release them.
+    """
+    with context.database.read() as connection:
+        paused = pauses.current(connection)
+    if leases.for_source(source.name) in paused:
+        return replace(result, to_submit=(), adoptions=())
+    if leases.for_cluster(source.cluster.name) in paused:
+        only_watched = [found for found in result.adoptions if not found.policy.handed_over]
+        return replace(result, to_submit=(), adoptions=only_watched)
+    return result
 
 
 def apply_observations(
@@ -141,14 +160,17 @@ def _poll(context: Context, source: AnySource, lease: Lease, stopping: Event) ->
     The cursor is committed together with the observations. Everything else is found again by the
     next poll if it is not stored.
     """
+    locations.verify(context, source.cluster)
     given = poll_input(context, source)
     if (result := source.poll(given)) is None:
         return None
+    result = without_paused_work(context, source, result)
     verify.conclude(context, lease, verify.after_poll(context, source, stopping))
     _cancel(context, source, lease, result.cancels)
     adopt.from_source(context, lease, source.cluster, source.name, result.adoptions)
     from_source.store_jobs(context, lease, source.name, result.to_submit)
     if result.observations or result.cursor != given.cursor:
+        locations.claim_scheduler(context, source.cluster)
         batches = list(chunks(result.observations, MAX_OBSERVATIONS)) or [()]
         for batch in batches:
             with lease.write() as connection:

@@ -9,7 +9,8 @@ from tracker.core.states import Action, Outcome
 from tracker.engine.poll import Match, Poll
 from tracker.engine.reopen import reopen
 from tracker.lifecycle import handshake
-from tracker.store import components, faults, jobs, native_ids, notes
+from tracker.reconfigure.locations import note_queries
+from tracker.store import components, faults, jobs, locations, native_ids, notes
 from tracker.store.components import Health
 from tracker.store.notes import Note
 from tracker.system import log
@@ -27,6 +28,8 @@ def reconcile(session: ClusterSession, earlier: Mapping[int, Match] | None = Non
             if job.attempt.outcome is Outcome.ABANDONED:
                 log.info("abandon", job=job.id, cluster=job.cluster, attempt=job.attempt.number)
     reopen(session, poll)
+    if poll.matched:
+        note_queries(session.context, session.cluster, are_proved=poll.has_proved_settings)
     # An error during our own shutdown says nothing about the cluster.
     if not (poll.errors and session.stopping.is_set()):
         _record_health(session, poll)
@@ -98,6 +101,8 @@ def _record_health(session: ClusterSession, poll: Poll) -> None:
     )
     with session.lease.write() as connection:
         components.set_health(connection, name, health)
+        if error or before.error:
+            locations.set_problem(connection, session.lease.name, poll.settings_problem)
     if error and (error != before.error or not poll.reached):
         log.warning("poll_failed", cluster=name, error=error)
     elif before.error and not error:

@@ -60,6 +60,8 @@ class ReportSender:
         If the service should be left alone for a while, return the time when that pause ends.
         """
         while not self.stopping.is_set() and (due := self._due()):
+            if self.context.is_outdated():
+                break
             if paused_until := self._send_batch(due):
                 return paused_until
         return self._outage_until

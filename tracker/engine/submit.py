@@ -23,6 +23,7 @@ from tracker.hosts.base import HostDownError
 from tracker.jobfiles import wrapper
 from tracker.lifecycle import handshake
 from tracker.lifecycle.machine import JobUpdate
+from tracker.reconfigure import locations
 from tracker.schedulers.registry import Cluster
 from tracker.schedulers.responses import not_set_up
 from tracker.store import faults, jobs, pending
@@ -56,6 +57,8 @@ def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmi
             pending.ready(connection, cluster.name, now, max_rows),
             cluster.settings.max_active,
         )
+        if oldest and locations.cluster_problem(connection, cluster):
+            return []
         active: Counter[ArrayLimit] = Counter()
         room = None
         # Counting the active jobs is slow, so it is done only if there is a limit.
@@ -91,6 +94,9 @@ def submit_batch(session: ClusterSession) -> bool:
     """Submit one batch through the handshake, and return whether more jobs may be ready."""
     context = session.context
     planned = plan(context, session.cluster, BATCH)
+    if not planned or context.is_outdated():
+        return False
+    locations.note_queries(context, session.cluster, are_proved=False)
     set_up = SetUp(session, [item.spec for item in planned])
     in_flight = _begin_submissions(session, planned)
     results = _submit_all(session, set_up, planned, in_flight)

@@ -17,6 +17,7 @@ from tracker.intake.create import as_name
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.jobfiles.environments import EnvironmentFile
 from tracker.lifecycle import adoption
+from tracker.reconfigure import locations
 from tracker.reporters.base import JobFacts
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
@@ -139,6 +140,8 @@ def _adopt(
     environment: str = "",
 ) -> list[int]:
     """Store each job that is not tracked yet, and return the ids of all the jobs, in order."""
+    if found:
+        locations.claim_cluster(context, cluster)
     ids: dict[str, int] = {}
     for batch in writer.batches(found):
         with writer.write() as connection:

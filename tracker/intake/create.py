@@ -26,6 +26,7 @@ from tracker.intake import paths, subscriptions
 from tracker.intake.script_cache import ScriptCache
 from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
 from tracker.jobfiles.scripts import Script
+from tracker.reconfigure import locations
 from tracker.reporters.base import JobFacts
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
@@ -84,7 +85,7 @@ class Intake:
     def prepare(self, where: str, request: Request) -> NewJob:
         """Check a request and return the job to store, or raise `InputError`.
 
-        Nothing is written.
+        Nothing of the job is written.
         """
         cluster = self._cluster(request.cluster)
         host = cluster.host
@@ -210,6 +211,7 @@ class Intake:
         cluster.check_installed()
         if cluster.passes_on_group:
             self._check_group(cluster)
+        locations.claim_scheduler(self._context, cluster)
         return cluster
 
     def _check_group(self, cluster: Cluster) -> None:

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,10 +16,12 @@ from tracker import config as settings
 from tracker.config import Config
 from tracker.context import Context, connections, utc_now
 from tracker.core.errors import InputError, TrackerError
+from tracker.reconfigure import last_good
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import FAILURES
 from tracker.status import progress
+from tracker.status.settings import problems as settings_problems
 from tracker.store import leases, schema, sqlite_location
 from tracker.store.database import Database
 from tracker.system import credentials
@@ -46,6 +48,7 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
         yield Finding("settings", "fault", str(error), "edit the file; nothing else can be checked")
         return
     yield _check_settings(config)
+    yield from _check_old_database(config)
     yield _check_state_folder(config.state_dir)
     yield from _check_database(config, lambda db: Context(config, db, *components, utc_now))
     yield from _check_clusters(config, clusters)
@@ -119,7 +122,9 @@ def _check_database(config: Config, context_on: Callable[[Database], Context]) -
 
 
 def check_progress(context: Context) -> Iterator[Finding]:
-    """Yield a fault for each worker that is stuck, and one for all the jobs that are skipped."""
+    """Yield a fault for each setting and worker that is stuck, and one for all skipped jobs."""
+    for problem in settings_problems(context):
+        yield Finding("settings", "fault", problem.explanation, problem.next_step)
     for item in progress.stuck_workers(context):
         which = item.service or f"cluster {item.cluster}"
         yield Finding("progress", "fault", f"{which}: {item.explanation}", item.next_step)
@@ -127,6 +132,13 @@ def check_progress(context: Context) -> Iterator[Finding]:
         first, others = skipped[0], f" (and {len(skipped) - 1} more)" if skipped[1:] else ""
         detail = f"job {first.job_id}{others}: {first.explanation}"
         yield Finding("progress", "fault", detail, "see `tracker stuck`")
+
+
+def _check_old_database(config: Config) -> Iterator[Finding]:
+    """Yield a fault if the settings have been pointed away from a database that is in use."""
+    with suppress(TrackerError):  # The check of the database reports that.
+        if problem := last_good.left_behind(config):
+            yield Finding("settings", "fault", problem.explanation, problem.next_step)
 
 
 def _check_clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Finding]:

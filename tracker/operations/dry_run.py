@@ -57,6 +57,7 @@ def dry_run(context: Context) -> Iterator[str]:
 
 def _describe_source(context: Context, source: AnySource) -> Iterator[str]:
     found = source.poll(poll_source.poll_input(context, source)) or PollResult()
+    found = poll_source.without_paused_work(context, source, found)
     for job, *_ in adopt.untracked(context, source.cluster, found.adoptions):
         yield f"adopt {job.native_id} ({job.name})"
     for request, _, problem in found.to_submit:

@@ -266,6 +266,14 @@ class Scheduler(ABC, Generic[S]):
         """Return the jobs in the queue, with everything that is needed to adopt them."""
         raise self._nothing_to_adopt()
 
+    def query_settings(self) -> Mapping[str, object]:
+        """Return, by name, the settings and `$VARIABLES` that decide which queue is polled.
+
+        Leave out any that has its default. After one has changed, no verdict is reached until the
+        queue has shown one of the live jobs.
+        """
+        return {}
+
     def can_never_start(self, detail: str) -> bool:
         """Return whether a queued job's `detail` says that waiting will not help."""
         return False

@@ -47,6 +47,10 @@ class CommandScheduler(Scheduler[S]):
     id_format: ClassVar[IdFormat]
     action_commands: ClassVar[Mapping[Action, ActionCommand]]
     ids_per_action: ClassVar[int] = 500
+    query_commands: ClassVar[Sequence[str] | None] = None
+    """These commands read the queue and accounting. None stands for all the commands."""
+    server_variables: ClassVar[Sequence[str]] = ()
+    """These variables choose the server that the commands contact."""
 
     def check_installed(self) -> None:
         for name, argv in self.needed_commands().items():
@@ -91,6 +95,18 @@ class CommandScheduler(Scheduler[S]):
     def needed_commands(self) -> dict[str, Sequence[str]]:
         """Return the commands that must be installed, by their names in the settings."""
         return dict(self.settings.commands)
+
+    def query_settings(self) -> Mapping[str, object]:
+        commands = self.settings.commands.model_dump(exclude_defaults=True)
+        return {
+            f"commands.{name}": commands[name]
+            for name in self.query_commands or commands
+            if name in commands
+        } | {
+            f"${name}": self.environment[name]
+            for name in self.server_variables
+            if name in self.environment
+        }
 
     def command_environment(self) -> Mapping[str, str]:
         """Return the environment for queries and actions.

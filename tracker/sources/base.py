@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from tracker.core.errors import InputError, ServiceError
@@ -118,6 +119,10 @@ class Source(ABC, Generic[S]):
 
     def directories(self) -> Collection[str]:
         """Return the directories that the source manages, which no other source may use."""
+        return ()
+
+    def settings_files(self) -> Sequence[Path]:
+        """Return the files that the source read when it was built. A change builds it again."""
         return ()
 
     def verify(self, subject: VerificationInput) -> Verification | None:

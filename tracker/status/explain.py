@@ -11,6 +11,7 @@ from tracker.core.job import JobSnapshot
 from tracker.core.public import Job
 from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
+from tracker.status import pauses
 from tracker.status.progress import STEPS
 from tracker.store import admission, components, faults, jobs, leases, pending, queries, reports
 
@@ -58,6 +59,8 @@ def why(context: Context, job_id: int, redact: Redactor = lambda message: messag
         lines = [_explain_live(job, now)]
     if fault and job.detail != redact(fault.error):
         lines.append(f"At the last try {STEPS[fault.step]}{_end_sentence(redact(fault.error))}")
+    if not job.state.ended:
+        lines += pauses.of_jobs(context, [job_id])
     if job.wish and job.wish.reason is Reason.REJECTED:
         lines.append("It can never start, so the tracker is cancelling it.")
     elif job.wish and job.wish.reason is not Reason.HANDSHAKE and job.state is not State.PENDING:

@@ -11,7 +11,8 @@ from tracker.core.states import State, Step
 from tracker.schedulers.registry import Cluster
 from tracker.status import workers
 from tracker.store import components as stored
-from tracker.store import faults, leases, queries, reports
+from tracker.store import faults, leases, pauses, queries, reports
+from tracker.store.pauses import Pause
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,6 +34,7 @@ class ClusterStatus:
     passed_at: datetime | None
     pass_error: str | None
     """This is the error of the worker's last pass, if that failed."""
+    paused: Pause | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,6 +54,7 @@ class ServiceStatus:
     oldest: datetime | None
     passed_at: datetime | None
     pass_error: str | None
+    paused: Pause | None
 
 
 def services(context: Context) -> list[ServiceStatus]:
@@ -64,6 +67,7 @@ def services(context: Context) -> list[ServiceStatus]:
         backlogs = reports.backlogs(connection)
         with_dead_reports = reports.targets_of_the_dead(connection)
         holders = leases.holders(connection)
+        paused = pauses.current(connection)
     named = [*map(leases.for_source, context.sources), *map(leases.for_reporter, context.reporters)]
     found, of_workers = [], workers.statuses(context)
     unhealthy = [lease for lease, w in of_workers.items() if w.kind == "worker" and w.since]
@@ -85,6 +89,7 @@ def services(context: Context) -> list[ServiceStatus]:
                 oldest=backlog.oldest if backlog else None,
                 passed_at=worker.passed_at if worker else None,
                 pass_error=worker.error if worker else None,
+                paused=paused.get(lease),
             )
         )
     return found
@@ -100,8 +105,9 @@ def clusters(context: Context) -> list[ClusterStatus]:
         counts = queries.live_counts(connection)
         holders = leases.holders(connection)
         skipped = Counter(f.cluster for f in faults.current(connection) if f.step is not Step.QUOTA)
+        paused = pauses.current(connection)
     found, of_workers = [], workers.statuses(context)
-    used = healths.keys() & context.clusters.keys()
+    used = [n for n in context.clusters if n in healths or leases.for_cluster(n) in paused]
     for name in sorted({*(context.config.clusters or used), *counts}):
         health = healths.get(name, stored.Health())
         worker = of_workers.get(leases.for_cluster(name))
@@ -119,6 +125,7 @@ def clusters(context: Context) -> list[ClusterStatus]:
                 skipped=skipped[name],
                 passed_at=worker.passed_at if worker else None,
                 pass_error=worker.error if worker else None,
+                paused=paused.get(leases.for_cluster(name)),
             )
         )
     return found

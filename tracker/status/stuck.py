@@ -9,9 +9,10 @@ from datetime import datetime, timedelta
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
+from tracker.core.settings_problem import SettingsProblem
 from tracker.core.states import Action, Hook
 from tracker.core.units import format_duration
-from tracker.status import health, progress, workers
+from tracker.status import health, progress, settings, workers
 from tracker.status.findings import Stuck
 from tracker.store import admission, jobs, reports, stuck
 
@@ -28,12 +29,16 @@ _UNCONFIRMED: dict[str, str] = {
 
 def find(context: Context) -> list[Stuck]:
     """Return everything that is stuck. Components come first, since they are often the cause."""
-    statuses = health.clusters(context)
+    statuses, problems = health.clusters(context), settings.problems(context)
     of_jobs = [*progress.skipped_jobs(context), *progress.refused_jobs(context)]
     of_jobs += _stuck_outside_queue(context)
     for status in statuses:
         of_jobs += _stuck_in_queue(context, status.name)
-    of_clusters = [item for status in statuses for item in _stuck_cluster(context, status)]
+    of_clusters = list(map(_stuck_settings, problems))
+    explained = {problem.cluster for problem in problems}
+    for status in statuses:
+        if status.name not in explained:
+            of_clusters += _stuck_cluster(status)
     of_components = [*of_clusters, *_stuck_services(context), *progress.stuck_workers(context)]
     return [*of_components, *sorted(of_jobs, key=lambda i: i.job_id or 0)]
 
@@ -57,15 +62,21 @@ def to_replay(context: Context) -> dict[int, bool]:
     return jobs_at_fault
 
 
-def _stuck_cluster(context: Context, status: health.ClusterStatus) -> Iterator[Stuck]:
+def _stuck_settings(problem: SettingsProblem) -> Stuck:
+    cluster, service = problem.cluster, None if problem.cluster else "settings"
+    return Stuck(
+        None, cluster, problem.cause, problem.words, problem.next_step, problem.said, service
+    )
+
+
+def _stuck_cluster(status: health.ClusterStatus) -> Iterator[Stuck]:
     name, live = status.name, sum(status.jobs.values())
     if status.error:
         yield Stuck(
             None, name, "unreachable", None, "run `tracker doctor`; no job is lost", status.error
         )
     if live and not status.attended:
-        known = name in context.clusters
-        step = "`tracker run --detach`" if known else f"put [clusters.{name}] back in the settings"
+        step = "`tracker run --detach`"
         yield Stuck(None, name, "no_daemon", f"nobody is tracking its live jobs ({live})", step)
 
 

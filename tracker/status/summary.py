@@ -16,6 +16,7 @@ from tracker.status.findings import Stuck
 from tracker.status.redaction import redact
 from tracker.store import counts, leases, outbox
 from tracker.store.outbox import Backlog
+from tracker.store.pauses import Pause
 
 _FALLBACK_MESSAGES = {
     "unreachable": "the last request to it failed",
@@ -38,6 +39,7 @@ class ComponentHealth:
     attended: bool
     reached_at: datetime | None
     poll_seconds: float | None
+    paused: Pause | None
 
     @property
     def is_failing(self) -> bool:
@@ -129,6 +131,7 @@ def _component_health(
         attended=status.attended,
         reached_at=status.reached_at,
         poll_seconds=status.poll_seconds,
+        paused=status.paused,
     )
 
 

@@ -8,6 +8,7 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from tracker.core.states import Action, Stage, State
+from tracker.store import pauses
 from tracker.store.tables import (
     StoredDependency,
     StoredJob,
@@ -49,6 +50,7 @@ def waiting_for_slot(
     not_before = col(StoredJob.not_before)
     may_start = sa.and_(
         _WAITING,
+        pauses.NOT_PAUSED,
         col(StoredJob.wish).is_distinct_from(Action.HOLD),
         not_before.is_(None) | (not_before <= now),
         ~unmet.where(col(StoredDependency.job_id) == StoredJob.id, _UNMET).exists(),

@@ -6,7 +6,7 @@ from tracker.core.chunks import BATCH
 from tracker.core.errors import TrackerError
 from tracker.store import leases
 from tracker.store.database import Database, lock_inserts
-from tracker.store.tables import LEASES, StoredComponent, StoredJob, Table
+from tracker.store.tables import LEASES, StoredJob, Table
 
 
 def copy(source: Database, target: Database) -> int:
@@ -22,9 +22,9 @@ def copy(source: Database, target: Database) -> int:
                 raise TrackerError(f"{holder} is using {database}; stop it, then copy")
         if _count_jobs(new):
             raise TrackerError(f"{target} has jobs already; copy into an empty database")
-        new.execute(sa.delete(StoredComponent))
         for table in Table.metadata.sorted_tables:
             if table is not LEASES:
+                new.execute(table.delete())  # A daemon may have run on the empty database.
                 for rows in old.execute(table.select()).mappings().partitions(BATCH):
                     new.execute(table.insert(), list(map(dict, rows)))
         # The highest ids may have been pruned, and must not be used again.

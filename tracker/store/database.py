@@ -136,6 +136,10 @@ class Database:
             hint = "".join(f" ({h})" for signs, h in _HINTS.items() if re.search(signs, cause))
             raise DatabaseError(f"cannot use the database {self}: {cause}{hint}") from error
 
+    def close_idle_connections(self) -> None:
+        """Close the connections that no thread is using. New ones are opened as they are needed."""
+        self.engine.pool.dispose()
+
     def close(self) -> None:
         self.engine.dispose()
 

@@ -98,6 +98,11 @@ def for_daemon(host: str) -> str:
     return f"daemon:{host}"
 
 
+def request_for(lease: str) -> str:
+    """Return the name of the lease by which a daemon asks a command for another lease."""
+    return f"request:{lease}"
+
+
 def holders(connection: sa.Connection) -> dict[str, Holder]:
     """Return the holder of each lease that is in force. A process known to be dead holds none."""
     query = select(StoredLease).where(col(StoredLease.expires) > _clock(connection))
@@ -153,10 +158,12 @@ def renew(database: Database, holder: Holder) -> None:
         connection.execute(held.values({StoredLease.expires: _clock(connection) + TERM_SECONDS}))
 
 
-def give_back(database: Database, holder: Holder) -> None:
-    """Delete a holder's leases, and any others that expired long ago."""
+def give_back(database: Database, holder: Holder, name: str | None = None) -> None:
+    """Delete one of a holder's leases or else all of them, and any that expired long ago."""
     with database.write() as connection:
         is_held = col(StoredLease.holder) == holder.id
+        if name is not None:
+            is_held &= col(StoredLease.name) == name
         is_ancient = col(StoredLease.expires) < _clock(connection) - _FORGOTTEN_SECONDS
         connection.execute(sa.delete(StoredLease).where(is_held | is_ancient))
 

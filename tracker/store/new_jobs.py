@@ -1,7 +1,7 @@
 """Stores new jobs. A submission is stored whole or not at all, and each key only once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -108,6 +108,19 @@ def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: d
 def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> set[str]:
     """Return those of these keys that some job of the source already has."""
     return set(_known_keys(connection, source, keys)[1])
+
+
+def live_keys(
+    connection: sa.Connection, cluster: str, keys: Sequence[str], *, not_from: Collection[str]
+) -> set[str]:
+    """Return those of these keys that a cluster's live jobs have, leaving out some sources."""
+    query = select(StoredJob.key).where(
+        StoredJob.cluster == cluster,
+        col(StoredJob.ended_at).is_(None),
+        col(StoredJob.source).not_in(not_from),
+    )
+    found = (connection.scalars(query.where(col(StoredJob.key).in_(c))) for c in chunks(keys))
+    return {str(key) for some in found for key in some}
 
 
 def _link(connection: sa.Connection, ids: Mapping[NewJob, Sequence[int]]) -> None:

@@ -10,7 +10,7 @@ from sqlmodel import col, select
 
 from tracker.core.spec import Spec
 from tracker.core.states import Reason, Stage, State, Step
-from tracker.store import jobs
+from tracker.store import jobs, pauses
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.tables import (
     StoredAttempt,
@@ -147,6 +147,7 @@ def _ready_jobs(cluster: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
             not_before.is_(None) | (not_before <= now),
             col(StoredAttempt.in_flight).is_not(True),
             col(StoredJob.lane).not_in(blocked_lanes),
+            pauses.NOT_PAUSED,
         )
         .order_by(col(StoredJob.id))
     )

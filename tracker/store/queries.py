@@ -19,7 +19,7 @@ from tracker.core.errors import InputError, JobNotFoundError
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.request import JobFilter
 from tracker.core.states import Reason, Stage, State
-from tracker.store import filters, jobs
+from tracker.store import filters, jobs, pauses
 from tracker.store.database import is_sqlite
 from tracker.store.tables import (
     ATTEMPTS,
@@ -142,11 +142,12 @@ def can_progress(connection: sa.Connection, cluster: str, now: datetime) -> bool
         | col(StoredJob.wish).is_not(None)
     )
     is_not_blocked = stage.is_(None) | (stage == Stage.ACTIVE) | (col(StoredJob.not_before) > now)
+    is_not_paused = (col(StoredJob.state) != State.PENDING) | pauses.NOT_PAUSED
     is_in_a_hook = stage.in_([Stage.PREPARING, Stage.CLEANING])
     return any(
         connection.scalar(select(StoredJob.id).where(condition).limit(1))
         for condition in (
-            jobs.live_on(cluster) & is_not_held & is_not_blocked,
+            jobs.live_on(cluster) & is_not_held & is_not_blocked & is_not_paused,
             (col(StoredJob.cluster) == cluster) & is_in_a_hook,
         )
     )

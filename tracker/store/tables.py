@@ -1,5 +1,6 @@
 """The tables, as SQLModel models. They are private, and users query the views instead."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -9,6 +10,7 @@ from sqlmodel import Field, SQLModel
 
 from tracker.core.job import Targets, Verdict
 from tracker.core.reports import Report
+from tracker.core.settings_problem import SettingsProblem
 from tracker.core.states import Action, EffectStatus, Outcome, Reason, Sharing, Stage, State, Step
 from tracker.store.columns import Id, Labels, Packed, words
 
@@ -258,6 +260,36 @@ class StoredComponent(Table, table=True):
     due_at: datetime | None
     failing_since: datetime | None
     pass_error: str | None
+
+
+class StoredPause(Table, table=True):
+    """The pause of one cluster or source. `store.pauses` explains the columns."""
+
+    __tablename__ = "tracker_pauses"
+
+    name: str = Field(primary_key=True)
+    actor: str
+    reason: str | None
+    since: datetime
+
+
+class StoredLocation(Table, table=True):
+    """Where live jobs were last known to be. `store.locations` explains the columns."""
+
+    __tablename__ = "tracker_locations"
+
+    name: str = Field(primary_key=True)
+    place: str
+    queries: tuple[Mapping[str, str], ...] = _column(Packed(tuple[Mapping[str, str], ...]))
+
+
+class StoredSettingsProblem(Table, table=True):
+    """Why a daemon, or a cluster's worker, does not work as its settings say."""
+
+    __tablename__ = "tracker_settings_problems"
+
+    name: str = Field(primary_key=True)
+    problem: SettingsProblem = _column(Packed(SettingsProblem))
 
 
 # Queries name the models' columns, which mypy checks. Bulk writes and copies need the bare tables.

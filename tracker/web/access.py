@@ -5,8 +5,10 @@ Browsers send the token by HTTP Basic authentication, which they keep to one por
 also be sent to any other user's server on the same host.
 """
 
+import copy
 import hmac
 import ipaddress
+from typing import Self
 from urllib.parse import urlsplit
 
 from werkzeug.datastructures import WWWAuthenticate
@@ -24,9 +26,15 @@ class AccessControl:
     def __init__(self, settings: WebSettings, host: str, *, on_loopback: bool) -> None:
         self.on_loopback = on_loopback
         self._settings = settings
-        self._names = {"localhost", host.lower(), *settings.allowed_hosts}
+        self._host = host.lower()
         if settings.has_token:
             settings.token()  # A bad token then fails at the start, not on the first request.
+
+    def with_settings(self, settings: WebSettings) -> Self:
+        """Return a copy with newer settings. If their token cannot be read, it lets nobody in."""
+        newer = copy.copy(self)
+        newer._settings = settings
+        return newer
 
     def check_host(self, request: Request) -> None:
         """Raise `MisdirectedRequest` if the request names a host that is not allowed.
@@ -66,7 +74,8 @@ class AccessControl:
         """
         try:
             name = urlsplit(f"//{header}").hostname or ""
-            return name in self._names or bool(ipaddress.ip_address(name))
+            allowed = ("localhost", self._host, *self._settings.allowed_hosts)
+            return name in allowed or bool(ipaddress.ip_address(name))
         except ValueError:
             return False
 

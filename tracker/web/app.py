@@ -1,6 +1,6 @@
 """This module builds the Flask application: its routes, access checks and error responses."""
 
-from flask import Flask, Response, render_template, request
+from flask import Flask, Response, g, render_template, request
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException, InternalServerError, NotFound, ServiceUnavailable
 
@@ -12,7 +12,7 @@ from tracker.store.database import DatabaseError
 from tracker.system import log
 from tracker.web import chart, filters
 from tracker.web.access import AccessControl
-from tracker.web.views import Views
+from tracker.web.views import LatestViews
 
 _PUBLIC_ENDPOINTS = ("healthz", "static")
 _PLAIN_TEXT_ENDPOINTS = ("healthz", "metrics")
@@ -28,11 +28,12 @@ _HEADERS = {
 
 
 def create(context: Context, access: AccessControl) -> Flask:
-    app, views = Flask(__name__), Views(context)
-    app.add_url_rule("/", view_func=views.overview)
-    app.add_url_rule("/jobs/<int:job_id>", view_func=views.job)
-    app.add_url_rule("/metrics", view_func=views.metrics)
-    app.add_url_rule("/healthz", view_func=views.healthz)
+    """Build the application. Each request is answered by the settings that are then in effect."""
+    app, latest = Flask(__name__), LatestViews(context)
+    app.add_url_rule("/", "overview", lambda: g.views.overview())
+    app.add_url_rule("/jobs/<int:job_id>", "job", lambda job_id: g.views.job(job_id))
+    app.add_url_rule("/metrics", "metrics", lambda: g.views.metrics())
+    app.add_url_rule("/healthz", "healthz", lambda: g.views.healthz())
 
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.filters |= filters.FILTERS | {"qualifier": explain.qualifier}
@@ -41,9 +42,11 @@ def create(context: Context, access: AccessControl) -> Flask:
 
     @app.before_request
     def check_access() -> None:
-        access.check_host(request)
+        g.views = views = latest.get()
+        control = access.with_settings(views.context.config.web)
+        control.check_host(request)
         if request.endpoint not in _PUBLIC_ENDPOINTS:
-            access.check_token(request)
+            control.check_token(request)
 
     app.after_request(_add_security_headers)
     app.register_error_handler(Exception, _render_error)

@@ -78,6 +78,12 @@ def _component_gauges(summary: Summary) -> Iterator[GaugeMetricFamily]:
         {key: health.is_failing for key, health in components.items()},
     )
     yield _gauge(
+        "paused",
+        "1 if it has been paused, and takes no new work.",
+        labels,
+        {key: health.paused is not None for key, health in polled.items()},
+    )
+    yield _gauge(
         "last_good_poll_age_seconds",
         "Time since the start of the last poll that was answered.",
         labels,

@@ -1,11 +1,14 @@
 """This module produces the response for each route."""
 
+import threading
+from dataclasses import replace
 from functools import partial
 
 from flask import Response, render_template, request
 
 from tracker.context import Context
-from tracker.status import job_detail, progress, summary
+from tracker.reconfigure.watch import SettingsWatch
+from tracker.status import job_detail, progress, settings, summary
 from tracker.store import pages
 from tracker.web import chart, metrics
 from tracker.web.cache import Cached
@@ -18,7 +21,7 @@ class Views:
     """The public methods are Flask view functions, which share the cached queries."""
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
         self._summary = Cached(partial(summary.summarize, context), context.now)
         self._metrics = Cached(self._render_metrics, context.now)
         self._charts = {
@@ -27,8 +30,8 @@ class Views:
         }
 
     def overview(self) -> str:
-        query, job_filter = Query.parse(request.args, self._context.now)
-        with self._context.database.read() as connection:
+        query, job_filter = Query.parse(request.args, self.context.now)
+        with self.context.database.read() as connection:
             page = pages.page(
                 connection,
                 job_filter,
@@ -46,15 +49,18 @@ class Views:
         )
 
     def job(self, job_id: int) -> str:
-        return render_template("job.html", detail=job_detail.job_detail(self._context, job_id))
+        return render_template("job.html", detail=job_detail.job_detail(self.context, job_id))
 
     def metrics(self) -> Response:
         return Response(self._metrics(), content_type=metrics.CONTENT_TYPE)
 
     def healthz(self) -> Response:
-        if not summary.daemons_at_work(self._context):
+        if not summary.daemons_at_work(self.context):
             return Response("No daemon is running.\n", 503, mimetype="text/plain")
-        if progress.problems(self._context):  # Anyone may ask, so no job or error is named.
+        if settings.problems(self.context):
+            text = "The settings are not in effect; see `tracker stuck`.\n"
+            return Response(text, 503, mimetype="text/plain")
+        if progress.problems(self.context):  # Anyone may ask, so no job or error is named.
             text = "The daemon makes no progress with some of its work; see `tracker stuck`.\n"
             return Response(text, 503, mimetype="text/plain")
         return Response("ok\n", mimetype="text/plain")
@@ -65,7 +71,25 @@ class Views:
         The page's cached summary would not do: a job that has ended since it was read would be
         counted both as live and as ended.
         """
-        return metrics.render(summary.summarize(self._context), summary.totals(self._context))
+        return metrics.render(summary.summarize(self.context), summary.totals(self.context))
 
     def _build_chart(self, span: chart.Span) -> chart.Chart:
-        return chart.lay_out(span, summary.over_time(self._context, span.length, span.step))
+        return chart.lay_out(span, summary.over_time(self.context, span.length, span.step))
+
+
+class LatestViews:
+    """This class keeps views for the settings in effect. A change gives new ones, with no cache."""
+
+    def __init__(self, context: Context) -> None:
+        self._watch = SettingsWatch(context)
+        self._views = Views(self._watch.context)
+        self._lock = threading.Lock()
+
+    def get(self) -> Views:
+        with self._lock:
+            old, new, problem = self._views.context, self._watch.refresh(), self._watch.problem
+            if new.config is not old.config:
+                old.close_components()  # No view contacts a component, so none is in use.
+            if new.config is not old.config or problem != old.settings_problem:
+                self._views = Views(replace(new, settings_problem=problem))
+            return self._views

@@ -70,6 +70,8 @@ class Cobalt(CommandScheduler[CobaltSettings]):
     title = "Cobalt"
     id_format = _IDS
     action_commands = _ACTION_COMMANDS
+    query_commands = ("qstat",)
+    server_variables = ("COBALT_CONFIG_FILES",)
     variables = SchedulerVariables(native_id="COBALT_JOBID")
     keeps_outcomes_in_logs = True
 

@@ -102,6 +102,8 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
     title = "HTCondor"
     id_format = _IDS
     action_commands = _ACTION_COMMANDS
+    query_commands = ("condor_q", "condor_history")
+    server_variables = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
     variables = SchedulerVariables(native_id=submit_file.NATIVE_ID)
 
     @cached_property
@@ -121,6 +123,10 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         if not re.fullmatch(r"\S+", name):
             raise unreadable("condor_config_val", name)
         return name
+
+    def query_settings(self) -> Mapping[str, object]:
+        user = {"user": self.settings.user} if self.settings.user else {}
+        return {**super().query_settings(), **user}
 
     def interpret(
         self, request: Request, script: Script | None, environment: Mapping[str, str]

@@ -65,6 +65,8 @@ class Pbs(CommandScheduler[PbsSettings]):
     ids_per_action = 200  # qhold and qrls open a new connection for each id.
     id_format = _IDS
     action_commands = _ACTION_COMMANDS
+    query_commands = ("qselect", "qstat")
+    server_variables = ("PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER")
     variables = SchedulerVariables(native_id="PBS_JOBID")
 
     @cached_property

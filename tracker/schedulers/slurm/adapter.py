@@ -85,6 +85,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
     may_read_users_script = True
     id_format = _IDS
     action_commands = _ACTION_COMMANDS
+    query_commands = ("squeue", "sacct")
+    server_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
     variables = SchedulerVariables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
     scontrol_for_job: Callable[[job_fields.JobFields], Sequence[str]] | None = None

@@ -66,6 +66,9 @@ class Eessi(Source[EessiSettings]):
         """
         return [os.path.realpath(self.settings.job_ids_dir)] if self.settings.job_ids_dir else ()
 
+    def settings_files(self) -> Sequence[Path]:
+        return [self._cfg.path] if self._cfg else ()
+
     def poll(self, poll_input: PollInput) -> PollResult:
         """Return the bot's new jobs, found in the queue or by the job manager's links.
 

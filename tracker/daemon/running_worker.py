@@ -1,0 +1,78 @@
+"""Builds the worker for a lease, and stops it without disturbing the others."""
+
+import math
+import threading
+import time
+from contextlib import ExitStack
+from typing import Self
+
+from tracker.context import ClusterSession, Context
+from tracker.daemon.cluster_worker import ClusterWorker
+from tracker.daemon.workers import (
+    AdmissionWorker,
+    ReporterWorker,
+    SourceWorker,
+    VerificationWorker,
+    Worker,
+)
+from tracker.store import components, leases
+from tracker.store.leases import Lease
+
+_GRACE_SECONDS = 3
+"""How long a worker that must stop may go on with a command or a request."""
+
+
+class RunningWorker:
+    """A worker, with the means to stop it. `work` runs in the worker's thread."""
+
+    def __init__(self, worker: Worker, stopping: threading.Event) -> None:
+        self.worker = worker
+        self._stopping = stopping
+        self._working = threading.Lock()
+        self._abort_at = math.inf
+        self._aborts = ExitStack()
+        self._is_aborting = False
+
+    @classmethod
+    def build(cls, context: Context, lease: Lease, passes: int | None) -> Self:
+        stopping, (kind, _, name) = threading.Event(), lease.name.partition(":")
+        worker: Worker
+        if lease.name == leases.ADMISSION:
+            worker = AdmissionWorker(context, lease)
+        elif lease.name == leases.VERIFICATION:
+            worker = VerificationWorker(context, lease, stopping)
+        elif kind == "reporter":
+            worker = ReporterWorker(context, lease, context.reporters[name], stopping)
+        elif kind == "source":
+            worker = SourceWorker(context, lease, context.sources[name], passes, stopping)
+        else:
+            with context.database.read() as connection:
+                last_poll = components.health_of(connection, name).polled_at
+            session = ClusterSession(context, context.clusters[name], lease, stopping)
+            worker = ClusterWorker(session, last_poll, passes)
+        return cls(worker, stopping)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def work(self) -> None:
+        with self._working:
+            if not self.is_stopping:
+                self.worker.work()
+
+    def stop(self, *, abort: bool) -> None:
+        """Tell the worker to stop. With `abort`, cut its commands short after a grace period."""
+        if abort:
+            self._abort_at = min(self._abort_at, time.monotonic() + _GRACE_SECONDS)
+        self._stopping.set()
+
+    def has_stopped(self) -> bool:
+        """Return whether the worker was told to stop, and has. Call it until it returns True."""
+        if self.is_stopping and not self._working.locked():
+            self._aborts.close()
+            return True
+        if time.monotonic() > self._abort_at and not self._is_aborting:
+            self._aborts.enter_context(self.worker.aborting())
+            self._is_aborting = True
+        return False
