@@ -36,8 +36,8 @@ _apscheduler_log.setLevel(logging.ERROR)
 class WorkerPool:
     """The workers of one process. Use it in a `with` block, and call `tick` several times a second.
 
-    It works on the clusters and sources that are named, or else on all that the settings have. With
-    `asks_commands`, it has waiting commands give it their leases.
+    It works on the clusters and sources that are named. Without `cluster_names`, it works on all
+    that the settings have. With `asks_commands`, it has waiting commands give it their leases.
 
     Only the thread that calls `tick` uses APScheduler, because a worker that did so could deadlock
     its shutdown.
@@ -49,7 +49,7 @@ class WorkerPool:
         role: Role,
         *,
         cluster_names: Collection[str] | None = None,
-        source_names: Collection[str] | None = None,
+        source_names: Collection[str] = (),
         passes: int | None = None,
         asks_commands: bool = False,
     ) -> None:
@@ -129,11 +129,13 @@ class WorkerPool:
 
     def _wanted(self) -> list[str]:
         """Return the names of the leases that we would like to hold."""
-        context = self.context
+        context, sources, clusters = self.context, self._source_names, self._cluster_names
+        if clusters is None:
+            sources, clusters = context.sources, context.clusters
         return [
             leases.ADMISSION,
-            *map(leases.for_source, _chosen(context.sources, self._source_names)),
-            *map(leases.for_cluster, _chosen(context.clusters, self._cluster_names)),
+            *(leases.for_source(name) for name in context.sources if name in sources),
+            *(leases.for_cluster(name) for name in context.clusters if name in clusters),
             *map(leases.for_reporter, context.reporters),
             leases.VERIFICATION,
         ]
@@ -262,10 +264,6 @@ class WorkerPool:
             clock_was_set_back = job.next_run_time > now + job.trigger.interval * 2
             if clock_was_set_back or (worker and worker.idle.is_set() and worker.is_due()):
                 job.modify(next_run_time=now)
-
-
-def _chosen(configured: Collection[str], names: Collection[str] | None) -> list[str]:
-    return [name for name in configured if names is None or name in names]
 
 
 def _kind(lease: str) -> str:
