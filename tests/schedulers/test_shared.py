@@ -190,8 +190,9 @@ def test_a_command_that_is_cut_short_fails_only_its_own_batch(cluster_of):
         ("cobalt", 1, "", "*** FATAL EXCEPTION: timed out ***", False),
         ("htcondor", 1, "ActionResult = 0\njob_1_0 = 5\n", "", True),
         ("htcondor", 1, "ActionResult = 0\njob_1_0 = 2\n", "", True),
-        ("htcondor", 1, "", "Can't find address for schedd", True),
-        ("htcondor", 1, "", "condor_rm: (null)", False),
+        ("htcondor", 1, "", "condor_rm: (null)", True),
+        ("htcondor", 1, "", "DCSchedd::actOnJobs:6001:Failed to connect to schedd", True),
+        ("htcondor", 1, "", "No result found for job 1.0", False),
     ],
 )
 def test_a_cancel_had_no_effect_only_if_it_was_refused_or_never_sent(

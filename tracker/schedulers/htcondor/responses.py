@@ -45,8 +45,9 @@ _FAILURES = {
 The other codes mean done and in another state, which the next poll explains.
 """
 _ACTION_ERRORS = ActionErrors(
-    not_sent=r"Can't find address|Failed to connect|^Neither the environment variable",
-    connection_lost=r"(?i)CEDAR|connect|timed out|\(null\)|couldn't (read|send)",
+    # A command says only "(null)" if it cannot find the schedd's address.
+    not_sent=r"^condor_\w+: \(null\)$|Can't find address|Failed to connect|CONDOR_CONFIG",
+    connection_lost=r"DCSchedd|CEDAR|No result found|(?i:connect|timed out)",
 )
 
 
