@@ -66,6 +66,12 @@ def test_a_worker_does_not_get_the_verdict_of_an_earlier_one_with_its_batch_id(s
     assert queue.statuses(old, new) == ["finished", None]
 
 
+def test_nor_does_it_get_the_verdict_of_an_old_job_in_accounting(site, slurm, queue):
+    slurm.account("COMPLETED", 7, Submit=1_500_000_000, Start=1_500_000_000, End=1_500_000_009)
+    worker = new_worker(site, 1, batchID="7")
+    assert queue.statuses(worker) + queue.statuses(worker) == [None, None]
+
+
 def test_a_job_that_was_tracked_already_is_known_after_slurm_has_forgotten_it(site, slurm, queue):
     slurm.add(7, State="COMPLETED", EndTime="N/A")
     site.api.adopt(7)

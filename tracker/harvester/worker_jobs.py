@@ -70,11 +70,7 @@ def find(tracker: Tracker, cluster: ClusterHealth, workers: Sequence[Worker]) ->
 
     adopted = _adopt(tracker, cluster.name, options)
     for position, batch_id in unseen.items():
-        found[position] = adopted[batch_id]
-        if isinstance(adopted[batch_id], Exception):
-            # The scheduler may have forgotten a job that someone else had the tracker follow.
-            tracked = _with_batch_id(tracker, cluster.name, workers[position])
-            found[position] = tracked or adopted[batch_id]
+        found[position] = _settle(tracker, cluster.name, workers[position], adopted[batch_id])
     return [found[position] for position in range(len(workers))]
 
 
@@ -85,6 +81,16 @@ def _seen_before(tracker: Tracker, cluster: str, worker: Worker) -> list[Job]:
     if submitted and batch_id in (None, submitted[0].native_id):
         return submitted
     return [job for job in _with_batch_id(tracker, cluster, worker) if _LABEL in job.labels]
+
+
+def _settle(tracker: Tracker, cluster: str, worker: Worker, adopted: Found) -> Found:
+    """Return a new worker's jobs, given what came of adopting its batchID."""
+    if isinstance(adopted, Exception):
+        # The scheduler may have forgotten a job that someone else had the tracker follow.
+        return _with_batch_id(tracker, cluster, worker) or adopted
+    if any(predates(job.ended_at, worker) for job in adopted):
+        return JobNotFoundError(f"{cluster} knows only an older job with the id {worker.batchID}")
+    return adopted
 
 
 def _batch_id(worker: Worker) -> str | None:
