@@ -68,6 +68,7 @@ def test_a_submission_that_lands_late_is_cancelled_and_never_released(rig):
     assert (rig.slurm.job(200)["State"], rig.slurm.job(101)["State"]) == ("CANCELLED", "PENDING")
     assert rig.slurm.calls("scontrol") == [["release", "101"]]
     assert not rig.read(native_ids.watched_tokens, "hpc", rig.now)
+    assert "cancelling the orphan submission 200" in rig.api.history(job)[-1].detail
 
 
 def test_a_second_copy_of_one_submission_is_cancelled(rig):

@@ -94,6 +94,15 @@ class Simulation(RuleBasedStateMachine):
         for job in pick(self.cluster.ours("PENDING", "RUNNING"), which):
             fake_slurm.scancel(self.cluster.state, [job["JobArrayID"]])
 
+    @rule(which=WHICH, dies_in=st.none() | st.integers(0, 5))
+    def somebody_cancels_and_then_requeues(self, which, dies_in):
+        self.cluster.down = set()  # An ended job is reopened only if a poll sees it in the queue.
+        for job in pick(self.cluster.ours("RUNNING"), which):
+            fake_slurm.scancel(self.cluster.state, [job["JobArrayID"]])
+            self.turn(130, None)
+            self.cluster.requeue(job)
+            self.turn(130, dies_in)
+
     @rule()
     def ended_jobs_are_purged(self):
         for job in self.cluster.ours("CANCELLED", *ENDS):

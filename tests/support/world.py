@@ -34,7 +34,7 @@ LEGAL = {
     "finish": (WITH_SCHEDULER, "finished"),
     "fail": (["pending", *WITH_SCHEDULER], "failed"),
     "cancel": (["pending", *WITH_SCHEDULER], "cancelled"),
-    "retry": (WITH_SCHEDULER, "pending"),
+    "retry": ([*WITH_SCHEDULER, "cancelled"], "pending"),
 }
 ENDS = {
     "COMPLETED": ("finished", None),
