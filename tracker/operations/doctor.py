@@ -22,11 +22,12 @@ from tracker.schedulers.registry import Cluster
 from tracker.sources.base import FAILURES
 from tracker.status import progress
 from tracker.status.settings import problems as settings_problems
-from tracker.store import leases, schema, sqlite_location
+from tracker.store import access, leases, schema, sqlite_location
 from tracker.store.database import Database
 from tracker.system import credentials
 
 _MIN_FREE_BYTES = 100 * 2**20
+_PASSWORD = re.compile(r":[^/@]+@|password=")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,7 @@ def _check_settings(config: Config) -> Finding:
     file = config.file
     if file is None:
         return Finding("settings", "ok", f"none; they would be read from {settings.default_file()}")
-    has_password = isinstance(config.database, str) and re.search(r":[^/@]+@", config.database)
+    has_password = isinstance(config.database, str) and _PASSWORD.search(config.database)
     if has_password and _others_can_read(file) and not os.environ.get("TRACKER_DATABASE"):
         detail = f"others can read the database's password in {file}"
         return Finding("settings", "warning", detail, f"chmod 600 {file}")
@@ -98,8 +99,9 @@ def _check_database(config: Config, context_on: Callable[[Database], Context]) -
     try:
         with closing(schema.connect(config)) as database:
             found = schema.revisions(database)
+            obstacle = access.obstacle(database, needs_migration=found.standing != "current")
             holders, of_progress = {}, []
-            if found.standing == "current":
+            if found.standing == "current" and not (obstacle and obstacle.is_fatal):
                 with database.read() as connection:
                     holders = leases.holders(connection)
                 of_progress = list(check_progress(context_on(database)))
@@ -110,8 +112,15 @@ def _check_database(config: Config, context_on: Callable[[Database], Context]) -
         return
     fix = {"older": "run `tracker db upgrade`", "newer": "upgrade the tracker"}.get(found.standing)
     detail = f"{database}, schema {found.current or 'not set up yet'} ({found.standing})"
+    if kind := database.path and sqlite_location.network_file_system(database.path):
+        detail += f", on {kind}, {'for any host' if config.trust_locks else 'for this host only'}"
     if damage:
         yield Finding("database", "fault", f"{database} is damaged: {damage}", "restore a backup")
+    elif obstacle and (obstacle.is_fatal or not fix):
+        problem = f"{detail}: {obstacle.problem}"
+        yield Finding(
+            "database", "fault" if obstacle.is_fatal else "warning", problem, obstacle.fix
+        )
     else:
         yield Finding("database", "fault" if fix else "ok", detail, fix)
     if daemon := next((holder for holder in holders.values() if holder.role == "daemon"), None):

@@ -1,7 +1,7 @@
 """Makes a consistent copy of the database while it is in use."""
 
-import os
 import sqlite3
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from tracker.core.errors import TrackerError
 from tracker.store.database import Database
+from tracker.store.postgres_url import PostgresUrl
 from tracker.system.shell import CommandError, Shell
 
 _LONGEST_DUMP = timedelta(hours=12)
@@ -21,7 +22,10 @@ def back_up(database: Database, target: Path) -> None:
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)
     try:
-        (_copy_sqlite if database.path else _dump_postgres)(database, draft)
+        if isinstance(database.location, PostgresUrl):
+            _dump_postgres(database, database.location, draft)
+        else:
+            _copy_sqlite(database, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -36,22 +40,22 @@ def _copy_sqlite(database: Database, target: Path) -> None:
         source.backup(copy)
 
 
-def _dump_postgres(database: Database, target: Path) -> None:
-    url = database.engine.url
-    password = url.password or url.query.get("password")
-    query = {name: value for name, value in url.query.items() if name != "password"}
-    bare = sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
-    command = [
-        "pg_dump",
-        "--format=custom",
-        "--no-password",
-        f"--file={target}",
-        f"--dbname={bare}",
-    ]
-    environment = os.environ | ({"PGPASSWORD": str(password)} if password else {})
+def _dump_postgres(database: Database, url: PostgresUrl, target: Path) -> None:
+    with database.read() as connection:
+        schema = connection.scalar(sa.select(sa.func.current_schema()))
+        quoted = connection.dialect.identifier_preparer.quote_identifier(str(schema))
+    # A tracker that has a schema of its own may not be allowed to read the others.
+    only_ours = [] if schema == "public" else [f"--schema={quoted}"]
+    with url.for_program() as login:
+        options = ["--format=custom", "--no-password", *only_ours, f"--dbname={login.conninfo}"]
+        run_program(["pg_dump", *options, f"--file={target}"], login.environment, "backup")
+
+
+def run_program(argv: Sequence[str], environment: Mapping[str, str], purpose: str) -> None:
+    """Run pg_dump or pg_restore, and raise `TrackerError` with its own words if it fails."""
     try:
-        result = Shell(_LONGEST_DUMP).run(command, env=environment)
+        result = Shell(_LONGEST_DUMP).run(argv, env=environment)
     except CommandError as error:
-        raise TrackerError(f"a backup of PostgreSQL needs pg_dump: {error}") from None
+        raise TrackerError(f"a {purpose} of PostgreSQL needs {argv[0]}: {error}") from None
     if result.status:
-        raise TrackerError(f"the backup failed: {result.complaint}")
+        raise TrackerError(f"the {purpose} failed: {result.complaint}")

@@ -13,9 +13,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlmodel import Session, SQLModel, UTCDateTime
 
 from tracker.core.chunks import chunks
-from tracker.core.errors import InputError, TrackerError
+from tracker.core.errors import TrackerError
 from tracker.store import sqlite_location
 from tracker.store.columns import SqliteTime
+from tracker.store.postgres_url import PostgresUrl
 from tracker.system.files import make_private_directory
 
 _BUSY_SECONDS = 30
@@ -48,7 +49,7 @@ The URL can override them.
 _HINTS = {
     "is full|No space left": "make room; nothing that was stored is lost",
     "is locked|lock timeout": f"another process has been writing to it for {_BUSY_SECONDS} seconds",
-    "malformed|not a database": "it is damaged; restore a backup",
+    "malformed|not a database": "it is damaged; restore a backup with `tracker db restore`",
 }
 _ADVISORY_LOCK = int.from_bytes(b"tracker")
 
@@ -63,20 +64,18 @@ class Database:
     """The tracker's database, which hands out read and write transactions."""
 
     def __init__(self, location: Path | str) -> None:
+        self.location = location if isinstance(location, Path) else PostgresUrl.parse(location)
         self.path = location if isinstance(location, Path) else None
         self.engine = (
-            _sqlite_engine(location) if isinstance(location, Path) else _postgres_engine(location)
+            _sqlite_engine(self.location)
+            if isinstance(self.location, Path)
+            else _postgres_engine(self.location)
         )
         self._has_moved = self.path is not None and sqlite_location.has_moved(self.path)
 
     def __str__(self) -> str:
         """Name the database without its password, so that the text is safe to show."""
-        if self.path:
-            return str(self.path)
-        url = self.engine.url
-        return str(
-            sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database)
-        )
+        return str(self.location)
 
     def read(self) -> AbstractContextManager[sa.Connection]:
         return self._transaction(writes=False)
@@ -114,10 +113,21 @@ class Database:
                 time.sleep(_GAP_SECONDS)
             yield batch
 
-    def set_journal(self, *, wal: bool) -> None:
-        """Set SQLite's journal mode, which is kept in the file."""
+    def set_journal_mode(self, *, wal: bool) -> None:
+        """Set SQLite's journal mode, which is kept in the file.
+
+        A file cannot leave WAL while another process has it open. It is then left as it is, for
+        the next process that opens it alone.
+        """
         with self.explaining(), self.raw_sqlite() as raw:
-            _execute_when_unlocked(raw, f"PRAGMA journal_mode = {'WAL' if wal else 'DELETE'}")
+            if wal:
+                _execute_when_unlocked(raw, "PRAGMA journal_mode = WAL")
+            elif raw.execute("PRAGMA journal_mode").fetchone() == ("wal",):
+                try:
+                    _execute_when_unlocked(raw, "PRAGMA journal_mode = DELETE", seconds=0)
+                except sqlite3.OperationalError as error:
+                    if "locked" not in str(error):
+                        raise
 
     @contextmanager
     def raw_sqlite(self) -> Iterator[sqlite3.Connection]:
@@ -215,13 +225,15 @@ def _driver_of(connection: sa.Connection) -> sqlite3.Connection:
     return raw
 
 
-def _execute_when_unlocked(raw: sqlite3.Connection, statement: str) -> None:
-    """Run a statement as soon as the database's lock is free.
+def _execute_when_unlocked(
+    raw: sqlite3.Connection, statement: str, seconds: float | None = None
+) -> None:
+    """Run a statement as soon as the database's lock is free, or fail after `seconds`.
 
     SQLite's own retry soon slows to ten tries a second, and would miss the pauses between another
     writer's batches. A change of the journal mode is not retried at all.
     """
-    deadline = time.monotonic() + _BUSY_SECONDS
+    deadline = time.monotonic() + (_BUSY_SECONDS if seconds is None else seconds)
     raw.execute("PRAGMA busy_timeout = 0")
     try:
         while True:
@@ -236,24 +248,11 @@ def _execute_when_unlocked(raw: sqlite3.Connection, statement: str) -> None:
         raw.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
 
 
-def _postgres_engine(text: str) -> sa.Engine:
-    try:
-        url = sa.make_url(text).set(drivername="postgresql+psycopg")
-        if "@" in (url.host or ""):
-            raise ValueError
-    except (sa.exc.ArgumentError, ValueError):
-        raise InputError(
-            "the database's URL should look like postgresql://user:password@host:5432/name, "
-            "with any @ or / in the password written as %40 or %2F"
-        ) from None
-    try:
-        return sa.create_engine(
-            url.update_query_dict({k: v for k, v in _CONNECTION.items() if k not in url.query}),
-            max_overflow=-1,
-            pool_pre_ping=True,
-            hide_parameters=True,
-        )
-    except ImportError:
-        raise InputError(
-            "PostgreSQL needs a driver: install the tracker with its `postgres` extra"
-        ) from None
+def _postgres_engine(url: PostgresUrl) -> sa.Engine:
+    return sa.create_engine(
+        "postgresql+psycopg://",
+        connect_args={**_CONNECTION, **url.parameters},
+        max_overflow=-1,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )

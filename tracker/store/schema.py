@@ -63,7 +63,7 @@ def open_current(config: Config) -> Database:
                 f"{found.head}; run `tracker db upgrade`"
             )
         if database.path:
-            database.set_journal(wal=not sqlite_location.network_file_system(database.path))
+            database.set_journal_mode(wal=not sqlite_location.network_file_system(database.path))
         if found.standing == "empty":
             _migrate(database)
     except BaseException:

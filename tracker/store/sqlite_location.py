@@ -2,10 +2,13 @@
 
 SQLite's WAL needs memory that hosts cannot share, and many network file systems only pretend to
 lock files. So the name of the one host that may use the file is kept beside it, and any other host
-is refused before it opens anything.
+is refused before it opens anything. Links are followed, as SQLite follows them.
 """
 
+import os
 import re
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 
 from tracker.core.errors import TrackerError
@@ -15,12 +18,13 @@ from tracker.system.processes import host_name
 MOUNTS = Path("/proc/self/mounts")
 _NETWORK = re.compile(
     r"nfs\d?|lustre|gpfs|beegfs|panfs|wekafs|ceph|cifs|smb3|afs|dvs|9p|pvfs2|ocfs2|gfs2"
-    r"|fuse\.(sshfs|glusterfs|ceph-fuse|daos|quobyte|juicefs)"
+    r"|fuse\.(sshfs|glusterfs|ceph-fuse|daos|dfuse|quobyte|juicefs|mfs|lizardfs)"
 )
 
 
 def network_file_system(path: Path) -> str | None:
     """Return the type of the path's file system, or None if other hosts cannot mount that type."""
+    path = _real(path)  # This comes first, because it makes an automounter mount the path.
     try:
         lines = MOUNTS.read_text(errors="surrogateescape").splitlines()
     except OSError:
@@ -38,7 +42,7 @@ def require_this_host(database: Path) -> None:
         return
     host_file = _host_file(database)
     if not host_file.exists():
-        move_here(database)
+        _assign(database, _host_at_work(database) or host_name())
     host = host_file.read_text().strip()
     if host != host_name():
         raise TrackerError(
@@ -53,7 +57,7 @@ def require_this_host(database: Path) -> None:
 
 def move_here(database: Path) -> None:
     """Make the file belong to this host."""
-    write_private(_host_file(database), f"{host_name()}\n".encode(), durable=True)
+    _assign(database, host_name())
 
 
 def mark_as_moved(database: Path, target: str) -> None:
@@ -76,12 +80,46 @@ def moved_error(database: Path) -> TrackerError:
     )
 
 
+def beside(database: Path, suffix: str) -> Path:
+    """Return the path of a file such as the WAL, which is named after the real database file."""
+    return Path(f"{_real(database)}{suffix}")
+
+
+def _assign(database: Path, host: str) -> None:
+    write_private(_host_file(database), f"{host}\n".encode(), durable=True)
+
+
+def _host_at_work(database: Path) -> str | None:
+    """Return the host of a process that has a lease in a file that belongs to no host yet.
+
+    The file may be open in WAL mode on that host, so it is read with no lock and no shared memory.
+    """
+    if not beside(database, "-wal").exists():
+        return None
+    uri = f"{database.as_uri()}?mode=ro&vfs=unix-none"
+    query = "SELECT host FROM tracker_leases WHERE expires > CAST(strftime('%s') AS REAL)"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as raw:
+        raw.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return next((str(host) for (host,) in raw.execute(query)), None)
+    return None
+
+
 def _moved_file(database: Path) -> Path:
-    return database.with_name(f"{database.name}.moved")
+    return _mark(database, ".moved")
 
 
 def _host_file(database: Path) -> Path:
-    return database.with_name(f"{database.name}.host")
+    return _mark(database, ".host")
+
+
+def _mark(database: Path, suffix: str) -> Path:
+    """Return the path of a mark. The first release left its marks beside a link to the file."""
+    beside_link = Path(f"{database}{suffix}")
+    return beside_link if beside_link.exists() else beside(database, suffix)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Unlike `Path.resolve`, this does not raise on a loop.
 
 
 def _unescape(point: str) -> str:
