@@ -36,18 +36,24 @@ _DEFAULT_LIMIT = 50
 def list_jobs(session: Session, /, limit: int | None, form: str | None, **filters: Any) -> None:
     """List jobs, with the newest at the bottom."""
     from tracker.cli import output, tables
+    from tracker.core.request import JobFilter
+    from tracker.store import queries
+    from tracker.system.spill import spilled
 
     filters, capped = job_selection.filter_criteria(filters), limit is None and not form
-    jobs = session.tracker.list(limit=_DEFAULT_LIMIT + 1 if capped else limit or None, **filters)
-    if form:
-        columns = [field.name for field in fields(Job)]
-        output.print_rows(form, columns, (list(output.as_row(job).values()) for job in jobs))
-    elif jobs:
-        tables.print_jobs(jobs[-_DEFAULT_LIMIT:] if capped else jobs, session.context.now())
-        if capped and len(jobs) > _DEFAULT_LIMIT:
+    context, limit = session.context, _DEFAULT_LIMIT + 1 if capped else limit or None
+    wanted = JobFilter.parse(filters | {"limit": limit}, context.now)
+    with spilled(queries.stream(context.database, wanted)) as jobs:
+        if form:
+            columns = [field.name for field in fields(Job)]
+            output.print_rows(form, columns, (list(output.as_row(job).values()) for job in jobs))
+        elif not jobs.batch_count:
+            say("No job matches." if filters else "There are no jobs yet.")
+        elif capped and len(latest := list(jobs)) > _DEFAULT_LIMIT:
+            tables.print_jobs(latest[1:], context.now())
             say(f"These are the latest {_DEFAULT_LIMIT}; --limit 0 lists all.")
-    else:
-        say("No job matches." if filters else "There are no jobs yet.")
+        else:
+            tables.print_jobs(jobs, context.now())
 
 
 @click.command(
@@ -120,12 +126,14 @@ def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
     A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the scheduler's id. If the job has a
     separate error file, that file is printed to standard error.
     """
+    from tracker.cli.spooled_output import spooled_output
     from tracker.cli.tail import Tail
     from tracker.status import explain
 
     tail, job = Tail(session.context, hooks=hooks), session.tracker.get(reference)
     if follow:
-        job = session.tracker.wait(job, progress=lambda jobs: tail.print_new_output(jobs[0]))
+        with spooled_output():
+            job = session.tracker.wait(job, progress=lambda jobs: tail.print_new_output(jobs[0]))
     tail.print_new_output(job)
     if tail.problem:
         raise TrackerError(tail.problem)
@@ -158,10 +166,11 @@ def sql(session: Session, query: str, form: str | None) -> None:
     from standard input.
     """
     from tracker.cli import output
+    from tracker.cli.spooled_output import spooled_output
     from tracker.store import user_sql
     from tracker.system.files import decode_text
 
     if query == "-":
         query = decode_text(sys.stdin.buffer.read(), errors="surrogateescape")
-    with user_sql.query(session.context.database, query) as rows:
+    with spooled_output(), user_sql.query(session.context.database, query) as rows:
         output.print_rows(form, rows.columns, rows.values)

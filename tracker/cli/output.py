@@ -4,17 +4,19 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
 from tracker.cli.session import escape_controls
 from tracker.core.serialization import iso, plain
 from tracker.core.states import State
+from tracker.system.spill import spilled
 
 COLOURS = {
     State.PENDING: "dim",
@@ -68,20 +70,52 @@ def print_table(
     `right` names the columns to align right. `flexible` names the only columns that may wrap on a
     narrow terminal; by default, all may.
     """
-    table = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
-    for name in columns:
-        table.add_column(
-            cell(name),
-            justify="right" if name in right else "left",
-            no_wrap=flexible is not None and name not in flexible,
-            overflow="fold",
-        )
-    for row in rows:
-        table.add_row(*map(cell, row))
     screen = console()
-    with screen.capture() as captured:
-        screen.print(table)
-    print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="")
+    with spilled([*map(cell, row)] for row in rows) as cells:
+        # A long table is printed in parts, to which the widest cells give the same layout.
+        widths = _widest(screen, columns, cells) if cells.batch_count > 1 else None
+        for number, part in enumerate(cells.batches() if cells.batch_count else [[]]):
+            show_header = header and not number
+            table = Table(box=None, pad_edge=False, show_header=show_header, header_style="bold")
+            for name in columns:
+                table.add_column(
+                    cell(name),
+                    justify="right" if name in right else "left",
+                    no_wrap=flexible is not None and name not in flexible,
+                    overflow="fold",
+                )
+            for row in part:
+                table.add_row(*(map(_Widened, row, widths) if widths and row is part[0] else row))
+            with screen.capture() as captured:
+                screen.print(table)
+            print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="")
+
+
+@dataclass(frozen=True, slots=True)
+class _Widened:
+    """This cell asks for the width of its whole column."""
+
+    text: Text
+    width: Measurement
+
+    def __rich_console__(self, screen: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.text
+
+    def __rich_measure__(self, screen: Console, options: ConsoleOptions) -> Measurement:
+        return self.width
+
+
+def _widest(
+    screen: Console, columns: Sequence[str], rows: Iterable[Sequence[Text]]
+) -> list[Measurement]:
+    options = screen.options
+    widths = [Measurement.get(screen, options, cell(name)) for name in columns]
+    for row in rows:
+        for index, text in enumerate(row):
+            if text.cell_len > widths[index].minimum:
+                own = Measurement.get(screen, options, text)
+                widths[index] = Measurement(*map(max, own, widths[index]))
+    return widths
 
 
 def cell(value: object) -> Text:

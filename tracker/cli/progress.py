@@ -16,6 +16,7 @@ from rich.text import Text
 
 from tracker.cli import output
 from tracker.cli.session import NO_EXIT_CODE, Session, count, say
+from tracker.cli.spooled_output import spooled_output
 from tracker.cli.tail import Tail
 from tracker.core.public import Job, Progress
 from tracker.core.states import State
@@ -83,7 +84,8 @@ def report(jobs: Sequence[Job]) -> None:
 @contextmanager
 def _output_follower(session: Session) -> Iterator[Progress]:
     tail = Tail(session.context)
-    yield lambda jobs: tail.print_new_output(jobs[0])
+    with spooled_output():
+        yield lambda jobs: tail.print_new_output(jobs[0])
     if tail.problem:
         say(f"Warning: {tail.problem}")
 

@@ -1,7 +1,7 @@
 """This module lays out the tables that `list` and `show` print."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -20,28 +20,28 @@ _MIN_NAME_WIDTH = 10
 _GAP = 2
 
 
-def print_jobs(jobs: Sequence[Job], now: datetime) -> None:
-    """Print a line for each job, and shorten the names if the terminal is narrow."""
+def print_jobs(jobs: Iterable[Job], now: datetime) -> None:
+    """Print a line for each job, and shorten the names if the terminal is narrow.
+
+    The jobs are read twice.
+    """
     columns = ("ID", "CLUSTER", "NATIVE", "STATE", "REASON", "EXIT", "RAN", "AGE")
-    rows = [
-        (
-            *(job.id, job.cluster, job.native_id, job.state, _describe_reason(job), job.exit_code),
+
+    def facts(job: Job) -> tuple[object, ...]:
+        return (
+            *(job.cluster, job.native_id, job.state, _describe_reason(job), job.exit_code),
             *(_format_run_time(job, now), format_duration(now - job.created_at)),
         )
-        for job in jobs
-    ]
-    widths = (
-        max(len(str(cell or "")) for cell in column) for column in zip(columns, *rows, strict=True)
-    )
+
+    widths = list(map(len, columns))
+    for job in jobs:
+        widths = list(map(max, widths, (len(str(cell or "")) for cell in (job.id, *facts(job)))))
     name_width = max(
         output.console().width - sum(width + _GAP for width in widths), _MIN_NAME_WIDTH
     )
     output.print_table(
         (columns[0], "NAME", *columns[1:]),
-        (
-            (id_, _format_name(job, name_width), *rest)
-            for job, (id_, *rest) in zip(jobs, rows, strict=True)
-        ),
+        ((job.id, _format_name(job, name_width), *facts(job)) for job in jobs),
         right=("ID", "NATIVE", "EXIT", "RAN", "AGE"),
         flexible=("NAME",),
     )

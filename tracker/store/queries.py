@@ -5,7 +5,7 @@ Whole rows are read through the public views, so that commands and users' own SQ
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from datetime import datetime
 from typing import Any
@@ -14,13 +14,13 @@ import sqlalchemy as sa
 from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
-from tracker.core.chunks import chunks
+from tracker.core.chunks import BATCH, chunks
 from tracker.core.errors import InputError, JobNotFoundError
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.request import JobFilter
 from tracker.core.states import Reason, Stage, State
 from tracker.store import filters, jobs, pauses
-from tracker.store.database import is_sqlite
+from tracker.store.database import Database, is_sqlite
 from tracker.store.tables import (
     ATTEMPTS,
     HISTORY,
@@ -91,6 +91,22 @@ def find(connection: sa.Connection, wanted: JobFilter) -> list[Job]:
     """Return the jobs that match, oldest first. With a limit, only the latest are returned."""
     query = matching(connection, wanted).order_by(col(_ViewedJob.id).desc()).limit(wanted.limit)
     return [Job(**row._mapping) for row in connection.execute(query)][::-1]
+
+
+def stream(database: Database, wanted: JobFilter) -> Iterator[Job]:
+    """Yield what `find` returns, a batch at a time. A transaction is open until the last job."""
+    with database.read() as connection:
+        if wanted.limit and wanted.limit <= BATCH:
+            yield from find(connection, wanted)
+            return
+        query, id_ = matching(connection, wanted), col(_ViewedJob.id)
+        if wanted.limit:
+            newest_first = query.with_only_columns(id_).order_by(id_.desc())
+            query = query.where(
+                id_ > (connection.scalar(newest_first.offset(wanted.limit).limit(1)) or 0)
+            )
+        ordered = query.order_by(id_).limit(wanted.limit).execution_options(yield_per=BATCH)
+        yield from (Job(**row._mapping) for row in connection.execute(ordered))
 
 
 def matching(connection: sa.Connection, wanted: JobFilter) -> sa.Select[Any]:

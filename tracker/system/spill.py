@@ -1,0 +1,44 @@
+"""This module keeps a long series of values in a temporary file, instead of in memory."""
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import IO, Generic, TypeVar
+
+from tracker.core.chunks import BATCH
+
+T = TypeVar("T")
+_IN_MEMORY_BYTES = 2**20
+
+
+class Spilled(Generic[T]):
+    """These values can be read many times, by one reader at a time."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.batch_count = 0
+
+    def __iter__(self) -> Iterator[T]:
+        return chain.from_iterable(self.batches())
+
+    def extend(self, values: Iterable[T]) -> None:
+        remaining = iter(values)
+        while batch := list(islice(remaining, BATCH)):
+            pickle.dump(batch, self._file)
+            self.batch_count += 1
+
+    def batches(self) -> Iterator[list[T]]:
+        self._file.seek(0)
+        for _ in range(self.batch_count):
+            yield pickle.load(self._file)
+
+
+@contextmanager
+def spilled(values: Iterable[T]) -> Iterator[Spilled[T]]:
+    """Take all the values at once, and keep them for the length of the block."""
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
+        kept: Spilled[T] = Spilled(file)
+        kept.extend(values)
+        yield kept
