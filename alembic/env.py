@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import sqlalchemy as sa
 from alembic import context
 from alembic.util import CommandError
 
@@ -17,22 +18,28 @@ def is_ours(name: str | None, kind: str, _parents: object) -> bool:
     return kind != "table" or (name or "").startswith("tracker_")
 
 
+def run_revisions(connection: sa.Connection) -> None:
+    context.configure(
+        connection=connection,
+        target_metadata=Table.metadata,
+        include_name=is_ours,
+        render_as_batch=True,
+        transactional_ddl=True,
+    )
+    context.run_migrations()
+    schema.check_references(connection)
+
+
 def migrate(database: Database) -> None:
     with database.engine.connect() as connection, schema.begin_migration(connection):
-        context.configure(
-            connection=connection,
-            target_metadata=Table.metadata,
-            include_name=is_ours,
-            render_as_batch=True,
-            transactional_ddl=True,
-        )
-        context.run_migrations()
-        schema.check_references(connection)
+        run_revisions(connection)
 
 
 if context.is_offline_mode():
     raise CommandError("the revisions need a connection; --sql is not supported")
-if given := context.config.attributes.get("database"):
+if given := context.config.attributes.get("connection"):
+    run_revisions(given)
+elif given := context.config.attributes.get("database"):
     migrate(given)
 else:
     try:

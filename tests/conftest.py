@@ -137,7 +137,7 @@ def postgres_template(postgres_server):
 
 def starts_with_schema(request):
     """Return whether a test gets a copy of a migrated database, which saves running Alembic."""
-    if "rig" in request.fixturenames:
+    if {"rig", "new_world"} & set(request.fixturenames):
         return True
     sets_it_up = "database_setting" in request.fixturenames or request.node.get_closest_marker(
         "new_database"

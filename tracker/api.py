@@ -16,6 +16,7 @@ from tracker.core.request import AdoptRequest, JobFilter, ResourceOverrides, as_
 from tracker.core.states import Action
 from tracker.core.validation import validate
 from tracker.intake import adopt, adopt_each, create, job_list
+from tracker.intake.catching_up.run import caught_up
 from tracker.operations import pause
 from tracker.operations.replay import replay
 from tracker.reconfigure import last_good
@@ -101,7 +102,7 @@ class Tracker:
         `config` is the path of the settings file. Without it, the settings are found as on the
         command line. Use the tracker in a `with` block, or call `close` when you are done.
         """
-        return cls(last_good.open_context(settings.load(config)))
+        return cls(caught_up(last_good.open_context(settings.load(config))))
 
     def close(self) -> None:
         """Close the database. Jobs keep running."""

@@ -35,6 +35,7 @@ _OWN_FILE_PREFIXES = (
     "environments",
     "hooks",
     "jobs",
+    "journal",
     "local",
     "scripts",
 )

@@ -230,7 +230,7 @@ CHECKS = {
         socket.gethostname() in (site.state / "tracker.db.host").read_text()
     ),
 }
-TESTED_APART = {("stop",), ("serve",), ("db", "copy")}
+TESTED_APART = {("stop",), ("serve",), ("db", "copy"), ("db", "restore")}
 
 
 @pytest.mark.parametrize(
@@ -267,3 +267,11 @@ def test_the_example_of_a_copy_to_postgres(installation, postgres_url, line):
     installation.run(*arguments_of(re.sub(r"postgresql://\S+", postgres_url, line)))
     copied = installation.run("list", "--csv", env={"TRACKER_DATABASE": postgres_url})
     assert column(copied.stdout, "id") == list("123456")
+
+
+@pytest.mark.parametrize("line", EXAMPLES["db", "restore"])
+def test_the_example_of_a_restore(installation, line):
+    installation.run("db", "backup", "tracker-backup.db")
+    (installation.state / "tracker.db").write_text("junk")
+    installation.run(*arguments_of(line))
+    assert column(installation.run("list", "--csv").stdout, "id") == list("123456")

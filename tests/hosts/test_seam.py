@@ -21,6 +21,8 @@ ON_THIS_MACHINE = {
     "schedulers/registry.py": "It looks for signs that this machine is a login node.",
     "jobfiles/environments.py": "It stores the submitter's environment.",
     "jobfiles/scripts.py": "It reads and stores the submitter's script.",
+    "jobfiles/traces.py": "It reads what the first release left, which knew no other machine.",
+    "intake/catching_up": "Its evidence is in the local state folder.",
     "intake/create.py": "It asks who the submitter is.",
     "intake/job_list.py": "It reads the submitter's list of jobs.",
     "intake/script_cache.py": "It holds the submitter's scripts.",

@@ -1,11 +1,35 @@
 """These helpers run another release of the tracker, and the jobs that it gives the fake Slurm."""
 
+import io
 import os
+import shutil
 import subprocess
+import tarfile
 
-from tests.support.site import Site
+from tests.promises.snapshot import RELEASES
+from tests.support.sandboxes import unavailable
+from tests.support.site import ROOT, Site
 
+LAST_RELEASE = RELEASES[-1].name.partition("-")[2]
 FAST_POLLS = {"poll_interval": "0.2s", "min_query_interval": "0.05s"}
+
+
+def unpack_last_release(directory):
+    """Put the files of the last release in a new directory, and return that."""
+    command = ["git", "-C", ROOT, "archive", LAST_RELEASE, "tracker", "alembic"]
+    done = subprocess.run(command, capture_output=True) if shutil.which("git") else None
+    if done is None or done.returncode:
+        unavailable(f"this needs git, and a clone that has commit {LAST_RELEASE}")
+    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
+        archive.extraction_filter = lambda member, _: member  # The archive is our own.
+        archive.extractall(directory)
+    return directory
+
+
+def runs(site):
+    """Return the lines that `note` has written, sorted."""
+    file = site.folder / "runs"
+    return sorted(file.read_text().splitlines()) if file.exists() else []
 
 
 def note(word):

@@ -1,33 +1,21 @@
 """A daemon of the last release keeps working while an upgrade replaces its files."""
 
-import io
 import shutil
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
-from tests.promises.installed import FAST_POLLS, OtherSite, note, wait_for
-from tests.promises.snapshot import RELEASES
-from tests.support.sandboxes import unavailable
+from tests.promises.installed import FAST_POLLS, OtherSite, note, unpack_last_release, wait_for
 from tests.support.site import ROOT, eventually
 
-LAST_RELEASE = RELEASES[-1].name.partition("-")[2]
 FINISHED = ("finished", None, 0)
 
 
 @pytest.fixture
 def installation(tmp_path):
     """Return a directory with the last release's files. It is put first on `PYTHONPATH`."""
-    command = ["git", "-C", ROOT, "archive", LAST_RELEASE, "tracker", "alembic"]
-    done = subprocess.run(command, capture_output=True) if shutil.which("git") else None
-    if done is None or done.returncode:
-        unavailable(f"this needs git, and a clone that has commit {LAST_RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
-        archive.extraction_filter = lambda member, _: member  # The archive is our own.
-        archive.extractall(tmp_path / "installation")
-    return tmp_path / "installation"
+    return unpack_last_release(tmp_path / "installation")
 
 
 @pytest.fixture(params=["checkout", "wheel"])

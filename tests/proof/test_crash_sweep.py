@@ -3,6 +3,8 @@
 import pytest
 
 SHARES = 6
+RUNS = [*(("sqlite", share, SHARES) for share in range(SHARES)), ("postgres", 0, 15)]
+"""PostgreSQL is slower, so it gets every 15th point. An odd step falls both before and after."""
 
 
 def scenario(world):
@@ -27,15 +29,15 @@ def scenario(world):
     assert (folder / "cleanups").read_text() == "clean\n" * 2
 
 
-@pytest.mark.parametrize("share", range(SHARES))
-def test_it_recovers_from_a_death_at_any_point(new_world, share):
+@pytest.mark.parametrize(("world_engine", "first", "step"), RUNS)
+def test_it_recovers_from_a_death_at_any_point(new_world, first, step):
     with new_world() as world:
         scenario(world)
     points = world.points
     doors = {name.partition(" ")[2] for name in points}
     assert doors == {"a commit", "a request", "a hook", "sbatch", "squeue", "scontrol", "scancel"}
 
-    for number in range(share, len(points), SHARES):
+    for number in range(first, len(points), step):
         with new_world() as world:
             world.dies_at = number
             try:

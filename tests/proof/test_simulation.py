@@ -11,6 +11,7 @@ from tests.support.rig import COMMANDS
 from tests.support.server import DROP, Answer
 from tests.support.world import ENDS, WITH_SCHEDULER
 
+EXAMPLES = {"sqlite": 60, "postgres": 8}
 WHICH = st.integers(0, 5)
 
 
@@ -29,12 +30,14 @@ class Simulation(RuleBasedStateMachine):
         with self.stack:
             self.world.settle()
             self.world.check()
+            assert [job.id for job in self.world.rig.api.list()] == self.jobs, "a job is forgotten"
             strangers = [job for job in self.cluster["queue"] if "tracker-" not in job["Command"]]
             assert all(job["State"] == "RUNNING" for job in strangers), "a stranger was cancelled"
 
     @initialize()
     def some_jobs_are_under_way(self):
         for retries in range(2):
+            self.world.back_up()
             self.submit(hold=False, retries=retries, reply=None)
         self.start(0)
 
@@ -57,7 +60,7 @@ class Simulation(RuleBasedStateMachine):
         def with_the_scheduler():
             return {job.id: job.state for job in self.world.rig.api.list(state=WITH_SCHEDULER)}
 
-        before = with_the_scheduler()
+        before = {} if self.world.is_behind else with_the_scheduler()
         self.world.dies_at = None if dies_in is None else len(self.world.points) + dies_in
         self.world.turn(seconds)
         if "squeue" in self.cluster.down:
@@ -69,6 +72,16 @@ class Simulation(RuleBasedStateMachine):
         if long and {"squeue", "sacct"} & down:  # Longer than `lost_after`.
             self.turn(130, None)
             self.turn(4000, None)
+
+    @rule()
+    def a_backup_is_made(self):
+        self.world.back_up()
+
+    @rule(which=WHICH, restart=st.booleans())
+    def a_backup_is_restored(self, which, restart):
+        self.world.restore(-1 - which % len(self.world.backups))
+        if restart:
+            self.world.rig.restart()
 
     @rule(fault=st.sampled_from([None, DROP, Answer(500), Answer(503)]), arrives=st.booleans())
     def the_webhook_fails(self, fault, arrives):
@@ -125,8 +138,10 @@ class Simulation(RuleBasedStateMachine):
             self.cluster.start(native_id)
 
 
-def test_the_guarantees_hold_whatever_happens(new_world):
+def test_the_guarantees_hold_whatever_happens(new_world, world_engine):
     chosen = settings(
-        max_examples=60, stateful_step_count=30, suppress_health_check=list(HealthCheck)
+        max_examples=EXAMPLES[world_engine],
+        stateful_step_count=30,
+        suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(lambda: Simulation(new_world), settings=chosen)

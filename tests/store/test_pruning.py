@@ -33,12 +33,13 @@ def test_old_jobs_go_with_their_history_and_the_files_that_only_they_used(rig):
     rig.advance(2 * DAY)
     assert pruned(rig, dry_run=True) == [old, live]
     assert pruned(rig) == [live]
-    assert files(rig) == ["environments", "jobs", "scripts"]
+    assert files(rig) == ["environments", "jobs", "journal", "scripts"]
 
     rig.ask("cancel", live)
     rig.poll()
     rig.advance(2 * DAY)
-    assert pruned(rig) == files(rig) == []
+    assert (pruned(rig), files(rig)) == ([], ["journal"])
+    assert "job.sh" not in next(rig.site.state.glob("journal/*/*")).read_text()
     assert rig.read(outbox.waiting, "cluster:hpc") == rig.attempts(old) == []
     assert rig.submit(key="k") > live
 

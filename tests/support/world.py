@@ -7,16 +7,17 @@ that, so `World` wraps `Database.write`, `Shell.run` and `Http.request`.
 
 import os
 import re
-import shutil
 from collections import defaultdict
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 
 from tests.support import fake_slurm
+from tests.support.backups import Backup
 from tests.support.rig import FakeSlurm, Rig, call_slurm_in_process
 from tests.support.server import Answer, FakeServer
 from tracker.engine.hooks import run_hooks
+from tracker.intake.catching_up.run import catch_up
 from tracker.schedulers.local import supervisor
 from tracker.schedulers.local.spool import Spool
 from tracker.store.database import Database
@@ -147,12 +148,12 @@ class World:
         folder.mkdir()
         self.points, self.dies_at, self.deaths = [], None, 0
         self.cancelled = set()
+        self.backups, self.is_behind = [], False
         self.webhook = webhook
         webhook.received.clear()
         webhook.clear_faults()
         more = {"reporters": {"hook": {"kind": "webhook", "url": webhook.url}}}
-        database = shutil.copy(empty_database, folder)
-        self.rig = Rig(folder, database, more, lost_after="1h", retry_delay="1s")
+        self.rig = Rig(folder, empty_database(folder), more, lost_after="1h", retry_delay="1s")
         self.rig.slurm = self.cluster = Cluster(self.rig.slurm)
         self._add_crash_points(patch)
 
@@ -178,9 +179,20 @@ class World:
 
     def turn(self, seconds=5):
         """Do each part of the daemon's work once: the poll, the hooks and the reports."""
+        self.surviving(catch_up, self.rig.context)
+        self.is_behind = False
         self.surviving(self.rig.poll, seconds)
         self.surviving(lambda: run_hooks(self.rig.context, self.rig.admission_lease))
         self.surviving(self.rig.report, "hook")
+
+    def back_up(self):
+        self.backups.append((Backup(self.rig.database), list(self.webhook.received)))
+
+    def restore(self, which):
+        """Put a backup back without telling the tracker. Later reports may be sent again."""
+        backup, self.webhook.received[:] = self.backups[which]
+        backup.restore(self.rig.database)
+        self.is_behind = True
 
     def settle(self):
         """Clear every fault, release every hold, and run every job to its end."""

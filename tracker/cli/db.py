@@ -26,7 +26,7 @@ _SCHEMA_DESCRIPTIONS = {
     },
 )
 def db() -> None:
-    """Upgrade, back up, prune or move the database.
+    """Upgrade, back up, restore, prune or move the database.
 
     `tracker db COMMAND --help` shows a command's options and examples.
     """
@@ -77,7 +77,8 @@ def backup(session: Session, file: Path) -> None:
     """Write a backup of the database to a new file.
 
     The backup is consistent even while the daemon runs. For SQLite, FILE is a database that the
-    tracker can open. For PostgreSQL, it is an archive for pg_restore.
+    tracker can open. For PostgreSQL, it is an archive of pg_dump's. `tracker db restore` puts it
+    back.
     """
     from tracker.store import schema
     from tracker.store.backup import back_up
@@ -91,6 +92,41 @@ def backup(session: Session, file: Path) -> None:
             raise TrackerError(f"the database {database} is empty; are these the right settings?")
         back_up(database, file)
     say(f"Backed up to {file}")
+
+
+@db.command(examples={"Go back to a backup": "tracker db restore tracker-backup.db"})
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--keep-schema",
+    is_flag=True,
+    help="Leave the backup exactly as it is, in order to go back to the release that made it.",
+)
+@pass_session
+def restore(session: Session, file: Path, keep_schema: bool) -> None:
+    """Replace the database with a backup.
+
+    Stop the daemon first. The present database is kept as another backup. Jobs that were submitted,
+    or have moved on, since FILE was made are then taken up from the state folder, so that none is
+    forgotten or runs twice.
+    """
+    from tracker.operations import restore as restoring
+
+    last_ids = restoring.put_back(
+        session.config, file, lambda kept: say(f"Kept the replaced database as {kept}")
+    )
+    say(f"Restored {file}")
+    if keep_schema:
+        return
+    found = restoring.take_up(session.config, last_ids)
+    if found.changed:
+        say(f"Took up {count(len(found.changed), 'job')} that had moved on since the backup.")
+    if found.added:
+        say(f"Took up {count(len(found.added), 'job')} that had been submitted since the backup.")
+    if found.unknown:
+        say(
+            f"Found traces of {count(len(found.unknown), 'later job')}, from id "
+            f"{min(found.unknown)}. They have the name `unknown`; see `tracker list`."
+        )
 
 
 @db.command(

@@ -45,9 +45,10 @@ class Session:
 
     @cached_property
     def context(self) -> Context:
+        from tracker.intake.catching_up.run import caught_up
         from tracker.reconfigure import last_good
 
-        return last_good.open_context(self.config)
+        return caught_up(last_good.open_context(self.config))
 
     def open_for_waiting(self, timeout: timedelta | None) -> Context:
         """Open the context for a command that waits anyway, even if the database is away."""
@@ -59,9 +60,11 @@ class Session:
     def open_despite_bad_settings(self) -> Context:
         """Open the context, with the settings that are still in effect if the file's are not."""
         from tracker.config import SettingsFile
+        from tracker.intake.catching_up.run import caught_up
         from tracker.reconfigure import last_good
 
-        self.context = last_good.open_despite_problem(SettingsFile.find(self.config_file))
+        origin = SettingsFile.find(self.config_file)
+        self.context = caught_up(last_good.open_despite_problem(origin))
         return self.context
 
     @cached_property

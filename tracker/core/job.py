@@ -66,7 +66,8 @@ class Attempt(NamedTuple):
     suspected: Reason | None = None
     """What interrupted the run, while it is not known whether the scheduler will requeue it.
 
-    For a submission that is in flight, `rejected` means that the response sounded like a refusal.
+    For a submission that is in flight, `rejected` means that the response sounded like a refusal,
+    and `lost` that it was made after a backup, and so may have ended already.
     """
     outcome: Outcome | None = None
     exit_code: int | None = None

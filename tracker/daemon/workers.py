@@ -19,6 +19,7 @@ from tracker.engine.poll_source import poll_source
 from tracker.engine.send_reports import ReportSender, resync
 from tracker.engine.verify import Verifier
 from tracker.hosts.base import HostDownError
+from tracker.intake.catching_up.run import catch_up
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
 from tracker.sources.registry import AnySource
@@ -85,6 +86,7 @@ class Worker(ABC):
         self.idle.clear()
         try:
             self._pass_log.is_alive()
+            catch_up(self.context)
             self._work()
         except LeaseLostError:
             self.mark_lease_lost()

@@ -23,7 +23,7 @@ from tracker.jobfiles.environments import Environments
 from tracker.lifecycle.events import Event
 from tracker.schedulers.local.launcher import SupervisorLauncher
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Ticket
-from tracker.store import components, faults, jobs, outbox, queries
+from tracker.store import components, faults, jobs, outbox, queries, started_hooks
 from tracker.store.leases import Lease
 from tracker.store.outbox import Waiting
 from tracker.system import limits, log
@@ -32,6 +32,7 @@ from tracker.system.files import describe
 _KILL_WAIT = timedelta(seconds=10)
 _MAX_TRIES = 3
 _STOPPED = "stopped, since the job was cancelled"
+_END_UNKNOWN = "ran after the backup was made, and how it ended is not known"
 
 
 def log_of(context: Context, job: JobSnapshot, hook: Hook) -> PurePath:
@@ -46,26 +47,30 @@ def run_hooks(context: Context, lease: Lease) -> bool:
         effects = outbox.waiting(connection, outbox.HOOKS)
         due = set(outbox.due(connection, outbox.HOOKS, context.now())) if effects else set()
         owners = {job.id: job for job in jobs.get_many(connection, [e.job_id for e in effects])}
+        started = started_hooks.of(connection, list(owners))
     if not effects:
         return False
 
     launcher = _launcher(context)
     ends: dict[Waiting, str | None] = {}
     errors: dict[Waiting, OSError] = {}
-    to_start = []
+    to_start, tickets = [], {}
     with launcher.locked_spool() as spool:
         stages = {ticket: stage for stage in LIVE_STAGES for ticket in spool.tickets(stage)}
         for effect in effects:
-            ticket = _ticket(effect)
+            earlier = started.get((effect.job_id, effect.kind))
+            ticket = tickets[effect] = _ticket(effect, earlier)
             is_unneeded = effect.kind == Hook.PREPARE and owners[effect.job_id].state.ended
             with _noting_an_error(errors, effect):
                 if ticket in stages:
                     if is_unneeded:
                         spool.cancel(stages[ticket], ticket)
-                elif (entry := spool.ended(effect.id)) and entry.token == ticket.token:
+                elif (entry := spool.ended(ticket.id)) and entry.token == ticket.token:
                     ends[effect] = _describe_failure(entry)
                 elif is_unneeded:
                     ends[effect] = _STOPPED
+                elif earlier == started_hooks.ENDED:
+                    ends[effect] = _END_UNKNOWN if effect.kind == Hook.PREPARE else None
                 elif effect.tries >= _MAX_TRIES:
                     ends[effect] = f"was cut short {_MAX_TRIES} times"
                 elif effect in due:
@@ -84,7 +89,7 @@ def run_hooks(context: Context, lease: Lease) -> bool:
     for effect, failure in ends.items():
         _finish(context, lease, effect, failure)
         with launcher.locked_spool() as spool:
-            spool.forget(effect.id)
+            spool.forget(tickets[effect].id)
     return len(ends) < len(effects)
 
 
@@ -116,11 +121,15 @@ def _launcher(context: Context) -> SupervisorLauncher:
     return SupervisorLauncher(spool, host, context.environment, config.max_hooks, _KILL_WAIT)
 
 
-def _ticket(effect: Waiting) -> Ticket:
+def _ticket(effect: Waiting, earlier: str | None = None) -> Ticket:
     """Name a hook in the queue by its effect's id and time.
 
     The id alone is not enough, since a new database in the same state folder would use it again.
+    A run that was started before a backup was restored keeps its `earlier` ticket.
     """
+    if earlier and earlier != started_hooks.ENDED:
+        number, token = earlier.split("-")
+        return Ticket(int(number), token)
     return Ticket(effect.id, f"{effect.created_at:%Y%m%d%H%M%S%f}")
 
 
@@ -130,6 +139,7 @@ def _start(
     """Put a hook in the queue."""
     with lease.write() as connection:
         outbox.count_try(connection, {effect.id: context.now()})
+        started_hooks.forget(connection, effect.job_id, effect.kind)
     with launcher.locked_spool() as spool:
         spool.write("queued", _ticket(effect), entry)
     log.info("hook_started", job=effect.job_id, hook=effect.kind)
@@ -197,7 +207,9 @@ def _finish(context: Context, lease: Lease, effect: Waiting, error: str | None) 
         else:
             update.fire(Event("prepared"))
             if error and update.job.state is State.PENDING:
-                update.fire(Event("fail", Reason.PREPARE_FAILED, f"prepare {error}"))
+                reason = Reason.LOST if error == _END_UNKNOWN else Reason.PREPARE_FAILED
+                update.fire(Event("fail", reason, f"prepare {error}"))
+        started_hooks.forget(connection, effect.job_id, effect.kind)
         outbox.settle(connection, effect.id, _status(effect, error), error)
         jobs.write(connection, [update])
         if update.job.stage is Stage.ACTIVE:

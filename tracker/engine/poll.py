@@ -161,14 +161,15 @@ class _Matcher:
         for batch in chunks(self._skip_unchanged(entries, earlier)):
             listed = [(job, self._record_of(job)) for job in self._read(batch)]
             files = self._read_exit_files(
-                j for j, r in listed if r and rules.missed_a_requeue(j, r)
+                job
+                for job, record in listed
+                if (rules.missed_a_requeue(job, record) if record else job.state is State.PENDING)
             )
             for job, record in listed:
                 if record and not self._may_be_edited(job, record):
                     self._update_listed(job, record, files)
                 elif job.state is State.PENDING:
-                    with self._update(job) as update:
-                        handshake.abandon(update, watch_for=self._settings.lost_after)
+                    self._update_unconfirmed(job, () if record else self._exits(job, files)[0])
                 else:
                     self.missing.append(job)
             yield self._take_updates()
@@ -267,6 +268,13 @@ class _Matcher:
         except OSError as error:
             log.warning("exit_file_unreadable", job=job.id, error=describe(error))
             return (), f"cannot read its exit file {describe(error)}"
+
+    def _update_unconfirmed(self, job: JobSnapshot, exits: Sequence[ExitFile]) -> None:
+        with self._update(job) as update:
+            if exits:
+                handshake.record_unseen_run(update, exits)
+            else:
+                handshake.abandon(update, watch_for=self._settings.lost_after)
 
     def _update_missing(
         self,

@@ -90,6 +90,8 @@ def _claim(session: ClusterSession, action: Action, effects: Sequence[Waiting]) 
         for update in updates:
             _mark_sent(update, action, sent=True)
         jobs.write(connection, updates)
+        if action is Action.RELEASE:  # No job may run before the journal has its native id.
+            jobs.checkpoint(connection, updates)
         outbox.count_try(connection, {e.id: now + _BACKOFF.after(e.tries + 1) for e, _ in tries})
     return tries
 

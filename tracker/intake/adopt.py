@@ -13,6 +13,7 @@ from tracker.core.request import AdoptRequest
 from tracker.core.spec import Spec
 from tracker.hosts.base import Host
 from tracker.intake import subscriptions
+from tracker.intake.catching_up.run import catch_up
 from tracker.intake.create import as_name
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.jobfiles.environments import EnvironmentFile
@@ -119,6 +120,7 @@ def as_requested(adoptable: Sequence[AdoptableJob], request: AdoptRequest) -> li
 
 def store(context: Context, cluster: Cluster, found: Sequence[Adoption]) -> list[int]:
     """Store the jobs that a person or a program has asked for, and return their ids."""
+    catch_up(context)
     environment = _save_environment(context) if any(item.request.cleanup for item in found) else ""
     return _adopt(context, context.database, cluster, SOURCE, found, environment)
 

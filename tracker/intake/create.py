@@ -23,6 +23,7 @@ from tracker.core.states import Action, Reason, State
 from tracker.hosts.base import Host
 from tracker.hosts.operations import Stat
 from tracker.intake import paths, subscriptions
+from tracker.intake.catching_up.run import catch_up
 from tracker.intake.script_cache import ScriptCache
 from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
 from tracker.jobfiles.scripts import Script
@@ -31,6 +32,7 @@ from tracker.reporters.base import JobFacts
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
 from tracker.store import leases, new_jobs, queries
+from tracker.store.journal import BehindError
 from tracker.store.new_jobs import Added, NewJob
 from tracker.system import switch_group
 from tracker.system.files import describe
@@ -186,7 +188,7 @@ class Intake:
         """Write the jobs' files and then their rows, and return the jobs' ids."""
         self.keep_files()
         try:
-            added = new_jobs.add(self._context.database, self._source, jobs, self._context.now())
+            added = self._add(jobs)
         except InputError:
             self._environments.discard()
             raise
@@ -205,6 +207,14 @@ class Intake:
             self._environments.save()
         except OSError as error:
             raise TrackerError(f"cannot write to the state folder: {describe(error)}") from error
+
+    def _add(self, jobs: list[NewJob]) -> Added:
+        context = self._context
+        try:
+            return new_jobs.add(context.database, self._source, jobs, context.now())
+        except BehindError:
+            catch_up(context)
+            return new_jobs.add(context.database, self._source, jobs, context.now())
 
     def _usable_cluster(self, name: str | None) -> Cluster:
         cluster = registry.choose(self._context.config, self._context.clusters, name)

@@ -5,12 +5,14 @@ only once its native id is committed too. So a submission whose id was never sto
 its token finds it in the queue.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from tracker.core.backoff import Backoff
 from tracker.core.job import Attempt, TokenOwner
 from tracker.core.records import (
     Accepted,
+    ExitFile,
     NotSetUp,
     Phase,
     Rejected,
@@ -20,6 +22,7 @@ from tracker.core.records import (
     Unclear,
 )
 from tracker.core.states import Action, Outcome, Reason, State
+from tracker.lifecycle import missing_jobs, rules
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
 
@@ -91,13 +94,30 @@ def abandon(update: JobUpdate, watch_for: timedelta) -> None:
     )
     _clear_in_flight(update)
     job = update.job
-    if (
+    if job.attempt.suspected is Reason.LOST and not job.state.ended:
+        update.fire(Event("fail", Reason.LOST, "it was submitted after the backup, and is gone"))
+    elif (
         job.attempt.suspected
         and job.deferrals + 1 >= _MAX_SUSPECTED_REFUSALS
         and not job.state.ended
     ):
         update.fire(Event("fail", Reason.REJECTED, job.detail))
     _defer(update, first_is_free=True)
+
+
+def record_unseen_run(update: JobUpdate, exits: Sequence[ExitFile]) -> None:
+    """Take up a submission that has run and left the queue, although its id was never stored.
+
+    That happens if a backup was restored, or if someone released the handshake's hold.
+    """
+    job = update.job
+    native_id = None if job.array_id else exits[0].own_id
+    update.job = job.with_attempt(native_id=native_id, suspected=None)
+    update.fire(Event("submit", at=min(job.attempt.opened_at, exits[0].started_at)))
+    if native_id is None:  # Accounting cannot be asked, so there is nothing to wait for.
+        no_grace = missing_jobs.GracePeriod(timedelta(0), update.now, update.now)
+        if verdict := missing_jobs.judge_missing(update.job, (), exits, no_grace):
+            rules.follow(update, verdict, exits)
 
 
 def is_orphan(record: SchedulerRecord, owner: TokenOwner) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tracker.context import Context
 from tracker.core.states import Action
+from tracker.intake.catching_up.run import catch_up
 from tracker.lifecycle import control
 from tracker.store import components, jobs
 from tracker.system.processes import user_name
@@ -14,6 +15,7 @@ from tracker.system.processes import user_name
 
 def request_action(context: Context, action: Action, ids: Sequence[int]) -> None:
     """Record the action on each job to which it applies, and wake the workers of their clusters."""
+    catch_up(context)
     for batch in context.database.batches(sorted(set(ids))):
         with context.database.write() as connection:
             updates = jobs.begin_updates(connection, batch, context.now())

@@ -1,17 +1,19 @@
 """This module removes old jobs: first their rows, then the files that no other job uses."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from tracker.context import Context
 from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import Read, Remove
+from tracker.intake.catching_up.run import catch_up
 from tracker.jobfiles import environments
 from tracker.jobfiles.scripts import stored_copy
 from tracker.jobfiles.wrapper import job_directory
-from tracker.store import pruning
+from tracker.store import ids, journal, pruning
+from tracker.store.database import Database
 from tracker.store.pruning import Pruned
 
 _MIN_SCRIPT_AGE = timedelta(minutes=10)
@@ -23,21 +25,32 @@ def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
 
     `store.pruning` decides which of them must stay. With `dry_run`, only count the jobs.
     """
+    catch_up(context)
     now = context.now()
     with context.database.read() as connection:
-        ids = pruning.candidates(connection, now - older_than, now)
+        old = pruning.candidates(connection, now - older_than, now)
     if dry_run:
-        return len(ids)
+        return len(old)
     pruned: list[Pruned] = []
     try:
-        for batch in context.database.batches(ids):
+        for batch in context.database.batches(old):
             with context.database.write() as connection:
                 deleted = pruning.delete(connection, batch, now - older_than, now)
             pruned += deleted
     finally:
         if pruned:
             _remove_files(context, pruned)
+    _prune_journal(context.database, now - older_than, {job.id for job in pruned})
     return len(pruned)
+
+
+def _prune_journal(database: Database, before: datetime, job_ids: Container[int]) -> None:
+    """Prune the journal, after repeating at its end which ids have been given out."""
+    with database.write() as connection:
+        position = journal.position_of(connection)
+        journal.record(connection, "ids", list(ids.last(connection).items()))
+    if database.journal and position:
+        database.journal.prune(position, before, job_ids)
 
 
 def _remove_files(context: Context, pruned: Sequence[Pruned]) -> None:
@@ -53,11 +66,11 @@ def _remove_files(context: Context, pruned: Sequence[Pruned]) -> None:
 
     for cluster in {job.cluster for job in pruned}:
         own_host = context.host_of(cluster)
-        ids = [id_ for id_, name in directories.items() if name == cluster]
+        own = [id_ for id_, name in directories.items() if name == cluster]
         old = list(_old_scripts(context, [s for s, name in scripts.items() if name == cluster]))
         # Hooks leave their logs here, even if the job ran on another host.
         for host in {own_host, own_host.local}:
-            paths = [job_directory(host.state_dir, id_) for id_ in ids]
+            paths = [job_directory(host.state_dir, id_) for id_ in own]
             copies = [stored_copy(host.state_dir, script) for script in old]
             host.perform(map(Remove, [*paths, *copies]))
             host.perform(Remove(copy.parent, only_if_empty=True) for copy in copies)

@@ -18,6 +18,7 @@ from tracker.core.request import ResourceOverrides
 from tracker.core.spec import Spec
 from tracker.core.states import State
 from tracker.engine.poll import Match, Poll
+from tracker.intake.catching_up.run import catch_up
 from tracker.lifecycle import recovery
 from tracker.lifecycle.machine import JobUpdate
 from tracker.store import components, jobs, outbox, reports, stuck
@@ -53,6 +54,7 @@ def replay(
     `bystanders` never are, because they were selected for something other than their outcome, such
     as a dead effect.
     """
+    catch_up(context)
     to_resubmit = set() if resubmit is None else set(ids) - set(bystanders)
     with context.database.read() as connection:
         tracked = jobs.get_many(connection, list(set(ids)))

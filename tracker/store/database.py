@@ -1,5 +1,6 @@
 """Connections and transactions, which behave the same on SQLite and PostgreSQL."""
 
+import os
 import re
 import sqlite3
 import time
@@ -14,7 +15,7 @@ from sqlmodel import Session, SQLModel, UTCDateTime
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import TrackerError
-from tracker.store import sqlite_location
+from tracker.store import journal, sqlite_location
 from tracker.store.columns import SqliteTime
 from tracker.store.postgres_url import PostgresUrl
 from tracker.system.files import make_private_directory
@@ -63,7 +64,8 @@ class DatabaseError(TrackerError):
 class Database:
     """The tracker's database, which hands out read and write transactions."""
 
-    def __init__(self, location: Path | str) -> None:
+    def __init__(self, location: Path | str, state_dir: Path | None = None) -> None:
+        """Prepare to connect. Without a `state_dir`, no journal is kept."""
         self.location = location if isinstance(location, Path) else PostgresUrl.parse(location)
         self.path = location if isinstance(location, Path) else None
         self.engine = (
@@ -71,7 +73,10 @@ class Database:
             if isinstance(self.location, Path)
             else _postgres_engine(self.location)
         )
-        self._has_moved = self.path is not None and sqlite_location.has_moved(self.path)
+        self.has_moved = self.path is not None and sqlite_location.has_moved(self.path)
+        self.journal = (
+            journal.Journal(state_dir, _place(self.location, state_dir)) if state_dir else None
+        )
 
     def __str__(self) -> str:
         """Name the database without its password, so that the text is safe to show."""
@@ -87,12 +92,18 @@ class Database:
         Never run a command or make a request inside one, because on SQLite all other writers wait.
         PostgreSQL ends a transaction that stalls, as in a frozen process, unless it is `patient`.
         """
-        if self.path and self._has_moved:
+        if self.path and self.has_moved:
             raise sqlite_location.moved_error(self.path)
+        lines: list[bytes] = []
         with self._transaction(writes=True) as connection:
             if not (self.path or patient):
                 connection.exec_driver_sql(_WRITERS_LIMITS)
-            yield connection
+            with journal.recording(connection, lines):
+                yield connection
+            if not (self.journal and lines):
+                return
+            start = self.journal.reserve(connection, lines)
+        self.journal.write(start, lines)
 
     def end_stalled_writes(self) -> None:
         """End the stalled write transactions of other trackers on PostgreSQL.
@@ -188,6 +199,13 @@ def session_on(connection: sa.Connection) -> Iterator[Session]:
     with Session(connection) as session:
         yield session
         session.flush()
+
+
+def _place(location: Path | PostgresUrl, state_dir: Path) -> str:
+    """Say where a database is, in words that stay the same if the state folder is moved."""
+    if isinstance(location, PostgresUrl):
+        return f"{location} {location.parameters.get('options', '')}"
+    return os.path.relpath(os.path.realpath(location), os.path.realpath(state_dir))
 
 
 def _sqlite_engine(path: Path) -> sa.Engine:

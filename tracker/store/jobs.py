@@ -4,7 +4,7 @@ An update is written whole, with its history and its effects, and only if nobody
 job since it was read.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import NamedTuple
@@ -16,9 +16,10 @@ from tracker.core.chunks import chunks
 from tracker.core.job import JobSnapshot, Verdict
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
+from tracker.lifecycle import checkpoints
 from tracker.lifecycle.events import HistoryEntry
 from tracker.lifecycle.machine import JobUpdate
-from tracker.store import components, job_rows, outbox
+from tracker.store import components, job_rows, journal, outbox
 from tracker.store.database import Database, is_sqlite, session_on
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.leases import ADMISSION, VERIFICATION, Lease
@@ -168,12 +169,18 @@ def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     updates = [update for update in updates if update.changed]
     job_rows.write(connection, updates)
     outbox.record(connection, updates)
+    checkpoint(connection, filter(checkpoints.is_due, updates))
     to_wake = [target for update in updates for target, _ in update.reports]
     if any(map(_concerns_admission, updates)):
         to_wake.append(ADMISSION)
     if any(update.job.verdict and not update.base.verdict for update in updates):
         to_wake.append(VERIFICATION)
     components.wake(connection, to_wake)
+
+
+def checkpoint(connection: sa.Connection, updates: Iterable[JobUpdate]) -> None:
+    """Put in the journal how far these jobs have got, in case a backup is restored."""
+    journal.record(connection, "checkpoints", list(map(checkpoints.of, updates)))
 
 
 def log_transitions(updates: Sequence[JobUpdate]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -18,7 +18,7 @@ from tracker.core.job import Targets, Wish
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
-from tracker.store import bulk, components, job_rows
+from tracker.store import bulk, components, job_rows, journal
 from tracker.store.database import Database, lock_inserts
 from tracker.store.leases import ADMISSION
 from tracker.store.tables import DEPENDENCIES, JOBS, StoredJob
@@ -49,6 +49,33 @@ class NewJob:
     @property
     def indices(self) -> Sequence[int | None]:
         return self.array.indices if self.array else (None,)
+
+
+class Creation(NamedTuple):
+    """A `NewJob` as it is stored, both in rows and in the journal.
+
+    The journal has the fields by position, so a new one must come last.
+    """
+
+    source: str
+    at: datetime
+    key: str | None
+    name: str
+    cluster: str
+    owner: str
+    group: str | None
+    labels: dict[str, str]
+    spec: str
+    policy: str | None
+    fingerprint: str
+    lane: str
+    followed: bool
+    targets: Targets | None
+    wish: Wish | None
+    stage: Stage | None
+    indices: Sequence[int | None]
+    array_limit: int | None
+    after: Sequence[tuple[int, bool]]
 
 
 class Added(NamedTuple):
@@ -94,11 +121,14 @@ def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: d
     # Nobody else can insert now, so every id above the last is ours. Old SQLite has no RETURNING.
     id_column = col(StoredJob.id)
     last = connection.scalar(select(sa.func.max(id_column))) or 0
-    _insert_all(connection, JOBS, (row for job in unknown for row in _rows(job, source, now)))
+    creations = [creation_of(job, source, now) for job in unknown]
+    _insert_all(connection, JOBS, chain.from_iterable(map(_rows, creations)))
     added = connection.scalars(select(id_column).where(id_column > last).order_by(id_column))
     fresh = iter(added.all())
     ids = {job: list(islice(fresh, len(job.indices))) for job in unknown}
-    _link(connection, ids)
+    numbered = [(own[0], creation) for own, creation in zip(ids.values(), creations, strict=True)]
+    _link(connection, numbered)
+    _record(connection, numbered)
 
     by_key.update((job.key, own) for job, own in ids.items() if job.key)
     in_order = [id_ for job in new for id_ in (by_key[job.key] if job.key else ids[job])]
@@ -123,19 +153,78 @@ def live_keys(
     return {str(key) for some in found for key in some}
 
 
-def _link(connection: sa.Connection, ids: Mapping[NewJob, Sequence[int]]) -> None:
+def insert_again(connection: sa.Connection, numbered: Sequence[tuple[int, Creation]]) -> None:
+    """Insert jobs that a restored database lacks. Each comes with the first of its ids."""
+    # An earlier job that has the same key was pruned, and so gives the key up.
+    owners = {(job.source, job.key): first for first, job in numbered if job.key}
+    for source in {source for source, _ in owners}:
+        for keys in chunks([key for own, key in owners if own == source]):
+            same = (col(StoredJob.source) == source) & col(StoredJob.key).in_(keys)
+            connection.execute(sa.update(StoredJob).where(same).values({StoredJob.key: None}))
+    rows = (
+        row
+        | {"id": id_, "key": job.key if owners.get((job.source, job.key or "")) == first else None}
+        for first, job in numbered
+        for id_, row in enumerate(_rows(job), first)
+    )
+    _insert_all(connection, JOBS, rows)
+    _link(connection, numbered)
+
+
+def make_tasks(connection: sa.Connection, tasks: Mapping[int, tuple[int, int | None]]) -> None:
+    """Give each of these jobs an array's id and an index."""
+    edits = (bulk.Edit((id_,), (None, None), task) for id_, task in tasks.items())
+    bulk.amend(connection, JOBS, ("array_id", "array_index"), edits)
+
+
+def creation_of(job: NewJob, source: str, now: datetime) -> Creation:
+    # An adopted job is in the queue already, so it cannot be made to wait for a slot.
+    first_stage = Stage.ACTIVE if job.policy.adopted else Stage.WAITING
+    return Creation(
+        source,
+        now,
+        job.key,
+        job.spec.name,
+        job.cluster,
+        job.owner,
+        job.group,
+        dict(job.labels),
+        job.spec.to_json(),
+        _as_stored(job.policy),
+        job.fingerprint,
+        job.lane,
+        job.followed,
+        job.targets,
+        job.wish,
+        first_stage if job.policy.gated else None,
+        job.indices,
+        job.array.limit if job.array else None,
+        tuple(job.after.items()),
+    )
+
+
+def _link(connection: sa.Connection, numbered: Sequence[tuple[int, Creation]]) -> None:
     """Store each task's array id, and each job's dependencies."""
-    for job, own in ids.items():
-        if job.array:
-            tasks = sa.update(StoredJob).where(col(StoredJob.id).between(own[0], own[-1]))
-            connection.execute(tasks.values({StoredJob.array_id: own[0]}))
+    for first, job in numbered:
+        if job.indices[0] is not None:
+            is_task = col(StoredJob.id).between(first, first + len(job.indices) - 1)
+            connection.execute(
+                sa.update(StoredJob).where(is_task).values({StoredJob.array_id: first})
+            )
     dependencies = (
         {"job_id": id_, "on_job_id": other, "needs_success": needs_success}
-        for job, own in ids.items()
-        for other, needs_success in job.after.items()
-        for id_ in own
+        for first, job in numbered
+        for other, needs_success in job.after
+        for id_ in range(first, first + len(job.indices))
     )
     _insert_all(connection, DEPENDENCIES, dependencies)
+
+
+def _record(connection: sa.Connection, numbered: Sequence[tuple[int, Creation]]) -> None:
+    """Put the jobs in the journal. A source finds those that it observes again, with new ids."""
+    journal.record(connection, "jobs", [item for item in numbered if not item[1].followed])
+    if observed := [first for first, job in numbered if job.followed]:
+        journal.record(connection, "ids", [(JOBS.name, observed[-1])])
 
 
 def _insert_all(connection: sa.Connection, table: sa.Table, rows: Iterator[dict[str, Any]]) -> None:
@@ -157,31 +246,29 @@ def _known_keys(
     return ids, fingerprints
 
 
-def _rows(job: NewJob, source: str, now: datetime) -> Iterator[dict[str, Any]]:
-    # An adopted job is in the queue already, so it cannot be made to wait for a slot.
-    first_stage = Stage.ACTIVE if job.policy.adopted else Stage.WAITING
+def _rows(job: Creation) -> Iterator[dict[str, Any]]:
     row = {
         "version": 1,
-        "source": source,
+        "source": job.source,
         "key": job.key,
-        "name": job.spec.name,
+        "name": job.name,
         "cluster": job.cluster,
         "group_name": job.group,
         "owner": job.owner,
-        "labels": dict(job.labels),
-        "spec": job.spec.to_json(),
-        "policy": _as_stored(job.policy),
+        "labels": job.labels,
+        "spec": job.spec,
+        "policy": job.policy,
         "fingerprint": job.fingerprint,
         "lane": job.lane,
         "followed": job.followed,
         "targets": job.targets,
         "state": State.PENDING,
-        "stage": first_stage if job.policy.gated else None,
+        "stage": job.stage,
         "attempt": 0,
         "deferrals": 0,
-        "array_limit": job.array.limit if job.array else None,
-        "created_at": now,
-        "changed_at": now,
+        "array_limit": job.array_limit,
+        "created_at": job.at,
+        "changed_at": job.at,
         **job_rows.wish_columns(job.wish),
     }
     return (row | {"array_index": index} for index in job.indices)

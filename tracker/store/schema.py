@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from tracker.config import Config
 from tracker.core.errors import TrackerError
-from tracker.store import leases, sqlite_location
+from tracker.store import journal, leases, sqlite_backup, sqlite_location
 from tracker.store.backup import back_up
 from tracker.store.database import Database, is_sqlite, lock_inserts
 
@@ -46,9 +46,11 @@ class Revisions:
 
 def connect(config: Config) -> Database:
     """Connect to the database, whatever its schema is."""
-    if isinstance(config.database, Path) and not config.trust_locks:
-        sqlite_location.require_this_host(config.database)
-    return Database(config.database)
+    if isinstance(config.database, Path):
+        if not config.trust_locks:
+            sqlite_location.require_this_host(config.database)
+        sqlite_backup.refuse_stale_log(config.database)
+    return Database(config.database, config.state_dir)
 
 
 def open_current(config: Config) -> Database:
@@ -65,7 +67,7 @@ def open_current(config: Config) -> Database:
         if database.path:
             database.set_journal_mode(wal=not sqlite_location.network_file_system(database.path))
         if found.standing == "empty":
-            _migrate(database)
+            migrate(database)
     except BaseException:
         database.close()
         raise
@@ -90,12 +92,20 @@ def require_set_up(config: Config) -> None:
 
 
 def revisions(database: Database) -> Revisions:
-    known = sorted(file.name[:4] for file in MIGRATIONS.glob("versions/[0-9][0-9][0-9][0-9]_*.py"))
     with database.read() as connection:
-        current = None
-        if sa.inspect(connection).has_table("alembic_version"):
-            current = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+        return revisions_at(current_revision(connection))
+
+
+def revisions_at(current: str | None) -> Revisions:
+    known = sorted(file.name[:4] for file in MIGRATIONS.glob("versions/[0-9][0-9][0-9][0-9]_*.py"))
     return Revisions(current, tuple(known))
+
+
+def current_revision(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    revision: str | None = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    return revision
 
 
 def upgrade(database: Database, now: datetime, on_backup: Callable[[Path], None]) -> None:
@@ -112,7 +122,7 @@ def upgrade(database: Database, now: datetime, on_backup: Callable[[Path], None]
             backup = path.with_name(f"{path.name}.{found.current}.{now:%Y%m%dT%H%M%SZ}.bak")
             back_up(database, backup)
             on_backup(backup)
-    _migrate(database)
+    migrate(database)
 
 
 def damage(database: Database) -> str | None:
@@ -144,14 +154,27 @@ def check_references(connection: sa.Connection) -> None:
         raise TrackerError(f"the upgrade was undone: rows of {orphan[0]} lost their job")
 
 
-def _migrate(database: Database) -> None:
+def apply_revisions(connection: sa.Connection, last: str = "head") -> None:
+    """Run Alembic inside the caller's transaction."""
     from alembic import command
     from alembic.config import Config as AlembicConfig
 
-    config = AlembicConfig(attributes={"database": database})
+    config = AlembicConfig(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    with database.explaining():
-        command.upgrade(config, "head")
+    command.upgrade(config, last)
+
+
+def migrate(database: Database) -> None:
+    """Apply the pending revisions, if there are any, with no questions asked."""
+    with (
+        database.explaining(),
+        database.engine.connect() as connection,
+        begin_migration(connection),
+    ):
+        is_new = current_revision(connection) is None
+        apply_revisions(connection)
+        if is_new:
+            journal.begin_new(connection)
 
 
 def _refuse_newer(database: Database, found: Revisions) -> None:

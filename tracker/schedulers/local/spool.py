@@ -111,6 +111,11 @@ class Spool:
         """Return the accounting record of a job that has ended, or None if there is none."""
         return _load(self.directory / "ended" / str(number))
 
+    def ended_ids(self) -> list[int]:
+        """Return the ids that have an accounting record."""
+        names = (path.name for path in (self.directory / "ended").iterdir())
+        return [int(name) for name in names if name.isdigit()]
+
     def forget(self, number: int) -> None:
         """Delete a job's accounting record."""
         (self.directory / "ended" / str(number)).unlink(missing_ok=True)

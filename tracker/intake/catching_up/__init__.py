@@ -1,0 +1,1 @@
+"""Brings a database that was restored from a backup up to date with the state folder."""
