@@ -1,5 +1,9 @@
 """No command waits for a file that hangs, and neither does any other job."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
 from tests.support import file_faults
@@ -33,3 +37,20 @@ def test_a_timeout_and_a_stop_do_not_wait_for_the_files_deadline(site):
         site.run("stop")
     assert (daemon.wait(60), site.json("stuck")[0]["cause"]) == (0, "no_daemon")
     site.run("wait", job)
+
+
+def test_a_worker_that_hangs_outside_any_deadline_does_not_keep_its_process_alive(site):
+    program = """
+import os, sys, tracker
+from tracker.daemon import cluster_worker, pool
+pool._STOP_SECONDS = 0
+cluster_worker.submit_batch = lambda session: os.read(os.pipe()[0], 1)
+with tracker.Tracker.open() as api:
+    try:
+        api.wait(api.submit(command="true"), timeout="1s")
+    except tracker.WaitTimeoutError:
+        sys.exit(7)
+"""
+    done = subprocess.run([sys.executable, "-c", program], env=os.environ | site.env, timeout=100)
+    assert done.returncode == 7
+    assert site.json("status")["clusters"][0]["attended"] is False

@@ -14,6 +14,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from tracker.config import Config
 from tracker.context import Context
 from tracker.daemon.clock import ClockWatch
+from tracker.daemon.executor import WorkerExecutor
 from tracker.daemon.lease_keeper import RENEWAL_SECONDS, LeaseKeeper
 from tracker.daemon.running_worker import RunningWorker
 from tracker.daemon.state_files import StateFiles
@@ -23,10 +24,12 @@ from tracker.reconfigure.watch import SettingsWatch
 from tracker.schedulers.base import QueryFailedError
 from tracker.store import components, leases
 from tracker.store.leases import Holder, Role
+from tracker.system import log
 from tracker.system.processes import Process
 
 _CLAIM_SECONDS = 0.5
 _STOP_CHECK_SECONDS = 0.01
+_STOP_SECONDS = 15
 
 # APScheduler warns whenever a pass is still running when the next is due, which is normal here.
 _apscheduler_log = logging.getLogger("tracker.apscheduler")
@@ -84,8 +87,7 @@ class WorkerPool:
     def __exit__(self, *_: object) -> None:
         for running in self._running.values():
             running.stop(abort=True)
-        while [running for running in self._running.values() if not running.has_stopped()]:
-            time.sleep(_STOP_CHECK_SECONDS)
+        self._wait_for_workers()
         self._scheduler.shutdown(wait=True)
         if not self._state_files.missing():
             self.leases.give_all_back()
@@ -126,6 +128,18 @@ class WorkerPool:
             self._start_and_wake()
         else:
             self.finished = True
+
+    def _wait_for_workers(self) -> None:
+        """Wait for the workers to stop, but leave one behind that hangs in a system call.
+
+        Should it wake up later, it has no lease, so its writes are refused.
+        """
+        deadline = time.monotonic() + _STOP_SECONDS
+        while busy := [name for name, each in self._running.items() if not each.has_stopped()]:
+            if time.monotonic() > deadline:
+                log.warning("workers_left_behind", leases=" ".join(busy))
+                return
+            time.sleep(_STOP_CHECK_SECONDS)
 
     def _wanted(self) -> list[str]:
         """Return the names of the leases that we would like to hold."""
@@ -246,9 +260,7 @@ class WorkerPool:
         running.worker.wakeups = wakeups.get(component, 0)
         self._running[name] = running
         if name not in self._executors:
-            # Each worker keeps to one thread, because malloc holds on to a large poll's memory in
-            # every thread that has made one.
-            self._scheduler.add_executor(ThreadPoolExecutor(1), name)
+            self._scheduler.add_executor(WorkerExecutor(), name)
             self._executors.add(name)
         seconds = running.worker.interval.total_seconds()
         self._scheduler.add_job(running.work, "interval", seconds=seconds, id=name, executor=name)

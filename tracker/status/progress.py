@@ -15,7 +15,7 @@ from tracker.store import faults, jobs, pending
 from tracker.store.faults import Fault
 
 STEPS = {
-    Step.SET_UP: "it could not be set up for submission",
+    Step.SET_UP: "it could not be submitted",
     Step.SUBMIT: "it could not be submitted",
     Step.QUOTA: "the scheduler has refused it",
     Step.POLL: "its state could not be found out",
