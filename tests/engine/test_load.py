@@ -167,7 +167,7 @@ def test_an_outage_stops_all_of_them(rig, monkeypatch):
         "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
     )
     rig.slurm.fail("sbatch", timed_out, takes_effect=True)
-    submit_batch(rig.session)
+    submit_batch(rig.session, rig.now)
     assert len(rig.slurm.calls("sbatch")) == 3
 
     rig.slurm.clear_faults()

@@ -20,6 +20,7 @@ def test_a_site_switches_over_and_its_daemon_is_killed_in_the_middle(site, slurm
             poll_interval="0.5s",
             requests_per_minute=6000,
             agent_token_file=token,
+            agent_config=site.write("standing-agent.cfg", "queue=other\nspawn=4\n"),
             workdir=site.folder,
             output=f"{site.folder}/logs/{{date}}/build_{{build_id}}/slurm-%j.log",
         )

@@ -4,38 +4,15 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, FakeBuildkite
+from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, cycle, error
 from tests.support.server import DROP, HANG, Answer
 from tracker.operations.dry_run import dry_run
-from tracker.store import components
 
 
 @pytest.fixture
 def database_setting(tmp_path):
     """Real Slurm's test of this source runs on PostgreSQL."""
     return str(tmp_path / "tracker.db")
-
-
-@pytest.fixture
-def ci(rig, monkeypatch):
-    monkeypatch.setenv("BK_API", API_TOKEN)
-    monkeypatch.setenv("BK_AGENT", AGENT_TOKEN)
-    with FakeBuildkite(lambda: rig.now) as fake:
-        fake.configure = lambda **more: rig.reconfigure(
-            **fake.settings(**{"agent_token_env": "BK_AGENT", "workdir": rig.site.folder} | more)
-        )
-        fake.configure()
-        yield fake
-
-
-def cycle(rig, seconds=30):
-    rig.poll_source("ci")
-    rig.poll(seconds)
-    rig.report("ci/failures")
-
-
-def error(rig):
-    return rig.read(components.health_of, "source:ci").error
 
 
 def agent_exits(rig, job, code):

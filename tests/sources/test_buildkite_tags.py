@@ -49,8 +49,23 @@ def read(text, scheduler="slurm", **more):
 )
 def test_slurm_tags(given, partition, flags):
     found = read(given)
-    assert found.scheduler_options == ("--comment=URL", *flags.split(), "--exclude=n[1-3]")
-    assert found[1:] == (partition, "lab", timedelta(minutes=65))
+    assert found.scheduler_options == ("--comment=URL", *flags.split())
+    assert found[1:4] == (partition, "lab", timedelta(minutes=65))
+
+
+@pytest.mark.parametrize(
+    ("given", "scheduler", "defaults"),
+    [
+        ("", "slurm", "account exclude partition reservation"),
+        ("partition=x slurm_reservation=y exclude=false", "slurm", "account"),
+        ("slurm_gpus=2", "slurm", "account exclude gpu_partition gpu_reservation gpu_type"),
+        ("slurm_gpus=h100:1", "slurm", "account exclude gpu_partition"),
+        ("pbs_l_ngpus=1", "pbs", "account gpu_partition"),
+        ("pbs_q=x", "pbs", "account"),
+    ],
+)
+def test_which_settings_a_step_leaves_to_the_site(given, scheduler, defaults):
+    assert sorted(read(given, scheduler).defaults) == defaults.split()
 
 
 def test_tags_replace_the_defaults():
@@ -61,13 +76,13 @@ def test_tags_replace_the_defaults():
 
 def test_a_bare_flag_cannot_swallow_one_of_the_sites():
     found = read("slurm_qos=true slurm_exclusive=True", allow_tags=["slurm_qos"])
-    assert found.scheduler_options[-3:] == ("--exclude=n[1-3]", "--qos", "--exclusive")
+    assert found.scheduler_options[-3:] == ("--reservation=cpus", "--qos", "--exclusive")
 
 
 def test_pbs_tags_are_options_that_the_adapter_takes():
     found = read("pbs_l_select=2:ngpus=4 slurm_wrap=x", "pbs")
-    assert found == (("-m n", "-l select=2:ngpus=4"), "gpu", "lab", timedelta(minutes=65))
-    asked = qsub.interpret(Request(command="true", **found._asdict()), None, {})
+    assert found[:4] == (("-m n", "-l select=2:ngpus=4"), "gpu", "lab", timedelta(minutes=65))
+    asked = qsub.interpret(Request(command="true", scheduler_options=found[0]), None, {})
     assert "select=2:ngpus=4" in " ".join(asked.options)
     assert read("pbs_q=preempt pbs_l_walltime=1:00", "pbs")[1::2] == (None, None)
 
@@ -109,6 +124,13 @@ def test_modules():
         ({"allow_tags": ["pbs_v"]}, "override the handshake"),
         ({"allow_tags": ["qos"]}, "such as slurm_qos"),
         ({"output": "/logs/{build}/x"}, "did you mean 'build_id'"),
+        ({"cluster_id": "Default cluster"}, "must be the UUID"),
+        ({"gpu_spill_types": ["v100"]}, "needs gpu_type"),
+        ({"gpu_type": "p100", "gpu_spill_threshold": 3}, "needs gpu_spill_types"),
+        ({"exclude": "n[1-3"}, r"'n\[1-3' is not a node's name"),
+        ({"exclude": "n[3-1]"}, "goes backwards"),
+        ({"exclude": ["n1", 2]}, "must be a host list"),
+        ({"exclude": "ci/.exclude_nodes"}, "is not a node's name"),
         ({"output": "logs/x"}, "full path"),
         ({"token_file": "/t"}, "either token_env or token_file"),
         ({"token_env": "bkua_0123456789abcdef0123456789abcdef01234567"}, "not its value"),

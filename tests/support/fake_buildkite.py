@@ -5,15 +5,28 @@ import sys
 import uuid
 from collections import deque
 from datetime import UTC, datetime, timedelta
+from itertools import filterfalse
 from pathlib import Path
 from urllib.parse import urlencode
 
 from tests.support.server import Answer, FakeServer
+from tracker.store import components
 
 API_TOKEN, AGENT_TOKEN = "bkua_api_secret", "bkct_agent_secret"
 USER_LIMIT = 50
 BUILD_STATES = "scheduled running failing canceling canceled passed failed"
 NOT_FOUND = Answer(404, {"message": "Not Found"})
+
+
+def cycle(rig, seconds=30):
+    """Let a rig poll the source `ci`, then its cluster, and then report the failures."""
+    rig.poll_source("ci")
+    rig.poll(seconds)
+    rig.report("ci/failures")
+
+
+def error(rig):
+    return rig.read(components.health_of, "source:ci").error
 
 
 class FakeBuildkite(FakeServer):
@@ -22,6 +35,8 @@ class FakeBuildkite(FakeServer):
         self.now, self.limit = now, limit
         self.builds, self.jobs, self.annotations, self.finishes = [], {}, {}, {}
         self.acquisitions = []
+        self.clusters = {}
+        """Each cluster's id maps to its queues, of which the first is the default."""
         self.busiest_minute = 0
         self.after_each_page = lambda: None
         self._stacks, self._recent = set(), deque()
@@ -31,6 +46,11 @@ class FakeBuildkite(FakeServer):
         source = {"kind": "buildkite", "cluster": "hpc", "organization": "acme", "queue": "central"}
         source |= {"api_url": f"{self.url}/v2", "token_env": "BK_API", "agent_command": agent}
         return {"sources": {"ci": source | more}}
+
+    def cluster(self, *keys):
+        queues = [{"id": str(uuid.uuid4()), "key": key, "dispatch_paused": False} for key in keys]
+        self.clusters[id_ := str(uuid.uuid4())] = queues
+        return id_
 
     def build(self, pipeline="solver", age=timedelta(0)):
         with self.lock:
@@ -103,6 +123,10 @@ class FakeBuildkite(FakeServer):
         line = f"{request.method} {request.path.removeprefix('/v2/organizations/acme')}"
         if line == "GET /builds":
             return self._page(request)
+        if found := re.fullmatch(r"GET /clusters/([\w-]+)(/queues)?", line):
+            if not (queues := self.clusters.get(found[1])):
+                return NOT_FOUND
+            return Answer(body=queues if found[2] else {"default_queue_id": queues[0]["id"]})
         if found := re.fullmatch(r"GET /jobs/([\w-]+)", line):
             return Answer(body=self.jobs[found[1]]) if found[1] in self.jobs else NOT_FOUND
         found = re.fullmatch(r"(GET|POST) /pipelines/([\w-]+)/builds/(\d+)(/annotations)?", line)
@@ -118,17 +142,24 @@ class FakeBuildkite(FakeServer):
 
     def _page(self, request):
         query = request.query
-        assert query.keys() <= {"state[]", "created_from", "per_page", "page"}
+        assert query.keys() <= {"state[]", "created_from", "per_page", "page", "include_paused"}
         assert set(query["state[]"]) <= set(BUILD_STATES.split())
         since = datetime.fromisoformat(*query["created_from"])
         found = [b for b in reversed(self.builds) if b["state"] in query["state[]"]]
         found = [b for b in found if datetime.fromisoformat(b["created_at"]) >= since]
+        if query.get("include_paused") == ["false"]:
+            found = [b | {"jobs": list(filterfalse(self._is_paused, b["jobs"]))} for b in found]
         page, size = int(*query.get("page", [1])), min(int(*query.get("per_page", [30])), 100)
         following = f"{self.url}{request.path}?{urlencode(query | {'page': page + 1}, doseq=True)}"
         link = {"Link": f'<{following}>; rel="next"'} if found[page * size :] else {}
         body = [self._shown(build, False) for build in found[(page - 1) * size : page * size]]
         self.after_each_page()
         return Answer(200, body, link)
+
+    def _is_paused(self, job):
+        queues = self.clusters.get(job.get("cluster_id"), [])
+        named = [it for it in queues if f"queue={it['key']}" in job["agent_query_rules"]]
+        return any(queue["dispatch_paused"] for queue in named or queues[:1])
 
     def _shown(self, build, retried):
         return build | {"jobs": [dict(j) for j in build["jobs"] if retried or not j.get("retried")]}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -26,6 +26,9 @@ class _Lenient(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+M = TypeVar("M", bound=_Lenient)
+
+
 class Agent(_Lenient):
     name: str | None = None
 
@@ -42,6 +45,16 @@ class Build(_Lenient):
     branch: str | None = None
 
 
+class Queue(_Lenient):
+    id: Id
+    key: str
+    dispatch_paused: bool | None = None
+
+
+class _Cluster(_Lenient):
+    default_queue_id: Id | None = None
+
+
 class Step(_Lenient):
     """A step is what Buildkite's API calls a job. A retry is another step, with another id."""
 
@@ -53,6 +66,7 @@ class Step(_Lenient):
     agent: Agent | None = None
     exit_status: int | None = None
     soft_failed: bool | None = None
+    cluster_id: Id | None = None
     build: Build | None = None
 
     @property
@@ -78,21 +92,28 @@ class Rest:
     def requests_left(self) -> int:
         return self.rate_limiter.left(self.caller)
 
-    def pages(self, states: Sequence[str], since: datetime) -> Iterator[list[Step]]:
+    def pages(
+        self, states: Sequence[str], since: datetime, *, include_paused: bool = True
+    ) -> Iterator[list[Step]]:
         """Yield the steps on each page of builds, newest first, until the rate limit is used up.
 
         A step may appear twice.
         """
         query = {"state[]": states, "created_from": f"{since:%Y-%m-%dT%H:%M:%SZ}", "per_page": 100}
-        url: str | None = f"{self.url}/builds?{urlencode(query, doseq=True)}"
-        seen: set[str] = set()
-        while url and url not in seen and (self.requests_left or not seen):
-            seen.add(url)
-            reply = self._call("GET", url).check(self.now())
-            if not isinstance(builds := reply.json(), list):
-                raise TransientError(f"{reply.host} did not answer with a list of builds")
+        query |= {} if include_paused else {"include_paused": "false"}
+        for builds in self._list(f"builds?{urlencode(query, doseq=True)}", "builds"):
             yield [step for build in builds for step in _parse_steps(build)]
-            url = reply.next_page
+
+    def queue(self, cluster_id: str, key: str) -> Queue | None:
+        """Fetch a cluster's queue, or return None if it has none with this key."""
+        return next((queue for queue in self._queues(cluster_id) if queue.key == key), None)
+
+    def default_queue(self, cluster_id: str) -> Queue | None:
+        """Fetch a cluster's default queue, or return None if it has none."""
+        found = self._call("GET", f"{self.url}/clusters/{cluster_id}").check(self.now()).json()
+        if (queue_id := _parse(_Cluster, found).default_queue_id) is None:
+            return None
+        return next((queue for queue in self._queues(cluster_id) if queue.id == queue_id), None)
 
     def step(self, step_id: str) -> Step | None:
         """Fetch one step, or return None if Buildkite does not know it."""
@@ -112,6 +133,22 @@ class Rest:
         url = f"{self.url}/pipelines/{pipeline}/builds/{number}/annotations"
         body = {"body": html, "style": "error", "context": context}
         self._call("POST", url, body).check(self.now())
+
+    def _queues(self, cluster_id: str) -> Iterator[Queue]:
+        pages = self._list(f"clusters/{cluster_id}/queues?per_page=100", "queues")
+        return (_parse(Queue, found) for page in pages for found in page)
+
+    def _list(self, path: str, noun: str) -> Iterator[list[Any]]:
+        """Yield the pages of a listing, until the rate limit is used up."""
+        url: str | None = f"{self.url}/{path}"
+        seen: set[str] = set()
+        while url and url not in seen and (self.requests_left or not seen):
+            seen.add(url)
+            reply = self._call("GET", url).check(self.now())
+            if not isinstance(page := reply.json(), list):
+                raise TransientError(f"{reply.host} did not answer with a list of {noun}")
+            yield page
+            url = reply.next_page
 
     def _get(self, path: str) -> Any:
         reply = self._call("GET", f"{self.url}/{path}")
@@ -156,6 +193,13 @@ class Stack:
         headers = {"Authorization": f"Token {self.token}"}
         url = f"{self.url}/stacks/{path}"
         self.http.request("POST", url, headers=headers, body=body).check(self.now())
+
+
+def _parse(model: type[M], found: Any) -> M:
+    try:
+        return model.model_validate(found)
+    except ValidationError:
+        raise TransientError("the answer about a cluster or its queues cannot be read") from None
 
 
 def _parse_steps(found: Any) -> Iterator[Step]:

@@ -60,17 +60,18 @@ class ClusterWorker(Worker):
 
     def _work(self) -> None:
         if not self.finished and (self.is_due() or self._wants_a_routine_poll()):
-            while self._round() and not self.session.stopping.is_set():
+            pass_began = self.context.now()
+            while self._round(pass_began) and not self.session.stopping.is_set():
                 pass
 
-    def _round(self) -> bool:
+    def _round(self, pass_began: datetime) -> bool:
         """Run one round, and return whether another should follow at once."""
         if self._take_wakeups():
             self._needs_a_poll = self._was_woken = True
         self._needs_a_poll |= not self._failures
         began = self.context.now()
         may_submit = not self._failures
-        more = may_submit and submit_batch(self.session)
+        more = may_submit and submit_batch(self.session, pass_began)
         if self.session.stopping.is_set() or not self._may_poll():
             return more
         if more and not self._was_woken and not self._has_passed(self._submit_time):

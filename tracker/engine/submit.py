@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from datetime import datetime
 from typing import NamedTuple
 
 from tracker.context import ClusterSession, Context
@@ -18,6 +19,7 @@ from tracker.core.job import JobSnapshot
 from tracker.core.records import Accepted, NotSetUp, Rejected, SubmitResult, TryLater, Unclear
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State, Step
+from tracker.engine import amend
 from tracker.engine.set_up import SetUp
 from tracker.hosts.base import HostDownError
 from tracker.jobfiles import wrapper
@@ -26,6 +28,7 @@ from tracker.lifecycle.machine import JobUpdate
 from tracker.reconfigure import locations
 from tracker.schedulers.registry import Cluster
 from tracker.schedulers.responses import not_set_up
+from tracker.sources.base import Amendment, Deferral
 from tracker.store import faults, jobs, pending
 from tracker.store.faults import Errors
 from tracker.store.pending import ArrayLimit
@@ -44,6 +47,8 @@ class PlannedSubmission(NamedTuple):
     lane: str
     limit: int | None = None
     """How many of the tasks the scheduler may run at once."""
+    amendment: Amendment | None = None
+    """What the job's source has chosen, if anything. `spec` is then the amended one."""
 
 
 def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmission]:
@@ -90,13 +95,31 @@ def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmi
         return planned
 
 
-def submit_batch(session: ClusterSession) -> bool:
+def amended(
+    context: Context, cluster: Cluster, planned: Sequence[PlannedSubmission], pass_began: datetime
+) -> tuple[list[PlannedSubmission], dict[int, Deferral]]:
+    """Return the submissions as their jobs' sources want them, and the jobs that must wait."""
+    specs = {item.ids[0]: item.spec for item in planned}
+    answers = amend.ask_sources(context, cluster, specs, pass_began)
+    kept, deferred = [], dict[int, Deferral]()
+    for item in planned:
+        answer = answers.get(item.ids[0])
+        if isinstance(answer, Deferral):
+            deferred |= dict.fromkeys(item.ids, answer)
+        else:
+            kept.append(item._replace(spec=answer.spec, amendment=answer) if answer else item)
+    return kept, deferred
+
+
+def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
     """Submit one batch through the handshake, and return whether more jobs may be ready."""
-    context = session.context
-    planned = plan(context, session.cluster, BATCH)
+    context, cluster = session.context, session.cluster
+    planned = plan(context, cluster, BATCH)
     if not planned or context.is_outdated():
         return False
-    locations.note_queries(context, session.cluster, are_proved=False)
+    locations.note_queries(context, cluster, are_proved=False)
+    planned, deferred = amended(context, cluster, planned, pass_began)
+    amend.defer(session, deferred)
     set_up = SetUp(session, [item.spec for item in planned])
     in_flight = _begin_submissions(session, planned)
     results = _submit_all(session, set_up, planned, in_flight)
@@ -108,7 +131,7 @@ def submit_batch(session: ClusterSession) -> bool:
             handshake.wait_for_files(update, next_tries[update.job.id])
 
     jobs.update_locked(session.lease, list(in_flight), context.now(), record_result)
-    return bool(in_flight) and bool(plan(context, session.cluster, 1))
+    return bool(in_flight or deferred) and bool(plan(context, cluster, 1))
 
 
 def _submit_all(
@@ -135,6 +158,9 @@ def _submit_all(
             if not members or item.lane in refused_lanes:
                 continue
             result, first = _submit(session, set_up, item, members), members[0]
+            if isinstance(result, Rejected) and item.amendment:
+                why = item.amendment.explain_refusal(result.message)
+                result = TryLater(why) if why else result
             results.update({job.id: _for_task(session, result, job) for job in members})
             if isinstance(result, TryLater | Unclear | NotSetUp):
                 log.warning(
@@ -160,13 +186,14 @@ def _begin_submissions(
     """Commit an attempt with a new token for each planned job, and return those jobs."""
     tokens = {}
     for item in planned:
-        tokens.update(dict.fromkeys(item.ids, (wrapper.new_token(), item.spec.realm)))
+        tokens.update(dict.fromkeys(item.ids, (wrapper.new_token(), item)))
 
     def begin(update: JobUpdate) -> None:
         job = update.job  # The job may have been cancelled, or even replayed, since it was planned.
         if job.state is State.PENDING and job.stage in (None, Stage.ACTIVE):
-            token, realm = tokens[job.id]
-            handshake.begin_submission(update, of_task(token, job.array_index), realm)
+            token, item = tokens[job.id]
+            handshake.begin_submission(update, of_task(token, job.array_index), item.spec.realm)
+            handshake.note_amendment(update, item.amendment.note if item.amendment else None)
 
     updates = jobs.update_locked(session.lease, list(tokens), session.context.now(), begin)
     return {update.job.id: update.job for update in updates if update.changed}

@@ -44,6 +44,19 @@ def begin_submission(update: JobUpdate, token: str, realm: str) -> None:
     update.job = job.with_attempt(in_flight=True)._replace(not_before=None)
 
 
+def note_amendment(update: JobUpdate, note: str | None) -> None:
+    """Record what a source has chosen, unless a batch that was cut short has just done so."""
+    if note and note != update.job.detail:
+        update.fire(Event("note", detail=note))
+        update.job = update.job._replace(detail=note)
+
+
+def postpone(update: JobUpdate, why: str, until: datetime) -> None:
+    """Make a job wait because its source says so. The scheduler has not been asked."""
+    if update.job.state is State.PENDING:
+        update.job = update.job._replace(detail=why, not_before=until)
+
+
 def record_response(update: JobUpdate, result: SubmitResult | None) -> None:
     """Apply the result of a submission. None means that the scheduler was not asked after all."""
     match result:

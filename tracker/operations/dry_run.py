@@ -74,9 +74,14 @@ def _describe_source(context: Context, source: AnySource) -> Iterator[str]:
 
 
 def _describe_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
-    for submission_plan in submit.plan(context, cluster, MAX_JOBS):
+    planned = submit.plan(context, cluster, MAX_JOBS)
+    planned, deferred = submit.amended(context, cluster, planned, context.now())
+    for job_id, deferral in deferred.items():
+        yield f"job {job_id}: would wait, since {deferral.why}"
+    for submission_plan in planned:
+        note = submission_plan.amendment and submission_plan.amendment.note
         which = f"job{'s' if submission_plan.ids[1:] else ''} {as_ranges(submission_plan.ids)}"
-        yield f"{which}: would be submitted to {cluster.name}"
+        yield f"{which}: would be submitted to {cluster.name}{f' ({note})' if note else ''}"
 
     poll = Poll.of_all(context, cluster)
     settled = set()

@@ -14,6 +14,7 @@ from tracker.core.policy import PLAIN, Policy
 from tracker.core.public import Job
 from tracker.core.records import AdoptableJob, Observation
 from tracker.core.request import AdoptRequest, Request
+from tracker.core.spec import Spec
 from tracker.core.validation import PositiveDuration, Strict
 from tracker.hosts.base import HostDownError
 from tracker.jobfiles.verification import Verification, VerificationInput
@@ -91,6 +92,40 @@ class PollResult:
     """A fault that the poll met, although the rest of this result is good."""
 
 
+class ReadyJob(NamedTuple):
+    """A job of the source's that is about to be submitted."""
+
+    id: int
+    spec: Spec
+    labels: Mapping[str, str]
+
+
+class AmendmentInput(NamedTuple):
+    """What a source is given before a batch of submissions."""
+
+    jobs: Sequence[ReadyJob]
+    cursor: str | None
+    """The source's cursor, which is all that it has of its polls if another process makes them."""
+    pass_began: datetime
+    """This is the same for all the batches of a pass, which can share their queries by it."""
+
+
+class Amendment(NamedTuple):
+    """What to submit for a job. It holds for one submission, and the stored spec stays as it is."""
+
+    spec: Spec
+    note: str | None = None
+    """What was chosen and why, for the job's history."""
+    explain_refusal: Callable[[str], str | None] = lambda refusal: None
+    """This returns why a job that the scheduler has refused should wait, or None to let it fail."""
+
+
+class Deferral(NamedTuple):
+    """The job must not be submitted yet."""
+
+    why: str
+
+
 S = TypeVar("S", bound=SourceSettings)
 
 
@@ -104,6 +139,8 @@ class Source(ABC, Generic[S]):
     """True if the source's jobs change by its observations, and not by the cluster's polls."""
     verifies_from_polls: ClassVar[bool] = False
     """True if `verify` works from what the last poll fetched. It is then called after each poll."""
+    amends: ClassVar[bool] = False
+    """True if `amend` is to be called before the source's jobs are submitted."""
 
     def __init__(
         self, name: str, settings: S, cluster: Cluster, now: Callable[[], datetime]
@@ -124,6 +161,13 @@ class Source(ABC, Generic[S]):
     def settings_files(self) -> Sequence[Path]:
         """Return the files that the source read when it was built. A change builds it again."""
         return ()
+
+    def amend(self, subject: AmendmentInput) -> Mapping[int, Amendment | Deferral]:
+        """Decide, by id, which jobs to submit in another form or later. Change and raise nothing.
+
+        The cluster's worker calls this, perhaps while the source is being polled.
+        """
+        return {}
 
     def verify(self, subject: VerificationInput) -> Verification | None:
         """Begin to verify one of the source's jobs, whose policy asks for verification."""

@@ -26,9 +26,9 @@ class BuildListing:
 
         Later errors are only added to `errors`.
         """
-        pages = list(rest.pages(UNDER_WAY, since))
+        pages = list(rest.pages(UNDER_WAY, since, include_paused=False))
         self.listed = {step.id: step for page in pages for step in page}
-        """The steps of the active builds, by id, with the newest build first."""
+        """The steps of the active builds, by id and newest first, except on paused queues."""
         self.steps = dict(self.listed)
         self.errors: list[str] = []
         self.hit_rate_limit = not rest.requests_left

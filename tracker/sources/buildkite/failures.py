@@ -11,7 +11,7 @@ from tracker.core.errors import InputError, RefusedError, ServiceError, Transien
 from tracker.core.public import Job
 from tracker.core.states import Reason, State
 from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSettings
-from tracker.sources.buildkite import outcomes
+from tracker.sources.buildkite import agent, outcomes
 from tracker.sources.buildkite.launch import BUILD, PIPELINE
 from tracker.sources.buildkite.settings import BuildkiteSettings
 
@@ -45,7 +45,7 @@ class Failures(Reporter[ReporterSettings]):
         self._annotate(job, why)
 
     def check_health(self) -> str:
-        if self._site.agent_token() is None:
+        if agent.token(self._site) is None:
             raise InputError(_NO_TOKEN)
         return "it has an agent token with which to fail steps"
 
@@ -68,7 +68,7 @@ class Failures(Reporter[ReporterSettings]):
         return None
 
     def _stack(self) -> Stack:
-        if (token := self._site.agent_token()) is None:
+        if (token := agent.token(self._site)) is None:
             raise RefusedError(_NO_TOKEN)
         key = re.sub(r"[^\w-]", "-", f"tracker-{self._source}")
         return Stack(self.http, self._site.stacks_url, token, key, self.now)

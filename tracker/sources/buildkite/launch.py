@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -21,12 +21,16 @@ from tracker.system import credentials
 
 PIPELINE, BUILD, PAGE = "buildkite_pipeline", "buildkite_build", "buildkite_url"
 """These job labels hold the step's pipeline, its build number and the URL of its page."""
+DEFAULTS = "buildkite_defaults"
+"""This job label names the settings that the step's tags have left to the site."""
 
 _VERIFIED_POLICY = Policy(reviewed=(State.FINISHED, Reason.EXIT_CODE))
 _NOT_READY_RETRIES = 10
 _WITH_TOKEN = (
     'BUILDKITE_AGENT_TOKEN=$(tr -d "[:space:]" <"$0") && export BUILDKITE_AGENT_TOKEN && exec "$@"'
 )
+_ONE_AGENT = ("--queue", "", "--spawn", "1", "--spawn-per-cpu", "0")
+"""These flags override what a standing agent's configuration may set, at which the agent exits."""
 _SLURM_BUILDKITE_JOB_NAME = "buildkite"
 _URL = re.compile(
     rf"https?://[!-~]+?/(?P<organization>{ID})/(?P<pipeline>{ID})/builds/(?P<number>\d{{1,12}})"
@@ -42,6 +46,7 @@ class Launcher:
     site: BuildkiteSettings
     cluster: Cluster
     today: date
+    is_ours: Callable[[Step], bool]
 
     def order(self, step: Step) -> JobToSubmit:
         """Return the job to submit for a step.
@@ -51,12 +56,13 @@ class Launcher:
         assert step.build is not None
         site, build = self.site, step.build
         fields = self._fields(build.pipeline.slug, str(build.number), step.id, build.id)
+        labels = self._labels(fields, step.web_url, step)
         basic = {
             "cluster": self.cluster.name,
             "name": f"{build.pipeline.slug}-{build.number}",
             "key": step.id,
             "group": site.group.format_map(fields),
-            "labels": self._labels(fields, step.web_url, step),
+            "labels": labels,
             "workdir": site.workdir,
             "output": site.output and site.output.format_map(fields),
             "command": site.agent_command,
@@ -65,6 +71,8 @@ class Launcher:
         try:
             scheduler = self.cluster.settings.scheduler
             resources = tags.resources(step.tags, step.web_url, scheduler, site)._asdict()
+            if defaults := resources.pop("defaults"):
+                resources["labels"] = labels | {DEFAULTS: " ".join(sorted(defaults))}
             given = basic | resources | {"command": self._command(step), "env": variables}
             request = validate(Request, given, noun="option")
         except InputError as error:
@@ -87,9 +95,7 @@ class Launcher:
         if not url or job.name != _SLURM_BUILDKITE_JOB_NAME or job.records[-1].phase.final:
             return None
         step, site = listed.get(url["id"]), self.site
-        if url["organization"] != site.organization or (
-            step and step.tags.get("queue") != site.queue
-        ):
+        if url["organization"] != site.organization or (step and not self.is_ours(step)):
             return None
         build_id = step.build.id if step and step.build else ""
         fields = self._fields(url["pipeline"], url["number"], url["id"], build_id)
@@ -101,7 +107,7 @@ class Launcher:
         site, modules = self.site, tags.modules(step.tags)
         program, *arguments = site.agent_command
         command = [os.path.expanduser(program), *arguments]  # noqa: PTH111 (as `shell.find` does)
-        command += ["start", "--acquire-job", step.id]
+        command += ["start", "--acquire-job", step.id, *_ONE_AGENT]
         command += ["--name", outcomes.agent_name(site.queue, step.id)]
         command += ["--tags", f"queue={site.queue}" + (f",modules={modules}" if modules else "")]
         command += ["--config", site.agent_config] if site.agent_config else []

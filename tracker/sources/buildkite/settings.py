@@ -1,20 +1,19 @@
-"""This module defines the `buildkite` source's settings, and reads the tokens that they name."""
+"""This module defines the `buildkite` source's settings, and reads the API token."""
 
-import os
 import re
-from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 from string import Formatter
 from typing import Annotated, Self
 from urllib.parse import urljoin
+from uuid import UUID
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tracker.clients.buildkite import ID
 from tracker.core.request import LabelName, LabelValue, TimeLimit, Word
 from tracker.core.validation import Argv, FullPath, PositiveDuration, suggest
 from tracker.sources.base import SourceSettings
+from tracker.sources.buildkite import exclusions
 from tracker.system import credentials
 from tracker.system.http import Url
 
@@ -23,11 +22,6 @@ FIELDS = ("pipeline", "build_id", "build_number", "job_id", "date")
 
 _API = "https://api.buildkite.com/v2"
 _AGENT_API = "https://agent.buildkite.com/v3"
-_AGENT_CONFIGS = (
-    "~/.buildkite-agent/buildkite-agent.cfg",
-    "/etc/buildkite-agent/buildkite-agent.cfg",
-)
-_TOKEN_LINE = re.compile(r"""^\s*(?:export\s+)?token\s*[=:]\s*["']?([!#-&(-~]+)""", re.MULTILINE)
 
 _FORBIDDEN_SLURM_OPTIONS = (
     *("array", "chdir", "clusters", "comment", "error", "export-file", "get-user-env", "gid"),
@@ -79,9 +73,17 @@ def _check_one_word(text: str) -> str:
     return text
 
 
+def _check_uuid(text: str) -> str:
+    try:
+        return str(UUID(text))
+    except ValueError:
+        raise ValueError("must be the UUID of a Buildkite cluster, as in its page's URL") from None
+
+
 class BuildkiteSettings(SourceSettings):
     organization: Annotated[str, Field(pattern=f"^{ID}$")]
     queue: Annotated[Word, AfterValidator(_check_one_word)]
+    cluster_id: Annotated[str, AfterValidator(_check_uuid)] | None = None
     token_env: str | None = None
     token_file: FullPath | None = None
     api_url: Url = _API
@@ -108,8 +110,10 @@ class BuildkiteSettings(SourceSettings):
     gpu_reservation: Word | None = None
     gpu_reservation_max: int = Field(2, ge=1)
     gpu_type: Word | None = None
+    gpu_spill_types: tuple[Annotated[Word, AfterValidator(_check_one_word)], ...] = ()
+    gpu_spill_threshold: int = Field(10, ge=0)
     account: Word | None = None
-    exclude: Annotated[LabelValue, AfterValidator(_check_one_word)] | None = None
+    exclude: Annotated[str | None, BeforeValidator(exclusions.parse_setting)] = None
 
     @model_validator(mode="after")
     def _check_secrets(self) -> Self:
@@ -117,6 +121,14 @@ class BuildkiteSettings(SourceSettings):
         credentials.one_of(
             "agent_token", self.agent_token_env, self.agent_token_file, required=False
         )
+        return self
+
+    @model_validator(mode="after")
+    def _check_spill_over(self) -> Self:
+        if self.gpu_spill_types and not self.gpu_type:
+            raise ValueError("gpu_spill_types needs gpu_type, the type that steps get by default")
+        if "gpu_spill_threshold" in self.model_fields_set and not self.gpu_spill_types:
+            raise ValueError("gpu_spill_threshold needs gpu_spill_types")
         return self
 
     @property
@@ -132,21 +144,3 @@ class BuildkiteSettings(SourceSettings):
 
     def token(self) -> str:
         return credentials.read("Buildkite API token", self.token_env, self.token_file)
-
-    def agent_token(self) -> str | None:
-        """Return the agent token that the settings name, or else the one the agent would find.
-
-        Return None if there is neither.
-        """
-        if self.agent_token_env or self.agent_token_file:
-            return credentials.read("agent token", self.agent_token_env, self.agent_token_file)
-        if os.environ.get("BUILDKITE_AGENT_TOKEN"):
-            return credentials.read("agent token", "BUILDKITE_AGENT_TOKEN", None)
-        named = self.agent_config or os.environ.get("BUILDKITE_AGENT_CONFIG")
-        for file in [named] if named else _AGENT_CONFIGS:
-            with suppress(OSError):
-                found = _TOKEN_LINE.search(Path(file).expanduser().read_text(errors="replace"))
-                if found and found[1].startswith("file://"):
-                    return credentials.read("agent token", None, found[1].removeprefix("file://"))
-                return found[1] if found else None
-        return None

@@ -1,6 +1,6 @@
 """The `buildkite` source, which polls an organization's builds and runs their steps as jobs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,16 +9,20 @@ from typing import NamedTuple
 
 from tracker.clients.buildkite import Rest, Step
 from tracker.clients.rate_limit import RateLimiter
-from tracker.core.errors import InputError
+from tracker.core.errors import InputError, RefusedError
 from tracker.core.serialization import Stored
 from tracker.jobfiles.verification import Verification, VerificationInput
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
-from tracker.sources.base import Adoption, JobToSubmit, PollInput, PollResult, Source
-from tracker.sources.buildkite import outcomes
+from tracker.schedulers.slurm.adapter import Slurm
+from tracker.schedulers.slurm.inventory import Inventory
+from tracker.sources.base import ActiveJob, Adoption, Amendment, AmendmentInput, Deferral, JobToSubmit, PollInput, PollResult, Source
+from tracker.sources.buildkite import outcomes, site_faults
+from tracker.sources.buildkite.amendments import Amender
 from tracker.sources.buildkite.build_listing import UNDER_WAY, BuildListing
 from tracker.sources.buildkite.failures import Failures
 from tracker.sources.buildkite.launch import Launcher
+from tracker.sources.buildkite.queues import OwnQueue
 from tracker.sources.buildkite.settings import BuildkiteSettings
 from tracker.system import log
 from tracker.system.http import Http
@@ -30,10 +34,12 @@ _MAX_REMEMBERED = 5000
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Cursor(Stored):
     queueless: tuple[str, ...] = ()
-    """The ids of the steps for which a warning has been logged, because they name no queue."""
+    """The ids of the steps for which a warning has been logged, because their queue is unknown."""
     asked_last: int = 0
     """The last job that was asked about. If the rate limit allows only some, later ones go first.
     """
+    is_paused: bool = False
+    """True if Buildkite has paused the queue, so that the jobs of steps already taken must wait."""
 
 
 class _Poll(NamedTuple):
@@ -47,6 +53,9 @@ class _Poll(NamedTuple):
 class Buildkite(Source[BuildkiteSettings]):
     Settings = BuildkiteSettings
     verifies_from_polls = True
+    amends = True
+    _amender: tuple[datetime, Amender] | None = None
+    """The amender of the cluster's latest pass, with the time when that pass began."""
     _hit_rate_limit = False
     _last_poll: _Poll | None = None
 
@@ -56,6 +65,10 @@ class Buildkite(Source[BuildkiteSettings]):
         url = f"{site.api_url.rstrip('/')}/organizations/{site.organization}"
         rate_limiter = RateLimiter(site.requests_per_minute, self.now)
         return Rest(Http(site.timeout), url, site.token, rate_limiter, self.name, self.now)
+
+    @cached_property
+    def _queue(self) -> OwnQueue:
+        return OwnQueue(self.settings, self._rest, self.now)
 
     def own_reporters(self, configured: Mapping[str, AnyReporter]) -> Sequence[AnyReporter]:
         return [Failures(self.name, self.settings, self._rest)]
@@ -83,6 +96,7 @@ class Buildkite(Source[BuildkiteSettings]):
                 cancels[job.id] = cause
         self._last_poll = _Poll(now, ended)
         adoptions, to_submit = self._find_new_jobs(listing.listed, poll_input, listing.errors)
+        errors = [*listing.errors, *self._ambiguities(listing.listed.values()), *_site_faults(live)]
         return PollResult(
             adoptions=adoptions,
             to_submit=to_submit,
@@ -90,9 +104,18 @@ class Buildkite(Source[BuildkiteSettings]):
             cursor=_Cursor(
                 queueless=self._warn_of_missing_queues(listing.listed, cursor),
                 asked_last=asked_last,
+                is_paused=self._queue.is_paused(listing, live, was=cursor.is_paused),
             ).to_json(),
-            error=listing.errors[0] if listing.errors else None,
+            error=errors[0] if errors else None,
         )
+
+    def amend(self, subject: AmendmentInput) -> Mapping[int, Amendment | Deferral]:
+        if _Cursor.from_json(subject.cursor or "{}").is_paused:
+            paused = Deferral(f"Buildkite has paused the queue {self.settings.queue}")
+            return {job.id: paused for job in subject.jobs}
+        if self._amender is None or self._amender[0] != subject.pass_began:
+            self._amender = subject.pass_began, Amender(self.settings, self.cluster)
+        return {job.id: self._amender[1].amend(job) for job in subject.jobs}
 
     def verify(self, subject: VerificationInput) -> Verification:
         """Wait for a poll in which Buildkite says how the job's step ended."""
@@ -113,8 +136,32 @@ class Buildkite(Source[BuildkiteSettings]):
             self.cluster.host.find_program(self.settings.agent_command[0])
         except NotStartedError as error:
             raise InputError(f"agent_command: {error}") from None
-        ours = sum(step.tags.get("queue") == self.settings.queue for step in steps)
-        return f"Buildkite answers; steps for the queue {self.settings.queue}: {ours}"
+        faults = list(self._ambiguities(steps))
+        if isinstance(self.cluster, Slurm):
+            faults += site_faults.find_all(self.settings, Inventory(self.cluster))
+        if faults:
+            raise InputError("; ".join(faults))
+        ours = sum(map(self._queue.has, steps))
+        return f"Buildkite answers; steps for the queue {self.settings.queue}: {ours}{self._check_queue()}"
+
+    def _check_queue(self) -> str:
+        """Return a remark about the queue, or raise `InputError` if its cluster does not have it."""
+        site = self.settings
+        if site.cluster_id is None:
+            return ""
+        try:
+            queue = self._rest.queue(site.cluster_id, site.queue)
+        except RefusedError as error:
+            hint = "check cluster_id, and that the API token has the scope read_clusters"
+            raise InputError(f"{error}; {hint}") from None
+        if queue is None:
+            raise InputError(f"the Buildkite cluster {site.cluster_id} has no queue {site.queue}")
+        return "; Buildkite has paused it" if queue.dispatch_paused else ""
+
+    def _ambiguities(self, steps: Iterable[Step]) -> Iterator[str]:
+        if len(ids := self._queue.clusters_among(steps)) > 1:
+            queue = self.settings.queue
+            yield f"several Buildkite clusters have a queue {queue}; set cluster_id to {' or '.join(ids)}"
 
     def _has_room(self) -> bool:
         """Return whether the rate limit leaves enough requests for a poll.
@@ -129,11 +176,12 @@ class Buildkite(Source[BuildkiteSettings]):
         self, listed: Mapping[str, Step], poll_input: PollInput, errors: list[str]
     ) -> tuple[list[Adoption], list[JobToSubmit]]:
         """Return the queued jobs to adopt, and the ready steps that need a new job."""
-        launcher = Launcher(self.settings, self.cluster, poll_input.now.astimezone().date())
+        today = poll_input.now.astimezone().date()
+        launcher = Launcher(self.settings, self.cluster, today, self._queue.has)
         ready = [
             step
             for step in listed.values()
-            if step.state == outcomes.READY and step.tags.get("queue") == self.settings.queue
+            if step.state == outcomes.READY and self._queue.has(step)
         ]
         positions = {step.build: position for position, step in enumerate(ready)}
         ready.sort(key=lambda step: -positions[step.build])  # The oldest build goes first.
@@ -167,15 +215,22 @@ class Buildkite(Source[BuildkiteSettings]):
     def _warn_of_missing_queues(
         self, listed: Mapping[str, Step], cursor: _Cursor
     ) -> tuple[str, ...]:
-        """Warn once about each ready step that names no queue, and return all that were warned
-        about.
+        """Warn once about each ready step whose queue is unknown, and return all such steps.
 
         A step is remembered after it has left the listing, because shifting pages can hide it for a
         while.
         """
         logged = dict.fromkeys(cursor.queueless)
         for step in listed.values():
-            if step.state == outcomes.READY and "queue" not in step.tags and step.id not in logged:
+            is_new = step.state == outcomes.READY and step.id not in logged
+            if is_new and self._queue.is_unknown_for(step):
                 log.warning("no_queue", source=self.name, url=step.web_url)
                 logged[step.id] = None
         return tuple(logged)[-_MAX_REMEMBERED:]
+
+
+def _site_faults(live: Iterable[ActiveJob]) -> Iterator[str]:
+    """Yield the mistakes in the settings for which jobs wait, so that `tracker stuck` lists them."""
+    for job, _ in live:
+        if job.detail and job.detail.startswith(site_faults.PREFIX):
+            yield f"steps wait because of {job.detail.removeprefix(site_faults.PREFIX)}"

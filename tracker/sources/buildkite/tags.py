@@ -40,6 +40,8 @@ class Resources(NamedTuple):
     partition: str | None
     account: str | None
     time: timedelta | None
+    defaults: frozenset[str] = frozenset()
+    """These settings apply to the step, and are read again just before its submission."""
 
 
 def resources(
@@ -67,16 +69,20 @@ def _slurm_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings)
     own = _allowed_options(tags, "slurm_", _SLURM_VALUE, site)
     options = {name.replace("_", "-"): value for name, value in own.items()}
     wants_gpus = _mentions_gpus(options)
+    defaults = set() if "account" in options else {"account"}
     if "reservation" not in options:
         reservation = _gpu_reservation(options, site) if wants_gpus else site.reservation
-        options |= {"reservation": reservation} if reservation else {}
+        if reservation:
+            options["reservation"] = reservation
+            defaults.add("gpu_reservation" if wants_gpus else "reservation")
     elif options["reservation"].lower() == "false":
         del options["reservation"]
     if wants_gpus and site.gpu_type and "gres" not in options and not _gpu_type(options):
         gres = f"gpu:{site.gpu_type}:{_gpu_count(options)}"
         options = {k: v for k, v in options.items() if k not in _GPU_COUNTS} | {"gres": gres}
-    if site.exclude and tags.get("exclude", "true") == "true":
-        options["exclude"] = site.exclude
+        defaults.add("gpu_type")
+    if tags.get("exclude", "true") == "true":
+        defaults.add("exclude")
 
     # Options without a value come last. If one needs a value, sbatch takes the next option for it.
     flags = [f"--{name}={value}" for name, value in options.items() if value.lower() != "true"]
@@ -84,22 +90,27 @@ def _slurm_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings)
     requested_partition = "partition" in tags and _check_value(
         "partition", tags["partition"], _SLURM_VALUE
     )
+    if not requested_partition and (_partition(site, wants_gpus) or "partition" not in options):
+        defaults.add(_partition_setting(wants_gpus))
     return Resources(
         scheduler_options=(f"--comment={url}", *flags),
         partition=requested_partition or _partition(site, wants_gpus),
         account=None if "account" in options else site.account,
         time=None if "time" in options else site.default_time,
+        defaults=frozenset(defaults),
     )
 
 
 def _pbs_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
     options = _allowed_options(tags, "pbs_", _PBS_VALUE, site)
     flags = (f"-l {k[2:]}={v}" if k.startswith("l_") else f"-{k} {v}" for k, v in options.items())
+    settings = {"q": _partition_setting(_mentions_gpus(options)), "A": "account"}
     return Resources(
         scheduler_options=("-m n", *flags),
         partition=None if "q" in options else _partition(site, _mentions_gpus(options)),
         account=None if "A" in options else site.account,
         time=None if "l_walltime" in options else site.default_time,
+        defaults=frozenset(name for option, name in settings.items() if option not in options),
     )
 
 
@@ -141,6 +152,10 @@ def _mentions_gpus(options: Mapping[str, str]) -> bool:
 
 def _partition(site: BuildkiteSettings, wants_gpus: bool) -> str | None:
     return (wants_gpus and site.gpu_partition) or site.partition
+
+
+def _partition_setting(wants_gpus: bool) -> str:
+    return "gpu_partition" if wants_gpus else "partition"
 
 
 def _gpu_reservation(options: Mapping[str, str], site: BuildkiteSettings) -> str | None:
