@@ -118,7 +118,8 @@ def connections(
     Raise `InputError` if their settings are invalid.
     """
     clusters = registry.clusters(config)
-    reporters = reporter_registry.reporters(config, clusters, now)
+    schedulers = {name: cluster.settings.scheduler for name, cluster in clusters.items()}
+    reporters = reporter_registry.reporters(config, schedulers, now)
     sources = source_registry.sources(config, clusters, now)
     own_reporters = {
         r.name: r for source in sources.values() for r in source.own_reporters(reporters)

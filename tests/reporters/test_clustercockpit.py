@@ -7,8 +7,10 @@ import pytest
 
 from tests.support.fake_cockpit import TOKEN, VERSIONS, FakeCockpit
 from tests.support.server import DROP, Answer
-from tracker.engine.send_reports import resync
+from tracker import InputError
+from tracker.engine.resync import resync
 from tracker.operations import doctor
+from tracker.operations.dry_run import dry_run
 from tracker.reporters.clustercockpit import hosts, numbering
 from tracker.reporters.clustercockpit.settings import CockpitSettings
 from tracker.status import health
@@ -291,11 +293,11 @@ class Pool:
     NUMBER = 7 << 32 | 3 << 2 | 2
     NOON = 1772366400
 
-    def __init__(self, rig, cockpit, **settings):
+    def __init__(self, rig, cockpit, cluster=(), **settings):
         self.rig, self.log = rig, rig.site.write("EventLog", "")
         nodes = {"submitnodes": {"gate1": 1, "gate2": 2}, "submitnode": "gate2.example.org"}
         rig.cluster_settings.clear()
-        rig.cluster_settings["scheduler"] = "htcondor"
+        rig.cluster_settings.update(cluster, scheduler="htcondor")
         rig.reconfigure(
             sources={"pool": {"kind": "htcondor-log", "cluster": "hpc", "path": self.log}},
             reporters={"cc": cockpit.settings(**nodes, **settings)},
@@ -330,6 +332,90 @@ def test_a_pools_jobs_are_named_as_cc_condor_sync_names_them(rig, cockpit):
             "resources": [{"hostname": "gpu1", "accelerators": ["0000:07:00.0"]}],
         }.items()
     )
+
+
+@pytest.mark.parametrize("key", ["gpu1.example.org", "gpu*.example.org"])
+def test_gpus_may_be_listed_under_a_full_host_name(rig, cockpit, key):
+    Pool(rig, cockpit, accelerators={f'"{key}"': {"GPU-b": "07"}}).happen(SUBMIT, EXECUTE)
+    assert cockpit.records[0]["resources"] == [{"hostname": "gpu1", "accelerators": ["07"]}]
+
+
+def test_the_first_scripts_project_and_array_id_can_be_kept(rig, cockpit):
+    group = {"AcctGroup": "bio", "AccountingGroup": "bio.visitor"}
+    pool = Pool(rig, cockpit, {"project": "AccountingGroup"}, array_job_id="cluster")
+    pool.happen((0, 0, group), EXECUTE)
+    assert (cockpit.records[0]["project"], cockpit.records[0]["arrayJobId"]) == ("bio.visitor", 7)
+
+
+def test_a_run_starts_when_the_schedd_says_so_a_record_just_opened_is_not_repeated(rig, cockpit):
+    cockpit.add(Pool.NUMBER, Pool.NOON + 99, is_new=True)
+    execute = (1, 100, EXECUTE[2] | {"JobCurrentStartDate": Pool.NOON + 99})
+    Pool(rig, cockpit).happen(SUBMIT, execute, EXIT)
+    assert cockpit.states == [(Pool.NUMBER, "completed")]
+
+
+def test_a_sweep_stops_what_no_running_job_matches_once_the_schedd_has_answered(rig, cockpit):
+    def number(cluster, node=2):
+        return cluster << 32 | 3 << 2 | node
+
+    def ad(cluster, status, began=0, **more):
+        times = {"JobCurrentStartDate": Pool.NOON + began, "EnteredCurrentStatus": Pool.NOON + 500}
+        return {"ClusterId": cluster, "ProcId": 3, "JobStatus": status, **times, **more}
+
+    folder = rig.site.folder
+    commands = {name: ["sh", "-c", f"cat {folder}/{name}"] for name in ("condor_q", "condor_history")}
+    cluster = {"commands": commands, "user": "me"}
+    Pool(rig, cockpit, cluster, sweep_interval="1h", sweep_unmatched=True).happen(SUBMIT, EXECUTE)
+    cockpit.flush()
+    expected = {
+        number(1): ("running", None),
+        number(2): ("running", None),  # It is suspended.
+        number(3): ("preempted", 300),  # It has begun again.
+        number(4): ("preempted", 500),
+        number(5): ("failed", 500),  # It is held.
+        number(600) + 2 * RERUN: ("completed", 500),
+        number(8): ("cancelled", 1),
+        number(8, node=1): ("running", None),
+        4710: ("running", None),
+    }
+    for record in expected:
+        cockpit.add(record, Pool.NOON)
+    expected[Pool.NUMBER] = ("running", None)  # Its eviction is still to be read from the log.
+    queue = [ad(1, 2, 3), ad(2, 7), ad(3, 2, 300), ad(4, 1), ad(5, 5, HoldReasonCode=34), ad(7, 1)]
+    rig.site.write("condor_q", json.dumps(queue))
+
+    resync(rig.context, rig.context.reporters["cc"])
+    assert any(line.startswith("cc: could not tell") for line in dry_run(rig.context))
+    rig.site.write("condor_history", json.dumps([ad(600, 4, ExitCode=0)]))
+    planned = [line for line in dry_run(rig.context) if line.startswith("cc: would stop")]
+    assert len(planned) == 5
+    assert f"cc: would stop the record {number(4)} as preempted, since 4.3 is not running" in planned
+    assert {state for _, state in cockpit.states} == {"running"}
+    resync(rig.context, rig.context.reporters["cc"])
+    assert {it["jobId"]: (it["jobState"], it.get("duration")) for it in cockpit.records} == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [({}, "needs sweep_interval"), ({"sweep_interval": "1h"}, "must be htcondor")],
+)
+def test_a_sweep_that_could_not_work_is_refused(rig, cockpit, settings, words):
+    with pytest.raises(InputError, match=words):
+        rig.reconfigure(reporters={"cc": cockpit.settings(sweep_unmatched=True, **settings)})
+
+
+def test_a_host_with_only_the_log_is_healthy_unless_a_command_was_named(rig, cockpit, monkeypatch):
+    monkeypatch.setenv("PATH", str(rig.site.folder))
+    pool = Pool(rig, cockpit)
+    pool.happen((0, 0, {"Owner": None}), EXECUTE, (5, 200, {"ReturnValue": 3}))
+    rig.poll(7200)
+    pool.happen()
+    assert (rig.stuck(), cockpit.states) == ([], [(Pool.NUMBER, "failed")])
+    assert "fault" not in {it.status for it in doctor.run_checks(str(rig.site.config))}
+    Pool(rig, cockpit, {"commands": {"condor_q": "/no/such"}, "user": "me"})
+    rig.poll()
+    assert rig.stuck() == [(None, "unreachable")]
+    assert "fault" in {it.status for it in doctor.run_checks(str(rig.site.config))}
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,7 @@ def test_if_slurm_cannot_say_what_is_free_it_is_asked_once_and_the_default_is_ke
     cycle(rig)
     assert submitted(rig, "gres") == ["gpu:p100:2"] * 60
     assert sum("show" in call for call in rig.slurm.calls("scontrol")) == 1
-    assert rig.events(60) == ["amend", "submit", "hold", "release"]
+    assert rig.events(60) == ["note", "submit", "hold", "release"]
     assert "GPU type p100: Slurm could not say" in rig.api.history(60)[0].detail
 
 

@@ -35,10 +35,12 @@ class FakeCockpit(FakeServer):
         table = {"kind": "clustercockpit", "url": self.url, "token_env": "COCKPIT_TOKEN"}
         return table | {"clusters": {"hpc": "fritz"}} | more
 
-    def add(self, number, start, state="running"):
-        """Add a record as if another program had created it some time ago."""
+    def add(self, number, start, state="running", *, is_new=False):
+        """Add a record as if another program had created it, some time ago unless `is_new`."""
         record = {"jobId": number, "cluster": "fritz", "startTime": start, "jobState": state}
         self.records.append(record)
+        if is_new and self._is_recent:
+            self._cached.append(record)
 
     def flush(self):
         self._cached.clear()

@@ -111,6 +111,8 @@ class AdoptableJob:
     output: str | None
     scheduler_log: str | None = None
     comment: str | None = None
+    changed_at: datetime | None = None
+    """When the job entered its present state, if the scheduler says."""
 
     @property
     def native_id(self) -> str:

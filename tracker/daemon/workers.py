@@ -16,7 +16,8 @@ from tracker.daemon.pass_log import PassLog
 from tracker.engine.admit import admit
 from tracker.engine.hooks import run_hooks
 from tracker.engine.poll_source import poll_source
-from tracker.engine.send_reports import ReportSender, resync
+from tracker.engine.resync import resync
+from tracker.engine.send_reports import ReportSender
 from tracker.engine.verify import Verifier
 from tracker.hosts.base import HostDownError
 from tracker.intake.catching_up.run import catch_up

@@ -34,6 +34,7 @@ from tracker.reconfigure import locations
 from tracker.reconfigure.locations import accounting_query
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
+from tracker.sources.registry import is_only_observed
 from tracker.store import components, jobs, native_ids
 from tracker.store.components import Health
 from tracker.store.jobs import PollTarget
@@ -110,6 +111,9 @@ class Poll:
         realms.update((realm, []) for realm in self.watched.values())
         for entry in self.entries:
             realms[entry.realm].append(entry)
+        if not realms and is_only_observed(self.cluster, self.context.sources):
+            self.reached = True  # There is nothing to look for, and nobody to ask.
+            return
         # If no job's realm has answered, the default realm is queried last, to learn whether new
         # jobs can be submitted.
         for realm, entries in (realms if "" in realms else realms | {"": []}).items():

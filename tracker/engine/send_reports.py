@@ -21,7 +21,6 @@ from tracker.core.errors import (
     UnreachableError,
 )
 from tracker.core.public import Job
-from tracker.core.reports import Ending
 from tracker.reporters.base import AnyReporter, Delivery
 from tracker.store import components, jobs, queries, reports
 from tracker.store.components import Health
@@ -178,19 +177,6 @@ class ReportSender:
             "report_failed", job=sent[0].job_id, reporter=name, error=words, dead=dead or None
         )
         return until
-
-
-def resync(context: Context, reporter: AnyReporter) -> None:
-    """Let a reporter correct what its service believes. A failure is left for the next resync."""
-
-    def endings(cluster: str, since: datetime) -> list[Ending]:
-        with context.database.read() as connection:
-            return reports.endings(connection, cluster, since)
-
-    try:
-        reporter.resync(endings)
-    except (ServiceError, InputError) as error:
-        log.warning("sweep_failed", reporter=reporter.name, error=error)
 
 
 def _asked_pause(error: Exception) -> timedelta | None:

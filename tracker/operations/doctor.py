@@ -20,6 +20,7 @@ from tracker.reconfigure import last_good
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import FAILURES
+from tracker.sources.registry import AnySource, is_only_observed
 from tracker.status import progress
 from tracker.status.settings import problems as settings_problems
 from tracker.store import access, leases, schema, sqlite_location
@@ -52,7 +53,7 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
     yield from _check_old_database(config)
     yield _check_state_folder(config.state_dir)
     yield from _check_database(config, lambda db: Context(config, db, *components, utc_now))
-    yield from _check_clusters(config, clusters)
+    yield from _check_clusters(config, clusters, sources)
     for name, source in sources.items():
         yield _check_service("source", name, source.check_health)
     for name, reporter in reporters.items():
@@ -150,9 +151,12 @@ def _check_old_database(config: Config) -> Iterator[Finding]:
             yield Finding("settings", "fault", problem.explanation, problem.next_step)
 
 
-def _check_clusters(config: Config, clusters: Mapping[str, Cluster]) -> Iterator[Finding]:
+def _check_clusters(config: Config, clusters: Mapping[str, Cluster], sources: Mapping[str, AnySource]) -> Iterator[Finding]:
     for name, cluster in clusters.items():
         check = f"cluster {name}"
+        if is_only_observed(cluster, sources):
+            yield Finding(check, "ok", "it has no commands here, so only its log is followed")
+            continue
         try:
             cluster.check_installed()
         except InputError as error:

@@ -10,6 +10,8 @@ from tracker.context import Context
 from tracker.core.arrays import MAX_JOBS, as_ranges
 from tracker.core.states import EffectStatus
 from tracker.engine import admit, poll_source, reconcile, reopen, send_actions, submit, verify
+
+from tracker.engine import admit, poll_source, reconcile, resync, send_actions, submit, verify
 from tracker.engine.poll import Poll
 from tracker.intake import adopt
 from tracker.schedulers.registry import Cluster
@@ -46,9 +48,14 @@ def dry_run(context: Context) -> Iterator[str]:
 
     with context.database.read() as connection:
         backlogs = reports.backlogs(connection)
-    for name in context.reporters:
+    for name, reporter in context.reporters.items():
         if backlog := backlogs.get(leases.for_reporter(name)):
             yield f"{name}: would be sent its waiting reports ({backlog.waiting:,})"
+        try:
+            for correction in resync.plan(context, reporter) if reporter.resync_interval else ():
+                yield f"{name}: would {correction.description}"
+        except resync.FAILURES as error:
+            yield f"{name}: could not tell: {error}"
 
     for status in health.clusters(context):
         if status.name in context.clusters:

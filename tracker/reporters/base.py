@@ -1,13 +1,14 @@
 """This module defines the interface that every reporter implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from tracker.core.public import Job
+from tracker.core.records import AdoptableJob
 from tracker.core.reports import Ending, Report
 from tracker.core.spec import Spec
 from tracker.core.validation import PositiveDuration, Strict
@@ -40,8 +41,24 @@ class Delivery:
     spec: Spec
 
 
-Endings = Callable[[str, datetime], Sequence[Ending]]
-"""This function returns how a cluster's attempts have ended since a given time, oldest first."""
+class ResyncInput(NamedTuple):
+    """A reporter may ask these questions in a resync. Each function first takes a cluster's name."""
+
+    endings: Callable[[str, datetime], Sequence[Ending]]
+    """This returns how the cluster's attempts have ended since a given time, oldest first."""
+    running: Callable[[str], Collection[str]]
+    """This returns the native ids of the jobs that the tracker has as being in a run."""
+    look_up: Callable[[str, Sequence[str]], Sequence[AdoptableJob]]
+    """This asks the scheduler about anyone's jobs. It raises an error unless it gets a good answer."""
+
+
+class Correction(NamedTuple):
+    """A correction is one change that a resync makes to a service."""
+
+    description: str
+    """These words complete a sentence that begins with "would"."""
+    make: Callable[[], None]
+
 
 S = TypeVar("S", bound=ReporterSettings)
 
@@ -87,13 +104,18 @@ class Reporter(ABC, Generic[S]):
         """Return the clusters that the settings name, so that they can be checked at the start."""
         return ()
 
-    @property
-    def resync_interval(self) -> timedelta | None:
-        """Return how often a daemon should call `resync`, or None if it never should."""
+    def scheduler_needed(self) -> tuple[str, str] | None:
+        """Return a setting that works with only one scheduler, and that scheduler, if there is one."""
         return None
 
-    def resync(self, endings: Endings) -> None:
-        """Correct what the service believes about jobs that have ended. Raise as `deliver` does."""
+    @property
+    def resync_interval(self) -> timedelta | None:
+        """Return how often a daemon should resync the service, or None if it never should."""
+        return None
+
+    def corrections(self, known: ResyncInput) -> Iterator[Correction]:
+        """Yield what a resync should correct, and change nothing. Raise as `deliver` does."""
+        yield from ()
 
     def aborting(self) -> AbstractContextManager[None]:
         return self.http.aborting()

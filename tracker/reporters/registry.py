@@ -1,7 +1,7 @@
 """This module builds the reporters, whose kinds are the `tracker.reporters` entry points."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from tracker.config import Config
@@ -12,9 +12,12 @@ from tracker.system.plugins import PluginLoader
 
 
 def reporters(
-    config: Config, clusters: Collection[str], now: Callable[[], datetime]
+    config: Config, clusters: Mapping[str, str], now: Callable[[], datetime]
 ) -> dict[str, AnyReporter]:
-    """Return the configured reporters by name, or raise `InputError` for invalid settings."""
+    """Return the configured reporters by name, or raise `InputError` for invalid settings.
+
+    `clusters` maps each cluster's name to its scheduler's.
+    """
     if not config.reporters:
         return {}
     loader = PluginLoader("tracker.reporters", section="reporters", key="kind", file=config.file)
@@ -25,4 +28,9 @@ def reporters(
         for cluster in set(reporter.clusters_named()) - set(clusters):
             problem = f"there is no cluster {cluster!r}; {suggest(cluster, clusters)}"
             raise InputError(f"{config.file}: reporters.{name}: {problem}")
+        if needed := reporter.scheduler_needed():
+            setting, scheduler = needed
+            if any(clusters[cluster] != scheduler for cluster in reporter.clusters_named()):
+                problem = f"the scheduler of each of its clusters must be {scheduler}"
+                raise InputError(f"{config.file}: reporters.{name}.{setting}: {problem}")
     return found

@@ -274,6 +274,10 @@ class Scheduler(ABC, Generic[S]):
         """
         return {}
 
+    def has_no_commands(self) -> bool:
+        """Return whether the settings name none of the scheduler's commands, and none is found."""
+        return False
+
     def can_never_start(self, detail: str) -> bool:
         """Return whether a queued job's `detail` says that waiting will not help."""
         return False

@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import ClassVar, NamedTuple, TypeVar
 
 from tracker.core.chunks import chunks
@@ -64,6 +65,15 @@ class CommandScheduler(Scheduler[S]):
 
     def check_adoptable(self, native_id: str) -> None:
         self.id_format.check_adoptable([native_id])
+
+    def has_no_commands(self) -> bool:
+        if self.settings.commands.model_fields_set:
+            return False
+        for argv in self.needed_commands().values():
+            with suppress(NotStartedError):
+                self.host.find_program(argv[0])
+                return False
+        return True
 
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]

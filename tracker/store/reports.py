@@ -14,8 +14,9 @@ from tracker.core.chunks import chunks
 from tracker.core.job import Targets
 from tracker.core.reports import Ending, Report
 from tracker.core.states import EffectStatus, Outcome, State
-from tracker.store import outbox
+from tracker.store import jobs, outbox
 from tracker.store.database import session_on
+from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.outbox import DEAD, IS_REPORT, WAITING, Backlog
 from tracker.store.tables import (
     StoredAttempt,
@@ -260,6 +261,13 @@ def endings(connection: sa.Connection, cluster: str, since: datetime) -> list[En
         Ending._make((*ids_and_time, State(str(outcome)), reason))
         for *ids_and_time, outcome, reason in connection.execute(query)
     ]
+
+
+def running(connection: sa.Connection, cluster: str) -> set[str]:
+    """Return the native ids of a cluster's jobs that are in a run, which may be suspended."""
+    query = select(StoredAttempt.native_id).select_from(WITH_LATEST_ATTEMPT)
+    query = query.where(jobs.live_on(cluster), col(StoredJob.started_at).is_not(None))
+    return {native_id for native_id in connection.scalars(query) if native_id}
 
 
 def _select_due(target: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:

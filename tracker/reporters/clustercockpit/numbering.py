@@ -15,6 +15,8 @@ The sum is larger than any Slurm or PBS id. Read as an HTCondor number, it would
 millions.
 """
 
+_MAX_PROC, _MAX_RERUNS = 2**20, 1000
+
 _PROC = re.compile(r"(\d{1,10})\.(\d{1,10})", re.ASCII)
 _TASK = re.compile(r"(\d{1,12})[_[](\d{1,10})\b", re.ASCII)
 _PLAIN = re.compile(r"\d{1,12}\b", re.ASCII)
@@ -32,11 +34,21 @@ def of(job_id: int, native_id: str, own_id: str | None, settings: CockpitSetting
     """
     if proc := _PROC.fullmatch(native_id):
         cluster, node = int(proc[1]), settings.submit_number()
-        return Numbers(_pack(cluster, int(proc[2])) | node, cluster * 10 + node)
+        array = cluster if settings.array_job_id == "cluster" else cluster * 10 + node
+        return Numbers(_pack(cluster, int(proc[2])) | node, array)
     if task := _TASK.match(native_id):
         array = int(task[1])
         return Numbers(int(own_id) if own_id else _pack(array, int(task[2])), array)
     return Numbers(int(plain[0]) if (plain := _PLAIN.match(native_id)) else job_id)
+
+
+def proc_of(number: int, node: int) -> str | None:
+    """Return the HTCondor id behind a record's number, or None if it is not this submit node's."""
+    for first_run in range(number, max(number - _MAX_RERUNS * PER_RERUN, 0), -PER_RERUN):
+        cluster, proc = first_run >> 32, (first_run & 0xFFFFFFFF) >> 2
+        if 0 < cluster < 2**31 and proc < _MAX_PROC:
+            return f"{cluster}.{proc}" if number & 3 == node else None
+    return None
 
 
 def _pack(whole: int, index: int) -> int:

@@ -1,26 +1,23 @@
 """The `clustercockpit` reporter keeps one record on the server for each run of a job."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 from tracker.core.errors import InputError, RefusedError, TransientError
-from tracker.core.reports import Ending, Report
+from tracker.core.reports import Report
 from tracker.core.serialization import Stored
 from tracker.core.states import State
 from tracker.core.validation import suggest
-from tracker.reporters.base import Delivery, Endings, JobFacts, Reporter
-from tracker.reporters.clustercockpit import numbering, runs
+from tracker.reporters.base import Correction, Delivery, JobFacts, Reporter, ResyncInput
+from tracker.reporters.clustercockpit import numbering, runs, sweep
 from tracker.reporters.clustercockpit.numbering import PER_RERUN
 from tracker.reporters.clustercockpit.server import Key, Server
 from tracker.reporters.clustercockpit.settings import CockpitSettings
 from tracker.system import log
 
 _DAY = 86400
-_MAX_SKEW = 5
-"""Two start times that differ by at most this many seconds belong to the same run."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,6 +50,9 @@ class ClusterCockpit(Reporter[CockpitSettings]):
     def clusters_named(self) -> Collection[str]:
         return self.settings.clusters
 
+    def scheduler_needed(self) -> tuple[str, str] | None:
+        return ("sweep_unmatched", "htcondor") if self.settings.sweep_unmatched else None
+
     def topics(self, job: JobFacts) -> Collection[str]:
         return [state.value for state in State] if job.cluster in self.settings.clusters else ()
 
@@ -66,20 +66,11 @@ class ClusterCockpit(Reporter[CockpitSettings]):
             )
         return entry.to_json() if entry else None
 
-    def resync(self, endings: Endings) -> None:
-        for cluster, server_cluster in self.settings.clusters.items():
-            starts = defaultdict(list)
-            running = self._server.records(server_cluster, running=True)
-            for number, start in running:
-                starts[number % PER_RERUN].append((number, start))
-            if not running:
-                continue
-            oldest = datetime.fromtimestamp(min(start for _, start in running), UTC)
-            for end in endings(cluster, oldest):
-                own = numbering.of(end.job_id, end.native_id, end.own_id, self.settings).job
-                for number, start in starts.get(own % PER_RERUN, ()):
-                    if start <= end.at.timestamp():  # A later start means a reused id.
-                        self._stop_stale_record(Key(server_cluster, number, start), end)
+    def corrections(self, known: ResyncInput) -> Iterator[Correction]:
+        for cluster in self.settings.clusters:
+            for stop in self._find_stale_records(cluster, known):
+                words = f"stop the record {stop.key.number} as {stop.state}, since {stop.why}"
+                yield Correction(words, partial(self._stop_stale_record, stop))
 
     def check_health(self) -> str:
         self.settings.submit_number()
@@ -94,18 +85,41 @@ class ClusterCockpit(Reporter[CockpitSettings]):
                 raise InputError(f"the server has no cluster {name!r}; {suggest(name, known)}")
         return f"{found}, and takes the token"
 
-    def _stop_stale_record(self, key: Key, end: Ending) -> None:
-        """Stop the record of a job that has ended.
+    def _find_stale_records(self, cluster: str, known: ResyncInput) -> Iterator[sweep.Stop]:
+        """Yield a stop for each running record whose run is over.
+
+        The records are listed first, so that none can be newer than what the scheduler says.
+        """
+        name = self.settings.clusters[cluster]
+        records = [Key(name, *record) for record in self._server.records(name, running=True)]
+        if not records:
+            return
+        oldest = datetime.fromtimestamp(min(key.start or 0 for key in records), UTC)
+        ended = list(sweep.of_ended_jobs(records, known.endings(cluster, oldest), self.settings))
+        yield from ended
+        if not self.settings.sweep_unmatched:
+            return
+        node, stopped = self.settings.submit_number(), {stop.key for stop in ended}
+        procs = {key: numbering.proc_of(key.number, node) for key in records if key not in stopped}
+        ours = {key: native_id for key, native_id in procs.items() if native_id}
+        jobs = {job.native_id: job for job in known.look_up(cluster, sorted({*ours.values()}))}
+        running = known.running(cluster)
+        for key, id_ in ours.items():
+            if stop := sweep.of_unmatched(key, jobs.get(id_), is_tracked_as_running=id_ in running):
+                yield stop
+
+    def _stop_stale_record(self, stop: sweep.Stop) -> None:
+        """Stop a record whose run is over.
 
         A failure that concerns only this record is logged and not raised, because it would
         otherwise end every resync at the same place.
         """
         try:
-            self._server.stop(key, end.at, runs.state_for(end.state, end.reason))
+            self._server.stop(stop.key, stop.at, stop.state)
         except (TransientError, RefusedError) as error:
-            log.warning("sweep_failed", job=end.job_id, reporter=self.name, error=error)
+            log.warning("sweep_failed", job=stop.job_id, reporter=self.name, error=error)
         else:
-            log.info("record_swept", job=end.job_id, reporter=self.name, record=key.number)
+            log.info("record_swept", job=stop.job_id, reporter=self.name, record=stop.key.number)
 
     def _apply_delivery(
         self, entry: Entry | None, delivery: Delivery, later: Sequence[Report]
@@ -158,8 +172,8 @@ class ClusterCockpit(Reporter[CockpitSettings]):
 
         Return None unless that record is for this run, or is still running.
         """
-        for running, since in ((False, began - _MAX_SKEW), (True, began - _DAY)):
-            window = (since, began + _MAX_SKEW)
+        for running, since in ((False, began - runs.MAX_SKEW), (True, began - _DAY)):
+            window = (since, began + runs.MAX_SKEW)
             for number, start in self._server.records(
                 key.cluster, running=running, starting=window
             ):

@@ -16,6 +16,8 @@ from tracker.reporters.clustercockpit.settings import Accelerators, CockpitSetti
 from tracker.system import log
 
 PREEMPTED = "preempted"
+MAX_SKEW = 5
+"""Two start times that differ by at most this many seconds belong to the same run."""
 _ENDS = {State.FINISHED: "completed", State.CANCELLED: "cancelled"}
 _FAILURES: dict[Reason | None, str] = {
     Reason.TIMEOUT: "timeout",

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, TypeAdapter, field_validator, model_validator
 
@@ -35,7 +35,9 @@ class CockpitSettings(ReporterSettings):
     accelerators_path: FullPath | None = None
     submitnodes: dict[str, Annotated[int, Field(ge=0, le=3)]] = Field(default_factory=dict)
     submitnode: Name | None = None
+    array_job_id: Literal["cluster_and_node", "cluster"] = "cluster_and_node"
     sweep_interval: PositiveDuration | None = None
+    sweep_unmatched: bool = False
 
     @field_validator("api_version", mode="before")
     @classmethod
@@ -52,6 +54,10 @@ class CockpitSettings(ReporterSettings):
         if self.submitnode and hosts.short(self.submitnode) not in self.submitnodes:
             hint = f"; {suggest(self.submitnode, self.submitnodes)}" if self.submitnodes else ""
             raise ValueError(f"submitnode {self.submitnode!r} is not in submitnodes{hint}")
+        if self.sweep_unmatched and not self.sweep_interval:
+            raise ValueError("sweep_unmatched needs sweep_interval")
+        if self.sweep_unmatched and len({*self.clusters.values()}) < len(self.clusters):
+            raise ValueError("sweep_unmatched needs a reporter for each schedd, with its submitnode")
         return self
 
     def token(self) -> str:
@@ -69,18 +75,27 @@ class CockpitSettings(ReporterSettings):
         return self.submitnodes.get(node, 0)
 
     def all_accelerators(self) -> Accelerators:
-        """Return the accelerators from the settings and from `accelerators_path`.
+        """Return the accelerators from the settings and from `accelerators_path`, by short name.
 
         The file is read again on each call. For a node that is in both, the settings take
         precedence.
         """
+        own = _by_short_name(self.accelerators)
         if not (path := self.accelerators_path):
-            return self.accelerators
+            return own
         try:
             content = json.loads(decode_text(Path(path).read_bytes()))
-            return TypeAdapter(Accelerators).validate_python(content) | self.accelerators
+            return _by_short_name(TypeAdapter(Accelerators).validate_python(content)) | own
         except OSError as error:
             raise InputError(f"cannot read the accelerators in {describe(error)}") from None
         except ValueError:
             form = '{"NODE": {"GPU": "ID"}}'
             raise InputError(f"the accelerators in {path} must be JSON, as in {form}") from None
+
+
+def _by_short_name(accelerators: Accelerators) -> Accelerators:
+    """Cut the domain from each node's name or pattern, as it is cut from a run's hosts."""
+    found: Accelerators = {}
+    for node, gpus in accelerators.items():
+        found.setdefault(hosts.short(node), {}).update(gpus)
+    return found

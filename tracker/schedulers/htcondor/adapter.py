@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from pathlib import PurePath
+from typing import Literal
 
 from pydantic import Field
 
@@ -92,6 +93,7 @@ class Commands(Strict):
 
 class HTCondorSettings(CommandSettings):
     user: str | None = Field(None, min_length=1)
+    project: Literal["AcctGroup", "AccountingGroup"] = "AcctGroup"
     commands: Commands = Field(default_factory=Commands)
 
 
@@ -214,6 +216,12 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         found |= {ads.native_id(ad): ad for ad in self._history_of(rest, attributes)}
         return {id_: code for id_, ad in found.items() if (code := ad.number("jobsuccessexitcode"))}
 
+    def choose_projects(self, found: Iterable[Attributes]) -> None:
+        """Make these ads give as their project the attribute that the settings name."""
+        if self.settings.project == "AccountingGroup":
+            for ad in found:
+                ad.keep_whole_group()
+
     def check_health(self) -> str:
         self.queue("")
         if self._history("true", ads.RECORD_ATTRIBUTES, limit=1) is None:
@@ -308,7 +316,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
 
     def _queue(self, constraint: str, attributes: Sequence[str]) -> list[Attributes]:
         argv = [*self.settings.commands.condor_q, "-allusers", *_query(constraint, attributes)]
-        return ads.parse("condor_q", _trusted(self.run(argv)))
+        return self._parse("condor_q", self.run(argv))
 
     def _history_of(self, native_ids: Sequence[str], attributes: Sequence[str]) -> list[Attributes]:
         found: list[Attributes] = []
@@ -328,7 +336,12 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         result = self.run([*argv, "-match", str(limit)] if limit else argv)
         if _NO_HISTORY.search(result.stderr):
             return None
-        return ads.parse("condor_history", _trusted(result))[::-1]
+        return self._parse("condor_history", result)[::-1]
+
+    def _parse(self, program: str, result: Result) -> list[Attributes]:
+        found = ads.parse(program, _trusted(result))
+        self.choose_projects(found)
+        return found
 
 
 def _query(constraint: str, attributes: Sequence[str]) -> list[str]:

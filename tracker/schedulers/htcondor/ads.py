@@ -133,6 +133,7 @@ def adoptable_job(ad: Attributes, user: str, *, in_queue: bool) -> AdoptableJob:
         owner=ad.text("owner") or "",
         workdir=workdir,
         output=output_patterns.literal(str(PurePath(workdir, output))) if output else None,
+        changed_at=ad.time("enteredcurrentstatus"),
     )
 
 

@@ -32,6 +32,11 @@ class Attributes:
     def update(self, other: "Attributes") -> None:
         self._values |= other._values
 
+    def keep_whole_group(self) -> None:
+        """Make `project` return the whole `AccountingGroup`, if the ad has that."""
+        if group := self.text("accountinggroup"):
+            self._values["acctgroup"] = group
+
     def number(self, name: str) -> int | None:
         value = self._values.get(name)
         return value if type(value) is int and 0 <= value < _LARGEST else None

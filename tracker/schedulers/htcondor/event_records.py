@@ -93,13 +93,15 @@ def record(event: LogEvent, at: datetime, success: int | None = None) -> Schedul
     if kind not in PHASES or event.native_id is None:
         return None
     notes = _note(event, TOKEN_PREFIX)
+    # The event of a start is logged a little after the time that the schedd has for it.
+    started_at = ad.time("jobcurrentstartdate") or at
     found = SchedulerRecord(
         event.native_id,
         *PHASES[kind],
         token=ads.token(notes) or ads.token(ad.text(ads.TOKEN.lower())),
         hosts=ad.host,
         queued_at=at if kind == SUBMITTED else None,
-        started_at=at if kind == _EXECUTING else None,
+        started_at=started_at if kind == _EXECUTING else None,
         allocation=ad.allocation,
     )
     if kind == _HELD or (kind == SUBMITTED and ad.number("holdreasoncode")):

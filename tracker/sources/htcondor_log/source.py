@@ -66,7 +66,7 @@ class HTCondorLog(Source[LogSettings]):
         settings, now = self.settings, poll_input.now
         first = Cursor(check=(now + settings.check_interval).timestamp())
         cursor = Cursor.from_json(poll_input.cursor) if poll_input.cursor else first
-        if cursor.checking:
+        if cursor.checking and not self.cluster.has_no_commands():
             return self._check_against_schedd(replace(cursor, checking=False), poll_input)
 
         with self._files() as found:
@@ -74,11 +74,15 @@ class HTCondorLog(Source[LogSettings]):
             if poll_input.cursor is None and settings.start_at == "end":
                 reader.skip_to_the_end()
             batch = reader.read()
+        assert isinstance(self.cluster, HTCondor)
+        self.cluster.choose_projects(event.attributes for _, event in batch)
         start = self._start_time()
         converted = (
             event_records.observation(e, at) for at, e in batch if start is None or at >= start
         )
         observations, cursor = list(filter(None, converted)), reader.cursor
+        if self.cluster.has_no_commands():  # There is nothing but the log to go by.
+            return self._result(observations, replace(cursor, checking=False), more=reader.more)
         try:
             observations = self._with_owners(observations, now)
         except QueryFailedError:  # The check against the schedd will find the owners.
