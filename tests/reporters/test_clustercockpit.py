@@ -363,7 +363,9 @@ def test_a_sweep_stops_what_no_running_job_matches_once_the_schedd_has_answered(
         return {"ClusterId": cluster, "ProcId": 3, "JobStatus": status, **times, **more}
 
     folder = rig.site.folder
-    commands = {name: ["sh", "-c", f"cat {folder}/{name}"] for name in ("condor_q", "condor_history")}
+    commands = {
+        name: ["sh", "-c", f"cat {folder}/{name}"] for name in ("condor_q", "condor_history")
+    }
     cluster = {"commands": commands, "user": "me"}
     Pool(rig, cockpit, cluster, sweep_interval="1h", sweep_unmatched=True).happen(SUBMIT, EXECUTE)
     cockpit.flush()
@@ -389,7 +391,9 @@ def test_a_sweep_stops_what_no_running_job_matches_once_the_schedd_has_answered(
     rig.site.write("condor_history", json.dumps([ad(600, 4, ExitCode=0)]))
     planned = [line for line in dry_run(rig.context) if line.startswith("cc: would stop")]
     assert len(planned) == 5
-    assert f"cc: would stop the record {number(4)} as preempted, since 4.3 is not running" in planned
+    assert (
+        f"cc: would stop the record {number(4)} as preempted, since 4.3 is not running" in planned
+    )
     assert {state for _, state in cockpit.states} == {"running"}
     resync(rig.context, rig.context.reporters["cc"])
     assert {it["jobId"]: (it["jobState"], it.get("duration")) for it in cockpit.records} == expected

@@ -32,7 +32,9 @@ def ci(site, slurm, monkeypatch):
 
         def configure(**more):
             settings = fake.settings(agent_token_env="BK_AGENT", workdir=site.folder, **more)
-            site.configure(settings=settings, hpc={"scheduler": "slurm", "min_query_interval": 0})
+            site.configure(
+                settings=settings, hpc={"scheduler": "slurm", "min_query_interval": "0s"}
+            )
 
         fake.configure = configure
         yield fake
@@ -79,6 +81,14 @@ def test_steps_spill_over_while_the_default_type_is_congested(site, slurm, ci):
     assert choice.detail in site.run("show", jobs[1].id).stdout
 
 
+def test_a_type_that_no_node_has_holds_the_steps(site, slurm, ci):
+    ci.configure(gpu_type="p10", gpu_spill_types=["v100", "h10"])
+    faults = "gpu_type: Slurm has no GPU type p10; gpu_spill_types: Slurm has no GPU type h10"
+    assert checked(site).detail == faults
+    (job,) = submit(site, ci, ["slurm_gpus=1"])
+    assert (job.state, job.detail.endswith("no GPU type p10")) == ("pending", True)
+
+
 def test_the_sites_reservation_counts(site, slurm, ci):
     ci.configure(gpu_type="p100", gpu_spill_types=["v100"], gpu_reservation="ci")
     assert checked(site).detail == "gpu_reservation: Slurm has no reservation ci"
@@ -106,7 +116,7 @@ def test_a_node_that_slurm_does_not_know_holds_steps_only_if_the_site_named_it(s
 
     file.write_text("n-22-[01,04-06]\n")
     assert checked(site).status == "ok"
-    (own_mistake,) = submit(site, ci, ["slurm_exclude=nope"])
+    (own_mistake,) = submit(site, ci, ["slurm_nodelist=nope"])
     assert (own_mistake.state, own_mistake.reason) == ("failed", "rejected")
     eventually(lambda: site.run("run", "--once") and site.api.get(held).native_id)
     assert field(slurm, site.api.get(held), "ExcNodeList") == "n-22-[01,04-06]"

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, cycle, error
+from tests.support.fake_buildkite import AGENT_TOKEN, cycle, error
 from tests.support.server import DROP, HANG, Answer
 from tracker.operations.dry_run import dry_run
 

@@ -42,7 +42,8 @@ def test_only_the_steps_of_our_cluster_are_taken_or_adopted(rig, ci):
     for cluster_id in (ours, theirs):
         ci.step(queue=None, cluster_id=cluster_id)
     rig.slurm.add(1, Name="buildkite", Comment=foreign["web_url"])
-    assert "set cluster_id to" in finding(rig).detail
+    with pytest.raises(InputError, match="set cluster_id to"):
+        rig.context.sources["ci"].check_health()
     ci.configure(cluster_id=ours.upper())
     cycle(rig)
     assert (keys(rig), error(rig), finding(rig).status) == ({wanted["id"]}, None, "ok")
@@ -105,7 +106,8 @@ def test_a_build_that_is_too_old_to_be_listed_is_not_taken_for_paused(rig, ci):
 
 
 @pytest.mark.parametrize(
-    "setting", ["n-21-14,n-22-[01,04-06]", "n-21-14, n-22-[01, 04-06]", ["n-21-14", "n-22-[01,04-06]"]]
+    "setting",
+    ["n-21-14,n-22-[01,04-06]", "n-21-14, n-22-[01, 04-06]", ["n-21-14", "n-22-[01,04-06]"]],
 )
 def test_excluded_nodes_join_the_steps_own_unless_it_opts_out(rig, ci, setting):
     ci.configure(exclude=setting)
@@ -137,7 +139,8 @@ def test_the_file_of_excluded_nodes_is_read_at_the_submission_and_a_fault_in_it_
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
-    ("text", "nodes"), [("# slow\r\na1  # fan\r\n\r\nb[1-2,5],\r\nc1 d1", "a1,b[1-2,5],c1,d1"), ("\n", "")]
+    ("text", "nodes"),
+    [("# slow\r\na1  # fan\r\n\r\nb[1-2,5],\r\nc1 d1", "a1,b[1-2,5],c1,d1"), ("\n", "")],
 )
 def test_the_file_as_people_save_it(tmp_path, encoding, text, nodes):
     (tmp_path / "nodes").write_bytes(text.encode(encoding))

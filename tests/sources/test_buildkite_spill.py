@@ -80,7 +80,14 @@ def test_a_step_moves_only_to_nodes_that_it_may_use():
 
 @pytest.mark.parametrize(
     ("constraint", "fits"),
-    [("a&b", True), ("a,c", False), ("c|b", True), ("c|d", False), ("a|b&c", False), ("a*2", False)],
+    [
+        ("a&b", True),
+        ("a,c", False),
+        ("c|b", True),
+        ("c|d", False),
+        ("a|b&c", False),
+        ("a*2", False),
+    ],
 )
 def test_constraints(constraint, fits):
     assert spill.satisfies(frozenset("ab"), constraint) is fits

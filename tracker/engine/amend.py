@@ -33,7 +33,7 @@ def ask_sources(
 
 
 def defer(session: ClusterSession, deferrals: Mapping[int, Deferral]) -> None:
-    """Make these jobs wait for the cluster's next routine poll, when their sources are asked again."""
+    """Make these jobs wait for one `poll_interval`, after which their sources are asked again."""
     now = session.context.now()
 
     def wait(update: JobUpdate) -> None:

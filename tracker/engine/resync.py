@@ -1,4 +1,4 @@
-"""Lets a reporter correct what its service believes, from what the tracker and the clusters know."""
+"""Lets a reporter correct what its service believes, from what is known of the jobs."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime

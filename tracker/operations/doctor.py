@@ -151,7 +151,9 @@ def _check_old_database(config: Config) -> Iterator[Finding]:
             yield Finding("settings", "fault", problem.explanation, problem.next_step)
 
 
-def _check_clusters(config: Config, clusters: Mapping[str, Cluster], sources: Mapping[str, AnySource]) -> Iterator[Finding]:
+def _check_clusters(
+    config: Config, clusters: Mapping[str, Cluster], sources: Mapping[str, AnySource]
+) -> Iterator[Finding]:
     for name, cluster in clusters.items():
         check = f"cluster {name}"
         if is_only_observed(cluster, sources):

@@ -42,14 +42,14 @@ class Delivery:
 
 
 class ResyncInput(NamedTuple):
-    """A reporter may ask these questions in a resync. Each function first takes a cluster's name."""
+    """A reporter may ask these questions in a resync. Each first takes a cluster's name."""
 
     endings: Callable[[str, datetime], Sequence[Ending]]
     """This returns how the cluster's attempts have ended since a given time, oldest first."""
     running: Callable[[str], Collection[str]]
     """This returns the native ids of the jobs that the tracker has as being in a run."""
     look_up: Callable[[str, Sequence[str]], Sequence[AdoptableJob]]
-    """This asks the scheduler about anyone's jobs. It raises an error unless it gets a good answer."""
+    """This asks the scheduler about anyone's jobs. It raises an error if the query fails."""
 
 
 class Correction(NamedTuple):
@@ -105,7 +105,7 @@ class Reporter(ABC, Generic[S]):
         return ()
 
     def scheduler_needed(self) -> tuple[str, str] | None:
-        """Return a setting that works with only one scheduler, and that scheduler, if there is one."""
+        """Return any setting in use that works with only one scheduler, and that scheduler."""
         return None
 
     @property

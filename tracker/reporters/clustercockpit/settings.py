@@ -57,7 +57,9 @@ class CockpitSettings(ReporterSettings):
         if self.sweep_unmatched and not self.sweep_interval:
             raise ValueError("sweep_unmatched needs sweep_interval")
         if self.sweep_unmatched and len({*self.clusters.values()}) < len(self.clusters):
-            raise ValueError("sweep_unmatched needs a reporter for each schedd, with its submitnode")
+            raise ValueError(
+                "sweep_unmatched needs a reporter for each schedd, with its submitnode"
+            )
         return self
 
     def token(self) -> str:

@@ -1,4 +1,4 @@
-"""The rules that find the records which are still running on the server, although their runs are not."""
+"""The rules that find the records which are still open, although their runs are over."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

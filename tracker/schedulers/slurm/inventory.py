@@ -13,7 +13,7 @@ from tracker.schedulers.slurm import responses
 from tracker.schedulers.slurm.adapter import Slurm
 
 _FIELD = re.compile(r"(?<!\S)(\w+)=(\S*)")
-_GPUS_OF_A_NODE = re.compile(r"(?<![\w-])gpu:([\w.+-]+):(\d{1,6})\b", re.ASCII)
+_GPUS_OF_A_NODE = re.compile(r"(?<![\w-])gpu:([\w.+-]+):(?:no_consume:)?(\d{1,6})\b", re.ASCII)
 """This matches the type and the count in `gpu:a100:4(S:0-1)`."""
 _GPUS_OF_A_JOB = re.compile(r"(?<![\w-])gpu:(?!\d+(?:[,|\s]|$))([\w.+-]+)", re.ASCII)
 """This matches the type in `gres:gpu:a100:2` or `gres/gpu:a100=2`, and nothing in `gres:gpu:2`."""

@@ -12,7 +12,11 @@ from tracker.system import credentials
 from tracker.system.files import decode_text, read_at_most
 
 _PROGRAM, _CONFIG = "buildkite-agent", "buildkite-agent.cfg"
-CONFIG_DIRECTORIES = ("~/.buildkite-agent", "/usr/local/etc/buildkite-agent", "/etc/buildkite-agent")
+CONFIG_DIRECTORIES = (
+    "~/.buildkite-agent",
+    "/usr/local/etc/buildkite-agent",
+    "/etc/buildkite-agent",
+)
 """The agent looks in these for its configuration, in order, after the directory of its program."""
 _MAX_CONFIG_BYTES = 2**20
 _TOKEN_LINE = re.compile(

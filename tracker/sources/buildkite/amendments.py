@@ -34,6 +34,12 @@ class Amender:
                 spec = _excluding(spec, exclusions.read(self._site.exclude))
         except InputError as error:
             return Deferral(f"{site_faults.PREFIX}{error}")
+        if (
+            self._slurm
+            and "gpu_type" in defaults
+            and (wrong := site_faults.in_gpu_type(self._site, self._slurm))
+        ):
+            return Deferral(f"{site_faults.PREFIX}{wrong}")
 
         def explain_refusal(refusal: str) -> str | None:
             fault = site_faults.behind(refusal, defaults, self._site, self._slurm)
@@ -107,7 +113,7 @@ def _need(spec: Spec, reserved: Collection[str], slurm: Inventory) -> spill.Need
     named = spec.partition or option(spec, "partition")
     partitions = named.split(",") if named else filter(slurm.partitions.get, slurm.partitions)
     return spill.Need(
-        count=_gpu_count(spec),
+        gpus=_gpu_count(spec),
         partitions=frozenset(partitions),
         reserved=reserved,
         excluded=set(hostlists.expand(option(spec, "exclude"))),
@@ -117,7 +123,9 @@ def _need(spec: Spec, reserved: Collection[str], slurm: Inventory) -> spill.Need
 
 
 def _excluding(spec: Spec, host_list: str) -> Spec:
-    return _with_option(spec, "exclude", ",".join(filter(None, (option(spec, "exclude"), host_list))))
+    return _with_option(
+        spec, "exclude", ",".join(filter(None, (option(spec, "exclude"), host_list)))
+    )
 
 
 def _gpu_count(spec: Spec) -> int:

@@ -1,7 +1,9 @@
 """This module reads the `exclude` setting: a host list, a list of those, or a file of them."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tracker.core import hostlists
 from tracker.core.errors import InputError
@@ -18,14 +20,14 @@ def parse_setting(value: object) -> str | None:
     """Return the setting as one host list, or as the full path of a file."""
     if isinstance(value, str) and value.startswith(("/", "~/")):
         return str(Path(value).expanduser())
-    entries = value if isinstance(value, list | tuple) else [value]
+    entries: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(entry, str) for entry in entries):
         raise ValueError("must be a host list, a list of them, or the full path of a file")
     return _as_host_list(",".join(entries)) or None
 
 
 def read(setting: str | None) -> str:
-    """Return the nodes to exclude now, as a host list. Raise `InputError` if the file is at fault."""
+    """Return the nodes to exclude now, as a host list. Raise `InputError` for a bad file."""
     if not (setting and setting.startswith("/")):
         return setting or ""
     try:

@@ -23,7 +23,6 @@ _BAD_PARTITION = re.compile(r"invalid partition|unknown queue", re.IGNORECASE)
 _BAD_RESERVATION = re.compile(r"reservation is invalid|denied to requested reservation")
 _BAD_ACCOUNT = re.compile(r"invalid account", re.IGNORECASE)
 _BAD_NODE = re.compile(r"invalid node name", re.IGNORECASE)
-_BAD_GPU = re.compile(r"invalid generic resource|node configuration", re.IGNORECASE)
 
 
 def find_all(site: BuildkiteSettings, slurm: Inventory) -> Iterator[str]:
@@ -38,7 +37,8 @@ def find_all(site: BuildkiteSettings, slurm: Inventory) -> Iterator[str]:
     for setting in _RESERVATIONS:
         if names := getattr(site, setting):
             yield from _unknown(setting, "reservation", names.split(","), slurm.reservations)
-    yield from _unknown_gpus("gpu_type", [site.gpu_type] if site.gpu_type else [], slurm)
+    if fault := in_gpu_type(site, slurm):
+        yield fault
     yield from _unknown_gpus("gpu_spill_types", site.gpu_spill_types, slurm)
 
 
@@ -53,21 +53,31 @@ def behind(
     reservation = next((name for name in _RESERVATIONS if name in defaults), None)
     # An account may be refused only together with a partition that the step chose.
     account = "account" if partition and "account" in defaults else None
+    if partition == "gpu_partition" and not site.gpu_partition:
+        partition = "partition"
     suspects = {_BAD_PARTITION: partition, _BAD_RESERVATION: reservation, _BAD_ACCOUNT: account}
     for pattern, setting in suspects.items():
-        if setting and pattern.search(refusal):
+        if setting and getattr(site, setting) and pattern.search(refusal):
             return f"{setting}: {refusal}"
     if slurm and "exclude" in defaults and site.exclude and _BAD_NODE.search(refusal):
         try:
             return next(_unknown_nodes(exclusions.read(site.exclude), slurm), None)
         except (InputError, QueryFailedError):
             return f"exclude: {refusal}"
-    if slurm and "gpu_type" in defaults and site.gpu_type and _BAD_GPU.search(refusal):
-        try:
-            return next(_unknown_gpus("gpu_type", [site.gpu_type], slurm), None)
-        except QueryFailedError:  # Far more often, the step has asked for too much.
-            return None
     return None
+
+
+def in_gpu_type(site: BuildkiteSettings, slurm: Inventory) -> str | None:
+    """Describe the mistake in `gpu_type`, if Slurm shows that there is one.
+
+    No refusal tells of it, because Slurm takes any type from a job that is on hold.
+    """
+    try:
+        return next(
+            _unknown_gpus("gpu_type", [site.gpu_type] if site.gpu_type else [], slurm), None
+        )
+    except QueryFailedError:
+        return None
 
 
 def _unknown_nodes(host_list: str, slurm: Inventory) -> Iterator[str]:

@@ -16,7 +16,17 @@ from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.slurm.adapter import Slurm
 from tracker.schedulers.slurm.inventory import Inventory
-from tracker.sources.base import ActiveJob, Adoption, Amendment, AmendmentInput, Deferral, JobToSubmit, PollInput, PollResult, Source
+from tracker.sources.base import (
+    ActiveJob,
+    Adoption,
+    Amendment,
+    AmendmentInput,
+    Deferral,
+    JobToSubmit,
+    PollInput,
+    PollResult,
+    Source,
+)
 from tracker.sources.buildkite import outcomes, site_faults
 from tracker.sources.buildkite.amendments import Amender
 from tracker.sources.buildkite.build_listing import UNDER_WAY, BuildListing
@@ -141,11 +151,11 @@ class Buildkite(Source[BuildkiteSettings]):
             faults += site_faults.find_all(self.settings, Inventory(self.cluster))
         if faults:
             raise InputError("; ".join(faults))
-        ours = sum(map(self._queue.has, steps))
-        return f"Buildkite answers; steps for the queue {self.settings.queue}: {ours}{self._check_queue()}"
+        ours, remark = sum(map(self._queue.has, steps)), self._check_queue()
+        return f"Buildkite answers; steps for the queue {self.settings.queue}: {ours}{remark}"
 
     def _check_queue(self) -> str:
-        """Return a remark about the queue, or raise `InputError` if its cluster does not have it."""
+        """Return a remark about the queue, or raise `InputError` if its cluster lacks it."""
         site = self.settings
         if site.cluster_id is None:
             return ""
@@ -160,8 +170,8 @@ class Buildkite(Source[BuildkiteSettings]):
 
     def _ambiguities(self, steps: Iterable[Step]) -> Iterator[str]:
         if len(ids := self._queue.clusters_among(steps)) > 1:
-            queue = self.settings.queue
-            yield f"several Buildkite clusters have a queue {queue}; set cluster_id to {' or '.join(ids)}"
+            remedy = f"set cluster_id to {' or '.join(ids)}"
+            yield f"several Buildkite clusters have a queue {self.settings.queue}; {remedy}"
 
     def _has_room(self) -> bool:
         """Return whether the rate limit leaves enough requests for a poll.
@@ -230,7 +240,7 @@ class Buildkite(Source[BuildkiteSettings]):
 
 
 def _site_faults(live: Iterable[ActiveJob]) -> Iterator[str]:
-    """Yield the mistakes in the settings for which jobs wait, so that `tracker stuck` lists them."""
+    """Yield the mistakes in the settings for which jobs wait, for `tracker stuck` to list."""
     for job, _ in live:
         if job.detail and job.detail.startswith(site_faults.PREFIX):
             yield f"steps wait because of {job.detail.removeprefix(site_faults.PREFIX)}"

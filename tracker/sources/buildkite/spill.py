@@ -25,7 +25,7 @@ class Preferences(NamedTuple):
 class Need(NamedTuple):
     """A need says how many GPUs a step wants on one node, and where it may run."""
 
-    count: int
+    gpus: int
     partitions: frozenset[str]
     reserved: Collection[str] = ()
     """These are the nodes of the site's reservation, if the step has that."""
@@ -50,7 +50,7 @@ class Choice(NamedTuple):
 
 def choose(need: Need, load: Load, site: Preferences) -> Choice:
     """Choose the step's type of GPU. It is the default, unless all the rules are against that."""
-    default, count = site.default, need.count
+    default, count = site.default, need.gpus
     usable = [node for node in load.nodes.values() if is_usable(node, need)]
     open_nodes = [node for node in usable if is_open(node, need)]
     reserved = [node for node in usable if node.name in need.reserved]
@@ -76,7 +76,7 @@ def after(choice: Choice, need: Need, load: Load) -> Load:
         job = PendingJob(need.partitions, frozenset([choice.gpu_type]))
         return load._replace(pending=[*load.pending, job])
     node = load.nodes[choice.node]
-    left = {**node.free_gpus, choice.gpu_type: node.free_gpus[choice.gpu_type] - need.count}
+    left = {**node.free_gpus, choice.gpu_type: node.free_gpus[choice.gpu_type] - need.gpus}
     return load._replace(nodes={**load.nodes, node.name: node._replace(free_gpus=left)})
 
 
