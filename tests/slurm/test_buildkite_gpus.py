@@ -74,7 +74,7 @@ def test_steps_spill_over_while_the_default_type_is_congested(site, slurm, ci):
     assert [gpus(slurm, job) for job in jobs] == ["p100:1", "h100:2", "p100:1", "v100:1", "p100:1"]
     choice = site.api.history(jobs[1])[0]
     assert (choice.event, choice.detail) == (
-        "amend",
+        "note",
         "GPU type h100 instead of p100: no node has 2 p100 free, and 2 pending for that type is "
         "more than 1",
     )

@@ -9,9 +9,16 @@ from threading import Event
 from tracker.context import Context
 from tracker.core.arrays import MAX_JOBS, as_ranges
 from tracker.core.states import EffectStatus
-from tracker.engine import admit, poll_source, reconcile, reopen, send_actions, submit, verify
-
-from tracker.engine import admit, poll_source, reconcile, resync, send_actions, submit, verify
+from tracker.engine import (
+    admit,
+    poll_source,
+    reconcile,
+    reopen,
+    resync,
+    send_actions,
+    submit,
+    verify,
+)
 from tracker.engine.poll import Poll
 from tracker.intake import adopt
 from tracker.schedulers.registry import Cluster
