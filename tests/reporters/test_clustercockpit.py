@@ -409,17 +409,21 @@ def test_a_sweep_that_could_not_work_is_refused(rig, cockpit, settings, words):
 
 
 def test_a_host_with_only_the_log_is_healthy_unless_a_command_was_named(rig, cockpit, monkeypatch):
+    def checked():
+        found = {it.check: it.status for it in doctor.run_checks(str(rig.site.config))}
+        return found["cluster hpc"], found["source pool"]
+
     monkeypatch.setenv("PATH", str(rig.site.folder))
     pool = Pool(rig, cockpit)
     pool.happen((0, 0, {"Owner": None}), EXECUTE, (5, 200, {"ReturnValue": 3}))
     rig.poll(7200)
     pool.happen()
     assert (rig.stuck(), cockpit.states) == ([], [(Pool.NUMBER, "failed")])
-    assert "fault" not in {it.status for it in doctor.run_checks(str(rig.site.config))}
+    assert checked() == ("ok", "ok")
     Pool(rig, cockpit, {"commands": {"condor_q": "/no/such"}, "user": "me"})
     rig.poll()
     assert rig.stuck() == [(None, "unreachable")]
-    assert "fault" in {it.status for it in doctor.run_checks(str(rig.site.config))}
+    assert checked() == ("fault", "ok")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 from tests.support.fake_buildkite import cycle, error
 from tests.support.server import Answer
 from tracker import InputError
+from tracker.hosts.local import LocalHost
 from tracker.operations import doctor
 from tracker.operations.dry_run import dry_run
 from tracker.sources.buildkite import agent, exclusions
@@ -144,7 +145,7 @@ def test_the_file_of_excluded_nodes_is_read_at_the_submission_and_a_fault_in_it_
 )
 def test_the_file_as_people_save_it(tmp_path, encoding, text, nodes):
     (tmp_path / "nodes").write_bytes(text.encode(encoding))
-    assert exclusions.read(str(tmp_path / "nodes")) == nodes
+    assert exclusions.read(str(tmp_path / "nodes"), LocalHost(tmp_path)) == nodes
 
 
 @pytest.mark.parametrize(

@@ -185,7 +185,7 @@ class Unclear:
 
 @dataclass(frozen=True, slots=True)
 class NotSetUp:
-    """The scheduler was not asked, because a file of this job alone cannot be used just now."""
+    """The job was not submitted, because a file or a setting that it needs is at fault."""
 
     message: str
 

@@ -11,6 +11,7 @@ from tracker.lifecycle.machine import JobUpdate
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import Amendment, AmendmentInput, Deferral, ReadyJob
 from tracker.store import components, jobs, leases, queries
+from tracker.system import log
 
 
 def ask_sources(
@@ -28,7 +29,12 @@ def ask_sources(
         cursors = {name: components.cursor(connection, leases.for_source(name)) for name in ready}
     answers: dict[int, Amendment | Deferral] = {}
     for name, its_jobs in ready.items():
-        answers |= sources[name].amend(AmendmentInput(its_jobs, cursors[name], pass_began))
+        try:
+            answers |= sources[name].amend(AmendmentInput(its_jobs, cursors[name], pass_began))
+        except Exception as error:  # A fault with this source must not stop the other jobs.
+            log.crash("amend_crashed", source=name, cluster=cluster.name)
+            failure = Deferral(f"the tracker failed while amending it: {error!r}")
+            answers |= {job.id: failure for job in its_jobs}
     return answers
 
 

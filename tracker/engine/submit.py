@@ -160,7 +160,7 @@ def _submit_all(
             result, first = _submit(session, set_up, item, members), members[0]
             if isinstance(result, Rejected) and item.amendment:
                 why = item.amendment.explain_refusal(result.message)
-                result = TryLater(why) if why else result
+                result = NotSetUp(why) if why else result
             results.update({job.id: _for_task(session, result, job) for job in members})
             if isinstance(result, TryLater | Unclear | NotSetUp):
                 log.warning(

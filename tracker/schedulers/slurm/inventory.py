@@ -50,6 +50,7 @@ class Inventory:
 
     def __init__(self, slurm: Slurm) -> None:
         self._slurm = slurm
+        self.host = slurm.host
         self._failures: dict[Sequence[str], QueryFailedError] = {}
 
     @cached_property

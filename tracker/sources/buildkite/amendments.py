@@ -20,7 +20,7 @@ class Amender:
     """An amender serves one pass, in which it makes each query of Slurm at most once."""
 
     def __init__(self, site: BuildkiteSettings, cluster: Cluster) -> None:
-        self._site = site
+        self._site, self._host = site, cluster.host
         self._slurm = Inventory(cluster) if isinstance(cluster, Slurm) else None
         self._load: spill.Load | None = None
         self._choices: dict[int, spill.Choice] = {}
@@ -31,7 +31,7 @@ class Amender:
         try:
             spec = with_defaults(job.spec, defaults, self._site)
             if "exclude" in defaults:
-                spec = _excluding(spec, exclusions.read(self._site.exclude))
+                spec = _excluding(spec, exclusions.read(self._site.exclude, self._host))
         except InputError as error:
             return Deferral(f"{site_faults.PREFIX}{error}")
         if (

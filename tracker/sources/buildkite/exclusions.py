@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from tracker.core import hostlists
 from tracker.core.errors import InputError
-from tracker.system.files import decode_text, read_at_most
+from tracker.hosts.base import Host
+from tracker.hosts.operations import Read
+from tracker.system.files import decode_text
 
 _MAX_BYTES = 100_000
 """The list goes into one argument of sbatch, which Linux limits to 128 KB."""
@@ -26,13 +28,15 @@ def parse_setting(value: object) -> str | None:
     return _as_host_list(",".join(entries)) or None
 
 
-def read(setting: str | None) -> str:
+def read(setting: str | None, host: Host) -> str:
     """Return the nodes to exclude now, as a host list. Raise `InputError` for a bad file."""
     if not (setting and setting.startswith("/")):
         return setting or ""
     try:
-        text = decode_text(read_at_most(Path(setting), _MAX_BYTES), errors="replace")
-        return _as_host_list(re.sub(r"#.*", "", text))
+        content = host.local.do(Read(PurePath(setting), _MAX_BYTES))
+        if content.size > _MAX_BYTES:
+            raise ValueError(f"it is larger than {_MAX_BYTES:,} bytes")
+        return _as_host_list(re.sub(r"#.*", "", decode_text(content.data, errors="replace")))
     except OSError as error:
         raise InputError(f"exclude: cannot read {setting}: {error.strerror}") from None
     except ValueError as error:

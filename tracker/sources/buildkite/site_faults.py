@@ -28,7 +28,7 @@ _BAD_NODE = re.compile(r"invalid node name", re.IGNORECASE)
 def find_all(site: BuildkiteSettings, slurm: Inventory) -> Iterator[str]:
     """Describe each name in the settings that Slurm does not know, or raise `QueryFailedError`."""
     try:
-        yield from _unknown_nodes(exclusions.read(site.exclude), slurm)
+        yield from _unknown_nodes(exclusions.read(site.exclude, slurm.host), slurm)
     except InputError as error:
         yield str(error)
     for setting in _PARTITIONS:
@@ -61,7 +61,7 @@ def behind(
             return f"{setting}: {refusal}"
     if slurm and "exclude" in defaults and site.exclude and _BAD_NODE.search(refusal):
         try:
-            return next(_unknown_nodes(exclusions.read(site.exclude), slurm), None)
+            return next(_unknown_nodes(exclusions.read(site.exclude, slurm.host), slurm), None)
         except (InputError, QueryFailedError):
             return f"exclude: {refusal}"
     return None
