@@ -203,6 +203,8 @@ def test_a_record_whose_stop_was_given_up_is_stopped_by_the_jobs_next_report(rig
     start(rig)
     report(rig)
     assert cockpit.states == [(101, "preempted"), (RERUN + 101, "running")]
+    assert unsettled(rig, job) == [("requeue", "dead")]  # It stays in sight until it is dismissed.
+    rig.replay(job)
     assert unsettled(rig, job) == []
 
 

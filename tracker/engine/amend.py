@@ -18,7 +18,9 @@ def ask_sources(
     context: Context, cluster: Cluster, specs: Mapping[int, Spec], pass_began: datetime
 ) -> dict[int, Amendment | Deferral]:
     """Return what their sources want for these jobs, by id. Nothing is written here."""
-    sources = {s.name: s for s in context.sources.values() if s.amends and s.cluster is cluster}
+    sources = {
+        s.name: s for s in context.sources.values() if s.amends and s.cluster.name == cluster.name
+    }
     if not (sources and specs):
         return {}
     ready = defaultdict(list)

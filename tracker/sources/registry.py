@@ -17,7 +17,9 @@ _RESERVED_NAMES = ("submit", "adopt")
 
 def is_only_observed(cluster: Cluster, known: Mapping[str, AnySource]) -> bool:
     """Return whether a source observes the cluster's jobs, on a host that lacks its commands."""
-    is_observed = any(source.follows and source.cluster is cluster for source in known.values())
+    is_observed = any(
+        source.follows and source.cluster.name == cluster.name for source in known.values()
+    )
     return is_observed and cluster.has_no_commands()
 
 
