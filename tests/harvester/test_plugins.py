@@ -56,6 +56,21 @@ def test_while_accounting_is_down_only_the_workers_that_need_it_are_in_doubt(sit
     assert queue.statuses(*workers) == ["running", None]
 
 
+def test_a_state_that_the_tracker_cannot_read_puts_one_worker_in_doubt(site, slurm, queue):
+    workers = [new_worker(site, number) for number in (1, 2)]
+    queue.submit(*workers)
+    slurm.set(101, State="LEVITATING")
+    (odd, message), (usual, _) = queue.check(*workers)
+    assert (odd, "LEVITATING" in message, usual) == (None, True, "submitted")
+    assert site.api.health().health == "degraded"
+
+
+def test_a_paused_cluster_takes_no_worker(site, queue):
+    site.api.pause("hpc")
+    ((result, message),) = queue.submit(new_worker(site, 1))
+    assert (result, "paused" in message, site.api.list()) == (None, True, [])
+
+
 def test_a_worker_does_not_get_the_verdict_of_an_earlier_one_with_its_batch_id(site, slurm, queue):
     old = new_worker(site, 1)
     queue.submit(old)

@@ -134,3 +134,5 @@ class ClusterHealth:
     """This is when the last poll began that got an answer."""
     attended: bool
     """True if a daemon or a waiting command is working on the cluster."""
+    paused: bool
+    """True if someone has paused the cluster, so that nothing is submitted to it."""

@@ -7,6 +7,7 @@ from tracker.context import Context
 from tracker.core.errors import TrackerError, WaitTimeoutError
 from tracker.core.units import format_duration
 from tracker.daemon.pool import WorkerPool
+from tracker.status import health
 from tracker.store import components, leases
 
 _TICK_SECONDS = 0.05
@@ -32,7 +33,8 @@ def poll_now(context: Context, cluster: str, timeout: timedelta) -> None:
             pool.tick()
             if pool.finished and lease in pool.workers:
                 if not has_been_polled():
-                    raise TrackerError(f"the pass over {cluster} failed; the log has the cause")
+                    cause = health.of_cluster(context, context.clusters[cluster]).error
+                    raise TrackerError(f"{cluster} could not be polled: {cause}")
                 return
             if lease in pool.leases.taken and has_been_polled():
                 return

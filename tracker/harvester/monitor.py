@@ -49,7 +49,7 @@ class Monitor(Plugin):
         if problem:
             doubts = {job.id: problem for job in live}
         elif cluster.error and live:
-            # Part of the poll failed, as when accounting is down. A dry run tells for which jobs.
+            # The poll failed for some jobs, as when accounting is down. A dry run tells for which.
             replayed = tracker.replay(live, dry_run=True)
             doubts = {result.id: result.problem for result in replayed if result.problem}
         return [_status_of(item, doubts) for item in found]

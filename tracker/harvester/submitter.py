@@ -50,6 +50,8 @@ class Submitter(Plugin):
         Harvester gives up a worker that it could not submit, so its job must not run later.
         """
         cluster = tracker.health(self.cluster)
+        if cluster.paused:
+            raise TrackerError(f"{cluster.name} is paused; `tracker status` says why")
         template = Template(vars(self), cluster.scheduler)
         stored = [_store(tracker, cluster, template, worker) for worker in workers]
         jobs = worker_jobs.all_jobs(stored)

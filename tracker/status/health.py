@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+import sqlalchemy as sa
+
 from tracker.context import Context
 from tracker.core.public import ClusterHealth
 from tracker.core.states import State, Step
@@ -104,18 +106,17 @@ def clusters(context: Context) -> list[ClusterStatus]:
         healths = stored.health(connection)
         counts = queries.live_counts(connection)
         holders = leases.holders(connection)
-        skipped = Counter(f.cluster for f in faults.current(connection) if f.step is not Step.QUOTA)
+        skipped = Counter(f.cluster for f in _skips(connection))
         paused = pauses.current(connection)
     found, of_workers = [], workers.statuses(context)
     used = [n for n in context.clusters if n in healths or leases.for_cluster(n) in paused]
     for name in sorted({*(context.config.clusters or used), *counts}):
         health = healths.get(name, stored.Health())
         worker = of_workers.get(leases.for_cluster(name))
-        is_degraded = skipped[name] and not health.unreachable
         found.append(
             ClusterStatus(
                 name=name,
-                health=_word(worker, "degraded" if is_degraded else health.word),
+                health=_cluster_word(worker, health, skipped[name]),
                 error=health.error,
                 polled_at=health.polled_at,
                 reached_at=health.reached_at,
@@ -136,16 +137,29 @@ def of_cluster(context: Context, cluster: Cluster) -> ClusterHealth:
     with context.database.read() as connection:
         health = stored.health_of(connection, cluster.name)
         holders = leases.holders(connection)
-    worker = workers.statuses(context).get(leases.for_cluster(cluster.name))
+        paused = pauses.current(connection)
+        skipped = [fault for fault in _skips(connection) if fault.cluster == cluster.name]
+    lease = leases.for_cluster(cluster.name)
+    worker = workers.statuses(context).get(lease)
+    first_skip = next((f"job {fault.job_id} was skipped: {fault.error}" for fault in skipped), None)
     return ClusterHealth(
         name=cluster.name,
         scheduler=cluster.settings.scheduler,
-        health=_word(worker, health.word),
-        error=(worker and worker.error) or health.error,
+        health=_cluster_word(worker, health, len(skipped)),
+        error=(worker and worker.error) or health.error or first_skip,
         polled_at=health.polled_at,
         reached_at=health.reached_at,
-        attended=leases.for_cluster(cluster.name) in holders,
+        attended=lease in holders,
+        paused=lease in paused,
     )
+
+
+def _skips(connection: sa.Connection) -> list[faults.Fault]:
+    return [fault for fault in faults.current(connection) if fault.step is not Step.QUOTA]
+
+
+def _cluster_word(worker: workers.WorkerStatus | None, health: stored.Health, skipped: int) -> str:
+    return _word(worker, "degraded" if skipped and not health.unreachable else health.word)
 
 
 def _word(worker: workers.WorkerStatus | None, otherwise: str) -> str:
