@@ -237,8 +237,8 @@ class Request(Strict):
     retry_on: Annotated[tuple[Reason, ...], BeforeValidator(_parse_retry_reasons)] = ()
     after_ok: Words = ()
     after_any: Words = ()
-    require_line: Annotated[tuple[Regex, ...], Field(max_length=MAX_CHECKS)] = ()
-    require_file: Annotated[tuple[Pattern, ...], Field(max_length=MAX_CHECKS)] = ()
+    require_line: Annotated[tuple[Regex, ...], _FAIL_FAST, Field(max_length=MAX_CHECKS)] = ()
+    require_file: Annotated[tuple[Pattern, ...], _FAIL_FAST, Field(max_length=MAX_CHECKS)] = ()
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

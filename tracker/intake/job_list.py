@@ -5,7 +5,6 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
@@ -62,34 +61,33 @@ def _check_size(rows: Rows, name: str, defaults: Mapping[str, Any]) -> None:
     defaults = {option_name(key): value for key, value in defaults.items()}
     text = room_of(*map(defaults.get, ("labels", *_LISTS)))
     variables = room_of(defaults.get("env"))
-    size, count = SubmissionSize(), 0
+    size, count, usual_jobs = SubmissionSize(), 0, _count_tasks(defaults.get("array"))
     for count, (where, row) in enumerate(rows, start=1):
         if count > MAX_JOBS:
             raise InputError(f"{name} has more than {MAX_JOBS:,} rows; split it")
+        array = next((row[key] for key in row if key.strip().lower() == "array"), None)
+        jobs = usual_jobs if array is None else _count_tasks(array)
         try:
-            size.add(_count_jobs(row, defaults), text=text, shared_text=variables)
+            size.add(jobs, text=text, shared_text=variables)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
     if not count:
         raise InputError(f"{name} has a header, and no jobs")
 
 
-def _count_jobs(row: Mapping[str, Any], defaults: Mapping[str, Any]) -> int:
-    """Return the number of jobs in a row that has not been validated yet."""
-    own = (value for key, value in row.items() if key.strip().lower() == "array")
-    for array in (*own, defaults.get("array")):
-        if array is not None:
-            with suppress(ValueError):
-                return len(parse_array(array).indices)
-            break
-    return 1
+def _count_tasks(array: object) -> int:
+    """Return the size of an array, or 1 for anything else, which validation will look at later."""
+    try:
+        return len(parse_array(array).indices)
+    except ValueError:
+        return 1
 
 
 def _read_json_lines(content: bytes, name: str) -> Rows:
     lines = Lines(content, name)
     while lines.start_row():
         if line := next(lines).strip():
-            yield lines.where, _parse_line(line, lines.where)
+            yield (where := lines.where), _parse_line(line, where)
 
 
 def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
@@ -150,10 +148,13 @@ def _dict_without_duplicates(items: Iterable[tuple[str, Any]]) -> dict[str, Any]
     return found
 
 
+_DECODER = json.JSONDecoder(object_pairs_hook=_dict_without_duplicates, parse_float=str)
+"""A number stays as it was written, so that a label of 1.10 does not become 1.1."""
+
+
 def _parse_line(line: str, where: str) -> Mapping[str, Any]:
     try:
-        # A number stays as it was written, so that a label of 1.10 does not become 1.1.
-        row = json.loads(line, object_pairs_hook=_dict_without_duplicates, parse_float=str)
+        row = _DECODER.decode(line)
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         raise InputError(f"{where}: not JSON ({problem}); {_FORMAT_HINT}") from None
