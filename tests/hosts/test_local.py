@@ -136,7 +136,11 @@ def test_a_file_of_several_blocks_is_streamed_whole(host, tmp_path):
     content = os.urandom(700_000)
     (tmp_path / "big").write_bytes(content)
     files = dict(streams.open_each(host, [str(tmp_path / "big"), str(tmp_path / "missing")]))
-    assert files[str(tmp_path / "big")]().stream.read() == content
+    stream = files[str(tmp_path / "big")]().stream
+    assert stream.read() == content
+    for offset in (5, 400_000):
+        stream.seek(offset)
+        assert stream.read(10) == content[offset : offset + 10]
     with pytest.raises(OSError, match="missing") as raised:
         files[str(tmp_path / "missing")]()
     assert raised.value.errno == errno.ENOENT

@@ -50,6 +50,14 @@ class _Blocks(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._offset, io.SEEK_END: self._first.size}
+        self._offset = origins[whence] + offset
+        return self._offset
+
     def readinto(self, buffer: Any) -> int:
         data = self._first.data[self._offset : self._offset + len(buffer)]
         if not data and self._offset < self._first.size:
