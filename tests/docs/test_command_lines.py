@@ -50,7 +50,7 @@ def check_outline(line):
     words = re.sub(r"^tracker( \[?--config FILE\]?| \[?--debug\]?)* ?", "", line)
     if words.startswith(("COMMAND", "--version")):
         return
-    names = re.match(r"db [a-z-]+|[a-z]+( \| [a-z]+)*", words)[0]
+    names = re.match(r"db [a-z-]+|[a-z-]+( \| [a-z]+)*", words)[0]
     for name in names.split(" | "):
         assert set(FLAG.findall(words)) <= flags_of(dict(commands())[name]), line
 

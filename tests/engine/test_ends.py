@@ -197,7 +197,7 @@ def test_a_late_record_does_not_reopen_an_ended_job(rig):
     rig.poll()
     rig.slurm.set(State="PENDING", RestartCnt=1, NodeList="")
     rig.poll()
-    assert rig.events(job) == [*RAN, "finish"]
+    assert rig.events(job) == [*RAN, "finish", "note"]
     assert not rig.slurm.calls("scancel"), "a person requeued it"
 
 

@@ -146,7 +146,7 @@ def test_nothing_changes_before_the_database_has_caught_up(rig):
     rig.queued()
     backup.restore(rig.database)
     with pytest.raises(BehindError):
-        submit_batch(rig.session)
+        submit_batch(rig.session, rig.now)
     assert rig.submit() == 3
     backup.restore(rig.database)
     rig.poll()
@@ -188,7 +188,7 @@ def test_a_crash_before_the_journal_is_written_lets_no_job_run_twice(rig, monkey
     backup = Backup(rig.database)
     with monkeypatch.context() as patch:
         patch.setattr(journal.Journal, "write", lambda *_: None)
-        submit_batch(rig.session)
+        submit_batch(rig.session, rig.now)
     start(rig, job)
     assert is_as_before(rig, restore, backup)
 

@@ -1,8 +1,7 @@
 """Several daemons on one PostgreSQL, of which one dies or freezes; and the server's restart."""
 
-import fcntl
 import signal
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -28,17 +27,6 @@ def start_daemon(site):
     return daemon
 
 
-def with_a_lock(slurm, site):
-    return {name: ["flock", site.config, *argv] for name, argv in slurm.commands.items()}
-
-
-@contextmanager
-def between_commands(site):
-    with site.config.open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
 def holders(site):
     with psycopg.connect(site.database["database"]) as connection:
         rows = connection.execute(
@@ -53,8 +41,7 @@ def test_a_standby_takes_over_every_lease_of_a_daemon_on_a_host_that_has_gone(si
     with Webhook() as webhook:
         more = {"reporters": {"hook": {"kind": "webhook", "url": webhook.url}}}
         more["sources"] = {"all": {"kind": "queue", "cluster": "hpc", "poll_interval": "0.2s"}}
-        commands = with_a_lock(slurm, site)
-        site.configure(settings=more, hpc={"scheduler": "slurm", "commands": commands})
+        site.configure(settings=more, hpc={"scheduler": "slurm", "commands": slurm.commands})
         first, second = start_daemon(site), start_daemon(site)
         assert len(site.json("status")["daemons"]) == 2
         expected = {"cluster:hpc", "source:all", "reporter:hook", "duty:gates", "duty:reviews"}
@@ -65,8 +52,7 @@ def test_a_standby_takes_over_every_lease_of_a_daemon_on_a_host_that_has_gone(si
             connection.execute("UPDATE tracker_leases SET host = 'far' WHERE pid = %s", [first.pid])
         first.kill()
         eventually(lambda: holders(site) == dict.fromkeys(expected, second.pid), TAKEOVER_SECONDS)
-        with between_commands(site):
-            slurm.add(7)
+        slurm.add(7)
         eventually(lambda: webhook.received)
 
 
@@ -74,11 +60,9 @@ def test_a_daemon_that_freezes_in_a_submission_and_wakes_causes_no_second_run(si
     slurm = FakeSlurm(site.folder)
     # The first sbatch stops its caller, and reaches Slurm only when that is woken.
     freeze = "mkdir frozen && kill -STOP $PPID && until [ -e thaw ]; do sleep 0.05; done"
-    locked = with_a_lock(slurm, site)
-    sbatch = ["sh", "-c", f'{freeze}; exec "$@"', "sh", *locked["sbatch"]]
-    site.configure(
-        hpc={"scheduler": "slurm", "commands": locked | {"sbatch": sbatch}, "poll_interval": "0.5s"}
-    )
+    sbatch = ["sh", "-c", f'{freeze}; exec "$@"', "sh", *slurm.commands["sbatch"]]
+    commands = slurm.commands | {"sbatch": sbatch}
+    site.configure(hpc={"scheduler": "slurm", "commands": commands, "poll_interval": "0.5s"})
     first, _ = start_daemon(site), start_daemon(site)
     job = site.api.submit(command="true")
     site.until_exists("frozen")
@@ -90,12 +74,12 @@ def test_a_daemon_that_freezes_in_a_submission_and_wakes_causes_no_second_run(si
     assert any("action=lease_lost" in line for line in first.stderr)
 
     def states():
-        with between_commands(site):
-            return [(j["JobArrayID"], j["State"], j["Reason"]) for j in slurm["queue"]]
+        return [(j["JobArrayID"], j["State"], j["Reason"]) for j in slurm["queue"]]
 
     eventually(lambda: states()[1:] == [("102", "CANCELLED", "JobHeldUser")])
     assert states()[0] == (job.native_id, "PENDING", "Priority")
-    assert site.api.history(job) == history
+    *earlier, note = site.api.history(job)
+    assert (earlier, note.event, "orphan submission 102" in note.detail) == (history, "note", True)
 
 
 def test_a_daemon_that_wakes_sends_nothing_and_can_take_over_again(site):

@@ -23,6 +23,7 @@ from tracker.core import units
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError, RefusedError
 from tracker.core.request import Request
+from tracker.hosts.local import LocalHost
 from tracker.hosts.streams import OpenFile
 from tracker.intake import job_list
 from tracker.jobfiles import output_patterns, wrapper, wrapper_env
@@ -296,14 +297,16 @@ def eessi_app_cfg(content):
 
 @parser("[PR]\nrepo = a/b\npr_number = 7\npr_comment_id = 77\n\n", refuses=InputError)
 def eessi_metadata(content):
-    job_files.path_of(".", "7", "metadata").write_bytes(content)
-    job_files.labels(".", "7")
+    read = job_files.metadata_of(str(Path.cwd()), "7")
+    Path(read.path).write_bytes(content)
+    job_files.labels(read, LocalHost(Path.cwd()).perform([read]))
 
 
 @parser("[RESULT]\ncomment_description = <b>5%</b>\nstatus = SUCCESS\nartefacts =\n  a.tar.gz\n")
 def eessi_result(content):
-    (path := job_files.path_of(".", "7", "result")).write_bytes(content)
-    assert not re.search(rb"[|\r\n]", markup(job_files.outcome(path).description).encode())
+    (path := Path(job_files.path_of(str(Path.cwd()), "7", "result"))).write_bytes(content)
+    outcome = job_files.outcome(LocalHost(Path.cwd()), path)
+    assert not re.search(rb"[|\r\n]", markup(outcome.description).encode())
 
 
 @parser(f"{eessi.first_comment(7)}\r\n|Mar 01|running|a|\n\nA note.", refuses=RefusedError)

@@ -35,7 +35,7 @@ def test_a_worker_that_was_already_running_leaves_newer_jobs_to_its_successor(ri
     grouped, plain = [rig.submit(group="solver") for _ in range(2)], rig.submit()
 
     admit(old, rig.admission_lease)
-    submit_batch(replace(rig.session, context=old))
+    submit_batch(replace(rig.session, context=old), rig.now)
     assert [job.stage for job in rig.api.get(grouped)] == ["waiting", "waiting"]
     assert rig.attempts(plain) == []
 

@@ -26,6 +26,11 @@ def test_what_is_stuck_is_found_and_mended(site, slurm):
     site.drive(lost, "running")
     site.write("blind", "")
     site.drive(lost, "failed")
+    site.write("go", "")  # A lost job that turned up while still running would need no replay.
+    native_id = site.api.get(lost).native_id
+    eventually(
+        lambda: slurm.run("squeue", "-h", "-t", "all", "-j", native_id, "-o", "%T") == "FAILED"
+    )
     (site.folder / "blind").unlink()
     too_long = site.submit("--partition", "short", "--time", "1h", "--", "true")
     held = site.submit("--hold", "--", "true")
@@ -39,11 +44,6 @@ def test_what_is_stuck_is_found_and_mended(site, slurm):
         (held, "held"),
     ]
 
-    site.write("go", "")
-    native_id = site.api.get(lost).native_id
-    eventually(
-        lambda: slurm.run("squeue", "-h", "-t", "all", "-j", native_id, "-o", "%T") == "FAILED"
-    )
     site.start("run").stderr.readline()
     assert "would apply" in replay_stuck(site, "--dry-run")
     assert site.end(lost) == ("failed", "lost", None)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tracker.core.errors import InputError
 from tracker.core.request import Request
 from tracker.core.validation import validate
+from tracker.hosts.local import LocalHost
 from tracker.schedulers.pbs import options as qsub
 from tracker.schedulers.slurm import options as sbatch
 from tracker.sources.buildkite import tags
@@ -79,10 +80,11 @@ def test_a_bare_flag_cannot_swallow_one_of_the_sites():
     assert found.scheduler_options[-3:] == ("--reservation=cpus", "--qos", "--exclusive")
 
 
-def test_pbs_tags_are_options_that_the_adapter_takes():
+def test_pbs_tags_are_options_that_the_adapter_takes(tmp_path):
     found = read("pbs_l_select=2:ngpus=4 slurm_wrap=x", "pbs")
     assert found[:4] == (("-m n", "-l select=2:ngpus=4"), "gpu", "lab", timedelta(minutes=65))
-    asked = qsub.interpret(Request(command="true", scheduler_options=found[0]), None, {})
+    request = Request(command="true", scheduler_options=found[0])
+    asked = qsub.interpret(request, None, {}, LocalHost(tmp_path))
     assert "select=2:ngpus=4" in " ".join(asked.options)
     assert read("pbs_q=preempt pbs_l_walltime=1:00", "pbs")[1::2] == (None, None)
 

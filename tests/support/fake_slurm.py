@@ -5,10 +5,12 @@
 The state is a JSON file that tests edit. Most tests use `call` instead of starting the program.
 """
 
+import fcntl
 import json
 import os
 import re
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 SBATCH_FLAGS = (
@@ -142,20 +144,32 @@ def execute(state, command, arguments, environment):
 
 def call(file, command, arguments, environment):
     """Execute a command on the state file, recording the call and playing any fault set for it."""
-    path = Path(file)
-    state = json.loads(path.read_text())
+    with editing(file) as state:
+        return _call(state, command, arguments, environment)
+
+
+@contextmanager
+def editing(file):
+    """Provide the state, and write it back. Callers take turns, as they do in the controller."""
+    with Path(file).open("r+") as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX)
+        state = json.load(stream)
+        yield state
+        stream.seek(0)
+        stream.truncate()
+        stream.write(json.dumps(state))
+
+
+def _call(state, command, arguments, environment):
     state["calls"].append([command, *arguments])
     fault = state["faults"].get(command)
     if fault and fault["only_if"] not in " ".join(arguments):
         fault = None
-    try:
-        if not fault or fault["takes_effect"]:
-            status, stdout, stderr = execute(state, command, arguments, environment)
-            if status or not fault:
-                return status, stdout, stderr
-        return fault["status"], fault["stdout"], fault["stderr"]
-    finally:
-        path.write_text(json.dumps(state))
+    if not fault or fault["takes_effect"]:
+        status, stdout, stderr = execute(state, command, arguments, environment)
+        if status or not fault:
+            return status, stdout, stderr
+    return fault["status"], fault["stdout"], fault["stderr"]
 
 
 def main(file, command, *arguments):

@@ -1,9 +1,9 @@
 """This module runs the real engine and store against the fake Slurm, on a clock that tests set."""
 
+import fcntl
 import json
 import os
 import sys
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -79,13 +79,12 @@ class FakeSlurm:
         self.commands = {name: [*PROGRAM, str(self.file), name] for name in COMMANDS}
 
     def __getitem__(self, key):
-        return json.loads(self.file.read_text())[key]
+        with self.file.open() as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH)
+            return json.load(stream)[key]
 
-    @contextmanager
     def editing(self):
-        state = json.loads(self.file.read_text())
-        yield state
-        self.file.write_text(json.dumps(state))
+        return fake_slurm.editing(self.file)
 
     def job(self, native_id=101):
         return next(job for job in self["queue"] if job["JobArrayID"] == str(native_id))

@@ -1,4 +1,4 @@
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ClassVar
 
 from tests.support.backends.base import Backend
@@ -24,7 +24,8 @@ class HTCondor(Backend):
 
     def close(self):
         if self.live_ids():
-            self.run("condor_rm", "-all")
+            with suppress(AssertionError):  # It fails if the last job has just left by itself.
+                self.run("condor_rm", "-all")
         eventually(lambda: not self.live_ids())
 
     def live_ids(self):
