@@ -15,10 +15,9 @@ from tests.support import fork_server, sandboxes, selection
 from tests.support.fake_hook import FakeHook
 from tests.support.rig import START, Rig, call_slurm_in_process
 from tests.support.site import Site
-from tracker.hosts import file_processes
 from tracker.store import schema
 from tracker.store.database import Database
-from tracker.system import plugins, signals
+from tracker.system import file_processes, plugins, signals
 from tracker.system.processes import collect_garbage_less_often
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)

@@ -21,7 +21,7 @@ from pydantic import AfterValidator, Field, model_validator
 from tracker.core.errors import InputError
 from tracker.core.validation import PositiveDuration, SecretFile, Strict, suggest, validate
 from tracker.system import credentials
-from tracker.system.files import decode_text, read_at_most
+from tracker.system.files import decode_text, read_file_or_pipe
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _MAX_FILE_BYTES = 4 * 2**20
@@ -129,7 +129,7 @@ class SettingsFile:
         if self.is_default and not os.path.exists(self.path):  # noqa: PTH110 (Path may raise)
             return None
         try:
-            return decode_text(read_at_most(self.path, _MAX_FILE_BYTES))
+            return decode_text(read_file_or_pipe(self.path, _MAX_FILE_BYTES))
         except OSError as error:
             raise InputError(f"cannot read the settings in {self.path}: {error.strerror}") from None
         except UnicodeDecodeError:

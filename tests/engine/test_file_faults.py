@@ -178,3 +178,20 @@ def test_a_check_whose_sizes_file_is_unreadable_waits_and_blocks_no_other(rig, f
     rig.advance(30)
     rig.verify()
     assert (rig.where(job), rig.stuck()) == (("finished", None), [])
+
+
+def test_a_hook_whose_file_in_the_queue_is_unreadable_is_listed(rig):
+    job = rig.submit(prepare="until [ -e go ]; do sleep .1; done", workdir=rig.site.folder)
+    rig.admit()
+    run_hooks(rig.context, rig.admission_lease)
+    running = rig.site.state / "hooks" / "running"
+    file = eventually(lambda: next(running.glob("[0-9]*"), None))
+    eventually(lambda: '"leader": [' in file.read_text())
+    with file_faults.pipe(file):
+        run_hooks(rig.context, rig.admission_lease)
+        rig.poll(300)
+        assert_is_listed(rig, job, file)
+    run_hooks(rig.context, rig.admission_lease)
+    assert rig.stuck() == []
+    rig.site.write("go", "")
+    eventually(lambda: not run_hooks(rig.context, rig.admission_lease))

@@ -7,10 +7,11 @@ from datetime import timedelta
 import pytest
 
 from tests.support import file_faults
-from tracker.hosts import file_processes, streams
+from tracker.hosts import streams
 from tracker.hosts.base import HostDownError
 from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import Collect, Link, MakeDirectory, Read, Remove, Stat, Write
+from tracker.system import file_processes
 from tracker.system.shell import NotStartedError
 
 

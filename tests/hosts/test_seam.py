@@ -34,7 +34,8 @@ DIRECT_ACCESS = {
     *("glob", "grp", "pwd", "resource", "shutil", "stat", "subprocess", "tempfile", "open"),
     *("pathlib.Path", "tracker.system.processes", "tracker.system.shell.Shell"),
     *(f"tracker.system.files.{name}" for name in ("write_private", "make_private_directory")),
-    *(f"tracker.system.files.{name}" for name in ("open_regular", "read_at_most")),
+    *(f"tracker.system.files.{name}" for name in ("open_regular", "read_regular")),
+    *("tracker.system.files.open_without_waiting", "tracker.system.file_processes"),
     "tracker.system.shell.find",
 }
 HARMLESS = {"os.devnull", "os.fsdecode", "os.urandom"}

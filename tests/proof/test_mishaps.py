@@ -149,7 +149,7 @@ def test_an_input_without_end_is_refused_at_its_limit(site):
     for arguments in (["--config", "/dev/zero", "list"], ["submit", "--from", "/dev/zero"]):
         assert "is larger than" in site.run(*arguments, status=2).stderr
     assert "not a script" in site.run("submit", "/dev/zero", status=2).stderr
-    hook = {"kind": "webhook", "url_file": "/dev/zero"}
+    hook = {"kind": "webhook", "url_file": str(site.write("url", "x" * 2**17))}
     site.configure(settings={"reporters": {"hook": hook}}, here={"scheduler": "local"})
     assert "is larger than 64 KB" in site.run("doctor", status=1).stdout
 

@@ -520,6 +520,11 @@ class TestAppCfg:
         cluster, _ = load(f"{APP_CFG}poll_command = {poll}\n{control}")
         assert getattr(cluster.commands, program) == argv
 
+    def test_fields_that_would_fill_the_memory_are_refused(self, load):
+        steps = "".join(f"a{n} = {f'%(a{n + 1})s' * 30}\n" for n in range(8))
+        with pytest.raises(InputError, match="poll_command is too long once its fields are"):
+            load(f"{APP_CFG}poll_command = %(a0)s\n{steps}a8 = {'x' * 10_000}")
+
     def test_only_scontrol_is_unescaped_twice(self, load):
         cluster, _ = load(f"{APP_CFG}poll_command = q %%%%a\nscontrol_command = c %%%%a %%b")
         assert cluster.commands.squeue == ("q", "%%a")

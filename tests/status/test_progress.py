@@ -126,6 +126,25 @@ def test_a_job_that_alone_exceeds_a_quota_is_listed(rig):
     assert rig.stuck() == []
 
 
+@pytest.mark.parametrize(
+    ("directive", "is_listed"),
+    [
+        ("#SBATCH -p other", True),
+        ("#SBATCH -p batch --account=other", True),
+        ("#SBATCH -p batch -q other", True),
+        ("#PBS -q other", True),
+        ("#SBATCH --partition=batch --job-name=other --exclusive", False),
+    ],
+)
+def test_directives_decide_whether_a_refused_job_has_a_turn(rig, directive, is_listed):
+    rig.queued(partition="batch")
+    rig.slurm.fail("sbatch", OVER_QUOTA)
+    job = rig.api.submit(rig.site.write("job.sh", f"#!/bin/sh\n{directive}\ntrue\n")).id
+    rig.poll()
+    rig.poll(300)
+    assert rig.stuck() == [(job, "refused")] * is_listed
+
+
 def test_a_job_that_waits_for_room_under_a_quota_is_not_listed(rig):
     rig.queued()
     rig.slurm.fail("sbatch", OVER_QUOTA)

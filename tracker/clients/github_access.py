@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from tracker.core.errors import InputError
 from tracker.core.validation import Duration, SecretFile, Strict
 from tracker.system import credentials
-from tracker.system.files import read_at_most
+from tracker.system.file_processes import read_at_most
 from tracker.system.http import Url
 
 API_URL = "https://api.github.com"

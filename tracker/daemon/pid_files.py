@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tracker.config import Config, SettingsFile, records_directory
-from tracker.system.files import write_private
+from tracker.system.files import read_regular, write_private
 from tracker.system.processes import Process, host_name
 
 
@@ -36,7 +36,7 @@ def find(origin: SettingsFile, config: Config | None) -> list[Process]:
     with suppress(OSError):
         for file in sorted((records_directory() / "daemons").iterdir()):
             with suppress(OSError, ValueError, TypeError, KeyError):
-                record = json.loads(file.read_bytes())
+                record = json.loads(read_regular(file))
                 process = Process(*record["process"])
                 if process.is_dead:
                     file.unlink()

@@ -25,7 +25,6 @@ from tracker.status.workers import kind_and_name
 from tracker.store import leases, locations, native_ids, queries, schema
 from tracker.store.leases import Holder, Role
 from tracker.system import log, shell
-from tracker.system.files import make_private_directory
 from tracker.system.processes import Process, host_name
 
 _TICK_SECONDS = 0.25
@@ -134,9 +133,9 @@ def detach(context: Context) -> int:
     claim_state_folder(context)
     origin, path = context.config.origin, log_file(context)
     options = [] if origin.is_default else ["--config", str(origin.path)]
-    make_private_directory(path.parent)
     command = [sys.executable, "-P", "-m", "tracker", *options, "run", "--detached"]
-    pid = shell.detach(command, env=os.environ, log=path)
+    with os.fdopen(log.open_file(path), "ab") as output:
+        pid = shell.detach(command, env=os.environ, output=output.fileno())
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline and os.waitpid(pid, os.WNOHANG) == (0, 0):
         daemon = _local_daemon(context)

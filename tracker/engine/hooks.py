@@ -57,6 +57,7 @@ def run_hooks(context: Context, lease: Lease) -> bool:
     to_start, tickets = [], {}
     with launcher.locked_spool() as spool:
         stages = {ticket: stage for stage in LIVE_STAGES for ticket in spool.tickets(stage)}
+        obstacles = spool.obstacles(context.config.max_hooks)
         for effect in effects:
             earlier = started.get((effect.job_id, effect.kind))
             ticket = tickets[effect] = _ticket(effect, earlier)
@@ -65,6 +66,8 @@ def run_hooks(context: Context, lease: Lease) -> bool:
                 if ticket in stages:
                     if is_unneeded:
                         spool.cancel(stages[ticket], ticket)
+                    if ticket in obstacles:
+                        errors[effect] = obstacles[ticket]
                 elif (entry := spool.ended(ticket.id)) and entry.token == ticket.token:
                     ends[effect] = _describe_failure(entry)
                 elif is_unneeded:
@@ -85,7 +88,7 @@ def run_hooks(context: Context, lease: Lease) -> bool:
             else:
                 _start(context, lease, launcher, effect, entry)
     launcher.start_supervisors()
-    _postpone(context, lease, [*to_start, *ends], {e: errors[e] for e in errors.keys() & due})
+    _postpone(context, lease, [*due, *ends], {e: errors[e] for e in errors.keys() & due})
     for effect, failure in ends.items():
         _finish(context, lease, effect, failure)
         with launcher.locked_spool() as spool:

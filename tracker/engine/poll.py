@@ -315,7 +315,7 @@ class _Matcher:
             if job.state is State.PENDING:
                 handshake.accept(update, Accepted(record.native_id, record.realm))
             if record.phase is Phase.UNKNOWN:
-                self._skip(job, f"the tracker does not understand the answer: {record.detail}")
+                self._skip(job, f"the scheduler says: {record.detail}")
             # The exit files only date the runs that were missed, so the job can do without them.
             exits = self._exits(job, files)[0] if rules.missed_a_requeue(job, record) else ()
             if job.state.ended:

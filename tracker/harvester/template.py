@@ -173,6 +173,8 @@ def _read(path: str | None) -> str:
     if not path:
         raise TrackerError("the submitter needs the setting templateFile")
     try:
+        if Path(path).is_fifo():  # Opening it could wait for ever.
+            raise TrackerError(f"the template {path} is not a regular file")
         with Path(path).open("rb") as file:
             content = file.read(_LARGEST + 1)
     except OSError as error:

@@ -10,8 +10,7 @@ from pathlib import Path, PurePath
 from threading import Event
 from typing import Any, Self
 
-from tracker.hosts.base import Host, LinesFound, User
-from tracker.hosts.file_processes import PROCESSES, Call, Outcome
+from tracker.hosts.base import Host, HostDownError, LinesFound, User
 from tracker.hosts.operations import (
     Collect,
     Content,
@@ -26,11 +25,11 @@ from tracker.hosts.operations import (
     Write,
 )
 from tracker.system import limits as process_limits
+from tracker.system.file_processes import FILE_TIMEOUT, PROCESSES, Call, Outcome
 from tracker.system.processes import user_name
 from tracker.system.shell import CommandError, NotStartedError, Result, Shell, find
 
 COMMAND_TIMEOUT = timedelta(seconds=60)
-FILE_TIMEOUT = timedelta(seconds=10)
 
 _SCAN = (sys.executable, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("scan.py")))
 _SCAN_TIMEOUT = timedelta(minutes=1)
@@ -112,7 +111,10 @@ class LocalHost(Host):
             self._aborted.clear()
 
     def _call(self, calls: Sequence[Call]) -> list[Outcome]:
-        return PROCESSES.call(calls, self._file_timeout, self._aborted)
+        try:
+            return PROCESSES.call(calls, self._file_timeout, self._aborted)
+        except CommandError as error:
+            raise HostDownError(str(error)) from error
 
     def _scan(self, mode: str, path: PurePath, *arguments: object) -> Any:
         """Run `scan.py`. It is given long, so a path that hangs is first found by a quick look."""

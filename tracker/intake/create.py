@@ -180,7 +180,7 @@ class Intake:
             after=after,
             fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
             targets=subscriptions.targets(self._context, facts),
-            lane=_lane(spec, script),
+            lane=_lane(spec, script, native.destination),
             wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
         )
 
@@ -337,9 +337,14 @@ def _fingerprint(
     return _digest(cluster, requested.to_json(), *tables, *used)
 
 
-def _lane(spec: Spec, script: Script | None) -> str:
-    """Return the job's lane: a digest of everything that decides which quotas apply to it."""
-    return _lane_digest(script, spec.realm, spec.partition, spec.account, spec.scheduler_options)
+def _lane(spec: Spec, script: Script | None, destination: tuple[str | None, ...]) -> str:
+    """Return the job's lane, which is two digests with a slash between them.
+
+    The first covers what chooses the job's quotas, and the second all that a quota might refuse.
+    """
+    options = (spec.partition, spec.account, spec.scheduler_options)
+    chosen = _lane_digest(None, spec.realm, destination or options)
+    return f"{chosen}/{_lane_digest(script, *options)}"
 
 
 @lru_cache(maxsize=8)

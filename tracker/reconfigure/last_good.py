@@ -21,7 +21,7 @@ from tracker.reconfigure.watch import bad_settings
 from tracker.store import leases, locations, schema, sqlite_location
 from tracker.store.database import DatabaseError
 from tracker.store.leases import Holder
-from tracker.system.files import write_private
+from tracker.system.files import read_regular, write_private
 
 
 class _Use(NamedTuple):
@@ -172,7 +172,7 @@ def _read_record(origin: SettingsFile) -> dict[str, str | None] | None:
 
 def _parse_record(file: Path) -> dict[str, str | None] | None:
     try:
-        return dict(json.loads(file.read_bytes()))
+        return dict(json.loads(read_regular(file)))
     except (OSError, ValueError, TypeError):
         return None
 

@@ -17,11 +17,12 @@ from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Duration, PositiveDuration, Strict
 from tracker.hosts.base import Host
-from tracker.hosts.local import COMMAND_TIMEOUT, FILE_TIMEOUT, LocalHost
+from tracker.hosts.local import COMMAND_TIMEOUT, LocalHost
 from tracker.jobfiles.environments import NO_ORIGIN, Origin
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import Launch, SchedulerVariables
 from tracker.jobfiles.wrapper_env import JobSetup
+from tracker.system.file_processes import FILE_TIMEOUT
 
 
 class QueryFailedError(Exception):
@@ -70,6 +71,11 @@ class NativeOptions:
     has_dependency: bool = False
     """The scheduler itself will make the job wait for another."""
     realm: str = ""
+    destination: tuple[str | None, ...] = ()
+    """Jobs with the same values count against the same quotas.
+
+    If this is empty, the partition, the account and all the scheduler options are compared.
+    """
     array: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     """These variables override the submitter's, and the request's `env` overrides them."""

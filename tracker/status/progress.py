@@ -6,12 +6,11 @@
 from collections.abc import Iterator, Sequence
 
 from tracker.context import Context
-from tracker.core.spec import Spec
 from tracker.core.states import Step
 from tracker.core.units import format_duration
 from tracker.status import workers
 from tracker.status.findings import Stuck
-from tracker.store import faults, jobs, pending
+from tracker.store import faults, pending
 from tracker.store.faults import Fault
 
 STEPS = {
@@ -54,18 +53,16 @@ def skipped_jobs(context: Context) -> Iterator[Stuck]:
 def refused_jobs(context: Context) -> Iterator[Stuck]:
     """Describe the jobs that a quota has refused for `stuck_after`, with no turn to wait for.
 
-    A job waits its turn if the scheduler has another job that goes to the same queue and account.
+    A job waits its turn if the scheduler has another job that counts against the same quotas.
     """
     refused = [fault for fault in _old_faults(context) if fault.step is Step.QUOTA]
     with context.database.read() as connection:
-        specs = jobs.get_specs(connection, [fault.job_id for fault in refused])
-        in_use = {
-            (cluster, _destination(spec))
-            for cluster in {fault.cluster for fault in refused}
-            for spec in pending.active_specs(connection, cluster)
-        }
+        with_no_turn: set[int] = set()
+        for cluster in {fault.cluster for fault in refused}:
+            ids = [fault.job_id for fault in refused if fault.cluster == cluster]
+            with_no_turn |= pending.with_no_turn(connection, cluster, ids)
     for fault in refused:
-        if (fault.cluster, _destination(specs[fault.job_id])) not in in_use:
+        if fault.job_id in with_no_turn:
             step = (
                 "no job like it is in the queue, so waiting may not help; ask the administrators "
                 f"about the limit, or `tracker cancel {fault.job_id}` and submit it elsewhere"
@@ -88,7 +85,3 @@ def _old_faults(context: Context) -> Sequence[Fault]:
 def _describe(context: Context, fault: Fault, cause: str, next_step: str) -> Stuck:
     words = f"for {format_duration(context.now() - fault.since)}, {STEPS[fault.step]}"
     return Stuck(fault.job_id, fault.cluster, cause, words, next_step, fault.error)
-
-
-def _destination(spec: Spec) -> tuple[object, ...]:
-    return spec.realm, spec.partition, spec.account, spec.scheduler_options

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlmodel import col, select
 
-from tracker.core.spec import Spec
+from tracker.core.chunks import chunks
 from tracker.core.states import Reason, Stage, State, Step
 from tracker.store import jobs, pauses
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
@@ -69,11 +69,21 @@ def active(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
     return submitted + _count_by_array(connection, cluster, col(StoredJob.id).in_(in_flight))
 
 
-def active_specs(connection: sa.Connection, cluster: str) -> list[Spec]:
-    """Return the spec of one job in each lane in which the scheduler has a job."""
-    first_ids = select(sa.func.min(StoredJob.id)).group_by(StoredJob.lane)
-    first_ids = first_ids.where(jobs.live_on(cluster), StoredJob.state != State.PENDING)
-    return list(jobs.get_specs(connection, connection.scalars(first_ids).all()).values())
+def with_no_turn(connection: sa.Connection, cluster: str, job_ids: Sequence[int]) -> set[int]:
+    """Return those of these jobs whose quotas none of the jobs in the scheduler counts against.
+
+    The part of a lane before its slash stands for the quotas.
+    """
+    active_lanes = select(StoredJob.lane).distinct()
+    active_lanes = active_lanes.where(jobs.live_on(cluster), StoredJob.state != State.PENDING)
+    in_use = {lane.partition("/")[0] for lane in connection.scalars(active_lanes)}
+    lanes = select(StoredJob.id, StoredJob.lane)
+    return {
+        job_id
+        for ids in chunks(job_ids)
+        for job_id, lane in connection.execute(lanes.where(col(StoredJob.id).in_(ids)))
+        if lane.partition("/")[0] not in in_use
+    }
 
 
 def held_tasks(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from tracker.core.errors import TrackerError
-from tracker.system.files import write_private
+from tracker.system.files import read_regular, write_private
 from tracker.system.processes import host_name
 
 MOUNTS = Path("/proc/self/mounts")
@@ -43,7 +43,7 @@ def require_this_host(database: Path) -> None:
     host_file = _host_file(database)
     if not host_file.exists():
         _assign(database, _host_at_work(database) or host_name())
-    host = host_file.read_text().strip()
+    host = _read_mark(host_file)
     if host != host_name():
         raise TrackerError(
             f"{database} is on a network file system ({file_system}) and belongs to the host "
@@ -75,7 +75,7 @@ def has_moved(database: Path) -> bool:
 def moved_error(database: Path) -> TrackerError:
     mark = _moved_file(database)
     return TrackerError(
-        f"{database} is read-only, since it was copied to {mark.read_text().strip()}; "
+        f"{database} is read-only, since it was copied to {_read_mark(mark)}; "
         f"set `database` to that, or delete {mark} to go back"
     )
 
@@ -116,6 +116,13 @@ def _mark(database: Path, suffix: str) -> Path:
     """Return the path of a mark. The first release left its marks beside a link to the file."""
     beside_link = Path(f"{database}{suffix}")
     return beside_link if beside_link.exists() else beside(database, suffix)
+
+
+def _read_mark(mark: Path) -> str:
+    try:
+        return read_regular(mark).decode(errors="replace").strip()
+    except OSError as error:
+        raise TrackerError(f"cannot read {mark}: {error.strerror}") from None
 
 
 def _real(path: Path) -> Path:

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracker.core.errors import InputError
-from tracker.system.files import decode_text, read_at_most
+from tracker.system.file_processes import read_at_most
+from tracker.system.files import decode_text
 
 SHORTEST = 16
 """A token that the user chooses must have at least this many characters."""

@@ -3,10 +3,13 @@
 import codecs
 import errno
 import os
+import select
 import stat
 import tempfile
 from pathlib import Path
 from typing import BinaryIO, Literal
+
+_WRITER_MILLISECONDS = 2000
 
 
 def make_private_directory(path: Path) -> None:
@@ -18,15 +21,29 @@ def make_private_directory(path: Path) -> None:
 
 def open_regular(path: Path, mode: Literal["rb", "ab"] = "rb") -> BinaryIO:
     """Open a file. Raise `OSError` for a pipe or a device, on which `open` could wait for ever."""
-    file = open(path, mode, opener=_open_without_waiting)  # noqa: SIM115
+    file = open(path, mode, opener=open_without_waiting)  # noqa: SIM115
     if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.close()
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
     return file
 
 
-def _open_without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK, 0o666)
+def read_regular(path: Path) -> bytes:
+    """Return the whole of a file that the tracker has written. It fails as `open_regular` does."""
+    with open_regular(path) as file:
+        return file.read()
+
+
+def open_without_waiting(path: str | Path, flags: int, mode: int = 0o666) -> int:
+    """Return a new descriptor. Opening a pipe that has no reader for writing raises `OSError`."""
+    try:
+        descriptor = os.open(path, flags | os.O_NONBLOCK, mode)
+    except OSError as error:
+        if error.errno == errno.ENXIO and Path(path).is_fifo():
+            raise OSError(errno.ENXIO, "it is a pipe that nothing reads", str(path)) from None
+        raise
+    os.set_blocking(descriptor, True)
+    return descriptor
 
 
 def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
@@ -49,11 +66,26 @@ def write_private(path: Path, content: bytes, *, durable: bool = False) -> None:
         raise
 
 
-def read_at_most(path: Path, size: int) -> bytes:
-    """Return a file's content. Raise `OSError`, without reading on, if it exceeds `size` bytes."""
-    with path.open("rb") as file:
-        if len(content := file.read(size + 1)) > size:
-            raise OSError(errno.EFBIG, f"it is larger than {size >> 10:,} KB", str(path))
+def read_file_or_pipe(path: Path, size: int) -> bytes:
+    """Return the content of a file, or of a pipe such as `<(command)`.
+
+    Raise `OSError` if it exceeds `size` bytes, or if no program opens the pipe for writing.
+    """
+    with open(path, "rb", opener=open_without_waiting) as file:
+        waiter = select.poll()
+        waiter.register(file, select.POLLIN)
+        has_answered = waiter.poll(_WRITER_MILLISECONDS)
+        content = file.read(size + 1)  # This waits only if the pipe has a writer.
+    if not (has_answered or content):
+        raise OSError(errno.ENXIO, "it is a pipe that nothing writes to", str(path))
+    return refuse_larger(content, size, path)
+
+
+def refuse_larger(content: bytes, size: int, path: Path) -> bytes:
+    """Return what was read from the start of a file. Raise `OSError` if it exceeds `size` bytes."""
+    if len(content) > size:
+        limit = f"{size >> 20} MB" if size >= 2**20 else f"{size >> 10} KB"
+        raise OSError(errno.EFBIG, f"it is larger than {limit}", str(path))
     return content
 
 

@@ -2,16 +2,19 @@
 
 import json
 import logging
+import os
 import re
 import sys
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from io import TextIOWrapper
 from logging.handlers import WatchedFileHandler
 from pathlib import Path
 
-from tracker.system.files import make_private_directory
+from tracker.core.errors import TrackerError
+from tracker.system.files import make_private_directory, open_without_waiting
 
 _logger = logging.getLogger("tracker")
 _logger.addHandler(logging.NullHandler())
@@ -36,8 +39,11 @@ class _StderrHandler(logging.Handler):
 
 
 class _FileHandler(WatchedFileHandler):
+    def _open(self) -> TextIOWrapper:
+        return open(open_file(Path(self.baseFilename)), "a", encoding="utf-8")
+
     def emit(self, record: logging.LogRecord) -> None:
-        with suppress(OSError):
+        with suppress(OSError, TrackerError):
             super().emit(record)
 
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
@@ -80,9 +86,16 @@ def to_stderr(level: int) -> None:
 
 def to_file(path: Path) -> None:
     """Append log lines to a private file, which is reopened when logrotate moves it."""
-    make_private_directory(path.parent)
-    path.touch(mode=0o600)
-    _attach(_FileHandler(path, encoding="utf-8"), logging.INFO)
+    _attach(_FileHandler(path), logging.INFO)
+
+
+def open_file(path: Path) -> int:
+    """Return a descriptor that appends to a private log file, or raise `TrackerError`."""
+    try:
+        make_private_directory(path.parent)
+        return open_without_waiting(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise TrackerError(f"cannot write the log to {path}: {error.strerror}") from None
 
 
 def _attach(handler: logging.Handler, level: int) -> None:

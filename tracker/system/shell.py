@@ -130,16 +130,19 @@ class Shell(Abortable):
                     raise CommandError(f"{program} gave no answer within {limit}")
 
 
-def detach(argv: Sequence[str], *, env: Mapping[str, str], log: Path) -> int:
-    """Start a process that outlives the tracker and its terminal, and return its process id."""
+def detach(argv: Sequence[str], *, env: Mapping[str, str], output: int) -> int:
+    """Start a process that outlives the tracker and its terminal, and return its process id.
+
+    All that it prints goes to the descriptor `output`.
+    """
     return os.posix_spawn(
         find(argv[0]),
         list(argv),
         env,
         file_actions=[
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600),
+            (os.POSIX_SPAWN_DUP2, output, 1),
             (os.POSIX_SPAWN_DUP2, 1, 2),
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
         ],
         setsid=True,
     )

@@ -13,9 +13,12 @@ from tracker.core.validation import FullPath, PositiveDuration, suggest
 from tracker.reporters.base import ReporterSettings
 from tracker.reporters.clustercockpit import hosts
 from tracker.system import credentials
+from tracker.system.file_processes import read_at_most
 from tracker.system.files import decode_text, describe
 from tracker.system.http import Url
 from tracker.system.processes import host_name
+
+_MAX_FILE_BYTES = 16 * 2**20
 
 Accelerators = dict[str, dict[str, str]]
 """For each node or pattern of nodes, this maps the scheduler's GPU ids to the server's."""
@@ -86,7 +89,7 @@ class CockpitSettings(ReporterSettings):
         if not (path := self.accelerators_path):
             return own
         try:
-            content = json.loads(decode_text(Path(path).read_bytes()))
+            content = json.loads(decode_text(read_at_most(Path(path), _MAX_FILE_BYTES)))
             return _by_short_name(TypeAdapter(Accelerators).validate_python(content)) | own
         except OSError as error:
             raise InputError(f"cannot read the accelerators in {describe(error)}") from None

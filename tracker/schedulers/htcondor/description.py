@@ -156,8 +156,8 @@ class Description:
             return macros.get(macro[1].lower(), macro[0] if macro[2] is None else macro[2])
 
         for _ in range(_MAX_DEPTH):
-            value = _MACRO.sub(expand, value)[:_LONGEST_VALUE]
-        return value
+            value = _MACRO.sub(expand, value[:_LONGEST_VALUE])
+        return value[:_LONGEST_VALUE]
 
 
 def _with_canonical_name(line: str) -> list[str]:

@@ -75,13 +75,14 @@ class Local(Scheduler[LocalSettings]):
                 may_be_written = True
                 spool.write("held", ticket, _build_entry(submission, str(ticket.id)))
         except QueryFailedError as error:
-            return Unclear(str(error)) if may_be_written else TryLater(str(error))
+            return Unclear(str(error)) if may_be_written else TryLater(str(error), outage=True)
         return Accepted(str(ticket.id), submission.spec.realm)
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         with self._launcher(realm).locked_spool() as spool:
+            obstacles = spool.obstacles(self.settings.max_running)
             records = [
-                _live_record(spool, realm or host_name(), stage, ticket)
+                _live_record(spool, realm or host_name(), stage, ticket, obstacles.get(ticket))
                 for stage in LIVE_STAGES
                 for ticket in spool.tickets(stage)
             ]
@@ -171,7 +172,9 @@ def _apply_action(spool: Spool, action: Action, stage: Stage, ticket: Ticket) ->
             spool.cancel(stage, ticket)
 
 
-def _live_record(spool: Spool, host: str, stage: Stage, ticket: Ticket) -> SchedulerRecord:
+def _live_record(
+    spool: Spool, host: str, stage: Stage, ticket: Ticket, obstacle: OSError | None
+) -> SchedulerRecord:
     other_host_note = "" if host == host_name() else f", and for a tracker to run on {host}"
     record = SchedulerRecord(
         str(ticket.id),
@@ -182,10 +185,9 @@ def _live_record(spool: Spool, host: str, stage: Stage, ticket: Ticket) -> Sched
     )
     if stage == "held":
         return record._replace(phase=Phase.HELD, reason=Reason.USER, detail="held")
-    try:
-        entry = spool.read(stage, ticket) if stage == "running" else None
-    except OSError as error:
-        return record._replace(phase=Phase.UNKNOWN, detail=f"cannot read {describe(error)}")
+    if obstacle:
+        return record._replace(phase=Phase.UNKNOWN, detail=f"cannot use {describe(obstacle)}")
+    entry = spool.read(stage, ticket) if stage == "running" else None
     if entry is None or entry.leader is None:
         return record
     return _with_start(record, entry)._replace(phase=Phase.RUNNING, detail=f"pid {entry.leader[2]}")

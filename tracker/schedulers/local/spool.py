@@ -4,19 +4,22 @@ Each job is one file, in a directory that is named for the job's stage in the qu
 the whole spool. Running supervisors outlive an upgrade, so the format must stay the same.
 """
 
+import errno
 import fcntl
 import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
-from tracker.system.files import make_private_directory, open_regular, write_private
+from tracker.system.files import make_private_directory, open_regular, read_regular, write_private
 
 Stage = Literal["held", "queued", "running"]
 LIVE_STAGES: tuple[Stage, ...] = ("held", "queued", "running")
+_START_SECONDS = 10
 
 
 class Ticket(NamedTuple):
@@ -62,7 +65,8 @@ class Spool:
     def locked(self, timeout: float = float("inf")) -> Iterator[None]:
         """Lock the spool for the block. Raise `TimeoutError` if that takes over `timeout` seconds.
 
-        Callers must hold this lock for every other method except `is_cancel_requested`.
+        Callers must hold this lock for every other method except `is_cancel_requested`, and
+        except that a supervisor may `write` the job that it has claimed.
         """
         if not (self.directory / "lock").exists():
             for name in (*LIVE_STAGES, "ended", "marks"):
@@ -77,7 +81,11 @@ class Spool:
 
     def next_id(self) -> int:
         counter = self.directory / "last-id"
-        number = int(counter.read_text() or 0) + 1 if counter.exists() else 1
+        try:
+            number = int(read_regular(counter)) + 1
+        except (OSError, ValueError):  # The spool is new, or the file has been damaged.
+            live = (ticket.id for stage in LIVE_STAGES for ticket in self.tickets(stage))
+            number = max([0, *live, *self.ended_ids()]) + 1
         write_private(counter, str(number).encode())
         return number
 
@@ -128,7 +136,9 @@ class Spool:
             self.end_as_cancelled(stage, ticket)
 
     def end_as_cancelled(self, stage: Stage, ticket: Ticket) -> None:
-        entry = self.read(stage, ticket)
+        entry = None
+        with suppress(OSError):  # The job can be cancelled all the same, but it leaves no record.
+            entry = self.read(stage, ticket)
         self.end(stage, ticket, entry and replace(entry, stopped_by="cancel"))
 
     def is_cancel_requested(self, ticket: Ticket) -> bool:
@@ -142,18 +152,50 @@ class Spool:
         return _try_lock(self._mark(ticket, "supervisor"))
 
     def orphans(self) -> list[Ticket]:
-        """Return the running jobs whose supervisor has died."""
-        found = []
-        for ticket in self.tickets("running"):
-            if claim := self.supervise(ticket):
-                claim.close()
-                found.append(ticket)
-        return found
+        """Return the running jobs whose supervisor has died, and that another can take over."""
+        return [ticket for ticket in self.tickets("running") if self._is_free("running", ticket)]
 
     def startable(self, max_running: int) -> list[Ticket]:
         """Return the oldest queued jobs, as many as can start without exceeding `max_running`."""
         free = max_running - len(self.tickets("running"))
-        return self.tickets("queued")[:free] if free > 0 else []
+        if free <= 0:
+            return []
+        return list(islice((t for t in self.tickets("queued") if self._is_free("queued", t)), free))
+
+    def obstacles(self, max_running: int) -> dict[Ticket, OSError]:
+        """Return the jobs that a file holds up, of those that run and of the next few in line."""
+        found = {}
+        looked_at: dict[Stage, list[Ticket]] = {
+            "running": self.tickets("running"),
+            "queued": self.tickets("queued")[:max_running],
+        }
+        for stage, tickets in looked_at.items():
+            for ticket in tickets:
+                try:
+                    self._check(stage, ticket)
+                except OSError as error:
+                    found[ticket] = error
+        return found
+
+    def _check(self, stage: Stage, ticket: Ticket) -> None:
+        """Raise `OSError` if a job's files cannot be used, or if its start hangs."""
+        entry = self.read(stage, ticket)
+        if claim := self.supervise(ticket):
+            claim.close()
+        elif entry and not (entry.leader or entry.problem):
+            moved_at = self._path(stage, ticket).stat().st_ctime
+            if time.time() - moved_at > _START_SECONDS:
+                silence = "this file, or the directory that the job starts in, gives no answer"
+                raise OSError(errno.ETIMEDOUT, silence, entry.output)
+
+    def _is_free(self, stage: Stage, ticket: Ticket) -> bool:
+        """Return whether a supervisor could claim a job, and read it."""
+        with suppress(OSError):
+            if claim := self.supervise(ticket):
+                claim.close()
+                self.read(stage, ticket)
+                return True
+        return False
 
     def _path(self, stage: Stage, ticket: Ticket) -> Path:
         return self.directory / stage / str(ticket)
@@ -184,7 +226,6 @@ def _save(path: Path, entry: Entry) -> None:
 def _load(path: Path) -> Entry | None:
     """Read an entry. Return None if the file is missing, or if a power cut has left it empty."""
     try:
-        with open_regular(path) as file:
-            return Entry(**json.load(file))
-    except (FileNotFoundError, ValueError):
+        return Entry(**json.loads(read_regular(path)))
+    except (FileNotFoundError, ValueError, TypeError):
         return None

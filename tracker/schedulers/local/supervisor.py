@@ -20,7 +20,7 @@ from typing import IO
 
 from tracker.schedulers.local.spool import Entry, Spool, Ticket
 from tracker.system import signals
-from tracker.system.files import describe
+from tracker.system.files import describe, open_regular, open_without_waiting
 from tracker.system.processes import Process, group_is_alive
 
 _POLL_SECONDS = 0.1
@@ -34,6 +34,8 @@ class Run:
     ticket: Ticket
     claim: IO[bytes]
     entry: Entry | None
+    is_new: bool = False
+    """True if this supervisor is to start the job."""
     child: subprocess.Popen[bytes] | None = None
     """The child is None if the job did not start, or was taken over from another supervisor.
 
@@ -62,6 +64,12 @@ def work(spool: Spool, max_running: int, kill_wait: float) -> None:
         if run is None:
             return
         with run.claim:
+            # The lock is free by now, since the job's output or directory may be on a hung mount.
+            if run.entry and run.is_new:
+                run.child, run.entry = _start_job(run.entry)
+                # The job has started, so it must be supervised even if this write fails.
+                with suppress(OSError):
+                    spool.write("running", run.ticket, run.entry)
             _record_end(spool, run.ticket, _supervise(spool, run, kill_wait))
 
 
@@ -78,22 +86,17 @@ def _record_end(spool: Spool, ticket: Ticket, result: Entry | None) -> None:
 
 
 def _claim_job(spool: Spool, max_running: int) -> Run | None:
-    """Take over a job that has no supervisor, or else start a queued one, or else return None."""
+    """Take over a job that has no supervisor, or else claim a queued one, or else return None."""
     for ticket in spool.orphans():
         if claim := spool.supervise(ticket):
             return Run(ticket, claim, spool.read("running", ticket))
     for ticket in spool.startable(max_running):
         if claim := spool.supervise(ticket):
+            entry = spool.read("queued", ticket)
             # Move the job before starting it. If this process dies in between, the job is lost
             # rather than run twice.
             spool.move(ticket, "queued", "running")
-            run = Run(ticket, claim, spool.read("running", ticket))
-            if run.entry:
-                run.child, run.entry = _start_job(run.entry)
-                # The job has started, so it must be supervised even if this write fails.
-                with suppress(OSError):
-                    spool.write("running", ticket, run.entry)
-            return run
+            return Run(ticket, claim, entry, is_new=True)
     return None
 
 
@@ -123,13 +126,8 @@ def _start_job(entry: Entry) -> tuple[subprocess.Popen[bytes] | None, Entry]:
 
 
 def _open_output(path: str) -> IO[bytes]:
-    """Open an output file, failing rather than blocking if it is a FIFO with no reader.
-
-    The caller holds the spool's lock, so a wait here would stop the whole queue.
-    """
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
-    os.set_blocking(descriptor, True)
-    return os.fdopen(descriptor, "wb")
+    """Open an output file, failing rather than blocking if it is a FIFO with no reader."""
+    return open(path, "wb", opener=open_without_waiting)
 
 
 def _supervise(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
@@ -184,7 +182,11 @@ def _detach(spool: Spool) -> None:
     os.setsid()
     signals.restore_defaults()  # The supervisor may have been started by any program.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # This replaces Python's KeyboardInterrupt.
-    with (spool.directory / "supervisor.log").open("ab") as log:
+    try:
+        log = open_regular(spool.directory / "supervisor.log", "ab")
+    except OSError:  # The jobs matter more than the log.
+        log = Path(os.devnull).open("ab")  # noqa: SIM115
+    with log:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
 

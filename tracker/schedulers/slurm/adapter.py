@@ -130,6 +130,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
             hold="hold" in found or found.get("priority") == "0",
             has_dependency="dependency" in found,
             realm=found.get("clusters", ""),
+            destination=(
+                request.partition or found.get("partition"),
+                request.account or found.get("account"),
+                found.get("qos"),
+            ),
             array=found.get("array"),
         )
 

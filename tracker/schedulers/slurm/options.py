@@ -26,6 +26,7 @@ class Option(NamedTuple):
 
 
 _OPTIONS = (
+    Option("account", "acco", "A", "SBATCH_ACCOUNT"),
     Option("array", "ar", "a", "SBATCH_ARRAY_INX"),
     Option("chdir", "ch", "D"),
     Option("clusters", "cluster", "M", "SBATCH_CLUSTERS"),
@@ -39,7 +40,9 @@ _OPTIONS = (
     Option("job-name", "j", "J", "SBATCH_JOB_NAME"),
     Option("open-mode", "op", None, "SBATCH_OPEN_MODE"),
     Option("output", "ou", "o", "SBATCH_OUTPUT"),
+    Option("partition", "part", "p", "SBATCH_PARTITION"),
     Option("priority", "pri"),
+    Option("qos", "qo", "q", "SBATCH_QOS"),
     Option("test-only", "te", has_value=False),
     Option("uid", "ui"),
     Option("wait", "wait", "W", has_value=False),
@@ -47,7 +50,7 @@ _OPTIONS = (
 )
 _OPTIONS_BY_LETTER = {option.letter: option for option in _OPTIONS}
 _LETTERS_WITHOUT_VALUE = "HOQsvW"
-_FREE_TEXT_OPTIONS = ("account", "extra", "input", "mail-user", "mcs-label", "reservation", "wckey")
+_FREE_TEXT_OPTIONS = ("extra", "input", "mail-user", "mcs-label", "reservation", "wckey")
 """The value of one of these may look like an option itself, and must be skipped."""
 _WORD = re.compile(r"""\s*((?:[^\s\\"'#]|\\.?|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')+)""")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1)[^\\]|\\.)*)\1|\\(.?)""")
@@ -71,7 +74,7 @@ _DIALECTS = (
         "c:e:J:m:M:n:o:q:W:x",
         "cwd=c error_file=e job_name=J hostname=m memory_limit=M output_file=o queue_name=q time=W "
         "exclusive=x",
-        {"o": "output", "e": "error", "J": "job-name", "c": "chdir"},
+        {"o": "output", "e": "error", "J": "job-name", "c": "chdir", "q": "partition"},
     ),
     Dialect(
         "#PBS",
@@ -81,7 +84,8 @@ _DIALECTS = (
         "priority=p destination=q rerunable=r script_path=S array=t running_user=u variable_list=v "
         "all_env=V attributes=W no_std=z",
         {"o": "output", "e": "error", "N": "job-name", "d": "chdir", "w": "chdir"}
-        | {"t": "array", "J": "array", "h": "hold", "v": "export"},
+        | {"t": "array", "J": "array", "h": "hold", "v": "export"}
+        | {"q": "partition", "A": "account"},
     ),
 )
 """sbatch translates only the first of these that a script uses."""

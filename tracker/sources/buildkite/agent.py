@@ -9,7 +9,8 @@ from pathlib import Path
 from tracker.core.errors import InputError
 from tracker.sources.buildkite.settings import BuildkiteSettings
 from tracker.system import credentials
-from tracker.system.files import decode_text, read_at_most
+from tracker.system.file_processes import read_at_most
+from tracker.system.files import decode_text
 
 _PROGRAM, _CONFIG = "buildkite-agent", "buildkite-agent.cfg"
 CONFIG_DIRECTORIES = (

@@ -16,8 +16,9 @@ from tracker.core.errors import InputError
 from tracker.core.validation import suggest
 from tracker.schedulers.slurm.job_fields import JobFields
 from tracker.sources.eessi import ini, templates
+from tracker.sources.eessi.interpolation import value_of
 from tracker.sources.eessi.templates import TEMPLATES, Templates
-from tracker.system.files import open_regular
+from tracker.system.file_processes import read_at_most
 
 Handover = Literal["hold_release", "delayed_begin"]
 
@@ -36,8 +37,7 @@ class AppCfg:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            with open_regular(path) as file:
-                content = file.read(ini.LARGEST + 1)
+            content = read_at_most(path, ini.LARGEST)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         self._parser = ini.parse(path, content, interpolated=True)
@@ -163,7 +163,10 @@ class AppCfg:
 
     def _get(self, section: str, key: str) -> str | None:
         try:
+            value_of(self._parser, section, key)  # The parser itself has no limit on the length.
             return self._parser.get(section, key, fallback="").strip() or None
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
         except configparser.InterpolationError:
             self._refuse(section, key, "write each % as %%")
 

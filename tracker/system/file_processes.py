@@ -21,12 +21,14 @@ from typing import Any
 
 from tracker.core.chunks import chunks
 from tracker.core.units import format_duration
-from tracker.hosts.base import HostDownError
-from tracker.system.files import describe
+from tracker.system.files import describe, refuse_larger
+from tracker.system.shell import CommandError
 
 Call = tuple[str, str, *tuple[object, ...]]
 """The name of a function in `file_program.py`, a path, and the other arguments."""
 Outcome = tuple[bool, Any]
+
+FILE_TIMEOUT = timedelta(seconds=10)
 
 _PROGRAM = Path(__file__).with_name("file_program.py").read_text()
 """The text is read at once, so that a running daemon keeps its own when the package is upgraded."""
@@ -51,7 +53,10 @@ class FileProcesses:
         self._impatient_until = 0.0
 
     def call(self, calls: Sequence[Call], timeout: timedelta, aborted: Event) -> list[Outcome]:
-        """Make the calls, and return their outcomes in order."""
+        """Make the calls, and return their outcomes in order.
+
+        Raise `CommandError` if no process can be run, or if `aborted` is set meanwhile.
+        """
         batches = chunks(calls, _CALLS_AT_ONCE)
         return [outcome for batch in batches for outcome in self._call(batch, timeout, aborted)]
 
@@ -79,7 +84,7 @@ class FileProcesses:
             for index, outcome in process.ask(calls, seconds, aborted):
                 answers[calls[index]] = outcome
         except OSError as error:
-            raise HostDownError(f"cannot run the file process: {describe(error)}") from error
+            raise CommandError(f"cannot run the file process: {describe(error)}") from error
         finally:
             unanswered = {call[1] for call in calls if call not in answers}
             if process and unanswered:
@@ -144,7 +149,7 @@ class _Process:
                 block = self._socket.recv(2**16)
             except TimeoutError:
                 if aborted.is_set():
-                    raise HostDownError("it was interrupted because the tracker stopped") from None
+                    raise CommandError("it was interrupted because the tracker stopped") from None
                 if time.monotonic() > deadline:
                     return
                 continue
@@ -170,3 +175,18 @@ def _end(child: subprocess.Popen[bytes], connection: socket.socket, parent: int)
 
 PROCESSES = FileProcesses()
 os.register_at_fork(after_in_child=PROCESSES.forget)
+
+
+def read_at_most(path: Path, size: int) -> bytes:
+    """Return the content of a file on this machine that the settings name, such as a secret's.
+
+    Raise `OSError` if it is not a regular file, gives no answer in time, or exceeds `size` bytes.
+    """
+    call = ("read", str(path.absolute()), size + 1)
+    try:
+        ((has_succeeded, value),) = PROCESSES.call([call], FILE_TIMEOUT, Event())
+    except CommandError as error:
+        raise OSError(errno.EIO, str(error), str(path)) from error
+    if not has_succeeded:
+        raise OSError(*value)
+    return refuse_larger(value[0], size, path)
