@@ -1,4 +1,5 @@
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import get_type_hints
 
@@ -40,13 +41,26 @@ def test_a_job_that_was_waited_for_until_its_submission_runs_with_no_daemon(site
     never = site.api.submit(command="true", after_ok=held)
     assert [it.native_id for it in site.api.wait_submitted([job, held])] == ["1", "2"]
     site.until_exists("ran")
-    with pytest.raises(WaitTimeoutError, match="job 3 is still being submitted"):
+    with pytest.raises(WaitTimeoutError, match=r"job 3 is still being submitted\. .* end of job 2"):
         site.api.wait_submitted(never, timeout=0)
 
     before = site.api.health()
     health = site.api.health(poll=True)
     assert (health.name, health.scheduler, health.health) == ("here", "local", "ok")
     assert (health.polled_at > before.polled_at, health.attended) == (True, False)
+    with pytest.raises(InputError, match="None is not a duration"):
+        site.api.health(poll=True, timeout=None)
+
+
+def test_threads_can_set_up_new_databases_at_the_same_time(tmp_path):
+    def list_jobs(name):
+        settings = tmp_path / f"{name}.toml"
+        settings.write_text(f'state_dir = "{tmp_path / name}"')
+        with tracker.Tracker.open(settings) as opened:
+            return opened.list()
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(list_jobs, "abc")) == [[]] * 3
 
 
 def test_python_rows_and_the_command_line_have_the_same_options():

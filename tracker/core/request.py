@@ -54,6 +54,8 @@ def as_duration(value: timedelta | float | str) -> timedelta:
         return value if isinstance(value, timedelta) else timedelta(seconds=value)
     except (ValueError, OverflowError) as error:
         raise InputError(str(error)) from None
+    except TypeError:
+        raise InputError(f"{value!r} is not a duration; give a number of seconds") from None
 
 
 def _as_text(value: object) -> object:

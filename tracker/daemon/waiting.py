@@ -15,6 +15,7 @@ from tracker.core.units import format_duration
 from tracker.daemon.database_outage import DatabaseOutage
 from tracker.daemon.pool import WorkerPool
 from tracker.operations.control import request_action
+from tracker.status import explain
 from tracker.store import components, leases, queries, reports
 from tracker.store.database import DatabaseError
 
@@ -80,9 +81,11 @@ def wait_submitted(context: Context, ids: Sequence[int], timeout: timedelta | No
 
     jobs = _work_until_done(context, ids, unsubmitted, Patience(timeout), None)
     if timeout is not None and (late := unsubmitted(jobs)):
-        which = f"{len(late)} jobs are" if late[1:] else f"job {late[0].id} is"
-        waited = format_duration(timeout)
-        raise WaitTimeoutError(f"gave up waiting after {waited}; {which} still being submitted")
+        others = f", with {len(late) - 1} more" if late[1:] else ""
+        raise WaitTimeoutError(
+            f"gave up waiting after {format_duration(timeout)}; job {late[0].id} is still being "
+            f"submitted{others}. {' '.join(explain.why(context, late[0].id))}"
+        )
     return jobs
 
 

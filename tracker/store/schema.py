@@ -4,6 +4,7 @@ Alembic is slow to import, so it is imported only when there is something to mig
 """
 
 import sqlite3
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from tracker.store.database import Database, is_sqlite, lock_inserts
 _PACKAGE = Path(__file__).parent.parent
 _SHIPPED = _PACKAGE / "_migrations"
 MIGRATIONS = _SHIPPED if (_SHIPPED / "env.py").exists() else _PACKAGE.parent / "alembic"
+_ALEMBIC = threading.Lock()
+"""Alembic keeps its state in module variables, so only one thread may run it at a time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +164,8 @@ def apply_revisions(connection: sa.Connection, last: str = "head") -> None:
 
     config = AlembicConfig(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, last)
+    with _ALEMBIC:
+        command.upgrade(config, last)
 
 
 def migrate(database: Database) -> None:
