@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -117,13 +118,35 @@ def test_a_worker_whose_access_point_is_gone_affects_no_other(site, queue):
     assert [result for result, _ in queue.submit(*workers)] == [None, True]
 
 
+def test_a_mistake_in_the_template_does_not_fail_the_panda_jobs(site):
+    ((result, message),) = queue_on(site, "#!/bin/sh\n{logDir}").submit(new_worker(site, 1))
+    assert (result, "logDir" in message, site.api.list()) == (None, True, [])
+
+
+def test_a_time_may_be_a_proxy_as_under_rpc_and_an_odd_one_affects_no_other(site, slurm, queue):
+    proxy = SimpleNamespace(isoformat=lambda: "2020-01-01T00:00:00")
+    slurm.account("FAILED", 7, ExitCode="3:0")
+    slurm.account("COMPLETED", 8)
+    usual = new_worker(site, 1, batchID="7", creationTime=proxy)
+    odd = new_worker(site, 2, batchID="8", creationTime=5)
+    assert (queue.statuses(usual, odd), usual.nativeExitCode) == (["failed", None], 3)
+
+
 def test_an_empty_access_point_is_not_the_current_directory(site, queue):
     worker = new_worker(site, 1)
     worker.get_access_point = lambda: ""
     assert (queue.sweep(worker), site.config.exists()) == (False, True)
 
 
-@pytest.mark.parametrize("wrong", [{"cluster": "nope"}, {"config": "nope.toml"}])
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"cluster": "nope"},
+        {"config": "nope.toml"},
+        {"cluster": ["nope"]},
+        {"trackerTimeout": "nope"},
+    ],
+)
 def test_a_wrong_setting_is_named_and_decides_nothing(site, queue, wrong):
     queue.settings |= wrong
     worker = new_worker(site, 1, batchID="7")

@@ -7,7 +7,7 @@ import pytest
 from tests.support.harvester import new_worker
 from tests.support.manual import page
 from tests.support.site import Site
-from tracker import InputError, TrackerError
+from tracker import TrackerError
 from tracker.harvester.template import Template
 
 SIZED = {"nCore": 5, "minRamCount": 1001, "maxDiskCount": 2, "maxWalltime": 90}
@@ -58,12 +58,24 @@ def test_every_placeholder_in_the_manual_is_filled_in(fill):
     table = page("docs/harvester.md").partition("| Placeholder |")[2].partition("\n\n")[0]
     names = re.findall(r"`(\w+)`", " ".join(row.split("|")[1] for row in table.splitlines()[2:]))
     settings = dict.fromkeys([*names, "queueName", "maxWalltime"], "1")
-    assert len(fill("pbs", " ".join(f"{{{name}}}" for name in names), **settings).split()) == 31
+    of_htcondor = names[names.index("sdfPath") :]
+    for scheduler, own in (("pbs", set(names) - set(of_htcondor)), ("htcondor", of_htcondor)):
+        script = fill(scheduler, " ".join(f"{{{name}}}" for name in own), **settings)
+        assert (len(script.split()), "{" in script) == (len(own), False)
+    assert len(names) == 36
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_template_from_another_system_gives_the_same_script(fill, encoding):
-    assert fill("slurm", "é\r\n{workerID}\r\n".encode(encoding)) == "é\n7\n"
+def test_a_template_from_windows_gives_the_same_script(fill):
+    assert fill("slurm", "é\r\n{workerID}\r\n".encode("utf-8-sig")) == "é\n7\n"
+
+
+def test_a_description_has_htcondors_placeholders_and_no_comments(fill, tmp_path):
+    text = "# {old}\noutput = {logDir}/{logSubdir}/$(Cluster).out\n{gtag} {sdfPath} {ioIntensity}"
+    script = fill("htcondor", text, logDir="/logs", logBaseURL="http://logs")
+    hour = re.match(r"output = /logs/(\d\d-\d\d-\d\d_\d\d)/", script)[1]
+    assert script.splitlines()[1:] == [
+        f"http://logs/{hour}/$(Cluster).out {tmp_path}/workers/7/7_submit.sdf 0"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -72,10 +84,12 @@ def test_a_template_from_another_system_gives_the_same_script(fill, encoding):
         ("cobalt", "{nNodes}", "unknown placeholder {nNodes}"),
         ("slurm", "{logDir}", "needs the setting logDir"),
         ("slurm", "f() { true; }; }", "write {{ and }}"),
+        ("slurm", "{workerID}".encode("utf-16"), "is not UTF-8"),
+        ("slurm", "\n", "is empty"),
     ],
 )
 def test_a_mistake_in_the_template_is_named(fill, scheduler, text, words):
-    with pytest.raises(InputError, match=re.escape(words)):
+    with pytest.raises(TrackerError, match=re.escape(words)):
         fill(scheduler, text)
 
 

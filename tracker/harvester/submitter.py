@@ -53,6 +53,7 @@ class Submitter(Plugin):
         if cluster.paused:
             raise TrackerError(f"{cluster.name} is paused; `tracker status` says why")
         template = Template(vars(self), cluster.scheduler)
+        template.make_log_directory()
         stored = [_store(tracker, cluster, template, worker) for worker in workers]
         jobs = worker_jobs.all_jobs(stored)
         try:
@@ -70,7 +71,7 @@ class Submitter(Plugin):
         left, before = list(jobs), len(jobs) + 1
         while 0 < len(left) < before:
             with suppress(WaitTimeoutError):
-                tracker.wait_submitted(left, timeout=self.trackerTimeout)
+                tracker.wait_submitted(left, timeout=self._timeout)
             before = len(left)
             left = [job for job in tracker.get(left) if job.state is State.PENDING]
         cause = tracker.health(self.cluster).error or "the cluster takes no more jobs just now"
@@ -84,13 +85,12 @@ def _store(tracker: Tracker, cluster: ClusterHealth, template: Template, worker:
         key = worker_jobs.key_of(worker, cluster.name)
         if jobs := tracker.list(key=key):
             return _use_again(tracker, worker, jobs)
-        directory, text = worker_jobs.access_point(worker), template.fill(worker)
-        row = {
-            "script": _write_script(directory / f"{worker.workerID}_submit.sh", text),
-            "workdir": None if _NAMES_ITS_DIRECTORY.search(text) else directory,
-        }
+        script, text = template.script_path(worker), template.fill(worker)
+        _write_script(script, text)
+        workdir = None if _NAMES_ITS_DIRECTORY.search(text) else script.parent
         labels = worker_jobs.labels_of(worker)
-        return tracker.submit_many([row], cluster=cluster.name, key=key, labels=labels)
+        tracker.submit(script, workdir=workdir, cluster=cluster.name, key=key, labels=labels)
+        return tracker.list(key=key)
     except Exception as error:
         return error
 
@@ -107,13 +107,13 @@ def _use_again(tracker: Tracker, worker: Worker, jobs: Sequence[Job]) -> Sequenc
     return jobs
 
 
-def _write_script(path: Path, text: str) -> Path:
+def _write_script(path: Path, text: str) -> None:
     """Write the script in one step, so that a call in another thread never reads a part of it."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent)
     with os.fdopen(descriptor, "wb") as file:
-        file.write(text.encode(errors="surrogateescape"))
+        file.write(text.encode())
         os.fchmod(descriptor, 0o764)  # Harvester's own submitters give their scripts this mode.
-    return Path(temporary).replace(path)
+    Path(temporary).replace(path)
 
 
 def _conclude(
@@ -130,7 +130,9 @@ def _conclude(
         return (False if job.state is State.FAILED else None), describe_job(job)
     worker.batchID = job.native_id
     try:
-        template.set_log_files(worker)
+        script = template.script_path(worker).read_text("utf-8")
+        for kind, address in template.log_files(worker, script).items():
+            worker.set_log_file(kind, address)
     except Exception as error:  # The job is in the queue, so Harvester must hear of it.
         return True, f"its log files could not be set: {describe_error(error)}"
     return True, ""

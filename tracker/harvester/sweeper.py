@@ -22,9 +22,9 @@ class Sweeper(Plugin):
         workers = list(workspec_list)
         try:
             with self._open() as tracker:
-                found = worker_jobs.find(tracker, tracker.health(self.cluster), workers)
+                found = self._find(tracker, workers)
                 jobs = worker_jobs.all_jobs(found)
-                after = {job.id: job for job in tracker.cancel(jobs, timeout=self.trackerTimeout)}
+                after = {job.id: job for job in tracker.cancel(jobs, timeout=self._timeout)}
         except TrackerError as error:
             return [(False, str(error))] * len(workers)
         return [_is_over(item, after) for item in found]
@@ -49,11 +49,14 @@ class Sweeper(Plugin):
             return False, str(error)
         return True, ""
 
+    def _find(self, tracker: Tracker, workers: Sequence[Worker]) -> list[Found]:
+        return worker_jobs.find(tracker, tracker.health(self.cluster), workers, self.submissionHost)
+
     def _check(self, tracker: Tracker, worker: Worker) -> Result:
-        (found,) = worker_jobs.find(tracker, tracker.health(self.cluster), [worker])
+        (found,) = self._find(tracker, [worker])
         jobs = worker_jobs.all_jobs([found])
         if not all(job.state.ended for job in jobs):
-            tracker.health(self.cluster, poll=True, timeout=self.trackerTimeout)
+            tracker.health(self.cluster, poll=True, timeout=self._timeout)
         return _is_over(found, {job.id: job for job in tracker.get(jobs)})
 
 

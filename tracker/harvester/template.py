@@ -1,6 +1,5 @@
 """This module fills in a queue's template as Harvester's own submitter for the scheduler does."""
 
-import codecs
 import math
 import os
 import re
@@ -10,16 +9,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tracker import InputError, TrackerError
-from tracker.harvester.plugin import Worker
+from tracker import TrackerError
+from tracker.harvester import log_files
+from tracker.harvester.plugin import Worker, number
+from tracker.harvester.worker_jobs import access_point
 
 _LARGEST = 4 * 2**20
 _MEGABYTE = 2**20
 _HARVESTERS_SETTINGS = "pandaharvester.harvesterconfig.harvester_config"
 _PASSED_ON = ("tokenDir", "tokenName", "tokenOrigin", "submitMode")
-_OUTPUT_DIRECTIVE = re.compile(r"^#(?:COBALT|PBS)\b.*\s-([oe])[ \t]+(\S+)", re.MULTILINE)
-_OWN_ID = re.compile(r"\$(COBALT_JOBID|PBS_JOBID|jobid)")
-_STREAMS = {"o": "stdout", "e": "stderr"}
+_COMMENT_LINE = re.compile(r"^#.*\n?", re.MULTILINE)
 
 
 class _Missing(NamedTuple):
@@ -43,8 +42,8 @@ class _Placeholders(dict[str, object]):
         if is_a_shell_variable or (self._keeps_unknown and name not in self):
             return f"{{{name}}}"
         if isinstance(value, _Missing):
-            raise InputError(f"the template's {{{name}}} needs the setting {value.setting}")
-        raise InputError(f"the template has the unknown placeholder {{{name}}}")
+            raise TrackerError(f"the template's {{{name}}} needs the setting {value.setting}")
+        raise TrackerError(f"the template has the unknown placeholder {{{name}}}")
 
 
 class Template:
@@ -54,36 +53,50 @@ class Template:
         """Read the file that the settings name. Raise `TrackerError` if it cannot be used."""
         self._settings, self._scheduler = settings, scheduler
         self._text = _read(settings.get("templateFile"))
+        if scheduler == "htcondor" and not self._text.startswith("#!"):
+            self._text = _COMMENT_LINE.sub("", self._text)  # Braces in a comment need no escape.
+        self._hour = f"{datetime.now(UTC):%y-%m-%d_%H}"
 
     def set_cores(self, worker: Worker) -> None:
         """Give the worker the queue's number of cores, unless workers choose their own."""
         if (cores := self._number("nCore")) > 0 and not self._sizes_dynamically:
             worker.nCore = cores
 
+    def script_path(self, worker: Worker) -> Path:
+        suffix = "sdf" if self._scheduler == "htcondor" else "sh"
+        return access_point(worker) / f"{worker.workerID}_submit.{suffix}"
+
+    def make_log_directory(self) -> None:
+        """Make this hour's directory, if the template has HTCondor's `{logSubdir}`."""
+        if "{logSubdir}" in self._text and (log_dir := self._settings.get("logDir")):
+            try:
+                Path(str(log_dir), self._hour).mkdir(exist_ok=True)
+            except OSError as error:
+                raise TrackerError(f"cannot make {error.filename}: {error.strerror}") from None
+
     def fill(self, worker: Worker) -> str:
-        """Return the worker's batch script. Raise `InputError` if the template is wrong."""
+        """Return the worker's batch script. Raise `TrackerError` if the template is wrong."""
         values = self._names(worker) | self._sizes(worker)
         if self._scheduler == "pbs":
             values |= self._pbs_values(worker)
+        elif self._scheduler == "htcondor":
+            values |= self._htcondor_values(worker)
+        # The script may name its output file, whose address is a placeholder too.
+        draft = self._format(values | {"gtag": "unknown"})
+        return self._format(
+            values | {"gtag": self.log_files(worker, draft).get("stdout", "unknown")}
+        )
+
+    def log_files(self, worker: Worker, script: str) -> dict[str, str]:
+        return log_files.addresses(self._settings, self._scheduler, worker, script)
+
+    def _format(self, values: Mapping[str, object]) -> str:
         placeholders = _Placeholders(values, self._text, keeps_unknown=self._scheduler == "slurm")
         try:
             return self._text.format_map(placeholders)
         except (ValueError, LookupError, AttributeError, TypeError) as error:
             hint = "write {{ and }} for braces that are not a placeholder's"
-            raise InputError(f"the template cannot be filled in ({error}); {hint}") from None
-
-    def set_log_files(self, worker: Worker) -> None:
-        """Tell a submitted worker where people will find its output, if the settings say so."""
-        if self._scheduler not in ("cobalt", "pbs"):
-            for stream, suffix in (("stdout", "out"), ("stderr", "err")):
-                if url := self._log_url(worker, suffix):
-                    worker.set_log_file(stream, url)
-        elif self._settings.get("uploadLog"):
-            base = self._settings.get("logBaseURL") or worker.get_access_point()
-            for letter, given in dict(_OUTPUT_DIRECTIVE.findall(self.fill(worker))).items():
-                name = _OWN_ID.sub(str(worker.batchID), given)
-                name = name.removeprefix(worker.get_access_point().rstrip("/") + "/")
-                worker.set_log_file(_STREAMS[letter], f"{base}/{name}")
+            raise TrackerError(f"the template cannot be filled in ({error}); {hint}") from None
 
     @property
     def _sizes_dynamically(self) -> bool:
@@ -91,7 +104,6 @@ class Template:
 
     def _names(self, worker: Worker) -> dict[str, object]:
         settings, log_dir = self._settings, self._settings.get("logDir")
-        hour = f"{datetime.now(UTC):%y-%m-%d_%H}"
         return {
             "accessPoint": worker.get_access_point(),
             "workerID": worker.workerID,
@@ -101,8 +113,7 @@ class Template:
             "pandaQueueName": self._setting("queueName"),
             "localQueueName": self._setting("localQueueName", "grid"),
             "logDir": self._setting("logDir"),
-            "logSubDir": Path(log_dir, hour) if log_dir else _Missing("logDir"),
-            "gtag": self._log_url(worker, "out") or "unknown",
+            "logSubDir": Path(str(log_dir), self._hour) if log_dir else _Missing("logDir"),
             **{name: settings[name] for name in _PASSED_ON if name in settings},
         }
 
@@ -143,6 +154,15 @@ class Template:
             "yodaWallClockLimit": seconds / 60 if seconds else missing,
         }
 
+    def _htcondor_values(self, worker: Worker) -> dict[str, object]:
+        return {
+            "sdfPath": self.script_path(worker),
+            "logSubdir": self._hour,
+            "executableFile": self._setting("executableFile"),
+            "x509UserProxy": self._setting("x509UserProxy", os.environ.get("X509_USER_PROXY")),
+            "ioIntensity": getattr(worker, "ioIntensity", None) or 0,
+        }
+
     def _core_factor(self, worker: Worker) -> int:
         """Return `nCoreFactor`, which is a number, or a table by job type and resource type."""
         factors = self._settings.get("nCoreFactor")
@@ -151,41 +171,30 @@ class Template:
         by_resource_type = factors.get(getattr(worker, "jobType", None), {})
         return int(by_resource_type.get(getattr(worker, "resourceType", None), 1))
 
-    def _log_url(self, worker: Worker, suffix: str) -> str | None:
-        base, log_dir = self._settings.get("logBaseURL"), self._settings.get("logDir")
-        if not (base and log_dir):
-            return None
-        file = Path(worker.get_access_point(), f"{worker.workerID}.{suffix}")
-        return f"{base.rstrip('/')}/{os.path.relpath(file, log_dir)}"
-
     def _setting(self, name: str, default: object = None) -> object:
         return self._settings.get(name) or default or _Missing(name)
 
     def _number(self, name: str, default: int = 0) -> int:
-        given = self._settings.get(name, default)
-        try:
-            return int(given or 0)
-        except (TypeError, ValueError):
-            raise TrackerError(f"the setting {name} must be a number, not {given!r}") from None
+        return int(number(self._settings, name, default))
 
 
-def _read(path: str | None) -> str:
+def _read(path: object) -> str:
     if not path:
         raise TrackerError("the submitter needs the setting templateFile")
     try:
-        if Path(path).is_fifo():  # Opening it could wait for ever.
+        if Path(str(path)).is_fifo():  # Opening it could wait for ever.
             raise TrackerError(f"the template {path} is not a regular file")
-        with Path(path).open("rb") as file:
-            content = file.read(_LARGEST + 1)
+        with Path(str(path)).open(encoding="utf-8-sig") as file:
+            text = file.read(_LARGEST + 1)
     except OSError as error:
         raise TrackerError(f"cannot read the template {path}: {error.strerror}") from None
-    if len(content) > _LARGEST:
+    except UnicodeDecodeError:
+        raise TrackerError(f"the template {path} is not UTF-8; save it as that") from None
+    if len(text) > _LARGEST:
         raise TrackerError(f"the template {path} is larger than {_LARGEST >> 20} MB")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", "replace")
-    else:
-        text = content.decode("utf-8-sig", "surrogateescape")
-    return re.sub(r"\r\n?", "\n", text)
+    if not text.strip():
+        raise TrackerError(f"the template {path} is empty")
+    return text
 
 
 def _harvester_id() -> str | None:

@@ -43,21 +43,29 @@ def access_point(worker: Worker) -> Path:
 
 def predates(time: datetime | None, worker: Worker) -> bool:
     """Return whether a time is clearly before Harvester created the worker."""
-    created = getattr(worker, "creationTime", None)
-    return bool(time and created and time + _CLOCK_SKEW < created.replace(tzinfo=UTC))
+    if time is None or (created := getattr(worker, "creationTime", None)) is None:
+        return False
+    return time + _CLOCK_SKEW < datetime.fromisoformat(created.isoformat()).replace(tzinfo=UTC)
 
 
 def all_jobs(found: Iterable[Found]) -> list[Job]:
     return [job for item in found if not isinstance(item, Exception) for job in item]
 
 
-def find(tracker: Tracker, cluster: ClusterHealth, workers: Sequence[Worker]) -> list[Found]:
-    """Return each worker's jobs, in order. All the workers that are new are adopted together."""
+def find(
+    tracker: Tracker, cluster: ClusterHealth, workers: Sequence[Worker], submission_host: str
+) -> list[Found]:
+    """Return each worker's jobs, in order. All the workers that are new are adopted together.
+
+    On HTCondor, `submission_host` is Harvester's name for the schedd that the cluster asks.
+    """
     found: dict[int, Found] = {}
     unseen: dict[int, str] = {}
     options: dict[str, Any] = {}
     for position, worker in enumerate(workers):
         try:
+            if cluster.scheduler == "htcondor":
+                _require_schedd(worker, submission_host)
             if jobs := _seen_before(tracker, cluster.name, worker):
                 found[position] = jobs
             elif batch_id := _batch_id(worker):
@@ -70,8 +78,20 @@ def find(tracker: Tracker, cluster: ClusterHealth, workers: Sequence[Worker]) ->
 
     adopted = _adopt(tracker, cluster.name, options)
     for position, batch_id in unseen.items():
-        found[position] = _settle(tracker, cluster.name, workers[position], adopted[batch_id])
+        try:
+            found[position] = _settle(tracker, cluster.name, workers[position], adopted[batch_id])
+        except Exception as error:
+            found[position] = error
     return [found[position] for position in range(len(workers))]
+
+
+def _require_schedd(worker: Worker, submission_host: str) -> None:
+    """Refuse a worker of another schedd, since its batchID names an unrelated job on this one."""
+    if (host := getattr(worker, "submissionHost", None)) and host != submission_host:
+        raise TrackerError(
+            f"worker {worker.workerID} was submitted to {host!r}, and the setting submissionHost "
+            f"says that the cluster is {submission_host!r}"
+        )
 
 
 def _seen_before(tracker: Tracker, cluster: str, worker: Worker) -> list[Job]:
