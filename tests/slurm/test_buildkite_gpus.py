@@ -13,7 +13,13 @@ pytestmark = pytest.mark.xdist_group("slurm-gpus")
 
 CLUSTER = {
     "SLURM_SANDBOX_GPUS": "gpu:p100:2,gpu:v100:2,gpu:h100:2",
-    "SLURM_SANDBOX_EXTRA_CONF": "NodeName=n-22-[01-06] State=FUTURE",
+    "SLURM_SANDBOX_EXTRA_CONF": """
+NodeName=n-22-[01-06] State=FUTURE
+SuspendProgram=/bin/true
+ResumeProgram=/bin/true
+NodeName=c[1-2] NodeAddr=127.0.0.[2-3] State=CLOUD Gres=gpu:a100:4
+PartitionName=cloud Nodes=c[1-2] SuspendTime=600
+""",
 }
 
 
@@ -81,12 +87,25 @@ def test_steps_spill_over_while_the_default_type_is_congested(site, slurm, ci):
     assert choice.detail in site.run("show", jobs[1].id).stdout
 
 
-def test_a_type_that_no_node_has_holds_the_steps(site, slurm, ci):
-    ci.configure(gpu_type="p10", gpu_spill_types=["v100", "h10"])
-    faults = "gpu_type: Slurm has no GPU type p10; gpu_spill_types: Slurm has no GPU type h10"
-    assert checked(site).detail == faults
+def test_settings_that_leave_no_node_hold_the_steps(site, slurm, ci):
+    ci.configure(gpu_type="a100", partition="main", exclude="node1")
+    faults = [
+        "exclude: it leaves no node in the partition main",
+        "gpu_type: no node in the partition main has the GPU type a100",
+    ]
+    assert checked(site).detail == "; ".join(faults)
+    jobs = submit(site, ci, [], ["slurm_gpus=1"])
+    assert [(job.state, job.detail.partition("at fault: ")[2]) for job in jobs] == [
+        ("pending", fault) for fault in faults
+    ]
+
+
+def test_cloud_nodes_count_although_slurm_may_hide_them(site, slurm, ci):
+    ci.configure(gpu_type="a100", partition="cloud", exclude="c2")
+    assert checked(site).status == "ok"
+    slurm.run("scontrol", "update", "PartitionName=cloud", "State=DOWN")  # No node is to start.
     (job,) = submit(site, ci, ["slurm_gpus=1"])
-    assert (job.state, job.detail.endswith("no GPU type p10")) == ("pending", True)
+    assert (gpus(slurm, job), field(slurm, job, "ExcNodeList")) == ("a100:1", "c2")
 
 
 def test_the_sites_reservation_counts(site, slurm, ci):

@@ -169,6 +169,30 @@ def test_a_wrong_setting_holds_a_step_but_a_wrong_tag_fails_it(rig, ci, setting,
     assert (rig.where(1), submitted(rig, setting)[-1]) == (("submitted", None), "right")
 
 
+def test_a_gpu_type_that_no_node_has_holds_a_step_until_it_is_taken_out(rig, ci):
+    node = "NodeName=g1 Gres=gpu:p100:2 State=IDLE Partitions=gpu\\nPartitionName=gpu Nodes=g1"
+    commands = rig.cluster_settings["commands"]
+    rig.cluster_settings["commands"] = commands | {"scontrol": ["sh", "-c", f"printf '{node}'"]}
+    ci.configure(gpu_type="p10", gpu_spill_types=["h10"])
+    ci.step("slurm_gpus=2")
+    cycle(rig)
+    faults = "gpu_type: Slurm has no GPU type p10; gpu_spill_types: Slurm has no GPU type h10"
+    assert (finding(rig).detail, "no GPU type p10" in rig.why(1)) == (faults, True)
+    rig.cluster_settings["commands"] = commands
+    ci.configure()
+    cycle(rig)
+    assert submitted(rig, "gres") == ["gpu:2"]
+
+
+def test_the_doctor_names_settings_that_cannot_work(rig, ci):
+    ci.configure(agent_config="/no/such.cfg")
+    assert finding(rig).detail.startswith("agent_config: cannot read /no/such.cfg: No such file")
+    rig.cluster_settings.clear()
+    rig.cluster_settings["scheduler"] = "local"
+    ci.configure(reservation="UCIT0011", exclude="n1")
+    assert finding(rig).detail.startswith("reservation, exclude: no effect, because")
+
+
 def test_if_slurm_cannot_say_what_is_free_it_is_asked_once_and_the_default_is_kept(rig, ci):
     ci.configure(gpu_type="p100", gpu_spill_types=["v100"], partition="gpu")
     build = ci.build()
@@ -180,6 +204,18 @@ def test_if_slurm_cannot_say_what_is_free_it_is_asked_once_and_the_default_is_ke
     assert sum("show" in call for call in rig.slurm.calls("scontrol")) == 1
     assert rig.events(60) == ["note", "submit", "hold", "release"]
     assert "GPU type p100: Slurm could not say" in rig.api.history(60)[0].detail
+
+
+def test_a_step_that_is_refused_again_and_again_gets_no_note_for_each_try(rig, ci):
+    ci.configure(gpu_type="p100", gpu_spill_types=["v100"], partition="wrong")
+    ci.step("slurm_gpus=2")
+    rig.slurm.fail("sbatch", REFUSED + "Invalid partition name specified")
+    for _ in range(4):
+        cycle(rig, 60)
+    rig.slurm.clear_faults()
+    cycle(rig, 60)
+    assert len(submitted(rig, "gres")) == 5
+    assert rig.events(1) == ["note", "note", "submit", "hold", "release"]
 
 
 def test_the_agents_token_is_in_the_first_of_its_four_places(rig, ci, tmp_path, monkeypatch):

@@ -50,6 +50,10 @@ class PlannedSubmission(NamedTuple):
     amendment: Amendment | None = None
     """What the job's source has chosen, if anything. `spec` is then the amended one."""
 
+    @property
+    def note(self) -> str | None:
+        return self.amendment.note if self.amendment else None
+
 
 def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmission]:
     """Choose what to submit, oldest first, within the cluster's limit and each array's.
@@ -125,8 +129,12 @@ def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
     results = _submit_all(session, set_up, planned, in_flight)
     next_tries = faults.record(session.lease, context.now(), results, _errors(planned, results))
 
+    notes = {id_: item.note for item in planned for id_ in item.ids}
+
     def record_result(update: JobUpdate) -> None:
-        handshake.record_response(update, result := results.get(update.job.id))
+        if isinstance(result := results.get(update.job.id), Accepted | Unclear):
+            handshake.note_amendment(update, notes[update.job.id])
+        handshake.record_response(update, result)
         if isinstance(result, NotSetUp):
             handshake.wait_for_files(update, next_tries[update.job.id])
 
@@ -193,7 +201,9 @@ def _begin_submissions(
         if job.state is State.PENDING and job.stage in (None, Stage.ACTIVE):
             token, item = tokens[job.id]
             handshake.begin_submission(update, of_task(token, job.array_index), item.spec.realm)
-            handshake.note_amendment(update, item.amendment.note if item.amendment else None)
+            # A job may be refused for hours, so a further try is noted only if it may be taken.
+            if not job.has_open_attempt:
+                handshake.note_amendment(update, item.note)
 
     updates = jobs.update_locked(session.lease, list(tokens), session.context.now(), begin)
     return {update.job.id: update.job for update in updates if update.changed}

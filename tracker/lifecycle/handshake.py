@@ -45,7 +45,7 @@ def begin_submission(update: JobUpdate, token: str, realm: str) -> None:
 
 
 def note_amendment(update: JobUpdate, note: str | None) -> None:
-    """Record what a source has chosen, unless a batch that was cut short has just done so."""
+    """Record what a source has chosen, unless that has just been recorded."""
     if note and note != update.job.detail:
         update.fire(Event("note", detail=note))
         update.job = update.job._replace(detail=note)

@@ -93,7 +93,7 @@ def _describe_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
     for job_id, deferral in deferred.items():
         yield f"job {job_id}: would wait, since {deferral.why}"
     for submission_plan in planned:
-        note = submission_plan.amendment and submission_plan.amendment.note
+        note = submission_plan.note
         which = f"job{'s' if submission_plan.ids[1:] else ''} {as_ranges(submission_plan.ids)}"
         yield f"{which}: would be submitted to {cluster.name}{f' ({note})' if note else ''}"
 

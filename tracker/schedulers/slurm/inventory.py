@@ -30,6 +30,11 @@ class Node(NamedTuple):
     """Each of the node's GPU types is a key, even if none of that type is free."""
 
 
+class Partition(NamedTuple):
+    nodes: frozenset[str]
+    is_default: bool
+
+
 class Reservation(NamedTuple):
     nodes: frozenset[str]
     """A reservation has no nodes before it has begun."""
@@ -55,6 +60,7 @@ class Inventory:
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
+        """Return the nodes that Slurm shows. It may hide a cloud node that is powered down."""
         return parse_nodes(self._show("node", "--details", "--future"))
 
     @cached_property
@@ -62,10 +68,18 @@ class Inventory:
         return parse_reservations(self._show("reservation"))
 
     @cached_property
-    def partitions(self) -> dict[str, bool]:
-        """Return the name of each partition, with whether it is the default."""
+    def partitions(self) -> dict[str, Partition]:
         found = _entries(self._show("partition"), "PartitionName")
-        return {name: fields.get("Default") == "YES" for name, fields in found.items()}
+        return {
+            name: Partition(_nodes_in(fields), is_default=fields.get("Default") == "YES")
+            for name, fields in found.items()
+        }
+
+    @cached_property
+    def hidden_nodes(self) -> frozenset[str]:
+        """Return the nodes that a partition has, but about which Slurm says nothing more."""
+        listed = (node for partition in self.partitions.values() for node in partition.nodes)
+        return frozenset(listed).difference(self.nodes)
 
     @cached_property
     def pending(self) -> list[PendingJob]:
@@ -97,9 +111,7 @@ def parse_reservations(text: str) -> dict[str, Reservation]:
     """Read the output of `scontrol --oneliner show reservation`."""
     return {
         name: Reservation(
-            frozenset(hostlists.expand(fields.get("Nodes", "")))
-            if fields.get("State") == "ACTIVE"
-            else frozenset(),
+            _nodes_in(fields) if fields.get("State") == "ACTIVE" else frozenset(),
             is_flexible="FLEX" in _words(fields.get("Flags")),
         )
         for name, fields in _entries(text, "ReservationName").items()
@@ -140,6 +152,10 @@ def _count_gpus(gres: str) -> Counter[str]:
     for gpu_type, count in _GPUS_OF_A_NODE.findall(gres):
         counts[gpu_type] += int(count)
     return counts
+
+
+def _nodes_in(fields: Mapping[str, str]) -> frozenset[str]:
+    return frozenset(hostlists.expand(fields.get("Nodes", ""))) - {"(null)"}
 
 
 def _words(text: str | None) -> frozenset[str]:

@@ -1,16 +1,19 @@
-"""This module finds the agent token where `buildkite-agent` would find it."""
+"""This module checks the agent's files, and finds its token where the agent would find it."""
 
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from tracker.core.errors import InputError
+from tracker.hosts.base import Host
+from tracker.hosts.operations import Read
 from tracker.sources.buildkite.settings import BuildkiteSettings
 from tracker.system import credentials
 from tracker.system.file_processes import read_at_most
 from tracker.system.files import decode_text
+from tracker.system.shell import NotStartedError
 
 _PROGRAM, _CONFIG = "buildkite-agent", "buildkite-agent.cfg"
 CONFIG_DIRECTORIES = (
@@ -23,6 +26,20 @@ _MAX_CONFIG_BYTES = 2**20
 _TOKEN_LINE = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?token[ \t]*[=:][ \t]*["']?([^\s"'#]*)""", re.MULTILINE
 )
+
+
+def check_installed(site: BuildkiteSettings, host: Host) -> None:
+    """Raise `InputError` if the agent, or the configuration that it is given, is missing."""
+    try:
+        host.find_program(site.agent_command[0])
+    except NotStartedError as error:
+        raise InputError(f"agent_command: {error}") from None
+    try:
+        if site.agent_config:
+            host.do(Read(PurePath(site.agent_config), 1))
+    except OSError as error:
+        problem = f"cannot read {site.agent_config}: {error.strerror}"
+        raise InputError(f"agent_config: {problem}") from None
 
 
 def token(site: BuildkiteSettings) -> str | None:

@@ -29,17 +29,9 @@ class Amender:
     def amend(self, job: ReadyJob) -> Amendment | Deferral:
         defaults = job.labels.get(DEFAULTS, "").split()
         try:
-            spec = with_defaults(job.spec, defaults, self._site)
-            if "exclude" in defaults:
-                spec = _excluding(spec, exclusions.read(self._site.exclude, self._host))
+            spec = self._with_settings(job.spec, defaults)
         except InputError as error:
             return Deferral(f"{site_faults.PREFIX}{error}")
-        if (
-            self._slurm
-            and "gpu_type" in defaults
-            and (wrong := site_faults.in_gpu_type(self._site, self._slurm))
-        ):
-            return Deferral(f"{site_faults.PREFIX}{wrong}")
 
         def explain_refusal(refusal: str) -> str | None:
             fault = site_faults.behind(refusal, defaults, self._site, self._slurm)
@@ -49,6 +41,22 @@ class Amender:
         if self._slurm and self._site.gpu_spill_types and may_spill(spec, defaults):
             spec, note = self._with_chosen_gpus(job.id, spec, self._slurm)
         return Amendment(spec, note, explain_refusal)
+
+    def _with_settings(self, spec: Spec, defaults: Collection[str]) -> Spec:
+        """Return the spec with the site's present settings, or raise `InputError` if one is bad."""
+        site = self._site
+        spec = with_defaults(spec, defaults, site)
+        excluded = exclusions.read(site.exclude, self._host) if "exclude" in defaults else ""
+        fault = self._slurm and site_faults.in_choice_of_nodes(
+            _partition(spec),
+            site.gpu_type if "gpu_type" in defaults else None,
+            excluded,
+            self._slurm,
+            is_own="gpu_partition" not in defaults,
+        )
+        if fault:
+            raise InputError(fault)
+        return _excluding(spec, excluded) if excluded else spec
 
     def _with_chosen_gpus(self, job_id: int, spec: Spec, slurm: Inventory) -> tuple[Spec, str]:
         """Return the spec with the type of GPU that the rules choose, and a note of the choice."""
@@ -92,7 +100,7 @@ def with_defaults(spec: Spec, defaults: Collection[str], site: BuildkiteSettings
             spec = _with_option(spec, "reservation", values[name])
     if "account" in defaults:
         spec = replace(spec, account=site.account)
-    if "gpu_type" in defaults and site.gpu_type:
+    if "gpu_type" in defaults:
         spec = _with_gpu_type(spec, site.gpu_type)
     return spec
 
@@ -110,8 +118,10 @@ def option(spec: Spec, name: str) -> str:
 
 
 def _need(spec: Spec, reserved: Collection[str], slurm: Inventory) -> spill.Need:
-    named = spec.partition or option(spec, "partition")
-    partitions = named.split(",") if named else filter(slurm.partitions.get, slurm.partitions)
+    if named := _partition(spec):
+        partitions = named.split(",")
+    else:
+        partitions = [name for name, found in slurm.partitions.items() if found.is_default]
     return spill.Need(
         gpus=_gpu_count(spec),
         partitions=frozenset(partitions),
@@ -120,6 +130,10 @@ def _need(spec: Spec, reserved: Collection[str], slurm: Inventory) -> spill.Need
         nodelist=set(hostlists.expand(option(spec, "nodelist"))),
         constraint=option(spec, "constraint"),
     )
+
+
+def _partition(spec: Spec) -> str:
+    return spec.partition or option(spec, "partition")
 
 
 def _excluding(spec: Spec, host_list: str) -> Spec:
@@ -132,8 +146,9 @@ def _gpu_count(spec: Spec) -> int:
     return int(option(spec, "gres").rpartition(":")[2])
 
 
-def _with_gpu_type(spec: Spec, gpu_type: str) -> Spec:
-    return _with_option(spec, "gres", f"gpu:{gpu_type}:{_gpu_count(spec)}")
+def _with_gpu_type(spec: Spec, gpu_type: str | None) -> Spec:
+    gpus = f"gpu:{gpu_type}" if gpu_type else "gpu"
+    return _with_option(spec, "gres", f"{gpus}:{_gpu_count(spec)}")
 
 
 def _with_option(spec: Spec, name: str, value: str | None) -> Spec:

@@ -22,6 +22,8 @@ def parse_setting(value: object) -> str | None:
     """Return the setting as one host list, or as the full path of a file."""
     if isinstance(value, str) and value.startswith(("/", "~/")):
         return str(Path(value).expanduser())
+    if isinstance(value, str) and (value.startswith(".") or "/" in value):
+        raise ValueError(f"give {value[:100]!r} as a full path")
     entries: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(entry, str) for entry in entries):
         raise ValueError("must be a host list, a list of them, or the full path of a file")

@@ -27,7 +27,7 @@ from tracker.sources.base import (
     PollResult,
     Source,
 )
-from tracker.sources.buildkite import outcomes, site_faults
+from tracker.sources.buildkite import agent, outcomes, site_faults
 from tracker.sources.buildkite.amendments import Amender
 from tracker.sources.buildkite.build_listing import UNDER_WAY, BuildListing
 from tracker.sources.buildkite.failures import Failures
@@ -36,7 +36,6 @@ from tracker.sources.buildkite.queues import OwnQueue
 from tracker.sources.buildkite.settings import BuildkiteSettings
 from tracker.system import log
 from tracker.system.http import Http
-from tracker.system.shell import NotStartedError
 
 _MAX_REMEMBERED = 5000
 
@@ -142,13 +141,12 @@ class Buildkite(Source[BuildkiteSettings]):
 
     def check_health(self) -> str:
         steps = next(self._rest.pages(UNDER_WAY, self.now() - self.settings.lookback))
-        try:
-            self.cluster.host.find_program(self.settings.agent_command[0])
-        except NotStartedError as error:
-            raise InputError(f"agent_command: {error}") from None
+        agent.check_installed(self.settings, self.cluster.host)
         faults = list(self._ambiguities(steps))
         if isinstance(self.cluster, Slurm):
             faults += site_faults.find_all(self.settings, Inventory(self.cluster))
+        else:
+            faults += site_faults.find_unused(self.settings)
         if faults:
             raise InputError("; ".join(faults))
         ours, remark = sum(map(self._queue.has, steps)), self._check_queue()
