@@ -297,7 +297,7 @@ class Pool:
 
     def __init__(self, rig, cockpit, cluster=(), **settings):
         self.rig, self.log = rig, rig.site.write("EventLog", "")
-        nodes = {"submitnodes": {"gate1": 1, "gate2": 2}, "submitnode": "gate2.example.org"}
+        nodes = {"submitnodes": {"gate1": 1, '"gate2.lan"': 2}, "submitnode": "gate2.example.org"}
         rig.cluster_settings.clear()
         rig.cluster_settings.update(cluster, scheduler="htcondor")
         rig.reconfigure(
@@ -354,6 +354,25 @@ def test_a_run_starts_when_the_schedd_says_so_a_record_just_opened_is_not_repeat
     execute = (1, 100, EXECUTE[2] | {"JobCurrentStartDate": Pool.NOON + 99})
     Pool(rig, cockpit).happen(SUBMIT, execute, EXIT)
     assert cockpit.states == [(Pool.NUMBER, "completed")]
+
+
+def test_a_start_has_its_jobs_attributes_although_another_jobs_event_came_between(rig, cockpit):
+    attributes = EXECUTE[2] | {"TriggerEventTypeNumber": 1, "JobCurrentStartDate": Pool.NOON + 99}
+    Pool(rig, cockpit, accelerators={"gpu1": {"GPU-a": "07"}}).happen(
+        (1, 100, {"SlotName": "slot1@gpu1"}), (0, 100, {"Cluster": 8}), (28, 100, attributes)
+    )
+    (record,) = cockpit.records
+    assert (record["startTime"], record["numAcc"]) == (Pool.NOON + 99, 2)
+
+
+@pytest.mark.parametrize("events", [[4], [7], [24], [10, 11, 4], [11, 4]])
+def test_a_run_from_before_the_move_keeps_its_record_and_the_next_gets_one(rig, cockpit, events):
+    began = Pool.NOON - 2 * DAY if 11 in events else Pool.NOON
+    cockpit.add(Pool.NUMBER, began)
+    run = {"RemoteHost": "slot1@old", "JobCurrentStartDate": began}
+    Pool(rig, cockpit).happen(*((number, 50, run) for number in events), EXECUTE)
+    assert cockpit.states == [(Pool.NUMBER, "preempted"), (Pool.NUMBER + RERUN, "running")]
+    assert cockpit.records[0]["duration"] == Pool.NOON + 50 - began
 
 
 def test_a_sweep_stops_what_no_running_job_matches_once_the_schedd_has_answered(rig, cockpit):
@@ -422,6 +441,8 @@ def test_a_host_with_only_the_log_is_healthy_unless_a_command_was_named(rig, coc
     pool.happen()
     assert (rig.stuck(), cockpit.states) == ([], [(Pool.NUMBER, "failed")])
     assert checked() == ("ok", "ok")
+    Pool(rig, cockpit, sweep_interval="1h", sweep_unmatched=True)
+    assert checked() == ("fault", "ok")
     Pool(rig, cockpit, {"commands": {"condor_q": "/no/such"}, "user": "me"})
     rig.poll()
     assert rig.stuck() == [(None, "unreachable")]
@@ -462,6 +483,8 @@ def test_the_doctor_names_what_would_make_a_start_fail(rig, cockpit):
     for settings, words in (
         ({"submitnodes": {"gate1": 1}}, "is not in submitnodes; add it, or set submitnode"),
         ({"accelerators_path": rig.site.write("map", '{"n1": [1]}')}, "map must be JSON, as in"),
+        ({"accelerators_path": rig.site.write("list", '{"n1": [1]}')}, "see the entry 'n1'"),
+        ({"accelerators_path": rig.site.write("comma", '{\n"n1": {},}')}, "see line 2, column"),
         ({"accelerators_path": "/no/such"}, "/no/such: No such file"),
         ({"clusters": {"hpc": "friz"}}, "the server has no cluster 'friz'; did you mean 'fritz'?"),
         ({}, "the server is 1.5 or later, and takes the token"),

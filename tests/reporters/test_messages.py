@@ -163,6 +163,8 @@ COCKPIT = URL | {"kind": "clustercockpit", "token_env": "TOKEN", "clusters": {"h
         ({"kind": "command", "command": ["./hook"]}, "as a full path, or as a name on PATH"),
         (COCKPIT | {"clusters": {"fritz": "here"}}, "there is no cluster 'fritz'"),
         (COCKPIT | {"api_version": "new"}, "must be the version of the server"),
+        (COCKPIT | {"accelerators": {"n1.lan": {"0": "07"}}}, "put a name with dots in quotes"),
+        (COCKPIT | {"submitnodes": {'"a.x"': 1, "a": 2}}, "the same short name"),
         (COCKPIT | {"submitnodes": {"a": 4}}, "submitnodes.a: should be less than or equal to 3"),
         (COCKPIT | {"submitnodes": {"a": 1}, "submitnode": "b"}, "'b' is not in submitnodes"),
         (COCKPIT | {"token_file": "/token"}, "give either token_env or token_file"),

@@ -20,6 +20,8 @@ def begin_tracking(update: JobUpdate, first: Observation, token: str) -> None:
     attempt = Attempt(1, token, update.now, native_id=record.native_id, queued_at=at, uid=ANYONE)
     update.job = update.job._replace(latest=attempt)
     update.fire(Event("submit", detail="adopted", at=at))
+    if record.phase is Phase.QUEUED and record.started_at:  # It has just been put out of a run.
+        rules.follow(update, record._replace(phase=Phase.RUNNING, detail="Running"))
 
 
 def apply_observation(update: JobUpdate, observation: Observation, lost_after: timedelta) -> None:

@@ -17,6 +17,7 @@ from tracker.config import Config
 from tracker.context import Context, connections, utc_now
 from tracker.core.errors import InputError, TrackerError
 from tracker.reconfigure import last_good
+from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import FAILURES
@@ -53,7 +54,7 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
     yield from _check_old_database(config)
     yield _check_state_folder(config.state_dir)
     yield from _check_database(config, lambda db: Context(config, db, *components, utc_now))
-    yield from _check_clusters(config, clusters, sources)
+    yield from _check_clusters(config, clusters, sources, reporters)
     for name, source in sources.items():
         yield _check_service("source", name, source.check_health)
     for name, reporter in reporters.items():
@@ -152,12 +153,15 @@ def _check_old_database(config: Config) -> Iterator[Finding]:
 
 
 def _check_clusters(
-    config: Config, clusters: Mapping[str, Cluster], sources: Mapping[str, AnySource]
+    config: Config,
+    clusters: Mapping[str, Cluster],
+    sources: Mapping[str, AnySource],
+    reporters: Mapping[str, AnyReporter],
 ) -> Iterator[Finding]:
     for name, cluster in clusters.items():
         check = f"cluster {name}"
         if is_only_observed(cluster, sources):
-            yield Finding(check, "ok", "it has no commands here, so only its log is followed")
+            yield _check_cluster_without_commands(name, reporters)
             continue
         try:
             cluster.check_installed()
@@ -171,6 +175,15 @@ def _check_clusters(
         except QueryFailedError as error:
             fix = "see whether its commands work in this shell; if not, tell the administrators"
             yield Finding(check, "fault", str(error), fix)
+
+
+def _check_cluster_without_commands(cluster: str, reporters: Mapping[str, AnyReporter]) -> Finding:
+    check, detail = f"cluster {cluster}", "it has no commands here"
+    for name, reporter in reporters.items():
+        if cluster in reporter.clusters_named() and (needed := reporter.scheduler_needed()):
+            problem = f"{detail}, but reporters.{name}.{needed[0]} needs them"
+            return Finding(check, "fault", problem, "install them, or remove that setting")
+    return Finding(check, "ok", f"{detail}, so only its log is followed")
 
 
 def _check_service(kind: str, name: str, check_health: Callable[[], str]) -> Finding:

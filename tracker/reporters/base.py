@@ -105,7 +105,7 @@ class Reporter(ABC, Generic[S]):
         return ()
 
     def scheduler_needed(self) -> tuple[str, str] | None:
-        """Return any setting in use that works with only one scheduler, and that scheduler."""
+        """Return any setting in use that needs one scheduler's commands, and that scheduler."""
         return None
 
     @property

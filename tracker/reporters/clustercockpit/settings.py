@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, TypeAdapter, field_validator, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from tracker.core.errors import InputError
 from tracker.core.states import Sharing
@@ -48,6 +48,23 @@ class CockpitSettings(ReporterSettings):
         if not (version := re.fullmatch(r"v?1\.(\d\d?)(\.\d+)?", str(given), re.ASCII)):
             raise ValueError('must be the version of the server, such as "1.4" or "1.5.2"')
         return 1, int(version[1])
+
+    @field_validator("accelerators", mode="before")
+    @classmethod
+    def _refuse_split_names(cls, given: object) -> object:
+        """Explain the nested tables that TOML makes of a full host name without quotes."""
+        for node, gpus in given.items() if isinstance(given, dict) else ():
+            if isinstance(gpus, dict) and any(isinstance(it, dict) for it in gpus.values()):
+                raise ValueError(f'put a name with dots in quotes, as in "{node}.example.org"')
+        return given
+
+    @field_validator("submitnodes")
+    @classmethod
+    def _shorten_names(cls, given: dict[str, int]) -> dict[str, int]:
+        short = {hosts.short(node): number for node, number in given.items()}
+        if any(short[hosts.short(node)] != number for node, number in given.items()):
+            raise ValueError("two nodes with the same short name have different numbers")
+        return short
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -93,9 +110,19 @@ class CockpitSettings(ReporterSettings):
             return _by_short_name(TypeAdapter(Accelerators).validate_python(content)) | own
         except OSError as error:
             raise InputError(f"cannot read the accelerators in {describe(error)}") from None
-        except ValueError:
+        except (ValueError, RecursionError) as error:
             form = '{"NODE": {"GPU": "ID"}}'
-            raise InputError(f"the accelerators in {path} must be JSON, as in {form}") from None
+            problem = f"the accelerators in {path} must be JSON, as in {form}"
+            raise InputError(f"{problem}{_locate(error)}") from None
+
+
+def _locate(error: Exception) -> str:
+    """Return the end of a message, which says where the file of accelerators is wrong."""
+    if isinstance(error, json.JSONDecodeError):
+        return f"; see line {error.lineno}, column {error.colno}: {error.msg}"
+    if isinstance(error, ValidationError) and (keys := error.errors()[0]["loc"]):
+        return f"; see the entry {str(keys[0])[:100]!r}"
+    return ""
 
 
 def _by_short_name(accelerators: Accelerators) -> Accelerators:

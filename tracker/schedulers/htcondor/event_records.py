@@ -26,6 +26,8 @@ PHASES: dict[int | None, tuple[Phase, str]] = {
     _RELEASED: (Phase.QUEUED, "Released"),
     24: (Phase.QUEUED, "Its node was lost"),
 }
+_DURING_A_RUN = (4, 7, 10, 11, 24)
+"""These events end, suspend or resume a run, and leave the job in the queue."""
 
 _NO_YEAR = re.compile(r"(\d\d)/(\d\d)[ T](.*)")
 _MAX_BACKWARD_STEP = timedelta(minutes=5)
@@ -125,6 +127,8 @@ def _note(event: LogEvent, prefix: str) -> str:
 def observation(event: LogEvent, at: datetime) -> Observation | None:
     """Return the observation for an event, or None if the event does not change its job's state."""
     found, ad = record(event, at), event.attributes
+    if found and kind_of(event) in _DURING_A_RUN:  # The event of its start may be missing.
+        found = found._replace(started_at=ad.time("jobcurrentstartdate"))
     before_a_run = kind_of(event) in (SUBMITTED, _RELEASED)
     return found and Observation(found, at, ad.text("owner"), ads.name_of(ad), before_a_run)
 

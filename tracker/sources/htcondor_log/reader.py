@@ -49,23 +49,23 @@ class Reader:
     def read(self) -> list[tuple[datetime, LogEvent]]:
         """Return the next batch of events with their times, and set `more` if others remain.
 
-        A job ad event is merged into the event that it repeats, to add the job's attributes. The
-        batch ends early if a native id in it is reused.
+        A job ad event is merged into the event that it repeats, to add the job's attributes. Other
+        jobs' events may lie between the two. The batch ends early if a native id in it is reused.
         """
         batch: list[tuple[datetime, LogEvent]] = []
-        jobs = set()
+        latest: dict[str | None, LogEvent] = {}
         with closing(self._events()) as unread:
             for at, event in unread:
-                previous = batch[-1][1] if batch else None
+                previous = latest.get(event.native_id)
                 if previous and _repeats(event, previous):
                     previous.attributes.update(event.attributes)
                     continue
-                is_reused = event.number == event_records.SUBMITTED and event.native_id in jobs
+                is_reused = event.number == event_records.SUBMITTED and event.native_id in latest
                 if len(batch) >= MAX_OBSERVATIONS or is_reused:
                     self.more = True
                     break
                 batch.append((at, event))
-                jobs.add(event.native_id)
+                latest[event.native_id] = event
         return batch
 
     def _events(self) -> Generator[tuple[datetime, LogEvent], None, None]:
@@ -140,8 +140,4 @@ class Reader:
 
 
 def _repeats(event: LogEvent, previous: LogEvent) -> bool:
-    return (
-        event.number == events.JOB_AD
-        and event.native_id == previous.native_id
-        and event_records.kind_of(event) == previous.number
-    )
+    return event.number == events.JOB_AD and event_records.kind_of(event) == previous.number
