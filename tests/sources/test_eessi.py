@@ -319,6 +319,15 @@ def test_scontrol_is_filled_in_for_each_job(rig, bot):
     assert bot.released() == ["101", "102"]
 
 
+def test_a_missing_scontrol_is_named_unless_its_path_depends_on_the_job(rig, bot):
+    del rig.cluster_settings["commands"]["scontrol"]
+    bot.configure("scontrol_command = /nowhere/%%(cluster)s/scontrol")
+    assert rig.api.adopt() == []
+    bot.configure("scontrol_command = /nowhere/scontrol -M %%(cluster)s")
+    with pytest.raises(InputError, match="/nowhere/scontrol"):
+        rig.api.adopt()
+
+
 def test_a_result_that_can_never_be_read_is_unknown(rig, bot):
     (bot.folder() / "_bot_job101.result").symlink_to("_bot_job101.result")
     bot.submit()

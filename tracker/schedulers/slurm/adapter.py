@@ -103,8 +103,15 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return {}
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
-        is_needed = {"sacct": self.settings.accounting, "scontrol": not self.scontrol_for_job}
-        return {k: v for k, v in super().needed_commands().items() if is_needed.get(k, True)}
+        needed = super().needed_commands()
+        if not self.settings.accounting:
+            del needed["sacct"]
+        if self.scontrol_for_job:
+            one, other = (self.scontrol_for_job(job) for job in job_fields.TWO_UNLIKE_JOBS)
+            needed["scontrol"] = one
+            if one[0] != other[0]:  # The program itself depends on the job.
+                del needed["scontrol"]
+        return needed
 
     def command_environment(self) -> Mapping[str, str]:
         environment = {

@@ -16,6 +16,9 @@ class JobFields(NamedTuple):
     reason: str
 
 
+TWO_UNLIKE_JOBS = (JobFields("1", "a", "a", "a", "a"), JobFields("2", "b", "b", "b", "b"))
+"""These made-up jobs show which parts of a command depend on the job."""
+
 _COLUMNS = ("JobArrayID", "Cluster", "Partition", "State", "Reason")
 
 
