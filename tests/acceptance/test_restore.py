@@ -91,7 +91,8 @@ def test_a_lost_file_is_restored_and_what_was_there_is_kept(site, mishap):
     site.submit("--name", "later", "--", "true")
     file.write_text("junk" * 100) if mishap == "damaged" else file.unlink()
     if mishap == "replaced by a new one":
-        site.run("submit", "--array", "1-3", "--", "true")
+        assert "earlier database" in site.run("submit", "--array", "1-3", "--", "true").stderr
+        assert site.run("list").stderr == ""
     site.run("db", "restore", "backup")
     assert site.json("show", 2)["name"] == "later"
     assert len(list(site.state.glob("*.bak"))) == (mishap != "deleted")
@@ -105,6 +106,30 @@ def test_looking_at_a_backup_does_not_change_it(site):
     site.submit("--", "true")
     listed = site.run("list", "--csv", env={"TRACKER_DATABASE": "backup"}).stdout
     assert len(listed.splitlines()) == 2
+
+
+@pytest.mark.sqlite
+def test_a_backup_that_is_put_to_work_elsewhere_is_not_taken_for_a_stale_copy(site):
+    site.submit("--", "touch", "ran")
+    site.run("db", "backup", "moved.db")
+    site.env["TRACKER_DATABASE"] = str(site.folder / "moved.db")
+    daemon = start_daemon(site)
+    site.until_exists("ran")
+    kill(daemon)
+    (site.folder / "moved.db").chmod(0o600)  # A checkpoint changes the file's time too.
+    assert site.submit("--", "true") == 2
+
+
+@pytest.mark.sqlite
+def test_a_journal_that_cannot_be_examined_is_a_fault_and_ends_a_single_pass(site):
+    site.submit("--group", "g", "--", "true")
+    (file,) = site.state.glob("journal/*/*")
+    file.unlink()
+    file.symlink_to(file.name)
+    assert "pass_failed" in site.run("run", "--once").stderr
+    assert "move it away" in site.run("doctor", status=1).stdout
+    file.unlink()
+    site.run("wait", 1)
 
 
 def test_a_bad_backup_changes_nothing(site):

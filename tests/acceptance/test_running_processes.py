@@ -47,6 +47,10 @@ def test_a_broken_file_is_reported_by_the_commands_that_read_it_too(site):
     assert "max_hoks" in site.run("doctor", status=1).stdout
     assert "max_hoks" in site.run("submit", "--", "true", status=2).stderr
 
+    site.config.write_text("")  # It is being written, or the disk was full.
+    assert "is empty" in site.run("submit", "--", "true", status=2).stderr
+    assert [item["cause"] for item in site.json("stuck")] == ["bad_settings"]
+
     site.config.write_text(good)
     eventually(lambda: site.json("stuck") == [])
     site.config.write_text("[")

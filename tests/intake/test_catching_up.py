@@ -8,11 +8,15 @@ import pytest
 
 from tests.support.backups import Backup
 from tracker.engine.submit import submit_batch
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.run import catch_up, caught_up
+from tracker.operations.pause import pause, resume
 from tracker.operations.prune import prune
-from tracker.store import journal
+from tracker.operations.restore import leave_to_its_release
+from tracker.store import ids, journal
 from tracker.store.journal import BehindError
 from tracker.store.tables import StoredComponent
+
+QUOTA = "sbatch: error: AssocMaxSubmitJobLimit\nsbatch: error: Batch job submission failed: policy"
 
 on_sqlite_only = pytest.mark.parametrize("database_setting", ["sqlite"], indirect=True)
 
@@ -26,10 +30,14 @@ def restore_as_first_release(rig, backup):
     """Restore a backup, and leave only the evidence that the first release would have left."""
     backup.restore(rig.database)
     shutil.rmtree(rig.site.state / "journal")
+    forget_the_position(rig)
+    return catch_up(rig.context)
+
+
+def forget_the_position(rig):
     with rig.database.engine.begin() as connection:
         components = StoredComponent.__table__
         connection.execute(components.delete().where(components.c.name == "duty:journal"))
-    return catch_up(rig.context)
 
 
 either_evidence = pytest.mark.parametrize("put_back", [restore, restore_as_first_release])
@@ -54,6 +62,10 @@ def start(rig, *jobs):
 
 def summary(rig):
     return [(j.id, j.state, j.reason, j.exit_code, j.attempt, j.wish) for j in rig.api.list()]
+
+
+def journal_size(rig):
+    return sum(path.stat().st_size for path in rig.site.state.glob("journal/*/*"))
 
 
 def is_as_before(rig, put_back, backup):
@@ -237,12 +249,89 @@ def test_a_key_that_was_pruned_and_used_again_goes_to_the_later_job(rig):
 
 @on_sqlite_only
 def test_nothing_is_flushed_and_an_idle_poll_writes_no_line(rig, monkeypatch):
-    def size():
-        return sum(path.stat().st_size for path in rig.site.state.glob("journal/*/*"))
-
     job = rig.submit()
     monkeypatch.delattr(os, "fsync")
     start(rig, job)
-    before = size()
+    before = journal_size(rig)
     rig.poll()
-    assert size() == before > 0
+    assert journal_size(rig) == before > 0
+
+
+@on_sqlite_only
+@pytest.mark.parametrize("options", [{}, {"array": "1-3"}])
+def test_a_submission_that_is_refused_again_and_again_adds_no_lines(rig, options):
+    rig.submit(**options)
+    backup = Backup(rig.database)
+    rig.slurm.fail("sbatch", QUOTA)
+    rig.poll()
+    before, tries = journal_size(rig), len(rig.slurm.calls("sbatch"))
+    for _ in range(3):
+        rig.poll(120)
+    assert len(rig.slurm.calls("sbatch")) > tries
+    assert journal_size(rig) == before
+
+    rig.slurm.clear_faults()
+    for _ in range(3):
+        rig.poll(120)
+    assert {job.state for job in rig.api.list()} == {"submitted"}
+    assert is_as_before(rig, restore, backup)
+
+
+@on_sqlite_only
+def test_a_pause_and_its_end_outlast_a_restore(rig):
+    job, unpaused = rig.submit(), Backup(rig.database)
+    pause(rig.context, "hpc", "new disks")
+    paused = Backup(rig.database)
+    restore(rig, unpaused)
+    rig.poll()
+    assert "new disks" in rig.why(job)
+
+    resume(rig.context, "hpc")
+    restore(rig, paused)
+    rig.poll()
+    assert rig.where(job) == ("submitted", None)
+
+
+@on_sqlite_only
+def test_what_the_first_release_did_after_a_rollback_is_not_undone(rig):
+    rig.submit()
+    forget_the_position(rig)
+    backup = Backup(rig.database)
+    catch_up(rig.context)
+    rig.advance(1)
+    rig.ask("cancel", 1, rig.submit(name="given up"))
+
+    backup.restore(rig.database)
+    with rig.database.write() as connection:  # The first release knows nothing of those lines.
+        journal.begin_new(connection)
+    rig.advance(1)
+    rig.queued(name="other")
+    before = summary(rig)
+    forget_the_position(rig)
+    catch_up(rig.context)
+    assert summary(rig)[:2] == before
+    assert rig.stuck() == [(3, "lost")]  # This stands for the submission that was given up.
+
+
+@on_sqlite_only
+def test_the_first_command_after_an_upgrade_does_not_take_its_own_files_for_evidence(rig):
+    rig.submit()
+    shutil.rmtree(rig.site.state / "journal")
+    forget_the_position(rig)
+    caught_up(rig.context)
+    assert rig.submit() == 2
+
+
+@on_sqlite_only
+def test_a_rollback_names_the_jobs_that_the_first_release_will_miss_and_keeps_their_ids(rig):
+    moved_on, _untouched = rig.submit(), rig.submit()
+    forget_the_position(rig)
+    backup = Backup(rig.database)
+    catch_up(rig.context)
+    rig.advance(1)
+    rig.ask("cancel", moved_on)
+    rig.submit(array="1-2")
+    last_ids = rig.read(ids.last)
+    backup.restore(rig.database)
+    assert leave_to_its_release(rig.context.config, last_ids) == [moved_on, 3, 4]
+    assert rig.read(ids.last) == last_ids

@@ -10,6 +10,7 @@ from tracker.cli.help_layout import Group
 from tracker.cli.session import Session, count, duration_option, format_options, pass_session, say
 from tracker.core.errors import InputError, TrackerError
 
+_MAX_IDS_SHOWN = 20
 _SCHEMA_DESCRIPTIONS = {
     "empty": "not set up yet; that happens on first use",
     "current": "up to date",
@@ -99,7 +100,7 @@ def backup(session: Session, file: Path) -> None:
 @click.option(
     "--keep-schema",
     is_flag=True,
-    help="Leave the backup exactly as it is, in order to go back to the release that made it.",
+    help="Do not upgrade the backup, in order to go back to the release that made it.",
 )
 @pass_session
 def restore(session: Session, file: Path, keep_schema: bool) -> None:
@@ -116,6 +117,15 @@ def restore(session: Session, file: Path, keep_schema: bool) -> None:
     )
     say(f"Restored {file}")
     if keep_schema:
+        if missed := restoring.leave_to_its_release(session.config, last_ids):
+            shown = ", ".join(map(str, missed[:_MAX_IDS_SHOWN]))
+            say(
+                f"Warning: the backup's release cannot take up {count(len(missed), 'job')} that "
+                f"had been submitted or had moved on since: {shown}"
+                f"{' and more' if missed[_MAX_IDS_SHOWN:] else ''}. It does not track the later "
+                "ones, and submits again those that it lists as pending, so cancel these with it "
+                "before you start its daemon. `tracker db upgrade` takes them all up instead."
+            )
         return
     found = restoring.take_up(session.config, last_ids)
     if found.changed:

@@ -26,6 +26,7 @@ from tracker.schedulers.base import QueryFailedError
 from tracker.sources.registry import AnySource
 from tracker.store import admission, outbox
 from tracker.store.database import DatabaseError
+from tracker.store.journal import BehindError
 from tracker.store.leases import Lease, LeaseLostError
 from tracker.system import log
 from tracker.system.files import describe
@@ -87,11 +88,11 @@ class Worker(ABC):
         self.idle.clear()
         try:
             self._pass_log.is_alive()
-            catch_up(self.context)
+            self._catch_up()
             self._work()
         except LeaseLostError:
             self.mark_lease_lost()
-        except (DatabaseError, QueryFailedError, HostDownError, OSError) as error:
+        except (DatabaseError, BehindError, QueryFailedError, HostDownError, OSError) as error:
             log.warning("pass_failed", lease=self.lease.name, error=error)
             self._failed()
             self._pass_log.failed(describe(error) if isinstance(error, OSError) else str(error))
@@ -113,6 +114,13 @@ class Worker(ABC):
     def _abortables(self) -> Iterable[Abortable]:
         """Return what the worker may be waiting for. By default, that is any cluster's host."""
         return [cluster.host for cluster in self.context.clusters.values()]
+
+    def _catch_up(self) -> None:
+        try:
+            catch_up(self.context)
+        except Exception:
+            self._take_wakeups()  # Otherwise the worker would stay due, and never finish.
+            raise
 
     def _has_come(self, time: datetime | None) -> bool:
         return time is not None and time <= self.context.now()

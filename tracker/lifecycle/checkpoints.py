@@ -71,12 +71,14 @@ _attempt_fields = attrgetter(*AttemptCheckpoint._fields)
 def is_due(update: JobUpdate) -> bool:
     """Return whether an update needs a checkpoint.
 
-    A job that a source observes needs none, because the source's cursor is restored with it.
+    A job that a source observes needs none, because the source's cursor is restored with it. Nor
+    does a further try of an attempt that was refused, which may go on for days. The checkpoint
+    before its release has its last token.
     """
     job = update.job
     if job.latest and job.latest.uid == ANYONE:
         return False
-    return job.in_flight or _essentials(job) != _essentials(update.base)
+    return _essentials(job) != _essentials(update.base)
 
 
 def of(update: JobUpdate) -> Checkpoint:
@@ -127,7 +129,7 @@ def approach(update: JobUpdate, goal: Checkpoint) -> bool:
 def _essentials(job: JobSnapshot) -> tuple[object, ...]:
     attempt, wish = job.latest, job.wish
     return (
-        attempt and (attempt.token, attempt.outcome),
+        attempt and (attempt.number, attempt.outcome),
         job.ended_at,
         job.stage,
         wish.action if wish and wish.reason is not Reason.HANDSHAKE else None,

@@ -9,6 +9,7 @@ from tracker.context import Context
 from tracker.core.errors import InputError
 from tracker.core.request import LabelValue
 from tracker.core.validation import Strict, suggest, validate
+from tracker.intake.catching_up.run import catch_up
 from tracker.store import components, leases, pauses
 from tracker.store.pauses import Pause
 from tracker.system.processes import user_name
@@ -25,6 +26,7 @@ def pause(context: Context, name: str, reason: str | None) -> str:
     """
     reason = validate(_Options, {"reason": reason}, noun="option").reason
     full_name = _resolve(name, _configured(context))
+    catch_up(context)
     with context.database.write() as connection:
         if reason or full_name not in pauses.current(connection):
             pauses.put(connection, full_name, Pause(user_name(), reason or None, context.now()))
@@ -33,6 +35,7 @@ def pause(context: Context, name: str, reason: str | None) -> str:
 
 def resume(context: Context, name: str) -> tuple[str, bool]:
     """End a pause. Return the component's full name, and whether it was paused."""
+    catch_up(context)
     with context.database.write() as connection:
         full_name = _resolve(name, {*_configured(context), *pauses.current(connection)})
         if was_paused := pauses.remove(connection, full_name):

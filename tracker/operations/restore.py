@@ -10,7 +10,17 @@ from tracker.config import Config
 from tracker.context import Context, prepare_state_dir, utc_now
 from tracker.core.errors import InputError, TrackerError
 from tracker.intake.catching_up.run import CaughtUp, catch_up
-from tracker.store import ids, leases, restore_postgres, restore_sqlite, schema, sqlite_location
+from tracker.store import (
+    ids,
+    journal,
+    known,
+    leases,
+    redo,
+    restore_postgres,
+    restore_sqlite,
+    schema,
+    sqlite_location,
+)
 from tracker.store.backup import back_up
 from tracker.store.database import Database, DatabaseError
 from tracker.store.sqlite_backup import StaleLogError
@@ -45,11 +55,36 @@ def put_back(config: Config, backup: Path, on_kept: OnKept) -> Mapping[str, int]
 def take_up(config: Config, last_ids: Mapping[str, int]) -> CaughtUp:
     """Upgrade a backup that has been put back, and take up what has happened since it was made."""
     with closing(schema.connect(config)) as database:
-        with database.write() as connection:
-            connection.execute(LEASES.delete())  # These were held when the backup was made.
+        _drop_leases(database)
         schema.migrate(database)
     with closing(Context.open(config)) as context:
         return catch_up(context, restored_over=last_ids)
+
+
+def leave_to_its_release(config: Config, last_ids: Mapping[str, int]) -> list[int]:
+    """Keep a backup that has been put back from using an id again, and leave its schema as it is.
+
+    Return the jobs that have been stored or have moved on since, if its release cannot catch up.
+    """
+    with closing(schema.connect(config)) as database:
+        _drop_leases(database)
+        with database.write() as connection:
+            ids.skip_to(connection, last_ids)
+            has_a_journal, since = journal.position_of(connection), known.last_change(connection)
+        if has_a_journal or database.journal is None:
+            return []
+        missed: set[int] = set()
+        for stretch in redo.stretches(database.journal.read(database.journal.inherited)):
+            if since:
+                stretch.drop_before(since)
+            missed.update(stretch.new_ids(), (goal.job_id for goal in stretch.checkpoints))
+        return sorted(missed)
+
+
+def _drop_leases(database: Database) -> None:
+    """Delete the leases that were held when the backup was made."""
+    with database.write() as connection:
+        connection.execute(LEASES.delete())
 
 
 def _put_back_sqlite(

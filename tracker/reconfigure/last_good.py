@@ -17,7 +17,7 @@ from tracker.config import Config, SettingsFile
 from tracker.context import Context
 from tracker.core.errors import InputError, TrackerError
 from tracker.core.settings_problem import SettingsProblem, SettingsRefusedError
-from tracker.reconfigure.watch import bad_settings
+from tracker.reconfigure.watch import bad_settings, no_settings_error
 from tracker.store import leases, locations, schema, sqlite_location
 from tracker.store.database import DatabaseError
 from tracker.store.leases import Holder
@@ -32,7 +32,14 @@ class _Use(NamedTuple):
 
 
 def open_context(config: Config) -> Context:
-    """Open a context. Raise `SettingsRefusedError` if the settings leave live work behind."""
+    """Open a context. Raise `SettingsRefusedError` if the settings leave live work behind.
+
+    Raise `InputError` if the file has become empty under a daemon, which keeps its old settings.
+    A job would otherwise be stored with the defaults, and go to another cluster.
+    """
+    earlier = None if config.text else recall(config.origin)
+    if earlier and earlier.text and has_daemon(earlier):
+        raise no_settings_error(config.origin, config.text)
     if problem := left_behind(config):
         raise SettingsRefusedError(problem)
     context = Context.open(config)

@@ -39,6 +39,8 @@ def state_folder_problem(connection: sa.Connection, state_dir: Path) -> Settings
     said = f"it was {known.place}, and is now {state_dir}"
     if holder := next(iter(leases.holders(connection).values()), None):
         step = "run `tracker stop`, and start the daemon again; or undo the change"
+        if not holder.process.is_here:
+            step = "give every host the same state_dir; to change it, stop the daemons on all first"
         words = "the change to state_dir needs a restart"
         return SettingsProblem("needs_restart", words, step, f"{said}; {holder} uses the old one")
     if locations.has_unfinished_work(connection):

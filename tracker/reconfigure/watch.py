@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracker import config as settings
-from tracker.config import Config
+from tracker.config import Config, SettingsFile
 from tracker.context import Context, connections
 from tracker.core.errors import InputError, TrackerError
 from tracker.core.settings_problem import SettingsProblem
@@ -35,6 +35,14 @@ class _Reading(NamedTuple):
 def bad_settings(error: str) -> SettingsProblem:
     words = "the settings do not load, so the old ones stay in effect"
     return SettingsProblem("bad_settings", words, "fix the file; no restart is needed", error)
+
+
+def no_settings_error(origin: SettingsFile, text: str | None) -> InputError:
+    """Describe a file that has lost its settings, as one does while it is being written."""
+    return InputError(
+        f"{origin.path} is {'gone' if text is None else 'empty'}; put the settings back, or stop "
+        "the daemon to go on without any"
+    )
 
 
 class SettingsWatch:
@@ -81,7 +89,7 @@ class SettingsWatch:
                 raise InputError(f"{origin.path} is not a regular file")
             text = origin.read()
             if had_settings and not text:
-                raise InputError(f"{origin.path} is {'gone' if text is None else 'empty'}")
+                raise no_settings_error(origin, text)
         except InputError as error:
             return _Reading(None, str(error), ())
         return _Reading(text, None, self._other_files())

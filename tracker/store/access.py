@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from tracker.store import sqlite_location
 from tracker.store.database import Database
 from tracker.store.tables import Table
+from tracker.system.files import describe
 
 _ROLE = sa.text("""
     SELECT current_user, current_schema(), current_setting('search_path'),
@@ -31,8 +32,25 @@ class Obstacle(NamedTuple):
 
 def obstacle(database: Database, *, needs_migration: bool) -> Obstacle | None:
     if database.path:
-        return _unsafe_wal(database, database.path)
-    return _missing_privilege(database, needs_migration=needs_migration)
+        found = _unsafe_wal(database, database.path)
+    else:
+        found = _missing_privilege(database, needs_migration=needs_migration)
+    if needs_migration or (found and found.is_fatal):
+        return found
+    return _unreadable_journal(database) or found
+
+
+def _unreadable_journal(database: Database) -> Obstacle | None:
+    try:
+        with database.read() as connection:
+            if database.journal:
+                database.journal.is_ahead_of_database(connection)
+    except OSError as error:
+        return Obstacle(
+            f"no job can change, since its journal cannot be examined: {describe(error)}",
+            "fix that file, or move it away; only a restore needs what is in it",
+        )
+    return None
 
 
 def _unsafe_wal(database: Database, path: Path) -> Obstacle | None:

@@ -27,7 +27,7 @@ from tracker.store.tables import StoredComponent
 from tracker.system import log
 from tracker.system.files import describe
 
-Kind = Literal["jobs", "checkpoints", "ids"]
+Kind = Literal["jobs", "checkpoints", "ids", "pauses"]
 
 _FILE_BYTES = 4 * 2**20
 """Once a file has reached this size, the next transaction starts another."""
@@ -147,10 +147,16 @@ class Journal:
         return self.is_ahead_of(position) and position_of(connection) == position
 
     def is_in_its_place(self, connection: sa.Connection) -> bool:
-        """Return whether the database is known to be where it was last written."""
-        if position := position_of(connection):
-            return position.place in ("", self.place)
-        return self.is_ahead_of(self.inherited)
+        """Return False if the database was last written in another place, and so is a copy."""
+        position = position_of(connection)
+        return position is None or position.place in ("", self.place)
+
+    def is_new_beside_another(self, connection: sa.Connection) -> bool:
+        """Return whether no job was ever stored in the database, but one was in another here."""
+        position = position_of(connection)
+        if position is None or position.place:
+            return False
+        return any(path.name != position.journal for path in self._directory.glob("*"))
 
     def is_ahead_of(self, position: Position) -> bool:
         """Return whether anything is written beyond the position."""

@@ -11,7 +11,7 @@ from sqlmodel import col, select
 from tracker.core.chunks import chunks
 from tracker.core.states import EffectStatus, State
 from tracker.store import outbox
-from tracker.store.tables import StoredAttempt, StoredEffect, StoredJob
+from tracker.store.tables import StoredAttempt, StoredEffect, StoredHistoryEntry, StoredJob
 
 
 class HookEffect(NamedTuple):
@@ -27,6 +27,13 @@ def newest_creation(connection: sa.Connection) -> datetime | None:
     """Return when the job with the highest id was stored."""
     query = select(StoredJob.created_at).order_by(col(StoredJob.id).desc())
     return connection.scalar(query.limit(1))
+
+
+def last_change(connection: sa.Connection) -> datetime | None:
+    """Return when a job was last stored, or made a transition."""
+    query = select(StoredHistoryEntry.recorded_at).order_by(col(StoredHistoryEntry.id).desc())
+    times = (newest_creation(connection), connection.scalar(query.limit(1)))
+    return max(filter(None, times), default=None)
 
 
 def may_run_again(connection: sa.Connection) -> dict[int, datetime]:

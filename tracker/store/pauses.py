@@ -6,7 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlmodel import col, select
 
-from tracker.store import leases
+from tracker.store import journal, leases
 from tracker.store.database import session_on, upsert
 from tracker.store.tables import StoredJob, StoredPause
 
@@ -42,9 +42,12 @@ def put(connection: sa.Connection, name: str, pause: Pause) -> None:
     values = asdict(pause)
     insert = upsert(connection, StoredPause).values(name=name, **values)
     connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_=values))
+    journal.record(connection, "pauses", [(name, values)])
 
 
 def remove(connection: sa.Connection, name: str) -> bool:
     """End a pause, and return whether there was one."""
     statement = sa.delete(StoredPause).where(col(StoredPause.name) == name)
-    return connection.execute(statement).rowcount > 0
+    if was_paused := connection.execute(statement).rowcount > 0:
+        journal.record(connection, "pauses", [(name, None)])
+    return was_paused

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cache
 from itertools import zip_longest
 from typing import Any
@@ -16,15 +17,17 @@ from tracker.core.states import EffectStatus
 from tracker.lifecycle import checkpoints
 from tracker.lifecycle.checkpoints import Checkpoint
 from tracker.lifecycle.machine import JobUpdate
-from tracker.store import jobs, outbox
+from tracker.store import jobs, outbox, pauses
 from tracker.store.journal import Kind, Line
 from tracker.store.new_jobs import Creation
-from tracker.store.tables import StoredEffect, StoredJob
+from tracker.store.pauses import Pause
+from tracker.store.tables import JOBS, StoredEffect, StoredJob
 
 _ITEMS: dict[Kind, Any] = {
     "jobs": tuple[int, Creation],
     "checkpoints": Checkpoint,
     "ids": tuple[str, int],
+    "pauses": tuple[str, Pause | None],
 }
 
 
@@ -36,7 +39,20 @@ class Stretch:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     ids: list[tuple[str, int]] = field(default_factory=list)
     """The last id that a table had given out."""
+    pauses: list[tuple[str, Pause | None]] = field(default_factory=list)
+    """A component with its pause, or with None if it was resumed."""
     has_gaps: bool = False
+
+    def new_ids(self) -> list[int]:
+        """Return the id of each job and task that was stored."""
+        return [first + n for first, job in self.jobs for n in range(len(job.indices))]
+
+    def drop_before(self, time: datetime) -> None:
+        """Leave out what was done before a time. The ids of those jobs still count as given out."""
+        self.ids.append((JOBS.name, max(self.new_ids(), default=0)))
+        self.jobs = [(first, job) for first, job in self.jobs if job.at >= time]
+        self.checkpoints = [goal for goal in self.checkpoints if goal.at >= time]
+        self.pauses = [(name, it) for name, it in self.pauses if it is None or it.since >= time]
 
 
 def stretches(lines: Iterable[Line | None]) -> Iterator[Stretch]:
@@ -79,6 +95,14 @@ def reach(connection: sa.Connection, goals: Iterable[Checkpoint]) -> None:
             }
             _settle_hooks(connection, updates)
             jobs.write(connection, updates)
+
+
+def set_pauses(connection: sa.Connection, changes: Iterable[tuple[str, Pause | None]]) -> None:
+    for name, pause in changes:
+        if pause:
+            pauses.put(connection, name, pause)
+        else:
+            pauses.remove(connection, name)
 
 
 def is_being_restored(connection: sa.Connection) -> bool:

@@ -31,6 +31,8 @@ def is_unused_backup(connection: sa.Connection) -> bool:
 
 def mark_as_in_use(database: Database) -> None:
     """Change the schema of a backup that has been put in place, and change it back."""
+    if database.path is None:
+        return
     with database.read() as connection:
         if not is_unused_backup(connection):
             return

@@ -7,6 +7,7 @@ it has committed.
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 
@@ -40,6 +41,10 @@ from tracker.system import log
 
 _SKIPPED_IDS = 1_000_000
 """How many transitions and effects came after the backup is not known, so their ids skip ahead."""
+_IF_IT_WAS_LOST = (
+    "the state folder has the jobs of an earlier database, which this one does not track; "
+    "if that was lost, run `tracker db restore BACKUP` before you submit more"
+)
 
 
 @dataclass(slots=True)
@@ -64,9 +69,11 @@ def catch_up(context: Context, *, restored_over: Mapping[str, int] | None = None
     if database.journal is None:
         return CaughtUp()
     with database.read() as connection:
-        if restored_over is None and not database.journal.is_ahead_of_database(connection):
-            return CaughtUp()
-        last_id = ids.last(connection)[JOBS.name]
+        is_behind = restored_over is not None or database.journal.is_ahead_of_database(connection)
+        last_id = ids.last(connection)[JOBS.name] if is_behind else None
+    if last_id is None:
+        sqlite_backup.mark_as_in_use(database)
+        return CaughtUp()
     has_later_jobs = traces.directories_after(context.config.state_dir, last_id)
     queued = attempts.tokens_in_queues(context) if has_later_jobs else {}
 
@@ -99,11 +106,12 @@ def caught_up(context: Context) -> Context:
     try:
         with database.read() as connection:
             is_in_its_place = database.journal.is_in_its_place(connection)
+            if database.journal.is_new_beside_another(connection):
+                log.warning("database_is_new", database=database, next_step=_IF_IT_WAS_LOST)
         if is_in_its_place:
             catch_up(context)
-            sqlite_backup.mark_as_in_use(database)
     except (TrackerError, OSError) as error:
-        log.warning("database_is_behind", error=error)
+        log.warning("catching_up_failed", error=error)
     return context
 
 
@@ -132,7 +140,9 @@ class _CatchingUp:
             replaced = dict(restored_over or {})
             last_of_replaced = replaced.pop(JOBS.name, 0)
             ids.skip_to(connection, replaced)
-            is_whole = self._redo_journal(start) and position is not None and not is_pruned
+            # A database with no position may have gone back to the first release and worked on.
+            since = None if position else known.last_change(connection)
+            is_whole = self._redo_journal(start, since) and position is not None and not is_pruned
             accounted_for = (ids.last(connection) if is_whole else self._before)[JOBS.name]
             ids.skip_to(connection, {JOBS.name: last_of_replaced})
             self._search_files(queued)
@@ -156,17 +166,18 @@ class _CatchingUp:
         margins = {HISTORY.name: _SKIPPED_IDS, OUTBOX.name: _SKIPPED_IDS}
         ids.skip_to(self._connection, {t: id_ + margins.get(t, 0) for t, id_ in used.items()})
 
-    def _redo_journal(self, start: Position) -> bool:
-        """Redo every line beyond the position, and return whether none was missing."""
+    def _redo_journal(self, start: Position, since: datetime | None) -> bool:
+        """Redo the lines beyond a position and a time, and return whether none was missing."""
         connection, result, is_whole = self._connection, self._result, True
         for stretch in redo.stretches(self._journal.read(start)):
             is_whole &= not stretch.has_gaps
-            self._skip_past(dict(stretch.ids))
+            if since:
+                stretch.drop_before(since)
+            self._skip_past(dict(sorted(stretch.ids)))
+            redo.set_pauses(connection, stretch.pauses)
             absent = redo.missing(connection, [first for first, _ in stretch.jobs])
-            new = [(first, job) for first, job in stretch.jobs if first in absent]
-            result.added.update(
-                id_ for first, job in new for id_ in range(first, first + len(job.indices))
-            )
+            new = stretch.jobs = [(first, job) for first, job in stretch.jobs if first in absent]
+            result.added.update(stretch.new_ids())
             named = {other: job.cluster for _, job in new for other, _ in job.after}
             named |= {goal.job_id: goal.cluster for goal in stretch.checkpoints}
             unknown = redo.missing(connection, named.keys() - result.added)
