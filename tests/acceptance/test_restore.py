@@ -83,6 +83,29 @@ def test_a_backup_beside_an_old_wal_is_refused_until_it_is_restored_properly(sit
 
 
 @pytest.mark.sqlite
+def test_a_plain_copy_is_refused_beside_a_wal_that_would_damage_it_but_not_beside_its_own(site):
+    file = site.state / "tracker.db"
+    site.submit("--", "true")
+    shutil.copy(file, "old")
+    site.run("submit", "--array", "1-500", "--", "true")
+    with closing(sqlite3.connect(file)) as raw:  # This keeps the WAL, as a crash would.
+        raw.execute("SELECT * FROM tracker_jobs").fetchall()
+        site.submit("--", "true")
+        shutil.copy(f"{file}-wal", "wal")
+        shutil.copy(file, "own")
+
+    def put_back(copy):
+        shutil.copy("wal", f"{file}-wal")
+        shutil.copy(copy, file)
+
+    put_back("old")
+    assert "tracker.db-wal" in site.run("list", status=1).stderr
+    assert file.read_bytes() == (site.folder / "old").read_bytes()
+    put_back("own")
+    assert site.submit("--", "true") == 503
+
+
+@pytest.mark.sqlite
 @pytest.mark.parametrize("mishap", ["deleted", "damaged", "replaced by a new one"])
 def test_a_lost_file_is_restored_and_what_was_there_is_kept(site, mishap):
     file = site.state / "tracker.db"

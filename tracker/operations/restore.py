@@ -94,7 +94,7 @@ def _put_back_sqlite(
         raise sqlite_location.moved_error(path)
     if path.exists() and (last_ids := _overwrite_if_sound(config, backup, kept_as, on_kept)):
         return last_ids
-    if holder := restore_sqlite.process_with_lock(path):
+    if holder := sqlite_location.process_with_lock(path):
         raise TrackerError(f"process {holder} is using the database; stop it, then restore")
     make_private_directory(kept_as.parent)
     restore_sqlite.replace(path, backup, kept_as)

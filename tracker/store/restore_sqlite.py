@@ -1,10 +1,8 @@
 """Replaces an SQLite database with a backup."""
 
-import os
-import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tracker.core.errors import InputError
@@ -34,16 +32,6 @@ def overwrite(database: Database, backup: Path) -> None:
     """Copy the backup into a sound database, in one transaction that its other users will see."""
     with _reading(backup) as source, database.explaining(), database.raw_sqlite() as target:
         source.backup(target)
-
-
-def process_with_lock(database: Path) -> int | None:
-    """Return the id of a process on this host that has the file locked, as WAL's users have."""
-    with suppress(OSError):
-        status = database.stat()
-        file = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"
-        if match := re.search(rf" (\d+) {file} ", Path("/proc/locks").read_text()):
-            return int(match[1])
-    return None
 
 
 def replace(database: Path, backup: Path, kept_as: Path) -> None:

@@ -2,6 +2,7 @@
 
 SQLite applies a WAL or a rollback journal to whatever file has the matching name. It also counts
 the changes to a file's schema, and starts a backup's count at 1, which no tracker's database has.
+A plain copy of the file keeps its count, and is known only by the damage that the WAL would do.
 """
 
 import sqlite3
@@ -12,11 +13,12 @@ import sqlalchemy as sa
 
 from tracker.core.errors import TrackerError
 from tracker.store.database import Database, is_sqlite
-from tracker.store.sqlite_location import beside
+from tracker.store.sqlite_location import beside, process_with_lock
 
 LOGS = ("-wal", "-journal")
 """These are the suffixes of the files in which SQLite keeps changes to a database."""
 _COUNT_OF_A_BACKUP = 1
+_WITH_LOG, _WITHOUT_LOG = "mode=ro", "immutable=1"
 
 
 class StaleLogError(TrackerError):
@@ -46,7 +48,7 @@ def mark_as_in_use(database: Database) -> None:
 def refuse_stale_log(database: Path) -> None:
     """Raise `StaleLogError` if a backup has been copied beside the last database's changes."""
     for log in (beside(database, suffix) for suffix in LOGS):
-        if _is_older(log, database) and _count_in_file(database) == _COUNT_OF_A_BACKUP:
+        if _is_older(log, database) and (_is_a_backup(database) or _would_damage(log, database)):
             raise StaleLogError(
                 f"{database} has been replaced by a backup, but {log} is left from the database "
                 "before it, and would damage it. Run `tracker db restore BACKUP`; or stop every "
@@ -62,9 +64,28 @@ def _is_older(log: Path, database: Path) -> bool:
     return False
 
 
-def _count_in_file(database: Path) -> int | None:
-    """Read the count without any log. A plain `open` would drop this process's locks on closing."""
-    uri = f"{database.as_uri()}?immutable=1"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as raw:
-        return int(raw.execute("PRAGMA schema_version").fetchone()[0])
-    return None
+def _is_a_backup(database: Path) -> bool:
+    return _ask(database, _WITHOUT_LOG, "schema_version") == _COUNT_OF_A_BACKUP
+
+
+def _would_damage(log: Path, database: Path) -> bool:
+    """Return whether a WAL that a crash has left turns a sound file into a damaged one."""
+    if not log.name.endswith("-wal") or process_with_lock(database):
+        return False
+    check = "integrity_check(1)"
+    is_damaged = _ask(database, _WITH_LOG, check) not in ("ok", None)
+    return is_damaged and _ask(database, _WITHOUT_LOG, check) == "ok"
+
+
+def _ask(database: Path, how: str, pragma: str) -> object:
+    """Return a pragma's value without changing the file, or else the damage that was found.
+
+    A plain `open` would drop this process's locks on closing.
+    """
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?{how}", uri=True)) as raw:
+            return raw.execute(f"PRAGMA {pragma}").fetchone()[0]
+    except sqlite3.OperationalError:  # A lock or a full disk says nothing about the file.
+        return None
+    except sqlite3.Error as damage:
+        return damage

@@ -80,6 +80,16 @@ def moved_error(database: Path) -> TrackerError:
     )
 
 
+def process_with_lock(database: Path) -> int | None:
+    """Return the id of a process on this host that has the file locked, as WAL's users have."""
+    with suppress(OSError):
+        status = database.stat()
+        file = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"
+        if match := re.search(rf" (\d+) {file} ", Path("/proc/locks").read_text()):
+            return int(match[1])
+    return None
+
+
 def beside(database: Path, suffix: str) -> Path:
     """Return the path of a file such as the WAL, which is named after the real database file."""
     return Path(f"{_real(database)}{suffix}")
