@@ -44,6 +44,7 @@ def load(tmp_path):
         ('[clusters."a:b"]', "cluster name 'a:b'"),
         ("state_dir = ~/x", "not valid TOML.*line 1"),
         ('database = "mysql://ada:hunter2@db/x"', "or a postgresql:// URL$"),
+        ("a." * 101 + "a = 1", "a key of more than 100 parts"),
         (b"# caf\xe9", "not UTF-8"),
     ],
 )

@@ -25,6 +25,8 @@ from tracker.system.files import decode_text, read_file_or_pipe
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _MAX_FILE_BYTES = 4 * 2**20
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
+"""The time and memory that `tomllib` needs grow with the square of the parts in a key."""
 _COMPONENT_SECTIONS = ("clusters", "sources", "reporters")
 
 
@@ -214,6 +216,8 @@ def parse(origin: SettingsFile, text: str | None) -> Config:
     if text is None:
         return _build_config(FileSettings(), origin, None, None)
     file = origin.path if origin.is_default else _resolve(str(origin.path), Path())
+    if _ENDLESS_KEY.search(text):
+        raise InputError(f"{file} has a key of more than 100 parts")
     try:
         tables = tomllib.loads(text)
     except (ValueError, RecursionError) as error:  # A huge number raises a plain ValueError.

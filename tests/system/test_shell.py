@@ -29,6 +29,14 @@ def test_a_command_that_prints_without_end_is_cut_short(monkeypatch):
         run("yes")
 
 
+def test_countless_lines_are_refused_and_a_flood_of_errors_is_cut(monkeypatch):
+    monkeypatch.setattr(shell, "_MAX_LINES", 10)
+    monkeypatch.setattr(shell, "_KEPT_ERROR_BYTES", 4)
+    with pytest.raises(shell.CommandError, match="printed more than 10 lines"):
+        run("seq 11")
+    assert run("seq 11 >&2").stderr == "1\n2\n"
+
+
 def test_a_process_left_behind_does_not_hold_up_the_answer():
     left_behind = int(run("sleep 600 & echo $!").stdout)
     assert is_alive(left_behind)

@@ -12,6 +12,8 @@ from pydantic_core import ErrorDetails
 from tracker.core.errors import InputError
 from tracker.core.units import parse_duration
 
+_END_OF_A_MESSAGE = 500
+
 
 class Strict(BaseModel):
     """A `Strict` model is immutable, and refuses any key that it does not know."""
@@ -81,6 +83,8 @@ def validate(
         # An unknown key is reported first, because it tends to cause the other problems.
         problems = sorted(error.errors(), key=lambda p: p["type"] != "extra_forbidden")
         message = _describe_problem(model, problems[0], noun, prefix)
+        if len(message) > 2 * _END_OF_A_MESSAGE:  # It quotes a huge value.
+            message = f"{message[:_END_OF_A_MESSAGE]}...{message[-_END_OF_A_MESSAGE:]}"
         raise InputError(f"{where}: {message}" if where else message) from None
 
 

@@ -27,6 +27,8 @@ _GROUPED_DIGITS = re.compile(
     r"(?<![\d,])(?:[1-9]\d?[,\xa0\u202f]\d{3}|[1-9]\d\d[,\xa0\u202f]0\d\d)(?![\d,-])", re.ASCII
 )
 """This matches what is more likely one number, such as `1,234`, than a list of two."""
+_NOT_A_JOB = re.compile(r"(?i)(?:grand |sub)?totals?:?|```")
+"""This matches the label of a spreadsheet's row of sums, and the end of a block of Markdown."""
 
 Column = tuple[str, str | None]
 """A column is an option's name, and the name of its variable or label if it holds only one."""
@@ -76,7 +78,8 @@ def _find_header(lines: Lines, name: str) -> tuple[int, str, list[str]]:
     if found:
         return max(found, key=lambda candidate: candidate[0])[1]
     raise InputError(
-        f"{name} is neither JSON Lines, nor CSV with a `script` or `command` column in its header"
+        f"{name} is neither JSON Lines, whose first line starts with {{, nor CSV with a `script` "
+        "or `command` column in its header"
     )
 
 
@@ -111,6 +114,8 @@ def _parse_row(
                 f"cell {position + 1} has no heading; quote any cell that holds {delimiter!r}"
             )
         option, entry = column
+        if option in ("command", "script") and _NOT_A_JOB.fullmatch(cell):
+            raise ValueError(f"{cell!r} looks like the end of the table, not a job; delete the row")
         _check_numbers(option, cell, delimiter)
         if option in _LISTS:
             row.setdefault(option, []).extend(

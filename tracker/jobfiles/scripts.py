@@ -70,8 +70,8 @@ class Script:
         The wrapper runs the interpreter itself, so that scripts work on `noexec` mounts. Unlike the
         kernel, this allows white space before the `#!`, as a script in an indented string has.
         """
-        match = re.match(r"\s*#![ \t]*(\S+)[ \t]*(.*?)[ \t]*$", self.text, re.MULTILINE)
-        return tuple(filter(None, match.groups())) if match else ("/bin/bash",)
+        match = re.match(r"\s*#![ \t]*(\S+)(.*)", self.text)
+        return tuple(filter(None, (match[1], match[2].strip(" \t")))) if match else ("/bin/bash",)
 
     @property
     def is_executable_as_is(self) -> bool:

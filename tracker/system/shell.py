@@ -20,6 +20,9 @@ from tracker.system.abortable import Abortable
 from tracker.system.files import describe
 
 MAX_OUTPUT = 256 * 2**20
+_MAX_LINES = 10_000_000
+"""Output of tiny lines would otherwise take 20 times its size in memory once it is split."""
+_KEPT_ERROR_BYTES = 8 * 2**20
 _MAX_MESSAGE_LENGTH = 2000
 _POLL_SECONDS = 0.1
 _KILL_SECONDS = 2
@@ -99,6 +102,9 @@ class Shell(Abortable):
         finally:
             for pipe in filter(None, (process.stdout, process.stderr)):
                 pipe.close()
+        if stdout.count(b"\n") > _MAX_LINES:
+            raise CommandError(f"{program} printed more than {_MAX_LINES:,} lines")
+        del stderr[_KEPT_ERROR_BYTES:]
         return Result(program, process.returncode, _decode(stdout), _decode(stderr))
 
     def _collect(self, process: subprocess.Popen[bytes], program: str) -> list[bytearray]:
@@ -159,7 +165,8 @@ def find(program: str) -> str:
 
 def summarize(text: str) -> str:
     """Join the text's distinct lines into one line, and shorten that if it is long."""
-    lines = dict.fromkeys(line.strip() for line in text.splitlines() if line.strip())
+    start = text[:_KEPT_ERROR_BYTES]
+    lines = dict.fromkeys(line.strip() for line in start.splitlines() if line.strip())
     summary = "; ".join(lines)
     return summary if len(summary) <= _MAX_MESSAGE_LENGTH else summary[:_MAX_MESSAGE_LENGTH] + "..."
 

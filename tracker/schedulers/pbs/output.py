@@ -70,10 +70,9 @@ def parse_qselect(result: Result) -> list[str]:
     """Return the ids that qselect printed. Raise `QueryFailedError` if it printed anything else."""
     if result.status or result.stderr.strip():
         raise QueryFailedError(result.complaint)
-    native_ids = result.stdout.split()
-    if not all(map(is_full_id, native_ids)):
+    if not all(is_full_id(word[0]) for word in re.finditer(r"\S+", result.stdout)):
         raise unreadable("qselect", result.stdout)
-    return native_ids
+    return result.stdout.split()
 
 
 def parse_json(result: Result) -> Reply:

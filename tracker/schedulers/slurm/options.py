@@ -52,8 +52,8 @@ _OPTIONS_BY_LETTER = {option.letter: option for option in _OPTIONS}
 _LETTERS_WITHOUT_VALUE = "HOQsvW"
 _FREE_TEXT_OPTIONS = ("extra", "input", "mail-user", "mcs-label", "reservation", "wckey")
 """The value of one of these may look like an option itself, and must be skipped."""
-_WORD = re.compile(r"""\s*((?:[^\s\\"'#]|\\.?|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')+)""")
-_QUOTED = re.compile(r"""(["'])((?:(?!\1)[^\\]|\\.)*)\1|\\(.?)""")
+_WORD = re.compile(r"""\s*((?:[^\s\\"'#]|\\.?|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')++)""")
+_QUOTED = re.compile(r"""(["'])((?:(?!\1)[^\\]|\\.)*+)\1|\\(.?)""")
 
 
 class Dialect(NamedTuple):
