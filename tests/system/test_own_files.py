@@ -12,17 +12,13 @@ from tracker.core.errors import InputError, TrackerError
 from tracker.daemon import pid_files
 from tracker.reconfigure import last_good
 from tracker.reporters.clustercockpit.settings import CockpitSettings
+from tracker.sources.htcondor_log import files as log_files
 from tracker.system import credentials, file_processes, files, log
 
 
-@pytest.fixture(autouse=True)
-def short_deadlines(monkeypatch):
-    monkeypatch.setattr(file_processes, "FILE_TIMEOUT", timedelta(seconds=0.2))
-    monkeypatch.setattr(files, "_WRITER_MILLISECONDS", 0)
-
-
 @pytest.mark.parametrize("fault", file_faults.UNREADABLE)
-def test_an_unreadable_secret_is_named(tmp_path, fault):
+def test_an_unreadable_secret_is_named(tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(file_processes, "FILE_TIMEOUT", timedelta(seconds=0.2))
     with (
         fault(file := tmp_path / "token"),
         pytest.raises(InputError, match="cannot read the token"),
@@ -30,7 +26,15 @@ def test_an_unreadable_secret_is_named(tmp_path, fault):
         credentials.read("token", None, str(file))
 
 
-def test_so_is_a_table_of_accelerators(tmp_path):
+def test_a_look_at_a_path_fails_only_if_it_gets_no_answer(tmp_path, monkeypatch):
+    with file_faults.link_loop(path := tmp_path / "log"):
+        file_processes.require_answer(path)
+    monkeypatch.setattr(file_processes.FileProcesses, "_ask", lambda *_: {})
+    with pytest.raises(TimeoutError, match="gave no answer"), log_files.opened(path):
+        pass
+
+
+def test_an_unreadable_table_of_accelerators_is_named(tmp_path):
     given = {"kind": "clustercockpit", "url": "http://localhost", "token_env": "TOKEN"}
     file = tmp_path / "gpus.json"
     settings = CockpitSettings(**given, clusters={"hpc": "hpc"}, accelerators_path=str(file))
@@ -39,7 +43,8 @@ def test_so_is_a_table_of_accelerators(tmp_path):
 
 
 @pytest.mark.parametrize("fault", file_faults.UNREADABLE)
-def test_so_are_the_settings(tmp_path, fault):
+def test_unreadable_settings_are_named(tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(files, "_WRITER_MILLISECONDS", 0)
     with fault(file := tmp_path / "t.toml"), pytest.raises(InputError, match="cannot read the set"):
         config.load(file)
 

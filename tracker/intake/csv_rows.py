@@ -42,7 +42,7 @@ def read(content: bytes, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
     header_index, delimiter, header = _find_header(Lines(content, name), name)
     columns = _parse_header(header, f"{name}, line {header_index + 1}")
     lines = Lines(content, name)
-    next(islice(lines, header_index, None))
+    next(islice(lines.each_as_a_row(), header_index, None))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         while lines.start_row(delimiter):
@@ -66,7 +66,7 @@ def _find_header(lines: Lines, name: str) -> tuple[int, str, list[str]]:
     that names the most options. Raise `InputError` if no line does.
     """
     found = []
-    for header_index, line in enumerate(islice(lines, _MAX_HEADER_LINE)):
+    for header_index, line in enumerate(islice(lines.each_as_a_row(), _MAX_HEADER_LINE)):
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
                 cells = _strip_cells(

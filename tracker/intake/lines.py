@@ -49,6 +49,12 @@ class Lines(Iterator[str]):
         self._row_offset, self._row_number = self._offset, self._number
         return blank_end < len(self._content)
 
+    def each_as_a_row(self) -> Iterator[str]:
+        """Yield the lines that are left, including blank ones, each as a row of its own."""
+        while self._offset < len(self._content):
+            self._row_offset, self._row_number = self._offset, self._number
+            yield next(self)
+
     def __next__(self) -> str:
         start = self._offset
         if start == len(self._content):

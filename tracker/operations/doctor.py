@@ -27,6 +27,7 @@ from tracker.status.settings import problems as settings_problems
 from tracker.store import access, leases, schema, sqlite_location
 from tracker.store.database import Database
 from tracker.system import credentials
+from tracker.system.file_processes import require_answer
 
 _MIN_FREE_BYTES = 100 * 2**20
 _PASSWORD = re.compile(r":[^/@]+@|password=")
@@ -216,6 +217,7 @@ def _check_secret_files(config: Config) -> Iterator[Finding]:
 
 def _others_can_read(file: Path) -> bool:
     try:
-        return bool(file.stat().st_mode & 0o044)
+        require_answer(file)
+        return file.is_file() and bool(file.stat().st_mode & 0o044)
     except OSError:
         return False

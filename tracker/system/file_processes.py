@@ -182,11 +182,28 @@ def read_at_most(path: Path, size: int) -> bytes:
 
     Raise `OSError` if it is not a regular file, gives no answer in time, or exceeds `size` bytes.
     """
-    call = ("read", str(path.absolute()), size + 1)
+    return refuse_larger(_call_alone("read", path, size + 1)[0], size, path)
+
+
+def require_answer(path: Path) -> None:
+    """Raise `TimeoutError` if the path is on a mount that hangs.
+
+    Call this before using the path directly. Any other error is left for that use to find.
+    """
+    try:
+        _call_alone("status_of", path)
+    except TimeoutError:
+        raise
+    except OSError:
+        pass
+
+
+def _call_alone(name: str, path: Path, *arguments: object) -> Any:
+    call: Call = (name, str(path.absolute()), *arguments)
     try:
         ((has_succeeded, value),) = PROCESSES.call([call], FILE_TIMEOUT, Event())
     except CommandError as error:
         raise OSError(errno.EIO, str(error), str(path)) from error
     if not has_succeeded:
         raise OSError(*value)
-    return refuse_larger(value[0], size, path)
+    return value

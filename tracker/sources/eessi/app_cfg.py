@@ -159,7 +159,7 @@ class AppCfg:
             self._refuse(section, key, "it must be the path of a file, on one line")
         literal = self.path.parent / text
         expanded = self.path.parent / os.path.expandvars(os.path.expanduser(text))  # noqa: PTH111
-        return str(literal if os.path.lexists(literal) else expanded)
+        return str(literal if literal == expanded or os.path.lexists(literal) else expanded)
 
     def _get(self, section: str, key: str) -> str | None:
         try:

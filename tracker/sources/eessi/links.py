@@ -13,6 +13,7 @@ from pathlib import Path
 from tracker.core.errors import InputError, TransientError
 from tracker.core.states import State
 from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSettings
+from tracker.system.file_processes import require_answer
 from tracker.system.files import describe
 
 
@@ -29,6 +30,7 @@ class Links(Reporter[ReporterSettings]):
     def unfinished(self) -> dict[str, str]:
         """Return the work directory of each job in `submitted`, by native id."""
         try:
+            require_answer(self.submitted)
             names = [path.name for path in self.submitted.iterdir() if path.name.isdigit()]
         except FileNotFoundError:
             return {}
@@ -48,6 +50,7 @@ class Links(Reporter[ReporterSettings]):
         if job.state.ended:
             wanted, other = other, wanted
         try:
+            require_answer(self._directory)
             if _link_target(wanted) != os.path.normpath(workdir):
                 wanted.parent.mkdir(parents=True, exist_ok=True)
                 if wanted.is_symlink():  # Slurm has used this id before.
@@ -59,12 +62,13 @@ class Links(Reporter[ReporterSettings]):
             raise TransientError(f"cannot make {wanted}: {error.strerror}") from None
 
     def check_health(self) -> str:
+        count = len(self.unfinished())
         nearest = next(
             path for path in (self.submitted, *self.submitted.parents) if os.path.lexists(path)
         )
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise InputError(f"{nearest} is not a directory that can be written to")
-        return f"{self._directory}; jobs in submitted: {len(self.unfinished())}"
+        return f"{self._directory}; jobs in submitted: {count}"
 
 
 def _link_target(link: Path) -> str | None:

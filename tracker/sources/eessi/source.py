@@ -28,6 +28,7 @@ from tracker.sources.eessi.comment import BotComment
 from tracker.sources.eessi.links import Links
 from tracker.sources.eessi.settings import EessiSettings, for_the_source, set_up_cluster
 from tracker.sources.eessi.templates import Templates
+from tracker.system.file_processes import require_answer
 from tracker.system.files import describe
 from tracker.system.http import Http
 
@@ -64,7 +65,13 @@ class Eessi(Source[EessiSettings]):
 
         Each would mistake the other's links for jobs that Slurm has forgotten.
         """
-        return [os.path.realpath(self.settings.job_ids_dir)] if self.settings.job_ids_dir else ()
+        if not (directory := self.settings.job_ids_dir):
+            return ()
+        try:
+            require_answer(Path(directory))
+        except TimeoutError:  # The source's polls report this.
+            return [directory]
+        return [os.path.realpath(directory)]
 
     def settings_files(self) -> Sequence[Path]:
         return [self._cfg.path] if self._cfg else ()

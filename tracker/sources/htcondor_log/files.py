@@ -13,6 +13,7 @@ from typing import IO
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.htcondor import events
 from tracker.schedulers.htcondor.events import Stretch
+from tracker.system.file_processes import require_answer
 from tracker.system.files import open_regular
 
 _SAMPLE_BYTES = 2**16
@@ -55,6 +56,7 @@ def opened(path: Path) -> Iterator[list[LogFile]]:
 
     A file that has no event yet is left out.
     """
+    require_answer(path)
     with ExitStack() as stack:
         # Open the files from newest to oldest, the direction in which a rotation moves them. A
         # rotation meanwhile may then show one file twice, but cannot hide any.
