@@ -6,13 +6,15 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from tests.support import fake_slurm
+from tests.support import fake_slurm, file_faults
 from tests.support.rig import COMMANDS
 from tests.support.server import DROP, Answer
+from tests.support.troubles import PARTS, Troubles
 from tests.support.world import ENDS, WITH_SCHEDULER
 
 EXAMPLES = {"sqlite": 60, "postgres": 8}
 WHICH = st.integers(0, 5)
+FILE_FAULTS = st.sampled_from([file_faults.pipe, file_faults.io_error])
 
 
 def pick(things, which):
@@ -25,9 +27,13 @@ class Simulation(RuleBasedStateMachine):
         self.stack = ExitStack()
         self.world = self.stack.enter_context(new_world())
         self.cluster, self.jobs = self.world.cluster, []
+        self.troubles = Troubles(self.world)
 
     def teardown(self):
         with self.stack:
+            with self.troubles:
+                self.troubles.check_progress()
+                self.troubles.follow_the_advice()
             self.world.settle()
             self.world.check()
             assert [job.id for job in self.world.rig.api.list()] == self.jobs, "a job is forgotten"
@@ -73,6 +79,32 @@ class Simulation(RuleBasedStateMachine):
             self.turn(130, None)
             self.turn(4000, None)
 
+    @rule(fault=FILE_FAULTS)
+    def a_new_job_cannot_be_set_up(self, fault):
+        self.turn(1, None)
+        self.jobs.append(self.world.submit(f"job-{len(self.jobs)}"))
+        self.troubles.break_the_environment(self.jobs[-1], fault)
+
+    @rule(which=WHICH, fault=FILE_FAULTS)
+    def an_exit_file_becomes_unreadable(self, which, fault):
+        self.turn(1, None)
+        self.troubles.break_the_exit_file(*pick(self.jobs, which), fault)
+
+    @rule(part=st.sampled_from(PARTS))
+    def the_tracker_has_a_bug(self, part):
+        self.troubles.add_a_bug(part)
+
+    @rule(most_jobs=st.integers(0, 2))
+    def a_quota_is_set(self, most_jobs):
+        self.troubles.set_a_quota(most_jobs)
+
+    @rule(wait_first=st.booleans())
+    def lasting_faults_are_mended(self, wait_first):
+        if wait_first:
+            self.troubles.check_progress()
+            self.troubles.follow_the_advice()
+        self.troubles.close()
+
     @rule()
     def a_backup_is_made(self):
         self.world.back_up()
@@ -110,6 +142,7 @@ class Simulation(RuleBasedStateMachine):
     @rule(which=WHICH, dies_in=st.none() | st.integers(0, 5))
     def somebody_cancels_and_then_requeues(self, which, dies_in):
         self.cluster.down = set()  # An ended job is reopened only if a poll sees it in the queue.
+        self.troubles.close()
         for job in pick(self.cluster.ours("RUNNING"), which):
             fake_slurm.scancel(self.cluster.state, [job["JobArrayID"]])
             self.turn(130, None)

@@ -5,17 +5,13 @@ from unittest import mock
 
 import pytest
 
+from tests.support.world import OVER_QUOTA
 from tracker.daemon.workers import AdmissionWorker
 from tracker.operations import doctor
 from tracker.status import health, stuck
 from tracker.system import log
 from tracker.web import app
 from tracker.web.access import AccessControl
-
-OVER_QUOTA = (
-    "sbatch: error: AssocMaxSubmitJobLimit\n"
-    "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy"
-)
 
 
 def judgements(rig):

@@ -44,6 +44,10 @@ ENDS = {
     "BOOT_FAIL": ("failed", "node_failure"),
 }
 TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
+OVER_QUOTA = (
+    "sbatch: error: AssocMaxSubmitJobLimit\n"
+    "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy"
+)
 
 
 class Death(BaseException):
@@ -65,8 +69,9 @@ class Cluster(FakeSlurm):
 
     def __init__(self, on_disk):
         self.state = {key: on_disk[key] for key in ("queue", "accounts", "next_id", "now")}
-        self.state |= {key: on_disk[key] for key in ("template", "routes_to")}
-        self.down = set()
+        self.state["routes_to"] = on_disk["routes_to"]
+        self.state["template"] = on_disk["template"] | {"TimeLimit": "UNLIMITED"}
+        self.down, self.quota = set(), None
         self.next_submission = None
         self.late, self.unaccounted, self.free_ids = [], [], []
         self.ran = defaultdict(list)
@@ -83,6 +88,8 @@ class Cluster(FakeSlurm):
         if command in self.down:
             message = "Unable to contact slurm controller (connect failure)"
             return 1, "", f"sbatch: error: Batch job submission failed: {message}"
+        if command == "sbatch" and self.quota is not None and len(self.ours(*LIVE)) >= self.quota:
+            return 1, "", OVER_QUOTA
         outcome = self.next_submission if command == "sbatch" else None
         if outcome:
             self.next_submission = None
