@@ -93,10 +93,12 @@ class Simulation(RuleBasedStateMachine):
     @rule(part=st.sampled_from(PARTS))
     def the_tracker_has_a_bug(self, part):
         self.troubles.add_a_bug(part)
+        self.submit(hold=False, retries=0, reply=None)
 
     @rule(most_jobs=st.integers(0, 2))
     def a_quota_is_set(self, most_jobs):
         self.troubles.set_a_quota(most_jobs)
+        self.submit(hold=False, retries=0, reply=None)
 
     @rule(wait_first=st.booleans())
     def lasting_faults_are_mended(self, wait_first):
