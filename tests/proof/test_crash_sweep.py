@@ -1,6 +1,9 @@
-"""The tracker dies before and after each commit, command and request of one scenario, in turn."""
+"""The tracker dies before and after each commit, command and request of a scenario, in turn."""
 
 import pytest
+
+from tests.support import file_faults
+from tests.support.troubles import LONGEST_PAUSE, Troubles
 
 SHARES = 6
 RUNS = [*(("sqlite", share, SHARES) for share in range(SHARES)), ("postgres", 0, 15)]
@@ -29,20 +32,51 @@ def scenario(world):
     assert (folder / "cleanups").read_text() == "clean\n" * 2
 
 
+def scenario_with_faults(world):
+    """A job meets an unreadable file and a quota, and runs. An older backup is then restored."""
+    cluster, job = world.cluster, world.submit("troubled")
+    world.back_up()
+    with Troubles(world) as troubles:
+        troubles.break_the_environment(job, file_faults.io_error)
+        world.turn()
+    with Troubles(world) as troubles:
+        troubles.set_a_quota(0)
+        world.turn(LONGEST_PAUSE)
+    for _ in range(5):
+        if cluster.startable():
+            break
+        world.turn(LONGEST_PAUSE)
+    cluster.run(*cluster.startable())
+    world.restore(0)
+    world.settle()
+
+    world.check()
+    assert (world.rig.api.get(job).state, len(cluster.ran[job])) == ("finished", 1)
+
+
 @pytest.mark.parametrize(("world_engine", "first", "step"), RUNS)
 def test_it_recovers_from_a_death_at_any_point(new_world, first, step):
-    with new_world() as world:
-        scenario(world)
-    points = world.points
-    doors = {name.partition(" ")[2] for name in points}
+    doors = {name.partition(" ")[2] for name in sweep(new_world, scenario, first, step)}
     assert doors == {"a commit", "a request", "a hook", "sbatch", "squeue", "scontrol", "scancel"}
 
+
+@pytest.mark.parametrize(("world_engine", "step"), [("sqlite", 3), ("postgres", 15)])
+def test_it_also_recovers_from_a_death_among_other_faults(new_world, step):
+    assert sweep(new_world, scenario_with_faults, 0, step).count("before sbatch") == 2
+
+
+def sweep(new_world, play, first, step):
+    """Play a scenario once whole, and then once for each point of death. Return all the points."""
+    with new_world() as world:
+        play(world)
+    points = world.points
     for number in range(first, len(points), step):
         with new_world() as world:
             world.dies_at = number
             try:
-                scenario(world)
+                play(world)
             except AssertionError as error:
                 error.add_note(f"It died at point {number}, {points[number]}.")
                 raise
             assert world.deaths == 1
+    return points

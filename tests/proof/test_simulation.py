@@ -115,7 +115,7 @@ class Simulation(RuleBasedStateMachine):
     def a_backup_is_restored(self, which, restart):
         self.world.restore(-1 - which % len(self.world.backups))
         if restart:
-            self.world.rig.restart()
+            self.world.surviving(self.world.rig.restart)
 
     @rule(fault=st.sampled_from([None, DROP, Answer(500), Answer(503)]), arrives=st.booleans())
     def the_webhook_fails(self, fault, arrives):
