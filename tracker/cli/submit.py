@@ -16,6 +16,8 @@ import click
 
 from tracker.cli.completion import CLUSTER, DIRECTORY, FILE
 from tracker.cli.help_layout import Command, option
+from tracker.cli.resource_options import SECTION as RESOURCES
+from tracker.cli.resource_options import resource_options
 from tracker.cli.session import (
     NO_EXIT_CODE,
     Session,
@@ -35,7 +37,7 @@ _WAITING = "Waiting"
 
 # Each of these declares an option in one section of the help.
 _identity = partial(option, section="Names and labels")
-_resources = partial(option, section="Cluster and resources")
+_resources = partial(option, section=RESOURCES)
 _environment = partial(option, section="Files and environment")
 _order = partial(option, section="Arrays, dependencies and groups")
 _hooks = partial(option, section="Hooks (run on the daemon's host)")
@@ -99,20 +101,7 @@ class Submit(Command):
     help="Run on this cluster from the settings. If they list none, name a scheduler, such as "
     "slurm or local.",
 )
-@_resources("--partition", metavar="NAME", help="Submit to this partition or queue.")
-@_resources("--account", metavar="NAME", help="Charge this account.")
-@_resources("--nodes", metavar="N", help="Request N nodes.")
-@_resources("--ntasks", metavar="N", help="Request N tasks, such as MPI ranks.")
-@_resources("--cpus", metavar="N", help="Request N CPUs for each task.")
-@_resources("--gpus", metavar="[TYPE:]N", help="Request N GPUs for the whole job.")
-@_resources("--memory", metavar="SIZE", help="Request this much memory on each node, such as 4G.")
-@_resources("--time", metavar="LIMIT", help="Set the time limit, such as 90m or 01:30:00.")
-@_resources(
-    "--scheduler-option",
-    multiple=True,
-    metavar="FLAG",
-    help="Pass any other option to the scheduler, such as --qos=high. Repeatable.",
-)
+@resource_options
 @_environment(
     "--workdir", type=DIRECTORY, help="Run in this directory. Default: the current directory."
 )
