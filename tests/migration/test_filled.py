@@ -29,6 +29,7 @@ MEANINGFUL = {
     "expires": 1.5,
     "spec": '{"name": "n", "argv": ["true"], "workdir": "/", "environment": "e:0"}',
     "labels": {"größe": "64 'a'"},
+    "parameters": {"seed": "1", "lr": "0.10"},
 }
 
 

@@ -1,7 +1,7 @@
 """The Python API returns these values. Most of them are rows of the public SQL views."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from tracker.core.errors import TrackerError
@@ -38,6 +38,10 @@ class Job:
     array_id: int | None
     """If the job is a task of an array, this is the id of the array's first job."""
     array_index: int | None
+    sweep_id: int = 0
+    """This is the id of the first job that was submitted together with this one, or its own."""
+    parameters: Mapping[str, str] = field(default_factory=dict)
+    """These are the job's values from `--each` and `--param`, in the order of the columns."""
 
     def __hash__(self) -> int:
         return hash(self.id)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -22,6 +22,15 @@ from tracker.store import bulk, components, job_rows, journal
 from tracker.store.database import Database, lock_inserts
 from tracker.store.leases import ADMISSION
 from tracker.store.tables import DEPENDENCIES, JOBS, StoredJob
+
+
+class Row(NamedTuple):
+    """What one job of a table or a grid has to itself. The journal has the fields by position."""
+
+    name: str
+    spec: str
+    lane: str
+    parameters: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -45,6 +54,8 @@ class NewJob:
     array: Array | None = None
     after: Mapping[int, bool] = field(default_factory=dict)
     """The jobs that must end first, each with whether it must succeed."""
+    rows: Sequence[Row] = ()
+    """If the array is made of a table or a grid, there is a row for each of its indices."""
 
     @property
     def indices(self) -> Sequence[int | None]:
@@ -76,6 +87,9 @@ class Creation(NamedTuple):
     indices: Sequence[int | None]
     array_limit: int | None
     after: Sequence[tuple[int, bool]]
+    sweep_id: int | None = None
+    """The first of the jobs that were submitted together, or None if this one was alone."""
+    rows: Sequence[Row] = ()
 
 
 class Added(NamedTuple):
@@ -85,9 +99,9 @@ class Added(NamedTuple):
 
 
 def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
-    """Store jobs in a transaction of their own, and wake the workers that will take them on."""
+    """Store one submission in its own transaction, and wake the workers that will take it on."""
     with database.write(patient=sum(len(job.indices) for job in new) > 100 * BATCH) as connection:
-        added = insert(connection, source, new, now)
+        added = insert(connection, source, new, now, together=True)
         if added.created:
             wake_workers(connection, new)
         return added
@@ -102,8 +116,15 @@ def wake_workers(connection: sa.Connection, new: Sequence[NewJob]) -> None:
     components.wake(connection, [*admission, *(job.cluster for job in new)])
 
 
-def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: datetime) -> Added:
-    """Insert the jobs whose keys are not known yet.
+def insert(
+    connection: sa.Connection,
+    source: str,
+    new: Sequence[NewJob],
+    now: datetime,
+    *,
+    together: bool = False,
+) -> Added:
+    """Insert the jobs whose keys are not known yet. With `together`, they make one sweep.
 
     Raise `InputError` if a key already belongs to a different job.
     """
@@ -127,6 +148,8 @@ def insert(connection: sa.Connection, source: str, new: Sequence[NewJob], now: d
     fresh = iter(added.all())
     ids = {job: list(islice(fresh, len(job.indices))) for job in unknown}
     numbered = [(own[0], creation) for own, creation in zip(ids.values(), creations, strict=True)]
+    if together and len(numbered) > 1:
+        numbered = [(first, job._replace(sweep_id=numbered[0][0])) for first, job in numbered]
     _link(connection, numbered)
     _record(connection, numbered)
 
@@ -173,8 +196,11 @@ def insert_again(connection: sa.Connection, numbered: Sequence[tuple[int, Creati
 
 def make_tasks(connection: sa.Connection, tasks: Mapping[int, tuple[int, int | None]]) -> None:
     """Give each of these jobs an array's id and an index."""
-    edits = (bulk.Edit((id_,), (None, None), task) for id_, task in tasks.items())
-    bulk.amend(connection, JOBS, ("array_id", "array_index"), edits)
+    edits = (
+        bulk.Edit((id_,), (None, None, None), (array_id, array_id, index))
+        for id_, (array_id, index) in tasks.items()
+    )
+    bulk.amend(connection, JOBS, ("sweep_id", "array_id", "array_index"), edits)
 
 
 def creation_of(job: NewJob, source: str, now: datetime) -> Creation:
@@ -200,17 +226,22 @@ def creation_of(job: NewJob, source: str, now: datetime) -> Creation:
         job.indices,
         job.array.limit if job.array else None,
         tuple(job.after.items()),
+        rows=job.rows,
     )
 
 
 def _link(connection: sa.Connection, numbered: Sequence[tuple[int, Creation]]) -> None:
-    """Store each task's array id, and each job's dependencies."""
+    """Store each task's array id, and each job's sweep id and dependencies."""
+    id_column = col(StoredJob.id)
     for first, job in numbered:
         if job.indices[0] is not None:
-            is_task = col(StoredJob.id).between(first, first + len(job.indices) - 1)
-            connection.execute(
-                sa.update(StoredJob).where(is_task).values({StoredJob.array_id: first})
-            )
+            is_task = id_column.between(first, first + len(job.indices) - 1)
+            values = {StoredJob.array_id: first, StoredJob.sweep_id: job.sweep_id or first}
+            connection.execute(sa.update(StoredJob).where(is_task).values(values))
+    for sweep_id, members in groupby(numbered, key=lambda item: item[1].sweep_id):
+        for ids in chunks([first for first, job in members if job.indices[0] is None]):
+            in_no_array = sa.update(StoredJob).where(id_column.in_(ids))
+            connection.execute(in_no_array.values({StoredJob.sweep_id: sweep_id or id_column}))
     dependencies = (
         {"job_id": id_, "on_job_id": other, "needs_success": needs_success}
         for first, job in numbered
@@ -269,8 +300,14 @@ def _rows(job: Creation) -> Iterator[dict[str, Any]]:
         "array_limit": job.array_limit,
         "created_at": job.at,
         "changed_at": job.at,
+        "parameters": None,
         **job_rows.wish_columns(job.wish),
     }
+    if job.rows:
+        return (
+            row | own._asdict() | {"array_index": index}
+            for index, own in zip(job.indices, job.rows, strict=True)
+        )
     return (row | {"array_index": index} for index in job.indices)
 
 

@@ -112,6 +112,9 @@ class StoredJob(Table, table=True):
     """True if the job's source observes it, so that the cluster's polls leave it out."""
     targets: Targets | None = _column(Packed(Targets))
     """The reporters that are told about the job."""
+    sweep_id: int | None = _column(Id, index=True)
+    """The first of the jobs that were submitted together. It is None only until that has an id."""
+    parameters: dict[str, str] | None = _column(sa.JSON(none_as_null=True))
 
 
 class StoredDependency(Table, table=True):
