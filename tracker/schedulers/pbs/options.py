@@ -182,8 +182,10 @@ def _directives(text: str, prefix: str) -> Options:
                 raise InputError("give -C as a scheduler option, or set PBS_DPREFIX")
         except InputError as error:
             raise InputError(f"cannot read {line!r}: {error}") from None
-        options.resources |= found.resources
-        found = options.merged_over(found)
+        found.flags |= options.flags
+        found.attributes += options.attributes
+        for name, amount in options.resources.items():
+            found.resources.setdefault(name, amount)
     return found
 
 
