@@ -1,6 +1,6 @@
 """This module decides which tests `--quick` runs, and in which order the whole suite starts.
 
-The rules look only at a test's directory, fixtures and parameters, so a new test needs no marker.
+The rules look only at a test's file, fixtures and parameters, so a new test needs no marker.
 """
 
 from tests.support.site import ROOT
@@ -17,6 +17,15 @@ END_TO_END = (
 )
 """The tests in these directories use servers, browsers or whole installations."""
 SLOW_FIXTURES = {"site", "reader", "new_world", "pool", "cobalt", "pbs", "postgres_server"}
+SLOW_FILES = {
+    "test_file_faults.py",
+    "test_parsers.py",
+    "test_pbs_differential.py",
+    "test_restored_backup.py",
+    "test_sick_services.py",
+    "test_wrapper.py",
+}
+"""The tests in these files wait for deadlines, start many processes, or try many inputs."""
 QUICK_WITH_A_RIG = ("engine", "store")
 """A test with a `rig` takes about 0.2 seconds, so only those in these directories fit."""
 FIRST = ("slurm", "differential", "proof", *END_TO_END)
@@ -34,6 +43,7 @@ def is_quick(item):
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     return (
         directory not in END_TO_END
+        and item.path.name not in SLOW_FILES
         and SLOW_FIXTURES.isdisjoint(item.fixturenames)
         and not any(isinstance(value, str) and value == "postgres" for value in parameters)
         and ("rig" not in item.fixturenames or directory in QUICK_WITH_A_RIG)
