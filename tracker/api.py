@@ -23,11 +23,11 @@ from tracker.reconfigure import last_good
 from tracker.schedulers import registry
 from tracker.status import health
 from tracker.status.stuck import to_replay
-from tracker.store import queries
+from tracker.store import queries, references
 
 PathLike = str | os.PathLike[str]
 JobRef = Job | int | str
-"""A job is named by a `Job`, by its id, or as `CLUSTER:NATIVE_ID`."""
+"""A job is named by a `Job`, by its id, or by text that the command line takes for a JOB."""
 Duration = timedelta | float | str
 """A duration is a `timedelta`, a number of seconds, or text with a unit, such as `"2h"`."""
 
@@ -85,7 +85,8 @@ class Tracker:
 
     Name a job by a `Job`, by its id, or as `"CLUSTER:NATIVE_ID"`. Given one job, `get`, `wait`,
     `cancel`, `hold` and `release` return one `Job`. Given several, they return a list in the same
-    order. A `Job` does not update itself, so call `get` for its present state.
+    order. In a list, `"41-60"` stands for a range of ids, and `"last"` for your latest submission.
+    A `Job` does not update itself, so call `get` for its present state.
 
     Methods raise `InputError` for a wrong argument, and `JobNotFoundError` for an unknown job. Both
     are subclasses of `TrackerError`.
@@ -147,14 +148,15 @@ class Tracker:
     def get(self, jobs: JobRef | Iterable[JobRef], /) -> Job | builtins.list[Job]:
         """Return the present state of one job, or of several.
 
-        The native id of an array stands for all its tasks, so it must be given in a list. Given
-        alone, it raises `InputError`.
+        A range, `"last"` and the native id of an array may stand for several jobs, and must then be
+        given in a list. Given alone, they raise `InputError`.
         """
         if not isinstance(jobs, Job | int | str):
             return self._load(self._resolve_ids(jobs))
         first, *others = self._resolve_ids([jobs])
         if others:
-            raise InputError(f"{jobs} is an array; name one task, such as job {first}")
+            what = "an array" if ":" in str(jobs) else f"{len(others) + 1:,} jobs"
+            raise InputError(f"{jobs} is {what}; name one, such as job {first}")
         return self._load([first])[0]
 
     def list(
@@ -165,19 +167,35 @@ class Tracker:
         group: str | None = None,
         labels: Mapping[str, str] | None = None,
         key: str | None = None,
+        reason: str | Iterable[str] | None = None,
+        name: str | Iterable[str] | None = None,
+        sweep: JobRef | Iterable[JobRef] | None = None,
+        parameters: Mapping[str, str | Iterable[str]] | None = None,
         since: datetime | Duration | None = None,
         limit: int | None = None,
     ) -> builtins.list[Job]:
         """Return the jobs that match all the given filters, oldest first.
 
-        A job must have all the `labels`, and any one of the states. `since` selects jobs created
+        A job must have all the `labels` and `parameters`. Where several states, reasons, names,
+        sweeps or values of a parameter are given, it must match one of them. `name` is a glob, and
+        `sweep` selects all that was submitted together with a job. `since` selects jobs created
         from that time on, or at most that long ago. `limit` keeps only that many of the newest
         jobs.
         """
-        criteria = {"state": state, "cluster": cluster, "group": group, "labels": labels or None}
-        job_filter = JobFilter.parse(
-            criteria | {"key": key, "since": since, "limit": limit}, self._context.now
-        )
+        criteria = {
+            "state": state,
+            "cluster": cluster,
+            "group": group,
+            "labels": labels or None,
+            "key": key,
+            "reason": reason,
+            "name": name,
+            "sweep": sweep,
+            "parameters": parameters or None,
+            "since": since,
+            "limit": limit,
+        }
+        job_filter = JobFilter.parse(criteria, self._context.now)
         with self._context.database.read() as connection:
             return queries.find(connection, job_filter)
 
@@ -455,7 +473,7 @@ class Tracker:
     def _resolve_ids(self, jobs: Iterable[JobRef]) -> builtins.list[int]:
         with self._context.database.read() as connection:
             named = (job.id if isinstance(job, Job) else job for job in jobs)
-            return [id_ for reference in named for id_ in queries.resolve(connection, reference)]
+            return [id_ for name in named for id_ in references.resolve(connection, name)]
 
     def _load(self, ids: Sequence[int]) -> builtins.list[Job]:
         with self._context.database.read() as connection:

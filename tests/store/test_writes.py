@@ -9,7 +9,7 @@ from tracker.core.records import Accepted
 from tracker.lifecycle import handshake
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
-from tracker.store import jobs, queries
+from tracker.store import jobs, references
 from tracker.store.database import DatabaseError
 from tracker.store.tables import ATTEMPTS, JOBS, OUTBOX
 
@@ -107,7 +107,7 @@ def test_a_reused_native_id_means_the_latest_job(rig):
         update = accepted_step(rig, job)
         update.job = update.job.with_attempt(native_id="101")
         jobs.commit_if_unchanged(rig.session.lease, [update])
-    assert rig.read(queries.resolve, "hpc:101") == [latest]
+    assert rig.read(references.resolve, "hpc:101") == [latest]
 
 
 def test_filters(rig):

@@ -6,7 +6,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from tracker.core.errors import InputError
-from tracker.core.states import State
+from tracker.core.states import Reason, State
 
 
 class _CompletedText(click.types.StringParamType):
@@ -49,4 +49,5 @@ def _complete_cluster(ctx: click.Context, prefix: str) -> list[CompletionItem]:
 CLUSTER = _CompletedText("name", _complete_cluster)
 FILE = _CompletedText("file", lambda _, prefix: [CompletionItem(prefix, type="file")])
 DIRECTORY = _CompletedText("dir", lambda _, prefix: [CompletionItem(prefix, type="dir")])
+REASON = _CompletedText("reason", lambda _, prefix: _complete_words(prefix, Reason))
 STATE = _CompletedText("state", lambda _, prefix: _complete_words(prefix, State))

@@ -45,8 +45,8 @@ def wait(
 ) -> None:
     """Wait for jobs to end.
 
-    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
-    scheduler's id.
+    Give either jobs or filters. A JOB is the tracker's id, a range such as 41-60, `last` for your
+    latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
 
     The exit status is 0 if every job succeeded. Otherwise it is the exit code of the first job that
     did not, or 125 if that job has no exit code.
@@ -78,8 +78,8 @@ def cancel(
 ) -> None:
     """Cancel jobs.
 
-    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
-    scheduler's id.
+    Give either jobs or filters. A JOB is the tracker's id, a range such as 41-60, `last` for your
+    latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
 
     A job that has already ended is left as it is. If the scheduler does not confirm in time, the
     command exits with 1, and the request is carried out later.
@@ -105,8 +105,8 @@ def hold(
 ) -> None:
     """Keep jobs from starting until they are released.
 
-    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
-    scheduler's id.
+    Give either jobs or filters. A JOB is the tracker's id, a range such as 41-60, `last` for your
+    latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
 
     A job that has already started cannot be held. If the scheduler does not confirm in time, the
     command exits with 1, and the request is carried out later.
@@ -139,19 +139,20 @@ def release(
 ) -> None:
     """Let held jobs start.
 
-    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
-    scheduler's id.
+    Give either jobs or filters. A JOB is the tracker's id, a range such as 41-60, `last` for your
+    latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
 
     If the scheduler does not confirm in time, the command exits with 1, and the request is carried
     out later.
     """
     selected = job_selection.select_jobs(session, references, filters, (State.PENDING, State.HELD))
-    already_ended = {job.id for job in session.tracker.get(selected) if job.state.ended}
+    before = session.tracker.get(selected)
+    already_ended = {job.id for job in before if job.state.ended}
 
     def is_released(job: Job) -> bool:
         return job.id not in already_ended and job.state is not State.HELD and job.wish is None
 
-    jobs = session.tracker.release(selected, timeout=timeout)
+    jobs = session.tracker.release(before, timeout=timeout)
     _report_and_exit(session, Action.RELEASE, jobs, timeout, is_released)
 
 

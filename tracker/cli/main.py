@@ -93,7 +93,8 @@ def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
     """Run batch jobs from submission to end, and keep their history.
 
     `tracker COMMAND --help` shows a command's options and examples. Commands name a job by the
-    tracker's id, such as 12, or by its cluster and the scheduler's id, such as hpc:1234.
+    tracker's id, such as 12, or by its cluster and the scheduler's id, such as hpc:1234. A range
+    such as 41-60 names several, and `last` names your latest submission.
     """
     ctx.obj = Session(config, debug=debug)
     ctx.call_on_close(ctx.obj.close)

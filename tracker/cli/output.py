@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -29,6 +30,7 @@ COLOURS = {
 }
 _UNLIMITED_WIDTH = 100_000
 _FORMULA_SIGNS = ("=", "+", "-", "@")
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def console() -> Console:
@@ -124,9 +126,14 @@ def cell(value: object) -> Text:
         return value
     if isinstance(value, State):
         return Text(value, COLOURS[value])
+    return Text(one_line(value))
+
+
+def one_line(value: object) -> str:
+    """Return a value as text for people, without any control character."""
     if isinstance(value, datetime):
-        return Text(iso(value.replace(microsecond=0)))
-    return Text("" if value is None else escape_controls(str(value)).replace("\n", "\\n"))
+        return iso(value.replace(microsecond=0))
+    return "" if value is None else escape_controls(str(value)).replace("\n", "\\n")
 
 
 def _print_json_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -164,4 +171,4 @@ def _to_csv_cell(value: Any) -> str:
     """Return the value as text, with a leading apostrophe if a spreadsheet would run it."""
     text = _to_text(value)
     is_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_SIGNS)
-    return f"'{text}" if is_formula else text
+    return f"'{text}" if is_formula and not NUMBER.fullmatch(text) else text

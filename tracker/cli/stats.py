@@ -7,7 +7,7 @@ import click
 
 from tracker.cli import job_selection
 from tracker.cli.help_layout import Command
-from tracker.cli.session import Session, format_options, pass_session, say
+from tracker.cli.session import Session, format_options, pass_session
 from tracker.core.stats import Histogram, JobStats
 
 
@@ -49,8 +49,8 @@ def stats(session: Session, /, form: str | None, **filters: Any) -> None:
         output.print_rows(form, ("cluster", "measure", "value"), rows)
     elif clusters:
         charts.print_stats(clusters, total)
-    else:
-        say("No job matches." if criteria else "There are no jobs yet.")
+    if not clusters:
+        job_selection.report_no_match(session, criteria)
 
 
 def _to_figures(job_stats: JobStats) -> dict[str, Any]:

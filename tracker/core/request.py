@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from tracker.core import globs
 from tracker.core.arrays import MAX_JOBS, Array
 from tracker.core.errors import InputError
 from tracker.core.policy import RETRIABLE
@@ -36,6 +37,7 @@ SHELL = ("/bin/bash", "-c")
 LONGEST_WORD = 255
 MAX_LABEL_LENGTH = 4096
 MAX_CHECKS = 100
+MAX_CHOICES = 200
 _FAIL_FAST = Field(fail_fast=True)
 """Without this, validation would describe each wrong entry of a long list."""
 
@@ -171,6 +173,22 @@ _parse_states = _one_of(tuple(State), "there is no state {}")
 _parse_retry_reasons = _one_of(RETRIABLE, "a job cannot be retried on {}")
 
 
+def _parse_reasons(value: object) -> list[str]:
+    """Return the reasons. An empty string is refused, because it would select every job."""
+    reasons = _one_of(tuple(Reason), "there is no reason {}")(value)
+    if value not in ((), []) and not reasons:
+        raise ValueError("must not be empty")
+    return reasons
+
+
+def _one_or_many(value: object) -> object:
+    if isinstance(value, Job):
+        return (value.id,)
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return (value,)
+    return tuple(item.id if isinstance(item, Job) else item for item in value)
+
+
 def _check_regex(text: str) -> str:
     if re.search(r"\[:[a-z]+:]", text):
         raise ValueError(f"{text!r} has a POSIX class; write it as Python does, such as \\d or \\s")
@@ -204,6 +222,10 @@ LabelName = Annotated[str, _matching(r"[\w./-]{1,100}", "may hold only letters, 
 LabelValue = Annotated[str, BeforeValidator(_as_text), _one_line(MAX_LABEL_LENGTH)]
 Pattern = Annotated[LabelValue, AfterValidator(_require_nonblank)]
 Regex = Annotated[Pattern, AfterValidator(_check_regex)]
+_ANY_OF = (BeforeValidator(_one_or_many), Field(min_length=1, max_length=MAX_CHOICES))
+"""A criterion with these takes one value, or several of which a job must match one."""
+Glob = Annotated[Word, AfterValidator(globs.check)]
+StorableText = Annotated[Text, _matching(r"[^\ud800-\udfff]*", "is not valid UTF-8")]
 
 
 class Request(Strict):
@@ -261,6 +283,13 @@ class JobFilter(Strict):
     group: Word | None = None
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
     key: Word | None = None
+    reason: Annotated[tuple[Reason, ...], BeforeValidator(_parse_reasons)] = ()
+    name: Annotated[tuple[Glob, ...], *_ANY_OF] = ()
+    sweep: Annotated[tuple[Word, ...], *_ANY_OF] = ()
+    """Each names jobs as a user does, and stands for all that was submitted together with them."""
+    parameters: dict[Word, Annotated[tuple[StorableText, ...], *_ANY_OF]] = Field(
+        default_factory=dict, max_length=MAX_CHOICES
+    )
     since: AwareDatetime | None = None
     limit: Count | None = None
 

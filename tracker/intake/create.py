@@ -34,6 +34,7 @@ from tracker.schedulers.registry import Cluster
 from tracker.store import leases, new_jobs, queries
 from tracker.store.journal import BehindError
 from tracker.store.new_jobs import Added, NewJob
+from tracker.store.references import resolve
 from tracker.system import switch_group
 from tracker.system.files import describe
 from tracker.system.processes import user_name
@@ -243,7 +244,7 @@ class Intake:
             try:
                 ids: dict[int, None] = {}
                 for text in dict.fromkeys(references):
-                    ids |= dict.fromkeys(queries.resolve(connection, text))
+                    ids |= dict.fromkeys(resolve(connection, text))
                     SubmissionSize().add(1, dependencies=len(ids))
                 for chunk in chunks(list(ids)):
                     queries.get(connection, chunk)

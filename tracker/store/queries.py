@@ -3,7 +3,6 @@
 Whole rows are read through the public views, so that commands and users' own SQL always agree.
 """
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
@@ -15,22 +14,20 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from tracker.core.chunks import BATCH, chunks
-from tracker.core.errors import InputError, JobNotFoundError
+from tracker.core.errors import JobNotFoundError
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.request import JobFilter
 from tracker.core.states import Reason, Stage, State
 from tracker.store import filters, jobs, pauses
-from tracker.store.database import Database, is_sqlite
+from tracker.store.database import Database
+from tracker.store.references import MAX_ID
 from tracker.store.tables import (
     ATTEMPTS,
     HISTORY,
     JOBS,
     OUTBOX,
-    StoredAttempt,
     StoredJob,
 )
-
-_MAX_ID = 2**63 - 1
 
 
 def _view(name: str, row: type, *tables: sa.Table) -> sa.TableClause:
@@ -50,36 +47,11 @@ _ViewedJob = aliased(StoredJob, _JOBS, adapt_on_names=True)
 """The `jobs` view, addressed through those columns of the model that it shares."""
 
 
-def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
-    """Return the ids that a user means by a job's id, or by CLUSTER:NATIVE_ID.
-
-    The native id of an array means all of its tasks. One that was reused means the latest job that
-    had it, and one that no job had raises `JobNotFoundError`.
-    """
-    text = str(reference).strip()
-    cluster, colon, native_id = text.partition(":")
-    if text.isascii() and text.isdigit():
-        return [int(text[:30])]
-    if not (colon and cluster and native_id and text.isprintable()):
-        raise InputError(f"{text!r} is not a job; give the tracker's id, or CLUSTER:NATIVE_ID")
-    query = (
-        select(sa.func.max(StoredJob.id))
-        .join(StoredAttempt)
-        .where(StoredJob.cluster == cluster)
-        .group_by(col(StoredAttempt.native_id))
-    )
-    beginnings = (_native_id_starts_with(connection, native_id + mark) for mark in "_.")
-    for match in (col(StoredAttempt.native_id) == native_id, *beginnings):
-        if found := connection.scalars(query.where(match)).all():
-            return sorted(found)
-    raise JobNotFoundError(f"there is no job {text}")
-
-
 def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
     """Return these jobs in the order given. Raise `JobNotFoundError` if one does not exist."""
     found = {
         row.id: Job(**row._mapping)
-        for chunk in chunks([id_ for id_ in ids if id_ <= _MAX_ID])
+        for chunk in chunks([id_ for id_ in ids if id_ <= MAX_ID])
         for row in connection.execute(_JOBS.select().where(col(_ViewedJob.id).in_(chunk)))
     }
     if missing := [id_ for id_ in ids if id_ not in found]:
@@ -167,13 +139,6 @@ def can_progress(connection: sa.Connection, cluster: str, now: datetime) -> bool
             (col(StoredJob.cluster) == cluster) & is_in_a_hook,
         )
     )
-
-
-def _native_id_starts_with(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
-    # SQLite uses the index only for a range, but in PostgreSQL a range depends on the locale.
-    if is_sqlite(connection):
-        return col(StoredAttempt.native_id).between(text, text + chr(sys.maxunicode))
-    return col(StoredAttempt.native_id).startswith(text, autoescape=True)
 
 
 def _rows_of_job(

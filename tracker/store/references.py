@@ -1,0 +1,105 @@
+"""Finds the jobs that a user names: by an id, a range of ids, `last`, or CLUSTER:NATIVE_ID."""
+
+import re
+import sys
+
+import sqlalchemy as sa
+from sqlmodel import col, select
+
+from tracker.core.errors import InputError, JobNotFoundError
+from tracker.store.database import is_sqlite
+from tracker.store.tables import StoredAttempt, StoredJob
+from tracker.system.processes import user_name
+
+MAX_ID = 2**63 - 1
+_ID_OR_RANGE = re.compile(r"(\d+)(?:-(\d+))?", re.ASCII)
+_LAST = "last"
+
+
+def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
+    """Return the ids that a user means, in order.
+
+    A lone id is returned without a look at the database. Any other reference stands for the jobs
+    that exist, and raises `JobNotFoundError` if there is none.
+    """
+    text = str(reference).strip()
+    if text.isascii() and text.isdigit():
+        return [int(text[:30])]
+    query = select(StoredJob.id).where(_named_by(connection, text))
+    if ids := sorted(connection.scalars(query)):
+        return ids
+    raise JobNotFoundError(f"there is no job {text}")
+
+
+def sweeps_of(connection: sa.Connection, reference: str) -> sa.Select[int | None]:
+    """Select the sweep id of each job that a reference names, or raise `JobNotFoundError`.
+
+    The id of a sweep still names it after its first job has been pruned.
+    """
+    text = reference.strip()
+    named = _named_by(connection, text)
+    if text.isascii() and text.isdigit():
+        named |= col(StoredJob.sweep_id) == _as_id(text)
+    query = select(StoredJob.sweep_id).where(named).correlate(None)
+    if connection.scalar(query.limit(1)) is None:
+        raise JobNotFoundError(f"there is no job {text}")
+    return query
+
+
+def _named_by(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
+    if match := _ID_OR_RANGE.fullmatch(text):
+        low, high = _as_id(match[1]), _as_id(match[2] or match[1])
+        if low > high:
+            raise InputError(f"the range {text} runs backwards; write it as {high}-{low}")
+        return col(StoredJob.id).between(low, high)
+    if text == _LAST:
+        return col(StoredJob.sweep_id) == _latest_sweep(connection)
+    cluster, colon, native_id = text.partition(":")
+    if not (colon and cluster and native_id and text.isprintable()):
+        raise InputError(
+            f"{text!r} is not a job; give the tracker's id, a range such as 41-60, {_LAST}, or "
+            "CLUSTER:NATIVE_ID"
+        )
+    return _with_native_id(connection, cluster, native_id)
+
+
+def _as_id(digits: str) -> int:
+    return min(int(digits[:30]), MAX_ID)
+
+
+def _latest_sweep(connection: sa.Connection) -> int:
+    """Return the id of this user's latest submission.
+
+    Other people's jobs, and those that a source has added meanwhile, must not take its place.
+    """
+    own = select(StoredJob.sweep_id).where(
+        StoredJob.source == "submit", StoredJob.owner == user_name()
+    )
+    if sweep_id := connection.scalar(own.order_by(col(StoredJob.id).desc()).limit(1)):
+        return sweep_id
+    raise JobNotFoundError(f"there is no {_LAST} job, because {user_name()} has submitted none")
+
+
+def _with_native_id(
+    connection: sa.Connection, cluster: str, native_id: str
+) -> sa.ColumnElement[bool]:
+    """Match the latest job that had a native id, or all the tasks of the array that has it."""
+    query = (
+        select(sa.func.max(StoredJob.id))
+        .join(StoredAttempt)
+        .where(StoredJob.cluster == cluster)
+        .group_by(col(StoredAttempt.native_id))
+        .correlate(None)
+    )
+    beginnings = (_native_id_starts_with(connection, native_id + mark) for mark in "_.")
+    for match in (col(StoredAttempt.native_id) == native_id, *beginnings):
+        if connection.scalar(query.where(match).limit(1)):
+            return col(StoredJob.id).in_(query.where(match))
+    return sa.false()
+
+
+def _native_id_starts_with(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
+    # SQLite uses the index only for a range, but in PostgreSQL a range depends on the locale.
+    if is_sqlite(connection):
+        return col(StoredAttempt.native_id).between(text, text + chr(sys.maxunicode))
+    return col(StoredAttempt.native_id).startswith(text, autoescape=True)
