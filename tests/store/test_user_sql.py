@@ -6,7 +6,8 @@ from tracker.store import user_sql
 PROMISED = {
     "jobs": "id key name cluster source group_name owner state reason detail exit_code native_id "
     "attempt labels created_at started_at ended_at queue_seconds run_seconds wish "
-    "stage array_id array_index",
+    "stage array_id array_index sweep_id parameters",
+    "job_parameters": "job_id sweep_id name value",
     "history": "id job_id event from_state to_state reason detail actor occurred_at recorded_at",
     "attempts": "job_id attempt native_id runs hosts outcome exit_code submitted_at started_at "
     "ended_at project cpus gpus",

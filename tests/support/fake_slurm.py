@@ -112,6 +112,8 @@ def sacct(state, arguments, environment):
 
 def scontrol(state, arguments):
     given, (verb, ids) = flags(arguments, "clusters")
+    if verb == "show":
+        return f"MaxArraySize            = {state.get('max_array_size', 1001)}\n"
     reason, priority = {"release": ("Priority", 1000), "uhold": ("JobHeldUser", 0)}[verb]
     for job in on_cluster(state["queue"], given):
         if not is_among(job["JobArrayID"], ids.split(",")):

@@ -1,5 +1,6 @@
 """A spec says what a job runs and which resources it asks for. Only a replay can change it."""
 
+import json
 from dataclasses import dataclass
 
 from tracker.core.serialization import Stored
@@ -35,3 +36,14 @@ class Spec(Stored):
     require_file: tuple[str, ...] = ()
     array_shape: tuple[int, ...] = ()
     """A task has the number of tasks in its whole array, the lowest index and the highest index."""
+    sweep_name: str | None = None
+    """A row of a table or a grid has the name for an array of such rows, whose own names differ."""
+
+
+def sweep_array_key(stored: str) -> object:
+    """Return what the stored specs of a sweep's rows must share to be in one native array."""
+    spec = json.loads(stored)
+    spec["environment"] = spec["environment"].partition(":")[0]
+    for name in ("name", "argv", "output", "error", "require_line", "require_file"):
+        spec[name] = bool(spec.get(name))
+    return repr(sorted(spec.items()))

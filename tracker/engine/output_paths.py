@@ -65,7 +65,9 @@ def expander(job: Job, attempt: Attempt, exits: Sequence[ExitFile]) -> Callable[
     own_id, task = str(attempt.native_id), None
     array, index = split_task(own_id)
     if index is not None:
-        own_id, task = next((file.own_id for file in exits if file.own_id), own_id), (array, index)
+        own_id = next((file.own_id for file in exits if file.own_id), own_id)
+        # A row of a sweep may have another index in the scheduler's array than its own.
+        task = (array, index if job.array_index is None else job.array_index)
     # The scheduler has no arrays, so the task was submitted alone.
     elif job.array_index is not None:
         task = (str(job.array_id), job.array_index)

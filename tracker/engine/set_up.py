@@ -1,21 +1,65 @@
 """Sets jobs up for submission: reads what was stored for them, and writes their files."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePath
+from typing import NamedTuple
 
 from tracker.context import ClusterSession
 from tracker.core.arrays import Array, whole_of
+from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.job import JobSnapshot
 from tracker.core.spec import Spec
 from tracker.hosts.operations import MakeDirectory, Read, Stat, Write
-from tracker.jobfiles import scripts
-from tracker.jobfiles.environments import Origin
+from tracker.jobfiles import output_patterns, scripts
+from tracker.jobfiles.environments import Environment, Origin
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import Launch
+from tracker.jobfiles.sweep_array import SweepArray, Task
+from tracker.jobfiles.wrapper import AttemptFiles, Launch
 from tracker.schedulers.base import Submission
+from tracker.schedulers.registry import Cluster
 from tracker.system.files import encode_text
+
+
+class Row(NamedTuple):
+    """A row of a sweep has a stored spec of its own, and an index in the scheduler's array."""
+
+    spec: str
+    native_index: int
+
+
+def describe(
+    cluster: Cluster,
+    files: AttemptFiles,
+    spec: Spec,
+    script: Script | None,
+    environment: Environment,
+    array: Array | None,
+    real_workdir: PurePath,
+) -> Submission:
+    """Collect all that an adapter needs to submit a job or an array. No file is written."""
+    launch = cluster.launch_for(script, spec, environment.variables)
+    return Submission(
+        job_id=files.job_id,
+        token=whole_of(files.token) if cluster.variables.task else files.token,
+        spec=spec,
+        script=script,
+        wrapper=PurePath(str(spec.script)) if launch is Launch.DIRECT else files.wrapper,
+        launch=launch,
+        origin=environment.origin,
+        user=cluster.host.user.name,
+        real_workdir=real_workdir,
+        script_link=files.script_link,
+        directives=cluster.directives_for(script, spec) if script else (),
+        default_output=files.submitted_output,
+        scheduler_log=files.scheduler_log,
+        array=array,
+        array_id=files.array_id,
+        environment=environment.variables,
+        overridden=environment.overridden,
+        limits=environment.limits,
+    )
 
 
 class SetUp:
@@ -32,7 +76,11 @@ class SetUp:
         self._statuses = self._host.perform(Stat(PurePath(path)) for path in paths)
 
     def submission(
-        self, spec: Spec, members: Sequence[JobSnapshot], limit: int | None
+        self,
+        spec: Spec,
+        members: Sequence[JobSnapshot],
+        limit: int | None,
+        rows: Mapping[int, Row] | None = None,
     ) -> Submission:
         """Write the files for one job or one array, and collect all that its adapter needs.
 
@@ -46,46 +94,71 @@ class SetUp:
                 f"the work directory {spec.workdir} no longer exists, or cannot be entered"
             )
         files = self._session.context.files(first)
-        tasks = {job.array_index: job.id for job in members if job.array_index is not None}
+        each_files = list(map(self._session.context.files, members))
+        tasks = {it.index: it.job_id for it in each_files if it.index is not None}
+        indices = tuple(it.native_index for it in each_files if it.native_index is not None)
         script = self._place_script(spec.script) if spec.script else None
-        directives = cluster.directives_for(script, spec) if script else ()
-        environment = self._environments[spec.environment]
+        environment, row_loader = self._environments[spec.environment], None
+        if rows:
+            sweep = self._place_rows(files, [(job, rows[job.id]) for job in members])
+            spec, environment, row_loader = sweep.spec, sweep.environment, sweep.loader
+        elif spec.sweep_name:
+            self._make_output_directories([(first.array_index or 0, spec)])
+        environment = environment._replace(origin=self._still_usable(environment.origin))
+        stepped = environment.origin.stepped_array
+        is_whole_array = bool(tasks) and len(tasks) == spec.array_shape[0]
+        array = Array(indices, limit, stepped if is_whole_array else None) if tasks else None
+        submission = describe(
+            cluster, files, spec, script, environment, array, PurePath(workdir.real_path)
+        )
+
         if cluster.variables.native_id:
             umask = environment.limits.get("umask", 0o077)
             setup = cluster.setup_for(spec)
             files.write_environment(environment.variables, environment.overridden, umask, setup)
-        stepped = environment.origin.stepped_array
-        launch = cluster.launch_for(script, spec, environment.variables)
-        if launch is Launch.DIRECT:
+        if submission.launch is Launch.DIRECT:
             self._host.do(MakeDirectory(files.shared_directory))  # The default output goes there.
-            batch_script = PurePath(str(spec.script))
         else:
-            batch_script = files.write_wrapper(
-                spec, directives, cluster.variables, tasks, stepped_array=stepped, launch=launch
+            files.write_wrapper(
+                spec,
+                submission.directives,
+                cluster.variables,
+                tasks,
+                stepped_array=stepped,
+                launch=submission.launch,
+                native_indices=indices,
+                row_loader=row_loader,
             )
-        is_whole_array = bool(tasks) and len(tasks) == spec.array_shape[0]
-        return Submission(
-            job_id=first.id,
-            token=whole_of(files.token) if cluster.variables.task else files.token,
-            spec=spec,
-            script=script,
-            wrapper=batch_script,
-            launch=launch,
-            origin=self._still_usable(environment.origin),
-            user=self._host.user.name,
-            real_workdir=PurePath(workdir.real_path),
-            script_link=files.script_link,
-            directives=directives,
-            default_output=files.output,
-            scheduler_log=files.scheduler_log,
-            array=Array(tuple(tasks), limit, stepped if is_whole_array else None)
-            if tasks
-            else None,
-            array_id=first.array_id,
-            environment=environment.variables,
-            overridden=environment.overridden,
-            limits=environment.limits,
+        return submission
+
+    def _place_rows(
+        self, files: AttemptFiles, rows: Sequence[tuple[JobSnapshot, Row]]
+    ) -> SweepArray:
+        """Write what each of a sweep's rows has to itself, and return the array that they make."""
+        tasks = []
+        for job, row in rows:
+            spec = Spec.from_json(row.spec)
+            environment = self._environments[spec.environment]
+            tasks.append(Task(job.array_index or 0, row.native_index, spec, environment))
+        self._make_output_directories([(task.row_index, task.spec) for task in tasks])
+        sweep = SweepArray(files, tasks)
+        for operations in chunks(list(sweep.operations())):
+            self._host.perform(operations).check()
+        return sweep
+
+    def _make_output_directories(self, rows: Sequence[tuple[int, Spec]]) -> None:
+        """Make the directories that the values of these rows, each with its index, may name.
+
+        An error is not raised, so that it fails only the row that then cannot open its output.
+        """
+        starts = (
+            output_patterns.known_start(pattern, spec.name, self._host.user.name, index)[0]
+            for index, spec in rows
+            for pattern in (spec.output, spec.error)
+            if pattern
         )
+        for directories in chunks(list(set(map(output_patterns.directory_of, starts)))):
+            self._host.perform(MakeDirectory(path, is_private=False) for path in directories)
 
     def _read_of(self, script: str) -> Read:
         # Text that was saved as UTF-16 can be longer as UTF-8.

@@ -6,21 +6,21 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from tracker.context import ClusterSession, Context
-from tracker.core.arrays import of_task
+from tracker.core.arrays import of_task, split_task
 from tracker.core.errors import InputError
 from tracker.core.job import JobSnapshot
 from tracker.core.records import Accepted, NotSetUp, Rejected, SubmitResult, TryLater, Unclear
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State, Step
-from tracker.engine import amend
-from tracker.engine.set_up import SetUp
+from tracker.engine import amend, sweep_arrays
+from tracker.engine.set_up import Row, SetUp
 from tracker.hosts.base import HostDownError
 from tracker.jobfiles import wrapper
 from tracker.lifecycle import handshake
@@ -31,7 +31,7 @@ from tracker.schedulers.responses import not_set_up
 from tracker.sources.base import Amendment, Deferral
 from tracker.store import faults, jobs, pending
 from tracker.store.faults import Errors
-from tracker.store.pending import ArrayLimit
+from tracker.store.pending import ArrayLimit, Ready
 from tracker.system import log
 
 BATCH = 50
@@ -49,6 +49,8 @@ class PlannedSubmission(NamedTuple):
     """How many of the tasks the scheduler may run at once."""
     amendment: Amendment | None = None
     """What the job's source has chosen, if anything. `spec` is then the amended one."""
+    rows: Mapping[int, Row] | None = None
+    """What differs between the jobs, by id, if they are rows of a sweep in a native array."""
 
     @property
     def note(self) -> str | None:
@@ -62,16 +64,17 @@ def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmi
     """
     now, native = context.now(), cluster.variables.task is not None
     with context.database.read() as connection:
-        oldest, max_active = (
-            pending.ready(connection, cluster.name, now, max_rows),
-            cluster.settings.max_active,
-        )
-        if oldest and locations.cluster_problem(connection, cluster):
+        oldest = pending.ready(connection, cluster.name, now, max_rows)
+        if not oldest or locations.cluster_problem(connection, cluster):
             return []
+    # The scheduler may be asked for its limit, so no transaction must be open.
+    largest = _largest_arrays(cluster, oldest) if native else {}
+    with context.database.read() as connection:
+        max_active = cluster.settings.max_active
         active: Counter[ArrayLimit] = Counter()
         room = None
         # Counting the active jobs is slow, so it is done only if there is a limit.
-        if oldest and (max_active or any(job.array_limit for job in oldest)):
+        if max_active or any(job.array_limit for job in oldest):
             active = pending.active(connection, cluster.name)
             room = max_active - active.total() if max_active else None
             active -= pending.held_tasks(connection, cluster.name)
@@ -80,6 +83,14 @@ def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmi
         planned: list[PlannedSubmission] = []
         for job in pending.ready(connection, cluster.name, now, max_rows, full) if full else oldest:
             if job.array_id in full or (room is not None and room <= 0):
+                continue
+            if job.array_id and native and Spec.from_json(job.spec).sweep_name:
+                full.add(job.array_id)
+                if size := largest.get(job.array_id):  # A sweep that was not asked about must wait.
+                    rows = pending.ready_in_array(connection, cluster.name, now, job.array_id)
+                    arrays = list(_plan_sweep(rows, size, max_rows, room))
+                    planned += arrays
+                    room = None if room is None else room - sum(len(it.ids) for it in arrays)
                 continue
             array, ids, limit = ArrayLimit(job.array_id, job.array_limit), [job.id], None
             if job.array_id and native:
@@ -97,6 +108,28 @@ def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmi
             if job.array_id and (native or (array.limit and active[array] >= array.limit)):
                 full.add(job.array_id)
         return planned
+
+
+def _largest_arrays(cluster: Cluster, ready: Sequence[Ready]) -> dict[int, int]:
+    """Return how large a native array may be, for each sweep that has rows among these jobs."""
+    one_of_each = {job.array_id: job.spec for job in ready if job.array_id}
+    specs = ((array_id, Spec.from_json(text)) for array_id, text in one_of_each.items())
+    return {id_: cluster.largest_array(spec.realm) for id_, spec in specs if spec.sweep_name}
+
+
+def _plan_sweep(
+    ready: Iterable[Ready], largest: int, max_rows: int, room: int | None
+) -> Iterator[PlannedSubmission]:
+    """Yield a native array for each set of a sweep's ready rows that ask for the same resources."""
+    for alike in sweep_arrays.alike(((job, job.spec) for job in ready), largest, max_rows):
+        # As with any array, each refusal by a quota halves it.
+        if not (members := alike[: max(1, len(alike) >> alike[0].deferrals)][:room]):
+            return
+        room = None if room is None else room - len(members)
+        indices = sweep_arrays.native_indices([job.array_index or 0 for job in members], largest)
+        rows = {job.id: Row(job.spec, index) for job, index in zip(members, indices, strict=True)}
+        first = members[0]
+        yield PlannedSubmission(list(rows), Spec.from_json(first.spec), first.lane, rows=rows)
 
 
 def amended(
@@ -200,7 +233,8 @@ def _begin_submissions(
         job = update.job  # The job may have been cancelled, or even replayed, since it was planned.
         if job.state is State.PENDING and job.stage in (None, Stage.ACTIVE):
             token, item = tokens[job.id]
-            handshake.begin_submission(update, of_task(token, job.array_index), item.spec.realm)
+            index = item.rows[job.id].native_index if item.rows else job.array_index
+            handshake.begin_submission(update, of_task(token, index), item.spec.realm)
             # A job may be refused for hours, so a further try is noted only if it may be taken.
             if not job.has_open_attempt:
                 handshake.note_amendment(update, item.note)
@@ -212,7 +246,8 @@ def _begin_submissions(
 def _for_task(session: ClusterSession, result: SubmitResult, job: JobSnapshot) -> SubmitResult:
     """Turn the result for an array into that for one task, whose native id includes its index."""
     if isinstance(result, Accepted) and session.cluster.variables.task:
-        return replace(result, native_id=of_task(result.native_id, job.array_index))
+        _, index = split_task(job.attempt.token)
+        return replace(result, native_id=of_task(result.native_id, index))
     return result
 
 
@@ -220,7 +255,7 @@ def _submit(
     session: ClusterSession, set_up: SetUp, item: PlannedSubmission, members: Sequence[JobSnapshot]
 ) -> SubmitResult:
     try:
-        submission = set_up.submission(item.spec, members, item.limit)
+        submission = set_up.submission(item.spec, members, item.limit, item.rows)
     except InputError as error:
         return Rejected(str(error))
     except FileNotFoundError as error:

@@ -52,14 +52,14 @@ def create_jobs(context: Context, requests: Iterable[tuple[str, Request]]) -> Ad
 class Intake:
     """An intake prepares and stores a batch of jobs, which share one environment file."""
 
-    def __init__(self, context: Context, source: str) -> None:
-        self._source = source
+    def __init__(self, context: Context, source: str, *, dry_run: bool = False) -> None:
+        self._source, self._is_dry_run = source, dry_run
         self._context = context
         self._submitter = context.environment
-        self._environments = EnvironmentFile(context.config.state_dir, self._submitter)
+        self.environments = EnvironmentFile(context.config.state_dir, self._submitter)
         self._scripts = ScriptCache()
         # These are cached because the rows of a large file tend to name the same few things.
-        self._cluster = cache(self._usable_cluster)
+        self.cluster = cache(self._usable_cluster)
         self._check_directory = cache(paths.check_directory)
         self._output = cache(_check_output)
         self._origin_of = cache(paths.origin_of)
@@ -85,12 +85,12 @@ class Intake:
                 raise InputError(f"{where}: {error}" if where else str(error)) from None
         return jobs
 
-    def prepare(self, where: str, request: Request) -> NewJob:
+    def prepare(self, where: str, request: Request, *, is_sweep: bool = False) -> NewJob:
         """Check a request and return the job to store, or raise `InputError`.
 
         Nothing of the job is written.
         """
-        cluster = self._cluster(request.cluster)
+        cluster = self.cluster(request.cluster)
         host = cluster.host
         script_path = host.local.expand_home(request.script) if request.script else None
         origin = self._origin_of(host.local, script_path) if script_path else NO_ORIGIN
@@ -105,7 +105,12 @@ class Intake:
             else request.command or ()
         )
         array = request.array or _parse_array(native.array)
-        if array and (request.prepare or request.cleanup) and not request.group:
+        if is_sweep and native.array:
+            raise InputError(
+                "a sweep has one job for each row, but the script or a scheduler option asks for "
+                "an array; remove that, and add --param index=0..9 if you need it"
+            )
+        if array and not is_sweep and (request.prepare or request.cleanup) and not request.group:
             raise InputError(
                 "each task would run the hooks at the same time. Build once in a job of its own, "
                 "and give the array --after-ok; or put it in a --group"
@@ -131,7 +136,7 @@ class Intake:
             or as_name(native.name or (script.name if script else _program_name(argv))),
             argv=argv,
             workdir=workdir,
-            environment=self._environments.add(
+            environment=self.environments.add(
                 request.env,
                 export=request.export != "none",
                 defaults=cluster.default_variables,
@@ -185,16 +190,25 @@ class Intake:
             wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
         )
 
+    def script(self, cluster: Cluster, given: str) -> Script:
+        """Return the script that a request names, as `prepare` will read it."""
+        return self._read_script(cluster.host.local.expand_home(given))
+
+    def script_of(self, spec: Spec) -> Script | None:
+        """Return the script of a job that has been prepared."""
+        path = PurePath(spec.script) if spec.script else None
+        return self._scripts.by_digest(path.name, path.parent.name) if path else None
+
     def store(self, jobs: list[NewJob]) -> Added:
         """Write the jobs' files and then their rows, and return the jobs' ids."""
         self.keep_files()
         try:
             added = self._add(jobs)
         except InputError:
-            self._environments.discard()
+            self.environments.discard()
             raise
         if not added.created:
-            self._environments.discard()
+            self.environments.discard()
         return added
 
     def keep_files(self) -> None:
@@ -205,7 +219,7 @@ class Intake:
         try:
             for script in self._scripts:
                 script.keep(self._context.config.state_dir)
-            self._environments.save()
+            self.environments.save()
         except OSError as error:
             raise TrackerError(f"cannot write to the state folder: {describe(error)}") from error
 
@@ -222,7 +236,8 @@ class Intake:
         cluster.check_installed()
         if cluster.passes_on_group:
             self._check_group(cluster)
-        locations.claim_scheduler(self._context, cluster)
+        if not self._is_dry_run:
+            locations.claim_scheduler(self._context, cluster)
         return cluster
 
     def _check_group(self, cluster: Cluster) -> None:

@@ -27,7 +27,7 @@ _GROUPED_DIGITS = re.compile(
     r"(?<![\d,])(?:[1-9]\d?[,\xa0\u202f]\d{3}|[1-9]\d\d[,\xa0\u202f]0\d\d)(?![\d,-])", re.ASCII
 )
 """This matches what is more likely one number, such as `1,234`, than a list of two."""
-_NOT_A_JOB = re.compile(r"(?i)(?:grand |sub)?totals?:?|```")
+NOT_A_JOB = re.compile(r"(?i)(?:grand |sub)?totals?:?|```")
 """This matches the label of a spreadsheet's row of sums, and the end of a block of Markdown."""
 
 Column = tuple[str, str | None]
@@ -41,22 +41,39 @@ def read(content: bytes, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """
     header_index, delimiter, header = _find_header(Lines(content, name), name)
     columns = _parse_header(header, f"{name}, line {header_index + 1}")
+    for lines, cells in below_header(content, name, header_index, delimiter):
+        if any(cells := strip_cells(cells)) and cells != header:  # Joined files repeat it.
+            try:
+                yield lines.where, _parse_row(columns, cells, delimiter)
+            except ValueError as error:
+                raise InputError(f"{lines.where}: {error}") from None
+
+
+def below_header(
+    content: bytes, name: str, header_index: int, delimiter: str
+) -> Iterator[tuple[Lines, list[str]]]:
+    """Yield the cells of each row, with the lines as they stand at its end."""
     lines = Lines(content, name)
     next(islice(lines.each_as_a_row(), header_index, None))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         while lines.start_row(delimiter):
-            cells = _strip_cells(next(reader))
-            if any(cells) and cells != header:  # Concatenated files repeat their header.
-                yield lines.where, _parse_row(columns, cells, delimiter)
+            yield lines, next(reader)
     except csv.Error as error:
         problem = f"a quote is not closed, or something follows it in its cell ({error})"
         if "field limit" in str(error):
             limit = csv.field_size_limit()
             problem = f"a cell has more than {limit:,} characters, or its quote is not closed"
         raise InputError(f"{lines.where}: {problem}") from None
-    except ValueError as error:
-        raise InputError(f"{lines.where}: {error}") from None
+
+
+def possible_headers(lines: Lines) -> Iterator[tuple[int, str, list[str]]]:
+    """Yield the index of each of the first lines, with each delimiter and the cells it gives."""
+    for index, line in enumerate(islice(lines.each_as_a_row(), _MAX_HEADER_LINE)):
+        for delimiter in _DELIMITERS:
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                yield index, delimiter, strip_cells(cells)
 
 
 def _find_header(lines: Lines, name: str) -> tuple[int, str, list[str]]:
@@ -66,15 +83,10 @@ def _find_header(lines: Lines, name: str) -> tuple[int, str, list[str]]:
     that names the most options. Raise `InputError` if no line does.
     """
     found = []
-    for header_index, line in enumerate(islice(lines.each_as_a_row(), _MAX_HEADER_LINE)):
-        for delimiter in _DELIMITERS:
-            with suppress(csv.Error):
-                cells = _strip_cells(
-                    next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                )
-                names = set(map(option_name, cells)) & Request.model_fields.keys()
-                if {"script", "command"} & names:
-                    found.append((len(names), (header_index, delimiter, cells)))
+    for header_index, delimiter, cells in possible_headers(lines):
+        names = set(map(option_name, cells)) & Request.model_fields.keys()
+        if {"script", "command"} & names:
+            found.append((len(names), (header_index, delimiter, cells)))
     if found:
         return max(found, key=lambda candidate: candidate[0])[1]
     raise InputError(
@@ -114,7 +126,7 @@ def _parse_row(
                 f"cell {position + 1} has no heading; quote any cell that holds {delimiter!r}"
             )
         option, entry = column
-        if option in ("command", "script") and _NOT_A_JOB.fullmatch(cell):
+        if option in ("command", "script") and NOT_A_JOB.fullmatch(cell):
             raise ValueError(f"{cell!r} looks like the end of the table, not a job; delete the row")
         _check_numbers(option, cell, delimiter)
         if option in _LISTS:
@@ -162,5 +174,5 @@ def _parse_json_list(cell: str) -> list[Any] | None:
     return None
 
 
-def _strip_cells(cells: Sequence[str]) -> list[str]:
+def strip_cells(cells: Sequence[str]) -> list[str]:
     return [cell.lstrip("\N{ZERO WIDTH NO-BREAK SPACE}").strip() for cell in cells]

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, BinaryIO
 
@@ -23,7 +23,7 @@ _LISTS = ("scheduler_options", "require_line", "require_file")
 _MAX_ENTRIES = 100_000
 """A job may have this many variables, and as many labels."""
 _START = rb"(?:\xef\xbb\xbf)?\s*+"
-_FORMAT_HINT = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
+_HINT = 'each line should be one JSON object, such as {"command": ["echo", "hi"]}'
 
 Rows = Iterator[tuple[str, Mapping[str, Any]]]
 
@@ -44,16 +44,21 @@ def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tup
     Raise `InputError` if the file or any of its rows is invalid. The file is read twice, so that
     one with too many jobs is refused before any of them takes memory.
     """
+    content, is_json = as_text(content, name)
+    read_rows = read_json_lines if is_json else csv_rows.read
+    _check_size(read_rows(content, name), name, defaults)
+    for where, row in read_rows(content, name):
+        yield where, to_request(row, defaults, where)
+
+
+def as_text(content: bytes, name: str) -> tuple[bytes, bool]:
+    """Return a file as UTF-8, and whether it is JSON and not CSV, or raise `InputError`."""
     if content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{name} is a workbook; save it as CSV in UTF-8")
     content = as_utf8(content, name)
     if re.fullmatch(_START, content):
         raise InputError(f"{name} is empty")
-    is_json = re.match(_START + rb'(\{|\[\s*[{\["\]])', content)
-    read_rows = _read_json_lines if is_json else csv_rows.read
-    _check_size(read_rows(content, name), name, defaults)
-    for where, row in read_rows(content, name):
-        yield where, to_request(row, defaults, where)
+    return content, re.match(_START + rb'(\{|\[\s*[{\["\]])', content) is not None
 
 
 def _check_size(rows: Rows, name: str, defaults: Mapping[str, Any]) -> None:
@@ -83,15 +88,33 @@ def _count_tasks(array: object) -> int:
         return 1
 
 
-def _read_json_lines(content: bytes, name: str) -> Rows:
+def read_json_lines(
+    content: bytes, name: str, number: Callable[[str], object] | None = None, hint: str = _HINT
+) -> Rows:
+    """Yield each line's place and its object. `hint` says in a message what a line should be.
+
+    A fraction stays as it was written, so that a label of 1.10 does not become 1.1. If `number` is
+    given, it is called with the text of every number instead.
+    """
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_dict_without_duplicates,
+        parse_float=number or str,
+        parse_int=number,
+        parse_constant=number,
+    )
     lines = Lines(content, name)
     while lines.start_row():
         if line := next(lines).strip():
-            yield (where := lines.where), _parse_line(line, where)
+            yield (where := lines.where), _parse_line(decoder, line, where, hint)
 
 
 def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> Request:
-    """Merge a row with the defaults and validate it, or raise `InputError`.
+    """Merge a row with the defaults and validate it, or raise `InputError`."""
+    return validate(Request, merge(row, defaults, where), noun="option", where=where)
+
+
+def merge(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> dict[str, Any]:
+    """Return the options of a row and the defaults, by the names of a request's fields.
 
     A value in the row replaces the default. Variables, labels, scheduler options and result checks
     are the exception: the row's are added to the defaults.
@@ -106,7 +129,7 @@ def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str =
             merged[key] = value
     except ValueError as error:
         raise InputError(f"{where}: {error}" if where else str(error)) from None
-    return validate(Request, merged, noun="option", where=where)
+    return merged
 
 
 def _parse_pairs(words: Iterable[object], what: str) -> dict[str, str]:
@@ -148,20 +171,16 @@ def _dict_without_duplicates(items: Iterable[tuple[str, Any]]) -> dict[str, Any]
     return found
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_dict_without_duplicates, parse_float=str)
-"""A number stays as it was written, so that a label of 1.10 does not become 1.1."""
-
-
-def _parse_line(line: str, where: str) -> Mapping[str, Any]:
+def _parse_line(decoder: json.JSONDecoder, line: str, where: str, hint: str) -> Mapping[str, Any]:
     try:
-        row = _DECODER.decode(line)
+        row = decoder.decode(line)
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise InputError(f"{where}: not JSON ({problem}); {_FORMAT_HINT}") from None
+        raise InputError(f"{where}: not JSON ({problem}); {hint}") from None
     except ValueError as error:
         raise InputError(f"{where}: {error}") from None
     except RecursionError:
         raise InputError(f"{where}: nested too deeply") from None
     if not isinstance(row, dict):
-        raise InputError(f"{where}: {_FORMAT_HINT}")
+        raise InputError(f"{where}: {hint}")
     return row

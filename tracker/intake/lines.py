@@ -1,4 +1,4 @@
-"""This module reads the lines of a `--from` file one by one, without copying the whole file."""
+"""This module reads the lines of a file of jobs one by one, without copying the whole file."""
 
 import codecs
 import re
@@ -38,6 +38,11 @@ class Lines(Iterator[str]):
     def where(self) -> str:
         """Return the words by which a message refers to the present row."""
         return f"{self._name}, line {self._row_number}"
+
+    @property
+    def row_text(self) -> str:
+        """Return the lines of the present row that have been read."""
+        return self._content[self._row_offset : self._offset].decode().replace("\r\n", "\n")
 
     def start_row(self, filler: str = "") -> bool:
         """Skip the lines that hold only white space and `filler`. Return whether any are left."""

@@ -35,6 +35,10 @@ class ScriptCache:
             self._by_path[path] = (script.name, script.digest)
         return self._load(*self._by_path[path])
 
+    def by_digest(self, name: str, digest: str) -> Script:
+        """Return a script that has been read."""
+        return self._load(name, digest)
+
     def __iter__(self) -> Iterator[Script]:
         return (self._load(*key) for key in dict.fromkeys(self._by_path.values()))
 

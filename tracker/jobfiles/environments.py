@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from tracker.core.parameters import VARIABLE_PREFIX
 from tracker.hosts.base import Host, HostDownError
 from tracker.hosts.operations import Read
 from tracker.system import limits
@@ -18,7 +19,7 @@ from tracker.system.files import write_private
 
 _BASICS = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
 """A job gets these variables even with `--export none`."""
-_OF_ANOTHER_JOB = ("TRACKER_JOB_ID", "TRACKER_ARRAY_INDEX")
+_OF_ANOTHER_JOB = ("TRACKER_JOB_ID", "TRACKER_ARRAY_INDEX", VARIABLE_PREFIX)
 """A submitter that is itself a job has these, and the job that it submits must not inherit them."""
 
 
@@ -60,15 +61,20 @@ class Environment(NamedTuple):
     origin: Origin
 
 
+_Variant = tuple[str, tuple[tuple[str, str], ...], Origin]
+"""A variant has the name of its base, the variables that override the base's, and an origin."""
+
+
 class EnvironmentFile:
     """An `EnvironmentFile` holds the environments of all the jobs that are created together."""
 
     def __init__(self, state_dir: Path, submitter: Mapping[str, str]) -> None:
         self._name = uuid.uuid4().hex
         self._path = Path(file_of(state_dir, self._name))
-        self._submitter = {k: v for k, v in submitter.items() if k not in _OF_ANOTHER_JOB}
+        self._submitter = {k: v for k, v in submitter.items() if not k.startswith(_OF_ANOTHER_JOB)}
         self._bases: dict[str, Mapping[str, str]] = {}
-        self._variants: dict[tuple[str, tuple[tuple[str, str], ...], Origin], int] = {}
+        self._variants: list[_Variant] = []
+        self._numbers: dict[_Variant, int] = {}
 
     def add(
         self,
@@ -89,9 +95,19 @@ class EnvironmentFile:
                 for name, value in self._submitter.items()
                 if export or name in _BASICS or name.startswith(tuple(defaults))
             }
-        variant = (base, tuple(overrides.items()), origin)
-        number = self._variants.setdefault(variant, len(self._variants))
-        return f"{self._name}:{number}"
+        return self._reference_to((base, tuple(overrides.items()), origin))
+
+    def extend(self, reference: str, overrides: Mapping[str, str]) -> str:
+        """Add an environment that is like one which was added before, but has more overrides."""
+        base, earlier, origin = self._variants[_number_in(reference)]
+        return self._reference_to((base, tuple({**dict(earlier), **overrides}.items()), origin))
+
+    def __getitem__(self, reference: str) -> Environment:
+        """Return an environment that was added, whether or not the file has been saved."""
+        base, pairs, origin = self._variants[_number_in(reference)]
+        overrides = dict(pairs)
+        variables = {**self._bases[base], **overrides}
+        return Environment(variables, list(overrides), limits.current(), origin)
 
     def save(self) -> None:
         content = {
@@ -104,6 +120,12 @@ class EnvironmentFile:
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)
+
+    def _reference_to(self, variant: _Variant) -> str:
+        number = self._numbers.setdefault(variant, len(self._variants))
+        if number == len(self._variants):
+            self._variants.append(variant)
+        return f"{self._name}:{number}"
 
 
 class Environments:
@@ -139,7 +161,7 @@ class Environments:
             self.fetch([reference])
         if path in self._errors:
             raise self._errors[path].with_traceback(None)
-        content, number = self._contents[path], int(reference.partition(":")[2])
+        content, number = self._contents[path], _number_in(reference)
         base, pairs = content["variants"][number]
         overrides = dict(pairs)
         origin = Origin(*content["origins"][number]) if "origins" in content else NO_ORIGIN
@@ -148,6 +170,10 @@ class Environments:
 
     def _path_of(self, reference: str) -> PurePath:
         return file_of(self._host.state_dir, reference)
+
+
+def _number_in(reference: str) -> int:
+    return int(reference.partition(":")[2])
 
 
 def file_of(state_dir: PurePath, reference: str) -> PurePath:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
@@ -62,6 +63,32 @@ def expand(
     )
 
 
+def letters(pattern: str) -> set[str]:
+    """Return the letters of the pattern's fields."""
+    return {part.letter for part in parts(pattern) if isinstance(part, Field)}
+
+
+def known_start(pattern: str, name: str, user: str, index: int) -> tuple[str, bool]:
+    """Expand as much of a task's pattern as is known before its submission, and say if that is all.
+
+    The expansion stops at the first field that depends on the native id or on the node.
+    """
+    start = ""
+    for part in parts(pattern):
+        if isinstance(part, str):
+            start += part
+        elif part.letter in "AJjN":
+            return start, False
+        else:
+            start += part.value(own_id="", name=name, user=user, hosts=None, task=("", index))
+    return start, True
+
+
+def directory_of(start: str) -> PurePath:
+    """Return the deepest directory that is complete in the start of an absolute path."""
+    return PurePath(start.rpartition("/")[0] or "/")
+
+
 def has_fields(pattern: str) -> bool:
     """Return whether the pattern has a field or an escape, and so is more than a plain path."""
     return "\\" in pattern or _ANY_FIELD.search(pattern) is not None
@@ -75,6 +102,12 @@ def has_unknown_fields(*patterns: str | None) -> bool:
     """
     fields = (field for pattern in patterns for field in _ANY_FIELD.findall(pattern or ""))
     return any(field.endswith("N") or not _FIELD.fullmatch(field) for field in fields)
+
+
+def unknown_fields(pattern: str) -> list[str]:
+    """Return the fields that only newer releases of Slurm can expand."""
+    fields = () if "\\" in pattern else _ANY_FIELD.findall(pattern)
+    return [field for field in fields if not _FIELD.fullmatch(field)]
 
 
 def absolute(pattern: str, directory: str) -> str:

@@ -34,7 +34,8 @@ class Trace(NamedTuple):
     def fits(self, spec: Spec) -> bool:
         """Return False if the wrapper runs something else, as one of another database would."""
         command = f"\ntracker_command=({' '.join(map(quote, spec.argv))})\n"
-        return not self.wrapper or command in self.wrapper
+        is_among_rows = spec.sweep_name is not None and "\ntracker_rows=" in self.wrapper
+        return not self.wrapper or command in self.wrapper or is_among_rows
 
 
 def directories_after(state_dir: Path, job_id: int) -> list[int]:
@@ -80,13 +81,20 @@ def _traces_of(directory_id: int, token: str, path: Path) -> Iterator[Trace]:
     if path.suffix == ".sh" and path.is_file():
         with suppress(OSError):
             text = os.fsdecode(path.read_bytes())
-    if tasks := re.search(r"^tracker_ids=\((.*)\)$", text, re.MULTILINE):
-        for index, id_ in re.findall(r"\[(\d+)\]=(\d+)", tasks[1]):
-            own = of_task(token, int(index))
+    if tasks := _table_in(text, "tracker_ids"):
+        native_indices = {index: native for native, index in _table_in(text, "tracker_indices")}
+        for index, id_ in tasks:
+            own = of_task(token, int(native_indices.get(index, index)))
             has_started = _has_started(path.parent / index, own)
             yield Trace(int(id_), own, at, has_started, text, directory_id, int(index))
     else:
         yield Trace(directory_id, token, at, _has_started(path.parent, token), text)
+
+
+def _table_in(wrapper: str, name: str) -> list[tuple[str, str]]:
+    """Return the keys and values of one of the wrapper's tables of numbers."""
+    table = re.search(rf"^{name}=\((.*)\)$", wrapper, re.MULTILINE)
+    return re.findall(r"\[(\d+)\]=(\d+)", table[1]) if table else []
 
 
 def _has_started(directory: Path, token: str) -> bool:

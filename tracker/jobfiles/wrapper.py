@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import PurePath
 from typing import NamedTuple
 
-from tracker.core.arrays import step_of, whole_of
+from tracker.core.arrays import split_task, step_of, whole_of
 from tracker.core.records import ExitFile
 from tracker.core.spec import Spec
 from tracker.hosts.base import Host
@@ -108,12 +108,31 @@ class AttemptFiles:
         )
 
     @property
+    def native_index(self) -> int | None:
+        """Return the task's index in its submission, which for a row of a sweep may be another."""
+        in_token = split_task(self.token)[1]
+        return self.index if self.index is None or in_token is None else in_token
+
+    @property
     def output(self) -> str:
         """Return the file name pattern for the output of a job that names no file of its own."""
-        task = "" if self.index is None else "_%a"
+        is_renumbered = self.native_index != self.index
+        return self._output(f"_{self.native_index}") if is_renumbered else self.submitted_output
+
+    @property
+    def submitted_output(self) -> str:
+        """Return the pattern that gives the scheduler that file, for each task of a submission."""
+        return self._output("" if self.index is None else "_%a")
+
+    def _output(self, task: str) -> str:
         return output_patterns.absolute(
             f"output-{whole_of(self.token)}{task}.log", str(self.shared_directory)
         )
+
+    @property
+    def wrapper(self) -> PurePath:
+        """Return the path of the wrapper or the launcher."""
+        return self.shared_directory / f"tracker-{whole_of(self.token)}.sh"
 
     @property
     def scheduler_log(self) -> PurePath:
@@ -134,10 +153,14 @@ class AttemptFiles:
         *,
         stepped_array: str | None = None,
         launch: Launch = Launch.WRAPPER,
+        native_indices: Sequence[int] | None = None,
+        row_loader: str | None = None,
     ) -> PurePath:
         """Write the wrapper or the launcher, and return its path.
 
-        If the wrapper is for a native array, `tasks` gives the job id for each index.
+        If the wrapper is for a native array, `tasks` gives the job id for each index, and
+        `native_indices` the scheduler's index for each of them, if that may be another. The shell
+        code in `row_loader` gives a row of a sweep its own command.
         """
         token, shared = whole_of(self.token), quote(str(self.shared_directory))
         if self.index is None:
@@ -145,8 +168,11 @@ class AttemptFiles:
             exit_files = f"{shared}/exit-{token}"
         else:
             tasks = tasks or {self.index: self.job_id}
-            identity = self._task_lines(spec, variables.task, tasks, step_of(stepped_array))
-            exit_files = f"{shared}/$TRACKER_ARRAY_INDEX/exit-{token}_$TRACKER_ARRAY_INDEX"
+            identity = [
+                *self._index_lines(variables.task, list(tasks), list(native_indices or tasks)),
+                *self._task_lines(spec, variables.task, tasks, step_of(stepped_array)),
+            ]
+            exit_files = f"{shared}/$TRACKER_ARRAY_INDEX/exit-{token}_$tracker_task"
         values = {
             "command": f"({' '.join(map(quote, spec.argv))})",
             "workdir": quote(spec.workdir),
@@ -156,6 +182,8 @@ class AttemptFiles:
             **self._setup_values(spec, variables.native_id),
         }
         setup = [f"tracker_{name}={value}" for name, value in values.items()]
+        if row_loader:
+            setup.append(row_loader)
         if not variables.native_id and output_patterns.has_unknown_fields(spec.output, spec.error):
             setup.append(_RECORD_OUTPUT_PATHS)
         lines = [
@@ -168,9 +196,8 @@ class AttemptFiles:
             limits.EXEC_FUNCTION,
             _BODIES[launch],
         ]
-        path = self.shared_directory / f"tracker-{token}.sh"
-        self.host.do(Write(path, encode_text("\n".join(lines)), is_executable=True))
-        return path
+        self.host.do(Write(self.wrapper, encode_text("\n".join(lines)), is_executable=True))
+        return self.wrapper
 
     def write_environment(
         self, variables: Mapping[str, str], overridden: Collection[str], umask: int, setup: JobSetup
@@ -184,7 +211,7 @@ class AttemptFiles:
 
     @property
     def _environment(self) -> PurePath:
-        return self.shared_directory / "environment.sh"
+        return self.directory / "environment.sh"
 
     def _setup_values(self, spec: Spec, id_variable: str | None) -> dict[str, str]:
         """Return the values with which the wrapper loads variables and opens output files."""
@@ -207,10 +234,29 @@ class AttemptFiles:
             "afresh": "1" if spec.output or spec.error else "",
         }
 
+    def _index_lines(
+        self, variable: str | None, indices: list[int], native_indices: list[int]
+    ) -> list[str]:
+        """Return the shell lines that tell a task its index.
+
+        A task that the scheduler knows by another index is told its own in Slurm's variable too, so
+        that files which are named by it do not collide with those of another submission.
+        """
+        native = f"tracker_task={f'${variable}' if variable else self.index}"
+        if indices == native_indices:
+            return [native, "export TRACKER_ARRAY_INDEX=$tracker_task"]
+        table = " ".join(map("[{}]={}".format, native_indices, indices))
+        return [
+            native,
+            f"tracker_indices=({table})",
+            "export TRACKER_ARRAY_INDEX=${tracker_indices[tracker_task]}",
+            f"export {variable}=$TRACKER_ARRAY_INDEX",
+        ]
+
     def _task_lines(
         self, spec: Spec, variable: str | None, tasks: Mapping[int, int], step: int
     ) -> list[str]:
-        """Return the shell lines that tell a task its index and its job id.
+        """Return the shell lines that tell a task its job id, and about its array.
 
         Slurm's own variables are left alone if it has the whole array. If only some tasks are
         submitted, as for a retry, they are told about the whole, so that each does the same work.
@@ -228,7 +274,6 @@ class AttemptFiles:
                 "TASK_STEP": step,
             }
         return [
-            f"export TRACKER_ARRAY_INDEX={f'${variable}' if variable else self.index}",
             *(f"export SLURM_ARRAY_{name}={value}" for name, value in missing.items()),
             f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
             "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",

@@ -41,7 +41,7 @@ def setup_code(
     code = "" if setup.keeps_umask else f"umask {umask:03o}\n"
     if setup.directory_variable:
         code += f'cd -- "${setup.directory_variable}" || return\n'
-    return code + _exports(variables, overridden, setup.scheduler_variables)
+    return code + exports(variables, overridden, setup.scheduler_variables)
 
 
 def quote(word: str) -> str:
@@ -53,7 +53,7 @@ def quote(word: str) -> str:
     return shlex.quote(word).replace("\r", "'$'\\r''")
 
 
-def _exports(
+def exports(
     variables: Mapping[str, str], overridden: Collection[str], from_scheduler: Collection[str]
 ) -> str:
     """Return shell code that exports the variables.
@@ -73,19 +73,21 @@ def _exports(
     return "".join(f"{line}\n" for line in lines)
 
 
-def file_name(pattern: str, *, name: str, user: str, task: tuple[str, int] | None) -> str:
+def file_name(pattern: str, *, name: str, user: str, task: tuple[str | None, int] | None) -> str:
     """Return a shell word that expands on the node as `output_patterns.expand` would.
 
-    The word expects the native id in `$tracker_id`.
+    The word expects the native id in `$tracker_id`. If the task has no array id, it takes Slurm's.
     """
     late = {"j": "$tracker_id", "J": "${tracker_id%%.*}", "N": "${HOSTNAME%%.*}"}
-    late |= {} if task else {"A": late["J"]}
+    if task is None or task[0] is None:
+        late["A"] = "$SLURM_ARRAY_JOB_ID" if task else late["J"]
+    known = task and (task[0] or "", task[1])
     words = []
     for part in output_patterns.parts(pattern):
         if isinstance(part, str):
             words.append(quote(part))
         elif part.letter not in late:
-            words.append(quote(part.value(own_id="", name=name, user=user, hosts=None, task=task)))
+            words.append(quote(part.value(own_id="", name=name, user=user, hosts=None, task=known)))
         elif part.width and part.letter != "N":
             words.append(f'"$(printf %{part.width}s "{late[part.letter]}" | command -p tr " " 0)"')
         else:

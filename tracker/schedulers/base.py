@@ -9,7 +9,7 @@ from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
-from tracker.core.arrays import Array
+from tracker.core.arrays import MAX_JOBS, Array
 from tracker.core.errors import InputError
 from tracker.core.records import AdoptableJob, SchedulerRecord, SubmitResult
 from tracker.core.request import Request
@@ -233,6 +233,18 @@ class Scheduler(ABC, Generic[S]):
     ) -> Launch:
         """Choose what the scheduler is given to run. `script` is None if the job is a command."""
         return Launch.WRAPPER
+
+    def command_for(self, submission: Submission) -> Sequence[str]:
+        """Return the command that `submit` would run, for a dry run. It may have none."""
+        return ()
+
+    def largest_array(self, realm: str) -> int:
+        """Return how many tasks a native array may have. Each index must be below that number."""
+        return MAX_JOBS
+
+    def reads_arguments(self, script: Script) -> bool:
+        """Return whether `interpret` depends on the arguments that this script is given."""
+        return False
 
     def setup_for(self, spec: Spec) -> JobSetup:
         """Return what the wrapper must leave to the scheduler when it loads the job's variables."""

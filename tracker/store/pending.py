@@ -1,14 +1,14 @@
 """Queries about the pending jobs that could be submitted next, and about what delays them."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlmodel import col, select
 
-from tracker.core.chunks import chunks
+from tracker.core.chunks import BATCH, chunks
 from tracker.core.states import Reason, Stage, State, Step
 from tracker.store import jobs, pauses
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
@@ -28,6 +28,7 @@ class Ready(NamedTuple):
     deferrals: int
     array_id: int | None
     array_limit: int | None
+    array_index: int | None
 
 
 class ArrayLimit(NamedTuple):
@@ -58,6 +59,16 @@ def ready_like(
         col(StoredJob.array_id) == task.array_id, col(StoredJob.spec) == task.spec
     )
     return connection.scalars(query.with_only_columns(col(StoredJob.id))).all()
+
+
+def ready_in_array(
+    connection: sa.Connection, cluster: str, now: datetime, array_id: int
+) -> Iterator[Ready]:
+    """Yield the ready tasks of an array, oldest first. They are read only as they are needed."""
+    query, last = _ready_jobs(cluster, now).where(col(StoredJob.array_id) == array_id), 0
+    while rows := connection.execute(query.where(col(StoredJob.id) > last).limit(4 * BATCH)).all():
+        yield from map(Ready._make, rows)
+        last = rows[-1].id
 
 
 def active(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
@@ -148,6 +159,7 @@ def _ready_jobs(cluster: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
             col(StoredJob.deferrals),
             col(StoredJob.array_id),
             col(StoredJob.array_limit),
+            col(StoredJob.array_index),
         )
         .select_from(WITH_LATEST_ATTEMPT)
         .where(

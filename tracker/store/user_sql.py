@@ -91,12 +91,12 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 
 
 def _from_sqlite(column: str, value: Any) -> Any:
-    """Convert times and labels, which SQLite keeps as text, to what PostgreSQL returns."""
+    """Convert times and JSON, which SQLite keeps as text, to what PostgreSQL returns."""
     if isinstance(value, str):
         with suppress(ValueError):
             if _STORED_TIME.fullmatch(value):
                 return datetime.fromisoformat(value).replace(tzinfo=UTC)
-            if column == "labels":
+            if column in ("labels", "parameters"):
                 return json.loads(value)
     return value
 

@@ -94,16 +94,19 @@ class Cobalt(CommandScheduler[CobaltSettings]):
         """
         return ()
 
-    def submit(self, submission: Submission) -> SubmitResult:
+    def command_for(self, submission: Submission) -> Sequence[str]:
         arguments = qsub.arguments(submission, self.settings.default_time)
-        argv = [*self.settings.commands.qsub, *arguments]
+        return [*self.settings.commands.qsub, *arguments]
+
+    def submit(self, submission: Submission) -> SubmitResult:
+        argv = self.command_for(submission)
         outcome = self.run_submit_command(
             argv,
             responses.to_submission,
             env=self.command_environment(),
             cwd=submission.spec.workdir,
         )
-        untimed = "--time=0" in arguments
+        untimed = "--time=0" in argv
         if untimed and isinstance(outcome, Rejected) and "walltime" in outcome.message.lower():
             hint = f"give the job a --time, or set clusters.{self.name}.default_time"
             return Rejected(f"{outcome.message} ({hint})")

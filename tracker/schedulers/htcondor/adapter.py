@@ -146,6 +146,13 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         except CommandError as error:
             raise InputError(f"cannot check the description: {error}") from None
 
+    def reads_arguments(self, script: Script) -> bool:
+        return is_description(script.text)
+
+    def command_for(self, submission: Submission) -> Sequence[str]:
+        path = submission.wrapper.with_suffix(".sub")
+        return [*self.settings.commands.condor_submit, "-terse", "-maxjobs", "1", str(path)]
+
     def submit(self, submission: Submission) -> SubmitResult:
         """Submit the job on hold, in another way if condor_submit says that it spools the job.
 
@@ -255,7 +262,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         except OSError as error:
             return not_set_up(error)
         result = self.run_submit_command(
-            [*self.settings.commands.condor_submit, "-terse", "-maxjobs", "1", str(path)],
+            self.command_for(submission),
             responses.to_submission,
             env=submit_file.environment(submit_file.job_variables(submission), self.environment),
             cwd=submission.spec.workdir,

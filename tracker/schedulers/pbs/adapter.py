@@ -107,9 +107,12 @@ class Pbs(CommandScheduler[PbsSettings]):
     def setup_for(self, spec: Spec) -> JobSetup:
         return options.job_setup(spec.scheduler_options)
 
+    def command_for(self, submission: Submission) -> Sequence[str]:
+        return [*self.settings.commands.qsub, *qsub.arguments(submission, self._gpu)]
+
     def submit(self, submission: Submission) -> SubmitResult:
         try:
-            arguments = qsub.arguments(submission, self._gpu)
+            argv = self.command_for(submission)
         # A replay may have changed the job's size since it was checked.
         except InputError as error:
             return Rejected(str(error))
@@ -117,7 +120,7 @@ class Pbs(CommandScheduler[PbsSettings]):
             self.host, submission.scheduler_log, qsub.destination(submission.spec)
         )
         return self.run_submit_command(
-            [*self.settings.commands.qsub, *arguments],
+            argv,
             partial(responses.to_submission, realm=submission.spec.realm),
             env=qsub.environment(submission, self.environment),
             cwd=submission.spec.workdir,  # This becomes the job's PBS_O_WORKDIR.

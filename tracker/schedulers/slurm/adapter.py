@@ -39,7 +39,8 @@ from tracker.schedulers.slurm import submission as sbatch
 from tracker.system.shell import Result
 
 _IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
-_ACCOUNTING_CHECK_SECONDS = 600
+_RECHECK_SECONDS = 600
+_DEFAULT_MAX_ARRAY_SIZE = 1001
 _FIRST_TO_CREATE_DIRECTORIES = (23, 2)
 _IDS_PER_QUERY = 5000
 
@@ -100,6 +101,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
     @cached_property
     def _accounting_checks(self) -> dict[str, tuple[float, bool]]:
         """Return when each realm was last asked whether it has accounting, and the answer."""
+        return {}
+
+    @cached_property
+    def _array_limits(self) -> dict[str, tuple[float, int]]:
+        """Return when each realm last told its limit on arrays, and that limit."""
         return {}
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
@@ -163,6 +169,18 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def submit(self, submission: Submission) -> SubmitResult:
         return batch_script.submit(self.host, submission, partial(self._sbatch, submission))
+
+    def command_for(self, submission: Submission) -> Sequence[str]:
+        return self._sbatch_command(submission, submission.origin.script or submission.wrapper)
+
+    def largest_array(self, realm: str) -> int:
+        """Ask Slurm, and keep its answer for a while. Without an answer, assume its default."""
+        told_at, limit = self._array_limits.get(realm, (-math.inf, _DEFAULT_MAX_ARRAY_SIZE))
+        is_stale = time.monotonic() - told_at > _RECHECK_SECONDS
+        if is_stale and (told := responses.largest_array(self._config(realm))) is not None:
+            limit = max(told, 1)
+            self._array_limits[realm] = time.monotonic(), limit
+        return limit
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         user_filter = f"--user={','.join([self.host.user.uid, *sorted(uids)])}" if uids else "--me"
@@ -246,10 +264,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return "squeue and sacct answer" if outputs else "squeue answers; there is no accounting"
 
     def _sbatch(self, submission: Submission, script: PurePath) -> SubmitResult:
-        spec = submission.spec
-        argv = [*self.settings.commands.sbatch, *sbatch.flags(submission), str(script)]
+        realm = submission.spec.realm
         result = self.run_submit_command(
-            [*argv, *batch_script.arguments(spec)],
+            self._sbatch_command(submission, script),
             responses.to_submission,
             env=sbatch.environment(submission, self.environment),
             cwd=sbatch.submission_directory(submission),
@@ -257,16 +274,21 @@ class Slurm(CommandScheduler[SlurmSettings]):
             limits=submission.limits,
         )
         if isinstance(result, Rejected) and submission.array and "job array" in result.message:
-            return Rejected(result.message + self._describe_array_limit(spec.realm))
+            self._array_limits.pop(realm, None)
+            # sbatch's refusal does not name the limit.
+            return Rejected(result.message + responses.describe_array_limit(self._config(realm)))
         return result
 
-    def _describe_array_limit(self, realm: str) -> str:
-        """Name the limit on an array's indices, which sbatch's refusal does not."""
+    def _sbatch_command(self, submission: Submission, script: PurePath | str) -> list[str]:
+        argv = [*self.settings.commands.sbatch, *sbatch.flags(submission), str(script)]
+        return [*argv, *batch_script.arguments(submission.spec)]
+
+    def _config(self, realm: str) -> str:
+        """Return the output of `scontrol show config`, which is empty if that fails."""
         try:
-            config = self._run(self.settings.commands.scontrol, realm, ["show", "config"]).stdout
+            return self._run(self.settings.commands.scontrol, realm, ["show", "config"]).stdout
         except QueryFailedError:
-            config = ""
-        return responses.describe_array_limit(config)
+            return ""
 
     def _scontrol_commands(self, realm: str, ids: Sequence[str]) -> dict[Sequence[str], list[str]]:
         """Map each scontrol command to the jobs that it is for.
@@ -300,7 +322,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _has_accounting(self, realm: str) -> bool:
         """Return whether sacct works. The answer is kept for a while, since each job needs it."""
         checked_at, answer = self._accounting_checks.get(realm, (-math.inf, False))
-        if time.monotonic() - checked_at > _ACCOUNTING_CHECK_SECONDS:
+        if time.monotonic() - checked_at > _RECHECK_SECONDS:
             try:
                 answer = bool(self._sacct(realm, ["1"], ["JobID"], records.SEPARATOR))
             except QueryFailedError:

@@ -81,10 +81,19 @@ def release_in(version: str) -> tuple[int, int]:
     return (int(release[1]), int(release[2])) if release else (0, 0)
 
 
+def _array_limits(config: str) -> tuple[re.Match[str] | None, re.Match[str] | None]:
+    size = re.search(r"^MaxArraySize\s*= (\d+)", config, re.MULTILINE)
+    return size, re.search(r"max_array_tasks=(\d+)", config)
+
+
+def largest_array(config: str) -> int | None:
+    """Return the lower of the limits on an array in the output of `scontrol show config`."""
+    return min((int(limit[1]) for limit in _array_limits(config) if limit), default=None)
+
+
 def describe_array_limit(config: str) -> str:
     """Name the limits on an array, as far as the output of `scontrol show config` has them."""
-    size = re.search(r"^MaxArraySize\s*= (\d+)", config, re.MULTILINE)
-    tasks = re.search(r"max_array_tasks=\d+", config)
+    size, tasks = _array_limits(config)
     value = f" of {size[1]}" if size else ""
     second_limit = f", and the site has {tasks[0]}" if tasks else ""
     return f" (each index must be below Slurm's MaxArraySize{value}{second_limit})"

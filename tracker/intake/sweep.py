@@ -1,0 +1,182 @@
+"""This module turns a table of values into a job for each row, as the tasks of one array.
+
+Checking a request is slow, so it is done once for each set of resources. Each row then gets a copy
+of that spec with its own texts, so that nothing which reads a spec has to know about placeholders.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from tracker.core.arrays import Array
+from tracker.core.errors import InputError
+from tracker.core.parameters import variable_of
+from tracker.core.request import LONGEST_WORD, Request
+from tracker.core.sizes import SubmissionSize
+from tracker.core.validation import validate
+from tracker.intake.create import Intake, as_name
+from tracker.intake.parameter_table import Table, Values
+from tracker.intake.sweep_templates import SweepTemplates, pattern_filler, refuse_misplaced
+from tracker.jobfiles import output_patterns
+from tracker.store.new_jobs import NewJob, Row
+
+_STREAMS = ("output", "error")
+
+
+@dataclass(frozen=True)
+class _Base:
+    """A base is the checked job from which the rows with the same resources are made."""
+
+    job: NewJob
+
+    @cached_property
+    def stored(self) -> dict[str, Any]:
+        """Return the fields of its spec as they are stored, marked as those of a sweep's row."""
+        spec = self.job.spec
+        return dict(json.loads(replace(spec, sweep_name=spec.name).to_json()))
+
+    @cached_property
+    def program(self) -> tuple[str, ...]:
+        """Return the interpreter and the script, which come before a row's arguments."""
+        spec = self.job.spec
+        return spec.argv[: spec.argv.index(spec.script) + 1] if spec.script else ()
+
+
+class Sweep:
+    """A `Sweep` prepares the jobs for one table. Each method raises `InputError` for bad input."""
+
+    def __init__(self, intake: Intake, options: Mapping[str, Any], table: Table) -> None:
+        """Take the options by the names of a request's fields, with their placeholders."""
+        if options.get("array"):
+            raise InputError("--array cannot be used in a sweep; add --param index=0..9 instead")
+        self._intake, self._options, self._table = intake, options, table
+        try:
+            refuse_misplaced(options, table.names)
+            cluster = intake.cluster(options.get("cluster"))
+            self._templates = SweepTemplates(options, table.names, cluster.host.user.home)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        for name, template in self._templates.env.items():
+            if template.columns and name.startswith(cluster.default_variables):
+                raise InputError(f"env: {name} is for the scheduler; give its option instead")
+        self._variables = list(map(variable_of, table.names))
+        self._streams = {name: pattern_filler(it) for name, it in self._templates.streams.items()}
+        self._bases: dict[object, _Base] = {}
+        self._writers: dict[object, int] = {}
+        script = intake.script(cluster, options["script"]) if "script" in options else None
+        self._reads_arguments = script is not None and cluster.reads_arguments(script)
+
+    @property
+    def unused(self) -> list[str]:
+        """Return the parameters that no placeholder names."""
+        return [name for name in self._table.names if name not in self._templates.used]
+
+    def prepare(self) -> NewJob:
+        """Check every row, and return the array to store. Nothing of it is written."""
+        table, rows = self._table, []
+        size, digest = SubmissionSize(), hashlib.sha256()
+        for index, values in enumerate(table.rows):
+            try:
+                base = self._base_for(values)
+                own, variables = self._fill(base, values)
+                self._check_outputs(base, own, index)
+                row = self._row(base, own, variables, values)
+                text = len(row.spec) + sum(map(len, values)) + sum(map(len, variables.values()))
+                size.add(1, dependencies=len(base.job.after), text=text + 64 * len(variables))
+            except (InputError, ValueError) as error:
+                if not index and not self._templates.resource_columns and not self._bases:
+                    raise InputError(str(error)) from None  # No value is to blame.
+                raise InputError(f"{self._describe(index)}: {error}") from None
+            rows.append(row)
+            if base.job.key:
+                digest.update(ascii((base.job.fingerprint, row.parameters)).encode())
+        first = next(iter(self._bases.values())).job
+        digest.update(ascii(self._texts_with_placeholders()).encode())
+        array = Array(tuple(range(len(rows))))
+        return replace(first, array=array, rows=rows, fingerprint=digest.hexdigest()[:32])
+
+    def _texts_with_placeholders(self) -> list[object]:
+        """Return the options that a base's fingerprint does not cover as they were written."""
+        names = ("args", "command", "name", *_STREAMS, "require_line", "require_file")
+        given = ((name, self._options.get(name)) for name in names)
+        return [(name, it if isinstance(it, str) else list(it)) for name, it in given if it]
+
+    def _base_for(self, values: Values) -> _Base:
+        templates = self._templates
+        key = [values[column] for column in templates.resource_columns]
+        if self._reads_arguments:
+            key += (fill(values) for fill in templates.words)
+        if (base := self._bases.get(tuple(key))) is None:
+            job = self._intake.prepare("", self._request_for(values), is_sweep=True)
+            count = len(self._table.rows)
+            spec = replace(job.spec, array_shape=(count, 0, count - 1))
+            base = self._bases[tuple(key)] = _Base(replace(job, spec=spec))
+        return base
+
+    def _request_for(self, values: Values) -> Request:
+        """Return the request for a row's resources. It stands for all the rows that share them."""
+        templates, options = self._templates, dict(self._options)
+        options |= templates.resources(values) | {"array": "0"}
+        options |= {name: [fill(values) for fill in it] for name, it in templates.checks.items()}
+        if "script" in options:
+            options["args"] = [fill(values) for fill in templates.words]
+        if templates.name:
+            options["name"] = None if templates.name.columns else templates.name.fill(values)
+        for stream, template in templates.streams.items():
+            # The directory before the first placeholder must exist. Those after it are made.
+            options[stream] = template.texts[0] + ("%j" if template.columns else "")
+        return validate(Request, options, noun="option")
+
+    def _fill(self, base: _Base, values: Values) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return the fields that a row's spec has to itself, and its variables."""
+        templates = self._templates
+        own: dict[str, Any] = {"argv": [*base.program, *(fill(values) for fill in templates.words)]}
+        if templates.name:
+            name = templates.name.fill(values)
+            is_valid = name.isprintable() and 0 < len(name) <= LONGEST_WORD
+            own["name"] = name if is_valid else as_name(name)
+        for stream, fill in self._streams.items():
+            pattern = fill(values)
+            if pattern.rpartition("/")[2] in ("", ".", ".."):
+                raise InputError(f"{stream}: {pattern!r} is not the name of a file")
+            own[stream] = output_patterns.absolute(pattern, base.job.spec.workdir)
+        for check, fillers in templates.checks.items():
+            if fillers:
+                own[check] = [fill(values) for fill in fillers]
+        variables = dict(zip(self._variables, values, strict=True))
+        for name, template in templates.env.items():
+            variables[name] = template.fill(values)
+        return own, variables
+
+    def _row(
+        self, base: _Base, own: Mapping[str, Any], variables: Mapping[str, str], values: Values
+    ) -> Row:
+        environment = self._intake.environments.extend(base.job.spec.environment, variables)
+        spec = {**base.stored, **own, "environment": environment}
+        parameters = dict(zip(self._table.names, values, strict=True))
+        return Row(spec["name"], json.dumps(spec), base.job.lane, parameters)
+
+    def _check_outputs(self, base: _Base, own: Mapping[str, Any], index: int) -> None:
+        """Refuse a row that would overwrite another's output, and so show the wrong log."""
+        for stream in _STREAMS:
+            pattern = own.get(stream) or base.stored.get(stream)
+            if pattern is None or pattern == os.devnull:
+                continue
+            letters = output_patterns.letters(pattern) if "%" in pattern else set()
+            if "%" in pattern and (unknown := output_patterns.unknown_fields(pattern)):
+                raise InputError(f"{stream}: a sweep cannot use the field {unknown[0]}")
+            if letters.isdisjoint("ajJ"):
+                name = own.get("name", base.job.spec.name) if "x" in letters else None
+                if (other := self._writers.setdefault((pattern, name), index)) != index:
+                    raise InputError(
+                        f"its {stream}, {pattern}, is also that of {self._describe(other)}; give "
+                        f"--{stream} a name with %a, or with placeholders that tell the jobs apart"
+                    )
+
+    def _describe(self, index: int) -> str:
+        """Return the words by which a message refers to a row."""
+        return self._table.places[index] or f"job {index + 1} of the grid"

@@ -1,0 +1,62 @@
+"""This module says which commands would submit jobs that have not been stored."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from tracker.core.arrays import MAX_JOBS, Array, of_task
+from tracker.core.spec import Spec
+from tracker.engine import set_up, sweep_arrays
+from tracker.intake.create import Intake
+from tracker.jobfiles.scripts import Script
+from tracker.jobfiles.sweep_array import SweepArray, Task
+from tracker.jobfiles.wrapper import AttemptFiles
+from tracker.schedulers.registry import Cluster
+from tracker.store.new_jobs import NewJob
+
+_TOKEN = "TOKEN"
+"""Only a real submission has a token, and only a stored job an id, for which 0 stands."""
+
+
+def commands(intake: Intake, job: NewJob) -> Iterator[Sequence[str]]:
+    """Yield the scheduler's command for each submission of a job that the intake has prepared.
+
+    Nothing is yielded for a scheduler that has no such command.
+    """
+    cluster, script = intake.cluster(job.cluster), intake.script_of(job.spec)
+    submit_alone = cluster.variables.task is None
+    if job.rows and not submit_alone:
+        yield from _arrays_of_sweep(intake, cluster, job, script)
+        return
+    for position, index in enumerate(job.indices if submit_alone else job.indices[:1]):
+        spec = Spec.from_json(job.rows[position].spec) if job.rows else job.spec
+        array = Array((index,)) if submit_alone and index is not None else job.array
+        environment, workdir = intake.environments[spec.environment], PurePath(spec.workdir)
+        files = _files(cluster, index, index)
+        submission = set_up.describe(cluster, files, spec, script, environment, array, workdir)
+        if not (command := cluster.command_for(submission)):
+            return
+        yield command
+
+
+def _arrays_of_sweep(
+    intake: Intake, cluster: Cluster, job: NewJob, script: Script | None
+) -> Iterator[Sequence[str]]:
+    largest = cluster.largest_array(job.spec.realm)
+    for indices in sweep_arrays.alike(enumerate(row.spec for row in job.rows), largest, MAX_JOBS):
+        native_indices = sweep_arrays.native_indices(indices, largest)
+        specs = (Spec.from_json(job.rows[index].spec) for index in indices)
+        tasks = [
+            Task(index, native, spec, intake.environments[spec.environment])
+            for index, native, spec in zip(indices, native_indices, specs, strict=True)
+        ]
+        files = _files(cluster, indices[0], native_indices[0])
+        sweep, array = SweepArray(files, tasks), Array(tuple(native_indices))
+        workdir = PurePath(job.spec.workdir)
+        yield cluster.command_for(
+            set_up.describe(cluster, files, sweep.spec, script, sweep.environment, array, workdir)
+        )
+
+
+def _files(cluster: Cluster, index: int | None, native_index: int | None) -> AttemptFiles:
+    array_id = None if index is None else 0
+    return AttemptFiles(cluster.host, 0, of_task(_TOKEN, native_index), array_id, index)
