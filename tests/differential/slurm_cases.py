@@ -18,7 +18,7 @@ class Case:
     called: str | None = None
     arguments: tuple = ()
     flags: tuple = ()
-    """sbatch gets these flags, and the tracker gets each as a `--scheduler-option`."""
+    """Both sbatch and the tracker get these flags."""
     tracker_flags: tuple | None = None
     """If these are given, the tracker gets them in place of `flags`."""
     variables: dict = field(default_factory=dict)
@@ -91,10 +91,9 @@ SCRIPTS = {
         path="bin/job.sh",
         called="job.sh",
         shell=after("PATH=$PWD/bin:$PATH"),
-        refusal="does not exist",
     ),
     "script-in-chdir": bash(
-        path="sub/job.sh", called="job.sh", flags=("--chdir=@HERE@/sub",), refusal="does not exist"
+        path="sub/job.sh", called="job.sh", flags=("-D", "sub"), files={"job.sh": "no"}
     ),
     "script-edited-later": bash("-c 2", edited=True),
     "script-as-slurm-has-it": bash(then='scontrol write batch_script "$SLURM_JOB_ID" - >held.sh'),
@@ -188,7 +187,11 @@ SYNTAX = {
     "pbs-umask-and-variables": bash("#PBS -W umask=0027 -v COLOUR,SIZE=9", then=_MAKE_FILES),
     "pbs-directory": bash("#PBS -d sub -N name", files=_SUB, runs=None),
     "pbs-ignored": bash("--ignore-pbs", "#PBS -N no -o no.txt -J 1-2", "#BSUB -e no.err"),
-    "pbs-ignored-by-flag": bash("#PBS -N no -o no.txt", flags=("--ignore-pbs",)),
+    "pbs-ignored-by-flag": bash(
+        "#PBS -N no -o no.txt",
+        flags=("--ignore-pbs",),
+        tracker_flags=("--scheduler-option=--ignore-pbs",),
+    ),
     "pbs-ignored-by-variable": bash("#PBS -N no -o no.txt", variables={"SBATCH_IGNORE_PBS": "1"}),
     "bsub": bash("#BSUB -J name -o out.txt -cwd sub", then="#BSUB -n 2 -W 10", files=_SUB),
     "bsub-hides-pbs": bash("#PBS -N no -o no.txt", "#BSUB -e err.txt"),
@@ -233,7 +236,7 @@ ARRAYS = {
     "array-exits": bash("--array=0-1", then="exit $SLURM_ARRAY_TASK_ID", arguments=("a b",)),
     "array-input": bash("--array=1-2 -i in%a", files={"in1": "one", "in2": "two"}),
     "array-by-variable": bash("--array=1-9", variables={"SBATCH_ARRAY_INX": "2-4:2"}),
-    "array-by-flag": bash(flags=("--array=1-6:3",), tracker_flags=("--array=1-6:3",)),
+    "array-by-flag": bash(flags=("--array=1-6:3",)),
     "array-too-large": bash("--array=60000", runs=False),
 }
 
@@ -306,6 +309,14 @@ ENVIRONMENT = {
             *("--name=name", "--cpus=2", "--ntasks=2", "--nodes=1", "--time=5", "--memory=30M"),
             *("--partition=short", "--output=out", "--error=err"),
         ),
+    ),
+    "sbatch-spellings": bash(
+        "-J no -c 5 -t 99 --mem=1",
+        flags=(
+            *("--job", "name", "-sc2", "-N", "1-1", "-t", "4:30", "--mem", "2049K", "--part=short"),
+            *("-o", "none", "-eerr", "--nice=5", "-k", "--comment", "-p x", "--ntasks-per-n=2"),
+        ),
+        arguments=("--time=1", "-H"),
     ),
     "required-line": bash(tracker_flags=("--require-line=on stdout",)),
 }

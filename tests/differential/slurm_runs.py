@@ -230,7 +230,7 @@ class Runs:
 def _options(way, name, case):
     if way == PLAIN:
         return case.flags
-    flags = case.tracker_flags or [f"--scheduler-option={flag}" for flag in case.flags]
+    flags = case.tracker_flags or case.flags
     return ["submit", f"--cluster={case.cluster}", f"--label=case={name}", *flags]
 
 

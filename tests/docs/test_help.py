@@ -72,7 +72,13 @@ def test_the_commands_are_listed_by_task(site):
 
 def test_the_options_of_submit_are_listed_by_topic(site):
     sections = sections_of(site.run("submit", "--help").stdout)
-    assert sections["Waiting"] == ["--wait", "--follow", "--cancel-on-exit", "--timeout"]
+    assert sections["Waiting"] == [
+        "--confirm",
+        "--wait",
+        "--follow",
+        "--cancel-on-exit",
+        "--timeout",
+    ]
     assert sections["Options"] == ["--from", "-h"], "give each option a section"
 
 
@@ -164,6 +170,9 @@ CHECKS = {
     "tracker submit --follow -- echo hello": has_output(r"\A7\nhello\n"),
     "tracker submit --cpus 4 --time 2h solve.sh": lambda site, out: (
         out.startswith("7\n") and "cpus=4 time=2h" in site.run("show", 7).stdout
+    ),
+    "tracker submit --confirm -J trial -c 2 --mem=4G -t 30 solve.sh": lambda site, out: (
+        site.api.get(7).name == "trial" and states(site, 7) != ["pending"]
     ),
     "tracker submit --array 1-3 --wait -- ./solver": lambda site, out: (
         states(site, 7, 8, 9) == ["finished"] * 3

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
-from datetime import timedelta
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -14,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tracker.cli import sbatch_spellings
 from tracker.cli.completion import CLUSTER, DIRECTORY, FILE
 from tracker.cli.help_layout import Command, option
 from tracker.cli.resource_options import SECTION as RESOURCES
 from tracker.cli.resource_options import resource_options
+from tracker.cli.sbatch_options import sbatch_options
 from tracker.cli.session import (
     NO_EXIT_CODE,
     Session,
@@ -26,9 +26,10 @@ from tracker.cli.session import (
     pass_session,
     say,
 )
-from tracker.core.errors import InputError, TrackerError
+from tracker.core.errors import InputError
 
 if TYPE_CHECKING:
+    from tracker.context import Context
     from tracker.core.request import Request
     from tracker.store.new_jobs import NewJob
 
@@ -45,13 +46,31 @@ _results = partial(option, section="Result checks and retries")
 _waiting = partial(option, section=_WAITING)
 
 
+class _OpenChoice(click.Choice[str]):
+    """This type completes its choices in the shell, but accepts any other text too."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return str(value)
+
+
 class Submit(Command):
-    """This command class tells `submit SCRIPT` from `submit -- PROGRAM`."""
+    """This class tells `submit SCRIPT` from `submit -- PROGRAM`, and reads sbatch's forms."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Parse the arguments, and record in `is_program` whether click dropped a `--`."""
+        """Parse the arguments, and add two parameters.
+
+        `is_program` says whether click dropped a `--`, and `slurm_flags` has the options that only
+        sbatch knows.
+        """
+        try:
+            args, slurm_flags = sbatch_spellings.rewrite(args, self.get_params(ctx))
+        except click.UsageError as error:
+            if not ctx.resilient_parsing:  # A command line that is being completed is unfinished.
+                raise click.UsageError(error.message, ctx) from None
+            slurm_flags = []
         original_args = list(args)
         rest = super().parse_args(ctx, args)
+        ctx.params["slurm_flags"] = slurm_flags
         words = ctx.params["words"] or ()
         ctx.params["is_program"] = original_args[: len(original_args) - len(words)][-1:] == ["--"]
         return rest
@@ -72,6 +91,9 @@ class Submit(Command):
     examples={
         "Submit a script with 4 CPUs for two hours": "tracker submit --cpus 4 --time 2h solve.sh",
         "Run a program as three jobs, and wait": "tracker submit --array 1-3 --wait -- ./solver",
+        "Write options as for sbatch, and learn at once if the job is refused": (
+            "tracker submit --confirm -J trial -c 2 --mem=4G -t 30 solve.sh"
+        ),
     },
 )
 @click.argument("words", nargs=-1, type=FILE, metavar="SCRIPT")
@@ -82,7 +104,12 @@ class Submit(Command):
     help="Submit a job for each row of this JSON Lines or CSV file. Use - for standard input.",
 )
 @_identity(
-    "--name", metavar="NAME", help="Name the job. Default: the name of the script or program."
+    "-J",
+    "--name",
+    "--job-name",
+    "name",
+    metavar="NAME",
+    help="Name the job. Default: the name of the script or program.",
 )
 @_identity(
     "--label",
@@ -106,24 +133,27 @@ class Submit(Command):
     "--workdir", type=DIRECTORY, help="Run in this directory. Default: the current directory."
 )
 @_environment(
+    "-o",
     "--output",
     type=FILE,
     help="Write standard output to this file; %j stands for the scheduler's job id. Default: a "
     "file in the state folder, which `tracker logs` prints.",
 )
 @_environment(
-    "--error", type=FILE, help="Write standard error to this file. Default: the output file."
+    "-e", "--error", type=FILE, help="Write standard error to this file. Default: the output file."
 )
 @_environment(
     "--env", multiple=True, metavar="K=V", help="Set an environment variable. Repeatable."
 )
 @_environment(
     "--export",
-    type=click.Choice(["all", "none"]),
+    type=_OpenChoice(["all", "none"]),
+    metavar="all|none|LIST",
     help="Pass your environment to the job (all, the default), or only basics such as HOME and "
-    "PATH (none).",
+    "PATH (none). sbatch's forms work too, such as NONE or ALL,SIZE=64.",
 )
 @_order(
+    "-a",
     "--array",
     metavar="INDICES",
     help="Submit a job for each index, such as 0-99 or 1,3,5. With 0-99%10, ten run at a time.",
@@ -147,6 +177,7 @@ class Submit(Command):
     "many may be active at once.",
 )
 @_order(
+    "-H",
     "--hold",
     is_flag=True,
     default=None,
@@ -184,6 +215,12 @@ class Submit(Command):
     help="With --retries, also retry for this reason, such as exit_code, timeout or "
     "out_of_memory. Repeatable.",
 )
+@_waiting(
+    "--confirm/--no-confirm",
+    default=None,
+    help="Wait until the scheduler has accepted the job, and exit with 1 if it refuses. Default: "
+    "on a terminal, for up to 5 seconds.",
+)
 @_waiting("--wait", is_flag=True, help="Wait until the job ends, and exit with its exit code.")
 @_waiting("--follow", is_flag=True, help="Wait, and print the job's output as it appears.")
 @_waiting(
@@ -194,8 +231,10 @@ class Submit(Command):
 @duration_option(
     "--timeout",
     section=_WAITING,
-    help="Wait, but give up after this long, such as 2h, and exit with 124.",
+    help="Wait, but give up after this long, such as 2h, and exit with 124. With --confirm or "
+    "--parsable alone, it limits the wait for the scheduler's response.",
 )
+@sbatch_options
 @pass_session
 def submit(
     session: Session,
@@ -203,61 +242,48 @@ def submit(
     words: Sequence[str],
     is_program: bool,
     source: str | None,
-    wait: bool,
-    follow: bool,
-    cancel_on_exit: bool,
-    timeout: timedelta | None,
     **options: Any,
 ) -> None:
     """Submit a job, and print its id.
 
     The job is stored at once. The daemon (`tracker run`), or a command that waits for the job, then
-    submits it to the scheduler.
+    submits it to the scheduler. On a terminal, or with --confirm, this command sees to that itself.
 
     Put options before the script or program. They override the script's directives, such as #SBATCH
-    lines. With --from, they are the defaults for every row.
+    lines. With --from, they are the defaults for every row. sbatch's spellings work too, and
+    without a script, one is read from standard input.
     """
+    from tracker.cli import sbatch_meanings
+    from tracker.cli.after_submit import Manner, see_through
     from tracker.intake import create
-    from tracker.status import explain, pauses
 
-    wait = wait or follow or cancel_on_exit or timeout is not None
-    if wait:
+    manner = Manner.take_from(options)
+    if manner.waits and not manner.wait_like_sbatch:
         session.failure_status = NO_EXIT_CODE
-    requests = _build_requests(words, is_program, source, options)
+
+    def open_context() -> Context:
+        return session.open_for_waiting(manner.timeout) if manner.waits else session.context
+
+    given = sbatch_meanings.Translation(options, words, is_program, open_context)
+    given.translate(may_read_stdin=source is None, needs_native_id=manner.parsable)
+    requests = given.checked(_build_requests(given.words, given.is_program, source, given.options))
     first = list(islice(requests, 2))
-    if follow and (len(first) > 1 or first[0][1].array):
+    if manner.follow and (len(first) > 1 or first[0][1].array):
         raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")
-    context = session.open_for_waiting(timeout) if wait else session.context
-    intake = create.Intake(context, create.SOURCE)
+    intake = create.Intake(open_context(), create.SOURCE)
     jobs = intake.prepare_all(chain(first, requests))
+    manner = manner.for_jobs(session.context, jobs, has_dependency=given.slurm_has_dependency)
 
     # Once the jobs are stored, an interrupt must not skip printing their ids or --cancel-on-exit.
     with deferring_signals() as received:
         added = intake.store(jobs)
-        click.echo("\n".join(map(str, added.ids)))
+        if not (manner.quiet or manner.parsable):
+            click.echo("\n".join(map(str, added.ids)))
         if known := len(added.ids) - added.created:
             subject = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
             say(f"{subject} known already, so nothing is submitted again.")
         _warn_about_unlimited_groups(session, jobs)
-        with suppress(TrackerError):  # An outage must not end the wait before it has begun.
-            for note in pauses.of_jobs(context, added.ids):
-                say(note)
-        if not wait:
-            if "SBATCH_WAIT" in os.environ:
-                say("Note: SBATCH_WAIT has no effect here; to wait for the job, use --wait.")
-            if hint := explain.missing_daemon(context, added.ids):
-                say(hint)
-            return
-        from tracker.cli.progress import watch
-
-        status = watch(
-            session,
-            added.ids,
-            timeout,
-            follow=follow,
-            cancel_on_exit=cancel_on_exit,
-            received=received,
-        )
+        status = see_through(session, manner, added.ids, jobs, received)
     sys.exit(status)
 
 

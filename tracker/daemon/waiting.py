@@ -55,7 +55,7 @@ def wait(
 
     Raise `WaitTimeoutError` if the timeout passes first.
     """
-    jobs, timeout = _work_until_done(context, ids, list, patience, progress), patience.timeout
+    jobs, timeout = work_until_done(context, ids, list, patience, progress), patience.timeout
     if timeout is not None and (live := [job for job in jobs if not _is_over(job)]):
         which = (
             f"job {live[0].id} is still {live[0].stage if live[0].state.ended else live[0].state}"
@@ -79,7 +79,7 @@ def wait_submitted(context: Context, ids: Sequence[int], timeout: timedelta | No
             if job.state is State.PENDING or (job.reason is Reason.HANDSHAKE and job.wish)
         ]
 
-    jobs = _work_until_done(context, ids, unsubmitted, Patience(timeout), None)
+    jobs = work_until_done(context, ids, unsubmitted, Patience(timeout), None)
     if timeout is not None and (late := unsubmitted(jobs)):
         others = f", with {len(late) - 1} more" if late[1:] else ""
         raise WaitTimeoutError(
@@ -127,14 +127,14 @@ def confirm(
 
         return list(filter(is_awaited, jobs))
 
-    return _work_until_done(context, ids, unconfirmed, Patience(timeout), None)
+    return work_until_done(context, ids, unconfirmed, Patience(timeout), None)
 
 
 def _is_over(job: Job) -> bool:
     return job.state.ended and job.stage is None
 
 
-def _work_until_done(
+def work_until_done(
     context: Context,
     ids: Sequence[int],
     awaited: Callable[[Sequence[Job]], Sequence[Job]],
@@ -172,9 +172,8 @@ def _work_until_done(
                     began = time.monotonic()
                     remaining = refresh([job.id for job in remaining])
                 # With very many jobs, reading them must not take most of the workers' time.
-                time.sleep(
-                    min(max(_TICK_SECONDS, 3 * (time.monotonic() - began)), 10) if remaining else 0
-                )
+                pause = min(3 * (time.monotonic() - began), 10, patience.deadline - began)
+                time.sleep(max(_TICK_SECONDS, pause) if remaining else 0)
             _finish_reports(pool, min(patience.deadline, time.monotonic() + _REPORTS_SECONDS))
     return [jobs[id_] for id_ in ids]
 

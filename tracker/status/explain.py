@@ -39,7 +39,13 @@ _FAILURES: dict[Reason | None, str] = {
 }
 
 
-def why(context: Context, job_id: int, redact: Redactor = lambda message: message) -> list[str]:
+def why(
+    context: Context,
+    job_id: int,
+    redact: Redactor = lambda message: message,
+    *,
+    mention_daemon: bool = True,
+) -> list[str]:
     """Return a sentence that explains the job's state, then one for each thing that holds it up."""
     now = context.now()
     with context.database.read() as connection:
@@ -77,7 +83,7 @@ def why(context: Context, job_id: int, redact: Redactor = lambda message: messag
         lines.append(
             f"The cluster {job.cluster} is {health.word}{_end_sentence(redact(health.error))}"
         )
-    if not attended and (job.stage or not job.state.ended):
+    if mention_daemon and not attended and (job.stage or not job.state.ended):
         lines.append(f"No daemon is running for {job.cluster}; {_START_A_DAEMON}.")
     return lines
 

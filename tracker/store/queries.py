@@ -59,6 +59,12 @@ def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
     return [found[id_] for id_ in ids]
 
 
+def with_its_tasks(connection: sa.Connection, job_id: int) -> list[Job]:
+    """Return all the tasks of the array that has this id, or else the one job that has it."""
+    tasks = select(StoredJob.id).where(StoredJob.array_id == job_id).order_by(col(StoredJob.id))
+    return get(connection, connection.scalars(tasks).all() or [job_id])
+
+
 def find(connection: sa.Connection, wanted: JobFilter) -> list[Job]:
     """Return the jobs that match, oldest first. With a limit, only the latest are returned."""
     query = matching(connection, wanted).order_by(col(_ViewedJob.id).desc()).limit(wanted.limit)

@@ -18,6 +18,7 @@ from tracker.core.records import (
     Rejected,
     SchedulerRecord,
     SubmitResult,
+    TryLater,
 )
 from tracker.core.request import Request
 from tracker.core.spec import Spec
@@ -34,7 +35,15 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings, trusted
 from tracker.schedulers.ids import IdFormat
-from tracker.schedulers.slurm import batch_script, job_fields, listings, options, records, responses
+from tracker.schedulers.slurm import (
+    batch_script,
+    dependencies,
+    job_fields,
+    listings,
+    options,
+    records,
+    responses,
+)
 from tracker.schedulers.slurm import submission as sbatch
 from tracker.system.shell import Result
 
@@ -168,6 +177,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return Launch.DIRECT
 
     def submit(self, submission: Submission) -> SubmitResult:
+        try:
+            if failure := self._find_failed_dependency(submission.spec):
+                return Rejected(failure)
+        except QueryFailedError as error:
+            return TryLater(f"cannot check the job's --dependency: {error}")
         return batch_script.submit(self.host, submission, partial(self._sbatch, submission))
 
     def command_for(self, submission: Submission) -> Sequence[str]:
@@ -229,13 +243,17 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
         _IDS.check_adoptable(native_ids)
+        return self.find("", native_ids)
+
+    def find(self, realm: str, native_ids: Sequence[str]) -> list[AdoptableJob]:
+        """Return these jobs from the queue, or else from accounting, whoever owns them."""
         found = []
         for ids in _whole_job_batches(native_ids):
-            found += self._list_queue(_job_filter(ids))
+            found += self._list_queue(realm, _job_filter(ids))
         listed = {job.native_id for job in found}
         rest = [id_ for id_ in native_ids if id_ not in listed]
         separator = _random_separator()
-        for text in self._sacct("", rest, listings.ACCOUNTING_FIELDS, separator):
+        for text in self._sacct(realm, rest, listings.ACCOUNTING_FIELDS, separator):
             ended = listings.parse_accounting(text, separator, self.host.user.uid)
             found += [job for job in ended if job.native_id not in listed]
         wanted = set(native_ids)
@@ -247,7 +265,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             raise InputError(f"{native_id!r} is not the id of a Slurm job")
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
-        return self._list_queue(None if all_users else "--me")
+        return self._list_queue("", None if all_users else "--me")
 
     def can_never_start(self, detail: str) -> bool:
         return _NEVER_STARTS.search(detail) is not None
@@ -278,6 +296,20 @@ class Slurm(CommandScheduler[SlurmSettings]):
             # sbatch's refusal does not name the limit.
             return Rejected(result.message + responses.describe_array_limit(self._config(realm)))
         return result
+
+    def _find_failed_dependency(self, spec: Spec) -> str | None:
+        """Describe a `--dependency` among the job's flags that Slurm would wrongly take as met.
+
+        A job may reach Slurm long after it was stored, when Slurm has forgotten the job it needs.
+        """
+        text = options.read((), spec.scheduler_options, {}).get("dependency")
+        try:
+            conditions = dependencies.parse(text) if text else []
+        except InputError:
+            return None  # sbatch will judge a form that the tracker does not know.
+        if not (ids := [condition.job for condition in conditions if condition.job]):
+            return None
+        return dependencies.find_forgotten_failure(conditions, self.find(spec.realm, ids))
 
     def _sbatch_command(self, submission: Submission, script: PurePath | str) -> list[str]:
         argv = [*self.settings.commands.sbatch, *sbatch.flags(submission), str(script)]
@@ -349,9 +381,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
         queue = records.Queue(self.host.user.uid, named_realm=bool(realm))
         return self._queues.setdefault(realm, queue)
 
-    def _list_queue(self, job_filter: str | None) -> list[AdoptableJob]:
+    def _list_queue(self, realm: str, job_filter: str | None) -> list[AdoptableJob]:
         separator, end = _random_separator(), _random_separator()
-        text = self._squeue("", job_filter, listings.queue_format(separator, end))
+        text = self._squeue(realm, job_filter, listings.queue_format(separator, end))
         return listings.parse_queue(text, separator, end, self.host.user.uid)
 
     def _squeue(self, realm: str, job_filter: str | None, form: str) -> str:

@@ -12,46 +12,32 @@ from typing import NamedTuple
 
 from tracker.core.errors import InputError
 from tracker.jobfiles.scripts import Script
+from tracker.schedulers.slurm import spellings
 
-
-class Option(NamedTuple):
-    """An `Option` lists the ways in which one of sbatch's options can be written."""
-
-    name: str
-    shortest: str
-    """sbatch accepts any abbreviation of the name that is at least this long."""
-    letter: str | None = None
-    variable: str | None = None
-    has_value: bool = True
-
-
-_OPTIONS = (
-    Option("account", "acco", "A", "SBATCH_ACCOUNT"),
-    Option("array", "ar", "a", "SBATCH_ARRAY_INX"),
-    Option("chdir", "ch", "D"),
-    Option("clusters", "cluster", "M", "SBATCH_CLUSTERS"),
-    Option("comment", "com"),
-    Option("dependency", "dep", "d"),
-    Option("error", "er", "e", "SBATCH_ERROR"),
-    Option("export", "export", None, "SBATCH_EXPORT"),
-    Option("export-file", "export-"),
-    Option("hold", "ho", "H", has_value=False),
-    Option("ignore-pbs", "ig", None, "SBATCH_IGNORE_PBS", has_value=False),
-    Option("job-name", "j", "J", "SBATCH_JOB_NAME"),
-    Option("open-mode", "op", None, "SBATCH_OPEN_MODE"),
-    Option("output", "ou", "o", "SBATCH_OUTPUT"),
-    Option("partition", "part", "p", "SBATCH_PARTITION"),
-    Option("priority", "pri"),
-    Option("qos", "qo", "q", "SBATCH_QOS"),
-    Option("test-only", "te", has_value=False),
-    Option("uid", "ui"),
-    Option("wait", "wait", "W", has_value=False),
-    Option("wrap", "wr"),
-)
-_OPTIONS_BY_LETTER = {option.letter: option for option in _OPTIONS}
-_LETTERS_WITHOUT_VALUE = "HOQsvW"
-_FREE_TEXT_OPTIONS = ("extra", "input", "mail-user", "mcs-label", "reservation", "wckey")
-"""The value of one of these may look like an option itself, and must be skipped."""
+_NEEDED = {
+    "account": "SBATCH_ACCOUNT",
+    "array": "SBATCH_ARRAY_INX",
+    "chdir": None,
+    "clusters": "SBATCH_CLUSTERS",
+    "comment": None,
+    "dependency": None,
+    "error": "SBATCH_ERROR",
+    "export": "SBATCH_EXPORT",
+    "export-file": None,
+    "hold": None,
+    "ignore-pbs": "SBATCH_IGNORE_PBS",
+    "job-name": "SBATCH_JOB_NAME",
+    "open-mode": "SBATCH_OPEN_MODE",
+    "output": "SBATCH_OUTPUT",
+    "partition": "SBATCH_PARTITION",
+    "priority": None,
+    "qos": "SBATCH_QOS",
+    "test-only": None,
+    "uid": None,
+    "wait": None,
+    "wrap": None,
+}
+"""These are the options that the tracker must know about, each with the variable that sets it."""
 _WORD = re.compile(r"""\s*((?:[^\s\\"'#]|\\.?|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')++)""")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1)[^\\]|\\.)*+)\1|\\(.?)""")
 
@@ -97,7 +83,7 @@ _REFUSED = {
     "test-only": "--test-only would submit nothing; run sbatch itself for that",
     "uid": "the tracker cannot follow a job of another user; leave out --uid",
     "wait": "sbatch's --wait would block the tracker; use `tracker submit --wait`",
-    "wrap": "sbatch's --wrap would replace the job; use `tracker submit -- PROGRAM`",
+    "wrap": "sbatch's --wrap would replace the job; use `tracker submit --wrap`",
 }
 
 
@@ -135,7 +121,7 @@ def read(
     As in sbatch, flags override variables, which override `#PBS` or `#BSUB` lines, which override
     `#SBATCH` lines. Raise `InputError` for an option that the tracker refuses.
     """
-    given = {o.name: value for o in _OPTIONS if (value := environment.get(o.variable or ""))}
+    given = {name: value for name, key in _NEEDED.items() if (value := environment.get(key or ""))}
     if value := environment.get("SLURM_CLUSTERS"):
         given["clusters"] = value
     given.update(_scan(flags))
@@ -230,20 +216,6 @@ def _scan(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield the full name and the value of each known option among the words."""
     rest = iter(words)
     for word in rest:
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            if name in _FREE_TEXT_OPTIONS and not equals:
-                next(rest, None)
-            for option in _OPTIONS:
-                if name.startswith(option.shortest) and option.name.startswith(name):
-                    yield option.name, value if equals or not option.has_value else next(rest, "")
-        elif word.startswith("-"):
-            for position, letter in enumerate(word[1:], start=2):
-                has_no_value = letter in _LETTERS_WITHOUT_VALUE
-                # Only -k takes a value without needing one.
-                takes_next = not (has_no_value or word[position:] or letter == "k")
-                value = next(rest, "") if takes_next else "" if has_no_value else word[position:]
-                if known := _OPTIONS_BY_LETTER.get(letter):
-                    yield known.name, value
-                if not has_no_value:
-                    break
+        for _, option, value in spellings.read_word(word, rest):
+            if option and option.name in _NEEDED:
+                yield option.name, value or ""

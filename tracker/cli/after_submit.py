@@ -1,0 +1,178 @@
+"""This module does what `submit` does once the jobs are stored: confirm them, wait, or leave."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from datetime import timedelta
+from typing import Any, Self
+
+import click
+
+from tracker.cli import sbatch_meanings
+from tracker.cli.session import Session, say
+from tracker.context import Context
+from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
+from tracker.core.states import State
+from tracker.schedulers.slurm.adapter import Slurm
+from tracker.status import explain, pauses
+from tracker.store.new_jobs import NewJob
+
+_REFUSED = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manner:
+    """A manner holds the options of `submit` that are about the command, and not about the jobs."""
+
+    confirm: bool | None
+    parsable: bool
+    quiet: bool
+    wait: bool
+    wait_like_sbatch: bool
+    follow: bool
+    cancel_on_exit: bool
+    timeout: timedelta | None
+    has_dependency: bool = False
+    """True if Slurm is given a `--dependency`, which it can judge only while it knows that job."""
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> Self:
+        """Remove these options from those of the command, and return them."""
+        names = {field.name for field in fields(cls)} & options.keys()
+        manner = cls(**{name: options.pop(name) for name in names})
+        if manner.parsable and manner.confirm is False:
+            raise click.UsageError("--parsable has to confirm the job; leave out --no-confirm.")
+        return manner
+
+    def for_jobs(self, context: Context, jobs: Sequence[NewJob], *, has_dependency: bool) -> Self:
+        """Return the manner for these jobs, or raise `InputError` if it does not suit them."""
+        if self.parsable and any(
+            (job.after or job.group) and isinstance(context.clusters[job.cluster], Slurm)
+            for job in jobs
+        ):
+            raise InputError(
+                "--parsable prints Slurm's id, which a job lacks while the tracker keeps it back "
+                "for a group or another job; leave out --parsable, or give --dependency Slurm's id"
+            )
+        return replace(self, has_dependency=has_dependency)
+
+    @property
+    def must_confirm(self) -> bool:
+        return bool(self.confirm or self.parsable)
+
+    @property
+    def waits(self) -> bool:
+        """Return whether the command lasts until the jobs have ended."""
+        asked = self.wait or self.wait_like_sbatch or self.follow or self.cancel_on_exit
+        return asked or (self.timeout is not None and not self.must_confirm)
+
+    @property
+    def confirms_briefly(self) -> bool:
+        is_wanted = sys.stdout.isatty() or self.has_dependency
+        return is_wanted and self.confirm is None and not self.waits
+
+
+def see_through(
+    session: Session,
+    manner: Manner,
+    ids: Sequence[int],
+    jobs: Sequence[NewJob],
+    received: Sequence[int],
+) -> int:
+    """Confirm the stored jobs and wait for them, as far as is wanted. Return the exit status.
+
+    `received` is the list from `deferring_signals`.
+    """
+    context, began = session.context, time.monotonic()
+    with suppress(TrackerError):  # An outage must not end the wait before it has begun.
+        for note in pauses.of_jobs(context, ids):
+            say(note)
+    status = 0
+    if manner.must_confirm or manner.confirms_briefly:
+        status = _confirm(session, manner, ids, received)
+    if manner.waits:
+        spent = timedelta(seconds=time.monotonic() - began if manner.must_confirm else 0)
+        timeout = manner.timeout and max(manner.timeout - spent, timedelta(0))
+        if status == _REFUSED and all(job.state.ended for job in session.tracker.get(ids)):
+            return status
+        return _wait(session, manner, ids, timeout, received)
+    if "SBATCH_WAIT" in os.environ:
+        say("Note: SBATCH_WAIT has no effect here; to wait for the job, use --wait.")
+    if sys.stdout.isatty() or manner.must_confirm or manner.confirms_briefly:
+        from tracker.cli.confirm import describe_missing_daemon
+
+        hint: str | None = describe_missing_daemon(context, ids, jobs)
+    else:
+        hint = explain.missing_daemon(context, ids)
+    if hint:
+        say(hint)
+    if manner.has_dependency and any(
+        job.state is State.PENDING for job in session.tracker.get(ids)
+    ):
+        say(
+            "Warning: Slurm does not have the job yet. If it keeps no accounting, and forgets the "
+            "job in --dependency first, it will start this one whatever became of that."
+        )
+    return status
+
+
+def _confirm(session: Session, manner: Manner, ids: Sequence[int], received: Sequence[int]) -> int:
+    from tracker.cli import confirm
+
+    context = session.context
+    try:
+        if manner.must_confirm:
+            # Slurm's id is there only once Slurm has the job, so even a slot is waited for.
+            skips = not (manner.parsable and _is_on_slurm(session, ids))
+            jobs = confirm.confirm(
+                context, ids, manner.timeout, skip_waiting=skips, received=received
+            )
+        else:
+            jobs = confirm.confirm_briefly(context, ids, received)
+    except confirm.SignalledError:
+        if not manner.waits:
+            say(f"Stopped waiting; no job was cancelled. See `tracker show {ids[0]}`.")
+        return 128 + received[0]
+    except WaitTimeoutError:
+        if manner.waits:
+            return 0  # The wait that follows has no time left, and ends as any other does.
+        raise
+    if manner.parsable and not manner.quiet:
+        for line in confirm.parsable_ids(context, jobs):
+            click.echo(line)
+    return _REFUSED if confirm.report_refusals(context, jobs) else 0
+
+
+def _wait(
+    session: Session,
+    manner: Manner,
+    ids: Sequence[int],
+    timeout: timedelta | None,
+    received: Sequence[int],
+) -> int:
+    from tracker.cli.progress import watch
+
+    status = watch(
+        session,
+        ids,
+        timeout,
+        follow=manner.follow,
+        cancel_on_exit=manner.cancel_on_exit,
+        received=received,
+    )
+    if received or not status:
+        return status
+    like_sbatch = sbatch_meanings.exit_status(session.tracker.get(ids))
+    if manner.wait_like_sbatch:
+        return like_sbatch
+    if manner.wait and status != like_sbatch and _is_on_slurm(session, ids):
+        say(f"Note: the exit status is {status}. With -W it would be {like_sbatch}, as for sbatch.")
+    return status
+
+
+def _is_on_slurm(session: Session, ids: Sequence[int]) -> bool:
+    names = {job.cluster for job in session.tracker.get(ids)}
+    return any(isinstance(session.context.clusters.get(name), Slurm) for name in names)
