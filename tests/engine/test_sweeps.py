@@ -113,6 +113,17 @@ def test_a_restored_database_has_each_row_again(rig):
     assert run_task(rig, 2) == "a|a||1|from Slurm"
 
 
+def test_a_job_can_wait_for_all_of_a_sweep(rig):
+    sweep(rig, "x=1,2")
+    merge = rig.api.submit(command="true", after_ok="sweep:1").id
+    rig.poll()
+    for native_id, stage in (("101_0", "waiting"), ("101_1", "active")):
+        rig.slurm.end("COMPLETED", native_id, NodeList="n1")
+        rig.poll()
+        rig.admit()
+        assert rig.api.get(merge).stage == stage
+
+
 def test_a_key_names_the_whole_sweep(rig):
     assert sweep(rig, "x=1,2", key="k") == sweep(rig, "x=1,2", key="k") == [1, 2]
     for lists, more in ((["x=1,3"], {}), (["x=1,2"], {"name": "{x}"}), (["x=1,2"], {"cpus": 2})):

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlmodel import col, select
 
 from tracker.core.errors import InputError, JobNotFoundError
+from tracker.store import counts
 from tracker.store.database import is_sqlite
 from tracker.store.tables import StoredAttempt, StoredJob
 from tracker.system.processes import user_name
@@ -14,6 +15,8 @@ from tracker.system.processes import user_name
 MAX_ID = 2**63 - 1
 _ID_OR_RANGE = re.compile(r"(\d+)(?:-(\d+))?", re.ASCII)
 _LAST = "last"
+_SWEEP = "sweep"
+"""`sweep:41` names all of a sweep, unless jobs have been given to a cluster of that name."""
 
 
 def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
@@ -60,7 +63,13 @@ def _named_by(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
             f"{text!r} is not a job; give the tracker's id, a range such as 41-60, {_LAST}, or "
             "CLUSTER:NATIVE_ID"
         )
+    if cluster == _SWEEP and not _has_cluster(connection, cluster):
+        return col(StoredJob.sweep_id).in_(sweeps_of(connection, native_id))
     return _with_native_id(connection, cluster, native_id)
+
+
+def _has_cluster(connection: sa.Connection, name: str) -> bool:
+    return any(name in counts.clusters(connection, ended=ended) for ended in (False, True))
 
 
 def _as_id(digits: str) -> int:
