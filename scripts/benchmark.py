@@ -21,6 +21,7 @@ from sandboxes import ignore_user_state
 TRIALS = {
     "jobs": ("benchmarks.slurm:separate_jobs", 1_000),
     "array": ("benchmarks.slurm:array", 1_000),
+    "sweep": ("benchmarks.sweep:trial", 10_000),
     "history": ("benchmarks.history:trial", 100_000),
     "sqlite": ("benchmarks.writing:on_sqlite", 10_000),
     "postgres": ("benchmarks.writing:on_postgres", 10_000),

@@ -93,7 +93,7 @@ def test_json_lines_are_submitted(reader, example):
     ]
 
 
-@each("csv", "docs/campaigns.md")
+@each("csv", "docs/campaigns.md#unlike-jobs-from-a-spreadsheet")
 def test_a_spreadsheet_is_submitted(reader, example):
     assert submit_rows(reader, example) == [("small", {"size": "64"}), ("large", {"size": "512"})]
 

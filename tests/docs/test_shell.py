@@ -11,11 +11,13 @@ from pathlib import Path
 
 from tests.support import bulk, fake_github
 from tests.support.backends.cobalt import Cobalt
-from tests.support.manual import each, examples, page
+from tests.support.manual import each, examples, page, the
 from tests.support.rig import FakeSlurm
 from tests.support.site import ROOT
 from tracker import config
 from tracker.store import schema
+
+SWEEP_TABLE = the("csv", "docs/campaigns.md#sweeps")
 
 
 def add_settings(reader, name):
@@ -66,6 +68,15 @@ def test_variants_take_turns(reader, example):
     write_makefiles(reader)
     reader.follow(example.text)
     assert [reader.run("logs", job).stdout for job in (1, 2)] == ["small\n", "large\n"]
+
+
+@each("sh", "docs/campaigns.md#sweeps")
+def test_a_sweep(reader, example):
+    reader.write("params.csv", SWEEP_TABLE)
+    reader.write("train.sh", 'echo "$@"')
+    reader.follow(example.text)
+    lines = (reader.folder / "all.log").read_text().splitlines()
+    assert (len(lines), lines[-1]) == (6, "--lr 0.10 --layers 2 --seed 3")
 
 
 @each("sh", "docs/campaigns.md#arrays")

@@ -77,22 +77,26 @@ def read_file(source: str) -> tuple[bytes, str]:
 
 
 def prepare(
-    intake: Intake, options: Mapping[str, Any], each: Sequence[str], params: Sequence[str]
+    intake: Intake,
+    what: Mapping[str, Any],
+    options: Mapping[str, Any],
+    each: Sequence[str],
+    params: Sequence[str],
 ) -> PreparedSweep:
-    """Return the jobs of a sweep. `options` has a request's fields, with their placeholders."""
-    from tracker.intake import parameter_table, sweep_templates
+    """Return the jobs of a sweep. `what` has its command, or its script and arguments."""
+    from tracker.intake import job_list, parameter_table, sweep_templates
     from tracker.intake.sweep import Sweep
 
     if each[1:]:
         raise click.UsageError("Give --each once. To combine its rows with more, use --param.")
-    table = parameter_table.ONE_EMPTY_ROW
+    table, options = parameter_table.ONE_EMPTY_ROW, job_list.merge(what, options)
     if each:
         table = parameter_table.read(*read_file(each[0]), sweep_templates.placeholders_in(options))
     sweep = Sweep(intake, options, parameter_table.with_grid(table, params))
     return PreparedSweep(sweep.prepare(), sweep.unused)
 
 
-def summarize(sweep: PreparedSweep, ids: Sequence[int] = ()) -> None:
+def summarize(sweep: PreparedSweep, ids: Sequence[int] = (), *, is_waiting: bool = False) -> None:
     """Say on stderr what a sweep is made of. A dry run has no ids."""
     from tracker.core.parameters import variable_of
 
@@ -108,22 +112,24 @@ def summarize(sweep: PreparedSweep, ids: Sequence[int] = ()) -> None:
     if unused := sweep.unused[:_NAMES_SHOWN]:
         variables = ", ".join(f"${variable_of(name)}" for name in unused)
         say(f"No placeholder names {', '.join(unused)}; the jobs can read {variables}.")
-    if ids:
+    if ids and not is_waiting:
         say(f"To wait for all of it: tracker wait --sweep {ids[0]}")
 
 
-def print_dry_run(intake: Intake, jobs: Sequence[NewJob]) -> None:
+def print_dry_run(intake: Intake, jobs: Sequence[NewJob], sweep: PreparedSweep | None) -> None:
     """Print a line for each job, and then each command that would submit some of them."""
     from tracker.operations import preview
 
     for job in jobs:
         for line in _describe(job):
             print(escape_controls(line))
-    print()
     commands = 0
     for command in (command for job in jobs for command in preview.commands(intake, job)):
-        print(escape_controls(shlex.join(command)))
+        print(f"$ {escape_controls(shlex.join(command))}")
         commands += 1
+    sys.stdout.flush()
+    if sweep:
+        summarize(sweep)
     total = _count(sum(len(job.indices) for job in jobs), "job")
     how = f", in {_count(commands, 'submission')}" if commands else ""
     say(f"This was a dry run of {total}{how}. Nothing was stored or submitted.")
