@@ -174,6 +174,9 @@ CHECKS = {
     "tracker submit --confirm -J trial -c 2 --mem=4G -t 30 solve.sh": lambda site, out: (
         site.api.get(7).name == "trial" and states(site, 7) != ["pending"]
     ),
+    "tracker submit --param lr=0.1,0.01 --param seed=1..3 solve.sh {lr} {seed}": lambda site, out: (
+        site.api.get(out.split()[-1]).parameters == {"lr": "0.01", "seed": "3"}
+    ),
     "tracker submit --array 1-3 --wait -- ./solver": lambda site, out: (
         states(site, 7, 8, 9) == ["finished"] * 3
     ),

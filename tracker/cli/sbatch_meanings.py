@@ -79,17 +79,18 @@ class Translation:
     def checked(self, requests: Iterable[tuple[str, Request]]) -> Iterator[tuple[str, Request]]:
         """Yield the requests, but raise `InputError` if a flag of Slurm's would go elsewhere."""
         for where, request in requests:
-            if self._slurm_flags:
-                cluster = self._choose(request.cluster)
-                if not isinstance(cluster, Slurm):
-                    flag = self._slurm_flags[0].partition("=")[0]
-                    in_this_form = " in this form" if flag[2:] in self.options else ""
-                    raise InputError(
-                        f"{where}{': ' if where else ''}only Slurm has {flag}{in_this_form}, and "
-                        f"the scheduler of the cluster {cluster.name} is "
-                        f"{cluster.settings.scheduler}"
-                    )
+            self.check_cluster(request.cluster, where)
             yield where, request
+
+    def check_cluster(self, name: str | None, where: str = "") -> None:
+        """Raise `InputError` if a flag of Slurm's was given, and this cluster is not Slurm."""
+        if self._slurm_flags and not isinstance(cluster := self._choose(name), Slurm):
+            flag = self._slurm_flags[0].partition("=")[0]
+            in_this_form = " in this form" if flag[2:] in self.options else ""
+            raise InputError(
+                f"{where}{': ' if where else ''}only Slurm has {flag}{in_this_form}, and "
+                f"the scheduler of the cluster {cluster.name} is {cluster.settings.scheduler}"
+            )
 
     def _choose(self, name: str | None) -> registry.Cluster:
         context = self._open_context()

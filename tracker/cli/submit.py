@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tracker.cli import sbatch_spellings
+from tracker.cli import sweep_options as sweeps
 from tracker.cli.completion import CLUSTER, DIRECTORY, FILE
 from tracker.cli.help_layout import Command, option
 from tracker.cli.resource_options import SECTION as RESOURCES
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
 
 
 _WAITING = "Waiting"
+_FOLLOW_TAKES_ONE = "--follow takes one job; for several, use --wait and `tracker logs`"
 
 # Each of these declares an option in one section of the help.
 _identity = partial(option, section="Names and labels")
@@ -91,6 +91,9 @@ class Submit(Command):
     examples={
         "Submit a script with 4 CPUs for two hours": "tracker submit --cpus 4 --time 2h solve.sh",
         "Run a program as three jobs, and wait": "tracker submit --array 1-3 --wait -- ./solver",
+        "Run a script for each of six combinations of values": (
+            "tracker submit --param lr=0.1,0.01 --param seed=1..3 solve.sh {lr} {seed}"
+        ),
         "Write options as for sbatch, and learn at once if the job is refused": (
             "tracker submit --confirm -J trial -c 2 --mem=4G -t 30 solve.sh"
         ),
@@ -103,6 +106,7 @@ class Submit(Command):
     type=FILE,
     help="Submit a job for each row of this JSON Lines or CSV file. Use - for standard input.",
 )
+@sweeps.sweep_options
 @_identity(
     "-J",
     "--name",
@@ -242,6 +246,9 @@ def submit(
     words: Sequence[str],
     is_program: bool,
     source: str | None,
+    each: Sequence[str],
+    params: Sequence[str],
+    dry_run: bool,
     **options: Any,
 ) -> None:
     """Submit a job, and print its id.
@@ -265,13 +272,30 @@ def submit(
         return session.open_for_waiting(manner.timeout) if manner.waits else session.context
 
     given = sbatch_meanings.Translation(options, words, is_program, open_context)
-    given.translate(may_read_stdin=source is None, needs_native_id=manner.parsable)
-    requests = given.checked(_build_requests(given.words, given.is_program, source, given.options))
-    first = list(islice(requests, 2))
-    if manner.follow and (len(first) > 1 or first[0][1].array):
-        raise InputError("--follow takes one job; for several, use --wait and `tracker logs`")
-    intake = create.Intake(open_context(), create.SOURCE)
-    jobs = intake.prepare_all(chain(first, requests))
+    given.translate(
+        may_read_stdin=source is None and "-" not in each, needs_native_id=manner.parsable
+    )
+    sweep = None
+    if each or params:
+        if source is not None:
+            raise click.UsageError("--from cannot be combined with --each or --param.")
+        if manner.follow:
+            raise InputError(_FOLLOW_TAKES_ONE)
+        what = _what_to_run(given.words, given.is_program, source)
+        given.check_cluster(given.options["cluster"])
+        intake = create.Intake(open_context(), create.SOURCE, dry_run=dry_run)
+        sweep = sweeps.prepare(intake, what, given.options, each, params)
+        jobs = [sweep.job]
+    else:
+        requests = _build_requests(given.words, given.is_program, source, given.options)
+        first = list(islice(requests := given.checked(requests), 2))
+        if manner.follow and (len(first) > 1 or first[0][1].array):
+            raise InputError(_FOLLOW_TAKES_ONE)
+        intake = create.Intake(open_context(), create.SOURCE, dry_run=dry_run)
+        jobs = intake.prepare_all(chain(first, requests))
+    if dry_run:
+        sweeps.print_dry_run(intake, jobs, sweep)
+        return
     manner = manner.for_jobs(session.context, jobs, has_dependency=given.slurm_has_dependency)
 
     # Once the jobs are stored, an interrupt must not skip printing their ids or --cancel-on-exit.
@@ -279,8 +303,10 @@ def submit(
         added = intake.store(jobs)
         if not (manner.quiet or manner.parsable):
             click.echo("\n".join(map(str, added.ids)))
+        if sweep and not manner.quiet:
+            sweeps.summarize(sweep, added.ids, is_waiting=manner.waits)
         if known := len(added.ids) - added.created:
-            subject = "This key was" if len(added.ids) == 1 else f"{known:,} of these keys were"
+            subject = "This key was" if len(jobs) == 1 else f"{known:,} of these keys were"
             say(f"{subject} known already, so nothing is submitted again.")
         _warn_about_unlimited_groups(session, jobs)
         status = see_through(session, manner, added.ids, jobs, received)
@@ -293,20 +319,17 @@ def _build_requests(
     """Return each request, with its place in the `--from` file for use in error messages."""
     from tracker.intake import job_list
 
-    if bool(words) == (source is not None):
+    if source is not None and not words:
+        return job_list.read(*sweeps.read_file(source), options)
+    return iter([("", job_list.to_request(_what_to_run(words, is_program, source), options))])
+
+
+def _what_to_run(words: Sequence[str], is_program: bool, source: str | None) -> dict[str, Any]:
+    """Return the fields of a request that name its program, or its script and the arguments."""
+    if not words or source is not None:
         raise click.UsageError("Give one of: a SCRIPT, `-- PROGRAM`, or --from FILE.")
-    if source is not None:
-        name = "standard input" if source == "-" else source
-        try:
-            with (
-                nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file
-            ):
-                content = job_list.load(file, name)
-        except OSError as error:
-            raise InputError(f"cannot read {name}: {error.strerror}") from None
-        return job_list.read(content, name, options)
     if is_program:
-        return iter([("", job_list.to_request({"command": words}, options))])
+        return {"command": words}
     tracker_flags = {
         flag for param in submit.params for flag in param.opts if flag.startswith("--")
     }
@@ -315,7 +338,7 @@ def _build_requests(
     ):
         flag = misplaced.partition("=")[0]
         say(f"Note: {flag} comes after the script, so the script gets it, and not the tracker.")
-    return iter([("", job_list.to_request({"script": words[0], "args": words[1:]}, options))])
+    return {"script": words[0], "args": words[1:]}
 
 
 def _warn_about_unlimited_groups(session: Session, jobs: Sequence[NewJob]) -> None:
