@@ -187,19 +187,19 @@ CHECKS = {
         "read-only" in site.run("cancel", "hpc:1235", status=1).stderr
     ),
     "tracker list --state failed --since 1d": has_output(r"\AID .*\n +2 +second .* failed .*\n\Z"),
-    "tracker list --csv": lambda site, out: column(out, "id") == list("123456"),
+    "tracker list --sweep last --csv": lambda site, out: column(out, "id") == ["6"],
     "tracker show 2": has_output(r"\AJob 2: second +failed"),
     "tracker show --json hpc:1200": lambda site, out: json.loads(out)["id"] == 5,
-    "tracker logs 1": has_output(r"\Aconverged\n\Z"),
+    "tracker logs --state failed --tail 5": has_output(r"\A==> Job 2: second, failed .* <==\n\Z"),
     "tracker logs --follow 3": has_output(r"\Asolved\n\Z"),
     "tracker stats --since 7d": has_output(r"^here +failed +1 +25%"),
-    "tracker stats --label sweep=grid --json": lambda site, out: json.loads(out)["jobs"] == 2,
+    "tracker stats --sweep last --json": lambda site, out: json.loads(out)["jobs"] == 1,
     'tracker sql "SELECT name, run_seconds FROM jobs"': has_output(r"^first +\d"),
     'tracker sql --csv "SELECT * FROM history"': lambda site, out: (
         {"finished", "failed", "cancelled"} <= set(column(out, "to_state"))
     ),
     "tracker wait 3": lambda site, out: states(site, 3) == ["finished"],
-    "tracker wait --label sweep=grid --timeout 1h": has_output(r"Job 1: finished\nJob 3: finished"),
+    "tracker wait --sweep 3 --timeout 1h": has_output(r"\AJob 3: finished\n\Z"),
     "tracker cancel 3": lambda site, out: (
         states(site, 3) == ["cancelled"] and states(site, 4) != ["cancelled"]
     ),

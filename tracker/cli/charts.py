@@ -31,7 +31,7 @@ class Bar:
     def draw(self, width: int) -> Text:
         """Return the bar as text. Lengths are rounded up, so that a small share still shows."""
         solid, whole = math.ceil(self.solid * width), math.ceil(self.shaded_to * width)
-        block, shade = "█░" if _shows_unicode() else "#-"
+        block, shade = "█░" if shows_unicode() else "#-"
         return Text(block * solid + shade * (whole - solid), self.colour)
 
 
@@ -116,7 +116,7 @@ def _format_seconds(seconds: float) -> str:
     return format_duration(timedelta(seconds=seconds))
 
 
-def _shows_unicode() -> bool:
+def shows_unicode() -> bool:
     """Return whether the terminal can show block characters.
 
     The tracker writes UTF-8 in any locale, so only the locale says what the terminal expects.

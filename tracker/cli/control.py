@@ -34,7 +34,7 @@ _MAX_EXPLAINED = 5
     cls=Command,
     examples={
         "Wait for job 3": "tracker wait 3",
-        "Wait up to an hour for a labelled sweep": "tracker wait --label sweep=grid --timeout 1h",
+        "Wait up to an hour for the sweep of job 3": "tracker wait --sweep 3 --timeout 1h",
     },
 )
 @job_selection.jobs_or_filter
@@ -49,7 +49,8 @@ def wait(
     latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
 
     The exit status is 0 if every job succeeded. Otherwise it is the exit code of the first job that
-    did not, or 125 if that job has no exit code.
+    did not, or 125 if that job has no exit code. After a wait for several jobs, the failures are
+    summed up by cause, with the commands that print their output and run them again.
     """
     session.failure_status = NO_EXIT_CODE
     from tracker.cli.progress import watch

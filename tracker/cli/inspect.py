@@ -1,7 +1,9 @@
 """This module defines the commands that only read jobs: list, show, logs and sql."""
 
+import re
 import sys
-from dataclasses import fields
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -9,10 +11,17 @@ import click
 from tracker.cli import job_selection
 from tracker.cli.help_layout import Command
 from tracker.cli.session import Session, format_options, pass_session, say
-from tracker.core.errors import TrackerError
-from tracker.core.public import Job
+from tracker.core.errors import InputError
+from tracker.core.states import State
 
 _DEFAULT_LIMIT = 50
+_LARGEST_COUNT = 10**9
+_WITHIN_A_SWEEP = {"sweep", "parameters", "state", "reason"}
+"""These filters ask about a sweep's single jobs, so a list with one of them is not folded."""
+
+
+def _split_names(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> list[str]:
+    return [name.strip() for text in texts for name in text.split(",")]
 
 
 @click.command(
@@ -20,40 +29,86 @@ _DEFAULT_LIMIT = 50
     cls=Command,
     examples={
         "List the failed jobs of the last day": "tracker list --state failed --since 1d",
-        "Export all jobs for a spreadsheet": "tracker list --csv",
+        "Export your latest sweep for a spreadsheet": "tracker list --sweep last --csv",
     },
 )
-@job_selection.filter_options
+@job_selection.jobs_or_filter
 @click.option(
     "--limit",
     type=click.IntRange(min=0),
     metavar="N",
-    help="List only the newest N jobs, or all with 0. "
-    f"Default: {_DEFAULT_LIMIT}, or all with --json or --csv.",
+    help="List only the newest N jobs, the first N with --sort, or all with 0. "
+    f"Default: {_DEFAULT_LIMIT}, or all with a JOB, --sweep, --json or --csv.",
 )
+@click.option(
+    "--fold/--unfold",
+    default=None,
+    help="Give each sweep one line, or each of its jobs. Default: fold on a terminal, unless you "
+    "select by JOB, --sweep, --param, --state or --reason.",
+)
+@click.option(
+    "--columns",
+    multiple=True,
+    callback=_split_names,
+    metavar="NAMES",
+    help="Print these columns, such as id,state,ran,lr. Each is a heading of the table, a column "
+    "of --csv, or a parameter.",
+)
+@click.option(
+    "--sort",
+    multiple=True,
+    callback=_split_names,
+    metavar="NAMES",
+    help="Order by these columns, such as lr,-ran. A minus sign puts the largest first.",
+)
+@click.option("--watch", is_flag=True, help="Keep the list up to date until you press Ctrl-C.")
 @format_options("csv", "json")
 @pass_session
-def list_jobs(session: Session, /, limit: int | None, form: str | None, **filters: Any) -> None:
-    """List jobs, with the newest at the bottom."""
-    from tracker.cli import output, tables
-    from tracker.core.request import JobFilter
-    from tracker.store import queries
-    from tracker.system.spill import spilled
+def list_jobs(
+    session: Session,
+    /,
+    references: Sequence[str],
+    limit: int | None,
+    fold: bool | None,
+    columns: Sequence[str],
+    sort: Sequence[str],
+    watch: bool,
+    form: str | None,
+    **filters: Any,
+) -> None:
+    """List jobs, with the newest at the bottom.
 
-    filters, capped = job_selection.filter_criteria(filters), limit is None and not form
-    context, limit = session.context, _DEFAULT_LIMIT + 1 if capped else limit or None
-    wanted = JobFilter.parse(filters | {"limit": limit}, context.now)
-    with spilled(queries.stream(context.database, wanted)) as jobs:
-        if form:
-            columns = [field.name for field in fields(Job)]
-            output.print_rows(form, columns, (list(output.as_row(job).values()) for job in jobs))
-        elif not jobs.batch_count:
-            say("No job matches." if filters else "There are no jobs yet.")
-        elif capped and len(latest := list(jobs)) > _DEFAULT_LIMIT:
-            tables.print_jobs(latest[1:], context.now())
-            say(f"These are the latest {_DEFAULT_LIMIT}; --limit 0 lists all.")
-        else:
-            tables.print_jobs(jobs, context.now())
+    Give jobs, filters, or neither. A JOB is the tracker's id, a range such as 41-60, `last` for
+    your latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
+    """
+    from tracker.cli.listing import Listing
+
+    criteria = job_selection.filter_criteria(filters)
+    needs_single_jobs = bool(references or form or columns or sort)
+    if references and criteria:
+        raise click.UsageError("Give either jobs or filters, and not both.")
+    if fold and needs_single_jobs:
+        raise click.UsageError("--fold does not go with a JOB, --columns, --sort, --json or --csv.")
+    if watch and (form or not sys.stdout.isatty()):
+        raise click.UsageError("--watch draws a table, and needs a terminal.")
+    if fold is None:
+        fold = sys.stdout.isatty() and not (needs_single_jobs or _WITHIN_A_SWEEP & criteria.keys())
+    is_capped = limit is None and not (form or references or "sweep" in criteria)
+    listing = Listing(
+        session=session,
+        references=references,
+        criteria=criteria,
+        limit=_DEFAULT_LIMIT if is_capped else limit or None,
+        is_limit_ours=is_capped,
+        is_folded=fold,
+        columns=columns,
+        sort=sort,
+    )
+    if watch:
+        with suppress(KeyboardInterrupt):
+            listing.watch()
+    else:
+        listing.print(form)
 
 
 @click.command(
@@ -69,9 +124,10 @@ def list_jobs(session: Session, /, limit: int | None, form: str | None, **filter
 def show(session: Session, reference: str, form: str | None) -> None:
     """Show a job's details and history, and explain its state.
 
-    A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the scheduler's id.
+    A JOB is the tracker's id, `last` for your latest submission, or CLUSTER:NATIVE_ID with the
+    scheduler's id. For a job that has failed, the last lines of its output come at the end.
     """
-    from tracker.cli import output, tables
+    from tracker.cli import log_printer, output, tables
     from tracker.engine import output_paths
     from tracker.status import explain
     from tracker.store import jobs, queries
@@ -103,50 +159,104 @@ def show(session: Session, reference: str, form: str | None) -> None:
         tables.print_heading(job, why)
         tables.print_facts(job, spec, files, context.now())
         tables.print_history(history, attempts, effects)
+        if files and job.state is State.FAILED:
+            log_printer.print_last_lines(context, job, files)
 
 
 @click.command(
     cls=Command,
     examples={
-        "Print the output of job 1": "tracker logs 1",
         "Keep printing the output of job 3 until it ends": "tracker logs --follow 3",
+        "See how each failed job ended": "tracker logs --state failed --tail 5",
     },
 )
-@click.argument("reference", metavar="JOB")
-@click.option("-f", "--follow", is_flag=True, help="Keep printing new output until the job ends.")
+@job_selection.jobs_or_filter
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new output until the jobs end.")
+@click.option(
+    "-n",
+    "--tail",
+    type=click.IntRange(0, _LARGEST_COUNT),
+    metavar="N",
+    help="Print only the last N lines of each file.",
+)
+@click.option(
+    "--grep",
+    metavar="REGEX",
+    help="Print only the lines in which this Python regular expression is found.",
+)
+@click.option(
+    "--attempt",
+    type=click.IntRange(1, _LARGEST_COUNT),
+    metavar="N",
+    help="Print the output of attempt N, counted from 1. Default: the latest.",
+)
 @click.option(
     "--hooks",
     is_flag=True,
     help="Print the output of the job's --prepare and --cleanup commands instead.",
 )
 @pass_session
-def logs(session: Session, reference: str, follow: bool, hooks: bool) -> None:
-    """Print a job's output.
+def logs(
+    session: Session,
+    /,
+    references: Sequence[str],
+    follow: bool,
+    tail: int | None,
+    grep: str | None,
+    attempt: int | None,
+    hooks: bool,
+    **filters: Any,
+) -> None:
+    """Print the output of jobs.
 
-    A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the scheduler's id. If the job has a
-    separate error file, that file is printed to standard error.
+    Give either jobs or filters. A JOB is the tracker's id, a range such as 41-60, `last` for your
+    latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
+
+    For several jobs or a filter, each file gets a heading. For one job, a separate error file is
+    printed to standard error.
     """
+    from tracker.cli.log_printer import LogPrinter
     from tracker.cli.spooled_output import spooled_output
     from tracker.cli.tail import Tail
-    from tracker.status import explain
 
-    tail, job = Tail(session.context, hooks=hooks), session.tracker.get(reference)
-    if follow:
-        with spooled_output():
-            job = session.tracker.wait(job, progress=lambda jobs: tail.print_new_output(jobs[0]))
-    tail.print_new_output(job)
-    if tail.problem:
-        raise TrackerError(tail.problem)
-    if tail.found:
+    if attempt and (follow or hooks):
+        raise click.UsageError("--attempt does not go with --follow or --hooks.")
+    if follow and grep is not None:
+        raise click.UsageError("--grep does not go with --follow; pipe the output into grep.")
+    pattern = None if grep is None else _compile(grep)
+    selected = job_selection.select_jobs(session, references, filters)
+    jobs = list(dict.fromkeys(session.tracker.get(selected)))
+    if not jobs:
+        say("No job matches.")
         return
-    if hooks:
-        say(f"No hook of job {job.id} has run.")
-    elif tail.paths:
-        raise TrackerError(f"the output of job {job.id} is missing: {tail.paths[0]}")
-    elif job.started_at:
-        raise TrackerError(f"it is not known where the output of job {job.id} went")
-    else:
-        say(" ".join([f"Job {job.id} has no output.", *explain.why(session.context, job.id)]))
+    context, has_headings = session.context, len(jobs) > 1 or not references
+    if follow:
+        growing = Tail(context, hooks=hooks, last_lines=tail, has_headings=has_headings)
+        with spooled_output():
+            jobs = session.tracker.wait(jobs, progress=growing.print_new_output)
+        # The printer gets the jobs whose output has not been read, and says why that is.
+        jobs = [job for job in jobs if not growing.has_read(job)]
+    printer = LogPrinter(
+        context=context,
+        has_headings=has_headings,
+        hooks=hooks,
+        attempt=attempt,
+        tail=tail,
+        grep=pattern,
+    )
+    printer.print(jobs)
+    if pattern and not printer.files_printed:
+        say("No line matches.")
+    sys.exit(1 if printer.problems or (pattern and not printer.files_printed) else 0)
+
+
+def _compile(grep: str) -> re.Pattern[str]:
+    from tracker.core.request import check_regex
+
+    try:
+        return re.compile(check_regex(grep))
+    except ValueError as error:
+        raise InputError(f"--grep: {error}") from None
 
 
 @click.command(

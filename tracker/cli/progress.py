@@ -14,7 +14,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from tracker.cli import output
+from tracker.cli import failures, output, state_counts
 from tracker.cli.session import NO_EXIT_CODE, Session, count, say
 from tracker.cli.spooled_output import spooled_output
 from tracker.cli.tail import Tail
@@ -53,7 +53,8 @@ def watch(
     ended: Sequence[Job] = ()
     try:
         with _output_follower(session) if follow else _progress_line() as display:
-            ids = [job.id for job in patience.retry(lambda: session.tracker.get(jobs))]
+            named = patience.retry(lambda: session.tracker.get(jobs))
+            ids = list(dict.fromkeys(job.id for job in named))
             ended = waiting.wait(session.context, ids, patience, display)
     except _SignalledError:
         if not cancel_on_exit:
@@ -62,7 +63,12 @@ def watch(
     finally:
         if cancel_on_exit and not ended:
             report(session.tracker.cancel(jobs))
-    report(ended)
+    if len(ended) > _MAX_LINES:
+        _report_counts(ended)
+    else:
+        report(ended)
+    if len(ended) > 1:
+        failures.report(session, ended)
     if len(ended) == 1 and ended[0].state is State.FAILED and ended[0].exit_code is None:
         say(explain.why(session.context, ended[0].id)[0])
     unsuccessful = next((job for job in ended if job.state is not State.FINISHED), None)
@@ -78,16 +84,20 @@ def report(jobs: Sequence[Job]) -> None:
             unconfirmed = f", with a {job.wish} on record" if job.wish else ""
         say(f"Job {job.id}: {explain.summary(job)}{unconfirmed}")
     if len(jobs) > _MAX_LINES:
-        say(f"{count(len(jobs), 'job')}: {_format_state_counts(jobs).plain}")
+        _report_counts(jobs)
+
+
+def _report_counts(jobs: Sequence[Job]) -> None:
+    say(f"{count(len(jobs), 'job')}: {_count_states(jobs).plain}")
 
 
 @contextmanager
 def _output_follower(session: Session) -> Iterator[Progress]:
     tail = Tail(session.context)
     with spooled_output():
-        yield lambda jobs: tail.print_new_output(jobs[0])
-    if tail.problem:
-        say(f"Warning: {tail.problem}")
+        yield tail.print_new_output
+    for problem in tail.problems.values():
+        say(f"Warning: {problem}")
 
 
 @contextmanager
@@ -108,17 +118,12 @@ def _progress_line() -> Iterator[Progress]:
         else:
             done = sum(job.state.ended for job in jobs)
             bar = ProgressBar(total=len(jobs), completed=done, width=20)
-            line.add_row(spinner, bar, f"{done}/{len(jobs)}", _format_state_counts(jobs), elapsed)
+            line.add_row(spinner, bar, f"{done}/{len(jobs)}", _count_states(jobs), elapsed)
         live.update(line, refresh=True)
 
     with Live(console=Console(stderr=True), transient=True, auto_refresh=False) as live:
         yield draw
 
 
-def _format_state_counts(jobs: Sequence[Job]) -> Text:
-    counts = Counter(job.state for job in jobs)
-    return Text(", ").join(
-        Text(f"{counts[state]:,} {state}", output.COLOURS[state])
-        for state in State
-        if counts[state]
-    )
+def _count_states(jobs: Sequence[Job]) -> Text:
+    return state_counts.in_words(Counter(job.state for job in jobs))

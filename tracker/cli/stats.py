@@ -15,7 +15,7 @@ from tracker.core.stats import Histogram, JobStats
     cls=Command,
     examples={
         "Summarize the jobs of the last week": "tracker stats --since 7d",
-        "Get the figures of one sweep for a script": "tracker stats --label sweep=grid --json",
+        "Get the figures of one sweep for a script": "tracker stats --sweep last --json",
     },
 )
 @job_selection.filter_options

@@ -1,50 +1,21 @@
-"""This module lays out the tables that `list` and `show` print."""
+"""This module lays out the tables that `show` prints."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from rich.text import Text
 
 from tracker.cli import output
+from tracker.cli.columns import run_time
 from tracker.cli.session import escape_controls
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.spec import Spec
-from tracker.core.states import EffectStatus, Reason, Stage, State
+from tracker.core.states import EffectStatus
 from tracker.core.units import format_duration
 from tracker.engine.output_paths import Outputs
 from tracker.status import explain
-
-_MIN_NAME_WIDTH = 10
-_GAP = 2
-
-
-def print_jobs(jobs: Iterable[Job], now: datetime) -> None:
-    """Print a line for each job, and shorten the names if the terminal is narrow.
-
-    The jobs are read twice.
-    """
-    columns = ("ID", "CLUSTER", "NATIVE", "STATE", "REASON", "EXIT", "RAN", "AGE")
-
-    def facts(job: Job) -> tuple[object, ...]:
-        return (
-            *(job.cluster, job.native_id, job.state, _describe_reason(job), job.exit_code),
-            *(_format_run_time(job, now), format_duration(now - job.created_at)),
-        )
-
-    widths = list(map(len, columns))
-    for job in jobs:
-        widths = list(map(max, widths, (len(str(cell or "")) for cell in (job.id, *facts(job)))))
-    name_width = max(
-        output.console().width - sum(width + _GAP for width in widths), _MIN_NAME_WIDTH
-    )
-    output.print_table(
-        (columns[0], "NAME", *columns[1:]),
-        ((job.id, _format_name(job, name_width), *facts(job)) for job in jobs),
-        right=("ID", "NATIVE", "EXIT", "RAN", "AGE"),
-        flexible=("NAME",),
-    )
 
 
 def print_heading(job: Job, why: Sequence[str]) -> None:
@@ -63,12 +34,15 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> N
     command = (
         spec.argv if script is None else (Path(spec.argv[script]).name, *spec.argv[script + 1 :])
     )
+    ran = run_time(job, now)
     facts = {
         "Cluster": job.cluster,
         "Native id": job.native_id,
         "Command": shlex.join(command),
         "Directory": spec.workdir,
         "Resources": _format_resources(spec),
+        "Sweep": job.sweep_id if job.parameters or job.sweep_id != job.id else None,
+        "Parameters": shlex.join(f"{name}={value}" for name, value in job.parameters.items()),
         "Array": job.array_id and f"index {job.array_index} of the array from job {job.array_id}",
         "Group": job.group_name,
         "Prepare": spec.prepare,
@@ -77,7 +51,7 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> N
         "Labels": " ".join(f"{name}={value}" for name, value in sorted(job.labels.items())),
         "Created": job.created_at,
         "Queued for": None if job.queue_seconds is None else _format_seconds(job.queue_seconds),
-        "Ran for": _format_run_time(job, now),
+        "Ran for": None if ran is None else format_duration(ran),
         "Output": files.output if files else spec.output,
         "Errors": files.error if files else spec.error,
     }
@@ -119,25 +93,8 @@ def print_history(
         )
 
 
-def _describe_reason(job: Job) -> str | None:
-    """Return the text of the REASON column: an unconfirmed wish, a stage or the job's reason."""
-    if job.wish and job.reason is not Reason.HANDSHAKE:
-        return f"{job.wish} asked"
-    return job.stage if job.state is State.PENDING and job.stage is not Stage.ACTIVE else job.reason
-
-
-def _format_name(job: Job, name_width: int) -> Text:
-    name, index = output.cell(job.name), "" if job.array_index is None else f"[{job.array_index}]"
-    name.truncate(max(name_width - len(index), 1), overflow="ellipsis")
-    return name.append(index)
-
-
 def _format_seconds(seconds: float) -> str:
     return format_duration(timedelta(seconds=seconds))
-
-
-def _format_run_time(job: Job, now: datetime) -> str | None:
-    return format_duration((job.ended_at or now) - job.started_at) if job.started_at else None
 
 
 def _format_resources(spec: Spec) -> str:

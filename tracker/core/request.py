@@ -189,7 +189,7 @@ def _one_or_many(value: object) -> object:
     return tuple(item.id if isinstance(item, Job) else item for item in value)
 
 
-def _check_regex(text: str) -> str:
+def check_regex(text: str) -> str:
     if re.search(r"\[:[a-z]+:]", text):
         raise ValueError(f"{text!r} has a POSIX class; write it as Python does, such as \\d or \\s")
     try:
@@ -221,7 +221,7 @@ VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "is not the name of a v
 LabelName = Annotated[str, _matching(r"[\w./-]{1,100}", "may hold only letters, digits and _./-")]
 LabelValue = Annotated[str, BeforeValidator(_as_text), _one_line(MAX_LABEL_LENGTH)]
 Pattern = Annotated[LabelValue, AfterValidator(_require_nonblank)]
-Regex = Annotated[Pattern, AfterValidator(_check_regex)]
+Regex = Annotated[Pattern, AfterValidator(check_regex)]
 _ANY_OF = (BeforeValidator(_one_or_many), Field(min_length=1, max_length=MAX_CHOICES))
 """A criterion with these takes one value, or several of which a job must match one."""
 Glob = Annotated[Word, AfterValidator(globs.check)]

@@ -1,19 +1,21 @@
 """Finds the files that hold a job's output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
 
 from tracker.context import Context
 from tracker.core.arrays import split_task
-from tracker.core.job import Attempt
+from tracker.core.job import Attempt, JobSnapshot
 from tracker.core.public import Job
 from tracker.core.records import ExitFile
+from tracker.core.spec import Spec
 from tracker.core.states import Hook, Reason
 from tracker.engine import hooks
-from tracker.hosts.operations import Stat
+from tracker.hosts.operations import Outcomes, Stat
 from tracker.jobfiles import output_patterns
+from tracker.jobfiles.wrapper import AttemptFiles
 from tracker.store import jobs
 
 
@@ -23,30 +25,96 @@ class Outputs(NamedTuple):
     """The error file, or None if errors go to the output file."""
 
 
+class Overwritten(NamedTuple):
+    """An attempt's file has been written to again, by the later attempt with the number `by`."""
+
+    path: PurePath
+    by: int
+
+
+Located = Outputs | OSError | None
+
+
 def locate(context: Context, job: Job) -> Outputs | None:
     """Return the output files of the job's latest attempt.
 
     The result is None until that attempt has started, because an older file may have the same name.
     Raise `OSError` if a file that records the names cannot be read.
     """
+    (found,) = locate_each(context, [job])
+    if isinstance(found, OSError):
+        raise found
+    return found
+
+
+def locate_each(context: Context, wanted: Sequence[Job]) -> list[Located]:
+    """Return what `locate` would return or raise for each of these jobs of one cluster."""
     with context.database.read() as connection:
-        snapshot, spec = jobs.get(connection, job.id), jobs.get_specs(connection, [job.id])[job.id]
-    if job.reason is Reason.PREPARE_FAILED:
-        return Outputs(hooks.log_of(context, snapshot, Hook.PREPARE), None)
-    attempt, files = snapshot.latest, context.files(snapshot)
-    if (
-        attempt is None
-        or attempt.native_id is None
-        or (snapshot.policy.adopted and not spec.output)
-    ):
-        return None
+        snapshots = jobs.get_many(connection, [job.id for job in wanted])
+    found = {snapshot.id: files for snapshot, files in _locate(context, wanted, snapshots)}
+    for snapshot in snapshots:
+        if snapshot.reason is Reason.PREPARE_FAILED:
+            found[snapshot.id] = Outputs(hooks.log_of(context, snapshot, Hook.PREPARE), None)
+    return [found.get(job.id) for job in wanted]
+
+
+def of_attempt(context: Context, wanted: Sequence[Job], number: int) -> list[Located | Overwritten]:
+    """Return the files of the attempt with this number, for each of these jobs of one cluster."""
+    with context.database.read() as connection:
+        snapshots = list(jobs.at_each_attempt(connection, [job.id for job in wanted], number))
+    found: dict[int, Located | Overwritten] = {}
+    for snapshot, files in _locate(context, wanted, snapshots):
+        own = found.get(snapshot.id)
+        if snapshot.attempt.number == number:
+            found[snapshot.id] = files
+        elif isinstance(own, Outputs) and isinstance(files, Outputs):
+            shared = next((path for path in own if path and path in files), None)
+            found[snapshot.id] = Overwritten(shared, snapshot.attempt.number) if shared else own
+    return [found.get(job.id) for job in wanted]
+
+
+def _locate(
+    context: Context, wanted: Sequence[Job], snapshots: Sequence[JobSnapshot]
+) -> Iterator[tuple[JobSnapshot, Located]]:
+    """Yield the files of each snapshot's attempt, if the scheduler has had that attempt."""
+    by_id = {job.id: job for job in wanted}
+    with context.database.read() as connection:
+        specs = jobs.get_specs(connection, list(by_id))
+    submitted = [
+        (snapshot, specs[snapshot.id], context.files(snapshot))
+        for snapshot in snapshots
+        if snapshot.latest and snapshot.latest.native_id and snapshot.id in specs
+        if specs[snapshot.id].output or not snapshot.policy.adopted
+    ]
+    batch = context.host_of(wanted[0].cluster).perform(
+        files.exit_files for snapshot, spec, files in submitted if _needs_exits(snapshot, spec)
+    )
+    for snapshot, spec, files in submitted:
+        try:
+            yield snapshot, _outputs(by_id[snapshot.id], snapshot, spec, files, batch)
+        except OSError as error:
+            yield snapshot, error
+
+
+def _needs_exits(job: JobSnapshot, spec: Spec) -> bool:
+    return _may_need_own_id(job, spec) or not job.attempt.runs
+
+
+def _may_need_own_id(job: JobSnapshot, spec: Spec) -> bool:
+    """Return whether this is a task with files of its own naming. Its exit file has its `%j`."""
+    return job.array_index is not None and bool(spec.output or spec.error)
+
+
+def _outputs(
+    job: Job, snapshot: JobSnapshot, spec: Spec, files: AttemptFiles, batch: Outcomes
+) -> Outputs | None:
+    attempt = snapshot.attempt
     patterns = (spec.output or files.output, spec.error or spec.output or files.output)
     exits: Sequence[ExitFile] = ()
     try:
-        exits = files.exits()
+        exits = files.exits(batch) if _needs_exits(snapshot, spec) else ()
     except OSError:
-        # Most jobs can do without, but a task may know its own job id from nowhere else.
-        if job.array_index is not None and (spec.output or spec.error):
+        if _may_need_own_id(snapshot, spec):
             raise
     output, error = map(PurePath, map(expander(job, attempt, exits), patterns))
     if not (exits or attempt.runs):
@@ -81,8 +149,9 @@ def expander(job: Job, attempt: Attempt, exits: Sequence[ExitFile]) -> Callable[
     )
 
 
-def of_hooks(context: Context, job: Job) -> list[PurePath]:
-    """Return the log files of the job's prepare and cleanup commands."""
+def of_hooks(context: Context, wanted: Sequence[Job]) -> list[list[PurePath]]:
+    """Return the log files of each job's prepare and cleanup commands."""
     with context.database.read() as connection:
-        snapshot = jobs.get(connection, job.id)
-    return [hooks.log_of(context, snapshot, hook) for hook in Hook]
+        snapshots = jobs.get_many(connection, [job.id for job in wanted])
+    logs = {job.id: [hooks.log_of(context, job, hook) for hook in Hook] for job in snapshots}
+    return [logs.get(job.id, []) for job in wanted]

@@ -30,8 +30,8 @@ def open_each(host: Host, paths: Iterable[str]) -> Iterator[tuple[str, Callable[
     for batch in chunks(list(paths), _FILES_AT_ONCE):
         reads = {path: Read(PurePath(path), _BLOCK) for path in batch}
         outcomes = host.perform(reads.values())
-        for path, read in reads.items():
-            yield path, partial(_open, host, read, outcomes)
+        for path in batch:
+            yield path, partial(_open, host, reads[path], outcomes)
 
 
 def _open(host: Host, read: Read, outcomes: Outcomes) -> OpenFile:

@@ -1,6 +1,6 @@
 """This module explains in words why a job is in its state, and what will move it on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -94,11 +94,16 @@ def missing_daemon(context: Context, ids: Sequence[int]) -> str | None:
     Return an empty string if some process holds the lease of every such cluster.
     """
     with context.database.read() as connection:
-        holders = leases.holders(connection)
         names = {job.cluster for job in queries.get(connection, ids) if not job.state.ended}
-    unattended = ", ".join(sorted(n for n in names if leases.for_cluster(n) not in holders))
-    instead = f", or run `tracker wait {ids[0]}`" if len(ids) == 1 else ""
-    return unattended and f"No daemon is running for {unattended}; {_START_A_DAEMON}{instead}."
+    return unattended(context, names, f", or run `tracker wait {ids[0]}`" if len(ids) == 1 else "")
+
+
+def unattended(context: Context, clusters: Iterable[str], instead: str = "") -> str:
+    """Return advice to start a daemon if one of these clusters has none, or else nothing."""
+    with context.database.read() as connection:
+        holders = leases.holders(connection)
+    names = ", ".join(sorted(name for name in clusters if leases.for_cluster(name) not in holders))
+    return names and f"No daemon is running for {names}; {_START_A_DAEMON}{instead}."
 
 
 def is_read_only(context: Context, job_id: int) -> bool:

@@ -4,7 +4,7 @@ An update is written whole, with its history and its effects, and only if nobody
 job since it was read.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import NamedTuple
@@ -85,6 +85,17 @@ def get_many(connection: sa.Connection, ids: Sequence[int]) -> list[JobSnapshot]
     """Load those of these jobs that exist, in order of id."""
     rows = (connection.execute(_BY_IDS, {"ids": chunk}).all() for chunk in chunks(sorted(ids)))
     return list(map(job_rows.to_snapshot, chain.from_iterable(rows)))
+
+
+def at_each_attempt(
+    connection: sa.Connection, ids: Sequence[int], first: int
+) -> Iterator[JobSnapshot]:
+    """Yield each job once for each attempt from `first` on, as if that attempt were its latest."""
+    query = sa.select(*job_rows.SELECT.selected_columns).join_from(StoredJob, StoredAttempt)
+    query = query.where(col(StoredAttempt.number) >= first).order_by(col(StoredAttempt.number))
+    for chunk in chunks(ids):
+        rows = connection.execute(query.where(col(StoredJob.id).in_(chunk)))
+        yield from map(job_rows.to_snapshot, rows)
 
 
 def get_specs(connection: sa.Connection, ids: Sequence[int]) -> dict[int, Spec]:

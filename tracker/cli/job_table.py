@@ -1,0 +1,144 @@
+"""This module lays out the table that `list` prints, with a line for each job or folded sweep.
+
+It pads the cells itself. A table of rich's would take minutes for a large sweep, and cannot give
+one cell the room of several columns.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import takewhile
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.segment import Segment
+from rich.style import Style
+
+from tracker.cli import output, state_counts
+from tracker.cli.columns import Column
+from tracker.core.public import Job
+from tracker.core.states import State
+from tracker.core.units import format_duration
+from tracker.store.sweep_counts import SweepCounts
+from tracker.system.spill import spilled
+
+_GAP = "  "
+_MIN_TEXT_WIDTH = 10
+_UNDER_THE_COUNTS = ("native", "state", "reason", "exit", "ran")
+"""The line of a folded sweep has its bar and its counts in place of these columns."""
+_FIRST_TO_GO = ("cluster", "native", "age")
+"""These columns make room for parameters on a narrow terminal."""
+_STYLES = {state: Style.parse(colour) for state, colour in output.COLOURS.items()}
+
+Line = list[Segment]
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    state: State | None = None
+    task: str = ""
+    """This is the end of a task's name, such as `[7]`, which is never cut off."""
+    counts: Sequence[Segment] = ()
+
+
+class JobTable:
+    """A job table fits the terminal if it can. With `keeps_all`, it leaves no column out to fit."""
+
+    def __init__(
+        self, screen: Console, columns: Sequence[Column], now: datetime, *, keeps_all: bool
+    ) -> None:
+        self._screen, self._columns, self._now = screen, columns, now
+        self._keeps_all = keeps_all or not any(column.is_parameter for column in columns)
+        self._widths = {place: cell_len(column.heading) for place, column in enumerate(columns)}
+        """This has the width of each column that is shown, by its place in `columns`."""
+        self._counted = [p for p, column in enumerate(columns) if column.name in _UNDER_THE_COUNTS]
+        self._counts_width = 0
+
+    def lines(self, entries: Iterable[Job | SweepCounts]) -> Iterator[Line]:
+        """Yield the line of headings, and then a line for each entry."""
+        with spilled(self._measure(self._row(entry)) for entry in entries) as rows:
+            self._fit()
+            headings = self._line(_Row([column.heading for column in self._columns]))
+            yield list(Segment.apply_style(headings, Style(bold=True)))
+            yield from map(self._line, rows)
+
+    def _row(self, entry: Job | SweepCounts) -> _Row:
+        if isinstance(entry, Job):
+            task = "" if entry.array_index is None else f"[{entry.array_index}]"
+            cells = [c.text(entry) + (task if c.name == "name" else "") for c in self._columns]
+            return _Row(cells, entry.state, task)
+        has_gaps = entry.last_id - entry.first_id >= entry.states.total()
+        facts = {
+            "id": f"{entry.first_id}+" if has_gaps else f"{entry.first_id}-{entry.last_id}",
+            "name": _common_start(*entry.names),
+            "cluster": _common_start(*entry.clusters),
+            "age": format_duration(self._now - entry.created_at),
+        }
+        counts = list(state_counts.with_bar(entry.states).render(self._screen))
+        return _Row([output.one_line(facts.get(c.name)) for c in self._columns], counts=counts)
+
+    def _measure(self, row: _Row) -> _Row:
+        for place, text in enumerate(row.cells):
+            self._widths[place] = max(self._widths[place], _width(text))
+        if row.counts:
+            self._counts_width = max(self._counts_width, Segment.get_line_length([*row.counts]))
+        return row
+
+    def _fit(self) -> None:
+        """Make room for the counts. Then leave out columns and shorten texts, until a line fits."""
+        widths, columns = self._widths, self._columns
+        if self._counts_width:
+            widths[self._counted[-1]] += max(self._counts_width - self._room(self._counted), 0)
+        if not sys.stdout.isatty():
+            return
+        for place, column in enumerate(columns):
+            if column.name in _FIRST_TO_GO and not self._keeps_all and self._excess() > 0:
+                del widths[place]
+        texts = [p for p in widths if columns[p].is_parameter or columns[p].name == "name"]
+        while texts and self._excess() > 0:
+            widest = max(texts, key=widths.__getitem__)
+            if widths[widest] <= _MIN_TEXT_WIDTH:
+                break
+            widths[widest] = min(widths[widest] - 1, self._screen.width)
+
+    def _room(self, places: Iterable[int]) -> int:
+        return sum(self._widths[place] + len(_GAP) for place in places) - len(_GAP)
+
+    def _excess(self) -> int:
+        return self._room(self._widths) - self._screen.width
+
+    def _line(self, row: _Row) -> Line:
+        line, text = [], ""
+        for place, width in self._widths.items():
+            column = self._columns[place]
+            if row.counts and place in self._counted:
+                if place == self._counted[0]:
+                    line += [Segment(text), *row.counts]
+                    rest = self._room(self._counted) - Segment.get_line_length([*row.counts])
+                    text = " " * rest + _GAP
+                continue
+            cell = _shorten(row.cells[place], width, row.task if column.name == "name" else "")
+            padding = " " * (width - _width(cell))
+            if column.name == "state" and row.state:
+                line += [Segment(text), Segment(cell, _STYLES[row.state])]
+                text = padding + _GAP
+            else:
+                text += (padding + cell if column.is_number else cell + padding) + _GAP
+        return [*line, Segment(text.rstrip(" "))]
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _shorten(text: str, width: int, kept_end: str) -> str:
+    if _width(text) <= width:
+        return text
+    return f"{set_cell_size(text, max(width - len(kept_end) - 1, 0))}…{kept_end}"
+
+
+def _common_start(low: str, high: str) -> str:
+    """Return the text if the two are the same, and otherwise their common start with a `*`."""
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(low, high, strict=False))
+    return low if low == high else "".join(first for first, _ in same) + "*"

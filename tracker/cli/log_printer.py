@@ -1,0 +1,194 @@
+"""This module prints the output of jobs as it is now: all of it, or some of its lines."""
+
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
+from operator import attrgetter
+from pathlib import PurePath
+from typing import BinaryIO, TextIO
+
+import click
+
+from tracker.cli import log_lines, output
+from tracker.cli.session import count, say
+from tracker.context import Context
+from tracker.core.chunks import chunks
+from tracker.core.public import Job
+from tracker.core.states import State
+from tracker.engine import output_paths
+from tracker.hosts.streams import OpenFile, open_each
+from tracker.status import explain
+from tracker.system.files import describe
+
+_BLOCK = 2**20
+_SHOWN_OF_A_FAILURE = 10
+
+
+@dataclass(kw_only=True)
+class LogPrinter:
+    """A log printer goes on after a file that it cannot read, and counts what it has met."""
+
+    context: Context
+    has_headings: bool
+    """With headings, all goes to stdout. Without them, a job's error file goes to stderr."""
+    hooks: bool = False
+    attempt: int | None = None
+    tail: int | None = None
+    grep: re.Pattern[str] | None = None
+    problems: int = 0
+    files_printed: int = 0
+    _without_output: int = 0
+
+    def print(self, jobs: Sequence[Job]) -> None:
+        for cluster, neighbours in groupby(jobs, attrgetter("cluster")):
+            for batch in chunks(list(neighbours)):
+                self._print_batch(cluster, batch)
+        if self._without_output:
+            what = "output of hooks" if self.hooks else "output"
+            of_attempt = f" of attempt {self.attempt}" if self.attempt else ""
+            say(f"There is no {what}{of_attempt} for {count(self._without_output, 'job')}.")
+
+    def _print_batch(self, cluster: str, jobs: Sequence[Job]) -> None:
+        host, located = self.context.host_of(cluster), self._locate(jobs)
+        paths = (str(path) for files in located if isinstance(files, list) for path in files)
+        opened = open_each(host.local if self.hooks else host, paths)
+        for job, files in zip(jobs, located, strict=True):
+            if isinstance(files, str):
+                self._complain(files)
+                continue
+            exists = [self._print_file(job, place, *next(opened)) for place in range(len(files))]
+            if not any(exists):
+                self._explain_absence(job, files)
+
+    def _locate(self, jobs: Sequence[Job]) -> list[list[PurePath] | str]:
+        """Return each job's files, or a message that says why they are not to be had."""
+        if self.hooks:
+            return list(output_paths.of_hooks(self.context, jobs))
+        located: list[list[PurePath] | str] = []
+        found = (
+            output_paths.of_attempt(self.context, jobs, self.attempt)
+            if self.attempt
+            else output_paths.locate_each(self.context, jobs)
+        )
+        for job, files in zip(jobs, found, strict=True):
+            if isinstance(files, OSError):
+                located.append(f"cannot read the output of job {job.id}: {describe(files)}")
+            elif isinstance(files, output_paths.Overwritten):
+                located.append(
+                    f"attempt {files.by} of job {job.id} has since written to the file of attempt "
+                    f"{self.attempt}, {files.path}; put %j in the name to keep each attempt's"
+                )
+            else:
+                located.append(list(filter(None, files or ())))
+        return located
+
+    def _print_file(
+        self, job: Job, place: int, path: str, open_file: Callable[[], OpenFile]
+    ) -> bool:
+        """Print the job's first or second file, and return whether it exists."""
+        is_errors = place > 0 and not self.hooks
+        try:
+            stream = open_file().stream
+            if self.has_headings:
+                part = PurePath(path).stem if self.hooks else "errors" if is_errors else ""
+                self._print_lines(stream, sys.stdout, heading(job, self.attempt, part))
+            else:
+                self._print_lines(stream, sys.stderr if is_errors else sys.stdout, None)
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            if error.filename is None:  # The error is about our own output.
+                raise
+            self._complain(f"cannot read the output of job {job.id}: {describe(error)}")
+        return True
+
+    def _print_lines(self, stream: BinaryIO, to: TextIO, title: str | None) -> None:
+        is_whole = self.tail is None and self.grep is None
+        if is_whole and not title:
+            shutil.copyfileobj(stream, to.buffer, _BLOCK)
+            to.flush()
+            return
+        lines = iter(log_lines.select(stream, tail=self.tail, grep=self.grep))
+        line = next(lines, b"")
+        if self.grep and not line:
+            return
+        if title:
+            print_heading(title, is_first=not self.files_printed)
+        self.files_printed += 1
+        if line:
+            _write(chain([line], lines), to, ends_line=bool(title or self.grep))
+
+    def _explain_absence(self, job: Job, files: Sequence[PurePath]) -> None:
+        if files and not self.hooks:
+            self._complain(f"the output of job {job.id} is missing: {files[0]}")
+        elif job.started_at and not self.hooks and self.attempt in (None, job.attempt):
+            self._complain(f"it is not known where the output of job {job.id} went")
+        elif self.has_headings and (self.hooks or self.attempt or job.state is not State.FAILED):
+            self._without_output += 1
+        elif self.hooks:
+            say(f"No hook of job {job.id} has run.")
+        elif self.attempt and self.attempt > job.attempt:
+            self._complain(f"job {job.id} has had {count(job.attempt, 'attempt')}")
+        elif self.attempt:
+            say(f"Attempt {self.attempt} of job {job.id} has no output.")
+        elif self.has_headings:
+            detail = f": {job.detail}" if job.detail else "."
+            say(f"Job {job.id} {explain.summary(job)} before it had any output{detail}")
+        else:
+            say(" ".join([f"Job {job.id} has no output.", *explain.why(self.context, job.id)]))
+
+    def _complain(self, message: str) -> None:
+        self.problems += 1
+        say(f"tracker: {message}")
+
+
+def heading(job: Job, attempt: int | None = None, part: str = "") -> str:
+    """Return the words that say whose output follows. `part` says which file, if not the first."""
+    name = job.name if job.array_index is None else f"{job.name}[{job.array_index}]"
+    words = [" ".join([name, *(f"{key}={value}" for key, value in job.parameters.items())])]
+    if attempt or job.attempt > 1 or (job.attempt and job.state is State.PENDING):
+        words.append(f"attempt {attempt or job.attempt}")
+    if attempt in (None, job.attempt) and job.state is not State.PENDING:
+        words.append(explain.summary(job))
+    return f"Job {job.id}{f' ({part})' if part else ''}: {', '.join(words)}"
+
+
+def print_heading(title: str, *, is_first: bool) -> None:
+    click.secho(("" if is_first else "\n") + f"==> {output.one_line(title)} <==", bold=True)
+
+
+def print_last_lines(context: Context, job: Job, files: output_paths.Outputs) -> None:
+    """Print the end of a job's output and of its error file, or say why that cannot be done."""
+    opened = open_each(context.host_of(job.cluster), map(str, filter(None, files)))
+    for what, (_, open_file) in zip(("output", "errors"), opened, strict=False):
+        try:
+            lines = list(log_lines.select(open_file().stream, tail=_SHOWN_OF_A_FAILURE, grep=None))
+        except OSError as error:
+            click.echo(f"\nIts {what} cannot be read: {output.one_line(describe(error))}")
+            continue
+        if lines:
+            click.secho(f"\nThe last lines of its {what}:", bold=True)
+            click.echo("\n".join(map(log_lines.for_people, lines)))
+        elif what == "output":
+            click.echo("\nIts output is empty.")
+
+
+def _write(lines: Iterable[bytes], to: TextIO, *, ends_line: bool) -> None:
+    """Write lines for a person if `to` is a terminal, and otherwise as they are."""
+    if to.isatty():
+        to.writelines(f"{log_lines.for_people(line)}\n" for line in lines)
+    else:
+        to.buffer.writelines(_ended(lines) if ends_line else lines)
+    to.flush()
+
+
+def _ended(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the lines, and a line ending if the last has none."""
+    line = b"\n"
+    for line in lines:
+        yield line
+    if not line.endswith(b"\n"):
+        yield b"\n"
