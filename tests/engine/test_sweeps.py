@@ -61,7 +61,6 @@ def test_only_resources_split_a_sweep(rig):
     ("output", "path"), [("o/{x}-%a", "o/$(id) %j*-3"), ("%A/{x}.%j", "102/$(id) %j*.77")]
 )
 def test_a_row_beyond_max_array_size_has_its_own_values_and_output(rig, output, path):
-    (rig.site.folder / "o").mkdir()
     with rig.slurm.editing() as state:
         state["max_array_size"] = 2
     ids = sweep(rig, "x=a,b,c,$(id) %j*,e", output=output, env=["OWN=<{x}>"])
@@ -137,7 +136,7 @@ def test_a_key_names_the_whole_sweep(rig):
         ({"args": ["{y}"]}, r"args: \{y\} is not a parameter"),
         ({"cpus": "{x}"}, "job 2 of the grid: cpus"),
         ({"output": "same.log"}, "is also that of job 1"),
-        ({"output": "missing/{x}"}, "does not exist"),
+        ({"output": "show.sh/{x}"}, "is not a directory"),
         ({"prepare": "make {x}"}, r"TRACKER_PARAM_x"),
         ({"command": ["bash", "-ec", "echo {x}"]}, "a shell would expand"),
         ({"scheduler_options": ["--qos={x}"]}, "could expand or split"),

@@ -166,7 +166,7 @@ class Submit(Command):
     "--after-ok",
     multiple=True,
     metavar="JOB",
-    help="Start only after JOB has succeeded. Repeatable.",
+    help="Start only after JOB has succeeded; sweep:JOB means all of its sweep. Repeatable.",
 )
 @_order(
     "--after-any",
@@ -293,6 +293,7 @@ def submit(
             raise InputError(_FOLLOW_TAKES_ONE)
         intake = create.Intake(open_context(), create.SOURCE, dry_run=dry_run)
         jobs = intake.prepare_all(chain(first, requests))
+    sweeps.note_partial_wait(session.context, jobs)
     if dry_run:
         sweeps.print_dry_run(intake, jobs, sweep)
         return

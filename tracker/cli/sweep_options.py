@@ -13,10 +13,11 @@ import click
 
 from tracker.cli.completion import FILE
 from tracker.cli.help_layout import option
-from tracker.cli.session import escape_controls, say
+from tracker.cli.session import count, escape_controls, say
 from tracker.core.errors import InputError
 
 if TYPE_CHECKING:
+    from tracker.context import Context
     from tracker.core.spec import Spec
     from tracker.intake.create import Intake
     from tracker.store.new_jobs import NewJob
@@ -103,11 +104,11 @@ def summarize(sweep: PreparedSweep, ids: Sequence[int] = (), *, is_waiting: bool
     rows = sweep.job.rows
     names = list(rows[0].parameters)
     sizes = [
-        f"{name} ({_count(len({row.parameters[name] for row in rows}), 'value')})"
+        f"{name} ({count(len({row.parameters[name] for row in rows}), 'value')})"
         for name in names[:_NAMES_SHOWN]
     ]
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
-    what = f"{_count(len(rows), 'job')} on {sweep.job.cluster}, over {', '.join(sizes)}{more}"
+    what = f"{count(len(rows), 'job')} on {sweep.job.cluster}, over {', '.join(sizes)}{more}"
     say(f"Sweep {ids[0]}: {what}." if ids else f"The sweep has {what}.")
     if unused := sweep.unused[:_NAMES_SHOWN]:
         variables = ", ".join(f"${variable_of(name)}" for name in unused)
@@ -116,23 +117,40 @@ def summarize(sweep: PreparedSweep, ids: Sequence[int] = (), *, is_waiting: bool
         say(f"To wait for all of it: tracker wait --sweep {ids[0]}")
 
 
+def note_partial_wait(context: Context, jobs: Sequence[NewJob]) -> None:
+    """Warn if the jobs wait for nothing but the first job of a sweep, whose id is the sweep's."""
+    from tracker.store import jobs as stored_jobs
+
+    if len(after := list(jobs[0].after)) != 1:
+        return
+    with context.database.read() as connection:
+        ((id_, spec),) = stored_jobs.get_specs(connection, after).items()
+        is_first = stored_jobs.get(connection, id_).array_index == 0
+    if is_first and spec.sweep_name and spec.array_shape[0] > 1:
+        say(f"Note: job {id_} is only the first of its sweep. To wait for all, write sweep:{id_}.")
+
+
 def print_dry_run(intake: Intake, jobs: Sequence[NewJob], sweep: PreparedSweep | None) -> None:
     """Print a line for each job, and then each command that would submit some of them."""
     from tracker.operations import preview
 
     for job in jobs:
         for line in _describe(job):
-            print(escape_controls(line))
+            print(_on_one_line(line))
     commands = 0
     for command in (command for job in jobs for command in preview.commands(intake, job)):
-        print(f"$ {escape_controls(shlex.join(command))}")
+        print(f"$ {_on_one_line(shlex.join(command))}")
         commands += 1
     sys.stdout.flush()
     if sweep:
         summarize(sweep)
-    total = _count(sum(len(job.indices) for job in jobs), "job")
-    how = f", in {_count(commands, 'submission')}" if commands else ""
+    total = count(sum(len(job.indices) for job in jobs), "job")
+    how = f", in {count(commands, 'submission')}" if commands else ""
     say(f"This was a dry run of {total}{how}. Nothing was stored or submitted.")
+
+
+def _on_one_line(text: str) -> str:
+    return escape_controls(text).replace("\n", "\\n")
 
 
 def _describe(job: NewJob) -> Iterator[str]:
@@ -165,7 +183,3 @@ def _options_of(spec: Spec) -> Iterator[tuple[str, object]]:
         yield name, getattr(spec, name)
     yield "memory", spec.memory_mb and f"{spec.memory_mb}M"
     yield "time", spec.time_seconds and f"{spec.time_seconds}s"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

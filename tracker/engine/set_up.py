@@ -147,9 +147,10 @@ class SetUp:
         return sweep
 
     def _make_output_directories(self, rows: Sequence[tuple[int, Spec]]) -> None:
-        """Make the directories that the values of these rows, each with its index, may name.
+        """Make the directories for the output of these rows, each of which comes with its index.
 
-        An error is not raised, so that it fails only the row that then cannot open its output.
+        A path that can never be made fails just the row that then cannot open its output, unless
+        all the paths are like that.
         """
         starts = (
             output_patterns.known_start(pattern, spec.name, self._host.user.name, index)[0]
@@ -157,8 +158,17 @@ class SetUp:
             for pattern in (spec.output, spec.error)
             if pattern
         )
-        for directories in chunks(list(set(map(output_patterns.directory_of, starts)))):
-            self._host.perform(MakeDirectory(path, is_private=False) for path in directories)
+        paths = sorted(set(map(output_patterns.directory_of, starts)))
+        errors = []
+        for operations in chunks([MakeDirectory(path, is_private=False) for path in paths]):
+            outcomes = self._host.perform(operations)
+            for operation in operations:
+                try:
+                    outcomes[operation]
+                except (PermissionError, FileExistsError, NotADirectoryError) as error:
+                    errors.append(f"{operation.path}: {error.strerror}")
+        if errors and len(errors) == len(paths):
+            raise InputError(f"cannot make the output's directory {errors[0]}")
 
     def _read_of(self, script: str) -> Read:
         # Text that was saved as UTF-16 can be longer as UTF-8.

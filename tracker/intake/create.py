@@ -125,7 +125,10 @@ class Intake:
             may_be_missing=bool(after),
         )
         # An earlier job, a hook or a person may make the output's directory before the job starts.
-        starts_later = bool(after or request.prepare or on_hold or native.has_dependency)
+        # For a sweep, the tracker makes it.
+        starts_later = bool(
+            is_sweep or after or request.prepare or on_hold or native.has_dependency
+        )
         is_moved = native.workdir and not request.workdir
         origin = origin._replace(
             directory=self._check_directory(host, ".", "current directory") if is_moved else None,

@@ -127,7 +127,7 @@ class Sweep:
         if templates.name:
             options["name"] = None if templates.name.columns else templates.name.fill(values)
         for stream, template in templates.streams.items():
-            # The directory before the first placeholder must exist. Those after it are made.
+            # Only the directory before the first placeholder is the same for all rows.
             options[stream] = template.texts[0] + ("%j" if template.columns else "")
         return validate(Request, options, noun="option")
 

@@ -94,7 +94,7 @@ def missing_daemon(context: Context, ids: Sequence[int]) -> str | None:
     Return an empty string if some process holds the lease of every such cluster.
     """
     with context.database.read() as connection:
-        names = {job.cluster for job in queries.get(connection, ids) if not job.state.ended}
+        names = queries.clusters_of_live(connection, ids)
     return unattended(context, names, f", or run `tracker wait {ids[0]}`" if len(ids) == 1 else "")
 
 

@@ -114,6 +114,13 @@ def effects(connection: sa.Connection, job_id: int) -> list[EffectRow]:
     return [EffectRow(**row) for row in _rows_of_job(connection, _EFFECTS, job_id, "id")]
 
 
+def clusters_of_live(connection: sa.Connection, ids: Sequence[int]) -> set[str]:
+    """Return the clusters on which any of these jobs is live."""
+    query = select(StoredJob.cluster, col(StoredJob.ended_at).is_(None)).distinct()
+    found = (connection.execute(query.where(col(StoredJob.id).in_(some))) for some in chunks(ids))
+    return {cluster for rows in found for cluster, is_live in rows if is_live}
+
+
 def live_counts(connection: sa.Connection) -> defaultdict[str, Counter[State]]:
     """Count the live jobs, by cluster and state."""
     query = (
