@@ -34,7 +34,8 @@ def parse(words, command=tracker):
 
 def flags_of(command):
     options = (it for it in command.params if isinstance(it, click.Option) and not it.hidden)
-    return {flag for option in options for flag in option.opts if flag.startswith("--")}
+    flags = (flag for option in options for flag in (*option.opts, *option.secondary_opts))
+    return {flag for flag in flags if flag.startswith("--")}
 
 
 def commands(group=tracker):
