@@ -61,6 +61,10 @@ class Options(TypedDict, total=False):
     cleanup: str | None
     retries: int
     retry_on: str | Sequence[str]
+    retry_memory_factor: float | None
+    retry_memory_cap: int | str | None
+    retry_time_factor: float | None
+    retry_time_cap: timedelta | str | None
     after_ok: JobRef | Sequence[JobRef]
     after_any: JobRef | Sequence[JobRef]
     require_line: str | Sequence[str]

@@ -63,6 +63,8 @@ class Context:
     """
     settings_problem: SettingsProblem | None = None
     """This says why the settings are not what the file holds now."""
+    command_line: str | None = None
+    """This is the `tracker` command that is being run, if any, with its secrets hidden."""
 
     @classmethod
     def open(cls, config: Config, now: Callable[[], datetime] = utc_now) -> Self:

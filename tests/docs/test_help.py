@@ -66,7 +66,7 @@ def test_the_help_fits_the_terminal_and_ends_with_examples(site, path, columns):
 
 def test_the_commands_are_listed_by_task(site):
     sections = sections_of(site.run("--help").stdout)
-    assert sections["Control jobs"] == ["wait", "cancel", "hold", "release"]
+    assert sections["Control jobs"] == ["wait", "cancel", "hold", "release", "rerun"]
     assert "Commands" not in sections, "add each command with `add_section`"
 
 
@@ -225,6 +225,10 @@ CHECKS = {
         out.startswith("Job 5: would ") and states(site, 5) == ["submitted"]
     ),
     "tracker replay 2 --resubmit --memory 8G": lambda site, out: (
+        site.api.wait(2).attempt == 2 and "memory=8192M" in site.run("show", 2).stdout
+    ),
+    "tracker rerun 2": lambda site, out: site.api.wait(2).attempt == 2,
+    "tracker rerun --sweep 2 --state failed --mem 8G": lambda site, out: (
         site.api.wait(2).attempt == 2 and "memory=8192M" in site.run("show", 2).stdout
     ),
     "tracker db status": has_output(r"^Schema: .* up to date"),

@@ -25,6 +25,7 @@ ON_THIS_MACHINE = {
     "intake/catching_up": "Its evidence is in the local state folder.",
     "intake/create.py": "It asks who the submitter is.",
     "intake/job_list.py": "It reads the submitter's list of jobs.",
+    "intake/provenance.py": "It asks which machine the submitter is on.",
     "intake/script_cache.py": "It holds the submitter's scripts.",
     "sources/eessi/app_cfg.py": "It reads settings.",
     "sources/eessi/links.py": "It keeps the job manager's state, as the job manager does.",

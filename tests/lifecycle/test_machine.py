@@ -24,7 +24,7 @@ LIFE_CYCLE = {
     "finish": ("submitted held running", "finished"),
     "fail": (LIVE, "failed"),
     "cancel": (LIVE, "cancelled"),
-    "retry": ("submitted held running failed cancelled", "pending"),
+    "retry": ("submitted held running finished failed cancelled", "pending"),
 }
 
 

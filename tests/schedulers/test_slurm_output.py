@@ -98,6 +98,7 @@ def test_a_failure_without_a_node_is_a_refusal():
 
 def test_a_run_has_an_allocation_and_a_waiting_job_none():
     given = Allocation(project="bio", cpus=8, gpus=2, partition="gpu", sharing="shared")
+    given = given._replace(memory_mb=4096)
     assert queue_row("RUNNING").allocation == given
     assert queue_row("RUNNING", job="7_1").allocation == given._replace(own_id="9")
     assert queue_row("COMPLETED", sharing="NO").allocation.sharing == "exclusive"

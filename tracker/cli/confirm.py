@@ -9,6 +9,7 @@ from tracker.cli.session import count, say
 from tracker.context import Context
 from tracker.core.arrays import whole_of
 from tracker.core.errors import TrackerError, WaitTimeoutError
+from tracker.core.job import JobSnapshot
 from tracker.core.public import Job
 from tracker.core.states import Reason, State
 from tracker.core.units import format_duration
@@ -112,8 +113,13 @@ def parsable_ids(context: Context, jobs: Sequence[Job]) -> list[str]:
     return list(lines.values())
 
 
-def describe_missing_daemon(context: Context, ids: Sequence[int], new: Sequence[NewJob]) -> str:
-    """Say what will not happen to these jobs for want of a daemon. It is empty if there is one."""
+def describe_missing_daemon(
+    context: Context, ids: Sequence[int], new: Sequence[NewJob | JobSnapshot], selection: str = ""
+) -> str:
+    """Say what will not happen to these jobs for want of a daemon. It is empty if there is one.
+
+    `selection` has the arguments by which a command finds the jobs, unless they are one sweep.
+    """
     with context.database.read() as connection:
         holders = leases.holders(connection)
         jobs = [
@@ -135,7 +141,7 @@ def describe_missing_daemon(context: Context, ids: Sequence[int], new: Sequence[
     clusters = ", ".join(sorted({job.cluster for job in jobs}))
     sent = [job for job in jobs if not confirming.is_unconfirmed(job) and not job.state.ended]
     goes_on = f" The scheduler has {_name(sent)}, and needs none." if sent else ""
-    selection = ids[0] if len(ids) == 1 else f"--sweep {ids[0]}"
+    selection = selection or (str(ids[0]) if len(ids) == 1 else f"--sweep {ids[0]}")
     return "\n".join(
         [
             f"No daemon is running for {clusters}.{goes_on} Without one:",

@@ -119,21 +119,36 @@ def list_jobs(
     },
 )
 @click.argument("reference", metavar="JOB")
+@click.option("--script", is_flag=True, help="Print only the script that the job really ran.")
+@click.option(
+    "--attempt",
+    type=click.IntRange(1, _LARGEST_COUNT),
+    metavar="N",
+    help="With --script, print the script of attempt N, counted from 1. Default: the latest.",
+)
 @format_options("json")
 @pass_session
-def show(session: Session, reference: str, form: str | None) -> None:
+def show(
+    session: Session, reference: str, script: bool, attempt: int | None, form: str | None
+) -> None:
     """Show a job's details and history, and explain its state.
 
     A JOB is the tracker's id, `last` for your latest submission, or CLUSTER:NATIVE_ID with the
     scheduler's id. For a job that has failed, the last lines of its output come at the end.
     """
-    from tracker.cli import log_printer, output, tables
+    from tracker.cli import log_printer, output, provenance, tables
     from tracker.engine import output_paths
     from tracker.status import explain
     from tracker.store import jobs, queries
     from tracker.system.files import describe
 
+    if (script and form) or (attempt and not script):
+        raise click.UsageError("--attempt needs --script, and --script does not go with --json.")
     context, job = session.context, session.tracker.get(reference)
+    if script:
+        provenance.print_script(context, job, attempt)
+        return
+    origins = provenance.of_attempts(context, job)
     with context.database.read() as connection:
         spec = jobs.get_specs(connection, [job.id])[job.id]
         history = queries.history(connection, job.id)
@@ -153,11 +168,13 @@ def show(session: Session, reference: str, form: str | None) -> None:
                 "history": list(map(output.as_row, history)),
                 "attempts": list(map(output.as_row, attempts)),
                 "effects": list(map(output.as_row, effects)),
+                "provenance": provenance.as_json(origins),
             }
         )
     else:
         tables.print_heading(job, why)
         tables.print_facts(job, spec, files, context.now())
+        provenance.print_provenance(job, origins)
         tables.print_history(history, attempts, effects)
         if files and job.state is State.FAILED:
             log_printer.print_last_lines(context, job, files)
@@ -272,8 +289,8 @@ def _compile(grep: str) -> re.Pattern[str]:
 def sql(session: Session, query: str, form: str | None) -> None:
     """Run a read-only SQL query on the database.
 
-    QUERY can select from the views jobs, history, attempts and effects. Use - to read the query
-    from standard input.
+    QUERY can select from the views jobs, job_parameters, history, attempts, provenance and
+    effects. Use - to read the query from standard input.
     """
     from tracker.cli import output
     from tracker.cli.spooled_output import spooled_output

@@ -19,6 +19,7 @@ from tracker.cli import (
     inspect,
     pause,
     recover,
+    rerun,
     serve,
     stats,
     status,
@@ -34,10 +35,15 @@ from tracker.system.processes import collect_garbage_less_often
 
 _USAGE_ERROR = 2
 _TIMED_OUT = 124
+_WORDS = "tracker.words"
 
 
 class RootGroup(Group):
     """The top-level group reports any error of a command as a message and an exit status."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_WORDS] = tuple(args)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -96,7 +102,7 @@ def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
     tracker's id, such as 12, or by its cluster and the scheduler's id, such as hpc:1234. A range
     such as 41-60 names several, and `last` names your latest submission.
     """
-    ctx.obj = Session(config, debug=debug)
+    ctx.obj = Session(config, debug=debug, words=ctx.meta[_WORDS])
     ctx.call_on_close(ctx.obj.close)
     if ctx.invoked_subcommand != "run":
         log.to_stderr(logging.DEBUG if debug else logging.WARNING)
@@ -106,7 +112,9 @@ tracker.add_section("Add jobs", submit.submit, adopt.adopt)
 tracker.add_section(
     "Look at jobs", inspect.list_jobs, inspect.show, inspect.logs, stats.stats, inspect.sql
 )
-tracker.add_section("Control jobs", control.wait, control.cancel, control.hold, control.release)
+tracker.add_section(
+    "Control jobs", control.wait, control.cancel, control.hold, control.release, rerun.rerun
+)
 tracker.add_section(
     "Run the tracker",
     daemon.run,

@@ -13,6 +13,7 @@ from tracker.cli.session import Session, count, escape_controls, format_options,
 from tracker.core.public import Job
 
 _STUCK_KEYS = ("job_id", "cluster", "cause", "explanation", "next_step", "service")
+_MAX_WARNINGS = 10
 
 
 @click.command(cls=Command, examples={"See what needs attention": "tracker stuck"})
@@ -64,7 +65,12 @@ def stuck(session: Session, form: str | None) -> None:
     "--stuck", "only_stuck", is_flag=True, help="Select the jobs that `tracker stuck` lists."
 )
 @click.option("--dry-run", is_flag=True, help="Print what would be done, and change nothing.")
-@click.option("--resubmit", is_flag=True, help="Submit failed and cancelled jobs again.")
+@click.option(
+    "--resubmit",
+    is_flag=True,
+    help="Submit failed and cancelled jobs again, with their stored scripts. "
+    "To run a script as it is now, use `tracker rerun`.",
+)
 @click.option(
     "--memory",
     metavar="SIZE",
@@ -112,6 +118,8 @@ def replay(
             plan = [f"{'would ' if dry_run else ''}{action}" for action in result.actions]
             plan += [f"not done: {result.problem}"] if result.problem else []
             click.echo(escape_controls(f"Job {result.id}: {'; '.join(plan)}"))
+    for warning in list(dict.fromkeys(filter(None, (r.warning for r in results))))[:_MAX_WARNINGS]:
+        say(f"Warning: {warning}")
     if not results:
         say("No job is stuck." if all_stuck else "No job matches.")
     elif len(notable) < len(results):

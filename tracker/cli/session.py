@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import re
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,8 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 class Session:
     """A session holds one command's settings and database, and opens each on first use."""
 
-    def __init__(self, config_file: str | None, *, debug: bool) -> None:
+    def __init__(self, config_file: str | None, *, debug: bool, words: Sequence[str] = ()) -> None:
+        self._words = words
         self.config_file = config_file
         self.debug = debug
         self.failure_status = 1
@@ -45,10 +47,12 @@ class Session:
 
     @cached_property
     def context(self) -> Context:
+        from tracker.core.command_line import without_secrets
         from tracker.intake.catching_up.run import caught_up
         from tracker.reconfigure import last_good
 
-        return caught_up(last_good.open_context(self.config))
+        context = caught_up(last_good.open_context(self.config))
+        return replace(context, command_line=without_secrets(["tracker", *self._words]))
 
     def open_for_waiting(self, timeout: timedelta | None) -> Context:
         """Open the context for a command that waits anyway, even if the database is away."""

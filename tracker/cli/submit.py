@@ -219,6 +219,18 @@ class Submit(Command):
     help="With --retries, also retry for this reason, such as exit_code, timeout or "
     "out_of_memory. Repeatable.",
 )
+@_results(
+    "--retry-memory-factor",
+    metavar="X",
+    help="With --retries, retry after out_of_memory with X times the memory, such as 2.",
+)
+@_results("--retry-memory-cap", metavar="SIZE", help="Never raise the memory above SIZE.")
+@_results(
+    "--retry-time-factor",
+    metavar="X",
+    help="With --retries, retry after a timeout with X times the time limit, such as 1.5.",
+)
+@_results("--retry-time-cap", metavar="LIMIT", help="Never raise the time limit above LIMIT.")
 @_waiting(
     "--confirm/--no-confirm",
     default=None,

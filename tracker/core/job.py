@@ -10,6 +10,7 @@ from typing import NamedTuple, TypedDict, Unpack
 
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.records import UNKNOWN_ALLOCATION, Allocation
+from tracker.core.spec import Spec
 from tracker.core.states import Action, Outcome, Reason, Stage, State
 
 Targets = Mapping[str, tuple[str, ...]]
@@ -146,6 +147,8 @@ class JobSnapshot(NamedTuple):
     targets: Targets | None = None
     wish: Wish | None = None
     latest: Attempt | None = None
+    spec: Spec | None = None
+    """The spec is loaded only if the job's retries raise its memory or its time limit."""
 
     @property
     def attempt(self) -> Attempt:
@@ -180,10 +183,10 @@ class JobSnapshot(NamedTuple):
         """Return how many of this attempt's runs are over."""
         return self.attempt.runs - self.in_a_run
 
-    def may_retry(self, reason: Reason | None) -> bool:
-        """Return whether a failure for this reason should lead to another attempt."""
-        wanted = reason in self.policy.retry_on and self.retries_used < self.policy.retries
-        return wanted and not self.wants(Action.CANCEL)
+    @property
+    def has_retries_left(self) -> bool:
+        """Return whether a failure could lead to another attempt, if its reason is a fit one."""
+        return self.retries_used < self.policy.retries and not self.wants(Action.CANCEL)
 
     def wants(self, action: Action) -> bool:
         """Return whether the job has a wish for this action."""

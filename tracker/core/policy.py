@@ -43,6 +43,16 @@ class Policy(Stored):
     """These verdicts need verification. Each is `finished`, or the reason for a failure."""
     scheduler_log: str | None = None
     """This is the file in which the scheduler will record how an adopted job ended."""
+    memory_factor: float | None = None
+    """A retry after `out_of_memory` asks for this many times the memory, up to the cap."""
+    memory_cap_mb: int | None = None
+    time_factor: float | None = None
+    """A retry after `timeout` asks for this many times the time, up to the cap."""
+    time_cap_seconds: int | None = None
+
+    @property
+    def raises_limits(self) -> bool:
+        return bool(self.memory_factor or self.time_factor)
 
     def delay(self, retry: int) -> timedelta:
         """Return how long to wait before the given retry, which is counted from 1."""

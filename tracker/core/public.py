@@ -107,6 +107,8 @@ class Replayed:
     actions: tuple[str, ...]
     problem: str | None
     """The problem says why something that was asked for could not be done."""
+    warning: str | None = None
+    """The warning says that the job was submitted again with a script that may be out of date."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

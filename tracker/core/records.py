@@ -51,6 +51,8 @@ class Allocation(NamedTuple):
     sharing: Sharing | None = None
     own_id: str | None = None
     """The separate job id that Slurm gives to a task of an array, beside its native id."""
+    memory_mb: int | None = None
+    """The memory on each node."""
 
     def updated_by(self, newer: "Allocation") -> "Allocation":
         """Return this allocation, with every value replaced that `newer` knows."""

@@ -216,6 +216,7 @@ Count = Annotated[int, BeforeValidator(_as_whole_number), Field(ge=1, lt=2**31)]
 Gpus = Annotated[Word, _matching(r"([\w.-]+:)?\d{1,9}", "must be a count, or TYPE:COUNT")]
 Megabytes = Annotated[int, BeforeValidator(lambda value: parse_memory(str(value)))]
 TimeLimit = Annotated[timedelta, BeforeValidator(_parse_time)]
+Factor = Annotated[float, Field(gt=1, le=100)]
 Command = Annotated[tuple[Text, ...], _FAIL_FAST, BeforeValidator(_parse_command)]
 VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "is not the name of a variable")]
 LabelName = Annotated[str, _matching(r"[\w./-]{1,100}", "may hold only letters, digits and _./-")]
@@ -259,6 +260,10 @@ class Request(Strict):
     cleanup: PathText | None = None
     retries: Annotated[int, BeforeValidator(_as_whole_number), Field(ge=0, le=1000)] = 0
     retry_on: Annotated[tuple[Reason, ...], BeforeValidator(_parse_retry_reasons)] = ()
+    retry_memory_factor: Factor | None = None
+    retry_memory_cap: Annotated[Megabytes, Field(gt=0)] | None = None
+    retry_time_factor: Factor | None = None
+    retry_time_cap: Annotated[TimeLimit, Field(gt=timedelta(0))] | None = None
     after_ok: Words = ()
     after_any: Words = ()
     require_line: Annotated[tuple[Regex, ...], _FAIL_FAST, Field(max_length=MAX_CHECKS)] = ()
@@ -272,6 +277,16 @@ class Request(Strict):
             raise ValueError("args go with a script; put a command's arguments in its list")
         if self.retry_on and not self.retries:
             raise ValueError("retry_on needs retries, to say how many times to retry")
+        for what, factor, cap, amount in (
+            ("memory", self.retry_memory_factor, self.retry_memory_cap, self.memory),
+            ("time", self.retry_time_factor, self.retry_time_cap, self.time),
+        ):
+            if factor and not self.retries:
+                raise ValueError(f"retry_{what}_factor needs retries, to say how often to retry")
+            if cap and not factor:
+                raise ValueError(f"retry_{what}_cap needs retry_{what}_factor")
+            if cap and amount and cap < amount:  # type: ignore[operator]
+                raise ValueError(f"retry_{what}_cap is less than the {what} of the first attempt")
         return self
 
 
@@ -326,3 +341,22 @@ class ResourceOverrides(Strict):
 
     memory: Megabytes | None = None
     time: TimeLimit | None = None
+
+
+class RerunRequest(ResourceOverrides):
+    """A rerun request says what is to be different when jobs run again."""
+
+    cpus: Count | None = None
+    ntasks: Count | None = None
+    nodes: Count | None = None
+    gpus: Gpus | None = None
+    partition: Word | None = None
+    account: Word | None = None
+    scheduler_options: tuple[PathText, ...] = ()
+    env: dict[VariableName, Text] = Field(default_factory=dict)
+    script: PathText | None = None
+    """This file takes the place of the one that the jobs were submitted with."""
+    same_script: bool = False
+
+    def __hash__(self) -> int:
+        return hash((self.memory, self.time, *self.env.values()))

@@ -1,4 +1,4 @@
-"""A spec says what a job runs and which resources it asks for. Only a replay can change it."""
+"""A spec says what a job runs and which resources it asks for. It changes between attempts."""
 
 import json
 from dataclasses import dataclass

@@ -86,6 +86,11 @@ def format_duration(length: timedelta) -> str:
     return f"{secs}s"
 
 
+def format_memory(megabytes: int) -> str:
+    """Format a size as `parse_memory` reads it, such as `500M` or `4G`."""
+    return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"
+
+
 def _checked_duration(text: str, seconds: float) -> timedelta:
     if seconds > _MAX_SECONDS:
         raise ValueError(f"{text!r} is longer than 50 years")

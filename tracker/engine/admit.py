@@ -8,7 +8,7 @@ from tracker.context import Context
 from tracker.core.states import Action, Reason, Stage
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
-from tracker.store import admission, components, jobs
+from tracker.store import admission, components, dependents, jobs
 from tracker.store.leases import Lease
 
 
@@ -45,21 +45,28 @@ def admit(context: Context, lease: Lease) -> None:
 
     def decide(update: JobUpdate) -> None:
         job = update.job
-        if job.id in planned.failed_dependencies:
-            if job.stage is Stage.WAITING:
-                update.fire(Event("cancel", Reason.DEPENDENCY, planned.failed_dependencies[job.id]))
-        elif job.stage is Stage.DIRTY or (
-            job.stage is Stage.WAITING and not job.wants(Action.HOLD)
-        ):
+        if job.stage is Stage.DIRTY or (job.stage is Stage.WAITING and not job.wants(Action.HOLD)):
             update.fire(Event("admit"))
 
-    updates = jobs.update_locked(
-        lease, [*planned.failed_dependencies, *planned.admitted], context.now(), decide
-    )
+    _cancel_dependents(context, lease, planned.failed_dependencies)
+    updates = jobs.update_locked(lease, planned.admitted, context.now(), decide)
     # The clusters are woken only after all the batches, so an array's tasks are submitted together.
     if ready := {update.job.cluster for update in updates if update.job.stage is Stage.ACTIVE}:
         with lease.write() as connection:
             components.wake(connection, ready)
+
+
+def _cancel_dependents(context: Context, lease: Lease, causes: Mapping[int, str]) -> None:
+    """Cancel the jobs whose dependency has failed, unless that has just been run again."""
+    for batch in lease.batches(list(causes)):
+        with lease.write() as connection:
+            updates = jobs.begin_updates(connection, batch, context.now())
+            unmet = dependents.unmet_needs(connection, batch)
+            for update in updates:
+                if update.job.stage is Stage.WAITING and unmet[update.job.id]:
+                    update.fire(Event("cancel", Reason.DEPENDENCY, causes[update.job.id]))
+            jobs.write(connection, updates)
+        jobs.log_transitions(updates)
 
 
 def fill_slots(

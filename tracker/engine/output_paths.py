@@ -1,6 +1,7 @@
 """Finds the files that hold a job's output."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from tracker.engine import hooks
 from tracker.hosts.operations import Outcomes, Stat
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.wrapper import AttemptFiles
-from tracker.store import jobs
+from tracker.store import jobs, specs
 
 
 class Outputs(NamedTuple):
@@ -66,7 +67,7 @@ def of_attempt(context: Context, wanted: Sequence[Job], number: int) -> list[Loc
     for snapshot, files in _locate(context, wanted, snapshots):
         own = found.get(snapshot.id)
         if snapshot.attempt.number == number:
-            found[snapshot.id] = files
+            found[snapshot.id] = _or_kept_copies(context.files(snapshot), files)
         elif isinstance(own, Outputs) and isinstance(files, Outputs):
             shared = next((path for path in own if path and path in files), None)
             found[snapshot.id] = Overwritten(shared, snapshot.attempt.number) if shared else own
@@ -78,13 +79,13 @@ def _locate(
 ) -> Iterator[tuple[JobSnapshot, Located]]:
     """Yield the files of each snapshot's attempt, if the scheduler has had that attempt."""
     by_id = {job.id: job for job in wanted}
+    snapshots = [job for job in snapshots if job.latest and job.latest.native_id]
     with context.database.read() as connection:
-        specs = jobs.get_specs(connection, list(by_id))
+        their_specs = specs.of_latest_attempts(connection, snapshots)
     submitted = [
-        (snapshot, specs[snapshot.id], context.files(snapshot))
-        for snapshot in snapshots
-        if snapshot.latest and snapshot.latest.native_id and snapshot.id in specs
-        if specs[snapshot.id].output or not snapshot.policy.adopted
+        (snapshot, spec, context.files(snapshot))
+        for snapshot, spec in zip(snapshots, their_specs, strict=True)
+        if spec and (spec.output or not snapshot.policy.adopted)
     ]
     batch = context.host_of(wanted[0].cluster).perform(
         files.exit_files for snapshot, spec, files in submitted if _needs_exits(snapshot, spec)
@@ -94,6 +95,21 @@ def _locate(
             yield snapshot, _outputs(by_id[snapshot.id], snapshot, spec, files, batch)
         except OSError as error:
             yield snapshot, error
+
+
+def _or_kept_copies(files: AttemptFiles, found: Located) -> Located:
+    """Return the copies that `kept_outputs` has made of an attempt's files, where it has any."""
+    if not isinstance(found, Outputs):
+        return found
+    output, error = files.kept_outputs
+    try:
+        exists = files.host.perform([Stat(output), Stat(error)])
+        return Outputs(
+            output if exists[Stat(output)] else found.output,
+            error if exists[Stat(error)] else found.error,
+        )
+    except OSError as problem:
+        return problem
 
 
 def _needs_exits(job: JobSnapshot, spec: Spec) -> bool:
@@ -116,6 +132,7 @@ def _outputs(
     except OSError:
         if _may_need_own_id(snapshot, spec):
             raise
+    job = replace(job, name=spec.name) if job.name != spec.name else job
     output, error = map(PurePath, map(expander(job, attempt, exits), patterns))
     if not (exits or attempt.runs):
         # A script that runs without a wrapper leaves no exit file. But if the name of its output is

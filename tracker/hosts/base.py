@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from datetime import tzinfo
+from datetime import timedelta, tzinfo
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -79,8 +79,12 @@ class Host(ABC):
         cwd: str,
         stdin: bytes | None = None,
         limits: Mapping[str, int] | None = None,
+        timeout: timedelta | None = None,
     ) -> Result:
-        """Run a command as `Shell.run` does, under any `limits` from `tracker.system.limits`."""
+        """Run a command as `Shell.run` does, under any `limits` from `tracker.system.limits`.
+
+        A `timeout` replaces the host's own deadline for commands.
+        """
 
     @abstractmethod
     def find_program(self, name: str) -> str:

@@ -75,11 +75,13 @@ class LocalHost(Host):
         cwd: str,
         stdin: bytes | None = None,
         limits: Mapping[str, int] | None = None,
+        timeout: timedelta | None = None,
     ) -> Result:
         argv = [self.find_program(argv[0]), *argv[1:]]
         if limits and not limits.items() <= process_limits.current().items():
             argv = process_limits.under(limits, argv)
-        return self._shell.run(argv, env=env, cwd=cwd, stdin=stdin)
+        shell = self._shell if timeout is None else Shell(timeout)
+        return shell.run(argv, env=env, cwd=cwd, stdin=stdin)
 
     def find_program(self, name: str) -> str:
         if "/" in name:

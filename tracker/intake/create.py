@@ -24,6 +24,7 @@ from tracker.hosts.base import Host
 from tracker.hosts.operations import Stat
 from tracker.intake import paths, subscriptions
 from tracker.intake.catching_up.run import catch_up
+from tracker.intake.provenance import Recorder
 from tracker.intake.script_cache import ScriptCache
 from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
 from tracker.jobfiles.scripts import Script
@@ -58,10 +59,11 @@ class Intake:
         self._submitter = context.environment
         self.environments = EnvironmentFile(context.config.state_dir, self._submitter)
         self._scripts = ScriptCache()
+        self._provenance = Recorder(context, context.command_line if source == SOURCE else None)
         # These are cached because the rows of a large file tend to name the same few things.
         self.cluster = cache(self._usable_cluster)
         self._check_directory = cache(paths.check_directory)
-        self._output = cache(_check_output)
+        self._output = cache(check_output)
         self._origin_of = cache(paths.origin_of)
         self._resolve_jobs = cache(self._existing_jobs)
 
@@ -175,6 +177,10 @@ class Intake:
             "after": sorted(after.items()),
             "retries": request.retries,
             "retry_on": sorted(reason.value for reason in request.retry_on),
+            "retry_memory_factor": request.retry_memory_factor,
+            "retry_memory_cap": request.retry_memory_cap,
+            "retry_time_factor": request.retry_time_factor,
+            "retry_time_cap": request.retry_time_cap,
         }
         return NewJob(
             where=where,
@@ -189,8 +195,9 @@ class Intake:
             after=after,
             fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
             targets=subscriptions.targets(self._context, facts),
-            lane=_lane(spec, script, native.destination),
+            lane=lane_of(spec, script, native.destination),
             wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
+            provenance=self._provenance.of(host, workdir, script, origin.script),
         )
 
     def script(self, cluster: Cluster, given: str) -> Script:
@@ -274,7 +281,7 @@ class Intake:
         return self._scripts.get(given)
 
 
-def _check_output(
+def check_output(
     pattern: str | None, workdir: str, cluster: Cluster, starts_later: bool
 ) -> str | None:
     """Return an absolute output pattern. Its directory must exist, unless something may make it."""
@@ -333,8 +340,18 @@ def _build_policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
     )
     if not request.retries:
         return policy
+    if request.retry_memory_factor and not (request.memory or cluster.reports_memory):
+        raise InputError(
+            f"--retry-memory-factor needs --memory on {cluster.name}, "
+            "whose scheduler does not tell the tracker how much memory a job had"
+        )
+    time_cap = request.retry_time_cap
     return replace(
         policy,
+        memory_factor=request.retry_memory_factor,
+        memory_cap_mb=request.retry_memory_cap,
+        time_factor=request.retry_time_factor,
+        time_cap_seconds=math.ceil(time_cap.total_seconds()) if time_cap else None,
         retries=request.retries,
         retry_on=tuple(sorted({*NOT_THE_JOBS_FAULT, *request.retry_on})),
         retry_seconds=cluster.settings.retry_delay.total_seconds(),
@@ -356,7 +373,7 @@ def _fingerprint(
     return _digest(cluster, requested.to_json(), *tables, *used)
 
 
-def _lane(spec: Spec, script: Script | None, destination: tuple[str | None, ...]) -> str:
+def lane_of(spec: Spec, script: Script | None, destination: tuple[str | None, ...]) -> str:
     """Return the job's lane, which is two digests with a slash between them.
 
     The first covers what chooses the job's quotas, and the second all that a quota might refuse.

@@ -132,6 +132,14 @@ def merge(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") 
     return merged
 
 
+def parse_variables(words: Iterable[str]) -> dict[str, str]:
+    """Parse the values of `--env`, or raise `InputError`."""
+    try:
+        return _parse_pairs(words, "env")
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
 def _parse_pairs(words: Iterable[object], what: str) -> dict[str, str]:
     """Parse `NAME=VALUE` words. The error quotes none, because a bare word may be a secret."""
     split = [str(word).partition("=") for word in words]

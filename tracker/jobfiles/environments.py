@@ -68,7 +68,14 @@ _Variant = tuple[str, tuple[tuple[str, str], ...], Origin]
 class EnvironmentFile:
     """An `EnvironmentFile` holds the environments of all the jobs that are created together."""
 
-    def __init__(self, state_dir: Path, submitter: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        state_dir: Path,
+        submitter: Mapping[str, str],
+        own_limits: Mapping[str, int] | None = None,
+    ) -> None:
+        """`own_limits` are the submitter's, if that is not this process."""
+        self._limits = dict(limits.current() if own_limits is None else own_limits)
         self._name = uuid.uuid4().hex
         self._path = Path(file_of(state_dir, self._name))
         self._submitter = {k: v for k, v in submitter.items() if not k.startswith(_OF_ANOTHER_JOB)}
@@ -107,14 +114,14 @@ class EnvironmentFile:
         base, pairs, origin = self._variants[_number_in(reference)]
         overrides = dict(pairs)
         variables = {**self._bases[base], **overrides}
-        return Environment(variables, list(overrides), limits.current(), origin)
+        return Environment(variables, list(overrides), self._limits, origin)
 
     def save(self) -> None:
         content = {
             "bases": self._bases,
             "variants": [(base, overrides) for base, overrides, _ in self._variants],
             "origins": [origin for *_, origin in self._variants],
-            "limits": limits.current(),
+            "limits": self._limits,
         }
         write_private(self._path, json.dumps(content).encode(), durable=True)
 
@@ -167,6 +174,12 @@ class Environments:
         origin = Origin(*content["origins"][number]) if "origins" in content else NO_ORIGIN
         variables = content["bases"][base] | overrides
         return Environment(variables, list(overrides), content.get("limits", {}), origin)
+
+    def inherited(self, reference: str) -> tuple[Mapping[str, str], Mapping[str, int]]:
+        """Return the variables and the limits that a fetched environment has from its submitter."""
+        content = self._contents[self._path_of(reference)]
+        base, _ = content["variants"][_number_in(reference)]
+        return content["bases"][base], content.get("limits", {})
 
     def _path_of(self, reference: str) -> PurePath:
         return file_of(self._host.state_dir, reference)

@@ -13,6 +13,8 @@ from pathlib import Path, PurePath
 from typing import Self
 
 from tracker.core.errors import InputError
+from tracker.hosts.base import Host
+from tracker.hosts.operations import Read
 from tracker.system.files import decode_text, encode_text, open_regular, write_private
 
 LARGEST = 4 * 2**20
@@ -25,6 +27,13 @@ def stored_copy(state_dir: PurePath, script: str) -> PurePath:
     The spec has its path on the cluster's host, which may have a state folder of its own.
     """
     return state_dir.joinpath("scripts", *PurePath(script).parts[-2:])
+
+
+def read_copy(host: Host, script: str) -> "Script":
+    """Return the script that a spec names, from the tracker's own machine, or raise `OSError`."""
+    path = stored_copy(host.state_dir, script)
+    # Text that was saved as UTF-16 can be longer as UTF-8.
+    return Script.of_copy(path, host.do(Read(path, 2 * LARGEST)).data)
 
 
 @dataclass(frozen=True)

@@ -140,6 +140,11 @@ class AttemptFiles:
         return self.shared_directory / f"scheduler-{whole_of(self.token)}.log"
 
     @property
+    def kept_outputs(self) -> tuple[PurePath, PurePath]:
+        """Return where the output and the errors are copied before another attempt begins."""
+        return self.directory / f"kept-{self.token}.out", self.directory / f"kept-{self.token}.err"
+
+    @property
     def script_link(self) -> PurePath:
         """Return the path for the link of `script_link`, in which `NAME` finds the token too."""
         return self.shared_directory / f"tracker-{whole_of(self.token)}{LINK_SUFFIX}"

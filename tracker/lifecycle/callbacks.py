@@ -98,6 +98,7 @@ def retried(update: BaseJobUpdate, event: Event) -> None:
     _close_attempt(update, Outcome.FAILED, event.at or update.now, event.exit_code)
     _close_wish(update, EffectStatus.SUPERSEDED)
     job = update.job._replace(started_at=None, ended_at=None, exit_code=None)
+    job = job._replace(spec=event.spec or job.spec)
     if event.reason is None:  # A person replayed the job, which resets its count of retries.
         update.job = job._replace(retries_used=0)
     else:

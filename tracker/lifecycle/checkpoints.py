@@ -115,7 +115,7 @@ def approach(update: JobUpdate, goal: Checkpoint) -> bool:
     if number > present and (job.has_open_attempt or job.state is not State.PENDING):
         _close_earlier_attempt(update)
         return False
-    if job.state is not State.FINISHED:
+    if job.state is not State.FINISHED or _is_rerun(goal):
         _fire_events(update, goal)
     update.job = update.job._replace(
         stage=goal.stage, retries_used=goal.retries_used, not_before=goal.not_before
@@ -135,6 +135,12 @@ def _essentials(job: JobSnapshot) -> tuple[object, ...]:
         wish.action if wish and wish.reason is not Reason.HANDSHAKE else None,
         job.state is State.HELD and job.reason is not Reason.HANDSHAKE,
     )
+
+
+def _is_rerun(goal: Checkpoint) -> bool:
+    """Return whether a person has run a finished job again, which nothing else reopens."""
+    has_finished = goal.attempt is not None and goal.attempt.outcome is Outcome.FINISHED
+    return has_finished and goal.state is State.PENDING
 
 
 def _close_earlier_attempt(update: JobUpdate) -> None:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from tracker.core.job import JobSnapshot, Wish
 from tracker.core.reports import Report
+from tracker.core.spec import Spec
 from tracker.core.states import Action, EffectStatus, Hook, Reason, State
 
 TRACKER = "tracker"
@@ -32,6 +33,8 @@ class Event(NamedTuple):
     hosts: str | None = None
     wish: Wish | None = None
     """The wish with which a `wish` event replaces the job's own. None withdraws the job's wish."""
+    spec: Spec | None = None
+    """The spec that a `retry` gives the next attempt, if that has more memory or time."""
 
 
 class HistoryEntry(NamedTuple):

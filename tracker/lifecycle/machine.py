@@ -15,7 +15,8 @@ from tracker.lifecycle.events import BaseJobUpdate, Event, InternalTrigger, Trig
 _PENDING, _SUBMITTED, _HELD, _RUNNING, _FINISHED, _FAILED, _CANCELLED = State
 _WITH_SCHEDULER = (_SUBMITTED, _HELD, _RUNNING)
 _LIVE = (_PENDING, *_WITH_SCHEDULER)
-_OFF_SCHEDULER = (_PENDING, _FINISHED, _FAILED, _CANCELLED)
+_ENDED = (_FINISHED, _FAILED, _CANCELLED)
+_OFF_SCHEDULER = (_PENDING, *_ENDED)
 
 _TRANSITIONS: dict[Trigger, tuple[tuple[State, ...], State, tuple[on.Callback, ...]]] = {
     "submit": ((_PENDING,), _SUBMITTED, (on.enter, on.submitted)),
@@ -26,7 +27,7 @@ _TRANSITIONS: dict[Trigger, tuple[tuple[State, ...], State, tuple[on.Callback, .
     "finish": (_WITH_SCHEDULER, _FINISHED, (on.enter, on.ended)),
     "fail": (_LIVE, _FAILED, (on.enter, on.ended)),
     "cancel": (_LIVE, _CANCELLED, (on.enter, on.ended)),
-    "retry": ((*_WITH_SCHEDULER, _FAILED, _CANCELLED), _PENDING, (on.enter, on.retried)),
+    "retry": ((*_WITH_SCHEDULER, *_ENDED), _PENDING, (on.enter, on.retried)),
 }
 """Each trigger maps to the states that it leaves, the one that it enters, and its callbacks.
 

@@ -69,8 +69,8 @@ def obstacle(job: JobSnapshot, listed: SchedulerRecord | None) -> str | None:
 
     `listed` is the job's record in the queue, if it has one.
     """
-    if job.state in (State.PENDING, State.FINISHED):
-        return None  # Such a job is not submitted again, and that is no error.
+    if job.state is State.PENDING:
+        return "it is waiting to be submitted already"
     if job.policy.adopted:
         return "it was adopted, so the tracker has no script to submit"
     if listed is not None and not listed.phase.final:
@@ -84,6 +84,13 @@ def obstacle(job: JobSnapshot, listed: SchedulerRecord | None) -> str | None:
 
 def resubmit(update: JobUpdate) -> None:
     update.fire(Event("retry", detail="submitted again by replay"))
+
+
+def rerun(update: JobUpdate, *, is_dependent: bool, on_hold: bool) -> None:
+    why = "a job that it needs is run again" if is_dependent else "submitted again by rerun"
+    update.fire(Event("retry", detail=why))
+    if on_hold:
+        update.fire(Event("wish", wish=Wish(Action.HOLD, Reason.USER, update.actor)))
 
 
 def revive(update: JobUpdate, kind: str) -> bool:

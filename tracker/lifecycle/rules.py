@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from tracker.core.job import JobSnapshot, Verdict, Wish
 from tracker.core.records import Allocation, ExitFile, Phase, SchedulerRecord
 from tracker.core.states import Action, Reason, State
+from tracker.lifecycle import retries
 from tracker.lifecycle.events import TRACKER, Event
 from tracker.lifecycle.machine import JobUpdate
 
@@ -81,7 +82,7 @@ def end(job: JobSnapshot, record: SchedulerRecord) -> Event:
     if record.phase is Phase.COMPLETED:
         return event._replace(name="finish")
     if record.phase is Phase.FAILED:
-        return event._replace(name="retry") if job.may_retry(record.reason) else event
+        return retries.after(job, event)
     if _is_being_rejected(job):
         return event._replace(reason=Reason.REJECTED, detail=job.detail)
     if job.wish is not None and job.wish.action is Action.CANCEL:

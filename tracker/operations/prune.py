@@ -1,7 +1,7 @@
 """This module removes old jobs: first their rows, then the files that no other job uses."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -12,7 +12,7 @@ from tracker.intake.catching_up.run import catch_up
 from tracker.jobfiles import environments
 from tracker.jobfiles.scripts import stored_copy
 from tracker.jobfiles.wrapper import job_directory
-from tracker.store import ids, journal, pruning
+from tracker.store import ids, journal, provenance, pruning
 from tracker.store.database import Database
 from tracker.store.pruning import Pruned
 
@@ -44,20 +44,23 @@ def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
     return len(pruned)
 
 
-def _prune_journal(database: Database, before: datetime, job_ids: Container[int]) -> None:
-    """Prune the journal, after repeating at its end which ids have been given out."""
+def _prune_journal(database: Database, before: datetime, job_ids: set[int]) -> None:
+    """Prune provenance and the journal, after repeating there which ids have been given out."""
     with database.write() as connection:
+        unused = provenance.delete_unused(connection)
         position = journal.position_of(connection)
         journal.record(connection, "ids", list(ids.last(connection).items()))
     if database.journal and position:
-        database.journal.prune(position, before, job_ids)
+        database.journal.prune(position, before, job_ids | unused)
 
 
 def _remove_files(context: Context, pruned: Sequence[Pruned]) -> None:
     state_dir = context.config.state_dir
     directories = {job.array_id or job.id: job.cluster for job in pruned}
-    files = {environments.file_of(state_dir, job.spec.environment) for job in pruned}
-    scripts = {job.spec.script: job.cluster for job in pruned if job.spec.script}
+    files = {
+        environments.file_of(state_dir, spec.environment) for job in pruned for spec in job.specs
+    }
+    scripts = {spec.script: job.cluster for job in pruned for spec in job.specs if spec.script}
     with context.database.read() as connection:
         for array_id, spec in pruning.remaining(connection):
             directories.pop(array_id or 0, None)

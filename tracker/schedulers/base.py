@@ -158,6 +158,8 @@ class Scheduler(ABC, Generic[S]):
     """A job runs in the primary group that its submitter had, as after `newgrp`."""
     may_read_users_script: ClassVar[bool] = False
     """The submit command may be given the user's own file, unless it is given a `script_link`."""
+    reports_memory: ClassVar[bool] = False
+    """A record's allocation has the run's memory, even if a directive or a default chose it."""
     keeps_outcomes_in_logs: ClassVar[bool] = False
     """This flag is true if only a job's own log, and no accounting, says how the job ended."""
     default_variables: ClassVar[tuple[str, ...]] = ()
@@ -245,6 +247,10 @@ class Scheduler(ABC, Generic[S]):
     def reads_arguments(self, script: Script) -> bool:
         """Return whether `interpret` depends on the arguments that this script is given."""
         return False
+
+    def separate_options(self, options: Sequence[str]) -> Sequence[str]:
+        """Return the `options` of `interpret` as a user could give them, with one in each text."""
+        return options
 
     def setup_for(self, spec: Spec) -> JobSetup:
         """Return what the wrapper must leave to the scheduler when it loads the job's variables."""

@@ -46,7 +46,7 @@ SELECT = sa.select(
 
 
 def to_snapshot(row: Sequence[Any]) -> JobSnapshot:
-    """Build a job from a row of `SELECT`."""
+    """Build a job from a row of `SELECT`, which does not have its spec."""
     values, attempt_start = tuple(row), -len(_ATTEMPT)
     policy, targets, *wish = values[len(_JOB) : attempt_start]
     return JobSnapshot._make(
@@ -56,6 +56,7 @@ def to_snapshot(row: Sequence[Any]) -> JobSnapshot:
             targets,
             Wish._make(wish) if wish[0] else None,
             _to_attempt(values[attempt_start:]) if values[attempt_start] else None,
+            None,
         )
     )
 

@@ -19,8 +19,8 @@ from tracker.core.states import Stage, State
 from tracker.lifecycle import checkpoints
 from tracker.lifecycle.events import HistoryEntry
 from tracker.lifecycle.machine import JobUpdate
-from tracker.store import components, job_rows, journal, outbox
-from tracker.store.database import Database, is_sqlite, session_on
+from tracker.store import components, job_rows, journal, outbox, specs
+from tracker.store.database import Database, is_sqlite
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.leases import ADMISSION, VERIFICATION, Lease
 from tracker.store.tables import StoredAttempt, StoredJob
@@ -78,13 +78,13 @@ def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
 
 def get(connection: sa.Connection, job_id: int) -> JobSnapshot:
     query = job_rows.SELECT.where(col(StoredJob.id) == job_id)
-    return job_rows.to_snapshot(connection.execute(query).one())
+    return _with_specs(connection, [job_rows.to_snapshot(connection.execute(query).one())])[0]
 
 
 def get_many(connection: sa.Connection, ids: Sequence[int]) -> list[JobSnapshot]:
     """Load those of these jobs that exist, in order of id."""
     rows = (connection.execute(_BY_IDS, {"ids": chunk}).all() for chunk in chunks(sorted(ids)))
-    return list(map(job_rows.to_snapshot, chain.from_iterable(rows)))
+    return _with_specs(connection, list(map(job_rows.to_snapshot, chain.from_iterable(rows))))
 
 
 def at_each_attempt(
@@ -105,11 +105,6 @@ def get_specs(connection: sa.Connection, ids: Sequence[int]) -> dict[int, Spec]:
         for chunk in chunks(ids)
         for id_, text in connection.execute(query.where(col(StoredJob.id).in_(chunk)))
     }
-
-
-def set_spec(connection: sa.Connection, job_id: int, spec: Spec) -> None:
-    with session_on(connection) as session:
-        session.get_one(StoredJob, job_id).spec = spec.to_json()
 
 
 def lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
@@ -181,6 +176,8 @@ def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     job_rows.write(connection, updates)
     outbox.record(connection, updates)
     checkpoint(connection, filter(checkpoints.is_due, updates))
+    raised = [(u, u.job.spec) for u in updates if u.job.spec and u.job.spec is not u.base.spec]
+    specs.replace(connection, [specs.Change.of(u.job, u.now, spec) for u, spec in raised])
     to_wake = [target for update in updates for target, _ in update.reports]
     if any(map(_concerns_admission, updates)):
         to_wake.append(ADMISSION)
@@ -198,6 +195,12 @@ def log_transitions(updates: Sequence[JobUpdate]) -> None:
     """Log each transition of these updates. Call it after they have been committed."""
     lines = (_log_fields(update.job, entry) for update in updates for entry in update.history)
     log.each("transition", lines)
+
+
+def _with_specs(connection: sa.Connection, found: list[JobSnapshot]) -> list[JobSnapshot]:
+    """Add the spec to each job whose retries may change it."""
+    loaded = get_specs(connection, [job.id for job in found if job.policy.raises_limits])
+    return [job._replace(spec=loaded.get(job.id)) for job in found] if loaded else found
 
 
 def _concerns_admission(update: JobUpdate) -> bool:

@@ -27,10 +27,12 @@ from tracker.store.tables import StoredComponent
 from tracker.system import log
 from tracker.system.files import describe
 
-Kind = Literal["jobs", "checkpoints", "ids", "pauses"]
+Kind = Literal["jobs", "checkpoints", "ids", "pauses", "specs", "provenance"]
 
 _FILE_BYTES = 4 * 2**20
 """Once a file has reached this size, the next transaction starts another."""
+_DESCRIBE_JOBS = (b'["jobs"', b'["specs"', b'["provenance"')
+"""Lines that start like this say what jobs run. Each of their items starts with an id."""
 _ROW = "duty:journal"
 _OF_JOURNAL = col(StoredComponent.name) == _ROW
 _READ = select(StoredComponent.cursor).where(_OF_JOURNAL)
@@ -189,16 +191,16 @@ class Journal:
                     for text in file:
                         yield from _parse(text)
 
-    def prune(self, position: Position, before: datetime, job_ids: Container[int]) -> None:
+    def prune(self, position: Position, before: datetime, ids: Container[int | str]) -> None:
         """Delete the files that were last written before a time, except the latest.
 
-        In the other files, erase what these jobs were. Their checkpoints stay.
+        In the other files, erase the jobs and the provenance with these ids. Checkpoints stay.
         """
         paths = [self._path(position.journal, number) for number in self._files(position.journal)]
         while paths[1:] and paths[0].stat().st_mtime < before.timestamp():
             paths.pop(0).unlink(missing_ok=True)
-        for path in paths if job_ids else ():
-            _erase_jobs(path, job_ids)
+        for path in paths if ids else ():
+            _erase(path, ids)
 
     def _open_for_writing(self, position: Position) -> BinaryIO:
         path = self._path(position.journal, position.file)
@@ -229,14 +231,14 @@ def _parse(text: bytes) -> Iterator[Line | None]:
         yield None
 
 
-def _erase_jobs(path: Path, job_ids: Container[int]) -> None:
-    """Overwrite the lines that list these jobs with lines of the same length that do not."""
+def _erase(path: Path, ids: Container[int | str]) -> None:
+    """Overwrite the lines that list these ids with lines of the same length that do not."""
     status, offset = path.stat(), 0
     with path.open("r+b") as file:
         for text in file:
-            line = next(_parse(text)) if text.startswith(b'["jobs"') else None
-            if line and any(first in job_ids for first, _ in line.items):
-                kept = _encode((line.kind, [job for job in line.items if job[0] not in job_ids]))
+            line = next(_parse(text)) if text.startswith(_DESCRIBE_JOBS) else None
+            if line and any(item[0] in ids for item in line.items):
+                kept = _encode((line.kind, [item for item in line.items if item[0] not in ids]))
                 os.pwrite(file.fileno(), kept.encode().ljust(len(text.rstrip(b"\0\n"))), offset)
             offset += len(text)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))  # The file is as old as before.

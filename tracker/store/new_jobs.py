@@ -16,9 +16,10 @@ from tracker.core.chunks import BATCH, chunks
 from tracker.core.errors import InputError
 from tracker.core.job import Targets, Wish
 from tracker.core.policy import PLAIN, Policy
+from tracker.core.provenance import Provenance
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
-from tracker.store import bulk, components, job_rows, journal
+from tracker.store import bulk, components, job_rows, journal, provenance
 from tracker.store.database import Database, lock_inserts
 from tracker.store.leases import ADMISSION
 from tracker.store.tables import DEPENDENCIES, JOBS, StoredJob
@@ -54,6 +55,7 @@ class NewJob:
     array: Array | None = None
     after: Mapping[int, bool] = field(default_factory=dict)
     """The jobs that must end first, each with whether it must succeed."""
+    provenance: Provenance | None = None
     rows: Sequence[Row] = ()
     """If the array is made of a table or a grid, there is a row for each of its indices."""
 
@@ -90,6 +92,7 @@ class Creation(NamedTuple):
     sweep_id: int | None = None
     """The first of the jobs that were submitted together, or None if this one was alone."""
     rows: Sequence[Row] = ()
+    provenance_id: str | None = None
 
 
 class Added(NamedTuple):
@@ -151,6 +154,7 @@ def insert(
     if together and len(numbered) > 1:
         numbered = [(first, job._replace(sweep_id=numbered[0][0])) for first, job in numbered]
     _link(connection, numbered)
+    provenance.add(connection, (job.provenance for job in unknown))
     _record(connection, numbered)
 
     by_key.update((job.key, own) for job, own in ids.items() if job.key)
@@ -227,6 +231,7 @@ def creation_of(job: NewJob, source: str, now: datetime) -> Creation:
         job.array.limit if job.array else None,
         tuple(job.after.items()),
         rows=job.rows,
+        provenance_id=job.provenance.id if job.provenance else None,
     )
 
 
@@ -301,6 +306,7 @@ def _rows(job: Creation) -> Iterator[dict[str, Any]]:
         "created_at": job.at,
         "changed_at": job.at,
         "parameters": None,
+        "provenance_id": job.provenance_id,
         **job_rows.wish_columns(job.wish),
     }
     if job.rows:

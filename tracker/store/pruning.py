@@ -15,6 +15,7 @@ from tracker.store.database import lock_inserts
 from tracker.store.tables import (
     StoredAttempt,
     StoredDependency,
+    StoredEarlierSpec,
     StoredEffect,
     StoredJob,
 )
@@ -26,7 +27,8 @@ class Pruned(NamedTuple):
     id: int
     array_id: int | None
     cluster: str
-    spec: Spec
+    specs: Sequence[Spec]
+    """The job's last spec, and those that it had before."""
     native_ids: Sequence[str]
 
 
@@ -56,17 +58,23 @@ def delete(
     for job_id, native_id in connection.execute(attempts):
         if native_id is not None:
             native_ids[job_id].append(native_id)
+    specs = {row.id: [Spec.from_json(row.spec)] for row in rows}
+    earlier = select(StoredEarlierSpec.job_id, StoredEarlierSpec.spec)
+    for job_id, spec in connection.execute(earlier.where(col(StoredEarlierSpec.job_id).in_(specs))):
+        specs[job_id].append(Spec.from_json(spec))
     connection.execute(sa.delete(StoredJob).where(col(StoredJob.id).in_(native_ids)))
     return [
-        Pruned(id_, array_id, cluster, Spec.from_json(spec), native_ids[id_])
-        for id_, array_id, cluster, spec in rows
+        Pruned(id_, array_id, cluster, specs[id_], native_ids[id_])
+        for id_, array_id, cluster, _ in rows
     ]
 
 
 def remaining(connection: sa.Connection) -> Iterator[tuple[int | None, Spec]]:
-    """Yield the array id and the spec of every job that is left, without repeats."""
+    """Yield the array id and the spec of every job that is left, and then the earlier specs."""
     for array_id, spec in connection.execute(select(StoredJob.array_id, StoredJob.spec).distinct()):
         yield array_id, Spec.from_json(spec)
+    for spec in connection.scalars(select(StoredEarlierSpec.spec).distinct()):
+        yield None, Spec.from_json(spec)
 
 
 def _can_be_deleted(before: datetime, now: datetime) -> sa.ColumnElement[bool]:

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from sqlmodel import col, select
 
 from tracker.core.chunks import BATCH, chunks
+from tracker.core.provenance import Provenance
 from tracker.core.states import EffectStatus
 from tracker.lifecycle import checkpoints
 from tracker.lifecycle.checkpoints import Checkpoint
@@ -21,6 +22,7 @@ from tracker.store import jobs, outbox, pauses
 from tracker.store.journal import Kind, Line
 from tracker.store.new_jobs import Creation
 from tracker.store.pauses import Pause
+from tracker.store.specs import Change
 from tracker.store.tables import JOBS, StoredEffect, StoredJob
 
 _ITEMS: dict[Kind, Any] = {
@@ -28,6 +30,8 @@ _ITEMS: dict[Kind, Any] = {
     "checkpoints": Checkpoint,
     "ids": tuple[str, int],
     "pauses": tuple[str, Pause | None],
+    "specs": Change,
+    "provenance": Provenance,
 }
 
 
@@ -41,6 +45,8 @@ class Stretch:
     """The last id that a table had given out."""
     pauses: list[tuple[str, Pause | None]] = field(default_factory=list)
     """A component with its pause, or with None if it was resumed."""
+    specs: list[Change] = field(default_factory=list)
+    provenance: list[Provenance] = field(default_factory=list)
     has_gaps: bool = False
 
     def new_ids(self) -> list[int]:
@@ -52,6 +58,7 @@ class Stretch:
         self.ids.append((JOBS.name, max(self.new_ids(), default=0)))
         self.jobs = [(first, job) for first, job in self.jobs if job.at >= time]
         self.checkpoints = [goal for goal in self.checkpoints if goal.at >= time]
+        self.specs = [change for change in self.specs if change.at >= time]
         self.pauses = [(name, it) for name, it in self.pauses if it is None or it.since >= time]
 
 

@@ -115,6 +115,36 @@ class StoredJob(Table, table=True):
     sweep_id: int | None = _column(Id, index=True)
     """The first of the jobs that were submitted together. It is None only until that has an id."""
     parameters: dict[str, str] | None = _column(sa.JSON(none_as_null=True))
+    provenance_id: str | None
+    """The provenance that goes with the present spec."""
+
+
+class StoredEarlierSpec(Table, table=True):
+    """A spec that has been replaced, with the attempts that ran with it. There may be none."""
+
+    __tablename__ = "tracker_earlier_specs"
+
+    job_id: int = _job_id(primary_key=True)
+    number: int = Field(primary_key=True)
+    first_attempt: int
+    last_attempt: int
+    spec: str
+    provenance_id: str | None
+
+
+class StoredProvenance(Table, table=True):
+    """Where a request came from. `core.provenance.Provenance` explains the columns."""
+
+    __tablename__ = "tracker_provenance"
+
+    id: str = Field(primary_key=True)
+    host: str
+    command_line: str | None
+    script: str | None
+    script_sha256: str | None
+    git_commit: str | None
+    git_dirty: bool | None
+    git_error: str | None
 
 
 class StoredDependency(Table, table=True):
@@ -163,6 +193,7 @@ class StoredAttempt(Table, table=True):
     partition: str | None
     sharing: Sharing | None = _column(words(Sharing))
     own_id: str | None
+    memory_mb: int | None
     verdict: Verdict | None = _column(Packed(Verdict))
 
 
@@ -297,6 +328,8 @@ class StoredSettingsProblem(Table, table=True):
 
 # Queries name the models' columns, which mypy checks. Bulk writes and copies need the bare tables.
 JOBS = Table.metadata.tables[StoredJob.__tablename__]
+EARLIER_SPECS = Table.metadata.tables[StoredEarlierSpec.__tablename__]
+PROVENANCE = Table.metadata.tables[StoredProvenance.__tablename__]
 DEPENDENCIES = Table.metadata.tables[StoredDependency.__tablename__]
 ATTEMPTS = Table.metadata.tables[StoredAttempt.__tablename__]
 HISTORY = Table.metadata.tables[StoredHistoryEntry.__tablename__]

@@ -28,8 +28,10 @@ from tracker.store import (
     journal,
     known,
     new_jobs,
+    provenance,
     pruning,
     redo,
+    specs,
     sqlite_backup,
     started_hooks,
 )
@@ -190,6 +192,8 @@ class _CatchingUp:
                     for goal in stretch.checkpoints
                 ),
             )
+            provenance.add(connection, stretch.provenance)
+            specs.replace(connection, stretch.specs)
             result.changed.update(goal.job_id for goal in stretch.checkpoints)
         ids.skip_to(connection, {JOBS.name: max(result.added, default=0)})
         return is_whole

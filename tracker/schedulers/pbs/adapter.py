@@ -1,6 +1,7 @@
 """The `pbs` adapter decides which commands are run, and in what environment."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -103,6 +104,9 @@ class Pbs(CommandScheduler[PbsSettings]):
     def directives_for(self, script: Script, spec: Spec) -> Sequence[str]:
         """Leave out the `#PBS` lines, which `interpret` has moved into the job's options."""
         return [line for line in script.directives if not line.startswith(options.PREFIX)]
+
+    def separate_options(self, options: Sequence[str]) -> Sequence[str]:
+        return list(map(shlex.join, zip(options[::2], options[1::2], strict=True)))
 
     def setup_for(self, spec: Spec) -> JobSetup:
         return options.job_setup(spec.scheduler_options)

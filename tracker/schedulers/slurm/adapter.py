@@ -93,6 +93,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     title = "Slurm"
     passes_on_group = True
     may_read_users_script = True
+    reports_memory = True
     id_format = _IDS
     action_commands = _ACTION_COMMANDS
     query_commands = ("squeue", "sacct")

@@ -3,10 +3,11 @@
 It reads delimited text, because no JSON schema is common to all the supported releases.
 """
 
+import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
@@ -14,7 +15,7 @@ from functools import lru_cache, partial
 from tracker.core.arrays import Array, of_task, whole_of
 from tracker.core.records import Allocation, Phase, SchedulerRecord
 from tracker.core.states import Reason, Sharing
-from tracker.core.units import parse_time_limit
+from tracker.core.units import parse_memory, parse_time_limit
 from tracker.jobfiles import wrapper
 from tracker.schedulers.commands import unreadable
 from tracker.schedulers.exit_status import with_signal
@@ -289,7 +290,16 @@ def _allocation(tres: str, partition: str, account: str, sharing: Sharing | None
         gpus=_number(amounts.get("gres/gpu", ""), digits=9),
         partition=partition or None,
         sharing=sharing,
+        memory_mb=_memory_per_node(amounts),
     )
+
+
+def _memory_per_node(amounts: Mapping[str, str]) -> int | None:
+    with suppress(ValueError):
+        nodes = _number(amounts.get("node", ""), digits=9) or 1
+        megabytes = math.ceil(parse_memory(amounts.get("mem", "")) / nodes)
+        return megabytes if 0 < megabytes < 2**31 else None
+    return None
 
 
 def _with_failure(record: SchedulerRecord, status: str) -> SchedulerRecord:

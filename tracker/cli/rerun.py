@@ -1,0 +1,155 @@
+"""This module defines the `rerun` command."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracker.cli import job_selection
+from tracker.cli.completion import FILE
+from tracker.cli.help_layout import Command, option
+from tracker.cli.resource_options import resource_options
+from tracker.cli.session import Session, count, deferring_signals, pass_session, say
+from tracker.core.arrays import as_ranges
+from tracker.core.errors import TrackerError
+from tracker.core.states import State
+
+if TYPE_CHECKING:
+    from tracker.operations.rerun import Rerun
+
+_ENDED = tuple(state for state in State if state.ended)
+_RESOURCES = ("partition", "account", "nodes", "ntasks", "cpus", "gpus", "memory", "time")
+_MAX_LINES = 10
+_MAX_RANGES = 10
+
+_what_runs = partial(option, section="Script and environment")
+
+
+@click.command(
+    cls=Command,
+    examples={
+        "Run job 2 again, after a fix to its script": "tracker rerun 2",
+        "Run a sweep's failures again, with more memory": (
+            "tracker rerun --sweep 2 --state failed --mem 8G"
+        ),
+    },
+)
+@job_selection.jobs_or_filter
+@resource_options
+@_what_runs(
+    "--env", multiple=True, metavar="K=V", help="Set or change a variable of the job. Repeatable."
+)
+@_what_runs("--same-script", is_flag=True, help="Run the stored copy that ran the last time.")
+@_what_runs("--script", type=FILE, help="Run this file, as when the script has moved.")
+@click.option("--finished", is_flag=True, help="Also run the jobs again that have succeeded.")
+@click.option("--dry-run", is_flag=True, help="Print what would be done, and change nothing.")
+@pass_session
+def rerun(
+    session: Session,
+    /,
+    references: Sequence[str],
+    env: Sequence[str],
+    scheduler_option: Sequence[str],
+    finished: bool,
+    dry_run: bool,
+    **filters: Any,
+) -> None:
+    """Run ended jobs again, with the script as it is now.
+
+    Each failed or cancelled job gets a new attempt under the same id, and its id is printed. Jobs
+    that were cancelled only because they depended on these go back to waiting.
+
+    A job keeps its arguments, its options and the environment that it was submitted with. Options
+    that you give here replace its own, for this attempt and for later ones.
+
+    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
+    scheduler's id.
+    """
+    from tracker.intake import job_list
+    from tracker.operations import rerun as operation
+
+    options = {name: filters.pop(name) for name in (*_RESOURCES, "script", "same_script")}
+    options |= {"env": job_list.parse_variables(env), "scheduler_options": scheduler_option}
+    if options["script"] and options["same_script"]:
+        raise click.UsageError("Give either --script or --same-script.")
+    selected = job_selection.select_jobs(session, references, filters, _ENDED)
+    if not selected:
+        raise TrackerError("no job that has ended matches")
+    ids = list(dict.fromkeys(job.id for job in session.tracker.get(selected)))
+    finished |= any(State.FINISHED in word.lower() for word in filters["state"])
+    result = operation.rerun(session.context, ids, options, finished=finished, dry_run=dry_run)
+
+    if started := sorted([*result.again, *result.dependents]):
+        click.echo("\n".join(map(str, started)))
+    _report(result, dry_run=dry_run)
+    status = _confirm(session, started) if started and not dry_run else 0
+    sys.exit(status or (0 if started and not result.problems else 1))
+
+
+def _report(result: Rerun, *, dry_run: bool) -> None:
+    _say_some(result.remarks)
+    if result.again:
+        verb = "Would run" if dry_run else "Running"
+        say(f"{verb} {count(len(result.again), 'job')} again: {_ranges(result.again)}.")
+    if result.dependents:
+        verb = "Would go back" if dry_run else "Back"
+        say(f"{verb} to waiting for a dependency: {_jobs(result.dependents)}.")
+    if result.finished:
+        say(f"Left as finished: {_jobs(result.finished)}. To run those too, add --finished.")
+    if result.outdated:
+        say(f"Not run again, though dependent on an earlier attempt: {_jobs(result.outdated)}.")
+    blocked = {id_: f"job {other} must succeed too" for id_, other in result.blocked.items()}
+    _say_by_cause("Still cancelled", blocked)
+    _say_by_cause("Not run again", result.problems)
+
+
+def _confirm(session: Session, ids: Sequence[int]) -> int:
+    """See the jobs to the scheduler, say what comes next, and return the exit status."""
+    from tracker.cli import confirm
+    from tracker.status import pauses
+    from tracker.store import jobs
+
+    context = session.context
+    _say_some(pauses.of_jobs(context, ids))
+    with deferring_signals() as received:
+        try:
+            confirmed = confirm.confirm_briefly(context, ids, received)
+        except confirm.SignalledError:
+            say(f"Stopped waiting; no job was cancelled. See `tracker show {ids[0]}`.")
+            return 128 + received[0]
+    is_refused = confirm.report_refusals(context, confirmed)
+    with context.database.read() as connection:
+        snapshots = jobs.get_many(connection, ids)
+    ranges = as_ranges(ids).split(",")
+    selection = f"{ids[0]}-{ids[-1]}" if ranges[_MAX_RANGES:] else " ".join(ranges)
+    if hint := confirm.describe_missing_daemon(context, ids, snapshots, selection):
+        say(hint)
+    return int(is_refused)
+
+
+def _say_by_cause(heading: str, causes: Mapping[int, str]) -> None:
+    ids_of = defaultdict(list)
+    for job_id, cause in causes.items():
+        ids_of[cause].append(job_id)
+    _say_some([f"{heading}: {_jobs(ids)}: {cause.rstrip('.')}." for cause, ids in ids_of.items()])
+
+
+def _say_some(lines: Sequence[str]) -> None:
+    for line in lines[:_MAX_LINES]:
+        say(line)
+    if more := lines[_MAX_LINES:]:
+        say(f"(This leaves out {count(len(more), 'such line')}.)")
+
+
+def _jobs(ids: Sequence[int]) -> str:
+    return f"job{'s' if ids[1:] else ''} {_ranges(ids)}"
+
+
+def _ranges(ids: Iterable[int]) -> str:
+    ranges = as_ranges(ids).split(",")
+    return ", ".join(ranges[:_MAX_RANGES]) + (" and others" if ranges[_MAX_RANGES:] else "")
