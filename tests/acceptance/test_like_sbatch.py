@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.rig import FakeSlurm
+from tests.support.site import eventually
 from tests.support.terminal import converse
 from tracker.cli.submit import submit
 
@@ -139,3 +140,16 @@ def test_confirm_gives_up_at_the_timeout_and_keeps_the_job(site, slurm):
     late = site.run("submit", "--confirm", "--timeout", "0.2s", "job.sh", status=124)
     assert "has not confirmed job 1" in late.stderr
     assert site.api.get(1).state == "pending"
+
+
+def test_confirm_waits_for_slurms_late_check_only_if_a_test_fails(site, slurm):
+    with slurm.editing() as state:
+        state["after_release"] = "None"
+    assert "refuse" not in site.run("submit", "--confirm", "job.sh").stderr
+    words = "allocation failure: Requested node configuration is not available"
+    slurm.fail("sbatch", words, only_if="--test-only")
+    command = site.start("submit", "--confirm", "--mem=9T", "job.sh")
+    eventually(lambda: sum("--test-only" in call for call in slurm.calls("sbatch")) == 2)
+    slurm.set(102, Reason="BadConstraints", PriorityLong=0)
+    assert f"hpc refused job 2: PENDING (BadConstraints); {words}" in command.communicate()[1]
+    assert command.returncode == 1

@@ -114,7 +114,8 @@ def scontrol(state, arguments):
     given, (verb, ids) = flags(arguments, "clusters")
     if verb == "show":
         return f"MaxArraySize            = {state.get('max_array_size', 1001)}\n"
-    reason, priority = {"release": ("Priority", 1000), "uhold": ("JobHeldUser", 0)}[verb]
+    released = state.get("after_release", "Priority")
+    reason, priority = {"release": (released, 1000), "uhold": ("JobHeldUser", 0)}[verb]
     for job in on_cluster(state["queue"], given):
         if not is_among(job["JobArrayID"], ids.split(",")):
             continue

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from datetime import timedelta
+from functools import cache
 from typing import Any, Self
 
 import click
@@ -16,6 +17,7 @@ from tracker.cli.session import Session, say
 from tracker.context import Context
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
 from tracker.core.states import State
+from tracker.intake.create import Intake
 from tracker.schedulers.slurm.adapter import Slurm
 from tracker.status import explain, pauses
 from tracker.store.new_jobs import NewJob
@@ -79,6 +81,7 @@ def see_through(
     session: Session,
     manner: Manner,
     ids: Sequence[int],
+    intake: Intake,
     jobs: Sequence[NewJob],
     received: Sequence[int],
 ) -> int:
@@ -92,7 +95,7 @@ def see_through(
             say(note)
     status = 0
     if manner.must_confirm or manner.confirms_briefly:
-        status = _confirm(session, manner, ids, received)
+        status = _confirm(session, manner, ids, intake, jobs, received)
     if manner.waits:
         spent = timedelta(seconds=time.monotonic() - began if manner.must_confirm else 0)
         timeout = manner.timeout and max(manner.timeout - spent, timedelta(0))
@@ -119,19 +122,27 @@ def see_through(
     return status
 
 
-def _confirm(session: Session, manner: Manner, ids: Sequence[int], received: Sequence[int]) -> int:
+def _confirm(
+    session: Session,
+    manner: Manner,
+    ids: Sequence[int],
+    intake: Intake,
+    new: Sequence[NewJob],
+    received: Sequence[int],
+) -> int:
     from tracker.cli import confirm
+    from tracker.operations import preview
 
-    context = session.context
+    context, doubt = session.context, cache(lambda: preview.doubt(intake, new))
     try:
         if manner.must_confirm:
             # Slurm's id is there only once Slurm has the job, so even a slot is waited for.
             skips = not (manner.parsable and _is_on_slurm(session, ids))
             jobs = confirm.confirm(
-                context, ids, manner.timeout, skip_waiting=skips, received=received
+                context, ids, manner.timeout, skip_waiting=skips, doubt=doubt, received=received
             )
         else:
-            jobs = confirm.confirm_briefly(context, ids, received)
+            jobs = confirm.confirm_briefly(context, ids, received, doubt)
     except confirm.SignalledError:
         if not manner.waits:
             say(f"Stopped waiting; no job was cancelled. See `tracker show {ids[0]}`.")
@@ -143,7 +154,7 @@ def _confirm(session: Session, manner: Manner, ids: Sequence[int], received: Seq
     if manner.parsable and not manner.quiet:
         for line in confirm.parsable_ids(context, jobs):
             click.echo(line)
-    return _REFUSED if confirm.report_refusals(context, jobs) else 0
+    return _REFUSED if confirm.report_refusals(context, jobs, doubt) else 0
 
 
 def _wait(

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 from tracker.cli.session import count, say
@@ -24,6 +24,9 @@ BRIEFLY = timedelta(seconds=5)
 """A command that was not asked to confirm waits this long. Any other then says why it waits."""
 _MAX_MESSAGES = 5
 
+Doubt = Callable[[], str | None]
+"""This returns the scheduler's words, if a test suggests that it cannot run the jobs."""
+
 
 class SignalledError(Exception):
     """A signal has ended the wait."""
@@ -35,6 +38,7 @@ def confirm(
     timeout: timedelta | None,
     *,
     skip_waiting: bool,
+    doubt: Doubt | None,
     received: Sequence[int],
 ) -> list[Job]:
     """Wait until the scheduler has accepted or refused the jobs, and return them.
@@ -56,9 +60,9 @@ def confirm(
 
     patience = waiting.Patience(timeout, check_signals)
     jobs, is_done = confirming.wait_for_scheduler(
-        context, ids, patience, explain_once, skip_waiting=skip_waiting
+        context, ids, patience, explain_once, skip_waiting=skip_waiting, doubt=doubt
     )
-    left = list(filter(confirming.is_unconfirmed, jobs))
+    left = [job for job in jobs if _is_unsent(job)]
     if timeout is not None and left and not is_done and not any(map(confirming.was_refused, jobs)):
         raise WaitTimeoutError(
             f"after {format_duration(timeout)}, the scheduler has not confirmed {_name(left)}, "
@@ -69,25 +73,31 @@ def confirm(
     return jobs
 
 
-def confirm_briefly(context: Context, ids: Sequence[int], received: Sequence[int]) -> list[Job]:
+def confirm_briefly(
+    context: Context, ids: Sequence[int], received: Sequence[int], doubt: Doubt | None = None
+) -> list[Job]:
     """Confirm the jobs if that is quick. They are stored, so nothing else counts as a failure."""
     try:
-        return confirm(context, ids, BRIEFLY, skip_waiting=True, received=received)
+        return confirm(context, ids, BRIEFLY, skip_waiting=True, doubt=doubt, received=received)
     except TrackerError as error:
         say(f"Note: {error}")
         return []
 
 
-def report_refusals(context: Context, jobs: Sequence[Job]) -> bool:
-    """Print the scheduler's words on jobs that it refused or will not start. Return if refused."""
+def report_refusals(context: Context, jobs: Sequence[Job], doubt: Doubt | None = None) -> bool:
+    """Print the scheduler's words on jobs that cannot start, and return whether it refused any."""
     messages: dict[tuple[str, str], list[Job]] = defaultdict(list)
     for job in jobs:
         detail = job.detail or explain.summary(job)
         if confirming.was_refused(job):
-            how = "refused" if job.reason is Reason.REJECTED else "did not get"
+            how = "refused" if job.reason is Reason.REJECTED or job.wish else "did not get"
+            # A job that Slurm refuses after its release has only a short code for a reason.
+            detail += f"; {doubt()}" if job.native_id and doubt and doubt() else ""
             messages[f"{job.cluster} {how}", detail].append(job)
         elif job.state is State.SUBMITTED and context.clusters[job.cluster].can_never_start(detail):
             messages[f"Warning: as things are, {job.cluster} cannot start", detail].append(job)
+        elif confirming.is_unchecked(context, job) and doubt and (words := doubt()):
+            messages[f"Warning: {job.cluster} may yet refuse", words].append(job)
     for (what, detail), alike in list(messages.items())[:_MAX_MESSAGES]:
         say(f"{what} {_name(alike)}: {detail}")
     if len(messages) > _MAX_MESSAGES:
@@ -129,10 +139,10 @@ def describe_missing_daemon(
         ]
     if not jobs:
         return ""
-    unsent = list(filter(confirming.is_unconfirmed, jobs))
+    unsent = list(filter(_is_unsent, jobs))
     consequences = {
         f"{_name(unsent)} will not start" if unsent else "": bool(unsent),
-        "`tracker list` will not show what happens next": True,
+        "the states in `tracker list` will fall behind": True,
         "no job will be retried": any(job.policy.retries for job in new),
         "no result will be checked": any(job.policy.reviewed for job in new),
         "no cleanup will run": any(job.policy.cleanup for job in new),
@@ -140,15 +150,19 @@ def describe_missing_daemon(
     }
     clusters = ", ".join(sorted({job.cluster for job in jobs}))
     sent = [job for job in jobs if not confirming.is_unconfirmed(job) and not job.state.ended]
-    goes_on = f" The scheduler has {_name(sent)}, and needs none." if sent else ""
+    goes_on = f" The scheduler has {_name(sent)}, and goes on by itself." if sent else ""
     selection = selection or (str(ids[0]) if len(ids) == 1 else f"--sweep {ids[0]}")
     return "\n".join(
         [
-            f"No daemon is running for {clusters}.{goes_on} Without one:",
+            f"No daemon is running for {clusters}.{goes_on} Without a daemon:",
             *(f"  - {consequence}" for consequence, applies in consequences.items() if applies),
             f"Start one with `tracker run --detach`, or run `tracker wait {selection}`.",
         ]
     )
+
+
+def _is_unsent(job: Job) -> bool:
+    return confirming.is_unconfirmed(job) and not confirming.was_refused(job)
 
 
 def _why(context: Context, job: Job) -> str:

@@ -322,7 +322,7 @@ def submit(
             subject = "This key was" if len(jobs) == 1 else f"{known:,} of these keys were"
             say(f"{subject} known already, so nothing is submitted again.")
         _warn_about_unlimited_groups(session, jobs)
-        status = see_through(session, manner, added.ids, jobs, received)
+        status = see_through(session, manner, added.ids, intake, jobs, received)
     sys.exit(status)
 
 

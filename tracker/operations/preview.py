@@ -1,6 +1,7 @@
-"""This module says which commands would submit jobs that have not been stored."""
+"""This module says how new jobs would be submitted, and what the scheduler would make of that."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 from pathlib import PurePath
 
 from tracker.core.arrays import MAX_JOBS, Array, of_task
@@ -10,11 +11,13 @@ from tracker.intake.create import Intake
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.sweep_array import SweepArray, Task
 from tracker.jobfiles.wrapper import AttemptFiles
+from tracker.schedulers.base import Submission
 from tracker.schedulers.registry import Cluster
 from tracker.store.new_jobs import NewJob
 
 _TOKEN = "TOKEN"
 """Only a real submission has a token, and only a stored job an id, for which 0 stands."""
+_MAX_TESTS = 10
 
 
 def commands(intake: Intake, job: NewJob) -> Iterator[Sequence[str]]:
@@ -22,6 +25,24 @@ def commands(intake: Intake, job: NewJob) -> Iterator[Sequence[str]]:
 
     Nothing is yielded for a scheduler that has no such command.
     """
+    cluster = intake.cluster(job.cluster)
+    return takewhile(bool, map(cluster.command_for, _submissions(intake, job)))
+
+
+def doubt(intake: Intake, jobs: Sequence[NewJob]) -> str | None:
+    """Return the scheduler's words, if it doubts that it can run one of the first submissions.
+
+    The jobs' files must have been stored.
+    """
+    tests = (
+        intake.cluster(job.cluster).doubt_about(submission)
+        for job in jobs
+        for submission in _submissions(intake, job)
+    )
+    return next(filter(None, islice(tests, _MAX_TESTS)), None)
+
+
+def _submissions(intake: Intake, job: NewJob) -> Iterator[Submission]:
     cluster, script = intake.cluster(job.cluster), intake.script_of(job.spec)
     submit_alone = cluster.variables.task is None
     if job.rows and not submit_alone:
@@ -32,15 +53,12 @@ def commands(intake: Intake, job: NewJob) -> Iterator[Sequence[str]]:
         array = Array((index,)) if submit_alone and index is not None else job.array
         environment, workdir = intake.environments[spec.environment], PurePath(spec.workdir)
         files = _files(cluster, index, index)
-        submission = set_up.describe(cluster, files, spec, script, environment, array, workdir)
-        if not (command := cluster.command_for(submission)):
-            return
-        yield command
+        yield set_up.describe(cluster, files, spec, script, environment, array, workdir)
 
 
 def _arrays_of_sweep(
     intake: Intake, cluster: Cluster, job: NewJob, script: Script | None
-) -> Iterator[Sequence[str]]:
+) -> Iterator[Submission]:
     largest = cluster.largest_array(job.spec.realm)
     for indices in sweep_arrays.alike(enumerate(row.spec for row in job.rows), largest, MAX_JOBS):
         native_indices = sweep_arrays.native_indices(indices, largest)
@@ -52,9 +70,7 @@ def _arrays_of_sweep(
         files = _files(cluster, indices[0], native_indices[0])
         sweep, array = SweepArray(files, tasks), Array(tuple(native_indices))
         workdir = PurePath(job.spec.workdir)
-        yield cluster.command_for(
-            set_up.describe(cluster, files, sweep.spec, script, sweep.environment, array, workdir)
-        )
+        yield set_up.describe(cluster, files, sweep.spec, script, sweep.environment, array, workdir)
 
 
 def _files(cluster: Cluster, index: int | None, native_index: int | None) -> AttemptFiles:

@@ -306,6 +306,14 @@ class Scheduler(ABC, Generic[S]):
         """Return whether a queued job's `detail` says that waiting will not help."""
         return False
 
+    def has_yet_to_check(self, detail: str) -> bool:
+        """Return whether a queued job's `detail` says that its resources may still be refused."""
+        return False
+
+    def doubt_about(self, submission: Submission) -> str | None:
+        """Return the scheduler's words, if a test that submits nothing suggests a refusal."""
+        return None
+
     def check_health(self) -> str:
         """Describe the cluster's health for `tracker doctor`, or raise `QueryFailedError`."""
         return "ready"

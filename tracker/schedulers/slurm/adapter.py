@@ -45,7 +45,7 @@ from tracker.schedulers.slurm import (
     responses,
 )
 from tracker.schedulers.slurm import submission as sbatch
-from tracker.system.shell import Result
+from tracker.system.shell import CommandError, Result
 
 _IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
 _RECHECK_SECONDS = 600
@@ -270,6 +270,23 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def can_never_start(self, detail: str) -> bool:
         return _NEVER_STARTS.search(detail) is not None
+
+    def has_yet_to_check(self, detail: str) -> bool:
+        """Return whether the job has no reason yet. It gets one some seconds after its release."""
+        return detail == "PENDING"
+
+    def doubt_about(self, submission: Submission) -> str | None:
+        """Ask `sbatch --test-only`, which also fails for some jobs that Slurm would let wait."""
+        script = submission.spec.script or "--wrap=true"
+        try:
+            result = self.host.run(
+                [*self.settings.commands.sbatch, "--test-only", *sbatch.flags(submission), script],
+                env=sbatch.environment(submission, self.environment),
+                cwd=sbatch.submission_directory(submission),
+            )
+        except CommandError:
+            return None
+        return result.complaint if result.status and "allocation failure" in result.stderr else None
 
     def check_health(self) -> str:
         self.queue("")
