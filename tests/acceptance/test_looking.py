@@ -137,6 +137,15 @@ def test_the_output_of_several_jobs(site):
     assert site.run("show", 3).stdout.endswith("Not a regular file\n")
 
 
+def test_jobs_that_were_refused_alike_are_explained_once(rig):
+    rig.submit(array="1-3")
+    rig.slurm.fail("sbatch", "sbatch: error: invalid partition specified: nowhere")
+    for _ in range(3):
+        rig.poll()
+    (said,) = rig.site.run("logs", "--reason", "rejected").stderr.splitlines()
+    assert re.match(r"Job 1 and 2 more had no output, and failed \(rejected\): .*nowhere", said)
+
+
 def test_the_output_of_an_earlier_attempt(site):
     command = "echo >>runs$TRACKER_JOB_ID; wc -l <runs$TRACKER_JOB_ID; false"
     rows = [{}, {"output": "same"}, {"output": "same"}]

@@ -25,6 +25,11 @@ def test_a_value_that_nearly_always_fails():
     assert of(lambda lr, size, seed, **_: lr == "a" and size + seed != "1w") == ({"lr": "a"}, 1)
 
 
+def test_a_column_that_names_the_rows_tells_nothing_about_a_lone_failure():
+    failure, *successes = [{"run": str(n), "size": "1" if n else "2"} for n in range(4)]
+    assert telling([failure], successes) == ({"size": "2"}, 0)
+
+
 @pytest.mark.parametrize(
     "failed",
     [["a1w"], ["a1w", "b2x"], ["a1w", "a2x"], ["".join(p) for p in product("abc", "12", "wxyz")]],

@@ -1,10 +1,11 @@
 """This module prints the output of jobs as it is now: all of it, or some of its lines."""
 
+import io
 import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import PurePath
@@ -41,11 +42,16 @@ class LogPrinter:
     problems: int = 0
     files_printed: int = 0
     _without_output: int = 0
+    _never_started: dict[str, list[int]] = field(default_factory=dict)
+    """These are the ids of the jobs that failed without output, by the words that say how."""
 
     def print(self, jobs: Sequence[Job]) -> None:
         for cluster, neighbours in groupby(jobs, attrgetter("cluster")):
             for batch in chunks(list(neighbours)):
                 self._print_batch(cluster, batch)
+        for how, (first, *others) in self._never_started.items():
+            who = f"Job {first}" + (f" and {len(others):,} more" if others else "")
+            say(f"{who} had no output, and {how}")
         if self._without_output:
             what = "output of hooks" if self.hooks else "output"
             of_attempt = f" of attempt {self.attempt}" if self.attempt else ""
@@ -94,7 +100,9 @@ class LogPrinter:
             stream = open_file().stream
             if self.has_headings:
                 part = PurePath(path).stem if self.hooks else "errors" if is_errors else ""
-                self._print_lines(stream, sys.stdout, heading(job, self.attempt, part))
+                if not is_errors or stream.seek(0, io.SEEK_END):  # Most error files are empty.
+                    stream.seek(0)
+                    self._print_lines(stream, sys.stdout, _heading(job, self.attempt, part))
             else:
                 self._print_lines(stream, sys.stderr if is_errors else sys.stdout, None)
         except FileNotFoundError:
@@ -136,7 +144,7 @@ class LogPrinter:
             say(f"Attempt {self.attempt} of job {job.id} has no output.")
         elif self.has_headings:
             detail = f": {job.detail}" if job.detail else "."
-            say(f"Job {job.id} {explain.summary(job)} before it had any output{detail}")
+            self._never_started.setdefault(explain.summary(job) + detail, []).append(job.id)
         else:
             say(" ".join([f"Job {job.id} has no output.", *explain.why(self.context, job.id)]))
 
@@ -145,10 +153,15 @@ class LogPrinter:
         say(f"tracker: {message}")
 
 
-def heading(job: Job, attempt: int | None = None, part: str = "") -> str:
-    """Return the words that say whose output follows. `part` says which file, if not the first."""
+def name_of(job: Job) -> str:
+    """Return the job's name, with its index and its parameters."""
     name = job.name if job.array_index is None else f"{job.name}[{job.array_index}]"
-    words = [" ".join([name, *(f"{key}={value}" for key, value in job.parameters.items())])]
+    return " ".join([name, *(f"{key}={value}" for key, value in job.parameters.items())])
+
+
+def _heading(job: Job, attempt: int | None, part: str) -> str:
+    """Return the words that say whose output follows. `part` says which file, if not the first."""
+    words = [name_of(job)]
     if attempt or job.attempt > 1 or (job.attempt and job.state is State.PENDING):
         words.append(f"attempt {attempt or job.attempt}")
     if attempt in (None, job.attempt) and job.state is not State.PENDING:

@@ -101,7 +101,8 @@ class Tail:
     def _write(self, job: Job, data: bytes, stream: TextIO) -> None:
         if self._has_headings and self._printing != job.id:
             stream.write("" if self._ends_a_line else "\n")
-            log_printer.print_heading(log_printer.heading(job), is_first=self._printing is None)
+            title = f"Job {job.id}: {log_printer.name_of(job)}"
+            log_printer.print_heading(title, is_first=self._printing is None)
         self._printing, self._ends_a_line = job.id, data.endswith(b"\n")
         stream.buffer.write(data)
         stream.flush()

@@ -27,10 +27,14 @@ def telling(failures: Sequence[Parameters], successes: Sequence[Parameters]) -> 
         for name, value in failures[0].items()
         if all(failure.get(name) == value for failure in failures)
     }
-    alike = {name: [s for s in successes if s.get(name) == value] for name, value in common.items()}
     if not (common and successes):
         return None
-    if unique := [name for name in common if not alike[name]]:
+    alike = {name: [s for s in successes if s.get(name) == value] for name, value in common.items()}
+    unique = [name for name in common if not alike[name]]
+    if len(failures) == 1 and len(common) > 1:
+        # A lone failure has a value of its own in any column that numbers or names the rows.
+        unique = [n for n in unique if len({s.get(n) for s in successes}) < len(successes)]
+    if unique:
         return Shared({name: common[name] for name in unique[:_MAX_VALUES]}, 0)
     if len(failures) == 1:  # In a grid, every job has a combination that no other job has.
         return None
