@@ -147,11 +147,10 @@ def test_jobs_that_were_refused_alike_are_explained_once(rig):
 
 
 def test_the_output_of_an_earlier_attempt(site):
+    site.configure(here={"scheduler": "local", "poll_interval": "0.2s", "retry_delay": "0.1s"})
     command = "echo >>runs$TRACKER_JOB_ID; wc -l <runs$TRACKER_JOB_ID; false"
-    rows = [{}, {"output": "same"}, {"output": "same"}]
-    site.api.wait(site.api.submit_many(rows, command=command, workdir=site.folder))
-    site.api.replay(["last"], resubmit=True)
-    site.api.wait(["last"])
+    options = {"command": command, "workdir": site.folder, "retries": 1, "retry_on": "exit_code"}
+    site.api.wait(site.api.submit_many([{}, {"output": "same"}, {"output": "same"}], **options))
     assert [site.run("logs", 1, "--attempt", n).stdout for n in (1, 2)] == ["1\n", "2\n"]
     assert "has had 2 attempts" in site.run("logs", 1, "--attempt", 3, status=1).stderr
     overwritten = site.run("logs", 2, "--attempt", 1, status=1)
