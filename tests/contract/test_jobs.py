@@ -59,6 +59,17 @@ def test_a_retry_is_a_new_attempt(site, backend):
     assert (job.state, job.attempt) == ("finished", 2)
 
 
+def test_a_rerun_takes_the_edited_script_and_keeps_the_earlier_attempt(site):
+    script = site.write("job.sh", "#!/bin/sh\necho old; exit 1\n")
+    job = site.api.wait(site.api.submit(script, output=site.folder / "job.log"))
+    script.write_text("#!/bin/sh\necho new $A\n")
+    site.run("rerun", job.id, "--env", "A=1")
+    assert site.api.wait(job).state == "finished"
+    logs = [site.run("logs", job.id, "--attempt", number).stdout for number in (1, 2)]
+    assert logs == ["old\n", "new 1\n"]
+    assert "echo old" in site.run("show", job.id, "--script", "--attempt", 1).stdout
+
+
 @pytest.mark.not_local
 def test_a_refusal_fails_the_job_with_the_schedulers_words(site, backend):
     job = site.api.wait(site.api.submit(command="true", **backend.refused), timeout="1m")

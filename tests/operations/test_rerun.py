@@ -83,7 +83,7 @@ def test_directives_are_read_anew_and_options_still_override_them(rig):
     job = failed(rig, "#SBATCH -J old -o old.log -e old.err", error="mine.err", memory="1G")
     (rig.site.folder / "sub").mkdir()
     script(rig, "#SBATCH -J new -o new.log -e new.err -D sub --mem=2G", "true")
-    assert "earlier --memory still overrides" in again(rig, job).remarks[1]
+    assert "override the job's own --memory" in again(rig, job).remarks[1]
     spec, folder = spec_of(rig, job), rig.site.folder
     assert (rig.api.get(job).name, spec.workdir) == ("new", f"{folder}/sub")
     assert (spec.output, spec.error) == (f"{folder}/sub/new.log", f"{folder}/mine.err")
@@ -173,6 +173,22 @@ def test_tasks_of_an_array_are_one_sbatch_call_again(rig):
     again(rig, *ids, env={"A": "1"})
     rig.poll()
     assert [job.native_id for job in rig.api.get(ids)] == ["102_0", "101_1", "102_2", "102_3"]
+
+
+def test_rows_of_a_sweep_are_one_sbatch_call_again_each_with_its_own_values(rig):
+    script(rig, "false")
+    rig.site.run("submit", "--param", "seed=1..3", "--env", "KEY=hunter2", "train.sh", "{seed}")
+    rig.poll()
+    for index in range(3):
+        rig.slurm.end("FAILED", f"101_{index}")
+    rig.poll()
+    again(rig, 1, 3, env={"OUT": "run-{seed}"})
+    rig.poll()
+    assert [job.native_id for job in rig.api.list()] == ["102_0", "101_1", "102_2"]
+    spec = spec_of(rig, 3)
+    variables = rig.session.environments[spec.environment].variables
+    assert (spec.argv[-1], variables["OUT"], variables["KEY"]) == ("3", "run-3", "hunter2")
+    assert "hunter2" not in repr(rig.everything())
 
 
 def test_an_output_that_the_next_attempt_would_replace_is_kept(rig):

@@ -231,3 +231,13 @@ def test_a_request_that_can_never_run_is_told_from_one_that_waits(pbs, cluster):
     pbs.add(7, comment="Can Never Run: Insufficient amount of resource: ncpus (R: 99 A: 2 T: 2)")
     pbs.add(8, comment="Not Running: Insufficient amount of resource: ncpus (R: 2 A: 0 T: 2)")
     assert [cluster.can_never_start(job.detail) for job in cluster.queue("")] == [True, False]
+
+
+def test_a_rerun_replaces_what_the_directives_said_and_keeps_the_scheduler_options(site):
+    script = site.write("job.sh", "#!/bin/sh\n#PBS -l ncpus=1 -m a -v A=1,B=1\nexit 1\n")
+    job = site.api.wait(site.api.submit(script, scheduler_options=["-l walltime=1:00:00"]))
+    script.write_text("#!/bin/sh\n#PBS -l ncpus=2,walltime=5 -v A=2\necho $A$B\n")
+    site.run("rerun", job.id)
+    assert site.api.wait(job).state == "finished"
+    assert " -l ncpus=2 -l walltime=1:00:00\n" in site.run("show", job.id).stdout
+    assert site.run("logs", job.id).stdout == "2\n"

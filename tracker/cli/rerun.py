@@ -87,7 +87,7 @@ def rerun(
     if started := sorted([*result.again, *result.dependents]):
         click.echo("\n".join(map(str, started)))
     _report(result, dry_run=dry_run)
-    status = _confirm(session, started) if started and not dry_run else 0
+    status = _confirm(session, result.again, started) if started and not dry_run else 0
     sys.exit(status or (0 if started and not result.problems else 1))
 
 
@@ -108,8 +108,11 @@ def _report(result: Rerun, *, dry_run: bool) -> None:
     _say_by_cause("Not run again", result.problems)
 
 
-def _confirm(session: Session, ids: Sequence[int]) -> int:
-    """See the jobs to the scheduler, say what comes next, and return the exit status."""
+def _confirm(session: Session, again: Sequence[int], ids: Sequence[int]) -> int:
+    """See the jobs to the scheduler, say what comes next, and return the exit status.
+
+    `ids` includes the dependents, which are not waited for.
+    """
     from tracker.cli import confirm
     from tracker.status import pauses
     from tracker.store import jobs
@@ -118,7 +121,7 @@ def _confirm(session: Session, ids: Sequence[int]) -> int:
     _say_some(pauses.of_jobs(context, ids))
     with deferring_signals() as received:
         try:
-            confirmed = confirm.confirm_briefly(context, ids, received)
+            confirmed = confirm.confirm_briefly(context, again, received)
         except confirm.SignalledError:
             say(f"Stopped waiting; no job was cancelled. See `tracker show {ids[0]}`.")
             return 128 + received[0]

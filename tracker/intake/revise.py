@@ -348,7 +348,5 @@ def _describe_overrides(spec: Spec, wanted: RerunRequest) -> tuple[str, ...]:
     names = [
         f"--{k}" for k, value in kept.items() if value is not None and getattr(wanted, k) is None
     ]
-    remark = (
-        f"Its directives have changed, but the earlier {', '.join(names)} still overrides them."
-    )
+    remark = f"Its directives have changed. None can override the job's own {', '.join(names)}."
     return (remark,) if names else ()

@@ -91,7 +91,9 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 
 
 def _from_sqlite(column: str, value: Any) -> Any:
-    """Convert times and JSON, which SQLite keeps as text, to what PostgreSQL returns."""
+    """Convert times, JSON and truth values, for which SQLite has no types, as PostgreSQL would."""
+    if column == "git_dirty" and value in (0, 1):
+        return bool(value)
     if isinstance(value, str):
         with suppress(ValueError):
             if _STORED_TIME.fullmatch(value):
