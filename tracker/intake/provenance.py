@@ -48,6 +48,7 @@ class Recorder:
         self._seconds_left = _GIT_SECONDS
         self._hashes: dict[str, str] = {}
         self._state_of = cache(self._look_up)
+        self._has_repository = cache(_has_repository)
         self._run_git = cache(self._status)
         self._shared = cache(self._new)
 
@@ -67,8 +68,10 @@ class Recorder:
             return _TOO_SLOW
         began = time.monotonic()
         try:
-            top = _top_of_repository(host, workdir)
-            return self._run_git(host, top) if top else _GitState()
+            status = host.do(Stat(PurePath(workdir)))
+            start = PurePath(status.real_path if status else workdir)
+            top = next((d for d in (start, *start.parents) if self._has_repository(host, d)), None)
+            return self._run_git(host, str(top)) if top else _GitState()
         except OSError:
             return _GitState(error="a directory above the work directory cannot be read")
         finally:
@@ -89,13 +92,8 @@ class Recorder:
         return _GitState(commit[1], re.search(r"^[^#\n]", result.stdout, re.M) is not None)
 
 
-def _top_of_repository(host: Host, workdir: str) -> str | None:
-    """Return the nearest directory, from the work directory upwards, that has a `.git`."""
-    status = host.do(Stat(PurePath(workdir)))
-    start = PurePath(status.real_path if status else workdir)
-    marks = [Stat(directory / ".git") for directory in (start, *start.parents)]
-    outcomes = host.perform(marks)
-    return next((str(mark.path.parent) for mark in marks if outcomes[mark]), None)
+def _has_repository(host: Host, directory: PurePath) -> bool:
+    return host.do(Stat(directory / ".git")) is not None
 
 
 def _storable(text: str | None) -> str | None:
