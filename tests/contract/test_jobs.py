@@ -52,6 +52,15 @@ def test_an_array_has_a_job_and_a_log_for_each_task(site):
     assert [site.run("logs", task.id).stdout for task in tasks] == [f"task {n}\n" for n in range(3)]
 
 
+def test_each_row_of_a_sweep_has_its_own_values_and_log(site):
+    site.write("row.sh", '#!/bin/sh\necho "$1|$TRACKER_PARAM_x|$OWN"\n')
+    options = ["--param", "x=0.10,$(Process) %j", "--env", "OWN=<{x}>", "-o", "out/{x}.%j"]
+    site.run("submit", "--wait", *options, "--require-line", "<{x}>", "row.sh", "{x}")
+    assert site.run("logs", 1).stdout == "0.10|0.10|<0.10>\n"
+    (second,) = site.folder.glob("out/$(Process) %j.*")
+    assert second.read_text() == "$(Process) %j|$(Process) %j|<$(Process) %j>\n"
+
+
 def test_a_retry_is_a_new_attempt(site, backend):
     site.use(backend, retry_delay="0s")
     command = "[ -e tried ] || { touch tried; exit 1; }"

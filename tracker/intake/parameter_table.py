@@ -24,7 +24,9 @@ _ITEM = re.compile(r'\s*(?:"((?:[^"]|"")*)"\s*|([^,]*))(,|\Z)')
 _RANGE = re.compile(r"(-?\d{1,18})\.\.(-?\d{1,18})(?:\.\.([1-9]\d{0,17}))?", re.ASCII)
 _LIKE_A_RANGE = re.compile(rf"\{{?{_NUMBER} *\.{{2,}} *{_NUMBER}(?:(?:\.\.|:){_NUMBER})?\}}?")
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
-_MARKDOWN_RULE = re.compile(r"[\s|:-]*---[\s|:-]*")
+_MARKDOWN = re.compile(r"```\s*|(?=.*\|)[\s|:-]*---[\s|:-]*")
+"""This matches the end of a block of Markdown, and the line below the header of its table."""
+_UNIT = re.compile(r"|-|[(\[][^\d()\[\]]+[)\]]")
 
 Values = tuple[str, ...]
 PlacedRows = Iterator[tuple[str, Values]]
@@ -201,9 +203,9 @@ def _read_csv(content: bytes, name: str, wanted: Collection[str]) -> tuple[Value
         last = None
         for lines, raw in csv_rows.below_header(content, name, index, delimiter):
             cells = _without_padding(raw, lines)
-            is_rule = delimiter == "|" and _MARKDOWN_RULE.fullmatch(lines.row_text)
+            is_markdown = _MARKDOWN.fullmatch(delimiter.join(cells))
             # Files that were joined repeat their header.
-            if is_rule or not any(cells) or (cells == header and len(named) > 1):
+            if is_markdown or not any(cells) or (cells == header and len(named) > 1):
                 continue
             if len(cells) < end:
                 raise InputError(
@@ -215,6 +217,11 @@ def _read_csv(content: bytes, name: str, wanted: Collection[str]) -> tuple[Value
                 raise InputError(
                     f"{lines.where}: a cell has no heading; quote any cell that holds "
                     f"{delimiter!r}, and delete any title above the header"
+                )
+            if last is None and len(row) > 1 and all(map(_UNIT.fullmatch, row)):
+                raise InputError(
+                    f"{lines.where}: this looks like a row of units, not a job; delete it, or "
+                    "move it down"
                 )
             yield (last := (lines.where, row))
         if last and not last[1][0].islower() and csv_rows.NOT_A_JOB.fullmatch(last[1][0]):
@@ -244,6 +251,8 @@ def _find_header(lines: Lines, name: str, wanted: Collection[str]) -> tuple[int,
     if not candidates:
         raise InputError(f"{name} has no header; its first line must name the columns")
     header = index, _, cells = max(candidates, key=rank)
+    if cells[0].startswith("{"):
+        raise InputError(f"{name}: delete the lines above line {index + 1}; {_HINT}")
     if len(cells) > 1 or cells[0] in wanted:
         return header
     # This may be a title, and not the name of the only column. The next line's cells will show it.
