@@ -23,7 +23,7 @@ def sweep(rig, *lists, **options):
     intake, script = Intake(rig.context, SOURCE), rig.site.write("show.sh", SHOW)
     usual = {"workdir": str(rig.site.folder)}
     usual |= {} if "command" in options else {"script": str(script), "args": ["{x}"]}
-    prepared = Sweep(intake, job_list.merge(options, usual), with_grid(ONE_EMPTY_ROW, lists))
+    prepared = Sweep(intake, job_list.merge({}, usual | options), with_grid(ONE_EMPTY_ROW, lists))
     return intake.store([prepared.prepare()]).ids
 
 
@@ -140,10 +140,11 @@ def test_a_key_names_the_whole_sweep(rig):
         ({"prepare": "make {x}"}, r"TRACKER_PARAM_x"),
         ({"command": ["bash", "-ec", "echo {x}"]}, "a shell would expand"),
         ({"scheduler_options": ["--qos={x}"]}, "could expand or split"),
+        ({"scheduler_options": ["--chdir={d}"], "workdir": None}, "same work directory"),
         ({"scheduler_options": ["--array=1-3"]}, "asks for an array"),
     ],
 )
 def test_what_could_go_wrong_later_is_refused(rig, options, message):
     with pytest.raises(InputError, match=message):
-        sweep(rig, "x=1,$HOME", **options)
+        sweep(rig, "d=/,/usr", "x=1,$HOME", **options)
     assert rig.api.list() == []

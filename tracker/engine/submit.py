@@ -121,7 +121,8 @@ def _plan_sweep(
     ready: Iterable[Ready], largest: int, max_rows: int, room: int | None
 ) -> Iterator[PlannedSubmission]:
     """Yield a native array for each set of a sweep's ready rows that ask for the same resources."""
-    for alike in sweep_arrays.alike(((job, job.spec) for job in ready), largest, max_rows):
+    size, enough = min(largest, room or largest), min(max_rows, room or max_rows)
+    for alike in sweep_arrays.alike(((job, job.spec) for job in ready), size, enough):
         # As with any array, each refusal by a quota halves it.
         if not (members := alike[: max(1, len(alike) >> alike[0].deferrals)][:room]):
             return

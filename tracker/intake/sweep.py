@@ -94,10 +94,13 @@ class Sweep:
             rows.append(row)
             if base.job.key:
                 digest.update(ascii((base.job.fingerprint, row.parameters)).encode())
-        first = next(iter(self._bases.values())).job
         digest.update(ascii(self._texts_with_placeholders()).encode())
         array = Array(tuple(range(len(rows))))
-        return replace(first, array=array, rows=rows, fingerprint=digest.hexdigest()[:32])
+        return replace(self._first, array=array, rows=rows, fingerprint=digest.hexdigest()[:32])
+
+    @property
+    def _first(self) -> NewJob:
+        return next(iter(self._bases.values())).job
 
     def _texts_with_placeholders(self) -> list[object]:
         """Return the options that a base's fingerprint does not cover as they were written."""
@@ -112,6 +115,8 @@ class Sweep:
             key += (fill(values) for fill in templates.words)
         if (base := self._bases.get(tuple(key))) is None:
             job = self._intake.prepare("", self._request_for(values), is_sweep=True)
+            if self._bases and job.spec.workdir != self._first.spec.workdir:
+                raise InputError("all the jobs of a sweep must have the same work directory")
             count = len(self._table.rows)
             spec = replace(job.spec, array_shape=(count, 0, count - 1))
             base = self._bases[tuple(key)] = _Base(replace(job, spec=spec))
