@@ -25,6 +25,8 @@ from tracker.jobfiles import output_patterns
 from tracker.store.new_jobs import NewJob, Row
 
 _STREAMS = ("output", "error")
+_ROOM_OF_A_VARIABLE = 64
+"""A variable takes about this much room beside its value."""
 
 
 @dataclass(frozen=True)
@@ -85,16 +87,20 @@ class Sweep:
                 own, variables = self._fill(base, values)
                 self._check_outputs(base, own, index)
                 row = self._row(base, own, variables, values)
-                text = len(row.spec) + sum(map(len, values)) + sum(map(len, variables.values()))
-                size.add(1, dependencies=len(base.job.after), text=text + 64 * len(variables))
+                room = (
+                    len(row.spec)
+                    + len("".join(variables.values()))
+                    + _ROOM_OF_A_VARIABLE * len(variables)
+                )
+                size.add(1, dependencies=len(base.job.after), text=room)
             except (InputError, ValueError) as error:
                 if not index and not self._templates.resource_columns and not self._bases:
                     raise InputError(str(error)) from None  # No value is to blame.
                 raise InputError(f"{self._describe(index)}: {error}") from None
             rows.append(row)
             if base.job.key:
-                digest.update(ascii((base.job.fingerprint, row.parameters)).encode())
-        digest.update(ascii(self._texts_with_placeholders()).encode())
+                digest.update("\0".join((base.job.fingerprint, *values, "")).encode())
+        digest.update(ascii((table.names, self._texts_with_placeholders())).encode())
         array = Array(tuple(range(len(rows))))
         return replace(self._first, array=array, rows=rows, fingerprint=digest.hexdigest()[:32])
 

@@ -4,7 +4,6 @@ A value is text. Wherever the tracker or a scheduler would read something into i
 it is escaped. Where it cannot be escaped, as in a shell's command, a special character is refused.
 """
 
-import glob
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -74,7 +73,7 @@ class SweepTemplates:
         self.checks: dict[str, list[Filler]] = {
             "require_line": [partial(_fill_regex, t) for t in self._parse_each("require_line")],
             "require_file": [
-                pattern_filler(t, glob.escape) for t in self._parse_each("require_file")
+                pattern_filler(t, _escape_glob) for t in self._parse_each("require_file")
             ],
         }
 
@@ -145,6 +144,10 @@ def pattern_filler(template: Template, escape: Callable[[str], str] = str) -> Fi
         return output_patterns.literal(pattern.replace("%%", "%"))
 
     return fill
+
+
+def _escape_glob(value: str) -> str:
+    return re.sub(r"[*?\[]", r"[\g<0>]", value)
 
 
 def _fill_regex(template: Template, row: Sequence[str]) -> str:

@@ -31,7 +31,7 @@ def insert(
         return
     given = zip(names, zip(*rows, strict=True), strict=True)
     # Columns that are None in every row are left out, because sqlite3 is slow to bind None.
-    columns = {name: values for name, values in given if any(v is not None for v in values)}
+    columns = {name: values for name, values in given if values.count(None) < len(rows)}
     quoted, marks = (f'"{name}"' for name in columns), [_placeholder(connection)] * len(columns)
     statement = f"INSERT INTO {table.name} ({', '.join(quoted)}) VALUES ({', '.join(marks)})"
     _execute(connection, statement, table, columns.items())

@@ -311,8 +311,8 @@ def _rows(job: Creation) -> Iterator[dict[str, Any]]:
     }
     if job.rows:
         return (
-            row | own._asdict() | {"array_index": index}
-            for index, own in zip(job.indices, job.rows, strict=True)
+            dict(row, name=name, spec=spec, lane=lane, parameters=parameters, array_index=index)
+            for index, (name, spec, lane, parameters) in zip(job.indices, job.rows, strict=True)
         )
     return (row | {"array_index": index} for index in job.indices)
 
