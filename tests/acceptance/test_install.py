@@ -93,12 +93,9 @@ def test_a_clone_is_installed_and_then_upgraded_under_a_running_job(source, tmp_
 
 def test_the_demo_sets_itself_up_and_touches_no_state_of_the_users(source, tmp_path):
     shown = run(source / "scripts/demo", env=os.environ | {"TRACKER_STATE_DIR": "mine"})
-    rows = [line.split() for line in shown.partition("$ tracker list")[2].splitlines()[2:6]]
-    assert [(row[1], next(w for w in row[3:] if w.isalpha())) for row in rows] == [
-        ("build", "finished"),
-        ("unit-tests", "failed"),
-        ("benchmark", "failed"),
-        ("release", "cancelled"),
+    rows = [line.split() for line in shown.partition("$ tracker list")[2].splitlines()[2:8]]
+    assert [(row[4], *row[-2:]) for row in rows] == [
+        ("finished", lr, seed) for lr in ("0.1", "0.5", "1.0") for seed in "12"
     ]
-    assert "It ran out of time" in shown
+    assert shown.count("loss is nan") == 2
     assert [path.name for path in tmp_path.iterdir()] == ["source"]

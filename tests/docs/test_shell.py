@@ -35,6 +35,11 @@ def states(reader):
     return [job.state for job in reader.api.list()]
 
 
+@each("sh", "README.md", having="--each")
+def test_the_loop_works_as_written(reader, example):
+    assert reader.follow_the_loop(example.text) == [("finished", 1), ("finished", 2)]
+
+
 @each("sh", "README.md", having="scripts/")
 def test_the_readmes_scripts_are_there(example):
     """One of them is running this test, and acceptance/test_install.py runs the demo."""

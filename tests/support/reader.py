@@ -49,3 +49,14 @@ class Reader(Site):
         stdout, stderr = process.communicate(stdin, timeout=600)
         assert process.returncode == status, stdout + stderr
         return stdout
+
+    def follow_the_loop(self, text, **options):
+        """Run the README's loop on a script that fails once, and return each row's outcome."""
+        self.write("params.csv", "lr,seed\n0.10,1\n1.0,2\n")
+        self.write("train.sh", '#!/bin/sh\necho "ran with $*"\n[ "$2" != 1.0 ]\n')
+        text = text.replace("41", "1").replace("wait --sweep 1", "wait --sweep 1 || [ $? = 1 ]")
+        editor = "EDITOR='sed -i /!=/d'"
+        assert "ran with --lr 1.0 --seed 2" in self.follow(f"{editor}\n{text}", **options)
+        assert (self.folder / "results.csv").read_text().splitlines()[1].endswith(",0.10,1")
+        self.follow("tracker wait --sweep 1", **options)
+        return [(job.state, job.attempt) for job in self.api.list()]
