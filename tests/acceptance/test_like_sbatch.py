@@ -99,6 +99,13 @@ def test_an_exported_value_reaches_neither_the_database_nor_a_command_line(site,
     assert "hunter2" not in site.run("show", 1).stdout + str(slurm.calls("sbatch"))
 
 
+def test_a_spelling_that_means_something_else_to_sbatch_is_pointed_out(site, slurm):
+    assert "-M here" in site.run("submit", "--cluster=far", "job.sh", status=2).stderr
+    site.write("other.sh", "#!/bin/sh\n#SBATCH -t 5\n")
+    notes = site.run("submit", "--export=none", "--output=none", "--", "./other.sh").stderr
+    assert all(words in notes for words in ("write NONE", "/dev/null", "#SBATCH has no effect"))
+
+
 def test_parsable_prints_slurms_id_once_for_an_array(site, slurm):
     assert site.run("submit", "--parsable", "-a", "1-3", "job.sh").stdout == "101\n"
     assert site.run("submit", "--parsable", "-M", "far", "job.sh").stdout == "102;far\n"

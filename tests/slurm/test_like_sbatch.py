@@ -165,3 +165,27 @@ def test_the_schedulers_own_default_output_can_be_chosen(site):
     site.submit("--wait", script(site, "echo hi"))
     assert (site.folder / f"slurm-{site.api.get(1).native_id}.out").read_text() == "hi\n"
     assert output(site) == "hi\n"
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [("-pnowhere", "Invalid partition name"), ("--mem=9T", "node configuration is not available")],
+)
+def test_confirm_reports_what_sbatch_refuses_in_its_words(site, flag, words):
+    job = script(site, "true")
+    plain = subprocess.run(["sbatch", flag, job], capture_output=True, text=True)
+    assert (plain.returncode, words in plain.stderr) == (1, True)
+    assert words in site.run("submit", "--confirm", flag, job, status=1).stderr
+
+
+def test_slurm_itself_waits_for_the_id_that_parsable_printed(site, slurm):
+    job = script(site, 'echo "$1" >>order')
+    for _ in range(3):  # Slurm's ids get ahead of the tracker's.
+        slurm.run("sbatch", "--test-only", job)
+    first = site.run("submit", "--parsable", "-H", job, "first").stdout.strip()
+    second = site.submit(f"--dependency=afterok:{first}", job, "second")
+    queued = slurm.run("squeue", "-ho%E", f"-j{site.api.get(second).native_id}")
+    assert queued.startswith(f"afterok:{first}")
+    site.run("release", f"hpc:{first}")
+    site.run("wait", second)
+    assert (site.folder / "order").read_text().split() == ["first", "second"]

@@ -140,8 +140,10 @@ def describe_missing_daemon(
     if not jobs:
         return ""
     unsent = list(filter(_is_unsent, jobs))
+    # A release may have been sent, although no poll has confirmed it.
+    will = "will" if all(job.state is State.PENDING for job in unsent) else "may"
     consequences = {
-        f"{_name(unsent)} will not start" if unsent else "": bool(unsent),
+        f"{_name(unsent)} {will} not start" if unsent else "": bool(unsent),
         "the states in `tracker list` will fall behind": True,
         "no job will be retried": any(job.policy.retries for job in new),
         "no result will be checked": any(job.policy.reviewed for job in new),

@@ -83,7 +83,13 @@ class Translation:
             yield where, request
 
     def check_cluster(self, name: str | None, where: str = "") -> None:
-        """Raise `InputError` if a flag of Slurm's was given, and this cluster is not Slurm."""
+        """Raise `InputError` if this cluster is unknown, or cannot take a flag of Slurm's."""
+        if name and name == self.options["cluster"] and name not in self._open_context().clusters:
+            try:
+                self._choose(name)
+            except InputError as error:
+                hint = " (sbatch's --cluster is -M here)" if self._is_for_slurm else ""
+                raise InputError(f"{error}{hint}") from None
         if self._slurm_flags and not isinstance(cluster := self._choose(name), Slurm):
             flag = self._slurm_flags[0].partition("=")[0]
             in_this_form = " in this form" if flag[2:] in self.options else ""

@@ -126,4 +126,7 @@ def _export(requested: str | None, overridden: Sequence[str]) -> str | None:
     """
     if not requested or not overridden or options.exports_all(requested):
         return None
-    return ",".join([*([] if requested.upper() in ("NONE", "NIL") else [requested]), *overridden])
+    listed = [] if requested.upper() in ("NONE", "NIL") else requested.split(",")
+    # A name must come again after a value in the list, which may be for the same variable.
+    missing = (name for name in overridden if "=" in requested or name not in listed)
+    return ",".join([*listed, *missing])
