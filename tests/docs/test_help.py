@@ -171,7 +171,7 @@ CHECKS = {
     "tracker submit --cpus 4 --time 2h solve.sh": lambda site, out: (
         out.startswith("7\n") and "cpus=4 time=2h" in site.run("show", 7).stdout
     ),
-    "tracker submit --confirm -J trial -c 2 --mem=4G -t 30 solve.sh": lambda site, out: (
+    "tracker submit --confirm -J trial -t 30 solve.sh": lambda site, out: (
         site.api.get(7).name == "trial" and states(site, 7) != ["pending"]
     ),
     "tracker submit --param lr=0.1,0.01 --param seed=1..3 solve.sh {lr} {seed}": lambda site, out: (

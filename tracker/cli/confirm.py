@@ -152,7 +152,7 @@ def describe_missing_daemon(
     }
     clusters = ", ".join(sorted({job.cluster for job in jobs}))
     sent = [job for job in jobs if not confirming.is_unconfirmed(job) and not job.state.ended]
-    goes_on = f" The scheduler has {_name(sent)}, and goes on by itself." if sent else ""
+    goes_on = f" The scheduler has {_name(sent)} already." if sent else ""
     selection = selection or (str(ids[0]) if len(ids) == 1 else f"--sweep {ids[0]}")
     return "\n".join(
         [

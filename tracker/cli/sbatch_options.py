@@ -6,7 +6,7 @@ from functools import partial
 from tracker.cli.completion import DIRECTORY
 from tracker.cli.help_layout import option
 
-_as_in_sbatch = partial(option, section="As in sbatch (on Slurm, its other options work too)")
+_as_in_sbatch = partial(option, section="As in sbatch (Slurm takes its other options too)")
 _OPTIONS = (
     _as_in_sbatch("--wrap", metavar="CMD", help="Run this command with sh, instead of a script."),
     _as_in_sbatch(

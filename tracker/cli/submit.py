@@ -95,7 +95,7 @@ class Submit(Command):
             "tracker submit --param lr=0.1,0.01 --param seed=1..3 solve.sh {lr} {seed}"
         ),
         "Write options as for sbatch, and learn at once if the job is refused": (
-            "tracker submit --confirm -J trial -c 2 --mem=4G -t 30 solve.sh"
+            "tracker submit --confirm -J trial -t 30 solve.sh"
         ),
     },
 )

@@ -79,7 +79,7 @@ def resolve(
         elif we_can_wait:
             ids = resolved.after_ok if condition.kind == "afterok" else resolved.after_any
             ids += (job.id for job in readings.ours)
-            taken |= {} if readings.agree else {readings.ours[0].id: readings.ours[0]}
+            taken |= {job.id: job for job in readings.ours if not readings.agree}
         else:
             raise InputError(
                 f"--dependency: {condition.job} is the tracker's id, which works only with afterok "
