@@ -168,17 +168,11 @@ def has_output(pattern):
 # Each check gets the installation after the example has exited with 0, and what it printed.
 CHECKS = {
     "tracker submit --follow -- echo hello": has_output(r"\A7\nhello\n"),
-    "tracker submit --cpus 4 --time 2h solve.sh": lambda site, out: (
-        out.startswith("7\n") and "cpus=4 time=2h" in site.run("show", 7).stdout
-    ),
     "tracker submit --confirm -J trial -t 30 solve.sh": lambda site, out: (
         site.api.get(7).name == "trial" and states(site, 7) != ["pending"]
     ),
-    "tracker submit --param lr=0.1,0.01 --param seed=1..3 solve.sh {lr} {seed}": lambda site, out: (
-        site.api.get(out.split()[-1]).parameters == {"lr": "0.01", "seed": "3"}
-    ),
-    "tracker submit --array 1-3 --wait -- ./solver": lambda site, out: (
-        states(site, 7, 8, 9) == ["finished"] * 3
+    "tracker submit --param n=1..3 --wait -- ./solver {n}": lambda site, out: (
+        states(site, 7, 8, 9) == ["finished"] * 3 and site.api.get(9).parameters == {"n": "3"}
     ),
     "tracker adopt --cluster hpc 1234 1235": lambda site, out: (
         [job.native_id for job in site.api.get([7, 8])] == ["1234", "1235"]

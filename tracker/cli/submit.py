@@ -89,13 +89,11 @@ class Submit(Command):
     cls=Submit,
     context_settings={"allow_interspersed_args": False},
     examples={
-        "Submit a script with 4 CPUs for two hours": "tracker submit --cpus 4 --time 2h solve.sh",
-        "Run a program as three jobs, and wait": "tracker submit --array 1-3 --wait -- ./solver",
-        "Run a script for each of six combinations of values": (
-            "tracker submit --param lr=0.1,0.01 --param seed=1..3 solve.sh {lr} {seed}"
-        ),
         "Write options as for sbatch, and learn at once if the job is refused": (
             "tracker submit --confirm -J trial -t 30 solve.sh"
+        ),
+        "Run a program for each of three values, and wait": (
+            "tracker submit --param n=1..3 --wait -- ./solver {n}"
         ),
     },
 )
