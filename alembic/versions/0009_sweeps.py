@@ -31,6 +31,8 @@ def widen_the_jobs_view(is_sqlite: bool) -> None:
     else:
         create = "CREATE OR REPLACE"
         length = "CAST(round(CAST(extract(epoch FROM {1} - {0}) AS numeric), 3) AS float8)"
+    # With a json column, PostgreSQL would refuse a DISTINCT or a UNION over the whole view.
+    parameters = "j.parameters" if is_sqlite else "CAST(j.parameters AS jsonb)"
     seconds = f"CASE WHEN {{1}} < {{0}} THEN 0.0 ELSE {length} END".format
     op.execute(f"""
         {create} VIEW jobs AS
@@ -40,7 +42,7 @@ def widen_the_jobs_view(is_sqlite: bool) -> None:
                {seconds("coalesce(a.queued_at, a.submitted_at)", "a.started_at")} AS queue_seconds,
                {seconds("j.started_at", "j.ended_at")} AS run_seconds,
                j.stage, j.array_id, j.array_index,
-               j.sweep_id, coalesce(j.parameters, '{{}}') AS parameters
+               j.sweep_id, coalesce({parameters}, '{{}}') AS parameters
         FROM tracker_jobs j
         LEFT JOIN tracker_attempts a ON a.job_id = j.id AND a.number = j.attempt
     """)

@@ -26,6 +26,11 @@ def test_the_views_have_the_promised_columns(database):
             assert set(rows.columns) == set(columns.split())
 
 
+def test_whole_rows_of_each_view_can_be_compared(database):
+    for view in PROMISED:
+        assert ask(database, f"SELECT DISTINCT * FROM {view}") == []
+
+
 def test_values_are_the_same_on_both_engines(rig):
     job = rig.running(name="100% :done", labels={"a": "b"})
     rig.slurm.end("FAILED", exit_code=768)

@@ -45,6 +45,13 @@ _ATTEMPTS = _view("attempts", AttemptRow, ATTEMPTS, JOBS)
 _EFFECTS = _view("effects", EffectRow, OUTBOX)
 _ViewedJob = aliased(StoredJob, _JOBS, adapt_on_names=True)
 """The `jobs` view, addressed through those columns of the model that it shares."""
+_ORDERED_PARAMETERS = (
+    select(sa.func.coalesce(StoredJob.parameters, sa.text("'{}'")))
+    .where(StoredJob.id == _ViewedJob.id)
+    .label("parameters")
+)
+"""The parameters are read from the table, because the view's `jsonb` has lost their order."""
+_SELECT_JOBS = sa.select(*(_ORDERED_PARAMETERS if c.name == "parameters" else c for c in _JOBS.c))
 
 
 def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
@@ -52,7 +59,7 @@ def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
     found = {
         row.id: Job(**row._mapping)
         for chunk in chunks([id_ for id_ in ids if id_ <= MAX_ID])
-        for row in connection.execute(_JOBS.select().where(col(_ViewedJob.id).in_(chunk)))
+        for row in connection.execute(_SELECT_JOBS.where(col(_ViewedJob.id).in_(chunk)))
     }
     if missing := [id_ for id_ in ids if id_ not in found]:
         raise JobNotFoundError(f"there is no job {missing[0]}")
@@ -89,12 +96,12 @@ def stream(database: Database, wanted: JobFilter) -> Iterator[Job]:
 
 def matching(connection: sa.Connection, wanted: JobFilter) -> sa.Select[Any]:
     """Build a query for all the rows of the `jobs` view that match, in no order."""
-    return _JOBS.select().where(*filters.on(connection, _ViewedJob, wanted))
+    return _SELECT_JOBS.where(*filters.on(connection, _ViewedJob, wanted))
 
 
 def live_from(connection: sa.Connection, source: str, cluster: str) -> list[Job]:
     """Return the live jobs that came from a source, in order of id."""
-    query = _JOBS.select().where(
+    query = _SELECT_JOBS.where(
         col(_ViewedJob.source) == source,
         col(_ViewedJob.cluster) == cluster,
         col(_ViewedJob.ended_at).is_(None),
