@@ -151,6 +151,14 @@ def test_chains_of_dependents_wait_again_unless_something_else_stands_in_the_way
     assert {job.state for job in rig.api.get([unwanted, behind_unwanted])} == {"cancelled"}
 
 
+def test_a_dependent_that_was_on_hold_is_so_again(rig):
+    first = rig.submit()
+    merge = rig.submit(after_ok=first, hold=True)
+    assert again(rig, end(rig, first)).dependents == [merge]
+    end(rig, first, "COMPLETED")
+    assert f"tracker release {merge}" in rig.why(merge)
+
+
 def test_a_rerun_that_overtakes_admission_keeps_the_dependent(rig, monkeypatch):
     first = rig.running()
     merge = rig.submit(after_ok=first)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tracker.context import Context
-from tracker.core.states import Action, Reason, Stage
+from tracker.core.states import Action, Stage
+from tracker.lifecycle import recovery
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
 from tracker.store import admission, components, dependents, jobs
@@ -64,7 +65,7 @@ def _cancel_dependents(context: Context, lease: Lease, causes: Mapping[int, str]
             unmet = dependents.unmet_needs(connection, batch)
             for update in updates:
                 if update.job.stage is Stage.WAITING and unmet[update.job.id]:
-                    update.fire(Event("cancel", Reason.DEPENDENCY, causes[update.job.id]))
+                    recovery.cancel_dependent(update, causes[update.job.id])
             jobs.write(connection, updates)
         jobs.log_transitions(updates)
 

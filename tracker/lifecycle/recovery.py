@@ -12,6 +12,8 @@ from tracker.lifecycle import rules
 from tracker.lifecycle.events import TRACKER, Event
 from tracker.lifecycle.machine import JobUpdate
 
+_WAS_ON_HOLD = "; it was on hold"
+
 
 def before_its_end(job: JobSnapshot) -> JobSnapshot:
     """Return an ended job as `missing_jobs` must see it, with its last run not counted yet."""
@@ -86,7 +88,15 @@ def resubmit(update: JobUpdate) -> None:
     update.fire(Event("retry", detail="submitted again by replay"))
 
 
+def cancel_dependent(update: JobUpdate, cause: str) -> None:
+    """Cancel a job whose dependency has failed. That ends its hold, so the detail records one."""
+    hold = _WAS_ON_HOLD if update.job.wants(Action.HOLD) else ""
+    update.fire(Event("cancel", Reason.DEPENDENCY, cause + hold))
+
+
 def rerun(update: JobUpdate, *, is_dependent: bool, on_hold: bool) -> None:
+    """Make an ended job pending. A dependent that was on hold must not start by itself."""
+    on_hold |= is_dependent and (update.job.detail or "").endswith(_WAS_ON_HOLD)
     why = "a job that it needs is run again" if is_dependent else "submitted again by rerun"
     update.fire(Event("retry", detail=why))
     if on_hold:
