@@ -144,8 +144,11 @@ DIRECTIVES = {
     ),
     "several-partitions": bash("--partition=short,main --time=20"),
     "comment": bash('--comment="two words"'),
-    "priority": bash("--priority=777"),
-    "priority-of-array": bash("--priority=TOP --array=1-2"),
+    # These jobs wait, since one that starts at once may end before its priority is set again.
+    "priority": bash("--priority=777 -N 1 -b now+1day", runs=False, waits_for="BeginTime"),
+    "priority-of-array": bash(
+        "--priority=TOP --array=1-2 -N 1 -b now+1day", runs=False, waits_for="BeginTime"
+    ),
     "nice": bash("--nice=50"),
     "dependency": bash("--dependency=afterok:@EARLIER@ --kill-on-invalid-dep=yes"),
     "singleton": bash("--dependency=singleton --job-name=alone"),
