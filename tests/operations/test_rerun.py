@@ -199,6 +199,33 @@ def test_rows_of_a_sweep_are_one_sbatch_call_again_each_with_its_own_values(rig)
     assert "hunter2" not in repr(rig.everything())
 
 
+def test_sbatchs_own_options_replace_the_resources_that_would_override_them(rig):
+    job = failed(rig, memory="1G", nodes=1, time="10m")
+    rig.site.run("rerun", str(job), "--mem-per-cpu", "2G", "-N1-2", "--gres", "gpu:1")
+    rig.poll()
+    flags = set(rig.slurm.calls("sbatch")[-1])
+    assert {"--mem-per-cpu=2G", "--nodes=1-2", "--gres=gpu:1", "--time=10"} <= flags
+    assert not {"--mem=1024M", "--nodes=1"} & flags
+
+
+def test_two_options_for_one_resource_are_refused(rig):
+    with pytest.raises(InputError, match="--mem-per-cpu and another option"):
+        again(rig, failed(rig), memory="1G", scheduler_options=["--mem-per-cpu=1G"])
+
+
+def test_placeholders_follow_the_rules_of_submit(rig):
+    script(rig, "false")
+    rig.site.run("submit", "--param", 'p=short,"","a b"', "-p", "main", "train.sh")
+    rig.poll()
+    for index in range(3):
+        rig.slurm.end("FAILED", f"101_{index}")
+    rig.poll()
+    with pytest.raises(InputError, match=r"job 3: .* could expand or split"):
+        again(rig, 3, scheduler_options=["--comment={p}"])
+    again(rig, 1, 2, partition="{p}")
+    assert [spec_of(rig, job).partition for job in (1, 2)] == ["short", "main"]
+
+
 def test_an_output_that_the_next_attempt_would_replace_is_kept(rig):
     job = failed(rig, output="train.log")
     rig.site.write("train.log", "first\n")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tracker.cli import job_selection
+from tracker.cli import job_selection, sbatch_spellings
 from tracker.cli.completion import FILE
 from tracker.cli.help_layout import Command, option
 from tracker.cli.resource_options import resource_options
@@ -24,14 +24,28 @@ if TYPE_CHECKING:
 
 _ENDED = tuple(state for state in State if state.ended)
 _RESOURCES = ("partition", "account", "nodes", "ntasks", "cpus", "gpus", "memory", "time")
+_NOT_RESOURCES = (
+    *("--array", "--chdir", "--clusters", "--dependency", "--error", "--export", "--export-file"),
+    *("--hold", "--job-name", "--output", "--parsable", "--quiet", "--wait", "--wrap"),
+)
+"""These options of sbatch say what a job is, or how to submit it, and not what it needs."""
 _MAX_LINES = 10
 _MAX_RANGES = 10
 
 _what_runs = partial(option, section="Script and environment")
 
 
+class _TakingSbatchOptions(Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Parse the arguments, and add `slurm_flags`, the options that only sbatch knows."""
+        args, slurm_flags = sbatch_spellings.rewrite_for(ctx, args)
+        rest = super().parse_args(ctx, args)
+        ctx.params["slurm_flags"] = slurm_flags
+        return rest
+
+
 @click.command(
-    cls=Command,
+    cls=_TakingSbatchOptions,
     examples={
         "Run job 2 again, after a fix to its script": "tracker rerun 2",
         "Run a sweep's failures again, with more memory": (
@@ -55,6 +69,7 @@ def rerun(
     references: Sequence[str],
     env: Sequence[str],
     scheduler_option: Sequence[str],
+    slurm_flags: list[str],
     finished: bool,
     dry_run: bool,
     **filters: Any,
@@ -65,22 +80,33 @@ def rerun(
     that were cancelled only because they depended on these go back to waiting.
 
     A job keeps its arguments, its options and the environment that it was submitted with. Options
-    that you give here replace its own, for this attempt and for later ones.
+    that you give here replace its own, for this attempt and for later ones. On Slurm, they may
+    also be sbatch's, such as --gres, --qos or --mem-per-cpu.
 
     Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
     scheduler's id.
     """
+    from tracker.cli import sbatch_meanings
     from tracker.intake import job_list
     from tracker.operations import rerun as operation
 
+    for flag in slurm_flags:
+        if (name := flag.partition("=")[0]) in _NOT_RESOURCES:
+            raise click.UsageError(f"rerun takes sbatch's options for resources, but not {name}.")
     options = {name: filters.pop(name) for name in (*_RESOURCES, "script", "same_script")}
-    options |= {"env": job_list.parse_variables(env), "scheduler_options": scheduler_option}
+    slurm_flags += sbatch_meanings.translate_resources(options)
+    options["scheduler_options"] = (*scheduler_option, *slurm_flags)
+    options["env"] = job_list.parse_variables(env)
     if options["script"] and options["same_script"]:
         raise click.UsageError("Give either --script or --same-script.")
     selected = job_selection.select_jobs(session, references, filters, _ENDED)
     if not selected:
         raise TrackerError("no job that has ended matches")
-    ids = list(dict.fromkeys(job.id for job in session.tracker.get(selected)))
+    found = session.tracker.get(selected)
+    if slurm_flags:
+        for name in sorted({job.cluster for job in found} & session.context.clusters.keys()):
+            sbatch_meanings.require_slurm(session.context.clusters[name], slurm_flags[0], options)
+    ids = list(dict.fromkeys(job.id for job in found))
     finished |= any(State.FINISHED in word.lower() for word in filters["state"])
     result = operation.rerun(session.context, ids, options, finished=finished, dry_run=dry_run)
 

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -59,7 +59,7 @@ class Translation:
         wrap, chdir, dependency = map(self.options.pop, ("wrap", "chdir", "dependency"))
         self._check(dependency)
         self._translate_script(wrap, chdir, may_read_stdin=may_read_stdin)
-        self._translate_resources()
+        self._slurm_flags += translate_resources(self.options)
         if chdir is not None:
             self._translate_chdir(chdir)
         if (export := self.options["export"]) not in (None, "all", "none"):
@@ -90,13 +90,8 @@ class Translation:
             except InputError as error:
                 hint = " (sbatch's --cluster is -M here)" if self._is_for_slurm else ""
                 raise InputError(f"{error}{hint}") from None
-        if self._slurm_flags and not isinstance(cluster := self._choose(name), Slurm):
-            flag = self._slurm_flags[0].partition("=")[0]
-            in_this_form = " in this form" if flag[2:] in self.options else ""
-            raise InputError(
-                f"{where}{': ' if where else ''}only Slurm has {flag}{in_this_form}, and "
-                f"the scheduler of the cluster {cluster.name} is {cluster.settings.scheduler}"
-            )
+        if self._slurm_flags:
+            require_slurm(self._choose(name), self._slurm_flags[0], self.options, where)
 
     def _choose(self, name: str | None) -> registry.Cluster:
         context = self._open_context()
@@ -154,14 +149,6 @@ class Translation:
                 return
         self.options["name"] = name
 
-    def _translate_resources(self) -> None:
-        if self.options["time"] == "-1":
-            self.options["time"] = "unlimited"
-        for name, form in _BEYOND_OUR_FORMS.items():
-            if re.fullmatch(form, self.options[name] or ""):
-                self._slurm_flags.append(f"--{name}={self.options[name]}")
-                self.options[name] = None
-
     def _translate_chdir(self, directory: str) -> None:
         """Set the work directory. Unlike `--workdir`, this leaves SLURM_SUBMIT_DIR as it is."""
         if self.options["workdir"] is not None or not directory:
@@ -211,6 +198,31 @@ class Translation:
             self._slurm_flags.append(f"--dependency={found.for_slurm}")
         for note in found.notes:
             say(f"Note: {note}.")
+
+
+def translate_resources(options: dict[str, Any]) -> list[str]:
+    """Take the values that only sbatch understands out of the options, and return them as flags."""
+    if options["time"] == "-1":
+        options["time"] = "unlimited"
+    flags = []
+    for name, form in _BEYOND_OUR_FORMS.items():
+        if re.fullmatch(form, options[name] or ""):
+            flags.append(f"--{name}={options[name]}")
+            options[name] = None
+    return flags
+
+
+def require_slurm(
+    cluster: registry.Cluster, flag: str, own: Container[str], where: str = ""
+) -> None:
+    """Raise `InputError` unless the cluster takes this flag. `own` has the command's options."""
+    if not isinstance(cluster, Slurm):
+        flag = flag.partition("=")[0]
+        in_this_form = " in this form" if flag[2:] in own else ""
+        raise InputError(
+            f"{where}{': ' if where else ''}only Slurm has {flag}{in_this_form}, and "
+            f"the scheduler of the cluster {cluster.name} is {cluster.settings.scheduler}"
+        )
 
 
 def exit_status(ended: Iterable[Job]) -> int:

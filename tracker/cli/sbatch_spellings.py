@@ -27,8 +27,24 @@ class Rewritten(NamedTuple):
     """These are the options that only sbatch has, each as one word with its full name."""
 
 
-def rewrite(arguments: Sequence[str], declared: Sequence[click.Parameter]) -> Rewritten:
-    """Sort the options before the script, or raise `click.UsageError` for one that is wrong."""
+def rewrite_for(ctx: click.Context, arguments: list[str]) -> Rewritten:
+    """Rewrite a command's arguments. A line that is being completed may be unfinished."""
+    try:
+        declared = ctx.command.get_params(ctx)
+        return rewrite(arguments, declared, interspersed=ctx.allow_interspersed_args)
+    except click.UsageError as error:
+        if not ctx.resilient_parsing:
+            raise click.UsageError(error.message, ctx) from None
+        return Rewritten(arguments, [])
+
+
+def rewrite(
+    arguments: Sequence[str], declared: Sequence[click.Parameter], *, interspersed: bool = False
+) -> Rewritten:
+    """Sort the options, or raise `click.UsageError` for one that is wrong.
+
+    Unless they are `interspersed`, the options end at the first other word, which is the script.
+    """
     needs_value = {
         flag: not option.is_flag
         for option in declared
@@ -40,7 +56,10 @@ def rewrite(arguments: Sequence[str], declared: Sequence[click.Parameter]) -> Re
     rest = iter(arguments)
     for word in rest:
         if word in ("-", "--") or not word.startswith("-"):
-            return Rewritten([*own, word, *rest], slurm_flags)
+            if word == "--" or not interspersed:
+                return Rewritten([*own, word, *rest], slurm_flags)
+            own.append(word)
+            continue
         if word.startswith("--") and word.partition("=")[0] in needs_value:
             value = next(rest, None) if needs_value.get(word) else None
             own += [word] if value is None else [word, value]

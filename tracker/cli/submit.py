@@ -62,12 +62,7 @@ class Submit(Command):
         `is_program` says whether click dropped a `--`, and `slurm_flags` has the options that only
         sbatch knows.
         """
-        try:
-            args, slurm_flags = sbatch_spellings.rewrite(args, self.get_params(ctx))
-        except click.UsageError as error:
-            if not ctx.resilient_parsing:  # A command line that is being completed is unfinished.
-                raise click.UsageError(error.message, ctx) from None
-            slurm_flags = []
+        args, slurm_flags = sbatch_spellings.rewrite_for(ctx, args)
         original_args = list(args)
         rest = super().parse_args(ctx, args)
         ctx.params["slurm_flags"] = slurm_flags

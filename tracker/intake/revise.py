@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracker.context import Context
 from tracker.core.arrays import Array
@@ -121,7 +121,7 @@ class Reviser:
 
         given = _given_options(cluster, old, present, environment.variables)
         before = _interpret(cluster, old, present, given, environment.variables)
-        spec = _with_script(_with_resources(old, wanted), script, cluster)
+        spec = _with_script(_with_resources(old, wanted, cluster), script, cluster)
         options, variables = (*given, *wanted.scheduler_options), environment.variables | wanted.env
         after = _interpret(cluster, spec, _Candidate(script, origin), options, variables)
 
@@ -159,7 +159,7 @@ class Reviser:
         if after.array != before.array:
             remarks += (_describe_changed_array(old),)
         if script and stored and script.directives != stored.directives:
-            remarks += _describe_overrides(old, wanted)
+            remarks += _describe_overrides(spec, wanted)
         return Revision(
             spec,
             self._provenance.of(cluster.host, spec.workdir, script, origin.script),
@@ -314,9 +314,16 @@ def _with_limits(spec: Spec, overrides: ResourceOverrides) -> Spec:
     return spec
 
 
-def _with_resources(spec: Spec, wanted: RerunRequest) -> Spec:
+def _with_resources(spec: Spec, wanted: RerunRequest, cluster: Cluster) -> Spec:
+    """Apply the wanted resources, and drop those that would override a new scheduler option."""
+    flags = cluster.resources_in(wanted.scheduler_options)
+    dropped: dict[str, Any] = dict.fromkeys(flags)
     given = {name: value for name in _SAME_NAMES if (value := getattr(wanted, name)) is not None}
-    return replace(_with_limits(spec, wanted), **given)
+    spec = replace(_with_limits(replace(spec, **dropped), wanted), **given)
+    for name, flag in flags.items():
+        if getattr(spec, name) is not None:
+            raise InputError(f"{flag} and another option ask for the same resource; give only one")
+    return spec
 
 
 def _with_script(spec: Spec, script: Script | None, cluster: Cluster) -> Spec:

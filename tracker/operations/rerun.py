@@ -10,12 +10,12 @@ from typing import Any
 
 from tracker.context import Context
 from tracker.core.errors import InputError
-from tracker.core.parameters import Template
 from tracker.core.request import RerunRequest
 from tracker.core.states import State
 from tracker.core.validation import validate
 from tracker.intake.catching_up.run import catch_up
 from tracker.intake.revise import Reviser
+from tracker.intake.sweep_templates import SweepTemplates, placeholders_in
 from tracker.lifecycle import recovery
 from tracker.lifecycle.machine import JobUpdate
 from tracker.operations import replay
@@ -91,26 +91,25 @@ def _requests(
     context: Context, ids: Sequence[int], options: Mapping[str, Any]
 ) -> dict[int, RerunRequest]:
     """Return each job's request, in which its own parameters are filled in."""
-    parse, requests, distinct = cache(Template.parse), {}, dict[str, RerunRequest]()
+    given = {name: value for name, value in options.items() if value is not None}
+    templates_for = cache(lambda names: SweepTemplates(given, names, home=""))
+    requests, distinct = {}, dict[str, RerunRequest]()
 
-    def fill(value: Any, parameters: Mapping[str, str]) -> Any:
-        if isinstance(value, Mapping):
-            return {name: fill(inner, parameters) for name, inner in value.items()}
-        if isinstance(value, list | tuple):
-            return [fill(inner, parameters) for inner in value]
-        if not (isinstance(value, str) and parameters):
-            return value
-        try:
-            return parse(value, tuple(parameters)).fill(list(parameters.values()))
-        except ValueError as error:
-            raise InputError(str(error)) from None
+    def fill(parameters: Mapping[str, str]) -> dict[str, Any]:
+        templates, row = templates_for(tuple(parameters)), list(parameters.values())
+        env = {name: template.fill(row) for name, template in templates.env.items()}
+        return {**given, **templates.resources(row), "env": env}
 
     with context.database.read() as connection:
         found = queries.get(connection, ids)
     for job in found:
-        own = fill(options, job.parameters)
-        if (key := repr(own)) not in distinct:
-            distinct[key] = validate(RerunRequest, own, noun="option")
+        try:
+            own = fill(job.parameters) if job.parameters else given
+            if (key := repr(own)) not in distinct:
+                distinct[key] = validate(RerunRequest, own, noun="option")
+        except (InputError, ValueError) as error:
+            where = f"job {job.id}: " if placeholders_in(given) else ""
+            raise InputError(f"{where}{error}") from None
         requests[job.id] = distinct[key]
     return requests
 

@@ -252,6 +252,10 @@ class Scheduler(ABC, Generic[S]):
         """Return the `options` of `interpret` as a user could give them, with one in each text."""
         return options
 
+    def resources_in(self, options: Sequence[str], /) -> Mapping[str, str]:
+        """Map each resource of a spec that these scheduler options set to the flag that sets it."""
+        return {}
+
     def setup_for(self, spec: Spec) -> JobSetup:
         """Return what the wrapper must leave to the scheduler when it loads the job's variables."""
         return JobSetup()

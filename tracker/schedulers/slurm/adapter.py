@@ -161,6 +161,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
             array=found.get("array"),
         )
 
+    def resources_in(self, given: Sequence[str], /) -> Mapping[str, str]:
+        return options.resources_in(options.as_flags(given))
+
     def launch_for(
         self, script: Script | None, spec: Spec, environment: Mapping[str, str]
     ) -> Launch:

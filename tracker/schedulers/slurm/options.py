@@ -6,7 +6,7 @@ Users can give them in directives, in environment variables and as flags.
 import getopt
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -38,6 +38,13 @@ _NEEDED = {
     "wrap": None,
 }
 """These are the options that the tracker must know about, each with the variable that sets it."""
+_RESOURCES = {
+    **{name: name for name in ("account", "gpus", "nodes", "ntasks", "partition")},
+    **dict.fromkeys(("mem", "mem-per-cpu", "mem-per-gpu"), "memory_mb"),
+    "cpus-per-task": "cpus",
+    "time": "time_seconds",
+}
+"""Each of these options has no effect if the spec has a value in this field."""
 _WORD = re.compile(r"""\s*((?:[^\s\\"'#]|\\.?|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')++)""")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1)[^\\]|\\.)*+)\1|\\(.?)""")
 
@@ -145,6 +152,11 @@ def array_in(directives: Sequence[str]) -> str | None:
     return dict(_scan(_directive_words(lines))).get("array")
 
 
+def resources_in(flags: Sequence[str]) -> dict[str, str]:
+    """Map each resource of a spec that the flags set to the full name of its flag."""
+    return {_RESOURCES[name]: f"--{name}" for name, _ in _scan(flags, _RESOURCES)}
+
+
 def as_flags(words: Sequence[str]) -> tuple[str, ...]:
     """Return the scheduler options with each value joined to its flag.
 
@@ -212,10 +224,10 @@ def _directive_words(lines: Sequence[str]) -> list[str]:
     return words
 
 
-def _scan(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Yield the full name and the value of each known option among the words."""
+def _scan(words: Sequence[str], wanted: Container[str] = _NEEDED) -> Iterator[tuple[str, str]]:
+    """Yield the full name and the value of each wanted option among the words."""
     rest = iter(words)
     for word in rest:
         for _, option, value in spellings.read_word(word, rest):
-            if option and option.name in _NEEDED:
+            if option and option.name in wanted:
                 yield option.name, value or ""
