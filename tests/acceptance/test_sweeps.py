@@ -21,3 +21,12 @@ def test_each_row_has_its_values_its_output_and_its_checks(site):
     query = "SELECT job_id, sweep_id, value FROM job_parameters WHERE name = 'n' ORDER BY 1"
     assert [list(row.values()) for row in site.json("sql", query)] == [[1, 1, "0.10"], [2, 1, "7"]]
     assert site.run("submit", "--follow", "--", "echo", "{n}").stdout == "3\n{n}\n"
+
+
+def test_a_placeholder_in_a_directive_and_a_secret_parameter_are_pointed_out(site):
+    site.write("job.sh", "#!/bin/sh\n#SBATCH -J {lr}\n# It takes {seed}.\n")
+    grid = ["--param", "lr=1", "--param", "seed=1", "--param", "api_key=x"]
+    said = site.run("submit", "--dry-run", *grid, "job.sh").stderr
+    assert "{lr} is not filled in" in said
+    assert "{seed}" not in said
+    assert "show the values of api_key" in said

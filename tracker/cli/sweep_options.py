@@ -85,6 +85,7 @@ def prepare(
     params: Sequence[str],
 ) -> PreparedSweep:
     """Return the jobs of a sweep. `what` has its command, or its script and arguments."""
+    from tracker.core.command_line import suggests_a_secret
     from tracker.intake import job_list, parameter_table, sweep_templates
     from tracker.intake.sweep import Sweep
 
@@ -94,7 +95,12 @@ def prepare(
     if each:
         table = parameter_table.read(*read_file(each[0]), sweep_templates.placeholders_in(options))
     sweep = Sweep(intake, options, parameter_table.with_grid(table, params))
-    return PreparedSweep(sweep.prepare(), sweep.unused)
+    prepared = PreparedSweep(sweep.prepare(), sweep.unused)
+    for name in sweep.in_directives[:_NAMES_SHOWN]:
+        say(f"Warning: {{{name}}} is not filled in within a directive; give that as an option.")
+    for name in [*filter(suggests_a_secret, prepared.job.rows[0].parameters)][:_NAMES_SHOWN]:
+        say(f"Note: lists and reports show the values of {name}. Give a secret with --env instead.")
+    return prepared
 
 
 def summarize(sweep: PreparedSweep, ids: Sequence[int] = (), *, is_waiting: bool = False) -> None:

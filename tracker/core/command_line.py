@@ -34,6 +34,10 @@ def without_secrets(words: Sequence[str]) -> str:
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
 
 
+def suggests_a_secret(name: str) -> bool:
+    return re.search(_SECRET_NAME, name) is not None
+
+
 def _hide(flag: str, word: str, secrets: Sequence[str]) -> str:
     """Return a word up to its first secret. `flag` is the word before it."""
     if _TAKES_A_SECRET.fullmatch(flag):

@@ -7,6 +7,7 @@ of that spec with its own texts, so that nothing which reads a spec has to know 
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from typing import Any
 
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError
-from tracker.core.parameters import variable_of
+from tracker.core.parameters import names_in, variable_of
 from tracker.core.request import LONGEST_WORD, Request
 from tracker.core.sizes import SubmissionSize
 from tracker.core.validation import validate
@@ -25,6 +26,7 @@ from tracker.jobfiles import output_patterns
 from tracker.store.new_jobs import NewJob, Row
 
 _STREAMS = ("output", "error")
+_DIRECTIVE = re.compile(r"#[A-Z]+\s+-")
 _ROOM_OF_A_VARIABLE = 64
 """A variable takes about this much room beside its value."""
 
@@ -70,12 +72,20 @@ class Sweep:
         self._bases: dict[object, _Base] = {}
         self._writers: dict[object, int] = {}
         script = intake.script(cluster, options["script"]) if "script" in options else None
+        self._directives = script.directives if script else ()
         self._reads_arguments = script is not None and cluster.reads_arguments(script)
 
     @property
     def unused(self) -> list[str]:
         """Return the parameters that no placeholder names."""
         return [name for name in self._table.names if name not in self._templates.used]
+
+    @property
+    def in_directives(self) -> list[str]:
+        """Return the parameters that the script's directives name, where nothing is filled in."""
+        lines = (line for line in self._directives if _DIRECTIVE.match(line))
+        named = {name for line in lines for name in names_in(line)}
+        return [name for name in self._table.names if name in named]
 
     def prepare(self) -> NewJob:
         """Check every row, and return the array to store. Nothing of it is written."""
