@@ -208,6 +208,37 @@ def test_sbatchs_own_options_replace_the_resources_that_would_override_them(rig)
     assert not {"--mem=1024M", "--nodes=1"} & flags
 
 
+def test_a_job_that_waits_in_slurm_is_named_and_can_run_once_its_need_has_finished(rig):
+    first = failed(rig)
+    flag = f"--dependency=afterok:{rig.api.get(first).native_id}"
+    merge = rig.api.submit(script(rig, "true", name="merge.sh"), scheduler_options=[flag]).id
+    assert again(rig, first).left_behind == [merge]
+    rig.api.cancel(merge)
+    assert f"needs job {first} to finish" in again(rig, merge).problems[merge]
+    end(rig, first, "COMPLETED")
+    assert again(rig, merge).again == [merge]
+    rig.poll()
+    flags = [word for word in rig.slurm.calls("sbatch")[-1] if word.startswith("--dependency")]
+    assert flags[-1] == "--dependency="
+
+
+def test_a_rerun_says_that_an_old_file_would_pass_a_check(rig):
+    assert "--require-file" in again(rig, failed(rig, require_file=["out.h5"])).remarks[-1]
+
+
+def test_each_row_of_a_sweep_is_retried_with_more_than_its_own_memory(rig):
+    script(rig, "true")
+    retries = ("--retries", "1", "--retry-memory-factor", "2")
+    rig.site.run("submit", "--param", "gb=1,3", "--mem={gb}G", *retries, "train.sh", "{gb}")
+    for job in (1, 2):
+        end(rig, job, "OUT_OF_MEMORY")
+    rig.advance(3600)
+    rig.poll()
+    sent = [{*call} & {"--mem=2048M", "--mem=6144M"} for call in rig.slurm.calls("sbatch")[2:]]
+    assert sent == [{"--mem=2048M"}, {"--mem=6144M"}]
+    assert [spec_of(rig, job).argv[-1] for job in (1, 2)] == ["1", "3"]
+
+
 def test_two_options_for_one_resource_are_refused(rig):
     with pytest.raises(InputError, match="--mem-per-cpu and another option"):
         again(rig, failed(rig), memory="1G", scheduler_options=["--mem-per-cpu=1G"])

@@ -129,6 +129,13 @@ def _report(result: Rerun, *, dry_run: bool) -> None:
         say(f"Left as finished: {_jobs(result.finished)}. To run those too, add --finished.")
     if result.outdated:
         say(f"Not run again, though dependent on an earlier attempt: {_jobs(result.outdated)}.")
+    if behind := result.left_behind:
+        words = " ".join(as_ranges(behind).split(","))
+        say(
+            f"Warning: Slurm will not start {_jobs(behind)}, whose --dependency names an earlier "
+            f"attempt. Once these have finished, run `tracker cancel {words}` and "
+            f"`tracker rerun {words}`. With --after-ok, a job goes on by itself."
+        )
     blocked = {id_: f"job {other} must succeed too" for id_, other in result.blocked.items()}
     _say_by_cause("Still cancelled", blocked)
     _say_by_cause("Not run again", result.problems)

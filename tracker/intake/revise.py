@@ -156,6 +156,8 @@ class Reviser:
         )
         if old.sweep_name:
             spec = replace(spec, sweep_name=_name(old.sweep_name, old, before, spec, after))
+        if old.require_file:
+            remarks += ("--require-file also accepts a file that an earlier attempt has left.",)
         if after.array != before.array:
             remarks += (_describe_changed_array(old),)
         if script and stored and script.directives != stored.directives:

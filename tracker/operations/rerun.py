@@ -18,7 +18,7 @@ from tracker.intake.revise import Reviser
 from tracker.intake.sweep_templates import SweepTemplates, placeholders_in
 from tracker.lifecycle import recovery
 from tracker.lifecycle.machine import JobUpdate
-from tracker.operations import replay
+from tracker.operations import replay, slurm_dependents
 from tracker.operations.replay import Plan
 from tracker.store import dependents, jobs, queries
 from tracker.system.processes import user_name
@@ -41,6 +41,8 @@ class Rerun:
     """These dependents stay cancelled, each because of another job that has not succeeded."""
     outdated: list[int] = field(default_factory=list)
     """These dependents have gone ahead after an earlier attempt, and do not run again."""
+    left_behind: list[int] = field(default_factory=list)
+    """These jobs wait in Slurm for an earlier attempt, and so do not start by themselves."""
     remarks: list[str] = field(default_factory=list)
 
 
@@ -60,14 +62,20 @@ def rerun(
     catch_up(context)
     requests = _requests(context, ids, options)
     plans, result = replay.poll(context, ids, even_finished=finished), Rerun()
-    chosen = set()
+    chosen, in_slurm = set(), slurm_dependents.of_jobs(context, plans.keys())
     for job_id, plan in plans.items():
         if plan.update.job.state is State.FINISHED and not finished:
             result.finished.append(job_id)
         elif problem := plan.problem or recovery.obstacle(plan.update.job, plan.listed):
             result.problems[job_id] = problem
+        elif job_id in in_slurm and (obstacle := in_slurm[job_id].obstacle):
+            result.problems[job_id] = f"its --dependency needs job {obstacle} to finish first"
         else:
             chosen.add(job_id)
+    for job_id, dependency in in_slurm.items():
+        flags = (*dependency.flags, *requests[job_id].scheduler_options)
+        requests[job_id] = requests[job_id].model_copy(update={"scheduler_options": flags})
+    failures = {id_ for id_ in chosen if plans[id_].update.job.state is not State.FINISHED}
 
     for_dependents = RerunRequest(same_script=bool(options.get("same_script")))
     # Admission may be cancelling a chain of dependents just now, so look again after a commit.
@@ -84,6 +92,7 @@ def rerun(
     with context.database.read() as connection:
         ahead = dependents.gone_ahead(connection, result.again)
     result.outdated = sorted(ahead.difference(result.again))
+    result.left_behind = slurm_dependents.left_behind(context, failures.intersection(result.again))
     return result
 
 

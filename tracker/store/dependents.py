@@ -45,6 +45,13 @@ def unmet_needs(connection: sa.Connection, ids: Sequence[int]) -> defaultdict[in
     return needs
 
 
+def with_native_dependency(connection: sa.Connection, *, after: int) -> list[int]:
+    """Return the jobs beyond this id that may have sbatch's `--dependency` among their options."""
+    has_flag = col(StoredJob.spec).contains('"--dependency=')
+    query = select(StoredJob.id).where(col(StoredJob.id) > after, has_flag)
+    return sorted(connection.scalars(query))
+
+
 def _dependents(
     connection: sa.Connection, ids: Sequence[int], condition: sa.ColumnElement[bool]
 ) -> set[int]:
