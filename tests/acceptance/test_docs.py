@@ -45,7 +45,8 @@ def test_every_link_leads_somewhere():
 
 def test_every_option_of_submit_is_listed():
     flags = [p.opts[0] for p in submit.params if p.param_type_name == "option" and not p.hidden]
-    assert [flag for flag in flags if flag not in page("docs/commands.md")] == []
+    listed = page("docs/commands.md") + page("docs/sbatch.md")
+    assert [flag for flag in flags if flag not in listed] == []
 
 
 def test_every_state_of_a_scheduler_is_listed():

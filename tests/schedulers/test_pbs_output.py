@@ -51,7 +51,8 @@ def test_a_run_has_an_allocation_and_a_waiting_job_none():
     assert record(**asked).allocation is None
     assert record(**RAN, **asked).allocation == Allocation(cpus=131072, partition="prod")
     asked |= {"Account_Name": "bio", "Resource_List.ngpus": "4", "Resource_List.place": "free:excl"}
-    assert record(**RAN, **asked).allocation == ("bio", 131072, 4, None, "prod", "exclusive", None)
+    allocation = Allocation("bio", 131072, 4, None, "prod", "exclusive", None)
+    assert record(**RAN, **asked).allocation == allocation
 
 
 def test_text_is_unwrapped_and_a_variable_cannot_pose_as_an_attribute():
