@@ -2,11 +2,11 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 
 from tracker.cli.output import one_line
 from tracker.cli.session import Session, count, say
+from tracker.core.arrays import as_ranges
 from tracker.core.public import Job
 from tracker.core.shared_parameters import Shared, telling
 from tracker.core.states import Reason, State
@@ -76,17 +76,10 @@ def _selection(session: Session, failed: Sequence[Job]) -> list[str]:
                     *(word for pair in parameters.items() for word in ("--param", "=".join(pair))),
                     *("--state", "failed"),
                 ]
-    return list(_ranges(ids))
+    return as_ranges(ids).split(",")
 
 
 def _some_ids(jobs: Sequence[Job]) -> str:
-    ranges = list(_ranges(job.id for job in jobs))
+    ranges = as_ranges(job.id for job in jobs).split(",")
     more = " and others" if ranges[_MAX_RANGES_SHOWN:] else ""
     return ", ".join(ranges[:_MAX_RANGES_SHOWN]) + more
-
-
-def _ranges(ids: Iterable[int]) -> Iterator[str]:
-    """Yield ascending ids as text, with a range such as `41-60` for those that have no gap."""
-    for _, pairs in groupby(enumerate(ids), lambda pair: pair[1] - pair[0]):
-        first, *rest = (id_ for _, id_ in pairs)
-        yield f"{first}-{rest[-1]}" if rest else str(first)

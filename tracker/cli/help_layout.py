@@ -20,6 +20,17 @@ def option(*names: str, section: str = _DEFAULT_SECTION, **attributes: Any) -> C
     return click.option(*names, cls=_Option, section=section, **attributes)
 
 
+def together(options: Sequence[Callable[[Any], Any]]) -> Callable[[Any], Callable[..., None]]:
+    """Return one decorator that adds these options to a command, in this order."""
+
+    def add_all(command: Callable[..., None]) -> Callable[..., None]:
+        for add_option in reversed(options):
+            command = add_option(command)
+        return command
+
+    return add_all
+
+
 class Command(click.Command):
     """This kind of command lists its options by section, and ends its help with examples.
 

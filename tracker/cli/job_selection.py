@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tracker.cli.completion import CLUSTER, REASON, STATE
-from tracker.cli.help_layout import option
+from tracker.cli.help_layout import option, together
 from tracker.cli.session import Session, duration_option, say
 from tracker.core.errors import InputError
 from tracker.core.states import State
@@ -65,12 +65,8 @@ _FILTERS = (
     ),
 )
 
-
-def filter_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the filter options to a command."""
-    for add_option in reversed(_FILTERS):
-        command = add_option(command)
-    return command
+filter_options = together(_FILTERS)
+"""This decorator adds the filter options to a command."""
 
 
 def jobs_or_filter(command: Callable[..., None]) -> Callable[..., None]:

@@ -4,10 +4,9 @@ Each has sbatch's spellings beside the tracker's own, and is passed to the comma
 that it has in a `Request`.
 """
 
-from collections.abc import Callable
 from functools import partial
 
-from tracker.cli.help_layout import option
+from tracker.cli.help_layout import option, together
 
 SECTION = "Cluster and resources"
 
@@ -42,9 +41,5 @@ _OPTIONS = (
     ),
 )
 
-
-def resource_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the resource options to a command."""
-    for add_option in reversed(_OPTIONS):
-        command = add_option(command)
-    return command
+resource_options = together(_OPTIONS)
+"""This decorator adds the resource options to a command."""

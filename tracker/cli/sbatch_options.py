@@ -1,10 +1,9 @@
 """This module defines the options that `submit` has only so that it can stand in for sbatch."""
 
-from collections.abc import Callable
 from functools import partial
 
 from tracker.cli.completion import DIRECTORY
-from tracker.cli.help_layout import option
+from tracker.cli.help_layout import option, together
 
 _as_in_sbatch = partial(option, section="As in sbatch (Slurm takes its other options too)")
 _OPTIONS = (
@@ -37,9 +36,5 @@ _OPTIONS = (
     ),
 )
 
-
-def sbatch_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options that come from sbatch to a command."""
-    for add_option in reversed(_OPTIONS):
-        command = add_option(command)
-    return command
+sbatch_options = together(_OPTIONS)
+"""This decorator adds the options that come from sbatch to a command."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from tracker.cli.completion import FILE
-from tracker.cli.help_layout import option
-from tracker.cli.session import count, escape_controls, say
+from tracker.cli.help_layout import option, together
+from tracker.cli.session import count, say
 from tracker.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -51,12 +51,8 @@ _OPTIONS = (
     ),
 )
 
-
-def sweep_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add `--each`, `--param` and `--dry-run` to a command."""
-    for add in reversed(_OPTIONS):
-        command = add(command)
-    return command
+sweep_options = together(_OPTIONS)
+"""This decorator adds `--each`, `--param` and `--dry-run` to a command."""
 
 
 class PreparedSweep(NamedTuple):
@@ -138,14 +134,15 @@ def note_partial_wait(context: Context, jobs: Sequence[NewJob]) -> None:
 
 def print_dry_run(intake: Intake, jobs: Sequence[NewJob], sweep: PreparedSweep | None) -> None:
     """Print a line for each job, and then each command that would submit some of them."""
+    from tracker.cli.output import one_line
     from tracker.operations import preview
 
     for job in jobs:
         for line in _describe(job):
-            print(_on_one_line(line))
+            print(one_line(line))
     commands = 0
     for command in (command for job in jobs for command in preview.commands(intake, job)):
-        print(f"$ {_on_one_line(shlex.join(command))}")
+        print(f"$ {one_line(shlex.join(command))}")
         commands += 1
     sys.stdout.flush()
     if sweep:
@@ -153,10 +150,6 @@ def print_dry_run(intake: Intake, jobs: Sequence[NewJob], sweep: PreparedSweep |
     total = count(sum(len(job.indices) for job in jobs), "job")
     how = f", in {count(commands, 'submission')}" if commands else ""
     say(f"This was a dry run of {total}{how}. Nothing was stored or submitted.")
-
-
-def _on_one_line(text: str) -> str:
-    return escape_controls(text).replace("\n", "\\n")
 
 
 def _describe(job: NewJob) -> Iterator[str]:
@@ -175,13 +168,7 @@ def _describe(job: NewJob) -> Iterator[str]:
         words += (f"--require-file={shlex.quote(glob)}" for glob in spec.require_file)
         comment = " ".join((*words, *spec.scheduler_options))
         name = spec.name if index is None else f"{spec.name}[{index}]"
-        yield f"{name}: {shlex.join(_command_of(spec))}{comment and f'  # {comment}'}"
-
-
-def _command_of(spec: Spec) -> Sequence[str]:
-    if spec.script is None:
-        return spec.argv
-    return (Path(spec.script).name, *spec.argv[spec.argv.index(spec.script) + 1 :])
+        yield f"{name}: {shlex.join(spec.command_as_typed)}{comment and f'  # {comment}'}"
 
 
 def _options_of(spec: Spec) -> Iterator[tuple[str, object]]:

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from pathlib import Path
 
 from rich.text import Text
 
@@ -30,15 +29,11 @@ def print_heading(job: Job, why: Sequence[str]) -> None:
 
 
 def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> None:
-    script = spec.argv.index(spec.script) if spec.script else None
-    command = (
-        spec.argv if script is None else (Path(spec.argv[script]).name, *spec.argv[script + 1 :])
-    )
     ran = run_time(job, now)
     facts = {
         "Cluster": job.cluster,
         "Native id": job.native_id,
-        "Command": shlex.join(command),
+        "Command": shlex.join(spec.command_as_typed),
         "Directory": spec.workdir,
         "Resources": _format_resources(spec),
         "Sweep": job.sweep_id if job.parameters or job.sweep_id != job.id else None,

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from tracker.core.serialization import Stored
 
@@ -38,6 +39,21 @@ class Spec(Stored):
     """A task has the number of tasks in its whole array, the lowest index and the highest index."""
     sweep_name: str | None = None
     """A row of a table or a grid has the name for an array of such rows, whose own names differ."""
+
+    @property
+    def program(self) -> tuple[str, ...]:
+        """Return the interpreter and the script, or nothing if the job has no script."""
+        return self.argv[: self.argv.index(self.script) + 1] if self.script else ()
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """Return the script's arguments, or the whole command if the job has no script."""
+        return self.argv[len(self.program) :]
+
+    @property
+    def command_as_typed(self) -> tuple[str, ...]:
+        """Return the command with the script's name in place of its interpreter and stored path."""
+        return (PurePath(self.script).name, *self.arguments) if self.script else self.argv
 
 
 def sweep_array_key(stored: str) -> object:

@@ -290,7 +290,7 @@ def _interpret(
     script, origin = candidate
     request = Request.model_construct(
         script=(origin.script or script.name) if script else None,
-        args=_arguments(spec) if script else (),
+        args=spec.arguments if script else (),
         command=None if script else spec.argv,
         workdir=spec.workdir,
         memory=spec.memory_mb,
@@ -302,10 +302,6 @@ def _interpret(
         **{name: getattr(spec, name) for name in (*_SAME_NAMES, "export")},
     )
     return cluster.interpret(request, script, variables)
-
-
-def _arguments(spec: Spec) -> tuple[str, ...]:
-    return spec.argv[spec.argv.index(spec.script) + 1 :]
 
 
 def _with_limits(spec: Spec, overrides: ResourceOverrides) -> Spec:
@@ -332,7 +328,7 @@ def _with_script(spec: Spec, script: Script | None, cluster: Cluster) -> Spec:
     if script is None:
         return spec
     path = str(script.home(cluster.host.state_dir))
-    return replace(spec, script=path, argv=(*script.interpreter, path, *_arguments(spec)))
+    return replace(spec, script=path, argv=(*script.interpreter, path, *spec.arguments))
 
 
 def _name(name: str, old: Spec, before: NativeOptions, new: Spec, after: NativeOptions) -> str:

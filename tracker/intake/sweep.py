@@ -43,12 +43,6 @@ class _Base:
         spec = self.job.spec
         return dict(json.loads(replace(spec, sweep_name=spec.name).to_json()))
 
-    @cached_property
-    def program(self) -> tuple[str, ...]:
-        """Return the interpreter and the script, which come before a row's arguments."""
-        spec = self.job.spec
-        return spec.argv[: spec.argv.index(spec.script) + 1] if spec.script else ()
-
 
 class Sweep:
     """A `Sweep` prepares the jobs for one table. Each method raises `InputError` for bad input."""
@@ -155,7 +149,8 @@ class Sweep:
     def _fill(self, base: _Base, values: Values) -> tuple[dict[str, Any], dict[str, str]]:
         """Return the fields that a row's spec has to itself, and its variables."""
         templates = self._templates
-        own: dict[str, Any] = {"argv": [*base.program, *(fill(values) for fill in templates.words)]}
+        words = (fill(values) for fill in templates.words)
+        own: dict[str, Any] = {"argv": [*base.job.spec.program, *words]}
         if templates.name:
             name = templates.name.fill(values)
             is_valid = name.isprintable() and 0 < len(name) <= LONGEST_WORD

@@ -60,7 +60,7 @@ class SweepArray:
         return replace(
             spec,
             name=str(spec.sweep_name) if self._names_differ else spec.name,
-            argv=spec.argv[: spec.argv.index(spec.script) + 1] if spec.script else (),
+            argv=spec.program,
             output=output,
             error=output if self._has_one_stream else self._pattern("error"),
         )
