@@ -19,8 +19,14 @@ from tracker.system.files import write_private
 
 _BASICS = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
 """A job gets these variables even with `--export none`."""
-_OF_ANOTHER_JOB = ("TRACKER_JOB_ID", "TRACKER_ARRAY_INDEX", VARIABLE_PREFIX)
-"""A submitter that is itself a job has these, and the job that it submits must not inherit them."""
+
+
+def _describes_a_job(name: str) -> bool:
+    """Return whether the tracker gives jobs this variable.
+
+    A submitter that is itself a job has these, and the job that it submits must not inherit them.
+    """
+    return name in ("TRACKER_JOB_ID", "TRACKER_ARRAY_INDEX") or name.startswith(VARIABLE_PREFIX)
 
 
 class Origin(NamedTuple):
@@ -78,7 +84,7 @@ class EnvironmentFile:
         self._limits = dict(limits.current() if own_limits is None else own_limits)
         self._name = uuid.uuid4().hex
         self._path = Path(file_of(state_dir, self._name))
-        self._submitter = {k: v for k, v in submitter.items() if not k.startswith(_OF_ANOTHER_JOB)}
+        self._submitter = {k: v for k, v in submitter.items() if not _describes_a_job(k)}
         self._bases: dict[str, Mapping[str, str]] = {}
         self._variants: list[_Variant] = []
         self._numbers: dict[_Variant, int] = {}
