@@ -1,0 +1,66 @@
+"""This module has the types of the arguments that the Python API takes."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Literal, TypedDict
+
+from tracker.core.public import Job
+
+PathLike = str | os.PathLike[str]
+JobRef = Job | int | str
+"""A job is named by a `Job`, by its id, or by text that the command line takes for a JOB."""
+Duration = timedelta | float | str
+"""A duration is a `timedelta`, a number of seconds, or text with a unit, such as `"2h"`."""
+
+
+class Options(TypedDict, total=False):
+    """These keyword arguments describe a job. They match the options of `tracker submit`."""
+
+    command: Sequence[PathLike] | str | None
+    cluster: str | None
+    name: str | None
+    key: str | None
+    workdir: PathLike | None
+    output: PathLike | None
+    error: PathLike | None
+    env: Mapping[str, str] | None
+    export: Literal["all", "none"] | None
+    labels: Mapping[str, str] | None
+    hold: bool
+    cpus: int | None
+    ntasks: int | None
+    nodes: int | None
+    gpus: int | str | None
+    memory: int | str | None
+    time: timedelta | str | None
+    partition: str | None
+    account: str | None
+    scheduler_options: Sequence[str]
+    array: str | Iterable[int] | None
+    group: str | None
+    prepare: str | None
+    cleanup: str | None
+    retries: int
+    retry_on: str | Sequence[str]
+    retry_memory_factor: float | None
+    retry_memory_cap: int | str | None
+    retry_time_factor: float | None
+    retry_time_cap: timedelta | str | None
+    after_ok: JobRef | Sequence[JobRef]
+    after_any: JobRef | Sequence[JobRef]
+    require_line: str | Sequence[str]
+    require_file: PathLike | Sequence[PathLike]
+
+
+class AdoptOptions(TypedDict, total=False):
+    """These keyword arguments of `Tracker.adopt` match the options of `tracker adopt`."""
+
+    key: str | None
+    group: str | None
+    labels: Mapping[str, str]
+    output: PathLike | None
+    error: PathLike | None
+    scheduler_log: PathLike | None
+    cleanup: str | None
+    read_only: bool

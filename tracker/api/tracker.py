@@ -1,0 +1,47 @@
+"""This module puts `Tracker` together from its parts, and opens and closes it."""
+
+from typing import Self
+
+from tracker import config as settings
+from tracker.api.adopting import Adopting
+from tracker.api.controlling import Controlling
+from tracker.api.looking import Looking
+from tracker.api.operating import Operating
+from tracker.api.options import PathLike
+from tracker.api.repeating import Repeating
+from tracker.api.submitting import Submitting
+from tracker.api.waiting import Waiting
+from tracker.intake.catching_up.run import caught_up
+from tracker.reconfigure import last_good
+
+
+class Tracker(Submitting, Adopting, Looking, Waiting, Controlling, Repeating, Operating):
+    """A tracker submits, inspects and controls jobs. Create one with `Tracker.open`.
+
+    Name a job by a `Job`, by its id, or as `"CLUSTER:NATIVE_ID"`. Given one job, `get`, `wait`,
+    `cancel`, `hold` and `release` return one `Job`. Given several, they return a list in the same
+    order. In a list, `"41-60"` stands for a range of ids, and `"last"` for your latest submission.
+    A `Job` does not update itself, so call `get` for its present state.
+
+    Methods raise `InputError` for a wrong argument, and `JobNotFoundError` for an unknown job. Both
+    are subclasses of `TrackerError`.
+    """
+
+    @classmethod
+    def open(cls, config: PathLike | None = None) -> Self:
+        """Read the settings, open the database, and return a tracker.
+
+        `config` is the path of the settings file. Without it, the settings are found as on the
+        command line. Use the tracker in a `with` block, or call `close` when you are done.
+        """
+        return cls(caught_up(last_good.open_context(settings.load(config))))
+
+    def close(self) -> None:
+        """Close the database. Jobs keep running."""
+        self._context.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

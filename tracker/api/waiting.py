@@ -1,0 +1,72 @@
+"""This module has the methods of `Tracker` that wait for jobs."""
+
+from collections.abc import Iterable
+from typing import overload
+
+from tracker.api.base import Base
+from tracker.api.options import Duration, JobRef
+from tracker.core.public import Job, Progress
+from tracker.core.request import as_duration
+
+
+class Waiting(Base):
+    @overload
+    def wait(  # type: ignore[overload-overlap]
+        self, jobs: JobRef, /, *, timeout: Duration | None = ..., progress: Progress | None = ...
+    ) -> Job: ...
+    @overload
+    def wait(
+        self,
+        jobs: Iterable[JobRef],
+        /,
+        *,
+        timeout: Duration | None = ...,
+        progress: Progress | None = ...,
+    ) -> list[Job]: ...
+    def wait(
+        self,
+        jobs: JobRef | Iterable[JobRef],
+        /,
+        *,
+        timeout: Duration | None = None,
+        progress: Progress | None = None,
+    ) -> Job | list[Job]:
+        """Wait until the jobs have ended and their cleanup is over, and return them.
+
+        A failed job raises no error, so check each job's `state`. If no daemon is running, this
+        method does the daemon's work while it waits. `progress` is called with the jobs several
+        times a second.
+
+        Raise `WaitTimeoutError` if `timeout` runs out first.
+        """
+        from tracker.daemon import waiting
+
+        patience = waiting.Patience(None if timeout is None else as_duration(timeout))
+        if isinstance(jobs, Job | int | str):
+            job = patience.retry(lambda: self.get(jobs))
+            return waiting.wait(self._context, [job.id], patience, progress)[0]
+        named = list(jobs)
+        ids = patience.retry(lambda: self._resolve_ids(named))
+        return waiting.wait(self._context, ids, patience, progress)
+
+    @overload
+    def wait_submitted(self, jobs: JobRef, /, *, timeout: Duration | None = ...) -> Job: ...  # type: ignore[overload-overlap]
+    @overload
+    def wait_submitted(
+        self, jobs: Iterable[JobRef], /, *, timeout: Duration | None = ...
+    ) -> list[Job]: ...
+    def wait_submitted(
+        self, jobs: JobRef | Iterable[JobRef], /, *, timeout: Duration | None = None
+    ) -> Job | list[Job]:
+        """Wait until the scheduler has the jobs, and return them with their native ids.
+
+        The handshake is then over, so the jobs run even if no daemon does. A job that ends first,
+        as one that is rejected does, may have no native id. If no daemon is running, this method
+        does the daemon's work while it waits.
+
+        Raise `WaitTimeoutError` if `timeout` runs out first.
+        """
+        from tracker.daemon import waiting
+
+        limit = None if timeout is None else as_duration(timeout)
+        return self._apply(jobs, lambda ids: waiting.wait_submitted(self._context, ids, limit))
