@@ -39,6 +39,8 @@ class Spec(Stored):
     """A task has the number of tasks in its whole array, the lowest index and the highest index."""
     sweep_name: str | None = None
     """A row of a table or a grid has the name for an array of such rows, whose own names differ."""
+    calls: str | None = None
+    """A job that calls a Python function has this directory on its host, with the arguments."""
 
     @property
     def program(self) -> tuple[str, ...]:

@@ -36,6 +36,8 @@ class Content(NamedTuple):
     owner: str
     revision: str
     """This value changes whenever the file is written or replaced."""
+    mode: int = 0o777
+    """These are the permission bits. If the host does not know them, they rule nobody out."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -145,6 +145,11 @@ class AttemptFiles:
         return self.directory / f"kept-{self.token}.out", self.directory / f"kept-{self.token}.err"
 
     @property
+    def results(self) -> PurePath:
+        """Return the file for what the calls of a Python function returned or raised."""
+        return self.directory / f"exit-{self.token}.results"
+
+    @property
     def script_link(self) -> PurePath:
         """Return the path for the link of `script_link`, in which `NAME` finds the token too."""
         return self.shared_directory / f"tracker-{whole_of(self.token)}{LINK_SUFFIX}"
@@ -187,6 +192,8 @@ class AttemptFiles:
             **self._setup_values(spec, variables.native_id),
         }
         setup = [f"tracker_{name}={value}" for name, value in values.items()]
+        if spec.calls:
+            setup.append('export TRACKER_RESULTS="$tracker_exit_files.results"')
         if row_loader:
             setup.append(row_loader)
         if not variables.native_id and output_patterns.has_unknown_fields(spec.output, spec.error):

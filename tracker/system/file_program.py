@@ -32,7 +32,7 @@ def status_of(path: str) -> tuple[str, bool, str] | None:
     return kind, os.access(path, os.X_OK), os.path.realpath(path)
 
 
-def read(path: str, limit: int, offset: int = 0) -> tuple[bytes, int, float, str, str]:
+def read(path: str, limit: int, offset: int = 0) -> tuple[bytes, int, float, str, str, int]:
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -44,7 +44,8 @@ def read(path: str, limit: int, offset: int = 0) -> tuple[bytes, int, float, str
         file.seek(offset)
         data = file.read(min(limit, max(status.st_size - offset, 0) + 1))
     revision = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
-    return data, status.st_size, status.st_mtime, _owner(status.st_uid), revision
+    owner, mode = _owner(status.st_uid), stat.S_IMODE(status.st_mode)
+    return data, status.st_size, status.st_mtime, owner, revision, mode
 
 
 def collect(path: str, pattern: str, limit: int) -> dict[str, Outcome]:
