@@ -45,7 +45,7 @@ def test_cells_that_hold_several_things():
         ";;;;;;[ -e file ]\n"
     )
     assert (first.args, first.env) == (("--size", "64", "a b"), {"A": "1", "C": "x y", "B": "2"})
-    assert (first.after_ok, first.hold, second.hold) == (("3", "4"), True, False)
+    assert (first.after_ok.typed, first.hold, second.hold) == (("3", "4"), True, False)
     assert (second.command, third.command[-1]) == (("echo", "a b"), "[ -e file ]")
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import overload
 
-from tracker.api.options import JobRef
+from tracker.api.keywords import check_keywords
+from tracker.api.options import JobRef, Jobs
+from tracker.api.selection import Selection
 from tracker.context import Context
-from tracker.core.errors import InputError
 from tracker.core.public import Job
-from tracker.store import queries, references
+from tracker.store import queries
 
 
 class Base:
@@ -17,41 +18,41 @@ class Base:
         """Wrap an open context. This constructor is not public; use `Tracker.open`."""
         self._context = context
 
+    def __init_subclass__(cls) -> None:
+        check_keywords(cls)
+
     @overload
     def get(self, jobs: JobRef, /) -> Job: ...  # type: ignore[overload-overlap]
     @overload
     def get(self, jobs: Iterable[JobRef], /) -> list[Job]: ...
-    def get(self, jobs: JobRef | Iterable[JobRef], /) -> Job | list[Job]:
+    def get(self, jobs: Jobs, /) -> Job | list[Job]:
         """Return the present state of one job, or of several.
 
         A range, `"last"` and the native id of an array may stand for several jobs, and must then be
         given in a list. Given alone, they raise `InputError`.
         """
-        if not isinstance(jobs, Job | int | str):
-            return self._load(self._resolve_ids(jobs))
-        first, *others = self._resolve_ids([jobs])
-        if others:
-            what = "an array" if ":" in str(jobs) else f"{len(others) + 1:,} jobs"
-            raise InputError(f"{jobs} is {what}; name one, such as job {first}")
-        return self._load([first])[0]
+        selection = Selection(self._context.database, jobs)
+        return selection.as_named(self._load(selection.ids))
+
+    def _select(self, jobs: Jobs) -> Selection:
+        """Return the jobs to act on, and warn if that leaves out the other tasks of an array."""
+        selection = Selection(self._context.database, jobs)
+        selection.warn_about_arrays()
+        return selection
+
+    def _jobs(self, jobs: Jobs) -> list[Job]:
+        """Return each of the jobs to act on once, or raise `JobNotFoundError`."""
+        return self._load(list(dict.fromkeys(self._select(jobs).ids)))
 
     def _apply(
-        self,
-        jobs: JobRef | Iterable[JobRef],
-        operation: Callable[[Sequence[int]], list[Job]],
+        self, jobs: Jobs, operation: Callable[[Sequence[int]], list[Job]]
     ) -> Job | list[Job]:
         """Call `operation` with the jobs' ids, after checking that all the jobs exist.
 
         Return one job if one was given, and otherwise a list.
         """
-        if isinstance(jobs, Job | int | str):
-            return operation([self.get(jobs).id])[0]
-        return operation([job.id for job in self._load(self._resolve_ids(jobs))])
-
-    def _resolve_ids(self, jobs: Iterable[JobRef]) -> list[int]:
-        with self._context.database.read() as connection:
-            named = (job.id if isinstance(job, Job) else job for job in jobs)
-            return [id_ for name in named for id_ in references.resolve(connection, name)]
+        selection = self._select(jobs)
+        return selection.as_named(operation([job.id for job in self._load(selection.ids)]))
 
     def _load(self, ids: Sequence[int]) -> list[Job]:
         with self._context.database.read() as connection:

@@ -3,34 +3,41 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from tracker.core.public import Job
 
 PathLike = str | os.PathLike[str]
+Argument = PathLike | float
+"""A number, a boolean or a path is passed to the job as text."""
 JobRef = Job | int | str
 """A job is named by a `Job`, by its id, or by text that the command line takes for a JOB."""
+Jobs = JobRef | Iterable[JobRef]
 Duration = timedelta | float | str
 """A duration is a `timedelta`, a number of seconds, or text with a unit, such as `"2h"`."""
+Each = Iterable[Mapping[Any, object]] | PathLike
+"""A sweep's rows are dicts of parameters, or are in a file as for `--each`."""
+Grid = Mapping[str, Iterable[object]]
+"""A grid has a list of values for each parameter."""
 
 
 class Options(TypedDict, total=False):
     """These keyword arguments describe a job. They match the options of `tracker submit`."""
 
-    command: Sequence[PathLike] | str | None
+    command: Sequence[Argument] | str | None
     cluster: str | None
     name: str | None
     key: str | None
     workdir: PathLike | None
     output: PathLike | None
     error: PathLike | None
-    env: Mapping[str, str] | None
+    env: Mapping[str, Argument] | None
     export: Literal["all", "none"] | None
-    labels: Mapping[str, str] | None
+    labels: Mapping[str, Argument] | None
     hold: bool
-    cpus: int | None
-    ntasks: int | None
-    nodes: int | None
+    cpus: int | str | None
+    ntasks: int | str | None
+    nodes: int | str | None
     gpus: int | str | None
     memory: int | str | None
     time: timedelta | str | None
@@ -47,8 +54,8 @@ class Options(TypedDict, total=False):
     retry_memory_cap: int | str | None
     retry_time_factor: float | None
     retry_time_cap: timedelta | str | None
-    after_ok: JobRef | Sequence[JobRef]
-    after_any: JobRef | Sequence[JobRef]
+    after_ok: Jobs
+    after_any: Jobs
     require_line: str | Sequence[str]
     require_file: PathLike | Sequence[PathLike]
 

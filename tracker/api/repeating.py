@@ -6,7 +6,7 @@ from datetime import timedelta
 from tracker.api.base import Base
 from tracker.api.options import Duration, JobRef
 from tracker.core.errors import InputError
-from tracker.core.public import Job, Replayed
+from tracker.core.public import Replayed
 from tracker.core.request import ResourceOverrides, as_duration
 from tracker.core.validation import validate
 from tracker.operations.replay import replay
@@ -43,8 +43,7 @@ class Repeating(Base):
             raise InputError("more memory or time needs resubmit")
         if jobs is None and not stuck:
             raise InputError("say which jobs to replay, or ask for those that are stuck")
-        named = [jobs] if isinstance(jobs, Job | int | str) else jobs or ()
-        ids = list(dict.fromkeys(job.id for job in self.get(named)))
+        ids = [] if jobs is None else [job.id for job in self._jobs(jobs)]
         found = to_replay(context) if stuck else {}
         if stuck:
             ids = sorted(found if jobs is None else found.keys() & ids)

@@ -5,6 +5,7 @@ from typing import overload
 
 from tracker.api.base import Base
 from tracker.api.options import Duration, JobRef
+from tracker.api.selection import Selection
 from tracker.core.public import Job, Progress
 from tracker.core.request import as_duration
 
@@ -42,12 +43,10 @@ class Waiting(Base):
         from tracker.daemon import waiting
 
         patience = waiting.Patience(None if timeout is None else as_duration(timeout))
-        if isinstance(jobs, Job | int | str):
-            job = patience.retry(lambda: self.get(jobs))
-            return waiting.wait(self._context, [job.id], patience, progress)[0]
-        named = list(jobs)
-        ids = patience.retry(lambda: self._resolve_ids(named))
-        return waiting.wait(self._context, ids, patience, progress)
+        selection = Selection(self._context.database, jobs)
+        patience.retry(selection.warn_about_arrays)
+        ended = waiting.wait(self._context, selection.ids, patience, progress)
+        return patience.retry(lambda: selection.as_named(ended))
 
     @overload
     def wait_submitted(self, jobs: JobRef, /, *, timeout: Duration | None = ...) -> Job: ...  # type: ignore[overload-overlap]

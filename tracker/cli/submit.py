@@ -298,7 +298,8 @@ def submit(
             raise InputError(_FOLLOW_TAKES_ONE)
         intake = create.Intake(open_context(), create.SOURCE, dry_run=dry_run)
         jobs = intake.prepare_all(chain(first, requests))
-    sweeps.note_partial_wait(session.context, jobs)
+    for note in intake.dependencies.notes():
+        say(f"Note: {note}")
     if dry_run:
         sweeps.print_dry_run(intake, jobs, sweep)
         return

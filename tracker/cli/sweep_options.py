@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -14,16 +12,14 @@ import click
 from tracker.cli.completion import FILE
 from tracker.cli.help_layout import option, together
 from tracker.cli.session import count, say
-from tracker.core.errors import InputError
 
 if TYPE_CHECKING:
-    from tracker.context import Context
-    from tracker.core.spec import Spec
     from tracker.intake.create import Intake
     from tracker.store.new_jobs import NewJob
 
 _SECTION = "Sweeps and dry runs"
 _NAMES_SHOWN = 8
+_STDIN = "standard input"
 _OPTIONS = (
     option(
         "--each",
@@ -65,12 +61,9 @@ def read_file(source: str) -> tuple[bytes, str]:
     """Return the content of a file, or for `-` of standard input, and its name for messages."""
     from tracker.intake import job_list
 
-    name = "standard input" if source == "-" else source
-    try:
-        with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as file:
-            return job_list.load(file, name), name
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}") from None
+    if source == "-":
+        return job_list.load(lambda: nullcontext(sys.stdin.buffer), _STDIN), _STDIN
+    return job_list.load_path(source)
 
 
 def prepare(
@@ -81,7 +74,6 @@ def prepare(
     params: Sequence[str],
 ) -> PreparedSweep:
     """Return the jobs of a sweep. `what` has its command, or its script and arguments."""
-    from tracker.core.command_line import suggests_a_secret
     from tracker.intake import job_list, parameter_table, sweep_templates
     from tracker.intake.sweep import Sweep
 
@@ -92,10 +84,10 @@ def prepare(
         table = parameter_table.read(*read_file(each[0]), sweep_templates.placeholders_in(options))
     sweep = Sweep(intake, options, parameter_table.with_grid(table, params))
     prepared = PreparedSweep(sweep.prepare(), sweep.unused)
-    for name in sweep.in_directives[:_NAMES_SHOWN]:
-        say(f"Warning: {{{name}}} is not filled in within a directive; give that as an option.")
-    for name in [*filter(suggests_a_secret, prepared.job.rows[0].parameters)][:_NAMES_SHOWN]:
-        say(f"Note: lists and reports show the values of {name}. Give a secret with --env instead.")
+    for warning in sweep.warnings:
+        say(f"Warning: {warning}")
+    for note in sweep.notes:
+        say(f"Note: {note}")
     return prepared
 
 
@@ -119,60 +111,18 @@ def summarize(sweep: PreparedSweep, ids: Sequence[int] = (), *, is_waiting: bool
         say(f"To wait for all of it: tracker wait --sweep {ids[0]}")
 
 
-def note_partial_wait(context: Context, jobs: Sequence[NewJob]) -> None:
-    """Warn if the jobs wait for nothing but the first job of a sweep, whose id is the sweep's."""
-    from tracker.store import jobs as stored_jobs
-
-    if len(after := list(jobs[0].after)) != 1:
-        return
-    with context.database.read() as connection:
-        ((id_, spec),) = stored_jobs.get_specs(connection, after).items()
-        is_first = stored_jobs.get(connection, id_).array_index == 0
-    if is_first and spec.sweep_name and spec.array_shape[0] > 1:
-        say(f"Note: job {id_} is only the first of its sweep. To wait for all, write sweep:{id_}.")
-
-
 def print_dry_run(intake: Intake, jobs: Sequence[NewJob], sweep: PreparedSweep | None) -> None:
     """Print a line for each job, and then each command that would submit some of them."""
     from tracker.cli.output import one_line
     from tracker.operations import preview
 
-    for job in jobs:
-        for line in _describe(job):
-            print(one_line(line))
     commands = 0
-    for command in (command for job in jobs for command in preview.commands(intake, job)):
-        print(f"$ {one_line(shlex.join(command))}")
-        commands += 1
+    for line, is_command in preview.lines(intake, jobs):
+        print(one_line(line))
+        commands += is_command
     sys.stdout.flush()
     if sweep:
         summarize(sweep)
     total = count(sum(len(job.indices) for job in jobs), "job")
     how = f", in {count(commands, 'submission')}" if commands else ""
     say(f"This was a dry run of {total}{how}. Nothing was stored or submitted.")
-
-
-def _describe(job: NewJob) -> Iterator[str]:
-    """Yield each job's name and command, with its resources, files and checks in a comment."""
-    from tracker.core.spec import Spec
-
-    for position, index in enumerate(job.indices):
-        row = job.rows[position] if job.rows else None
-        spec = Spec.from_json(row.spec) if row else job.spec
-        facts = {
-            **(row.parameters if row else {}),
-            **{f"--{name}": str(value) for name, value in _options_of(spec) if value},
-        }
-        words = [f"{name}={shlex.quote(value)}" for name, value in facts.items()]
-        words += (f"--require-line={shlex.quote(regex)}" for regex in spec.require_line)
-        words += (f"--require-file={shlex.quote(glob)}" for glob in spec.require_file)
-        comment = " ".join((*words, *spec.scheduler_options))
-        name = spec.name if index is None else f"{spec.name}[{index}]"
-        yield f"{name}: {shlex.join(spec.command_as_typed)}{comment and f'  # {comment}'}"
-
-
-def _options_of(spec: Spec) -> Iterator[tuple[str, object]]:
-    for name in ("partition", "account", "nodes", "ntasks", "cpus", "gpus", "output", "error"):
-        yield name, getattr(spec, name)
-    yield "memory", spec.memory_mb and f"{spec.memory_mb}M"
-    yield "time", spec.time_seconds and f"{spec.time_seconds}s"

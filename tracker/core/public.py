@@ -1,14 +1,18 @@
 """The Python API returns these values. Most of them are rows of the public SQL views."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field, fields
 from datetime import datetime
+from functools import partial
+from typing import Any, Self
 
 from tracker.core.errors import TrackerError
 from tracker.core.states import Action, EffectStatus, Outcome, Reason, Stage, State
 
+_LONGEST_IN_REPR = 30
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Job:
     """A `Job` describes a job at the moment when it was read. It does not change afterwards."""
 
@@ -45,6 +49,71 @@ class Job:
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Job {' '.join(self._describe())}>"
+
+    @property
+    def tasks(self) -> tuple["Job", ...]:
+        """Return the jobs that this value stands for as a dependency.
+
+        If `submit` returned it for an array, they are all of that array's tasks. Any other `Job`
+        stands for itself alone.
+        """
+        return (self,)
+
+    def _describe(self) -> list[str]:
+        index = "" if self.array_index is None else f"[{self.array_index}]"
+        words = [str(self.id), repr(f"{_shortened(self.name)}{index}"), self.state]
+        if self.exit_code:
+            words.append(f"(exit code {self.exit_code})")
+        elif self.reason:
+            words.append(f"({self.reason})")
+        if values := " ".join(f"{name}={value}" for name, value in self.parameters.items()):
+            words.append(_shortened(repr(values)[1:-1]))
+        return words
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class WholeArray(Job):
+    """This is the first task of an array, as `submit` returns it. It also knows the other tasks.
+
+    They are not a field, so it equals any other `Job` of that task, and `asdict` leaves them out.
+    """
+
+    all_tasks: InitVar[tuple[Job, ...]] = ()
+
+    def __post_init__(self, all_tasks: tuple[Job, ...]) -> None:
+        # Under this name, `dataclasses.replace` passes the tasks on.
+        vars(self)["all_tasks"] = all_tasks
+
+    @classmethod
+    def of(cls, tasks: Sequence[Job]) -> Self:
+        return cls(**_values_of(tasks[0]), all_tasks=tuple(tasks))
+
+    @property
+    def tasks(self) -> tuple[Job, ...]:
+        return tuple(vars(self)["all_tasks"])
+
+    def __eq__(self, other: object) -> bool:
+        return _values_of(self) == _values_of(other) if isinstance(other, Job) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
+        return partial(type(self), **_values_of(self), all_tasks=self.tasks), ()
+
+    def _describe(self) -> list[str]:
+        return [*super()._describe(), f"(first of {len(self.tasks):,} tasks)"]
+
+
+def _values_of(job: Job) -> dict[str, Any]:
+    return {field.name: getattr(job, field.name) for field in fields(job)}
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_IN_REPR else f"{text[: _LONGEST_IN_REPR - 3]}..."
 
 
 Progress = Callable[[Sequence[Job]], None]

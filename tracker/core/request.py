@@ -7,8 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 from itertools import islice
-from pathlib import PurePath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -23,7 +22,8 @@ from tracker.core import globs
 from tracker.core.arrays import MAX_JOBS, Array
 from tracker.core.errors import InputError
 from tracker.core.policy import RETRIABLE
-from tracker.core.public import Job
+from tracker.core.public import Job, WholeArray
+from tracker.core.scalars import is_scalar, scalar_text
 from tracker.core.states import Reason, State
 from tracker.core.units import (
     parse_duration,
@@ -62,9 +62,7 @@ def as_duration(value: timedelta | float | str) -> timedelta:
 
 def _as_text(value: object) -> object:
     """Convert a number, boolean or path from JSON or Python to the text that an option has."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float | PurePath) else value
+    return value if isinstance(value, str) or not is_scalar(value) else scalar_text(value)
 
 
 def _as_whole_number(value: object) -> object:
@@ -131,27 +129,50 @@ def _as_tuple(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
+def _items_of(value: object) -> Iterable[object]:
+    return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
 def _split_words(value: object) -> list[str]:
     """Split a list, or text with commas or spaces, into words. A `Job` becomes its id.
 
     This accepts both `1,2` and the lines of ids that `tracker submit` prints.
     """
-    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    texts = (str(item.id if isinstance(item, Job) else item) for item in items)
+    texts = (str(item.id if isinstance(item, Job) else item) for item in _items_of(value))
     every = (word[0] for text in texts for word in re.finditer(r"[^,\s]+", text))
     if len(words := list(islice(every, MAX_JOBS + 1))) > MAX_JOBS:
         raise ValueError(f"must not have more than {MAX_JOBS:,} entries")
     return words
 
 
-def _parse_job_references(value: object) -> list[str]:
+class Dependencies(NamedTuple):
+    """These are the jobs that one of `after_ok` and `after_any` names."""
+
+    typed: tuple[str, ...] = ()
+    """These were given as numbers or as text, such as `41-60`."""
+    jobs: tuple[int, ...] = ()
+    """These were given as `Job` values."""
+    later_tasks: tuple[int, ...] = ()
+    """These are the other tasks of each `Job` that stands for a whole array."""
+
+
+def _parse_dependencies(value: object) -> Dependencies:
     """Return the jobs that a dependency names, and reject an empty string.
 
     An empty string is more likely an unset shell variable than a request to wait for nothing.
     """
-    if (isinstance(value, list | tuple) and "" in value) or value == "":
+    items = list(islice(_items_of(value), MAX_JOBS + 1))
+    if "" in items:
         raise ValueError("must name a job")
-    return _split_words(value)
+    if len(words := _split_words(items)) and max(map(len, words)) > LONGEST_WORD:
+        raise ValueError(f"must not be longer than {LONGEST_WORD} characters")
+    jobs = [item for item in items if isinstance(item, Job)]
+    arrays = {job.id: job.tasks for job in jobs if isinstance(job, WholeArray)}
+    return Dependencies(
+        tuple(_split_words(item for item in items if not isinstance(item, Job))),
+        tuple(job.id for job in jobs),
+        tuple(task.id for tasks in arrays.values() for task in tasks[1:]),
+    )
 
 
 def _one_of(choices: Collection[str], problem: str) -> Callable[[object], list[str]]:
@@ -211,7 +232,7 @@ PathText = Annotated[Text, AfterValidator(_require_nonblank)]
 Word = Annotated[
     str, BeforeValidator(_as_text), AfterValidator(_require_nonblank), _one_line(LONGEST_WORD)
 ]
-Words = Annotated[tuple[Word, ...], _FAIL_FAST, BeforeValidator(_parse_job_references)]
+After = Annotated[InstanceOf[Dependencies], BeforeValidator(_parse_dependencies)]
 Count = Annotated[int, BeforeValidator(_as_whole_number), Field(ge=1, lt=2**31)]
 Gpus = Annotated[Word, _matching(r"([\w.-]+:)?\d{1,9}", "must be a count, or TYPE:COUNT")]
 Megabytes = Annotated[int, BeforeValidator(lambda value: parse_memory(str(value)))]
@@ -264,8 +285,8 @@ class Request(Strict):
     retry_memory_cap: Annotated[Megabytes, Field(gt=0)] | None = None
     retry_time_factor: Factor | None = None
     retry_time_cap: Annotated[TimeLimit, Field(gt=timedelta(0))] | None = None
-    after_ok: Words = ()
-    after_any: Words = ()
+    after_ok: After = Dependencies()
+    after_any: After = Dependencies()
     require_line: Annotated[tuple[Regex, ...], _FAIL_FAST, Field(max_length=MAX_CHECKS)] = ()
     require_file: Annotated[tuple[Pattern, ...], _FAIL_FAST, Field(max_length=MAX_CHECKS)] = ()
 

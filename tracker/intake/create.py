@@ -12,8 +12,7 @@ from pathlib import PurePath
 
 from tracker.context import Context
 from tracker.core.arrays import Array
-from tracker.core.chunks import chunks
-from tracker.core.errors import InputError, JobNotFoundError, TrackerError
+from tracker.core.errors import InputError, TrackerError
 from tracker.core.job import Wish
 from tracker.core.policy import NOT_THE_JOBS_FAULT, Policy
 from tracker.core.request import LONGEST_WORD, SHELL, Request
@@ -24,6 +23,7 @@ from tracker.hosts.base import Host
 from tracker.hosts.operations import Stat
 from tracker.intake import paths, subscriptions
 from tracker.intake.catching_up.run import catch_up
+from tracker.intake.dependencies import DependencyFinder
 from tracker.intake.provenance import Recorder
 from tracker.intake.script_cache import ScriptCache
 from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
@@ -32,10 +32,9 @@ from tracker.reconfigure import locations
 from tracker.reporters.base import JobFacts
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
-from tracker.store import leases, new_jobs, queries
+from tracker.store import leases, new_jobs
 from tracker.store.journal import BehindError
 from tracker.store.new_jobs import Added, NewJob
-from tracker.store.references import resolve
 from tracker.system import switch_group
 from tracker.system.files import describe
 from tracker.system.processes import user_name
@@ -58,6 +57,7 @@ class Intake:
         self._context = context
         self._submitter = context.environment
         self.environments = EnvironmentFile(context.config.state_dir, self._submitter)
+        self.dependencies = DependencyFinder(context.database)
         self._scripts = ScriptCache()
         self._provenance = Recorder(context, context.command_line if source == SOURCE else None)
         # These are cached because the rows of a large file tend to name the same few things.
@@ -65,7 +65,6 @@ class Intake:
         self._check_directory = cache(paths.check_directory)
         self._output = cache(check_output)
         self._origin_of = cache(paths.origin_of)
-        self._resolve_jobs = cache(self._existing_jobs)
 
     def prepare_all(self, requests: Iterable[tuple[str, Request]]) -> list[NewJob]:
         """Check the requests of one submission and return the jobs to store, or raise `InputError`.
@@ -117,8 +116,7 @@ class Intake:
                 "each task would run the hooks at the same time. Build once in a job of its own, "
                 "and give the array --after-ok; or put it in a --group"
             )
-        after = dict.fromkeys(self._resolve_jobs(request.after_any), False)
-        after |= dict.fromkeys(self._resolve_jobs(request.after_ok), True)
+        after = self.dependencies.of(request)
         on_hold = request.hold or native.hold
         workdir = self._check_directory(
             host,
@@ -182,6 +180,11 @@ class Intake:
             "retry_time_factor": request.retry_time_factor,
             "retry_time_cap": request.retry_time_cap,
         }
+        earlier_fingerprint = None
+        if request.key and (request.after_ok.later_tasks or request.after_any.later_tasks):
+            first_tasks = sorted(self.dependencies.of(request, whole_arrays=False).items())
+            earlier_rules = rules | {"after": first_tasks}
+            earlier_fingerprint = _fingerprint(cluster.name, spec, script, request, earlier_rules)
         return NewJob(
             where=where,
             key=request.key,
@@ -194,6 +197,7 @@ class Intake:
             array=array,
             after=after,
             fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
+            earlier_fingerprint=earlier_fingerprint,
             targets=subscriptions.targets(self._context, facts),
             lane=lane_of(spec, script, native.destination),
             wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
@@ -261,21 +265,6 @@ class Intake:
                     f"{daemon} cannot run the job in your present group ({group}), because "
                     f"{problem}; submit from the daemon's group, or start the daemon in this one"
                 )
-
-    def _existing_jobs(self, references: tuple[str, ...]) -> list[int]:
-        if not references:
-            return []
-        with self._context.database.read() as connection:
-            try:
-                ids: dict[int, None] = {}
-                for text in dict.fromkeys(references):
-                    ids |= dict.fromkeys(resolve(connection, text))
-                    SubmissionSize().add(1, dependencies=len(ids))
-                for chunk in chunks(list(ids)):
-                    queries.get(connection, chunk)
-                return list(ids)
-            except JobNotFoundError as error:
-                raise InputError(f"{error} to wait for") from None
 
     def _read_script(self, given: str) -> Script:
         return self._scripts.get(given)

@@ -5,7 +5,8 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import PurePath
+from contextlib import AbstractContextManager
+from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
 from tracker.core.arrays import MAX_JOBS
@@ -28,14 +29,22 @@ _HINT = 'each line should be one JSON object, such as {"command": ["echo", "hi"]
 Rows = Iterator[tuple[str, Mapping[str, Any]]]
 
 
-def load(file: BinaryIO, name: str) -> bytes:
+def load(open_file: Callable[[], AbstractContextManager[BinaryIO]], name: str) -> bytes:
     """Return a file's content, or raise `InputError` as soon as it is known to be too large."""
-    size = os.fstat(file.fileno()).st_size  # A pipe has no size.
-    with io.BytesIO() as content:
-        while max(size, content.tell()) <= LARGEST:
-            if not content.write(file.read(_PIECE_BYTES)):
-                return content.getvalue()
+    try:
+        with open_file() as file, io.BytesIO() as content:
+            size = os.fstat(file.fileno()).st_size  # A pipe has no size.
+            while max(size, content.tell()) <= LARGEST:
+                if not content.write(file.read(_PIECE_BYTES)):
+                    return content.getvalue()
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from None
     raise InputError(f"{name} is larger than {LARGEST >> 20} MB; split it")
+
+
+def load_path(path: str | os.PathLike[str]) -> tuple[bytes, str]:
+    """Return what `load` does for the file at this path, and its name for messages."""
+    return load(lambda: Path(path).open("rb"), name := os.fspath(path)), name
 
 
 def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tuple[str, Request]]:

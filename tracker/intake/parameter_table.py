@@ -51,6 +51,14 @@ def read(content: bytes, name: str, wanted: Collection[str]) -> Table:
     """
     content, is_json = job_list.as_text(content, name)
     names, found = _read_json(content, name) if is_json else _read_csv(content, name, wanted)
+    table = of_rows(names, found, name)
+    if not table.rows:
+        raise InputError(f"{name} has a header, and no rows; its first line must name the columns")
+    return table
+
+
+def of_rows(names: Values, found: PlacedRows, name: str) -> Table:
+    """Check the names and the rows, and return them as a table. Messages call it `name`."""
     _check_names(names, name)
     rows, places = list[Values](), list[str]()
     for where, row in found:
@@ -59,17 +67,25 @@ def read(content: bytes, name: str, wanted: Collection[str]) -> Table:
         _check_values(row, where)
         rows.append(row)
         places.append(where)
-    if not rows:
-        raise InputError(f"{name} has a header, and no rows; its first line must name the columns")
     return Table(names, rows, places)
 
 
 def with_grid(table: Table, lists: Sequence[str]) -> Table:
     """Combine each row with every choice from lists such as `seed=1..5`. The last varies most."""
+    return with_choices(table, list(map(_parse_list, lists)), "--param")
+
+
+def with_choices(table: Table, lists: Sequence[tuple[str, Sequence[str]]], where: str) -> Table:
+    """Combine each row with every choice from these named lists. Messages call them `where`."""
     if not lists:
         return table
-    names, choices = zip(*map(_parse_list, lists), strict=True)
-    _check_names(table.names + names, "--param")
+    names, choices = zip(*lists, strict=True)
+    _check_names(table.names + names, where)
+    for name, values in lists:
+        if len(values) > MAX_JOBS:
+            raise InputError(f"{where} {name} has more than {MAX_JOBS:,} values")
+        for value in values:
+            _check_values((value,), f"{where} {name}")
     each = math.prod(map(len, choices))
     if (count := len(table.rows) * each) > MAX_JOBS:
         raise InputError(f"the grid has {count:,} jobs, and one submission may have {MAX_JOBS:,}")
@@ -93,8 +109,6 @@ def _parse_list(option: str) -> tuple[str, list[str]]:
             raise InputError(f"--param {name} has more than {MAX_JOBS:,} values")
         if not comma:
             break
-    for value in values:
-        _check_values((value,), f"--param {name}")
     return name.strip(), values
 
 

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from tracker.core.arrays import Array
+from tracker.core.command_line import suggests_a_secret
 from tracker.core.errors import InputError
 from tracker.core.parameters import names_in, variable_of
 from tracker.core.request import LONGEST_WORD, Request
@@ -25,6 +26,7 @@ from tracker.intake.sweep_templates import SweepTemplates, pattern_filler, refus
 from tracker.jobfiles import output_patterns
 from tracker.store.new_jobs import NewJob, Row
 
+_MAX_REMARKS = 8
 _STREAMS = ("output", "error")
 _DIRECTIVE = re.compile(r"#[A-Z]+\s+-")
 _ROOM_OF_A_VARIABLE = 64
@@ -75,11 +77,23 @@ class Sweep:
         return [name for name in self._table.names if name not in self._templates.used]
 
     @property
-    def in_directives(self) -> list[str]:
-        """Return the parameters that the script's directives name, where nothing is filled in."""
+    def warnings(self) -> list[str]:
+        """Return a sentence for each parameter in a directive, where nothing is filled in."""
         lines = (line for line in self._directives if _DIRECTIVE.match(line))
         named = {name for line in lines for name in names_in(line)}
-        return [name for name in self._table.names if name in named]
+        return [
+            f"{{{name}}} is not filled in within a directive; give that as an option."
+            for name in self._table.names
+            if name in named
+        ][:_MAX_REMARKS]
+
+    @property
+    def notes(self) -> list[str]:
+        """Return a sentence for each parameter whose name suggests a secret."""
+        return [
+            f"lists and reports show the values of {name}. Give a secret with --env instead."
+            for name in filter(suggests_a_secret, self._table.names)
+        ][:_MAX_REMARKS]
 
     def prepare(self) -> NewJob:
         """Check every row, and return the array to store. Nothing of it is written."""

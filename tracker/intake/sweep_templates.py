@@ -18,9 +18,9 @@ from tracker.jobfiles import output_patterns
 Filler = Callable[[Sequence[str]], str]
 """A filler returns one text for a row of values, or raises `ValueError`."""
 
-_RESOURCES = ("cpus", "ntasks", "nodes", "gpus", "memory", "time", "partition", "account")
+RESOURCES = ("cpus", "ntasks", "nodes", "gpus", "memory", "time", "partition", "account")
 _FILLED = (
-    *_RESOURCES,
+    *RESOURCES,
     *("scheduler_options", "args", "command", "name", "output", "error", "env"),
     *("require_line", "require_file"),
 )
@@ -59,7 +59,7 @@ class SweepTemplates:
         self.used: set[str] = set()
         """These parameters are named by some placeholder."""
 
-        self._resources = {o: self._parse(o, options[o]) for o in _RESOURCES if o in options}
+        self._resources = {o: self._parse(o, options[o]) for o in RESOURCES if o in options}
         flags = self._parse_each("scheduler_options")
         self._flags = [partial(self._fill_flag, template) for template in flags]
         chosen = (column for t in (*self._resources.values(), *flags) for column in t.columns)

@@ -1,5 +1,6 @@
 """This module says how new jobs would be submitted, and what the scheduler would make of that."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import PurePath
@@ -18,6 +19,15 @@ from tracker.store.new_jobs import NewJob
 _TOKEN = "TOKEN"
 """Only a real submission has a token, and only a stored job an id, for which 0 stands."""
 _MAX_TESTS = 10
+
+
+def lines(intake: Intake, jobs: Sequence[NewJob]) -> Iterator[tuple[str, bool]]:
+    """Yield a line for each job, and then one for each command that would submit some of them.
+
+    Each comes with whether it is a command.
+    """
+    yield from ((line, False) for job in jobs for line in _describe(job))
+    yield from ((f"$ {shlex.join(argv)}", True) for job in jobs for argv in commands(intake, job))
 
 
 def commands(intake: Intake, job: NewJob) -> Iterator[Sequence[str]]:
@@ -76,3 +86,27 @@ def _arrays_of_sweep(
 def _files(cluster: Cluster, index: int | None, native_index: int | None) -> AttemptFiles:
     array_id = None if index is None else 0
     return AttemptFiles(cluster.host, 0, of_task(_TOKEN, native_index), array_id, index)
+
+
+def _describe(job: NewJob) -> Iterator[str]:
+    """Yield each job's name and command, with its resources, files and checks in a comment."""
+    for position, index in enumerate(job.indices):
+        row = job.rows[position] if job.rows else None
+        spec = Spec.from_json(row.spec) if row else job.spec
+        facts = {
+            **(row.parameters if row else {}),
+            **{f"--{name}": str(value) for name, value in _options_of(spec) if value},
+        }
+        words = [f"{name}={shlex.quote(value)}" for name, value in facts.items()]
+        words += (f"--require-line={shlex.quote(regex)}" for regex in spec.require_line)
+        words += (f"--require-file={shlex.quote(glob)}" for glob in spec.require_file)
+        comment = " ".join((*words, *spec.scheduler_options))
+        name = spec.name if index is None else f"{spec.name}[{index}]"
+        yield f"{name}: {shlex.join(spec.command_as_typed)}{comment and f'  # {comment}'}"
+
+
+def _options_of(spec: Spec) -> Iterator[tuple[str, object]]:
+    for name in ("partition", "account", "nodes", "ntasks", "cpus", "gpus", "output", "error"):
+        yield name, getattr(spec, name)
+    yield "memory", spec.memory_mb and f"{spec.memory_mb}M"
+    yield "time", spec.time_seconds and f"{spec.time_seconds}s"

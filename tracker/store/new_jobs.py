@@ -48,6 +48,8 @@ class NewJob:
     spec: Spec
     policy: Policy
     fingerprint: str
+    earlier_fingerprint: str | None = None
+    """The request had this in the releases that took an array for its first task alone."""
     lane: str = ""
     followed: bool = False
     targets: Targets | None = None
@@ -99,6 +101,8 @@ class Added(NamedTuple):
     ids: list[int]
     """The id of each job or task. A key that was known already gives the ids that it got then."""
     created: int
+    with_fewer_dependencies: Sequence[int] = ()
+    """These were known by their keys, and have their `NewJob`'s earlier fingerprint."""
 
 
 def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
@@ -133,11 +137,15 @@ def insert(
     """
     lock_inserts(connection)
     by_key, fingerprints = _known_keys(connection, source, [job.key for job in new if job.key])
-    unknown = []
+    unknown, earlier = [], []
     for job in new:
         if job.key is None or job.key not in fingerprints:
             unknown.append(job)
-        if job.key and fingerprints.setdefault(job.key, job.fingerprint) != job.fingerprint:
+        if not job.key or fingerprints.setdefault(job.key, job.fingerprint) == job.fingerprint:
+            continue
+        if job.key in by_key and fingerprints[job.key] == job.earlier_fingerprint:
+            earlier.append(by_key[job.key][0])
+        else:
             other = f"job {by_key[job.key][0]}" if job.key in by_key else "an earlier row"
             message = f"the key {job.key!r} belongs to {other}, which is a different job"
             raise InputError(f"{job.where}: {message}" if job.where else message)
@@ -159,7 +167,7 @@ def insert(
 
     by_key.update((job.key, own) for job, own in ids.items() if job.key)
     in_order = [id_ for job in new for id_ in (by_key[job.key] if job.key else ids[job])]
-    return Added(in_order, sum(map(len, ids.values())))
+    return Added(in_order, sum(map(len, ids.values())), earlier)
 
 
 def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> set[str]:

@@ -68,8 +68,13 @@ def get(connection: sa.Connection, ids: Sequence[int]) -> list[Job]:
 
 def with_its_tasks(connection: sa.Connection, job_id: int) -> list[Job]:
     """Return all the tasks of the array that has this id, or else the one job that has it."""
-    tasks = select(StoredJob.id).where(StoredJob.array_id == job_id).order_by(col(StoredJob.id))
-    return get(connection, connection.scalars(tasks).all() or [job_id])
+    return get(connection, task_ids(connection, job_id) or [job_id])
+
+
+def task_ids(connection: sa.Connection, array_id: int) -> Sequence[int]:
+    """Return the ids of an array's tasks, in order."""
+    tasks = select(StoredJob.id).where(StoredJob.array_id == array_id).order_by(col(StoredJob.id))
+    return connection.scalars(tasks).all()
 
 
 def find(connection: sa.Connection, wanted: JobFilter) -> list[Job]:

@@ -2,10 +2,12 @@
 
 import re
 import sys
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 from sqlmodel import col, select
 
+from tracker.core.arrays import as_ranges
 from tracker.core.errors import InputError, JobNotFoundError
 from tracker.store import counts
 from tracker.store.database import is_sqlite
@@ -32,6 +34,13 @@ def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
     if ids := sorted(connection.scalars(query)):
         return ids
     raise JobNotFoundError(f"there is no job {text}")
+
+
+def of_array(connection: sa.Connection, tasks: Sequence[int]) -> str:
+    """Return the text by which a user can name all these tasks of one array, and no other job."""
+    sweep = f"{_SWEEP}:{tasks[0]}"
+    is_whole = not _has_cluster(connection, _SWEEP) and resolve(connection, sweep) == list(tasks)
+    return sweep if is_whole else as_ranges(tasks)
 
 
 def sweeps_of(connection: sa.Connection, reference: str) -> sa.Select[int | None]:
