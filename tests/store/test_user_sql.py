@@ -12,6 +12,11 @@ PROMISED = {
     "attempts": "job_id attempt native_id runs hosts outcome exit_code submitted_at started_at "
     "ended_at project cpus gpus",
     "effects": "id job_id target kind status tries last_error next_try_at",
+    "usage": "job_id attempt run cluster account outcome reason status note started_at ended_at "
+    "run_seconds cpu_seconds max_rss_bytes node_rss_bytes gpu_utilization gpu_memory_bytes "
+    "energy_joules nodes cpus gpus gpu_type memory_bytes requested_cpus requested_gpus "
+    "requested_memory_bytes time_limit_seconds cpu_efficiency memory_efficiency time_efficiency "
+    "core_hours gpu_hours",
 }
 
 

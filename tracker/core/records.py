@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tracker.core.states import Reason, Sharing
+from tracker.core.usage import Usage
 
 
 class Phase(Enum):
@@ -89,6 +90,8 @@ class SchedulerRecord(NamedTuple):
     """True if the token is only in a path to a user's script, which anyone may submit again."""
     exit_code_caveat: str | None = None
     """These words, which start with `or`, name another exit code that would look the same."""
+    usage: Usage | None = None
+    """The figures of a run that has ended. It is None until the scheduler has them all."""
 
 
 def latest_of(accounts: Sequence[SchedulerRecord]) -> SchedulerRecord:

@@ -91,6 +91,13 @@ def format_memory(megabytes: int) -> str:
     return f"{megabytes}M" if megabytes % 1024 else f"{megabytes // 1024}G"
 
 
+def format_bytes(size: float) -> str:
+    """Format a measured size to two or three figures, such as `640K`, `213M` or `2.1G`."""
+    power = next((power for power in (1, 2, 3) if size < 999.5 * 1024**power), 4)
+    amount = size / 1024**power
+    return f"{round(amount, 1 if power > 2 and amount < 100 else 0):g}{'KMGT'[power - 1]}"
+
+
 def _checked_duration(text: str, seconds: float) -> timedelta:
     if seconds > _MAX_SECONDS:
         raise ValueError(f"{text!r} is longer than 50 years")

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from tracker.core import reports
 from tracker.core.job import Wish
 from tracker.core.states import Action, EffectStatus, Hook, Outcome, Reason, Stage, State
+from tracker.core.usage import EndedRun, RunOutcome
 from tracker.lifecycle.events import TRACKER, BaseJobUpdate, Event, HistoryEntry, NewEffect
 
 Callback = Callable[[BaseJobUpdate, Event], None]
@@ -71,6 +72,20 @@ def begin_run(update: BaseJobUpdate, event: Event) -> None:
         runs=attempt.runs + 1, hosts=event.hosts, started_at=attempt.started_at or at
     )
     update.job = job._replace(started_at=at)
+
+
+def end_run(outcome: RunOutcome) -> Callback:
+    """Return a callback that records the end of the job's run, if it is in one, for its usage."""
+
+    def record(update: BaseJobUpdate, event: Event) -> None:
+        job = update.job
+        if job.in_a_run:
+            at = None if event.reason is Reason.LOST else event.at or update.now
+            update.ended_runs.append(
+                EndedRun(job.attempt.runs, outcome, event.reason, job.started_at, at, event.usage)
+            )
+
+    return record
 
 
 def leave_run(update: BaseJobUpdate, event: Event) -> None:

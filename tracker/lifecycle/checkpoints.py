@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tracker.core.identity import ANYONE
 from tracker.core.job import Attempt, JobSnapshot, Wish
 from tracker.core.states import Hook, Outcome, Reason, Stage, State
+from tracker.core.usage import EndedRun, RunOutcome
 from tracker.lifecycle.events import TRACKER, Event, Trigger
 from tracker.lifecycle.machine import JobUpdate
 
@@ -170,6 +171,7 @@ def _fire_events(update: JobUpdate, goal: Checkpoint) -> None:
             _fire_up_to_the_run(update, goal, attempt)
     _fire_last_event(update, goal)
     if attempt:
+        update.ended_runs = _runs_since(job, attempt, goal, update.ended_runs)
         update.job = update.job._replace(latest=update.job.attempt._replace(**attempt._asdict()))
     if not goal.state.ended and _wanted(update.job.wish) != _wanted(goal.wish):
         update.fire(Event("wish", wish=goal.wish))
@@ -206,6 +208,19 @@ def _fire_last_event(update: JobUpdate, goal: Checkpoint) -> None:
         case _:
             trigger = _ENDINGS[goal.state]
     update.fire(Event(trigger, goal.reason, goal.detail, goal.ended_at, goal.actor, goal.exit_code))
+
+
+def _runs_since(
+    job: JobSnapshot, attempt: AttemptCheckpoint, goal: Checkpoint, fired: list[EndedRun]
+) -> list[EndedRun]:
+    """Return every run that has ended on the way to a checkpoint. The events end at most one."""
+    known = job.past_runs if job.latest and job.latest.number == attempt.number else 0
+    last = attempt.runs - (attempt.outcome is None and goal.started_at is not None)
+    runs = [EndedRun(number, RunOutcome.REQUEUED) for number in range(known + 1, last + 1)]
+    if runs and fired and attempt.outcome:
+        ended_at = fired[-1].ended_at and attempt.ended_at
+        runs[-1] = fired[-1]._replace(number=last, started_at=goal.started_at, ended_at=ended_at)
+    return runs
 
 
 def _wanted(wish: Wish | None) -> object:

@@ -8,6 +8,7 @@ from tracker.core.job import JobSnapshot, Wish
 from tracker.core.reports import Report
 from tracker.core.spec import Spec
 from tracker.core.states import Action, EffectStatus, Hook, Reason, State
+from tracker.core.usage import EndedRun, Usage
 
 TRACKER = "tracker"
 """The actor of every event that no person asked for."""
@@ -35,6 +36,8 @@ class Event(NamedTuple):
     """The wish with which a `wish` event replaces the job's own. None withdraws the job's wish."""
     spec: Spec | None = None
     """The spec that a `retry` gives the next attempt, if that has more memory or time."""
+    usage: Usage | None = None
+    """The figures of the run that the event ends, if the scheduler gave them with its news."""
 
 
 class HistoryEntry(NamedTuple):
@@ -71,6 +74,7 @@ class BaseJobUpdate:
     history: list[HistoryEntry] = field(default_factory=list)
     effects: list[NewEffect] = field(default_factory=list)
     hooks: list[Hook] = field(default_factory=list)
+    ended_runs: list[EndedRun] = field(default_factory=list)
     reports: list[tuple[str, Report]] = field(default_factory=list)
     """The reports to queue, each with its target."""
     before: JobSnapshot = field(init=False)

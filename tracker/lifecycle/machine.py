@@ -9,6 +9,7 @@ from typing import Any
 from transitions import EventData, Machine
 
 from tracker.core.states import EffectStatus, State
+from tracker.core.usage import RunOutcome
 from tracker.lifecycle import callbacks as on
 from tracker.lifecycle.events import BaseJobUpdate, Event, InternalTrigger, Trigger
 
@@ -33,6 +34,16 @@ _TRANSITIONS: dict[Trigger, tuple[tuple[State, ...], State, tuple[on.Callback, .
 
 After those callbacks, every transition also runs `reported`.
 """
+
+_ENDS_OF_A_RUN: dict[Trigger, RunOutcome] = {
+    "release": RunOutcome.REQUEUED,
+    "requeue": RunOutcome.REQUEUED,
+    "finish": RunOutcome.FINISHED,
+    "fail": RunOutcome.FAILED,
+    "retry": RunOutcome.FAILED,
+    "cancel": RunOutcome.CANCELLED,
+}
+"""These triggers first record the end of the job's run, if it is in one."""
 
 _INTERNAL_TRANSITIONS: dict[InternalTrigger, tuple[tuple[State, ...], on.Callback]] = {
     "wish": (_LIVE, on.wished),
@@ -74,7 +85,8 @@ def _build() -> Machine:
         send_event=True,
     )
     for trigger, (sources, dest, callbacks) in _TRANSITIONS.items():
-        after = map(_adapt, (*callbacks, on.reported))
+        first = [on.end_run(_ENDS_OF_A_RUN[trigger])] if trigger in _ENDS_OF_A_RUN else []
+        after = map(_adapt, (*first, *callbacks, on.reported))
         machine.add_transition(trigger, [s.value for s in sources], dest.value, after=[*after])
     for internal, (sources, callback) in _INTERNAL_TRANSITIONS.items():
         machine.add_transition(internal, [s.value for s in sources], None, after=_adapt(callback))

@@ -78,7 +78,14 @@ def next_event(
 
 def end(job: JobSnapshot, record: SchedulerRecord) -> Event:
     """Return the event for a final record: the job finishes, fails, is cancelled or is retried."""
-    event = Event("fail", record.reason, record.detail, record.ended_at, exit_code=record.exit_code)
+    event = Event(
+        "fail",
+        record.reason,
+        record.detail,
+        record.ended_at,
+        exit_code=record.exit_code,
+        usage=record.usage,
+    )
     if record.phase is Phase.COMPLETED:
         return event._replace(name="finish")
     if record.phase is Phase.FAILED:
@@ -191,7 +198,7 @@ def _event_towards_running(job: JobSnapshot, record: SchedulerRecord) -> Event:
 
 def _event_towards_queued(job: JobSnapshot, record: SchedulerRecord) -> Event | None:
     if job.in_a_run:
-        return _leave_run(job, Event("requeue", detail=record.detail))
+        return _leave_run(job, Event("requeue", detail=record.detail, usage=record.usage))
     if job.state is State.HELD:
         return Event("release", detail=record.detail, actor=_actor_for(job, Action.RELEASE))
     return None

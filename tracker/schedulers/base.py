@@ -29,6 +29,10 @@ class QueryFailedError(Exception):
     """A query to the scheduler failed, or gave an answer that cannot be trusted."""
 
 
+class NoUsageError(Exception):
+    """The scheduler keeps no figures of what runs used. The message says so, and why."""
+
+
 class ClusterSettings(Strict):
     """Every cluster has these settings, whatever its scheduler. docs/settings.md explains them."""
 
@@ -229,6 +233,14 @@ class Scheduler(ABC, Generic[S]):
 
         The call must be safe to repeat. Only a later poll confirms that the action worked.
         """
+
+    def usage(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
+        """Return the records of these jobs' runs as `accounting` does, with their `usage`.
+
+        A job may still be in the queue. This is called from a thread of its own, and only for runs
+        whose end came without figures. Raise `NoUsageError` if there will never be any.
+        """
+        raise NoUsageError("the scheduler does not say what jobs use")
 
     def launch_for(
         self, script: Script | None, spec: Spec, environment: Mapping[str, str]

@@ -24,9 +24,17 @@ class Edit(NamedTuple):
 
 
 def insert(
-    connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Sequence[Row]
+    connection: sa.Connection,
+    table: sa.Table,
+    names: Sequence[str],
+    rows: Sequence[Row],
+    *,
+    replacing: bool = False,
 ) -> None:
-    """Insert rows, each of which has a value for every column in `names`."""
+    """Insert rows, each of which has a value for every column in `names`.
+
+    With `replacing`, a row takes the place of any that has the same primary key.
+    """
     if not rows:
         return
     given = zip(names, zip(*rows, strict=True), strict=True)
@@ -34,6 +42,10 @@ def insert(
     columns = {name: values for name, values in given if values.count(None) < len(rows)}
     quoted, marks = (f'"{name}"' for name in columns), [_placeholder(connection)] * len(columns)
     statement = f"INSERT INTO {table.name} ({', '.join(quoted)}) VALUES ({', '.join(marks)})"
+    if replacing:
+        keys = table.primary_key.columns.keys()
+        others = (f'"{name}" = excluded."{name}"' for name in names if name not in keys)
+        statement += f" ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {', '.join(others)}"
     _execute(connection, statement, table, columns.items())
 
 

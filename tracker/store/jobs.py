@@ -19,7 +19,7 @@ from tracker.core.states import Stage, State
 from tracker.lifecycle import checkpoints
 from tracker.lifecycle.events import HistoryEntry
 from tracker.lifecycle.machine import JobUpdate
-from tracker.store import components, job_rows, journal, outbox, specs
+from tracker.store import components, job_rows, journal, outbox, specs, usage
 from tracker.store.database import Database, is_sqlite
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.leases import ADMISSION, VERIFICATION, Lease
@@ -175,6 +175,7 @@ def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     updates = [update for update in updates if update.changed]
     job_rows.write(connection, updates)
     outbox.record(connection, updates)
+    usage.add(connection, updates)
     checkpoint(connection, filter(checkpoints.is_due, updates))
     raised = [(u, u.job.spec) for u in updates if u.job.spec and u.job.spec is not u.base.spec]
     specs.replace(connection, [specs.Change.of(u.job, u.now, spec) for u, spec in raised])

@@ -30,7 +30,7 @@ from tracker.store.tables import (
 )
 
 
-def _view(name: str, row: type, *tables: sa.Table) -> sa.TableClause:
+def view(name: str, row: type, *tables: sa.Table) -> sa.TableClause:
     """Describe a view whose columns are the fields of the dataclass `row`.
 
     A column takes its type from the first of the tables that has a column of the same name.
@@ -39,10 +39,10 @@ def _view(name: str, row: type, *tables: sa.Table) -> sa.TableClause:
     return sa.table(name, *(sa.column(f.name, types.get(f.name, sa.Double())) for f in fields(row)))
 
 
-_JOBS = _view("jobs", Job, JOBS, ATTEMPTS)
-_HISTORY = _view("history", Transition, HISTORY)
-_ATTEMPTS = _view("attempts", AttemptRow, ATTEMPTS, JOBS)
-_EFFECTS = _view("effects", EffectRow, OUTBOX)
+_JOBS = view("jobs", Job, JOBS, ATTEMPTS)
+_HISTORY = view("history", Transition, HISTORY)
+_ATTEMPTS = view("attempts", AttemptRow, ATTEMPTS, JOBS)
+_EFFECTS = view("effects", EffectRow, OUTBOX)
 _ViewedJob = aliased(StoredJob, _JOBS, adapt_on_names=True)
 """The `jobs` view, addressed through those columns of the model that it shares."""
 _ORDERED_PARAMETERS = (

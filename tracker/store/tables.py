@@ -12,6 +12,7 @@ from tracker.core.job import Targets, Verdict
 from tracker.core.reports import Report
 from tracker.core.settings_problem import SettingsProblem
 from tracker.core.states import Action, EffectStatus, Outcome, Reason, Sharing, Stage, State, Step
+from tracker.core.usage import RunOutcome, UsageStatus
 from tracker.store.columns import Id, Labels, Packed, words
 
 
@@ -197,6 +198,46 @@ class StoredAttempt(Table, table=True):
     verdict: Verdict | None = _column(Packed(Verdict))
 
 
+class StoredUsage(Table, table=True):
+    """One run that has ended. `core.usage.Usage` explains the figures."""
+
+    __tablename__ = "tracker_usage"
+    __table_args__ = (
+        _index("ix_tracker_usage_due", "cluster", "due_at", where="due_at IS NOT NULL"),
+    )
+
+    job_id: int = _job_id(primary_key=True)
+    attempt: int = Field(primary_key=True)
+    run: int = Field(primary_key=True)
+    cluster: str
+    account: str | None
+    outcome: RunOutcome = _column(words(RunOutcome))
+    reason: Reason | None = _column(words(Reason))
+    started_at: datetime | None
+    ended_at: datetime | None
+    status: UsageStatus = _column(words(UsageStatus))
+    note: str | None
+    tries: int
+    due_at: datetime | None
+    """When the scheduler is to be asked for the figures. It is None unless they are waited for."""
+    run_seconds: float | None = _column(sa.Double())
+    cpu_seconds: float | None = _column(sa.Double())
+    max_rss_bytes: int | None = _column(sa.BigInteger())
+    node_rss_bytes: int | None = _column(sa.BigInteger())
+    gpu_utilization: float | None = _column(sa.Double())
+    gpu_memory_bytes: int | None = _column(sa.BigInteger())
+    energy_joules: float | None = _column(sa.Double())
+    nodes: int | None
+    cpus: int | None
+    gpus: int | None
+    gpu_type: str | None
+    memory_bytes: int | None = _column(sa.BigInteger())
+    requested_cpus: int | None
+    requested_gpus: int | None
+    requested_memory_bytes: int | None = _column(sa.BigInteger())
+    time_limit_seconds: int | None
+
+
 class StoredHistoryEntry(Table, table=True):
     __tablename__ = "tracker_history"
     __table_args__ = ({"sqlite_autoincrement": True},)
@@ -332,6 +373,7 @@ EARLIER_SPECS = Table.metadata.tables[StoredEarlierSpec.__tablename__]
 PROVENANCE = Table.metadata.tables[StoredProvenance.__tablename__]
 DEPENDENCIES = Table.metadata.tables[StoredDependency.__tablename__]
 ATTEMPTS = Table.metadata.tables[StoredAttempt.__tablename__]
+USAGE = Table.metadata.tables[StoredUsage.__tablename__]
 HISTORY = Table.metadata.tables[StoredHistoryEntry.__tablename__]
 OUTBOX = Table.metadata.tables[StoredEffect.__tablename__]
 LEASES = Table.metadata.tables[StoredLease.__tablename__]
