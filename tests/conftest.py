@@ -100,6 +100,20 @@ def newer_slurm_sandbox():
 
 
 @pytest.fixture(scope="session")
+def ssh_sandbox():
+    """Provide a login node that shares no files with the tests, and has no scheduler."""
+    with sandboxes.started("ssh") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def ssh_slurm_sandbox():
+    """Provide such a login node with Slurm."""
+    with sandboxes.started("ssh", "--slurm") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
 def condor_sandbox():
     with sandboxes.started("condor") as sandbox:
         yield sandbox

@@ -38,6 +38,7 @@ _OWN_FILE_PREFIXES = (
     "journal",
     "local",
     "scripts",
+    "ssh",
 )
 
 
@@ -86,6 +87,8 @@ class Context:
         """Close all but the database, which contexts with newer settings go on using."""
         for reporter in self.reporters.values():
             reporter.close()
+        for cluster in self.clusters.values():
+            cluster.host.close()
 
     def host_of(self, cluster: str) -> Host:
         """Return a cluster's host, or this machine if the cluster is not in the settings."""

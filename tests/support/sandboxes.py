@@ -90,13 +90,13 @@ def newer_slurm():
 
 def _require_root_for_slurm():
     if os.geteuid() != 0:
-        unavailable("the Slurm sandbox needs root, on Debian")
+        unavailable("the Slurm and SSH sandboxes need root, on Debian")
 
 
 @contextmanager
 def started(kind, *options, env=None):
     """Run a private server for the block. Skip the test if the server cannot start."""
-    if kind == "slurm":
+    if kind in ("slurm", "ssh"):
         _require_root_for_slurm()
     sandbox = Sandbox(kind)
     try:

@@ -16,7 +16,10 @@ END_TO_END = (
     "web",
 )
 """The tests in these directories use servers, browsers or whole installations."""
-SLOW_FIXTURES = {"site", "reader", "new_world", "pool", "cobalt", "pbs", "postgres_server"}
+SLOW_FIXTURES = {
+    *("site", "reader", "new_world", "pool", "cobalt", "pbs"),
+    *("postgres_server", "ssh_sandbox", "ssh_slurm_sandbox"),
+}
 SLOW_FILES = {
     "test_file_faults.py",
     "test_parsers.py",
@@ -45,7 +48,7 @@ def is_quick(item):
         directory not in END_TO_END
         and item.path.name not in SLOW_FILES
         and SLOW_FIXTURES.isdisjoint(item.fixturenames)
-        and not any(isinstance(value, str) and value == "postgres" for value in parameters)
+        and not any(isinstance(value, str) and value in ("postgres", "ssh") for value in parameters)
         and ("rig" not in item.fixturenames or directory in QUICK_WITH_A_RIG)
     )
 

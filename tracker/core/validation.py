@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from types import UnionType
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -122,7 +123,8 @@ def _describe_problem(model: type[BaseModel], problem: ErrorDetails, noun: str, 
 def _keys_at(model: type[BaseModel], path: list[str]) -> Collection[str]:
     """Return the keys that are allowed in the nested table at this path."""
     for key in path:
-        inner = model.model_fields[key].annotation
-        if isinstance(inner, type) and issubclass(inner, BaseModel):
-            model = inner
+        annotation = model.model_fields[key].annotation
+        for inner in get_args(annotation) if isinstance(annotation, UnionType) else [annotation]:
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                model = inner
     return model.model_fields

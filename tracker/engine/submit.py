@@ -3,13 +3,12 @@
 `lifecycle.handshake` has the rules.
 """
 
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from tracker.context import ClusterSession, Context
@@ -21,7 +20,7 @@ from tracker.core.spec import Spec
 from tracker.core.states import Stage, State, Step
 from tracker.engine import amend, sweep_arrays
 from tracker.engine.set_up import Row, SetUp
-from tracker.hosts.base import HostDownError
+from tracker.hosts.base import HostDownError, Task
 from tracker.jobfiles import wrapper
 from tracker.lifecycle import handshake
 from tracker.lifecycle.machine import JobUpdate
@@ -37,6 +36,8 @@ from tracker.system import log
 BATCH = 50
 _BATCH_SECONDS = 1
 """A batch is cut short after this long, so that cancels and releases need not wait for it."""
+_REMOTE_SCALE = 4
+"""Over SSH a batch is this many times larger and longer, since each takes some round trips."""
 
 
 class PlannedSubmission(NamedTuple):
@@ -152,7 +153,7 @@ def amended(
 def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
     """Submit one batch through the handshake, and return whether more jobs may be ready."""
     context, cluster = session.context, session.cluster
-    planned = plan(context, cluster, BATCH)
+    planned = plan(context, cluster, BATCH * _scale(cluster))
     if not planned or context.is_outdated():
         return False
     locations.note_queries(context, cluster, are_proved=False)
@@ -160,7 +161,7 @@ def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
     amend.defer(session, deferred)
     set_up = SetUp(session, [item.spec for item in planned])
     in_flight = _begin_submissions(session, planned)
-    results = _submit_all(session, set_up, planned, in_flight)
+    results = _Batch(session, set_up, in_flight).submit(planned)
     next_tries = faults.record(session.lease, context.now(), results, _errors(planned, results))
 
     notes = {id_: item.note for item in planned for id_ in item.ids}
@@ -176,50 +177,61 @@ def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
     return bool(in_flight or deferred) and bool(plan(context, cluster, 1))
 
 
-def _submit_all(
-    session: ClusterSession,
-    set_up: SetUp,
-    planned: Sequence[PlannedSubmission],
-    in_flight: Mapping[int, JobSnapshot],
-) -> dict[int, SubmitResult]:
-    """Run the submit commands, and return their results by job.
+class _Batch:
+    """Runs the submit commands of one batch, and stops early if the rest should wait."""
 
-    A job that has no result was not submitted, because the batch was cut short or its lane was
-    refused.
-    """
-    results: dict[int, SubmitResult] = {}
-    refused_lanes, outage = set(), threading.Event()
-    remaining, deadline = iter(planned), time.monotonic() + _BATCH_SECONDS
+    def __init__(
+        self, session: ClusterSession, set_up: SetUp, in_flight: Mapping[int, JobSnapshot]
+    ) -> None:
+        self._session, self._set_up, self._in_flight = session, set_up, in_flight
+        self._deadline = time.monotonic() + _BATCH_SECONDS * _scale(session.cluster)
+        self._results: dict[int, SubmitResult] = {}
+        self._refused_lanes: set[str] = set()
+        self._has_outage = False
+        self._withdrawn: set[int] = set()
+        """The first job of each submission that the host was told not to go on with."""
 
-    def submit_the_rest() -> None:
-        for item in remaining:
-            is_late = results and time.monotonic() > deadline
-            if session.stopping.is_set() or outage.is_set() or is_late:
-                return
-            members = [in_flight[id_] for id_ in item.ids if id_ in in_flight]
-            if not members or item.lane in refused_lanes:
-                continue
-            result, first = _submit(session, set_up, item, members), members[0]
-            if isinstance(result, Rejected) and item.amendment:
-                why = item.amendment.explain_refusal(result.message)
-                result = NotSetUp(why) if why else result
-            results.update({job.id: _for_task(session, result, job) for job in members})
-            if isinstance(result, TryLater | Unclear | NotSetUp):
-                log.warning(
-                    "submit_unsettled", job=first.id, cluster=first.cluster, error=result.message
-                )
-            if isinstance(result, TryLater | Unclear):
-                refused_lanes.add(item.lane)
-                if isinstance(result, Unclear) or result.outage:
-                    outage.set()
+    def submit(self, planned: Sequence[PlannedSubmission]) -> dict[int, SubmitResult]:
+        """Return the results by job.
 
-    at_once = min(session.cluster.settings.max_submitting, len(planned))
-    with ThreadPoolExecutor(max(at_once, 1)) as pool:
-        others = [pool.submit(submit_the_rest) for _ in range(at_once - 1)]
-        submit_the_rest()
-    for other in others:
-        other.result()
-    return results
+        A job that has no result was not submitted, because the batch was cut short or its lane was
+        refused.
+        """
+        cluster = self._session.cluster
+        tasks = [
+            Task(partial(self._submit, item, members), partial(self._is_wanted, item))
+            for item in planned
+            if (members := [self._in_flight[id_] for id_ in item.ids if id_ in self._in_flight])
+        ]
+        cluster.host.overlap(tasks, cluster.settings.max_submitting)
+        return self._results
+
+    def _is_wanted(self, item: PlannedSubmission) -> bool:
+        is_late = self._results and time.monotonic() > self._deadline
+        is_refused = self._has_outage or item.lane in self._refused_lanes
+        if is_late or is_refused or self._session.stopping.is_set():
+            self._withdrawn.add(item.ids[0])
+        return item.ids[0] not in self._withdrawn
+
+    def _submit(self, item: PlannedSubmission, members: Sequence[JobSnapshot]) -> None:
+        result, first = _submit(self._session, self._set_up, item, members), members[0]
+        if isinstance(result, TryLater) and item.ids[0] in self._withdrawn:
+            return
+        if isinstance(result, Rejected) and item.amendment:
+            why = item.amendment.explain_refusal(result.message)
+            result = NotSetUp(why) if why else result
+        self._results.update({job.id: _for_task(self._session, result, job) for job in members})
+        if isinstance(result, TryLater | Unclear | NotSetUp) and not self._has_outage:
+            log.warning(
+                "submit_unsettled", job=first.id, cluster=first.cluster, error=result.message
+            )
+        if isinstance(result, TryLater | Unclear):
+            self._refused_lanes.add(item.lane)
+            self._has_outage |= isinstance(result, Unclear) or result.outage
+
+
+def _scale(cluster: Cluster) -> int:
+    return _REMOTE_SCALE if cluster.host.is_remote else 1
 
 
 def _begin_submissions(

@@ -1,19 +1,34 @@
 """The interface of a host: the machine on which a cluster's commands run and its files are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta, tzinfo
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from tracker.core.errors import TrackerError
 from tracker.hosts.operations import Operation, Outcomes, T
-from tracker.system.shell import CommandError, Result
+from tracker.system.shell import CommandError, NotStartedError, Result
+
+LOG_IN_AGAIN = "run `tracker connect {cluster}`"
+"""The message of a `HostDownError` ends with this if only a person can make the connection."""
 
 
 class HostDownError(CommandError, TrackerError):
     """The host as a whole cannot be used just now. What it was asked to do may have been done."""
+
+
+class NotConnectedError(HostDownError, NotStartedError):
+    """The host could not be reached at all, so it has done nothing of what was asked."""
+
+
+class Task(NamedTuple):
+    """A piece of work that uses a host, for `Host.overlap`."""
+
+    run: Callable[[], None]
+    is_wanted: Callable[[], bool] = lambda: True
+    """Once this is false the task is not begun, or if it has been, its commands are not started."""
 
 
 class User(NamedTuple):
@@ -44,10 +59,25 @@ class Host(ABC):
     may raise `HostDownError`, which is an outage. Several threads may use a host at once.
     """
 
-    state_dir: PurePath
-    """The directory on this host for the jobs' wrappers, exit files and default output."""
-    time_zone: tzinfo | None
-    """The zone in which programs on this host write local times, or None if it is the tracker's."""
+    is_remote: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def state_dir(self) -> PurePath:
+        """Return the directory for the jobs' wrappers, exit files and default output.
+
+        Like `user`, a remote host needs a connection for this only the first time ever.
+        """
+
+    @property
+    @abstractmethod
+    def environment(self) -> Mapping[str, str]:
+        """Return the variables of a remote login, or else the tracker's own without its secrets."""
+
+    @property
+    def time_zone(self) -> tzinfo | None:
+        """Return the zone in which programs write local times, or None if it is the tracker's."""
+        return None
 
     @property
     @abstractmethod
@@ -87,6 +117,24 @@ class Host(ABC):
         """
 
     @abstractmethod
+    def stream(
+        self, argv: Sequence[str], *, stdin: Iterable[bytes] = ()
+    ) -> Generator[bytes, None, None]:
+        """Run a command in `/` with the host's `environment`, and yield its output in blocks.
+
+        It may take any time, as long as bytes keep moving. Raise `CommandError` if it fails. An
+        error from `stdin`, or closing the generator, ends the command.
+        """
+
+    @abstractmethod
+    def overlap(self, tasks: Sequence[Task], at_once: int = 1) -> None:
+        """Run tasks that use this host, in order, with up to `at_once` commands at a time.
+
+        A remote host sends the `perform` and `run` calls of all the tasks together, and makes
+        equal calls only once.
+        """
+
+    @abstractmethod
     def find_program(self, name: str) -> str:
         """Return a program's absolute path, or raise `NotStartedError` if there is none."""
 
@@ -109,6 +157,10 @@ class Host(ABC):
     @abstractmethod
     def aborting(self) -> AbstractContextManager[None]:
         """Return a context in which the calls of all threads are cut short."""
+
+    def close(self) -> None:
+        """End what the host keeps running for its next call. It can still be used afterwards."""
+        return
 
     def expand_home(self, path: str) -> str:
         """Expand a leading `~`, which no shell has done in a file or after an equals sign."""

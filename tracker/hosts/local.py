@@ -3,14 +3,16 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from pathlib import Path, PurePath
 from threading import Event
 from typing import Any, Self
 
-from tracker.hosts.base import Host, HostDownError, LinesFound, User
+from tracker.core.units import format_duration
+from tracker.hosts.base import Host, HostDownError, LinesFound, Task, User
 from tracker.hosts.operations import (
     Collect,
     Content,
@@ -26,8 +28,9 @@ from tracker.hosts.operations import (
 )
 from tracker.system import limits as process_limits
 from tracker.system.file_processes import FILE_TIMEOUT, PROCESSES, Call, Outcome
+from tracker.system.pipes import EndedError, Pipes, SilentError
 from tracker.system.processes import user_name
-from tracker.system.shell import CommandError, NotStartedError, Result, Shell, find
+from tracker.system.shell import CommandError, NotStartedError, Result, Shell, find, result_of
 
 COMMAND_TIMEOUT = timedelta(seconds=60)
 
@@ -38,18 +41,26 @@ _SCAN_TIMEOUT = timedelta(minutes=1)
 class LocalHost(Host):
     """A `LocalHost` starts commands itself, and leaves all work on files to child processes."""
 
-    time_zone = None
-
     def __init__(
         self,
         state_dir: Path,
         command_timeout: timedelta = COMMAND_TIMEOUT,
         file_timeout: timedelta = FILE_TIMEOUT,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
-        self.state_dir = state_dir
+        self._state_dir, self._command_timeout = state_dir, command_timeout
+        self._environment = {"PATH": os.defpath} if environment is None else environment
         self._shell, self._scan_shell = Shell(command_timeout), Shell(_SCAN_TIMEOUT)
         self._file_timeout = file_timeout
         self._aborted = Event()
+
+    @property
+    def state_dir(self) -> Path:
+        return self._state_dir
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        return self._environment
 
     @property
     def user(self) -> User:
@@ -83,6 +94,33 @@ class LocalHost(Host):
         shell = self._shell if timeout is None else Shell(timeout)
         return shell.run(argv, env=env, cwd=cwd, stdin=stdin)
 
+    def stream(
+        self, argv: Sequence[str], *, stdin: Iterable[bytes] = ()
+    ) -> Generator[bytes, None, None]:
+        argv = [self.find_program(argv[0]), *argv[1:]]
+        with closing(Pipes(argv, env=self.environment, cwd="/", aborted=self._aborted)) as pipes:
+            pipes.feed(stdin, then_close=True)
+            while self._exchange(pipes):
+                if block := bytes(pipes.stdout):
+                    pipes.stdout.clear()
+                    yield block
+        if status := pipes.status:
+            raise CommandError(result_of(pipes.program, status, b"", pipes.stderr).complaint)
+
+    def overlap(self, tasks: Sequence[Task], at_once: int = 1) -> None:
+        remaining = iter(tasks)
+
+        def run_the_rest() -> None:
+            for task in remaining:
+                if task.is_wanted():
+                    task.run()
+
+        with ThreadPoolExecutor(at_once) as pool:
+            others = [pool.submit(run_the_rest) for _ in range(min(at_once, len(tasks)) - 1)]
+            run_the_rest()
+        for other in others:
+            other.result()
+
     def find_program(self, name: str) -> str:
         if "/" in name:
             return find(name)
@@ -100,6 +138,12 @@ class LocalHost(Host):
     ) -> LinesFound:
         return LinesFound(**self._scan("lines", path, start, offset, *regexes))
 
+    def search_part(
+        self, path: PurePath, start: int, offset: int, regexes: Sequence[str]
+    ) -> LinesFound:
+        """Search like `search_lines`, in a copy of a part of a file that goes on after it."""
+        return LinesFound(**self._scan("part", path, start, offset, *regexes))
+
     def search_files(self, directory: PurePath, globs: Sequence[str]) -> Sequence[str]:
         return list(self._scan("files", directory, *globs)["found"])
 
@@ -111,6 +155,21 @@ class LocalHost(Host):
                 yield
         finally:
             self._aborted.clear()
+
+    def _exchange(self, pipes: Pipes) -> bool:
+        """Wait for a stream's bytes to move, and return False once its command has ended."""
+        try:
+            pipes.exchange(self._command_timeout.total_seconds())
+        except EndedError:
+            return False
+        except SilentError as error:
+            limit = format_duration(self._command_timeout)
+            raise HostDownError(f"{error} within {limit}") from None
+        except CommandError as error:
+            if self._aborted.is_set():
+                raise HostDownError(str(error)) from None
+            raise
+        return True
 
     def _call(self, calls: Sequence[Call]) -> list[Outcome]:
         try:

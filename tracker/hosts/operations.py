@@ -4,7 +4,7 @@ An operation is a plain value, so that many can travel to a host at once. Its pa
 is a `PurePath` because the file need not be visible from the tracker's own machine.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Generic, Literal, NamedTuple, TypeVar, cast
@@ -113,6 +113,10 @@ class Outcomes:
         if isinstance(outcome, OSError):
             raise outcome.with_traceback(None)
         return cast(T, outcome)
+
+    def only(self, operations: Iterable[Operation[object]]) -> "Outcomes":
+        """Return the outcomes of a part of the batch."""
+        return Outcomes({operation: self._outcomes[operation] for operation in operations})
 
     def check(self) -> None:
         """Raise the first error, if any operation has failed."""

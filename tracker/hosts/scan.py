@@ -1,6 +1,7 @@
 """This program searches for lines or files, and prints the result as JSON.
 
     scan.py lines FILE START OFFSET REGEX...
+    scan.py part FILE START OFFSET REGEX...
     scan.py files DIRECTORY GLOB...
 
 It runs as a separate process, because a thread cannot be stopped in the middle of a regular
@@ -27,14 +28,17 @@ _CUT = "\N{REPLACEMENT CHARACTER}"
 _TURN_SECONDS = 0.5
 _CPU_SECONDS = 3
 """One expression may use this much CPU time on one block. A normal one needs a thousandth of it."""
-_PERMANENT_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
+PERMANENT_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
+NOT_REGULAR = "Not a regular file"
 
 
 class _TooSlowError(Exception):
     pass
 
 
-def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object]:
+def lines(
+    path: str, start: str, offset: str, *regexes: str, is_part: bool = False
+) -> dict[str, object]:
     """Search the file from `offset` for one turn of about `_TURN_SECONDS`.
 
     The bytes before `start` are not the job's output. The result lists the expressions that were
@@ -44,12 +48,12 @@ def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
-        if error.errno not in _PERMANENT_ERRORS:
+        if error.errno not in PERMANENT_ERRORS:
             raise
         return {"problem": error.strerror}
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
-        return {"problem": "Not a regular file"}
+        return {"problem": NOT_REGULAR}
     first, position = int(start), int(offset)
     # The file has been rewritten, or is not yet visible in full on this host.
     if status.st_size < position:
@@ -61,6 +65,8 @@ def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object
     deadline = time.monotonic() + _TURN_SECONDS
     more = False
     for block, after in _blocks(descriptor, first, position):
+        if more := is_part and position + BLOCK > status.st_size:
+            break
         position = after
         for regex, compiled in list(wanted.items()):
             try:
@@ -73,6 +79,11 @@ def lines(path: str, start: str, offset: str, *regexes: str) -> dict[str, object
         if not wanted or (more := time.monotonic() > deadline):
             break
     return {"found": found, "too_slow": too_slow, "offset": position, "more": more}
+
+
+def part(path: str, start: str, offset: str, *regexes: str) -> dict[str, object]:
+    """Search like `lines`, but leave the last block, because the real file goes on after it."""
+    return lines(path, start, offset, *regexes, is_part=True)
 
 
 def files(directory: str, *patterns: str) -> dict[str, object]:
@@ -121,6 +132,6 @@ def _interrupt(*_: object) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGVTALRM, _interrupt)
     try:
-        print(json.dumps((lines if sys.argv[1] == "lines" else files)(*sys.argv[2:])))
+        print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
     except OSError as error:
         sys.exit(f"cannot read {sys.argv[2]}: {error.strerror}")

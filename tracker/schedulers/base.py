@@ -18,6 +18,7 @@ from tracker.core.states import Action
 from tracker.core.validation import Duration, PositiveDuration, Strict
 from tracker.hosts.base import Host
 from tracker.hosts.local import COMMAND_TIMEOUT, LocalHost
+from tracker.hosts.ssh.settings import SshSettings
 from tracker.jobfiles.environments import NO_ORIGIN, Origin
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import Launch, SchedulerVariables
@@ -49,6 +50,7 @@ class ClusterSettings(Strict):
     cancel_suspended: bool = False
     stuck_after: Duration | None = None
     default_output: Literal["state_folder", "scheduler"] = "state_folder"
+    ssh: SshSettings | None = None
 
     @property
     def stuck_threshold(self) -> timedelta:
@@ -177,10 +179,13 @@ class Scheduler(ABC, Generic[S]):
     ) -> None:
         self.name = name
         self.settings = settings
-        self.environment = environment
-        """This is the tracker's own environment, without its secrets."""
-        self.host: Host = LocalHost(state_dir, settings.command_timeout, settings.file_timeout)
+        self.host = _host_of(name, settings, state_dir, environment)
         """The adapter runs its commands, and reaches its jobs' files, only through this host."""
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """Return the variables that the host's commands start from. A remote host is asked."""
+        return self.host.environment
 
     @abstractmethod
     def check_installed(self) -> None:
@@ -344,3 +349,15 @@ class Scheduler(ABC, Generic[S]):
 
     def _nothing_to_adopt(self) -> InputError:
         return InputError(f"only the tracker submits to {self.name}, so there is nothing to adopt")
+
+
+def _host_of(
+    name: str, settings: ClusterSettings, state_dir: Path, environment: Mapping[str, str]
+) -> Host:
+    timeouts = settings.command_timeout, settings.file_timeout
+    here = LocalHost(state_dir, *timeouts, environment)
+    if settings.ssh is None:
+        return here
+    from tracker.hosts.ssh.host import SshHost
+
+    return SshHost(name, settings.ssh, here, *timeouts)

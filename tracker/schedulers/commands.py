@@ -67,7 +67,7 @@ class CommandScheduler(Scheduler[S]):
         self.id_format.check_adoptable([native_id])
 
     def has_no_commands(self) -> bool:
-        if self.settings.commands.model_fields_set:
+        if self.settings.commands.model_fields_set or self.settings.ssh:
             return False
         for argv in self.needed_commands().values():
             with suppress(NotStartedError):
@@ -108,11 +108,15 @@ class CommandScheduler(Scheduler[S]):
 
     def query_settings(self) -> Mapping[str, object]:
         commands = self.settings.commands.model_dump(exclude_defaults=True)
-        return {
+        chosen = {
             f"commands.{name}": commands[name]
             for name in self.query_commands or commands
             if name in commands
-        } | {
+        }
+        if ssh := self.settings.ssh:  # The login's variables are not known without a connection.
+            route = ssh.model_dump(exclude_defaults=True, exclude={"state_dir"})
+            return chosen | {f"ssh.{name}": value for name, value in route.items()}
+        return chosen | {
             f"${name}": self.environment[name]
             for name in self.server_variables
             if name in self.environment

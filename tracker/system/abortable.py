@@ -8,8 +8,9 @@ from contextlib import contextmanager
 class Abortable:
     """An `Abortable` makes blocking calls, which another thread can interrupt."""
 
-    def __init__(self) -> None:
-        self._aborted = threading.Event()
+    def __init__(self, aborted: threading.Event | None = None) -> None:
+        """An owner that makes other blocking calls too may give its own event."""
+        self._aborted = aborted or threading.Event()
 
     @contextmanager
     def aborting(self) -> Iterator[None]:

@@ -36,9 +36,9 @@ _LOADER = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))"
 _CALLS_AT_ONCE = 32
 _POLL_SECONDS = 0.1
 _START_SECONDS = 60
-_IMPATIENT_SECONDS = 60
-_IMPATIENCE = 10
-"""For `_IMPATIENT_SECONDS` after a time-out, the deadline is this many times shorter.
+IMPATIENT_SECONDS = 60
+IMPATIENCE = 10
+"""For `IMPATIENT_SECONDS` after a time-out, the deadline is this many times shorter.
 
 A hung mount has many paths. Waiting in full for each would leave no time for the jobs elsewhere.
 """
@@ -68,10 +68,10 @@ class FileProcesses:
         blocked = self._blocked_paths()
         wanted = [call for call in calls if call[1] not in blocked]
         is_impatient = time.monotonic() < self._impatient_until
-        seconds = timeout.total_seconds() / (_IMPATIENCE if is_impatient else 1)
+        seconds = timeout.total_seconds() / (IMPATIENCE if is_impatient else 1)
         answers = self._ask(wanted, seconds, aborted) if wanted else {}
         if len(answers) < len(wanted) and not is_impatient:
-            self._impatient_until = time.monotonic() + _IMPATIENT_SECONDS
+            self._impatient_until = time.monotonic() + IMPATIENT_SECONDS
         silence = f"the file system gave no answer within {format_duration(timeout)}"
         return [answers.get(call) or (False, (errno.ETIMEDOUT, silence, call[1])) for call in calls]
 

@@ -44,20 +44,24 @@ def under(limits: Mapping[str, int], argv: Sequence[str]) -> list[str]:
 
     A limit that is above the hard limit is skipped, and so is a niceness below our own.
     """
-    settings = [
-        f"umask {value:o}" if flag == "umask" else f"ulimit -S{flag} {_format_limit(value)}"
-        for flag, value in limits.items()
-        if flag not in ("group", "nice")
-    ]
     if (nicer := limits.get("nice", 0) - os.nice(0)) > 0:
         argv = ["/usr/bin/nice", "-n", str(nicer), *argv]
-    script = EXEC_FUNCTION + f"{{ {'; '.join([':', *settings])}; }} 2>/dev/null; "
+    script = EXEC_FUNCTION + f"{{ {'; '.join([':', *setters(limits)])}; }} 2>/dev/null; "
     if (group := limits.get("group")) is not None:
         # The shell compares the groups, because it may be started by a process other than this one.
         switch = shlex.join([*switch_group.PROGRAM, str(group)])
         script += f'[[ $GROUPS == {group} ]] || set -- {switch} "$@"; '
     script += 'tracker_command=("$@"); tracker_exec'
     return ["/bin/bash", "-p", "-c", script, "tracker", *argv]
+
+
+def setters(limits: Mapping[str, int]) -> list[str]:
+    """Return the commands with which bash takes on the umask and the resource limits."""
+    return [
+        f"umask {value:o}" if flag == "umask" else f"ulimit -S{flag} {_format_limit(value)}"
+        for flag, value in limits.items()
+        if flag not in ("group", "nice")
+    ]
 
 
 def _format_limit(value: int) -> str:

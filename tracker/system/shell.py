@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from threading import Event
 from typing import IO
 
 from tracker.core.units import format_duration
@@ -60,8 +61,8 @@ class Result:
 class Shell(Abortable):
     """A `Shell` runs commands, each with the same time limit."""
 
-    def __init__(self, timeout: timedelta) -> None:
-        super().__init__()
+    def __init__(self, timeout: timedelta, aborted: Event | None = None) -> None:
+        super().__init__(aborted)
         self._timeout = timeout
 
     def run(
@@ -97,15 +98,12 @@ class Shell(Abortable):
         try:
             stdout, stderr = self._collect(process, program)
         except BaseException:
-            _kill(process)
+            kill_group(process)
             raise
         finally:
             for pipe in filter(None, (process.stdout, process.stderr)):
                 pipe.close()
-        if stdout.count(b"\n") > _MAX_LINES:
-            raise CommandError(f"{program} printed more than {_MAX_LINES:,} lines")
-        del stderr[_KEPT_ERROR_BYTES:]
-        return Result(program, process.returncode, _decode(stdout), _decode(stderr))
+        return result_of(program, process.returncode, stdout, stderr)
 
     def _collect(self, process: subprocess.Popen[bytes], program: str) -> list[bytearray]:
         """Read the command's output and error output until it exits, enforcing the limits."""
@@ -134,6 +132,15 @@ class Shell(Abortable):
                 if time.monotonic() > deadline:
                     limit = format_duration(self._timeout)
                     raise CommandError(f"{program} gave no answer within {limit}")
+
+
+def result_of(
+    program: str, status: int, stdout: bytes | bytearray, stderr: bytes | bytearray
+) -> Result:
+    """Turn what a command printed into text. Raise `CommandError` if it has too many lines."""
+    if stdout.count(b"\n") > _MAX_LINES:
+        raise CommandError(f"{program} printed more than {_MAX_LINES:,} lines")
+    return Result(program, status, _decode(stdout), _decode(stderr[:_KEPT_ERROR_BYTES]))
 
 
 def detach(argv: Sequence[str], *, env: Mapping[str, str], output: int) -> int:
@@ -171,7 +178,7 @@ def summarize(text: str) -> str:
     return summary if len(summary) <= _MAX_MESSAGE_LENGTH else summary[:_MAX_MESSAGE_LENGTH] + "..."
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
+def kill_group(process: subprocess.Popen[bytes]) -> None:
     """Kill a command's process group. One that hangs on a mount may not die, and is left behind."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
@@ -205,5 +212,5 @@ def _read_ready_pipes(selector: selectors.BaseSelector) -> bool:
     return bool(ready)
 
 
-def _decode(output: bytearray) -> str:
+def _decode(output: bytes | bytearray) -> str:
     return output.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -1,0 +1,1 @@
+"""This package is the host that is reached through the system's OpenSSH client."""
