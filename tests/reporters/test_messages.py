@@ -67,6 +67,15 @@ def test_in_slack_a_jobs_text_can_neither_format_nor_link_nor_mention(rig, hook)
     ]
 
 
+def test_in_slack_a_task_has_its_place_in_its_sweep(rig, hook):
+    configure(rig, "webhook", url=hook.address, states=["cancelled"], format="slack")
+    rig.submit(array="7-8")
+    rig.ask("cancel", 2)
+    rig.report("it")
+    text = "Job 2 `true` (task 8 of sweep 1) on hpc was cancelled (user)"
+    assert [request.json for request in hook.taken] == [{"text": text}]
+
+
 @pytest.mark.parametrize(
     ("settings", "events"),
     [

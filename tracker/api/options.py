@@ -54,6 +54,7 @@ class Options(TypedDict, total=False):
     retry_memory_cap: int | str | None
     retry_time_factor: float | None
     retry_time_cap: timedelta | str | None
+    notify: Literal["end", "fail"] | None
     after_ok: Jobs
     after_any: Jobs
     require_line: str | Sequence[str]

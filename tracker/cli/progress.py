@@ -4,7 +4,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from rich.console import Console
@@ -18,11 +18,12 @@ from tracker.cli import failures, output, state_counts
 from tracker.cli.session import NO_EXIT_CODE, Session, count, say
 from tracker.cli.spooled_output import spooled_output
 from tracker.cli.tail import Tail
+from tracker.core.errors import TrackerError
 from tracker.core.public import Job, Progress
 from tracker.core.states import State
 from tracker.core.units import format_duration
 from tracker.daemon import waiting
-from tracker.status import explain
+from tracker.status import explain, notifiers
 
 _MAX_LINES = 10
 
@@ -71,6 +72,9 @@ def watch(
         failures.report(session, ended)
     if len(ended) == 1 and ended[0].state is State.FAILED and ended[0].exit_code is None:
         say(explain.why(session.context, ended[0].id)[0])
+    with suppress(TrackerError):  # The wait has succeeded, so an outage now is no error.
+        for warning in notifiers.left_unsent(session.context):
+            say(warning)
     unsuccessful = next((job for job in ended if job.state is not State.FINISHED), None)
     return 0 if unsuccessful is None else unsuccessful.exit_code or NO_EXIT_CODE
 

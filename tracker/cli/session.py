@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracker.cli.help_layout import option
+from tracker.core.units import count as count
 from tracker.core.units import parse_duration
 from tracker.system.signals import is_ignored
 
@@ -93,11 +94,6 @@ def say(message: str) -> None:
 def escape_controls(text: str) -> str:
     """Escape control characters other than newline, so that a job cannot control the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def count(number: int, noun: str) -> str:
-    """Return the number with its noun, such as `1 job` or `2,000 jobs`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @contextmanager

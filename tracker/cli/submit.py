@@ -225,6 +225,12 @@ class Submit(Command):
 )
 @_results("--retry-time-cap", metavar="LIMIT", help="Never raise the time limit above LIMIT.")
 @_waiting(
+    "--notify",
+    type=click.Choice(["end", "fail"], case_sensitive=False),
+    help="Send a message when the job ends, or only if it fails, through the notify reporter in "
+    "the settings. A sweep sends one digest, and a warning at its first failure.",
+)
+@_waiting(
     "--confirm/--no-confirm",
     default=None,
     help="Wait until the scheduler has accepted the job, and exit with 1 if it refuses. Default: "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from tracker.core.backoff import Backoff
+from tracker.core.notifications import When
 from tracker.core.serialization import Stored
 from tracker.core.states import Reason
 
@@ -49,6 +50,7 @@ class Policy(Stored):
     time_factor: float | None = None
     """A retry after `timeout` asks for this many times the time, up to the cap."""
     time_cap_seconds: int | None = None
+    notify: When | None = None
 
     @property
     def raises_limits(self) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 
 from tracker.core.job import JobSnapshot
+from tracker.core.notifications import Notification
 from tracker.core.records import Allocation
 from tracker.core.states import Reason, Stage, State
 
@@ -47,6 +48,8 @@ class Report:
     is_in_a_run: bool = False
     remarks: Mapping[str, str] | None = None
     """The text that was left by the verification that led to this end."""
+    notification: Notification | None = None
+    """A report that has this is not about a transition. Its event is the notification's kind."""
 
     @property
     def given(self) -> Allocation:

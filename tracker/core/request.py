@@ -21,6 +21,7 @@ from pydantic import (
 from tracker.core import globs
 from tracker.core.arrays import MAX_JOBS, Array
 from tracker.core.errors import InputError
+from tracker.core.notifications import When
 from tracker.core.policy import RETRIABLE
 from tracker.core.public import Job, WholeArray
 from tracker.core.scalars import is_scalar, scalar_text
@@ -285,6 +286,7 @@ class Request(Strict):
     retry_memory_cap: Annotated[Megabytes, Field(gt=0)] | None = None
     retry_time_factor: Factor | None = None
     retry_time_cap: Annotated[TimeLimit, Field(gt=timedelta(0))] | None = None
+    notify: When | None = None
     after_ok: After = Dependencies()
     after_any: After = Dependencies()
     require_line: Annotated[tuple[Regex, ...], _FAIL_FAST, Field(max_length=MAX_CHECKS)] = ()

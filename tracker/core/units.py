@@ -102,3 +102,8 @@ def _checked_duration(text: str, seconds: float) -> timedelta:
     if seconds > _MAX_SECONDS:
         raise ValueError(f"{text!r} is longer than 50 years")
     return timedelta(seconds=seconds)
+
+
+def count(number: int, noun: str) -> str:
+    """Return the number with its noun, such as `1 job` or `2,000 jobs`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -8,9 +8,9 @@ from typing import Self
 
 from tracker.context import ClusterSession, Context
 from tracker.daemon.cluster_worker import ClusterWorker
+from tracker.daemon.notifier_worker import for_reporter
 from tracker.daemon.workers import (
     AdmissionWorker,
-    ReporterWorker,
     SourceWorker,
     VerificationWorker,
     Worker,
@@ -42,7 +42,7 @@ class RunningWorker:
         elif lease.name == leases.VERIFICATION:
             worker = VerificationWorker(context, lease, stopping)
         elif kind == "reporter":
-            worker = ReporterWorker(context, lease, context.reporters[name], stopping)
+            worker = for_reporter(context, lease, context.reporters[name], stopping)
         elif kind == "source":
             worker = SourceWorker(context, lease, context.sources[name], passes, stopping)
         else:

@@ -202,14 +202,20 @@ class ReporterWorker(Worker):
             return
         self._take_wakeups()
         self._paused_until = self._next_try = None
+        next_turn = self._prepare_reports()
         self._paused_until = ReportSender(
             self.context, self._reporter, self.lease, self._stopping
         ).run()
         with self.context.database.read() as connection:
-            self._next_try = outbox.next_try(connection, self.lease.name, began)
+            next_try = outbox.next_try(connection, self.lease.name, began)
+        self._next_try = min(filter(None, (next_turn, next_try)), default=None)
         if not self._paused_until and not self._stopping.is_set():
             self._resync_if_due()
         self._passed()
+
+    def _prepare_reports(self) -> datetime | None:
+        """Queue any reports that no transition makes, and return when to do so again."""
+        return None
 
     def _resync_if_due(self) -> None:
         """Resync the service if that is due.

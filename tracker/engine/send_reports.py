@@ -67,9 +67,10 @@ class ReportSender:
 
     def _due(self) -> list[Queued]:
         is_failing = self._outage_until or self._failures >= _FAILURES_TO_REORDER
-        choose = reports.least_tried if is_failing else reports.due
+        choose = reports.least_tried if is_failing else reports.oldest
         with self.context.database.read() as connection:
-            return choose(connection, self.lease.name, self.context.now(), _BATCH)
+            due = reports.Due(self.lease.name, self.context.now(), self.reporter.is_for_people)
+            return choose(connection, due, _BATCH)
 
     def _send_batch(self, due: Sequence[Queued]) -> datetime | None:
         """Send reports until a failure calls for another order, or for a pause until some time."""

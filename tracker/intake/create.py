@@ -168,7 +168,8 @@ class Intake:
         # Without native arrays, the tracker enforces an array's limit itself. A held task must
         # then wait for admission, because releasing it in the queue could exceed the limit.
         throttled = bool(array and array.limit and not cluster.variables.task)
-        facts = JobFacts(cluster.name, self._source, request.group, request.labels)
+        facts = JobFacts(cluster.name, self._source, request.group, request.labels, request.notify)
+        subscriptions.require_notifier(self._context, facts)
         rules = {
             "array": array,
             "group": request.group,
@@ -179,6 +180,7 @@ class Intake:
             "retry_memory_cap": request.retry_memory_cap,
             "retry_time_factor": request.retry_time_factor,
             "retry_time_cap": request.retry_time_cap,
+            "notify": request.notify,
         }
         earlier_fingerprint = None
         if request.key and (request.after_ok.later_tasks or request.after_any.later_tasks):
@@ -325,6 +327,7 @@ def _build_policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
         gated=gated or bool(request.group or request.prepare or request.cleanup),
         prepare=bool(request.prepare),
         cleanup=bool(request.cleanup),
+        notify=request.notify,
         reviewed=(State.FINISHED,) if request.require_line or request.require_file else (),
     )
     if not request.retries:

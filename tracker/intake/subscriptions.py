@@ -6,9 +6,13 @@ The subscription is stored with the job, so that every process queues the same r
 from datetime import timedelta
 
 from tracker.context import Context
+from tracker.core.errors import InputError
 from tracker.core.job import Targets
+from tracker.core.notifications import EXAMPLE_URL
+from tracker.core.policy import Policy
 from tracker.reporters.base import JobFacts
 from tracker.store import leases, reports
+from tracker.store.reports import Subscription
 
 _GIVE_UP_AFTER = timedelta(days=1)
 
@@ -21,6 +25,29 @@ def targets(context: Context, job: JobFacts) -> Targets | None:
     } or None
 
 
+def require_notifier(context: Context, job: JobFacts) -> None:
+    """Raise `InputError` if the job asks for a notification that no reporter would send."""
+    notifiers = {name: it for name, it in context.reporters.items() if it.is_for_people}
+    if not job.notify or any(notifier.topics(job) for notifier in notifiers.values()):
+        return
+    if notifiers:
+        raise InputError(
+            "--notify would tell nobody, because this job does not pass the filters of "
+            f"[reporters.{next(iter(notifiers))}], or of any other notify reporter"
+        )
+    name = "notify" if "me" in context.reporters else "me"
+    raise InputError(
+        f"--notify needs a reporter of kind notify. Add these lines to {context.config.origin.path}"
+        ", with your own apprise URL for mail, Slack, Teams, ntfy or another service:\n\n"
+        f'[reporters.{name}]\nkind = "notify"\nurl = "{EXAMPLE_URL}"'
+    )
+
+
+def facts_of(job: Subscription) -> JobFacts:
+    notify = Policy.from_json(job.policy).notify if job.policy else None
+    return JobFacts(job.cluster, job.source, job.group_name, job.labels, notify)
+
+
 def refresh(context: Context) -> None:
     """Bring the subscriptions of live jobs up to date with the settings.
 
@@ -29,15 +56,14 @@ def refresh(context: Context) -> None:
     """
     ours = set(map(leases.for_reporter, context.reporters))
     with context.database.read() as connection:
-        live = list(reports.subscriptions(connection, context.clusters)) if ours else []
+        live = reports.subscriptions(connection, context.clusters) if ours else []
         unconfigured = (
             reports.backlogs(connection).keys() - ours - leases.holders(connection).keys()
         )
     changed = []
     for job in live:
         others = {name: topics for name, topics in (job.targets or {}).items() if name not in ours}
-        facts = JobFacts(job.cluster, job.source, job.group_name, job.labels)
-        wanted = {**others, **(targets(context, facts) or {})} or None
+        wanted = {**others, **(targets(context, facts_of(job)) or {})} or None
         if wanted != job.targets:
             changed.append((job.job_id, wanted))
     for batch in context.database.batches(changed):

@@ -43,8 +43,11 @@ class Finding:
     fix: str | None = None
 
 
-def run_checks(config_file: str | None) -> Iterator[Finding]:
-    """Yield the finding of each check. If the settings are invalid, yield only that fault."""
+def run_checks(config_file: str | None, *, send_test: bool = False) -> Iterator[Finding]:
+    """Yield the finding of each check. If the settings are invalid, yield only that fault.
+
+    With `send_test`, each `notify` reporter sends a test message.
+    """
     try:
         config = settings.load(config_file)
         clusters, sources, reporters = components = connections(config)
@@ -60,7 +63,12 @@ def run_checks(config_file: str | None) -> Iterator[Finding]:
         yield _check_service("source", name, source.check_health)
     for name, reporter in reporters.items():
         with closing(reporter):
-            yield _check_service("reporter", name, reporter.check_health)
+            is_tested = send_test and reporter.is_for_people
+            check = reporter.send_test if is_tested else reporter.check_health
+            yield _check_service("reporter", name, check)
+    if send_test and not any(reporter.is_for_people for reporter in reporters.values()):
+        fix = "`tracker submit --notify end -- true` shows the lines to add"
+        yield Finding("test message", "fault", "the settings have no notify reporter", fix)
     if config.web.has_token:
         yield _check_status_page(config)
     yield from _check_secret_files(config)
@@ -73,6 +81,10 @@ def _check_settings(config: Config) -> Finding:
     has_password = isinstance(config.database, str) and _PASSWORD.search(config.database)
     if has_password and _others_can_read(file) and not os.environ.get("TRACKER_DATABASE"):
         detail = f"others can read the database's password in {file}"
+        return Finding("settings", "warning", detail, f"chmod 600 {file}")
+    has_url = any(it.get("kind") == "notify" and "url" in it for it in config.reporters.values())
+    if has_url and _others_can_read(file):
+        detail = f"others can read a notify reporter's URL in {file}"
         return Finding("settings", "warning", detail, f"chmod 600 {file}")
     return Finding("settings", "ok", str(file))
 
@@ -190,7 +202,7 @@ def _check_cluster_without_commands(cluster: str, reporters: Mapping[str, AnyRep
 def _check_service(kind: str, name: str, check_health: Callable[[], str]) -> Finding:
     """Check a source or a reporter. A reporter named `SOURCE/NAME` is set up by that source."""
     owner, belongs_to_source, _ = name.partition("/")
-    table = f"[sources.{owner}]" if belongs_to_source else f"[{kind}s.{name}]"
+    table = f"[sources.{owner}]" if belongs_to_source else f"[{kind}s.{name.split('#')[0]}]"
     return _run_health_check(f"{kind} {name}", table, check_health)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
+from tracker.core.notifications import When
 from tracker.core.public import Job
 from tracker.core.records import AdoptableJob
 from tracker.core.reports import Ending, Report
@@ -27,6 +28,7 @@ class JobFacts(NamedTuple):
     source: str
     group: str | None
     labels: Mapping[str, str]
+    notify: When | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,8 @@ class Reporter(ABC, Generic[S]):
     Settings: type[S]
     most_at_once: ClassVar[int] = 1
     """This is the maximum number of one job's reports that one call of `deliver` is given."""
+    is_for_people: ClassVar[bool] = False
+    """True if the reporter is given notifications, and not the reports of transitions."""
 
     def __init__(
         self, name: str, settings: S, environment: Mapping[str, str], now: Callable[[], datetime]
@@ -99,6 +103,21 @@ class Reporter(ABC, Generic[S]):
 
         The check must change nothing.
         """
+
+    def check_secrets(self) -> None:
+        """Raise `InputError` if a secret is known to be missing or invalid. Contact no service."""
+        return
+
+    def send_test(self) -> str:
+        """Send a test message at once and describe that, if the reporter is for people."""
+        raise NotImplementedError
+
+    def parts(self) -> Sequence[Self]:
+        """Return the reporters that this one's table stands for, or raise `InputError`.
+
+        Each has its own worker and its own reports, and is named `NAME` or `NAME#NUMBER`.
+        """
+        return [self]
 
     def clusters_named(self) -> Collection[str]:
         """Return the clusters that the settings name, so that they can be checked at the start."""

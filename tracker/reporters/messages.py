@@ -1,4 +1,4 @@
-"""The `webhook` and `command` reporters share the filters and the JSON message in this module."""
+"""This module has the filters that several reporters share, and the JSON message."""
 
 import json
 from abc import abstractmethod
@@ -16,14 +16,12 @@ from tracker.core.states import State
 from tracker.reporters.base import Delivery, JobFacts, Reporter, ReporterSettings
 
 
-class Filters(ReporterSettings):
-    """These settings choose the jobs and the transitions that are reported."""
+class JobFilters(ReporterSettings):
+    """These settings choose the jobs that are reported."""
 
-    states: tuple[State, ...] = Field(tuple(State), min_length=1)
     clusters: tuple[str, ...] | None = Field(None, min_length=1)
     groups: tuple[str, ...] | None = Field(None, min_length=1)
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
-    handshake: bool = False
 
     def matches(self, job: JobFacts) -> bool:
         in_a_group = job.group and any(
@@ -34,6 +32,13 @@ class Filters(ReporterSettings):
             and (self.groups is None or bool(in_a_group))
             and self.labels.items() <= job.labels.items()
         )
+
+
+class Filters(JobFilters):
+    """These settings also choose the transitions."""
+
+    states: tuple[State, ...] = Field(tuple(State), min_length=1)
+    handshake: bool = False
 
 
 S = TypeVar("S", bound=Filters)

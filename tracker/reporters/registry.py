@@ -21,10 +21,14 @@ def reporters(
     if not config.reporters:
         return {}
     loader = PluginLoader("tracker.reporters", section="reporters", key="kind", file=config.file)
-    environment, found = config.without_secrets(os.environ), {}
+    environment, found = config.without_secrets(os.environ), dict[str, AnyReporter]()
     for name, table in config.reporters.items():
         cls, settings = loader.load(name, table)
-        found[name] = reporter = cls(name, settings, environment, now)
+        reporter = cls(name, settings, environment, now)
+        try:
+            found |= {part.name: part for part in reporter.parts()}
+        except InputError as error:
+            raise InputError(f"{config.file}: reporters.{name}: {error}") from None
         for cluster in set(reporter.clusters_named()) - set(clusters):
             problem = f"there is no cluster {cluster!r}; {suggest(cluster, clusters)}"
             raise InputError(f"{config.file}: reporters.{name}: {problem}")

@@ -27,7 +27,7 @@ from tracker.store.tables import StoredComponent
 from tracker.system import log
 from tracker.system.files import describe
 
-Kind = Literal["jobs", "checkpoints", "ids", "pauses", "specs", "provenance"]
+Kind = Literal["jobs", "checkpoints", "ids", "pauses", "specs", "provenance", "notified"]
 
 _FILE_BYTES = 4 * 2**20
 """Once a file has reached this size, the next transaction starts another."""

@@ -10,7 +10,7 @@ from sqlmodel import col, select
 
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus, State
-from tracker.store import jobs
+from tracker.store import jobs, notifications
 from tracker.store.database import lock_inserts
 from tracker.store.tables import (
     StoredAttempt,
@@ -99,5 +99,6 @@ def _can_be_deleted(before: datetime, now: datetime) -> sa.ColumnElement[bool]:
         col(StoredJob.ended_at).is_not(None),
         col(StoredJob.ended_at) < before,
         col(StoredJob.stage).is_(None),
+        ~notifications.awaits_a_digest(),
         *(~need.exists() for need in (waiting_effect, watched_attempt, dependent_job)),
     )

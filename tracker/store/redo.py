@@ -32,6 +32,7 @@ _ITEMS: dict[Kind, Any] = {
     "pauses": tuple[str, Pause | None],
     "specs": Change,
     "provenance": Provenance,
+    "notified": tuple[int, str, str],
 }
 
 
@@ -47,6 +48,8 @@ class Stretch:
     """A component with its pause, or with None if it was resumed."""
     specs: list[Change] = field(default_factory=list)
     provenance: list[Provenance] = field(default_factory=list)
+    notified: list[tuple[int, str, str]] = field(default_factory=list)
+    """The job, the target and the key of each notification that was delivered."""
     has_gaps: bool = False
 
     def new_ids(self) -> list[int]:

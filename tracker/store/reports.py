@@ -1,7 +1,7 @@
 """The reports in the outbox, which are delivered in order for each job and reporter."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ from sqlmodel import UTCDateTime, col, select
 
 from tracker.core.chunks import chunks
 from tracker.core.job import Targets
+from tracker.core.notifications import KINDS
 from tracker.core.reports import Ending, Report
 from tracker.core.states import EffectStatus, Outcome, State
-from tracker.store import jobs, outbox
+from tracker.store import jobs, journal, outbox
 from tracker.store.database import session_on
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.outbox import DEAD, IS_REPORT, WAITING, Backlog
@@ -24,6 +25,8 @@ from tracker.store.tables import (
     StoredJob,
     StoredMemo,
 )
+
+IS_NOTIFICATION = col(StoredEffect.kind).in_(KINDS)
 
 
 class Queued(NamedTuple):
@@ -64,15 +67,34 @@ class Subscription(NamedTuple):
     source: str
     group_name: str | None
     labels: Mapping[str, str]
+    policy: str | None
     targets: Targets | None
 
 
-def due(connection: sa.Connection, target: str, now: datetime, limit: int) -> list[Queued]:
+class Due(NamedTuple):
+    """A choice of the reports that are due for a target."""
+
+    target: str
+    now: datetime
+    notifications: bool
+    """True to choose its notifications, and False to choose its reports of transitions."""
+
+    @property
+    def condition(self) -> sa.ColumnElement[bool]:
+        return sa.and_(
+            col(StoredEffect.target) == self.target,
+            WAITING,
+            col(StoredEffect.next_try_at) <= self.now,
+            IS_NOTIFICATION if self.notifications else ~IS_NOTIFICATION,
+        )
+
+
+def oldest(connection: sa.Connection, due: Due, limit: int) -> list[Queued]:
     """Return the oldest reports that are due, except those behind an earlier one that is not."""
-    return list(map(Queued._make, connection.execute(_select_due(target, now).limit(limit))))
+    return list(map(Queued._make, connection.execute(_select_due(due).limit(limit))))
 
 
-def least_tried(connection: sa.Connection, target: str, now: datetime, jobs: int) -> list[Queued]:
+def least_tried(connection: sa.Connection, due: Due, jobs: int) -> list[Queued]:
     """Return the due reports of the jobs whose next report has failed least, and is the newest.
 
     The jobs come in that order, and the reports of each job in their own.
@@ -83,10 +105,10 @@ def least_tried(connection: sa.Connection, target: str, now: datetime, jobs: int
         col(earlier.id) < StoredEffect.id,
         col(earlier.next_try_at).is_not(None),
     )
-    query = select(StoredEffect.job_id).where(_is_due(target, now), ~is_behind_another)
+    query = select(StoredEffect.job_id).where(due.condition, ~is_behind_another)
     query = query.order_by(col(StoredEffect.tries), col(StoredEffect.id).desc()).limit(jobs)
     ranks = {job_id: rank for rank, job_id in enumerate(connection.scalars(query))}
-    rows = connection.execute(_select_due(target, now).where(col(StoredEffect.job_id).in_(ranks)))
+    rows = connection.execute(_select_due(due).where(col(StoredEffect.job_id).in_(ranks)))
     return sorted(map(Queued._make, rows), key=lambda queued: ranks[queued.job_id])
 
 
@@ -103,8 +125,15 @@ def delivered(
     """Mark one job's reports as done, and store the reporter's new memo if it gave one."""
     _close(connection, sent, EffectStatus.DONE, None)
     if memo is not None:
-        with session_on(connection) as session:
-            session.merge(StoredMemo(job_id=sent[0].job_id, target=target, text=memo))
+        set_memo(connection, target, sent[0].job_id, memo)
+    if (notification := sent[-1].report.notification) and notification.key:
+        # A restored database redoes the jobs' ends, which must not tell the person again.
+        journal.record(connection, "notified", [(sent[0].job_id, target, notification.key)])
+
+
+def set_memo(connection: sa.Connection, target: str, job_id: int, text: str) -> None:
+    with session_on(connection) as session:
+        session.merge(StoredMemo(job_id=job_id, target=target, text=text))
 
 
 def refused(connection: sa.Connection, sent: Sequence[Queued], error: str) -> None:
@@ -214,17 +243,30 @@ def backlogs(connection: sa.Connection) -> dict[str, Backlog]:
     return outbox.backlogs(connection, IS_REPORT)
 
 
-def subscriptions(connection: sa.Connection, clusters: Collection[str]) -> Iterator[Subscription]:
-    """Yield the subscription of each live job on these clusters."""
+def subscriptions(connection: sa.Connection, clusters: Collection[str]) -> list[Subscription]:
+    """Return the subscription of each live job on these clusters."""
+    is_live = col(StoredJob.ended_at).is_(None)
+    return select_subscriptions(connection, col(StoredJob.cluster).in_(clusters), is_live)
+
+
+def subscriptions_of(connection: sa.Connection, ids: Sequence[int]) -> list[Subscription]:
+    found = (select_subscriptions(connection, col(StoredJob.id).in_(some)) for some in chunks(ids))
+    return [job for some in found for job in some]
+
+
+def select_subscriptions(
+    connection: sa.Connection, *conditions: sa.ColumnElement[bool]
+) -> list[Subscription]:
     query = sa.select(
         col(StoredJob.id),
         col(StoredJob.cluster),
         col(StoredJob.source),
         col(StoredJob.group_name),
         col(StoredJob.labels),
+        col(StoredJob.policy),
         col(StoredJob.targets),
-    ).where(col(StoredJob.cluster).in_(clusters), col(StoredJob.ended_at).is_(None))
-    return (Subscription(*row) for row in connection.execute(query))
+    )
+    return [Subscription(*row) for row in connection.execute(query.where(*conditions))]
 
 
 def set_targets(connection: sa.Connection, targets: Sequence[tuple[int, Targets | None]]) -> None:
@@ -270,13 +312,13 @@ def running(connection: sa.Connection, cluster: str) -> set[str]:
     return {native_id for native_id in connection.scalars(query) if native_id}
 
 
-def _select_due(target: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
+def _select_due(due: Due) -> sa.Select[*tuple[Any, ...]]:
     """Select the fields of `Queued` for the reports that may be sent now, oldest first."""
     earlier = aliased(StoredEffect, name="earlier")
     is_blocked = sa.exists().where(
         _same_job_and_target(earlier),
         col(earlier.id) < StoredEffect.id,
-        col(earlier.next_try_at) > now,
+        col(earlier.next_try_at) > due.now,
     )
     query = sa.select(
         col(StoredEffect.id),
@@ -286,11 +328,7 @@ def _select_due(target: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
         col(StoredEffect.failing_since),
         col(StoredEffect.report),
     )
-    return query.where(_is_due(target, now), ~is_blocked).order_by(col(StoredEffect.id))
-
-
-def _is_due(target: str, now: datetime) -> sa.ColumnElement[bool]:
-    return (col(StoredEffect.target) == target) & WAITING & (col(StoredEffect.next_try_at) <= now)
+    return query.where(due.condition, ~is_blocked).order_by(col(StoredEffect.id))
 
 
 def _is_overtaken() -> sa.Exists:
@@ -299,6 +337,7 @@ def _is_overtaken() -> sa.Exists:
         _same_job_and_target(later),
         col(later.id) > StoredEffect.id,
         col(later.status) == EffectStatus.DONE,
+        col(later.kind) != "stuck",  # That may be the news that this very report is dead.
     )
 
 

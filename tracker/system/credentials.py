@@ -57,10 +57,9 @@ def read(name: str, variable: str | None, file: str | None) -> str:
 
 def named_in(tables: Sequence[Mapping[str, object]]) -> Iterator[str]:
     """Yield the value of each secret that these settings name, skipping any that cannot be read."""
-    for table in tables:
-        for key, value in table.items():
-            if key.endswith("_env") and os.environ.get(str(value)):
-                yield os.environ[str(value)].strip()
+    for variable in _values(tables, "_env"):
+        if os.environ.get(variable):
+            yield os.environ[variable].strip()
     for file in files_in(tables):
         with suppress(InputError, ValueError):
             yield read("secret", None, file)
@@ -68,8 +67,16 @@ def named_in(tables: Sequence[Mapping[str, object]]) -> Iterator[str]:
 
 def files_in(tables: Sequence[Mapping[str, object]]) -> set[str]:
     """Return the paths in all `*_file` settings of these tables, with `~` expanded."""
-    named = (value for table in tables for key, value in table.items() if key.endswith("_file"))
-    return {os.path.expanduser(str(file)) for file in named}  # noqa: PTH111 (Path may raise)
+    named = _values(tables, "_file")
+    return {os.path.expanduser(file) for file in named}  # noqa: PTH111 (Path may raise)
+
+
+def _values(tables: Sequence[Mapping[str, object]], suffix: str) -> Iterator[str]:
+    """Yield the values of the settings whose names end in a suffix. One may have a list of them."""
+    for table in tables:
+        for key, value in table.items():
+            if key.endswith(suffix):
+                yield from map(str, value if isinstance(value, list) else [value])
 
 
 def _describe_variable(variable: str) -> str:

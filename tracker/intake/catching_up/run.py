@@ -28,6 +28,7 @@ from tracker.store import (
     journal,
     known,
     new_jobs,
+    notifications,
     provenance,
     pruning,
     redo,
@@ -194,6 +195,7 @@ class _CatchingUp:
             )
             provenance.add(connection, stretch.provenance)
             specs.replace(connection, stretch.specs)
+            notifications.redo_deliveries(connection, stretch.notified)
             result.changed.update(goal.job_id for goal in stretch.checkpoints)
         ids.skip_to(connection, {JOBS.name: max(result.added, default=0)})
         return is_whole

@@ -1,0 +1,1 @@
+"""The `notify` reporter sends short messages to people, through the apprise library."""
