@@ -7,7 +7,7 @@ release.
 from typing import TYPE_CHECKING
 
 from tracker.core.errors import InputError, JobNotFoundError, TrackerError, WaitTimeoutError
-from tracker.core.public import Adopted, ClusterHealth, Job, Replayed, Transition
+from tracker.core.public import Adopted, ClusterHealth, Job, Replayed, Stats, Transition
 from tracker.core.states import Reason, State
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ __all__ = [
     "Reason",
     "Replayed",
     "State",
+    "Stats",
     "Tracker",
     "TrackerError",
     "Transition",

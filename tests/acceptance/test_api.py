@@ -75,7 +75,7 @@ def test_the_public_names():
         name: name
         for name in (
             *("Tracker", "Job", "Transition", "Replayed", "State", "Reason"),
-            *("Adopted", "ClusterHealth"),
+            *("Adopted", "ClusterHealth", "Stats"),
             *("TrackerError", "InputError", "JobNotFoundError", "WaitTimeoutError"),
         )
     }

@@ -7,7 +7,8 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracker.cli import log_lines
+from tracker.cli.log_lines import for_people
+from tracker.operations import log_lines
 
 
 @given(st.text("ab\r\n", max_size=40), st.integers(0, 12), st.integers(1, 8))
@@ -35,5 +36,5 @@ def test_tail_counts_the_lines_that_grep_finds():
 
 def test_a_line_cannot_control_the_terminal():
     line = b"10%\r\x1b[31m99%\x1b[0m\x1b]0;title\x07\t\x00\x1bc\xff\r\n"
-    assert log_lines.for_people(line) == "99%     \\x00\\x1bc\ufffd"
-    assert log_lines.for_people(b"x" * 5000).endswith("x [and 3,000 more characters]")
+    assert for_people(line) == "99%     \\x00\\x1bc\ufffd"
+    assert for_people(b"x" * 5000).endswith("x [and 3,000 more characters]")

@@ -1,7 +1,8 @@
 """This module has what all parts of `Tracker` share: the context, and finding named jobs."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import overload
+from typing import TYPE_CHECKING, overload
+from weakref import WeakSet
 
 from tracker.api.keywords import check_keywords
 from tracker.api.options import JobRef, Jobs
@@ -10,6 +11,9 @@ from tracker.context import Context
 from tracker.core.public import Job
 from tracker.store import queries
 
+if TYPE_CHECKING:
+    from tracker.daemon.background_wait import BackgroundWait
+
 
 class Base:
     """Each part of `Tracker` is a subclass of this one."""
@@ -17,6 +21,7 @@ class Base:
     def __init__(self, context: Context) -> None:
         """Wrap an open context. This constructor is not public; use `Tracker.open`."""
         self._context = context
+        self._watches: WeakSet[BackgroundWait] = WeakSet()
 
     def __init_subclass__(cls) -> None:
         check_keywords(cls)

@@ -1,32 +1,16 @@
-"""This module has the methods of `Tracker` that look after clusters, and not single jobs."""
+"""This module has the methods of `Tracker` that run and maintain the tracker itself."""
+
+from datetime import timedelta
+from pathlib import Path
 
 from tracker.api.base import Base
-from tracker.api.options import Duration
-from tracker.core.public import ClusterHealth
+from tracker.api.options import Duration, PathLike
+from tracker.core.errors import InputError
 from tracker.core.request import as_duration
 from tracker.operations import pause
-from tracker.schedulers import registry
-from tracker.status import health
 
 
 class Operating(Base):
-    def health(
-        self, cluster: str | None = None, *, poll: bool = False, timeout: Duration = 60
-    ) -> ClusterHealth:
-        """Return a cluster's health as of its last poll. An outage raises no error.
-
-        With `poll`, the cluster is polled first, which also brings its jobs up to date. The daemon
-        does that, or else this method does. Raise `WaitTimeoutError` if the poll is not over within
-        `timeout`.
-        """
-        context = self._context
-        adapter = registry.choose(context.config, context.clusters, cluster)
-        if poll:
-            from tracker.daemon.poll_now import poll_now
-
-            poll_now(context, adapter.name, as_duration(timeout))
-        return health.of_cluster(context, adapter)
-
     def pause(self, name: str, /, *, reason: str | None = None) -> None:
         """Stop a cluster or a source from taking new work, until `resume` is called.
 
@@ -47,3 +31,36 @@ class Operating(Base):
         from tracker.daemon import service
 
         service.run(self._context, passes=1, role="command")
+
+    def start_daemon(self) -> int:
+        """Start a daemon in the background, as `tracker run --detach` does, and return its pid.
+
+        It outlives this program. Raise `TrackerError` if one is running on this host already.
+        """
+        from tracker.daemon import service
+
+        return service.detach(self._context)
+
+    def stop_daemon(self) -> None:
+        """Stop this host's daemon, if it has one, and wait until it is gone. Jobs keep running."""
+        from tracker.daemon import service
+
+        for process in service.on_this_host(service.daemons(self._context)):
+            service.stop(process)
+
+    def prune(self, older_than: Duration, *, dry_run: bool = False) -> int:
+        """Delete the jobs that ended longer ago than this, with their files in the state folder.
+
+        Return their number. With `dry_run`, only count them.
+        """
+        from tracker.operations.prune import prune
+
+        if (age := as_duration(older_than)) < timedelta(0):
+            raise InputError("older_than: must not be negative")
+        return prune(self._context, age, dry_run=dry_run)
+
+    def backup(self, file: PathLike) -> None:
+        """Write a backup of the database to a new file, as `tracker db backup` does."""
+        from tracker.operations.backup import back_up
+
+        back_up(self._context.config, Path(file))

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, TypedDict
 
 from tracker.core.public import Job
+from tracker.core.request import as_duration
 
 PathLike = str | os.PathLike[str]
 Argument = PathLike | float
@@ -72,3 +73,49 @@ class AdoptOptions(TypedDict, total=False):
     scheduler_log: PathLike | None
     cleanup: str | None
     read_only: bool
+
+
+class Filters(TypedDict, total=False):
+    """These keyword arguments select jobs, as those of `Tracker.list` do."""
+
+    state: str | Iterable[str] | None
+    cluster: str | None
+    group: str | None
+    labels: Mapping[str, Argument] | None
+    key: str | None
+    reason: str | Iterable[str] | None
+    name: str | Iterable[str] | None
+    sweep: Jobs | None
+    parameters: Mapping[str, Argument | Iterable[Argument]] | None
+    since: datetime | Duration | None
+
+
+class LogOptions(TypedDict, total=False):
+    """These keyword arguments of `Tracker.logs` choose a part of the output."""
+
+    tail: int | None
+    grep: str | None
+    attempt: int | None
+    hooks: bool
+    only: Literal["output", "error"] | None
+
+
+class RerunOptions(TypedDict, total=False):
+    """These keyword arguments of `Tracker.rerun` match the options of `tracker rerun`."""
+
+    cpus: int | str | None
+    ntasks: int | str | None
+    nodes: int | str | None
+    gpus: int | str | None
+    memory: int | str | None
+    time: timedelta | str | None
+    partition: str | None
+    account: str | None
+    scheduler_options: Sequence[str]
+    env: Mapping[str, Argument] | None
+    script: PathLike | None
+    same_script: bool
+
+
+def as_timeout(timeout: Duration | None) -> timedelta | None:
+    return None if timeout is None else as_duration(timeout)

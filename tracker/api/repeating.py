@@ -2,18 +2,74 @@
 
 from collections.abc import Iterable
 from datetime import timedelta
+from typing import Unpack, overload
 
+from tracker.api import remarks, requests
 from tracker.api.base import Base
-from tracker.api.options import Duration, JobRef
-from tracker.core.errors import InputError
-from tracker.core.public import Replayed
-from tracker.core.request import ResourceOverrides, as_duration
+from tracker.api.options import Duration, JobRef, Jobs, RerunOptions
+from tracker.core.errors import InputError, TrackerError
+from tracker.core.public import Job, Replayed
+from tracker.core.request import RerunRequest, ResourceOverrides, as_duration
 from tracker.core.validation import validate
 from tracker.operations.replay import replay
 from tracker.status.stuck import to_replay
 
 
 class Repeating(Base):
+    @overload
+    def rerun(  # type: ignore[overload-overlap]
+        self,
+        jobs: JobRef,
+        /,
+        *,
+        finished: bool = ...,
+        dry_run: bool = ...,
+        **options: Unpack[RerunOptions],
+    ) -> Job: ...
+    @overload
+    def rerun(
+        self,
+        jobs: Iterable[JobRef],
+        /,
+        *,
+        finished: bool = ...,
+        dry_run: bool = ...,
+        **options: Unpack[RerunOptions],
+    ) -> list[Job]: ...
+    def rerun(
+        self,
+        jobs: Jobs,
+        /,
+        *,
+        finished: bool = False,
+        dry_run: bool = False,
+        **options: Unpack[RerunOptions],
+    ) -> Job | list[Job]:
+        """Run failed and cancelled jobs again, with their scripts as they are now.
+
+        `finished` includes the jobs that have succeeded. The options replace the jobs' own. As
+        after `submit`, a daemon or a call to `wait` takes the jobs to the scheduler.
+
+        Given several jobs, return those that run again, with the dependents that wait for them
+        again, and warn about any that cannot. Given one, return it, or raise `TrackerError` if it
+        does not run again. `dry_run` changes nothing, and returns the same jobs as they are.
+        """
+        from tracker.operations import rerun_report
+        from tracker.operations.rerun import rerun
+
+        given, selection = requests.as_written(options, RerunRequest), self._select(jobs)
+        ids = list(dict.fromkeys(selection.ids))
+        result = rerun(self._context, ids, given, finished=finished, dry_run=dry_run)
+        if selection.is_one and not result.again:
+            cause = result.problems.get(ids[0], "it has finished; give finished=True")
+            raise TrackerError(f"job {ids[0]} is not run again: {cause}")
+        remarks.warn(
+            [*rerun_report.some(sorted(result.cautions)), *rerun_report.shortfalls(result)]
+        )
+        if selection.is_one:
+            return selection.as_named(self._load(ids))
+        return self._load(sorted([*result.again, *result.dependents]))
+
     def replay(
         self,
         jobs: JobRef | Iterable[JobRef] | None = None,

@@ -5,17 +5,31 @@ from typing import Self
 from tracker import config as settings
 from tracker.api.adopting import Adopting
 from tracker.api.controlling import Controlling
+from tracker.api.diagnosing import Diagnosing
 from tracker.api.looking import Looking
 from tracker.api.operating import Operating
 from tracker.api.options import PathLike
 from tracker.api.repeating import Repeating
 from tracker.api.submitting import Submitting
+from tracker.api.summarizing import Summarizing
 from tracker.api.waiting import Waiting
+from tracker.api.watching import Watching
 from tracker.intake.catching_up.run import caught_up
 from tracker.reconfigure import last_good
 
 
-class Tracker(Submitting, Adopting, Looking, Waiting, Controlling, Repeating, Operating):
+class Tracker(
+    Submitting,
+    Adopting,
+    Looking,
+    Summarizing,
+    Waiting,
+    Watching,
+    Controlling,
+    Repeating,
+    Diagnosing,
+    Operating,
+):
     """A tracker submits, inspects and controls jobs. Create one with `Tracker.open`.
 
     Name a job by a `Job`, by its id, or as `"CLUSTER:NATIVE_ID"`. Given one job, `get`, `wait`,
@@ -38,6 +52,8 @@ class Tracker(Submitting, Adopting, Looking, Waiting, Controlling, Repeating, Op
 
     def close(self) -> None:
         """Close the database. Jobs keep running."""
+        for watch in list(self._watches):
+            watch.stop()
         self._context.close()
 
     def __enter__(self) -> Self:

@@ -1,13 +1,13 @@
 """This module has the methods of `Tracker` that wait for jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import overload
 
 from tracker.api.base import Base
-from tracker.api.options import Duration, JobRef
+from tracker.api.options import Duration, JobRef, as_timeout
 from tracker.api.selection import Selection
 from tracker.core.public import Job, Progress
-from tracker.core.request import as_duration
 
 
 class Waiting(Base):
@@ -41,11 +41,13 @@ class Waiting(Base):
         Raise `WaitTimeoutError` if `timeout` runs out first.
         """
         from tracker.daemon import waiting
+        from tracker.daemon.background_wait import BackgroundWait
 
-        patience = waiting.Patience(None if timeout is None else as_duration(timeout))
+        patience = waiting.Patience(as_timeout(timeout))
         selection = Selection(self._context.database, jobs)
         patience.retry(selection.warn_about_arrays)
-        ended = waiting.wait(self._context, selection.ids, patience, progress)
+        wait = partial(waiting.wait, self._context, selection.ids)
+        ended = BackgroundWait(wait, patience).finish(progress)
         return patience.retry(lambda: selection.as_named(ended))
 
     @overload
@@ -66,6 +68,12 @@ class Waiting(Base):
         Raise `WaitTimeoutError` if `timeout` runs out first.
         """
         from tracker.daemon import waiting
+        from tracker.daemon.background_wait import BackgroundWait
 
-        limit = None if timeout is None else as_duration(timeout)
-        return self._apply(jobs, lambda ids: waiting.wait_submitted(self._context, ids, limit))
+        patience = waiting.Patience(as_timeout(timeout))
+
+        def wait(ids: Sequence[int]) -> list[Job]:
+            work = partial(waiting.wait_submitted, self._context, ids)
+            return BackgroundWait(work, patience).finish(None)
+
+        return self._apply(jobs, wait)

@@ -16,6 +16,7 @@ from tracker.cli import sbatch_meanings
 from tracker.cli.session import Session, say
 from tracker.context import Context
 from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
+from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.intake.create import Intake
 from tracker.schedulers.slurm.adapter import Slurm
@@ -93,13 +94,13 @@ def see_through(
     with suppress(TrackerError):  # An outage must not end the wait before it has begun.
         for note in pauses.of_jobs(context, ids):
             say(note)
-    status = 0
+    status, latest = 0, list[Job]()
     if manner.must_confirm or manner.confirms_briefly:
-        status = _confirm(session, manner, ids, intake, jobs, received)
+        status, latest = _confirm(session, manner, ids, intake, jobs, received)
     if manner.waits:
         spent = timedelta(seconds=time.monotonic() - began if manner.must_confirm else 0)
         timeout = manner.timeout and max(manner.timeout - spent, timedelta(0))
-        if status == _REFUSED and all(job.state.ended for job in session.tracker.get(ids)):
+        if status == _REFUSED and all(job.state.ended for job in latest):
             return status
         return _wait(session, manner, ids, timeout, received)
     if "SBATCH_WAIT" in os.environ:
@@ -113,7 +114,7 @@ def see_through(
     if hint:
         say(hint)
     if manner.has_dependency and any(
-        job.state is State.PENDING for job in session.tracker.get(ids)
+        job.state is State.PENDING for job in latest or session.tracker.get(ids)
     ):
         say(
             "Warning: Slurm does not have the job yet. If it keeps no accounting, and forgets the "
@@ -129,7 +130,8 @@ def _confirm(
     intake: Intake,
     new: Sequence[NewJob],
     received: Sequence[int],
-) -> int:
+) -> tuple[int, list[Job]]:
+    """Return the exit status, and the jobs as they are now unless the wait was cut short."""
     from tracker.cli import confirm
     from tracker.operations import preview
 
@@ -137,7 +139,7 @@ def _confirm(
     try:
         if manner.must_confirm:
             # Slurm's id is there only once Slurm has the job, so even a slot is waited for.
-            skips = not (manner.parsable and _is_on_slurm(session, ids))
+            skips = not (manner.parsable and _is_on_slurm(context, new))
             jobs = confirm.confirm(
                 context, ids, manner.timeout, skip_waiting=skips, doubt=doubt, received=received
             )
@@ -146,15 +148,15 @@ def _confirm(
     except confirm.SignalledError:
         if not manner.waits:
             say(f"Stopped waiting; no job was cancelled. See `tracker show {ids[0]}`.")
-        return 128 + received[0]
+        return 128 + received[0], []
     except WaitTimeoutError:
         if manner.waits:
-            return 0  # The wait that follows has no time left, and ends as any other does.
+            return 0, []  # The wait that follows has no time left, and ends as any other does.
         raise
     if manner.parsable and not manner.quiet:
         for line in confirm.parsable_ids(context, jobs):
             click.echo(line)
-    return _REFUSED if confirm.report_refusals(context, jobs, doubt) else 0
+    return _REFUSED if confirm.report_refusals(context, jobs, doubt) else 0, jobs
 
 
 def _wait(
@@ -166,7 +168,7 @@ def _wait(
 ) -> int:
     from tracker.cli.progress import watch
 
-    status = watch(
+    status, ended = watch(
         session,
         ids,
         timeout,
@@ -176,14 +178,14 @@ def _wait(
     )
     if received or not status:
         return status
-    like_sbatch = sbatch_meanings.exit_status(session.tracker.get(ids))
+    like_sbatch = sbatch_meanings.exit_status(ended)
     if manner.wait_like_sbatch:
         return like_sbatch
-    if manner.wait and status != like_sbatch and _is_on_slurm(session, ids):
+    if manner.wait and status != like_sbatch and _is_on_slurm(session.context, ended):
         say(f"Note: the exit status is {status}. With -W it would be {like_sbatch}, as for sbatch.")
     return status
 
 
-def _is_on_slurm(session: Session, ids: Sequence[int]) -> bool:
-    names = {job.cluster for job in session.tracker.get(ids)}
-    return any(isinstance(session.context.clusters.get(name), Slurm) for name in names)
+def _is_on_slurm(context: Context, jobs: Sequence[Job | NewJob]) -> bool:
+    names = {job.cluster for job in jobs}
+    return any(isinstance(context.clusters.get(name), Slurm) for name in names)

@@ -60,7 +60,7 @@ def wait(
     if not jobs:
         raise TrackerError("no job matches")  # A misspelt filter must not pass for success.
     with deferring_signals() as received:
-        status = watch(session, jobs, timeout, received=received)
+        status, _ = watch(session, jobs, timeout, received=received)
     sys.exit(status)
 
 

@@ -14,7 +14,7 @@ from tracker.cli.session import (
     pass_session,
     say,
 )
-from tracker.core.errors import InputError, TrackerError
+from tracker.core.errors import InputError
 from tracker.system import log
 from tracker.system.processes import Process
 
@@ -115,12 +115,9 @@ def _ask_database_for_daemons(session: Session) -> list[Process]:
     except DatabaseError as error:
         say(f"No daemon is known to run on this host. Others cannot be looked for: {error}")
         return []
-    here = [daemon.process for daemon in daemons if daemon.process.is_here]
     if not daemons:
         say("No daemon is running.")
-    elif not here:
-        raise TrackerError(f"no daemon runs here; {daemons[0]} must be stopped where it runs")
-    return here
+    return service.on_this_host(daemons)
 
 
 def _dry_run(session: Session) -> None:

@@ -81,17 +81,9 @@ def backup(session: Session, file: Path) -> None:
     tracker can open. For PostgreSQL, it is an archive of pg_dump's. `tracker db restore` puts it
     back.
     """
-    from tracker.store import schema
-    from tracker.store.backup import back_up
+    from tracker.operations.backup import back_up
 
-    if file.exists():
-        raise InputError(f"{file} exists already; name a new file")
-    if not file.parent.is_dir():
-        raise InputError(f"the directory {file.parent} does not exist")
-    with closing(schema.connect(session.config)) as database:
-        if schema.revisions(database).standing == "empty":
-            raise TrackerError(f"the database {database} is empty; are these the right settings?")
-        back_up(database, file)
+    back_up(session.config, file)
     say(f"Backed up to {file}")
 
 

@@ -1,6 +1,5 @@
 """This module defines the commands that only read jobs: list, show, logs and sql."""
 
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +10,6 @@ import click
 from tracker.cli import job_selection
 from tracker.cli.help_layout import Command
 from tracker.cli.session import Session, format_options, pass_session, say
-from tracker.core.errors import InputError
 from tracker.core.states import State
 
 _DEFAULT_LIMIT = 50
@@ -137,47 +135,24 @@ def show(
     scheduler's id. For a job that has failed, the last lines of its output come at the end.
     """
     from tracker.cli import log_printer, output, provenance, tables
-    from tracker.engine import output_paths
-    from tracker.status import explain
-    from tracker.store import jobs, queries
-    from tracker.system.files import describe
+    from tracker.operations import details
 
     if (script and form) or (attempt and not script):
         raise click.UsageError("--attempt needs --script, and --script does not go with --json.")
-    context, job = session.context, session.tracker.get(reference)
     if script:
-        provenance.print_script(context, job, attempt)
+        provenance.print_script(session.tracker.script(reference, attempt=attempt))
         return
-    origins = provenance.of_attempts(context, job)
-    with context.database.read() as connection:
-        spec = jobs.get_specs(connection, [job.id])[job.id]
-        history = queries.history(connection, job.id)
-        attempts = queries.attempts(connection, job.id)
-        effects = queries.effects(connection, job.id)
-    why, files = explain.why(context, job.id), None
-    try:
-        files = output_paths.locate(context, job)
-    except OSError as error:
-        why.append(f"Its output cannot be found just now: {describe(error)}.")
+    context, job = session.context, session.tracker.get(reference)
+    found = details.of_job(context, job)
     if form:
-        output.print_json(
-            output.as_row(job)
-            | {
-                "why": " ".join(why),
-                "output": files and files.output,
-                "history": list(map(output.as_row, history)),
-                "attempts": list(map(output.as_row, attempts)),
-                "effects": list(map(output.as_row, effects)),
-                "provenance": provenance.as_json(origins),
-            }
-        )
-    else:
-        tables.print_heading(job, why)
-        tables.print_facts(job, spec, files, context.now())
-        provenance.print_provenance(job, origins)
-        tables.print_history(history, attempts, effects)
-        if files and job.state is State.FAILED:
-            log_printer.print_last_lines(context, job, files)
+        output.print_json(found.as_document())
+        return
+    tables.print_heading(job, found.why)
+    tables.print_facts(job, found.spec, found.files, context.now())
+    provenance.print_provenance(job, found.origins)
+    tables.print_history(found.history, found.attempts, found.effects)
+    if found.files and job.state is State.FAILED:
+        log_printer.print_last_lines(context, job, found.files)
 
 
 @click.command(
@@ -235,12 +210,14 @@ def logs(
     from tracker.cli.log_printer import LogPrinter
     from tracker.cli.spooled_output import spooled_output
     from tracker.cli.tail import Tail
+    from tracker.operations import log_lines
+    from tracker.operations.growing_logs import GrowingLogs
 
     if attempt and (follow or hooks):
         raise click.UsageError("--attempt does not go with --follow or --hooks.")
     if follow and grep is not None:
         raise click.UsageError("--grep does not go with --follow; pipe the output into grep.")
-    pattern = None if grep is None else _compile(grep)
+    pattern = None if grep is None else log_lines.pattern(grep, "--grep")
     selected = job_selection.select_jobs(session, references, filters)
     jobs = list(dict.fromkeys(session.tracker.get(selected)))
     if not jobs:
@@ -248,9 +225,10 @@ def logs(
         return
     context, has_headings = session.context, len(jobs) > 1 or not references
     if follow:
-        growing = Tail(context, hooks=hooks, last_lines=tail, has_headings=has_headings)
+        growing = GrowingLogs(context, hooks=hooks, last_lines=tail)
+        print_new_output = Tail(growing, has_headings=has_headings).print_new_output
         with spooled_output():
-            jobs = session.tracker.wait(jobs, progress=growing.print_new_output)
+            jobs = session.tracker.wait(jobs, progress=print_new_output)
         # The printer gets the jobs whose output has not been read, and says why that is.
         jobs = [job for job in jobs if not growing.has_read(job)]
     printer = LogPrinter(
@@ -265,15 +243,6 @@ def logs(
     if pattern and not printer.files_printed:
         say("No line matches.")
     sys.exit(1 if printer.problems or (pattern and not printer.files_printed) else 0)
-
-
-def _compile(grep: str) -> re.Pattern[str]:
-    from tracker.core.request import check_regex
-
-    try:
-        return re.compile(check_regex(grep))
-    except ValueError as error:
-        raise InputError(f"--grep: {error}") from None
 
 
 @click.command(
@@ -300,4 +269,6 @@ def sql(session: Session, query: str, form: str | None) -> None:
     if query == "-":
         query = decode_text(sys.stdin.buffer.read(), errors="surrogateescape")
     with spooled_output(), user_sql.query(session.context.database, query) as rows:
-        output.print_rows(form, rows.columns, rows.values)
+        output.print_rows(
+            form, rows.unique_columns if form == "json" else rows.columns, rows.values
+        )

@@ -1,49 +1,12 @@
-"""This module picks lines from a job's output, which may be of any size and hold any bytes."""
+"""This module makes a line of a job's output safe to show on a terminal."""
 
-import io
 import re
-from collections import deque
-from collections.abc import Iterable
-from functools import partial
-from typing import BinaryIO
 
 from tracker.cli.session import escape_controls
+from tracker.operations.log_lines import decode
 
-LONGEST_LINE = 2**20
-"""A longer line is handled in pieces, each of which counts as a line."""
-_BLOCK = 2**16
 _LONGEST_SHOWN = 2000
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
-
-
-def select(stream: BinaryIO, *, tail: int | None, grep: re.Pattern[str] | None) -> Iterable[bytes]:
-    """Return the lines in which `grep` is found, or else all, and of those the last `tail`."""
-    if tail is not None and grep is None:
-        stream.seek(start_of_last_lines(stream, tail))
-    lines = iter(partial(stream.readline, LONGEST_LINE), b"")
-    if grep is None:
-        return lines
-    found = (line for line in lines if grep.search(_decode(line)))
-    return found if tail is None else deque(found, tail)
-
-
-def start_of_last_lines(stream: BinaryIO, count: int) -> int:
-    """Return the offset at which the last lines begin, reading no more of the file than those."""
-    start = stream.seek(0, io.SEEK_END)
-    block, block_start = b"", start
-    for _ in range(count):
-        if not start:
-            break
-        earliest = max(start - LONGEST_LINE, 0)
-        # The line's own ending is the byte before `start`, so the search leaves that out.
-        while (found := block.rfind(b"\n", 0, max(start - 1 - block_start, 0))) < 0:
-            if block_start <= earliest:
-                break
-            size = min(_BLOCK, block_start - earliest)
-            block_start = stream.seek(block_start - size)
-            block = stream.read(size)
-        start = earliest if found < 0 else block_start + found + 1
-    return start
 
 
 def for_people(line: bytes) -> str:
@@ -51,11 +14,7 @@ def for_people(line: bytes) -> str:
 
     Of a progress bar that redraws itself, only the last state remains.
     """
-    text = _ESCAPE_SEQUENCE.sub("", _decode(line)).rstrip("\r").rpartition("\r")[2]
+    text = _ESCAPE_SEQUENCE.sub("", decode(line)).rstrip("\r").rpartition("\r")[2]
     shown = escape_controls(text[:_LONGEST_SHOWN].expandtabs())
     rest = len(text) - _LONGEST_SHOWN
     return f"{shown} [and {rest:,} more characters]" if rest > 0 else shown
-
-
-def _decode(line: bytes) -> str:
-    return line.decode(errors="replace").rstrip("\r\n")

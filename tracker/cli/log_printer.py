@@ -4,23 +4,24 @@ import io
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby
-from operator import attrgetter
+from itertools import chain
 from pathlib import PurePath
 from typing import BinaryIO, TextIO
 
 import click
 
-from tracker.cli import log_lines, output
+from tracker.cli import output
+from tracker.cli.log_lines import for_people
 from tracker.cli.session import count, say
 from tracker.context import Context
-from tracker.core.chunks import chunks
 from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.engine import output_paths
-from tracker.hosts.streams import OpenFile, open_each
+from tracker.hosts.streams import open_each
+from tracker.operations import log_lines
+from tracker.operations.logs import LogFile, Logs, unreadable
 from tracker.status import explain
 from tracker.system.files import describe
 
@@ -46,9 +47,12 @@ class LogPrinter:
     """These are the ids of the jobs that failed without output, by the words that say how."""
 
     def print(self, jobs: Sequence[Job]) -> None:
-        for cluster, neighbours in groupby(jobs, attrgetter("cluster")):
-            for batch in chunks(list(neighbours)):
-                self._print_batch(cluster, batch)
+        logs = Logs(self.context, self.hooks, self.attempt)
+        for job, files in logs.of_each(jobs):
+            if isinstance(files, str):
+                self._complain(files)
+            elif True not in [self._print_file(job, file) for file in files]:
+                self._explain_absence(job, logs.why_lost(job, files))
         for how, (first, *others) in self._never_started.items():
             who = f"Job {first}" + (f" and {len(others):,} more" if others else "")
             say(f"{who} had no output, and {how}")
@@ -57,49 +61,13 @@ class LogPrinter:
             of_attempt = f" of attempt {self.attempt}" if self.attempt else ""
             say(f"There is no {what}{of_attempt} for {count(self._without_output, 'job')}.")
 
-    def _print_batch(self, cluster: str, jobs: Sequence[Job]) -> None:
-        host, located = self.context.host_of(cluster), self._locate(jobs)
-        paths = (str(path) for files in located if isinstance(files, list) for path in files)
-        opened = open_each(host.local if self.hooks else host, paths)
-        for job, files in zip(jobs, located, strict=True):
-            if isinstance(files, str):
-                self._complain(files)
-                continue
-            exists = [self._print_file(job, place, *next(opened)) for place in range(len(files))]
-            if not any(exists):
-                self._explain_absence(job, files)
-
-    def _locate(self, jobs: Sequence[Job]) -> list[list[PurePath] | str]:
-        """Return each job's files, or a message that says why they are not to be had."""
-        if self.hooks:
-            return list(output_paths.of_hooks(self.context, jobs))
-        located: list[list[PurePath] | str] = []
-        found = (
-            output_paths.of_attempt(self.context, jobs, self.attempt)
-            if self.attempt
-            else output_paths.locate_each(self.context, jobs)
-        )
-        for job, files in zip(jobs, found, strict=True):
-            if isinstance(files, OSError):
-                located.append(f"cannot read the output of job {job.id}: {describe(files)}")
-            elif isinstance(files, output_paths.Overwritten):
-                located.append(
-                    f"attempt {files.by} of job {job.id} has since written to the file of attempt "
-                    f"{self.attempt}, {files.path}; put %j in the name to keep each attempt's"
-                )
-            else:
-                located.append(list(filter(None, files or ())))
-        return located
-
-    def _print_file(
-        self, job: Job, place: int, path: str, open_file: Callable[[], OpenFile]
-    ) -> bool:
-        """Print the job's first or second file, and return whether it exists."""
-        is_errors = place > 0 and not self.hooks
+    def _print_file(self, job: Job, file: LogFile) -> bool:
+        """Print one of the job's files, and return whether it exists."""
+        is_errors = file.is_errors
         try:
-            stream = open_file().stream
+            stream = file.open().stream
             if self.has_headings:
-                part = PurePath(path).stem if self.hooks else "errors" if is_errors else ""
+                part = PurePath(file.path).stem if self.hooks else "errors" if is_errors else ""
                 if not is_errors or stream.seek(0, io.SEEK_END):  # Most error files are empty.
                     stream.seek(0)
                     self._print_lines(stream, sys.stdout, _heading(job, self.attempt, part))
@@ -110,7 +78,7 @@ class LogPrinter:
         except OSError as error:
             if error.filename is None:  # The error is about our own output.
                 raise
-            self._complain(f"cannot read the output of job {job.id}: {describe(error)}")
+            self._complain(unreadable(job, error))
         return True
 
     def _print_lines(self, stream: BinaryIO, to: TextIO, title: str | None) -> None:
@@ -129,11 +97,9 @@ class LogPrinter:
         if line:
             _write(chain([line], lines), to, ends_line=bool(title or self.grep))
 
-    def _explain_absence(self, job: Job, files: Sequence[PurePath]) -> None:
-        if files and not self.hooks:
-            self._complain(f"the output of job {job.id} is missing: {files[0]}")
-        elif job.started_at and not self.hooks and self.attempt in (None, job.attempt):
-            self._complain(f"it is not known where the output of job {job.id} went")
+    def _explain_absence(self, job: Job, why_lost: str | None) -> None:
+        if why_lost:
+            self._complain(why_lost)
         elif self.has_headings and (self.hooks or self.attempt or job.state is not State.FAILED):
             self._without_output += 1
         elif self.hooks:
@@ -184,7 +150,7 @@ def print_last_lines(context: Context, job: Job, files: output_paths.Outputs) ->
             continue
         if lines:
             click.secho(f"\nThe last lines of its {what}:", bold=True)
-            click.echo("\n".join(map(log_lines.for_people, lines)))
+            click.echo("\n".join(map(for_people, lines)))
         elif what == "output":
             click.echo("\nIts output is empty.")
 
@@ -192,7 +158,7 @@ def print_last_lines(context: Context, job: Job, files: output_paths.Outputs) ->
 def _write(lines: Iterable[bytes], to: TextIO, *, ends_line: bool) -> None:
     """Write lines for a person if `to` is a terminal, and otherwise as they are."""
     if to.isatty():
-        to.writelines(f"{log_lines.for_people(line)}\n" for line in lines)
+        to.writelines(f"{for_people(line)}\n" for line in lines)
     else:
         to.buffer.writelines(_ended(lines) if ends_line else lines)
     to.flush()

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -38,11 +38,6 @@ def console() -> Console:
     return Console(highlight=False, width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
 
 
-def as_row(value: Any) -> dict[str, Any]:
-    """Return a dataclass's fields by name, without converting their values."""
-    return {field.name: getattr(value, field.name) for field in fields(value)}
-
-
 def print_json(value: Any) -> None:
     print(json.dumps(plain(value), indent=2))
 
@@ -50,7 +45,7 @@ def print_json(value: Any) -> None:
 def print_rows(form: str | None, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print the rows as JSON or CSV, or as a table if `form` is None."""
     if form == "json":
-        _print_json_array(_make_unique(columns), rows)
+        _print_json_array(columns, rows)
     elif form == "csv":
         writer = csv.writer(sys.stdout)
         writer.writerow(map(_to_csv_cell, columns))
@@ -143,21 +138,6 @@ def _print_json_array(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
         print(opening, json.dumps(plain(dict(zip(columns, row, strict=True)))), sep="\n  ", end="")
         opening = ","
     print("[]" if opening == "[" else "\n]")
-
-
-def _make_unique(columns: Sequence[str]) -> list[str]:
-    """Add a number to each repeated column name.
-
-    A join can give two columns the same name, and a JSON object would lose one of them.
-    """
-    names: list[str] = []
-    for column in columns:
-        name, number = column, 1
-        while name in names:
-            number += 1
-            name = f"{column}_{number}"
-        names.append(name)
-    return names
 
 
 def _to_text(value: Any) -> str:

@@ -23,6 +23,7 @@ from tracker.core.public import Job, Progress
 from tracker.core.states import State
 from tracker.core.units import format_duration
 from tracker.daemon import waiting
+from tracker.operations.growing_logs import GrowingLogs
 from tracker.status import explain, notifiers
 
 _MAX_LINES = 10
@@ -40,8 +41,8 @@ def watch(
     follow: bool = False,
     cancel_on_exit: bool = False,
     received: Sequence[int],
-) -> int:
-    """Wait for the jobs, report how they ended, and return the command's exit status.
+) -> tuple[int, Sequence[Job]]:
+    """Wait for the jobs, report how they ended, and return the command's exit status and the jobs.
 
     `received` is the list from `deferring_signals`. The wait stops when a signal appears in it.
     """
@@ -60,7 +61,7 @@ def watch(
     except _SignalledError:
         if not cancel_on_exit:
             say("Stopped waiting; no job was cancelled.")
-        return 128 + received[0]
+        return 128 + received[0], ()
     finally:
         if cancel_on_exit and not ended:
             report(session.tracker.cancel(jobs))
@@ -76,7 +77,7 @@ def watch(
         for warning in notifiers.left_unsent(session.context):
             say(warning)
     unsuccessful = next((job for job in ended if job.state is not State.FINISHED), None)
-    return 0 if unsuccessful is None else unsuccessful.exit_code or NO_EXIT_CODE
+    return 0 if unsuccessful is None else unsuccessful.exit_code or NO_EXIT_CODE, ended
 
 
 def report(jobs: Sequence[Job]) -> None:
@@ -97,10 +98,10 @@ def _report_counts(jobs: Sequence[Job]) -> None:
 
 @contextmanager
 def _output_follower(session: Session) -> Iterator[Progress]:
-    tail = Tail(session.context)
+    logs = GrowingLogs(session.context)
     with spooled_output():
-        yield tail.print_new_output
-    for problem in tail.problems.values():
+        yield Tail(logs).print_new_output
+    for problem in logs.problems.values():
         say(f"Warning: {problem}")
 
 

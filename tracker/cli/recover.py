@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import click
@@ -10,9 +9,8 @@ import click
 from tracker.cli import job_selection
 from tracker.cli.help_layout import Command
 from tracker.cli.session import Session, count, escape_controls, format_options, pass_session, say
-from tracker.core.public import Job
+from tracker.core.serialization import as_row
 
-_STUCK_KEYS = ("job_id", "cluster", "cause", "explanation", "next_step", "service")
 _MAX_WARNINGS = 10
 
 
@@ -27,22 +25,13 @@ def stuck(session: Session, form: str | None) -> None:
     """
     from tracker.cli import output
     from tracker.status import stuck as stuck_status
-    from tracker.store import queries
 
-    found = stuck_status.find(session.open_despite_bad_settings())
-    with session.context.database.read() as connection:
-        ids = [item.job_id for item in found if item.job_id]
-        jobs = {job.id: job for job in queries.get(connection, ids)}
+    context = session.open_despite_bad_settings()
     if form:
-        no_job = dict.fromkeys(field.name for field in fields(Job))
-        output.print_json(
-            [
-                (output.as_row(jobs[item.job_id]) if item.job_id else no_job)
-                | {key: getattr(item, key) for key in _STUCK_KEYS}
-                for item in found
-            ]
-        )
+        output.print_json(session.tracker.stuck())
         return
+    found = stuck_status.find(context)
+    jobs = {job.id: job for job in session.tracker.get(it.job_id for it in found if it.job_id)}
     for item in found:
         what = f"Job {item.job_id} ({jobs[item.job_id].name})" if item.job_id else "Cluster"
         where = f"on {item.cluster}" if item.job_id else item.cluster
@@ -99,8 +88,8 @@ def replay(
     missed. It also retries releases, holds, cleanups and reports that were given up. It is safe to
     repeat, and safe while a daemon runs.
 
-    Give jobs, filters or --stuck. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
-    scheduler's id.
+    Give jobs, filters or --stuck. A JOB is the tracker's id, a range such as 41-60, `last` for your
+    latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
     """
     from tracker.cli import output
     from tracker.status import explain
@@ -112,7 +101,7 @@ def replay(
     )
     notable = [result for result in results if result.actions or result.problem]
     if form:
-        output.print_json(list(map(output.as_row, results)))
+        output.print_json(list(map(as_row, results)))
     else:
         for result in notable:
             plan = [f"{'would ' if dry_run else ''}{action}" for action in result.actions]
@@ -156,5 +145,5 @@ def doctor(session: Session, form: str | None) -> None:
             if finding.fix:
                 click.echo(escape_controls(f"{'':8}Fix: {finding.fix}"))
     if form:
-        output.print_json(list(map(output.as_row, findings)))
+        output.print_json(list(map(as_row, findings)))
     sys.exit(1 if any(finding.status == "fault" for finding in findings) else 0)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +28,6 @@ _NOT_RESOURCES = (
     *("--hold", "--job-name", "--output", "--parsable", "--quiet", "--wait", "--wrap"),
 )
 """These options of sbatch say what a job is, or how to submit it, and not what it needs."""
-_MAX_LINES = 10
 _MAX_RANGES = 10
 
 _what_runs = partial(option, section="Script and environment")
@@ -83,8 +81,8 @@ def rerun(
     that you give here replace its own, for this attempt and for later ones. On Slurm, they may
     also be sbatch's, such as --gres, --qos or --mem-per-cpu.
 
-    Give either jobs or filters. A JOB is the tracker's id, or CLUSTER:NATIVE_ID with the
-    scheduler's id.
+    Give either jobs or filters. A JOB is the tracker's id, a range such as 41-60, `last` for your
+    latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
     """
     from tracker.cli import sbatch_meanings
     from tracker.intake import job_list
@@ -118,27 +116,20 @@ def rerun(
 
 
 def _report(result: Rerun, *, dry_run: bool) -> None:
-    _say_some(result.remarks)
+    from tracker.operations import rerun_report as report
+
+    for line in report.some(result.remarks):
+        say(line)
     if result.again:
         verb = "Would run" if dry_run else "Running"
-        say(f"{verb} {count(len(result.again), 'job')} again: {_ranges(result.again)}.")
+        say(f"{verb} {count(len(result.again), 'job')} again: {report.ranges(result.again)}.")
     if result.dependents:
         verb = "Would go back" if dry_run else "Back"
-        say(f"{verb} to waiting for a dependency: {_jobs(result.dependents)}.")
+        say(f"{verb} to waiting for a dependency: {report.jobs(result.dependents)}.")
     if result.finished:
-        say(f"Left as finished: {_jobs(result.finished)}. To run those too, add --finished.")
-    if result.outdated:
-        say(f"Not run again, though dependent on an earlier attempt: {_jobs(result.outdated)}.")
-    if behind := result.left_behind:
-        words = " ".join(as_ranges(behind).split(","))
-        say(
-            f"Warning: Slurm will not start {_jobs(behind)}, whose --dependency names an earlier "
-            f"attempt. Once these have finished, run `tracker cancel {words}` and "
-            f"`tracker rerun {words}`. With --after-ok, a job goes on by itself."
-        )
-    blocked = {id_: f"job {other} must succeed too" for id_, other in result.blocked.items()}
-    _say_by_cause("Still cancelled", blocked)
-    _say_by_cause("Not run again", result.problems)
+        say(f"Left as finished: {report.jobs(result.finished)}. To run those too, add --finished.")
+    for line in report.shortfalls(result):
+        say(line)
 
 
 def _confirm(session: Session, again: Sequence[int], ids: Sequence[int]) -> int:
@@ -147,11 +138,13 @@ def _confirm(session: Session, again: Sequence[int], ids: Sequence[int]) -> int:
     `ids` includes the dependents, which are not waited for.
     """
     from tracker.cli import confirm
+    from tracker.operations import rerun_report
     from tracker.status import pauses
     from tracker.store import jobs
 
     context = session.context
-    _say_some(pauses.of_jobs(context, ids))
+    for line in rerun_report.some(pauses.of_jobs(context, ids)):
+        say(line)
     with deferring_signals() as received:
         try:
             confirmed = confirm.confirm_briefly(context, again, received)
@@ -166,26 +159,3 @@ def _confirm(session: Session, again: Sequence[int], ids: Sequence[int]) -> int:
     if hint := confirm.describe_missing_daemon(context, ids, snapshots, selection):
         say(hint)
     return int(is_refused)
-
-
-def _say_by_cause(heading: str, causes: Mapping[int, str]) -> None:
-    ids_of = defaultdict(list)
-    for job_id, cause in causes.items():
-        ids_of[cause].append(job_id)
-    _say_some([f"{heading}: {_jobs(ids)}: {cause.rstrip('.')}." for cause, ids in ids_of.items()])
-
-
-def _say_some(lines: Sequence[str]) -> None:
-    for line in lines[:_MAX_LINES]:
-        say(line)
-    if more := lines[_MAX_LINES:]:
-        say(f"(This leaves out {count(len(more), 'such line')}.)")
-
-
-def _jobs(ids: Sequence[int]) -> str:
-    return f"job{'s' if ids[1:] else ''} {_ranges(ids)}"
-
-
-def _ranges(ids: Iterable[int]) -> str:
-    ranges = as_ranges(ids).split(",")
-    return ", ".join(ranges[:_MAX_RANGES]) + (" and others" if ranges[_MAX_RANGES:] else "")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -17,8 +16,6 @@ from tracker.core.units import format_duration
 if TYPE_CHECKING:
     from tracker.status.health import ClusterStatus, ServiceStatus
     from tracker.store.leases import Holder
-
-_PROBLEM_KEYS = ("cause", "cluster", "explanation", "next_step")
 
 
 @click.command(
@@ -42,24 +39,12 @@ def status(session: Session, form: str | None) -> None:
     from tracker.status import health, settings
 
     context = session.open_despite_bad_settings()
+    if form:
+        output.print_json(session.tracker.status())
+        return
     daemons, commands = service.daemons(context), service.commands_at_work(context)
     clusters, services, now = health.clusters(context), health.services(context), context.now()
     problems = settings.problems(context)
-    if form:
-        output.print_json(
-            {
-                "running": bool(daemons),
-                "daemons": list(map(_process_row, daemons)),
-                "commands": [_process_row(it) | {"leases": held} for it, held in commands.items()],
-                "database": str(context.database),
-                "settings_problems": [
-                    {key: getattr(problem, key) for key in _PROBLEM_KEYS} for problem in problems
-                ],
-                "clusters": list(map(_component_row, clusters)),
-                "services": list(map(_component_row, services)),
-            }
-        )
-        return
     for line in _describe_processes(daemons, commands, now):
         click.echo(line)
     if clusters:
@@ -82,16 +67,6 @@ def status(session: Session, form: str | None) -> None:
             notes.append(f"{cluster.name}: the daemon is frozen, or has no settings for it")
     for note in notes:
         click.echo(f"\n{escape_controls(note)}")
-
-
-def _process_row(holder: Holder) -> dict[str, object]:
-    return {"pid": holder.process.pid, "host": holder.process.host, "started_at": holder.since}
-
-
-def _component_row(component: ClusterStatus | ServiceStatus) -> dict[str, object]:
-    from tracker.cli import output
-
-    return {**output.as_row(component), "paused": component.paused and asdict(component.paused)}
 
 
 def _describe_processes(

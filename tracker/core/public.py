@@ -195,6 +195,28 @@ class Adopted:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Stats:
+    """These statistics count jobs by their state, and sum up how long they waited and ran."""
+
+    cluster: str | None
+    """The cluster is None if the figures are for all clusters together."""
+    jobs: int
+    pending: int
+    submitted: int
+    held: int
+    running: int
+    finished: int
+    failed: int
+    cancelled: int
+    failures: Mapping[str, int]
+    """The failed jobs are counted by their reason, with the most common first."""
+    queue_seconds_median: float | None
+    queue_seconds_p95: float | None
+    run_seconds_median: float | None
+    run_seconds_p95: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterHealth:
     """A cluster's health says how far the states of its jobs can be relied on."""
 

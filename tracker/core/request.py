@@ -359,6 +359,22 @@ class AdoptRequest(Strict):
     read_only: bool = False
 
 
+class LogRequest(Strict):
+    """A log request says which part of jobs' output a program wants."""
+
+    tail: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    grep: Text | None = None
+    attempt: Count | None = None
+    hooks: bool = False
+    only: Literal["output", "error"] | None = None
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.hooks and (self.attempt or self.only):
+            raise ValueError("hooks does not go with attempt or only")
+        return self
+
+
 class ResourceOverrides(Strict):
     """These resources replace a job's own when a replay submits the job again."""
 
@@ -375,11 +391,17 @@ class RerunRequest(ResourceOverrides):
     gpus: Gpus | None = None
     partition: Word | None = None
     account: Word | None = None
-    scheduler_options: tuple[PathText, ...] = ()
+    scheduler_options: Annotated[tuple[PathText, ...], BeforeValidator(_as_tuple)] = ()
     env: dict[VariableName, Text] = Field(default_factory=dict)
     script: PathText | None = None
     """This file takes the place of the one that the jobs were submitted with."""
     same_script: bool = False
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.script and self.same_script:
+            raise ValueError("give either script or same_script")
+        return self
 
     def __hash__(self) -> int:
         return hash((self.memory, self.time, *self.env.values()))

@@ -44,6 +44,11 @@ def plain(value: Any) -> Any:
             return str(value)
 
 
+def as_row(value: Any) -> dict[str, Any]:
+    """Return a dataclass's fields by name, without converting their values."""
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
 def iso(time: datetime) -> str:
     """Format a time in ISO 8601. A time that has a zone is given in UTC, and ends in `Z`."""
     return (

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
+from tracker.core.public import Stats
 from tracker.core.states import State
 
 
@@ -82,3 +83,16 @@ class JobStats:
             if state == State.FAILED and reason
         }
         return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+    def summary(self, cluster: str | None) -> Stats:
+        """Return the figures as the Python API gives them, under the name of a cluster."""
+        return Stats(
+            cluster=cluster,
+            jobs=self.jobs,
+            **{state.value: count for state, count in self.states.items()},
+            failures=self.failures,
+            queue_seconds_median=self.waits.percentile(50),
+            queue_seconds_p95=self.waits.percentile(95),
+            run_seconds_median=self.runs.percentile(50),
+            run_seconds_p95=self.runs.percentile(95),
+        )

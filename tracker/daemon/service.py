@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -171,6 +171,14 @@ def daemons_in(config: Config) -> list[Holder]:
             return []
         with database.read() as connection:
             return [holder for holder in leases.users(connection) if holder.role == "daemon"]
+
+
+def on_this_host(found: Sequence[Holder]) -> list[Process]:
+    """Return the processes of this host's daemons. Raise `TrackerError` if all run elsewhere."""
+    here = [daemon.process for daemon in found if daemon.process.is_here]
+    if found and not here:
+        raise TrackerError(f"no daemon runs here; {found[0]} must be stopped where it runs")
+    return here
 
 
 def stop(process: Process) -> None:

@@ -56,7 +56,7 @@ def wait(
     Raise `WaitTimeoutError` if the timeout passes first.
     """
     jobs, timeout = work_until_done(context, ids, list, patience, progress), patience.timeout
-    if timeout is not None and (live := [job for job in jobs if not _is_over(job)]):
+    if timeout is not None and (live := [job for job in jobs if not is_over(job)]):
         which = (
             f"job {live[0].id} is still {live[0].stage if live[0].state.ended else live[0].state}"
         )
@@ -66,7 +66,9 @@ def wait(
     return jobs
 
 
-def wait_submitted(context: Context, ids: Sequence[int], timeout: timedelta | None) -> list[Job]:
+def wait_submitted(
+    context: Context, ids: Sequence[int], patience: Patience, progress: Progress | None
+) -> list[Job]:
     """Wait until each job is through the handshake or has ended, and return the jobs.
 
     Raise `WaitTimeoutError` if the timeout passes first.
@@ -79,7 +81,7 @@ def wait_submitted(context: Context, ids: Sequence[int], timeout: timedelta | No
             if job.state is State.PENDING or (job.reason is Reason.HANDSHAKE and job.wish)
         ]
 
-    jobs = work_until_done(context, ids, unsubmitted, Patience(timeout), None)
+    jobs, timeout = work_until_done(context, ids, unsubmitted, patience, progress), patience.timeout
     if timeout is not None and (late := unsubmitted(jobs)):
         others = f", with {len(late) - 1} more" if late[1:] else ""
         raise WaitTimeoutError(
@@ -130,7 +132,7 @@ def confirm(
     return work_until_done(context, ids, unconfirmed, Patience(timeout), None)
 
 
-def _is_over(job: Job) -> bool:
+def is_over(job: Job) -> bool:
     return job.state.ended and job.stage is None
 
 
@@ -153,7 +155,7 @@ def work_until_done(
         jobs.update((job.id, job) for job in fresh)
         if progress:
             progress(list(jobs.values()))
-        return awaited([job for job in fresh if not _is_over(job)])
+        return awaited([job for job in fresh if not is_over(job)])
 
     remaining = patience.retry(lambda: refresh(ids))
     if not patience.has_run_out and (remaining or _has_reports(context)):

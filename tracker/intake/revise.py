@@ -47,6 +47,8 @@ class Revision(NamedTuple):
     """None if the job stays in its lane."""
     on_hold: bool = False
     remarks: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
+    """These say where a rerun may not do what the user expects."""
     """These sentences tell the user about the script."""
 
 
@@ -156,18 +158,20 @@ class Reviser:
         )
         if old.sweep_name:
             spec = replace(spec, sweep_name=_name(old.sweep_name, old, before, spec, after))
+        cautions = tuple[str, ...]()
         if old.require_file:
-            remarks += ("--require-file also accepts a file that an earlier attempt has left.",)
+            cautions += ("--require-file also accepts a file that an earlier attempt has left.",)
         if after.array != before.array:
-            remarks += (_describe_changed_array(old),)
+            cautions += (_describe_changed_array(old),)
         if script and stored and script.directives != stored.directives:
-            remarks += _describe_overrides(spec, wanted)
+            cautions += _describe_overrides(spec, wanted)
         return Revision(
             spec,
             self._provenance.of(cluster.host, spec.workdir, script, origin.script),
             create.lane_of(spec, script, after.destination),
             after.hold,
             remarks,
+            cautions,
         )
 
     def _choose_script(

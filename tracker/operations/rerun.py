@@ -44,6 +44,8 @@ class Rerun:
     left_behind: list[int] = field(default_factory=list)
     """These jobs wait in Slurm for an earlier attempt, and so do not start by themselves."""
     remarks: list[str] = field(default_factory=list)
+    cautions: set[str] = field(default_factory=set)
+    """These are those of the remarks that say where the result may be unexpected."""
 
 
 def rerun(
@@ -178,5 +180,6 @@ def _record(result: Rerun, plans: Iterable[Plan], requests: Mapping[int, RerunRe
             result.problems[job_id] = str(plan.problem)
         else:
             (result.again if job_id in requests else result.dependents).append(job_id)
-            remarks |= dict.fromkeys(plan.revision.remarks)
+            remarks |= dict.fromkeys((*plan.revision.remarks, *plan.revision.cautions))
+            result.cautions.update(plan.revision.cautions)
     result.remarks = list(remarks)

@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,21 @@ _READ_ONLY = "queries are read-only, and one SELECT at a time"
 class Rows(NamedTuple):
     columns: list[str]
     values: Iterator[Sequence[Any]]
+
+    @property
+    def unique_columns(self) -> list[str]:
+        """Return the columns' names, with a number added to each that is repeated.
+
+        A join can give two columns the same name, and a mapping would lose one of them.
+        """
+        names: list[str] = []
+        for column in self.columns:
+            name, number = column, 1
+            while name in names:
+                number += 1
+                name = f"{column}_{number}"
+            names.append(name)
+        return names
 
 
 @contextmanager
@@ -75,7 +91,8 @@ def _on_postgres(database: Database, text: str) -> Iterator[Rows]:
             # A server-side cursor takes only one query, so no COMMIT can end our transaction.
             with raw.cursor("users_query") as cursor:
                 cursor.execute(text.encode())
-                yield Rows([column.name for column in cursor.description or ()], iter(cursor))
+                values = (list(map(_from_postgres, row)) for row in cursor)
+                yield Rows([column.name for column in cursor.description or ()], values)
         except psycopg.Error as error:
             message = error.diag.message_primary or str(error)
             refused = re.search("read-only|syntax error|multiple commands|CURSOR", message)
@@ -101,6 +118,13 @@ def _from_sqlite(column: str, value: Any) -> Any:
             if column in ("labels", "parameters"):
                 return json.loads(value)
     return value
+
+
+def _from_postgres(value: Any) -> Any:
+    """Convert sums, averages and times to the types that they have from SQLite."""
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and "." not in f"{value:f}" else float(value)
+    return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
 
 def _failure(message: str, *, refused: bool) -> TrackerError:

@@ -1,0 +1,98 @@
+"""This module gathers all that is known about one job, for its owner."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tracker.context import Context
+from tracker.core.errors import InputError, TrackerError
+from tracker.core.provenance import Provenance
+from tracker.core.public import AttemptRow, EffectRow, Job, Transition
+from tracker.core.serialization import as_row
+from tracker.core.spec import Spec
+from tracker.core.states import State
+from tracker.engine import output_paths
+from tracker.jobfiles import scripts
+from tracker.status import explain
+from tracker.store import jobs, provenance, queries, specs
+from tracker.system.files import describe
+
+
+class OfAttempt(NamedTuple):
+    attempt: int
+    record: Provenance | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Details:
+    job: Job
+    spec: Spec
+    why: list[str]
+    """These sentences explain the job's state."""
+    files: output_paths.Outputs | None
+    history: list[Transition]
+    attempts: list[AttemptRow]
+    effects: list[EffectRow]
+    origins: list[OfAttempt]
+
+    def as_document(self) -> dict[str, Any]:
+        """Return the job's fields, and a list for each of the views that has rows about it."""
+        columns = [name for name in Provenance._fields if name != "id"]
+        return as_row(self.job) | {
+            "why": " ".join(self.why),
+            "output": self.files and str(self.files.output),
+            "history": list(map(as_row, self.history)),
+            "attempts": list(map(as_row, self.attempts)),
+            "effects": list(map(as_row, self.effects)),
+            "provenance": [
+                {"attempt": number} | {name: getattr(record, name, None) for name in columns}
+                for number, record in self.origins
+            ],
+        }
+
+
+def of_job(context: Context, job: Job) -> Details:
+    why, files, origins = explain.why(context, job.id), None, _origins(context, job)
+    try:
+        files = output_paths.locate(context, job)
+    except OSError as error:
+        why.append(f"Its output cannot be found just now: {describe(error)}.")
+    with context.database.read() as connection:
+        return Details(
+            job=job,
+            spec=jobs.get_specs(connection, [job.id])[job.id],
+            why=why,
+            files=files,
+            history=queries.history(connection, job.id),
+            attempts=queries.attempts(connection, job.id),
+            effects=queries.effects(connection, job.id),
+            origins=origins,
+        )
+
+
+def script_of(context: Context, job: Job, attempt: int | None) -> str:
+    """Return the script of an attempt, or else of the latest."""
+    last = _origins(context, job)[-1].attempt
+    if attempt and attempt > last:
+        raise InputError(f"job {job.id} has no attempt {attempt}; its last is {last}")
+    with context.database.read() as connection:
+        spec = specs.of_attempt(connection, job.id, attempt or last).spec
+        is_adopted = jobs.get(connection, job.id).policy.adopted
+    if spec.script is None:
+        why = "was adopted" if is_adopted else "runs a program"
+        raise TrackerError(f"job {job.id} {why}, so the tracker has no script of it")
+    try:
+        return scripts.read_copy(context.host_of(job.cluster).local, spec.script).text
+    except OSError as error:
+        raise TrackerError(f"cannot read the stored script: {describe(error)}") from None
+
+
+def _origins(context: Context, job: Job) -> list[OfAttempt]:
+    """Return the provenance of each attempt, and of the next one if the job waits for that."""
+    with context.database.read() as connection:
+        is_next_due = (
+            job.state is State.PENDING and not jobs.get(connection, job.id).has_open_attempt
+        )
+        numbers = range(1, max(job.attempt + is_next_due, 1) + 1)
+        ids = [specs.of_attempt(connection, job.id, number).provenance_id for number in numbers]
+        records = {id_: provenance.get(connection, id_) for id_ in set(ids)}
+    return [OfAttempt(number, records[id_]) for number, id_ in zip(numbers, ids, strict=True)]
