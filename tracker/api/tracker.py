@@ -12,6 +12,7 @@ from tracker.api.options import PathLike
 from tracker.api.repeating import Repeating
 from tracker.api.submitting import Submitting
 from tracker.api.summarizing import Summarizing
+from tracker.api.usage import Usage
 from tracker.api.waiting import Waiting
 from tracker.api.watching import Watching
 from tracker.intake.catching_up.run import caught_up
@@ -23,6 +24,7 @@ class Tracker(
     Adopting,
     Looking,
     Summarizing,
+    Usage,
     Waiting,
     Watching,
     Controlling,
