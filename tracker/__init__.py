@@ -4,20 +4,33 @@ Only the names that this module exports are public. The modules inside the packa
 release.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tracker.core.errors import InputError, JobNotFoundError, TrackerError, WaitTimeoutError
+from tracker.core.errors import (
+    CallError,
+    InputError,
+    JobNotFoundError,
+    TrackerError,
+    WaitTimeoutError,
+)
 from tracker.core.public import Adopted, ClusterHealth, Job, Replayed, Stats, Transition
 from tracker.core.states import Reason, State
 
 if TYPE_CHECKING:
     from tracker.api import Tracker
+    from tracker.api.executing import executor, future
+    from tracker.functions.executor import JobExecutor
+    from tracker.functions.future import JobFuture
 
 __all__ = [
     "Adopted",
+    "CallError",
     "ClusterHealth",
     "InputError",
     "Job",
+    "JobExecutor",
+    "JobFuture",
     "JobNotFoundError",
     "Reason",
     "Replayed",
@@ -27,14 +40,22 @@ __all__ = [
     "TrackerError",
     "Transition",
     "WaitTimeoutError",
+    "executor",
+    "future",
 ]
+
+_IMPORTED_ON_FIRST_USE = {
+    "JobExecutor": "tracker.functions.executor",
+    "JobFuture": "tracker.functions.future",
+    "Tracker": "tracker.api",
+    "executor": "tracker.api.executing",
+    "future": "tracker.api.executing",
+}
+"""These would slow the start of `tracker --help` and of supervisors."""
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # `Tracker` is imported on first use, so that `tracker --help` and supervisors start fast.
-        if name != "Tracker":
+        if name not in _IMPORTED_ON_FIRST_USE:
             raise AttributeError(f"module 'tracker' has no attribute {name!r}")
-        from tracker.api import Tracker
-
-        return Tracker
+        return getattr(import_module(_IMPORTED_ON_FIRST_USE[name]), name)

@@ -32,6 +32,7 @@ from tracker.system.processes import own_environment
 _OWN_FILE_PREFIXES = (
     "tracker.db",
     "daemon.log",
+    "calls",
     "environments",
     "hooks",
     "jobs",

@@ -76,6 +76,7 @@ def test_the_public_names():
         for name in (
             *("Tracker", "Job", "Transition", "Replayed", "State", "Reason"),
             *("Adopted", "ClusterHealth", "Stats"),
+            *("executor", "future", "JobExecutor", "JobFuture", "CallError"),
             *("TrackerError", "InputError", "JobNotFoundError", "WaitTimeoutError"),
         )
     }

@@ -22,10 +22,9 @@ Grid = Mapping[str, Iterable[object]]
 """A grid has a list of values for each parameter."""
 
 
-class Options(TypedDict, total=False):
-    """These keyword arguments describe a job. They match the options of `tracker submit`."""
+class JobOptions(TypedDict, total=False):
+    """These keyword arguments describe a job, whether it runs a script, a program or a function."""
 
-    command: Sequence[Argument] | str | None
     cluster: str | None
     name: str | None
     key: str | None
@@ -45,7 +44,6 @@ class Options(TypedDict, total=False):
     partition: str | None
     account: str | None
     scheduler_options: Sequence[str]
-    array: str | Iterable[int] | None
     group: str | None
     prepare: str | None
     cleanup: str | None
@@ -60,6 +58,13 @@ class Options(TypedDict, total=False):
     after_any: Jobs
     require_line: str | Sequence[str]
     require_file: PathLike | Sequence[PathLike]
+
+
+class Options(JobOptions, total=False):
+    """These keyword arguments match the options of `tracker submit`."""
+
+    command: Sequence[Argument] | str | None
+    array: str | Iterable[int] | None
 
 
 class AdoptOptions(TypedDict, total=False):

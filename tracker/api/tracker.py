@@ -6,6 +6,7 @@ from tracker import config as settings
 from tracker.api.adopting import Adopting
 from tracker.api.controlling import Controlling
 from tracker.api.diagnosing import Diagnosing
+from tracker.api.executing import Executing
 from tracker.api.looking import Looking
 from tracker.api.operating import Operating
 from tracker.api.options import PathLike
@@ -21,6 +22,7 @@ from tracker.reconfigure import last_good
 
 class Tracker(
     Submitting,
+    Executing,
     Adopting,
     Looking,
     Summarizing,
@@ -53,10 +55,13 @@ class Tracker(
         return cls(caught_up(last_good.open_context(settings.load(config))))
 
     def close(self) -> None:
-        """Close the database. Jobs keep running."""
+        """Close the database. Jobs keep running, but a future that is not done gets an error."""
         for watch in list(self._watches):
             watch.stop()
-        self._context.close()
+        try:
+            self._close_futures()
+        finally:
+            self._context.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,10 @@
 """The messages of these errors are written for the user, and are shown without a traceback."""
 
 from datetime import timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tracker.core.public import Job
 
 
 class TrackerError(Exception):
@@ -17,6 +21,17 @@ class JobNotFoundError(TrackerError):
 
 class WaitTimeoutError(TrackerError):
     """A wait reached its timeout. The jobs are not affected."""
+
+
+class CallError(TrackerError):
+    """A function that ran as a job has neither a result nor an exception of its own to show."""
+
+    def __init__(self, message: str, job: "Job") -> None:
+        super().__init__(message)
+        self.job = job
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.job)
 
 
 class ServiceError(Exception):

@@ -142,12 +142,16 @@ def work_until_done(
     awaited: Callable[[Sequence[Job]], Sequence[Job]],
     patience: Patience,
     progress: Progress | None,
+    *,
+    joining: Callable[[], Sequence[int]] = tuple,
 ) -> list[Job]:
     """Run the workers until no job is waited for any more, and return the jobs as they are then.
 
     `awaited` is given the jobs that are not over, and returns those that are still waited for.
+    `joining` is called at each tick, and returns the ids of further jobs to wait for.
     """
     jobs: dict[int, Job] = {}
+    joined: set[int] = set()
 
     def refresh(stale: Sequence[int]) -> Sequence[Job]:
         with context.database.read() as connection:
@@ -160,10 +164,11 @@ def work_until_done(
     remaining = patience.retry(lambda: refresh(ids))
     if not patience.has_run_out and (remaining or _has_reports(context)):
         followers = {name for name, source in context.sources.items() if source.follows}
+        clusters = patience.retry(lambda: _clusters_to_work_on(context, remaining))
         with WorkerPool(
             context,
             "command",
-            cluster_names=patience.retry(lambda: _clusters_to_work_on(context, remaining)),
+            cluster_names=clusters,
             source_names=followers & {job.source for job in remaining},
         ) as pool:
             while remaining and not patience.has_run_out:
@@ -172,7 +177,11 @@ def work_until_done(
                 with patience.outage.tolerating_errors():
                     pool.tick()
                     began = time.monotonic()
-                    remaining = refresh([job.id for job in remaining])
+                    joined.update(joining())
+                    remaining = refresh(sorted(joined.union(job.id for job in remaining)))
+                    if joined:  # The pool takes up another cluster as soon as the set has it.
+                        clusters |= _clusters_to_work_on(context, remaining)
+                        joined.clear()
                 # With very many jobs, reading them must not take most of the workers' time.
                 pause = min(3 * (time.monotonic() - began), 10, patience.deadline - began)
                 time.sleep(max(_TICK_SECONDS, pause) if remaining else 0)

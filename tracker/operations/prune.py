@@ -12,6 +12,7 @@ from tracker.intake.catching_up.run import catch_up
 from tracker.jobfiles import environments
 from tracker.jobfiles.scripts import stored_copy
 from tracker.jobfiles.wrapper import job_directory
+from tracker.operations.prune_calls import prune_calls
 from tracker.store import ids, journal, provenance, pruning
 from tracker.store.database import Database
 from tracker.store.pruning import Pruned
@@ -40,6 +41,7 @@ def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
     finally:
         if pruned:
             _remove_files(context, pruned)
+    prune_calls(context, pruned, older_than)
     _prune_journal(context.database, now - older_than, {job.id for job in pruned})
     return len(pruned)
 

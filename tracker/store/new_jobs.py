@@ -105,6 +105,13 @@ class Added(NamedTuple):
     """These were known by their keys, and have their `NewJob`'s earlier fingerprint."""
 
 
+class Keyed(NamedTuple):
+    """The job or the tasks that have a key, and the fingerprint of what was asked for."""
+
+    ids: list[int]
+    fingerprint: str
+
+
 def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
     """Store one submission in its own transaction, and wake the workers that will take it on."""
     with database.write(patient=sum(len(job.indices) for job in new) > 100 * BATCH) as connection:
@@ -173,6 +180,16 @@ def insert(
 def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> set[str]:
     """Return those of these keys that some job of the source already has."""
     return set(_known_keys(connection, source, keys)[1])
+
+
+def keys_from(connection: sa.Connection, source: str, start: str) -> dict[str, Keyed]:
+    """Return the source's keys that start with this text. SQLite ignores its case."""
+    query = select(StoredJob.key).where(
+        StoredJob.source == source, col(StoredJob.key).startswith(start, autoescape=True)
+    )
+    keys = list(map(str, connection.scalars(query.distinct())))
+    ids, fingerprints = _known_keys(connection, source, keys)
+    return {key: Keyed(ids[key], fingerprints[key]) for key in ids}
 
 
 def live_keys(

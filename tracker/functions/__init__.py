@@ -1,0 +1,1 @@
+"""This package runs Python functions as jobs, behind the interface of `concurrent.futures`."""
