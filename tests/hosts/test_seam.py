@@ -21,6 +21,8 @@ ON_THIS_MACHINE = {
     "schedulers/registry.py": "It looks for signs that this machine is a login node.",
     "jobfiles/environments.py": "It stores the submitter's environment.",
     "jobfiles/scripts.py": "It reads and stores the submitter's script.",
+    "jobfiles/transfers": "It holds this machine's end of uploads and downloads.",
+    "intake/uploads.py": "It reads the submitter's uploads.",
     "jobfiles/traces.py": "It reads what the first release left, which knew no other machine.",
     "intake/catching_up": "Its evidence is in the local state folder.",
     "intake/create.py": "It asks who the submitter is.",

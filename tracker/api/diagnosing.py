@@ -8,9 +8,9 @@ from tracker.api.options import Duration
 from tracker.api.rows import Rows
 from tracker.core.public import ClusterHealth, Job
 from tracker.core.request import as_duration
-from tracker.core.serialization import as_row
+from tracker.core.serialization import as_row, plain
 from tracker.schedulers import registry
-from tracker.status import health, settings, stuck
+from tracker.status import health, settings, stuck, transfers
 from tracker.store.leases import Holder
 
 _PROBLEM_KEYS = ("cause", "cluster", "explanation", "next_step")
@@ -52,6 +52,7 @@ class Diagnosing(Base):
             ],
             "clusters": list(map(_component_row, health.clusters(context))),
             "services": list(map(_component_row, health.services(context))),
+            "transfers": [plain(transfer._asdict()) for transfer in transfers.running(context)],
         }
 
     def stuck(self) -> Rows:

@@ -58,6 +58,8 @@ class JobOptions(TypedDict, total=False):
     after_any: Jobs
     require_line: str | Sequence[str]
     require_file: PathLike | Sequence[PathLike]
+    upload: PathLike | Sequence[PathLike]
+    download: PathLike | Sequence[PathLike]
 
 
 class Options(JobOptions, total=False):

@@ -23,12 +23,13 @@ class ReadingLogs(Base):
         is empty if the job has not started. If the output is lost or cannot be read, raise
         `TrackerError`; with several jobs, warn instead, so that the others' output is returned.
         """
-        from tracker.operations.logs import read_each
+        from tracker.operations.logs import Logs, read_each
 
         request, selection = validate(LogRequest, options, noun="option"), self._select(jobs)
-        found = list(read_each(self._context, self._load(selection.ids), request))
+        logs = Logs(self._context, request.hooks, request.attempt)
+        found = list(read_each(logs, self._load(selection.ids), request))
         problems = [problem for _, problem in found if problem]
         if selection.is_one and problems:
             raise TrackerError(problems[0])
-        remarks.warn(problems)
+        remarks.warn([*logs.warnings, *problems])
         return found[0][0] if selection.is_one else [text for text, _ in found]

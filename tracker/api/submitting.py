@@ -89,11 +89,11 @@ class Submitting(Base):
             jobs = requests.of_sweep(intake, given, each, grid)
         else:
             raise InputError("rows cannot be combined with each or grid")
-        remarks.warn(intake.dependencies.notes())
+        remarks.warn(intake.notes())
         return [line for line, _ in preview.lines(intake, jobs)]
 
     def _store(self, intake: Intake, jobs: list[NewJob]) -> list[Job]:
-        remarks.warn(intake.dependencies.notes())
+        remarks.warn(intake.notes())
         added = intake.store(jobs)
         remarks.warn(
             f"job {job_id} has this key already, and depends on only the first task of the array. "

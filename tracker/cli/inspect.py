@@ -151,8 +151,9 @@ def show(
     tables.print_facts(job, found.spec, found.files, context.now())
     provenance.print_provenance(job, found.origins)
     tables.print_history(found.history, found.attempts, found.effects)
-    if found.files and job.state is State.FAILED:
-        log_printer.print_last_lines(context, job, found.files)
+    if job.state is State.FAILED and (files := found.kept_ends or found.files):
+        host = context.host_of(job.cluster)
+        log_printer.print_last_lines(host.local if found.kept_ends else host, files)
 
 
 @click.command(

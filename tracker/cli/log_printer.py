@@ -19,6 +19,7 @@ from tracker.context import Context
 from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.engine import output_paths
+from tracker.hosts.base import Host
 from tracker.hosts.streams import open_each
 from tracker.operations import log_lines
 from tracker.operations.logs import LogFile, Logs, unreadable
@@ -53,6 +54,8 @@ class LogPrinter:
                 self._complain(files)
             elif True not in [self._print_file(job, file) for file in files]:
                 self._explain_absence(job, logs.why_lost(job, files))
+        for warning in logs.warnings:
+            say(f"Warning: {warning}")
         for how, (first, *others) in self._never_started.items():
             who = f"Job {first}" + (f" and {len(others):,} more" if others else "")
             say(f"{who} had no output, and {how}")
@@ -139,9 +142,9 @@ def print_heading(title: str, *, is_first: bool) -> None:
     click.secho(("" if is_first else "\n") + f"==> {output.one_line(title)} <==", bold=True)
 
 
-def print_last_lines(context: Context, job: Job, files: output_paths.Outputs) -> None:
+def print_last_lines(host: Host, files: output_paths.Outputs) -> None:
     """Print the end of a job's output and of its error file, or say why that cannot be done."""
-    opened = open_each(context.host_of(job.cluster), map(str, filter(None, files)))
+    opened = open_each(host, map(str, filter(None, files)))
     for what, (_, open_file) in zip(("output", "errors"), opened, strict=False):
         try:
             lines = list(log_lines.select(open_file().stream, tail=_SHOWN_OF_A_FAILURE, grep=None))

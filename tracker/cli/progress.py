@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from tracker.cli import failures, output, state_counts
+from tracker.cli import failures, output, state_counts, transfer_news
 from tracker.cli.session import NO_EXIT_CODE, Session, count, say
 from tracker.cli.spooled_output import spooled_output
 from tracker.cli.tail import Tail
@@ -54,10 +54,16 @@ def watch(
     patience = waiting.Patience(timeout, check_signals)
     ended: Sequence[Job] = ()
     try:
-        with _output_follower(session) if follow else _progress_line() as display:
+        with _output_follower(session) if follow else _progress_line(session) as display:
             named = patience.retry(lambda: session.tracker.get(jobs))
             ids = list(dict.fromkeys(job.id for job in named))
-            ended = waiting.wait(session.context, ids, patience, display)
+            faults = transfer_news.FaultWatch(session.context)
+
+            def progress(jobs: Sequence[Job]) -> None:
+                display(jobs)
+                faults.tell(jobs)
+
+            ended = waiting.wait(session.context, ids, patience, progress)
     except _SignalledError:
         if not cancel_on_exit:
             say("Stopped waiting; no job was cancelled.")
@@ -74,6 +80,7 @@ def watch(
     if len(ended) == 1 and ended[0].state is State.FAILED and ended[0].exit_code is None:
         say(explain.why(session.context, ended[0].id)[0])
     with suppress(TrackerError):  # The wait has succeeded, so an outage now is no error.
+        transfer_news.warn(session.context, ended)
         for warning in notifiers.left_unsent(session.context):
             say(warning)
     unsuccessful = next((job for job in ended if job.state is not State.FINISHED), None)
@@ -99,14 +106,20 @@ def _report_counts(jobs: Sequence[Job]) -> None:
 @contextmanager
 def _output_follower(session: Session) -> Iterator[Progress]:
     logs = GrowingLogs(session.context)
-    with spooled_output():
-        yield Tail(logs).print_new_output
+    tail = Tail(logs)
+    with spooled_output(), transfer_news.passing_bars(session.context) as show_transfers:
+
+        def follow(jobs: Sequence[Job]) -> None:
+            tail.print_new_output(jobs)
+            show_transfers(jobs)
+
+        yield follow
     for problem in logs.problems.values():
         say(f"Warning: {problem}")
 
 
 @contextmanager
-def _progress_line() -> Iterator[Progress]:
+def _progress_line(session: Session) -> Iterator[Progress]:
     """Yield a function that redraws a progress line, or does nothing if stderr is no terminal."""
     if not sys.stderr.isatty():
         yield lambda jobs: None
@@ -124,7 +137,7 @@ def _progress_line() -> Iterator[Progress]:
             done = sum(job.state.ended for job in jobs)
             bar = ProgressBar(total=len(jobs), completed=done, width=20)
             line.add_row(spinner, bar, f"{done}/{len(jobs)}", _count_states(jobs), elapsed)
-        live.update(line, refresh=True)
+        live.update(Group(line, transfer_news.bars(session.context, jobs)), refresh=True)
 
     with Live(console=Console(stderr=True), transient=True, auto_refresh=False) as live:
         yield draw

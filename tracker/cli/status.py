@@ -35,8 +35,9 @@ def status(session: Session, form: str | None) -> None:
     settings that are not in effect, and any waiting command that does the daemon's work.
     """
     from tracker.cli import output
+    from tracker.core.arrays import as_ranges
     from tracker.daemon import service
-    from tracker.status import health, settings
+    from tracker.status import health, settings, transfers
 
     context = session.open_despite_bad_settings()
     if form:
@@ -65,6 +66,9 @@ def status(session: Session, form: str | None) -> None:
             notes.append(f"{cluster.name}: a fault holds up {skipped}; see `tracker stuck`")
         if daemons and not cluster.attended:
             notes.append(f"{cluster.name}: the daemon is frozen, or has no settings for it")
+    for transfer in transfers.running(context):
+        jobs = f"job{'s' if transfer.job_ids[1:] else ''} {as_ranges(transfer.job_ids)}"
+        notes.append(f"{transfer.cluster}: {transfer}, for {jobs}")
     for note in notes:
         click.echo(f"\n{escape_controls(note)}")
 

@@ -127,7 +127,24 @@ class Submit(Command):
 )
 @resource_options
 @_environment(
-    "--workdir", type=DIRECTORY, help="Run in this directory. Default: the current directory."
+    "--workdir",
+    type=DIRECTORY,
+    help="Run in this directory on the cluster. Default: the current directory, or over SSH a "
+    "new one.",
+)
+@_environment(
+    "--upload",
+    type=FILE,
+    multiple=True,
+    metavar="PATH",
+    help="Copy this file or directory, as it is now, to the work directory. Repeatable.",
+)
+@_environment(
+    "--download",
+    multiple=True,
+    metavar="GLOB",
+    help="Before the job counts as ended, copy the files that match GLOB from the work directory "
+    "to the current one. Repeatable.",
 )
 @_environment(
     "-o",
@@ -304,7 +321,7 @@ def submit(
             raise InputError(_FOLLOW_TAKES_ONE)
         intake = create.Intake(open_context(), create.SOURCE, dry_run=dry_run)
         jobs = intake.prepare_all(chain(first, requests))
-    for note in intake.dependencies.notes():
+    for note in intake.notes():
         say(f"Note: {note}")
     if dry_run:
         sweeps.print_dry_run(intake, jobs, sweep)

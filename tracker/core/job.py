@@ -30,6 +30,8 @@ class Verdict:
     """When the tracker learnt that the job had ended."""
     remarks: Mapping[str, str] | None = None
     """Text that a source's verification leaves for that source's reporters."""
+    is_verified: bool = False
+    """True if the verdict will not change, and the job waits only for its downloads."""
 
 
 class Wish(NamedTuple):
@@ -78,7 +80,7 @@ class Attempt(NamedTuple):
     uid: str | None = None
     """The user id of the job's owner, or None if that is our own user."""
     verdict: Verdict | None = None
-    """The scheduler's verdict, while the job waits for verification."""
+    """The scheduler's verdict, while the job waits for verification or for its downloads."""
     allocation: Allocation = UNKNOWN_ALLOCATION
     """This field must stay the last, because the store spreads it over several columns."""
 

@@ -3,8 +3,9 @@
 It is set when the job is created, and never changes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import Self
 
 from tracker.core.backoff import Backoff
 from tracker.core.notifications import When
@@ -32,7 +33,7 @@ class Policy(Stored):
     retry_on: tuple[str, ...] = ()
     retry_seconds: float = 0
     gated: bool = False
-    """True if the job needs admission, because it has a group, a hook or a dependency."""
+    """True if the job needs admission, because it has a group, a hook, a dependency or uploads."""
     prepare: bool = False
     cleanup: bool = False
     adopted: bool = False
@@ -51,10 +52,23 @@ class Policy(Stored):
     """A retry after `timeout` asks for this many times the time, up to the cap."""
     time_cap_seconds: int | None = None
     notify: When | None = None
+    uploads: bool = False
+    downloads: bool = False
+    keeps_output: bool = False
+    """True if the job runs on another machine, so the end of its output is copied to this one."""
+
+    @property
+    def fetches(self) -> bool:
+        """Return whether something is fetched from the job's host before the job ends."""
+        return self.downloads or self.keeps_output
 
     @property
     def raises_limits(self) -> bool:
         return bool(self.memory_factor or self.time_factor)
+
+    def with_uploads(self) -> Self:
+        """Return the policy for a job that has uploads, which are sent once it is admitted."""
+        return replace(self, gated=True, uploads=True)
 
     def delay(self, retry: int) -> timedelta:
         """Return how long to wait before the given retry, which is counted from 1."""

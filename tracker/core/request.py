@@ -26,6 +26,7 @@ from tracker.core.policy import RETRIABLE
 from tracker.core.public import Job, WholeArray
 from tracker.core.scalars import is_scalar, scalar_text
 from tracker.core.states import Reason, State
+from tracker.core.transfers import check_download
 from tracker.core.units import (
     parse_duration,
     parse_memory,
@@ -39,6 +40,7 @@ LONGEST_WORD = 255
 MAX_LABEL_LENGTH = 4096
 MAX_CHECKS = 100
 MAX_CHOICES = 200
+MAX_TRANSFERS = 1000
 _FAIL_FAST = Field(fail_fast=True)
 """Without this, validation would describe each wrong entry of a long list."""
 
@@ -245,6 +247,7 @@ LabelName = Annotated[str, _matching(r"[\w./-]{1,100}", "may hold only letters, 
 LabelValue = Annotated[str, BeforeValidator(_as_text), _one_line(MAX_LABEL_LENGTH)]
 Pattern = Annotated[LabelValue, AfterValidator(_require_nonblank)]
 Regex = Annotated[Pattern, AfterValidator(check_regex)]
+Download = Annotated[Pattern, AfterValidator(check_download)]
 _ANY_OF = (BeforeValidator(_one_or_many), Field(min_length=1, max_length=MAX_CHOICES))
 """A criterion with these takes one value, or several of which a job must match one."""
 Glob = Annotated[Word, AfterValidator(globs.check)]
@@ -291,6 +294,8 @@ class Request(Strict):
     after_any: After = Dependencies()
     require_line: Annotated[tuple[Regex, ...], _FAIL_FAST, Field(max_length=MAX_CHECKS)] = ()
     require_file: Annotated[tuple[Pattern, ...], _FAIL_FAST, Field(max_length=MAX_CHECKS)] = ()
+    upload: Annotated[tuple[PathText, ...], _FAIL_FAST, Field(max_length=MAX_TRANSFERS)] = ()
+    download: Annotated[tuple[Download, ...], _FAIL_FAST, Field(max_length=MAX_TRANSFERS)] = ()
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

@@ -45,7 +45,13 @@ class SubmissionSize:
 
 def room_of_job(spec: Spec, labels: Mapping[str, str]) -> int:
     """Return about how much room the texts take that are stored for each job or task."""
-    lists = (spec.argv, spec.scheduler_options, spec.require_line, spec.require_file)
+    lists: tuple[object, ...] = (
+        spec.argv,
+        spec.scheduler_options,
+        spec.require_line,
+        spec.require_file,
+    )
+    lists += (spec.upload, spec.upload_digests, spec.download)
     return room_of(
         labels, *lists, spec.prepare, spec.cleanup, spec.workdir, spec.output, spec.error
     )

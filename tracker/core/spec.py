@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from tracker.core.serialization import Stored
+from tracker.core.transfers import Upload
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,6 +42,31 @@ class Spec(Stored):
     """A row of a table or a grid has the name for an array of such rows, whose own names differ."""
     calls: str | None = None
     """A job that calls a Python function has this directory on its host, with the arguments."""
+    upload: tuple[str, ...] = ()
+    """These paths on the tracker's machine are put in the work directory before each attempt."""
+    upload_digests: tuple[str, ...] = ()
+    """Each path has the digest of its snapshot, or `LATE`."""
+    download: tuple[str, ...] = ()
+    submitted_from: str | None = None
+    """This directory is on the tracker's machine. It is known if the job may need it."""
+    has_own_directory: bool = False
+    """The tracker makes the work directory, and removes it when the job is pruned."""
+
+    @property
+    def uploads(self) -> list[tuple[Upload, str]]:
+        """Return each upload with the digest of its snapshot."""
+        uploads = (Upload.of(path, str(self.submitted_from)) for path in self.upload)
+        return list(zip(uploads, self.upload_digests, strict=True))
+
+    @property
+    def has_task_directories(self) -> bool:
+        """Return whether each task runs in a directory of its own, which is named by its index."""
+        return self.has_own_directory and bool(self.array_shape)
+
+    def directory_of(self, index: int | None) -> PurePath:
+        """Return where the job runs, or the task with this index."""
+        is_below = self.has_task_directories and index is not None
+        return PurePath(self.workdir, str(index) if is_below else "")
 
     @property
     def program(self) -> tuple[str, ...]:
@@ -64,4 +90,6 @@ def sweep_array_key(stored: str) -> object:
     spec["environment"] = spec["environment"].partition(":")[0]
     for name in ("name", "argv", "output", "error", "require_line", "require_file"):
         spec[name] = bool(spec.get(name))
+    for name in ("upload", "upload_digests", "download"):
+        spec.pop(name, None)
     return repr(sorted(spec.items()))

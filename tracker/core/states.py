@@ -48,9 +48,9 @@ class Reason(StrEnum):
 
 
 class Stage(StrEnum):
-    """A stage says where a job with a group, a hook or a dependency stands.
+    """A stage says where a job with a group, a hook, a dependency or uploads stands.
 
-    The job holds a slot while it is `PREPARING`, `ACTIVE` or `CLEANING`.
+    The job holds a slot while it is `PREPARING`, `UPLOADING`, `ACTIVE` or `CLEANING`.
     """
 
     WAITING = "waiting"
@@ -58,6 +58,7 @@ class Stage(StrEnum):
     DIRTY = "dirty"
     """The job still has to run its cleanup, and waits for a slot in which to do so."""
     PREPARING = "preparing"
+    UPLOADING = "uploading"
     ACTIVE = "active"
     CLEANING = "cleaning"
 
@@ -77,6 +78,8 @@ class Step(StrEnum):
     POLL = "poll"
     HOOK = "hook"
     VERIFY = "verify"
+    UPLOAD = "upload"
+    DOWNLOAD = "download"
 
 
 class Outcome(StrEnum):

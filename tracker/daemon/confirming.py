@@ -12,6 +12,7 @@ from tracker.engine import admit, submit
 from tracker.store import components, pending, queries
 
 _REFUSALS = (Reason.REJECTED, Reason.PREPARE_FAILED, Reason.DEPENDENCY)
+_AT_WORK = (Stage.PREPARING, Stage.UPLOADING)
 _CHECK_SECONDS = 10
 
 
@@ -91,7 +92,7 @@ def _all_wait_their_turn(context: Context, jobs: Sequence[Job]) -> bool:
     with context.database.read() as connection:
         return all(
             job.stage is Stage.WAITING
-            or (job.cluster in full and job.stage is not Stage.PREPARING and not job.attempt)
+            or (job.cluster in full and job.stage not in _AT_WORK and not job.attempt)
             for job in queries.get(connection, ids)
         )
 

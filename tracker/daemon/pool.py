@@ -30,6 +30,7 @@ from tracker.system.processes import Process
 _CLAIM_SECONDS = 0.5
 _STOP_CHECK_SECONDS = 0.01
 _STOP_SECONDS = 15
+_BEFORE_SUBMISSION = (leases.ADMISSION, leases.TRANSFERS)
 
 # APScheduler warns whenever a pass is still running when the next is due, which is normal here.
 _apscheduler_log = logging.getLogger("tracker.apscheduler")
@@ -152,6 +153,7 @@ class WorkerPool:
             *(leases.for_cluster(name) for name in context.clusters if name in clusters),
             *map(leases.for_reporter, context.reporters),
             leases.VERIFICATION,
+            leases.TRANSFERS,
         ]
 
     def _take_up_settings(self) -> None:
@@ -230,11 +232,11 @@ class WorkerPool:
         # Completed passes are noted before the wake-ups are read, so that none that they left is
         # missed.
         workers = self.workers
-        admission_worker = workers.get(leases.ADMISSION)
+        before_submission = [workers[name] for name in _BEFORE_SUBMISSION if name in workers]
         have_made_a_pass = all(
             name in workers and workers[name].passes and not self._running[name].is_stopping
             for name in self.leases.held
-            if name == leases.ADMISSION or _kind(name) == "source"
+            if name in _BEFORE_SUBMISSION or _kind(name) == "source"
         )
         others = [worker.finished for worker in workers.values()]
         with self.context.database.read() as connection:
@@ -242,9 +244,9 @@ class WorkerPool:
 
         for name, worker in workers.items():
             worker.wakeups = wakeups.get(_component(name), 0)
-        # With a set number of passes, the clusters start only after the sources and admission have
-        # made one, so that the jobs which those find are submitted too.
-        admitted = have_made_a_pass and (admission_worker is None or admission_worker.finished)
+        # With a set number of passes, the clusters start only after the sources, admission and the
+        # uploads have made one, so that the jobs which those pass on are submitted too.
+        admitted = have_made_a_pass and all(worker.finished for worker in before_submission)
         for name in [name for name in self.leases.held if name not in workers]:
             if self._passes is None or _kind(name) != "cluster" or admitted:
                 self._start_worker(name, wakeups)

@@ -9,6 +9,7 @@ from typing import Self
 from tracker.context import ClusterSession, Context
 from tracker.daemon.cluster_worker import ClusterWorker
 from tracker.daemon.notifier_worker import for_reporter
+from tracker.daemon.transfer_worker import TransferWorker
 from tracker.daemon.workers import (
     AdmissionWorker,
     SourceWorker,
@@ -41,6 +42,8 @@ class RunningWorker:
             worker = AdmissionWorker(context, lease)
         elif lease.name == leases.VERIFICATION:
             worker = VerificationWorker(context, lease, stopping)
+        elif lease.name == leases.TRANSFERS:
+            worker = TransferWorker(context, lease, stopping)
         elif kind == "reporter":
             worker = for_reporter(context, lease, context.reporters[name], stopping)
         elif kind == "source":

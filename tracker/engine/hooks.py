@@ -15,6 +15,7 @@ from pathlib import PurePath
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.request import SHELL
+from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus, Hook, Reason, Stage, State, Step
 from tracker.core.units import format_duration
 from tracker.hosts.local import LocalHost
@@ -171,13 +172,19 @@ def _queue_entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
             environment.limits,
             [*SHELL, str(spec.prepare if hook is Hook.PREPARE else spec.cleanup)],
         ),
-        workdir=spec.workdir,
+        workdir=_directory_for_hooks(context, job, spec),
         output=str(output),
         error=str(output),
         time_limit=math.ceil(limit.total_seconds()),
         environment=environment.variables
         | {k: "" if v is None else str(v) for k, v in facts.items()},
     )
+
+
+def _directory_for_hooks(context: Context, job: JobSnapshot, spec: Spec) -> str:
+    """Return the work directory, or the directory of submission if the job runs elsewhere."""
+    host = context.host_of(job.cluster)
+    return (spec.submitted_from or host.local.user.home) if host.is_remote else spec.workdir
 
 
 def _describe_failure(entry: Entry) -> str | None:

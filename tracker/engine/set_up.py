@@ -62,6 +62,12 @@ def describe(
     )
 
 
+def environment_for(cluster: Cluster, spec: Spec, stored: Environment) -> Environment:
+    """Return the environment in which a job runs. The stored one is also that of its hooks."""
+    export = spec.export != "none"
+    return stored.on(cluster.host, export=export, defaults=cluster.default_variables)
+
+
 class SetUp:
     """A `SetUp` fetches all that a batch needs at once, so that a hung mount costs one wait."""
 
@@ -72,6 +78,8 @@ class SetUp:
         self._scripts = self._host.local.perform(
             self._read_of(spec.script) for spec in specs if spec.script
         )
+        own = {spec.workdir for spec in specs if spec.has_own_directory}
+        self._made = self._host.perform(MakeDirectory(PurePath(path)) for path in own)
         paths = (path for spec in specs for path in self._paths_on_host(spec) if path)
         self._statuses = self._host.perform(Stat(PurePath(path)) for path in paths)
 
@@ -88,6 +96,8 @@ class SetUp:
         pass.
         """
         cluster, first = self._session.cluster, members[0]
+        if spec.has_own_directory:
+            self._made[MakeDirectory(PurePath(spec.workdir))]
         workdir = self._statuses[Stat(PurePath(spec.workdir))]
         if not (workdir and workdir.can_be_entered):
             raise InputError(
@@ -98,12 +108,12 @@ class SetUp:
         tasks = {it.index: it.job_id for it in each_files if it.index is not None}
         indices = tuple(it.native_index for it in each_files if it.native_index is not None)
         script = self._place_script(spec.script) if spec.script else None
-        environment, row_loader = self._environments[spec.environment], None
+        environment, row_loader = self._environment_of(spec), None
         if rows:
             sweep = self._place_rows(files, [(job, rows[job.id]) for job in members])
             spec, environment, row_loader = sweep.spec, sweep.environment, sweep.loader
-        elif spec.sweep_name:
-            self._make_output_directories([(first.array_index or 0, spec)])
+        elif spec.sweep_name or spec.has_own_directory:
+            self._make_output_directories([(job.array_index or 0, spec) for job in members])
         environment = environment._replace(origin=self._still_usable(environment.origin))
         stepped = environment.origin.stepped_array
         is_whole_array = bool(tasks) and len(tasks) == spec.array_shape[0]
@@ -115,6 +125,7 @@ class SetUp:
         if cluster.variables.native_id:
             umask = environment.limits.get("umask", 0o077)
             setup = cluster.setup_for(spec)
+            setup = setup._replace(keeps_umask=setup.keeps_umask or self._host.is_remote)
             files.write_environment(environment.variables, environment.overridden, umask, setup)
         if submission.launch is Launch.DIRECT:
             self._host.do(MakeDirectory(files.shared_directory))  # The default output goes there.
@@ -138,7 +149,7 @@ class SetUp:
         tasks = []
         for job, row in rows:
             spec = Spec.from_json(row.spec)
-            environment = self._environments[spec.environment]
+            environment = self._environment_of(spec)
             tasks.append(Task(job.array_index or 0, row.native_index, spec, environment))
         self._make_output_directories([(task.row_index, task.spec) for task in tasks])
         sweep = SweepArray(files, tasks)
@@ -169,6 +180,9 @@ class SetUp:
                     errors.append(f"{operation.path}: {error.strerror}")
         if errors and len(errors) == len(paths):
             raise InputError(f"cannot make the output's directory {errors[0]}")
+
+    def _environment_of(self, spec: Spec) -> Environment:
+        return environment_for(self._session.cluster, spec, self._environments[spec.environment])
 
     def _read_of(self, script: str) -> Read:
         # Text that was saved as UTF-16 can be longer as UTF-8.

@@ -92,7 +92,7 @@ class Verifier:
     def _refresh(self, now: datetime) -> None:
         """Add the jobs that have begun to wait for verification, and drop those that have ended."""
         with self._context.database.read() as connection:
-            verdicts = jobs.verdicts(connection)
+            verdicts = jobs.unverified(connection)
             kept = {
                 id_: p for id_, p in self._in_progress.items() if verdicts.get(id_) == p.verdict
             }
@@ -158,7 +158,11 @@ def conclude(context: Context, lease: Lease, conclusions: Sequence[Conclusion]) 
         _, verified, final = by_job[update.job.id]
         rules.conclude(update, verified, final)
 
-    updates = jobs.update_locked(lease, sorted(by_job), context.now(), decide)
+    wake_clusters(context, lease, jobs.update_locked(lease, sorted(by_job), context.now(), decide))
+
+
+def wake_clusters(context: Context, lease: Lease, updates: Sequence[JobUpdate]) -> None:
+    """Wake the clusters that may have something to submit, now that these jobs are concluded."""
     if to_wake := {u.job.cluster for u in updates if u.changed and _may_submit(context, u.job)}:
         with lease.write() as connection:
             components.wake(connection, to_wake)
@@ -193,7 +197,8 @@ class _Requirements:
 
         expand = output_paths.expander(subject.job, self._job.attempt, exits)
         globs = list(map(expand, subject.spec.require_file))
-        present = subject.host.search_files(PurePath(subject.spec.workdir), globs) if globs else ()
+        workdir = subject.spec.directory_of(subject.job.array_index)
+        present = subject.host.search_files(workdir, globs) if globs else ()
         absent = [glob for glob in globs if glob not in present]
         misses = [
             *(f"cannot read {path}: {problem}" for path, problem in search.unreadable.items()),

@@ -17,7 +17,7 @@ from tracker.functions.results import Outcome, Recorded
 from tracker.hosts.base import HostDownError
 from tracker.hosts.operations import Outcomes
 from tracker.jobfiles.wrapper import AttemptFiles
-from tracker.operations.logs import read_each
+from tracker.operations.logs import Logs, read_each
 from tracker.store import jobs
 from tracker.system.files import describe
 
@@ -123,7 +123,7 @@ def _may_be_late(job: Job, recorded: Recorded, files: AttemptFiles, exits: Outco
 
 def _ends_of_logs(context: Context, ended: Sequence[Job]) -> dict[int, str]:
     """Return the last lines of each job's errors, which by default are in its output."""
-    texts = read_each(context, ended, LogRequest(tail=_LOG_LINES, only="error"))
+    texts = read_each(Logs(context), ended, LogRequest(tail=_LOG_LINES, only="error"))
     return {
         job.id: text[-_LOG_CHARACTERS:].rstrip()
         for job, (text, _) in zip(ended, texts, strict=True)

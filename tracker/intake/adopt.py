@@ -12,7 +12,7 @@ from tracker.core.records import AdoptableJob
 from tracker.core.request import AdoptRequest
 from tracker.core.spec import Spec
 from tracker.hosts.base import Host
-from tracker.intake import subscriptions
+from tracker.intake import paths, subscriptions
 from tracker.intake.catching_up.run import catch_up
 from tracker.intake.create import as_name
 from tracker.jobfiles import output_patterns, wrapper
@@ -188,6 +188,7 @@ def _new_job(
             output=absolute_pattern(cluster.host, request.output) or job.output,
             error=absolute_pattern(cluster.host, request.error),
             cleanup=request.cleanup,
+            submitted_from=_directory_for_cleanup(cluster.host) if request.cleanup else None,
         ),
         targets=subscriptions.targets(
             context, JobFacts(cluster.name, source, request.group, request.labels)
@@ -198,11 +199,17 @@ def _new_job(
             read_only=request.read_only or job.records[-1].uid is not None,
             gated=bool(request.group or request.cleanup),
             cleanup=bool(request.cleanup),
+            keeps_output=cluster.host.is_remote,
             scheduler_log=log or job.scheduler_log,
         ),
         # The fingerprint is random: this job is new, so a job that has its key is a different one.
         fingerprint=wrapper.new_token(),
     )
+
+
+def _directory_for_cleanup(host: Host) -> str | None:
+    """Return the current directory, if the job's own is on another machine than its hook."""
+    return paths.check_directory(host.local, ".", "current directory") if host.is_remote else None
 
 
 def absolute_pattern(host: Host, given: str | None) -> str | None:

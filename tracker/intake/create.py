@@ -19,13 +19,15 @@ from tracker.core.request import LONGEST_WORD, SHELL, Request
 from tracker.core.sizes import SubmissionSize, room_of, room_of_job
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason, State
-from tracker.hosts.base import Host
+from tracker.hosts.base import Host, HostDownError
 from tracker.hosts.operations import Stat
 from tracker.intake import paths, subscriptions
 from tracker.intake.catching_up.run import catch_up
 from tracker.intake.dependencies import DependencyFinder
 from tracker.intake.provenance import Recorder
 from tracker.intake.script_cache import ScriptCache
+from tracker.intake.uploads import Taken, Uploads
+from tracker.jobfiles import output_patterns
 from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
 from tracker.jobfiles.scripts import Script
 from tracker.reconfigure import locations
@@ -41,6 +43,10 @@ from tracker.system.processes import user_name
 
 SOURCE = "submit"
 """The command line and the Python API count as one source, so a key means the same in both."""
+_SHARED_DIRECTORY = (
+    "the tasks share their work directory, so any that write a file of the same name overwrite "
+    "each other's before it is downloaded. Without --workdir, each has a directory of its own."
+)
 
 
 def create_jobs(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
@@ -58,6 +64,8 @@ class Intake:
         self._submitter = context.environment
         self.environments = EnvironmentFile(context.config.state_dir, self._submitter)
         self.dependencies = DependencyFinder(context.database)
+        self.uploads = Uploads(context, dry_run=dry_run)
+        self._notes: dict[str, None] = {}
         self._scripts = ScriptCache()
         self._provenance = Recorder(context, context.command_line if source == SOURCE else None)
         # These are cached because the rows of a large file tend to name the same few things.
@@ -65,6 +73,10 @@ class Intake:
         self._check_directory = cache(paths.check_directory)
         self._output = cache(check_output)
         self._origin_of = cache(paths.origin_of)
+
+    def notes(self) -> list[str]:
+        """Return the sentences that the user should read about the jobs that have been prepared."""
+        return [*self._notes, *self.dependencies.notes(), *self.uploads.notes()]
 
     def prepare_all(self, requests: Iterable[tuple[str, Request]]) -> list[NewJob]:
         """Check the requests of one submission and return the jobs to store, or raise `InputError`.
@@ -86,17 +98,20 @@ class Intake:
                 raise InputError(f"{where}: {error}" if where else str(error)) from None
         return jobs
 
-    def prepare(self, where: str, request: Request, *, is_sweep: bool = False) -> NewJob:
+    def prepare(self, where: str, request: Request, *, sweep_directory: str = "") -> NewJob:
         """Check a request and return the job to store, or raise `InputError`.
 
-        Nothing of the job is written.
+        Nothing of the job is stored. For rows of a sweep, `sweep_directory` names the work
+        directory that they get if they need one, and the caller takes each row's uploads.
         """
-        cluster = self.cluster(request.cluster)
+        cluster, is_sweep = self.cluster(request.cluster), bool(sweep_directory)
         host = cluster.host
         script_path = host.local.expand_home(request.script) if request.script else None
         origin = self._origin_of(host.local, script_path) if script_path else NO_ORIGIN
         script = self._read_script(script_path) if script_path else None
-        native = cluster.interpret(request, script, self._submitter | request.env)
+        native = cluster.interpret(
+            request, script, ({} if host.is_remote else self._submitter) | request.env
+        )
         if native.env:
             request = request.model_copy(update={"env": {**native.env, **request.env}})
         stored_script = str(script.home(host.state_dir)) if script else None
@@ -118,17 +133,29 @@ class Intake:
             )
         after = self.dependencies.of(request)
         on_hold = request.hold or native.hold
-        workdir = self._check_directory(
-            host,
-            request.workdir or native.workdir or ".",
-            "work directory",
-            may_be_missing=bool(after),
-        )
+        given_workdir = request.workdir or native.workdir
+        if has_own_directory := host.is_remote and not given_workdir:
+            workdir = str(host.state_dir / "work" / (sweep_directory or paths.new_directory_name()))
+        else:
+            workdir = self._check_directory(
+                host, given_workdir or ".", "work directory", may_be_missing=bool(after)
+            )
+        submitted_from = None
+        if host.is_remote or request.upload or request.download:
+            submitted_from = self._check_directory(host.local, ".", "current directory")
+        if array and request.download and host.is_remote and not has_own_directory:
+            self._notes[_SHARED_DIRECTORY] = None
         # An earlier job, a hook or a person may make the output's directory before the job starts.
         # For a sweep, the tracker makes it.
         starts_later = bool(
             is_sweep or after or request.prepare or on_hold or native.has_dependency
         )
+
+        def output(pattern: str | None) -> str | None:
+            if has_own_directory:
+                return output_in_own_directory(pattern, workdir, cluster, is_task=bool(array))
+            return self._output(pattern, workdir, cluster, starts_later)
+
         is_moved = native.workdir and not request.workdir
         origin = origin._replace(
             directory=self._check_directory(host, ".", "current directory") if is_moved else None,
@@ -146,8 +173,8 @@ class Intake:
                 origin=origin,
             ),
             script=stored_script,
-            output=self._output(request.output or native.output, workdir, cluster, starts_later),
-            error=self._output(request.error or native.error, workdir, cluster, starts_later),
+            output=output(request.output or native.output),
+            error=output(request.error or native.error),
             export=request.export,
             cpus=request.cpus,
             ntasks=request.ntasks,
@@ -164,7 +191,13 @@ class Intake:
             require_line=request.require_line,
             require_file=tuple(map(host.expand_home, request.require_file)),
             array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
+            download=request.download,
+            submitted_from=submitted_from,
+            has_own_directory=has_own_directory,
         )
+        taken = Taken() if is_sweep else self.uploads.take(host, spec, request.upload, after)
+        if taken.paths:
+            spec = replace(spec, upload=taken.paths, upload_digests=taken.digests)
         # Without native arrays, the tracker enforces an array's limit itself. A held task must
         # then wait for admission, because releasing it in the queue could exceed the limit.
         throttled = bool(array and array.limit and not cluster.variables.task)
@@ -181,7 +214,9 @@ class Intake:
             "retry_time_factor": request.retry_time_factor,
             "retry_time_cap": request.retry_time_cap,
             "notify": request.notify,
+            "uploads": taken.identities,
         }
+        policy = _build_policy(request, cluster, gated=bool(after) or throttled)
         earlier_fingerprint = None
         if request.key and (request.after_ok.later_tasks or request.after_any.later_tasks):
             first_tasks = sorted(self.dependencies.of(request, whole_arrays=False).items())
@@ -195,7 +230,7 @@ class Intake:
             group=request.group,
             labels=request.labels,
             spec=_hide_unsafe_name(host, spec),
-            policy=_build_policy(request, cluster, gated=bool(after) or throttled),
+            policy=policy.with_uploads() if taken.paths else policy,
             array=array,
             after=after,
             fingerprint=_fingerprint(cluster.name, spec, script, request, rules),
@@ -203,7 +238,7 @@ class Intake:
             targets=subscriptions.targets(self._context, facts),
             lane=lane_of(spec, script, native.destination),
             wish=Wish(Action.HOLD, Reason.USER, user_name()) if on_hold else None,
-            provenance=self._provenance.of(host, workdir, script, origin.script),
+            provenance=self._provenance.of(host, spec, script, origin.script),
         )
 
     def script(self, cluster: Cluster, given: str) -> Script:
@@ -228,13 +263,14 @@ class Intake:
         return added
 
     def keep_files(self) -> None:
-        """Write the scripts and the environment file.
+        """Write the scripts, the snapshots of the uploads and the environment file.
 
         Call this before storing a row that names them.
         """
         try:
             for script in self._scripts:
                 script.keep(self._context.config.state_dir)
+            self.uploads.keep()
             self.environments.save()
         except OSError as error:
             raise TrackerError(f"cannot write to the state folder: {describe(error)}") from error
@@ -249,8 +285,13 @@ class Intake:
 
     def _usable_cluster(self, name: str | None) -> Cluster:
         cluster = registry.choose(self._context.config, self._context.clusters, name)
-        cluster.check_installed()
-        if cluster.passes_on_group:
+        try:
+            cluster.check_installed()
+        except HostDownError as error:
+            if not cluster.host.is_remote:
+                raise
+            self._notes[f"jobs wait until {cluster.name} can be reached: {error}"] = None
+        if cluster.passes_on_group and not cluster.host.is_remote:
             self._check_group(cluster)
         if not self._is_dry_run:
             locations.claim_scheduler(self._context, cluster)
@@ -282,6 +323,18 @@ def check_output(
         if not cluster.creates_output_directories():
             raise
         return paths.check_output(cluster.host, pattern, workdir, may_be_missing=True)
+
+
+def output_in_own_directory(
+    pattern: str | None, workdir: str, cluster: Cluster, *, is_task: bool
+) -> str | None:
+    """Return an absolute output pattern, for a job whose work directory has yet to be made."""
+    if not pattern or pattern.startswith(("/", "~/")):
+        return check_output(pattern, workdir, cluster, starts_later=True)
+    if pattern.rpartition("/")[2] in ("", ".", ".."):
+        raise InputError(f"the output {pattern} is a directory; name a file in it")
+    in_place = output_patterns.in_task_directory(pattern) if is_task else pattern
+    return output_patterns.absolute(in_place, workdir)
 
 
 def _first_word(argv: tuple[str, ...]) -> str:
@@ -329,6 +382,8 @@ def _build_policy(request: Request, cluster: Cluster, *, gated: bool) -> Policy:
         cleanup=bool(request.cleanup),
         notify=request.notify,
         reviewed=(State.FINISHED,) if request.require_line or request.require_file else (),
+        downloads=bool(request.download),
+        keeps_output=cluster.host.is_remote,
     )
     if not request.retries:
         return policy
@@ -360,9 +415,12 @@ def _fingerprint(
     """
     argv = tuple(script.digest if script and word == spec.script else word for word in spec.argv)
     requested = replace(spec, argv=argv, script=None, environment="", realm="")
+    text = replace(requested, upload_digests=()).to_json()
+    if spec.has_own_directory:  # Its name is random.
+        text = text.replace(PurePath(spec.workdir).name, "")
     tables = (sorted(table.items()) for table in (request.env, request.labels))
     used = (f"{name}={value}" for name, value in rules.items() if value)
-    return _digest(cluster, requested.to_json(), *tables, *used)
+    return _digest(cluster, text, *tables, *used)
 
 
 def lane_of(spec: Spec, script: Script | None, destination: tuple[str | None, ...]) -> str:

@@ -20,7 +20,7 @@ _MAX_HEADER_LINE = 50
 _ENTRY_COLUMN = re.compile(r"(env|labels?)\s*[.:]\s*(.+)", re.IGNORECASE)
 """This matches the heading of a column for one variable or label, such as `env.SEED`."""
 _LISTS = ("args", "env", "labels", "scheduler_options")
-_PATTERNS = ("require_line", "require_file")
+_PATTERNS = ("require_line", "require_file", "upload", "download")
 _AMOUNTS = ("memory", "time")
 _LISTS_OF_NUMBERS = ("array", "after_ok", "after_any")
 _GROUPED_DIGITS = re.compile(

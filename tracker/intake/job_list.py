@@ -20,7 +20,7 @@ from tracker.intake.lines import Lines, as_utf8
 LARGEST = 256 * 2**20
 _PIECE_BYTES = 2**20
 _TABLES = ("env", "labels")
-_LISTS = ("scheduler_options", "require_line", "require_file")
+_LISTS = ("scheduler_options", "require_line", "require_file", "upload", "download")
 _MAX_ENTRIES = 100_000
 """A job may have this many variables, and as many labels."""
 _START = rb"(?:\xef\xbb\xbf)?\s*+"
@@ -125,8 +125,8 @@ def to_request(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str =
 def merge(row: Mapping[str, Any], defaults: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     """Return the options of a row and the defaults, by the names of a request's fields.
 
-    A value in the row replaces the default. Variables, labels, scheduler options and result checks
-    are the exception: the row's are added to the defaults.
+    A value in the row replaces the default. Variables, labels, scheduler options, result checks and
+    files to transfer are the exception: the row's are added to the defaults.
     """
     try:
         merged = _normalize(defaults)

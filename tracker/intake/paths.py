@@ -55,12 +55,18 @@ def check_directory(host: Host, given: str, what: str, *, may_be_missing: bool =
         raise InputError(f"cannot use the {what} {path}: {error.strerror}") from None
     if status is None:
         if not may_be_missing:
-            raise MissingDirectoryError(f"the {what} {path} does not exist")
+            where = " on the cluster" if host.is_remote else ""
+            raise MissingDirectoryError(f"the {what} {path} does not exist{where}")
     elif status.kind != "directory":
         raise InputError(f"the {what} {path} is not a directory")
     elif not status.is_executable:
         raise InputError(f"cannot enter the {what} {path}: Permission denied")
     return _without_dots(path, status)
+
+
+def new_directory_name() -> str:
+    """Return a name for a work directory that the tracker makes, which no other job has."""
+    return os.urandom(6).hex()
 
 
 def origin_of(host: Host, given: str) -> Origin:

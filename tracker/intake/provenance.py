@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tracker.context import Context
 from tracker.core.provenance import Provenance
+from tracker.core.spec import Spec
 from tracker.hosts.base import Host
 from tracker.hosts.operations import Stat
 from tracker.jobfiles.scripts import Script
@@ -52,12 +53,17 @@ class Recorder:
         self._run_git = cache(self._status)
         self._shared = cache(self._new)
 
-    def of(self, host: Host, workdir: str, script: Script | None, path: str | None) -> Provenance:
-        """Return a job's provenance. `path` is where the user keeps the script."""
+    def of(self, host: Host, spec: Spec, script: Script | None, path: str | None) -> Provenance:
+        """Return a job's provenance. `path` is where the user keeps the script.
+
+        For a job on another machine, git is asked about the directory of submission.
+        """
+        directory = spec.submitted_from if host.is_remote else spec.workdir
+        git = self._state_of(host.local, directory) if directory else _GitState()
         if script and script.digest not in self._hashes:
             self._hashes[script.digest] = hashlib.sha256(encode_text(script.text)).hexdigest()
         sha256 = self._hashes[script.digest] if script else None
-        return self._shared(path, sha256, self._state_of(host, workdir))
+        return self._shared(path, sha256, git)
 
     def _new(self, path: str | None, sha256: str | None, git: _GitState) -> Provenance:
         id_ = os.urandom(10).hex()

@@ -25,6 +25,7 @@ from tracker.hosts.local import LocalHost
 from tracker.intake import create, paths
 from tracker.intake.provenance import Recorder
 from tracker.intake.script_cache import ScriptCache
+from tracker.intake.uploads import Uploads
 from tracker.jobfiles import output_patterns, scripts
 from tracker.jobfiles.environments import Environment, EnvironmentFile, Environments, Origin
 from tracker.jobfiles.scripts import Script
@@ -36,6 +37,7 @@ from tracker.system.files import describe
 _SAME_NAMES = ("cpus", "ntasks", "nodes", "gpus", "partition", "account")
 """A request and a spec have the same names for these resources."""
 _INSTEAD = "give --script FILE, or --same-script to run the stored copy"
+_STORED_UPLOADS = "The uploads are sent as they were stored. `tracker rerun` takes them anew."
 
 
 class Revision(NamedTuple):
@@ -65,6 +67,7 @@ class Reviser:
     def __init__(self, context: Context) -> None:
         self._context, self._here = context, LocalHost(context.config.state_dir)
         self._environments, self._scripts = Environments(self._here), ScriptCache()
+        self._uploads = Uploads(context)
         self._files: dict[object, EnvironmentFile] = {}
         self._provenance = Recorder(context, context.command_line)
         self._stored_script = cache(self._read_stored_script)
@@ -90,8 +93,10 @@ class Reviser:
                 pass
             else:
                 remarks = self._warn_if_changed(script, path)
+        if any(spec.upload_digests):
+            remarks += (_STORED_UPLOADS,)
         host = self._context.host_of(job.cluster)
-        provenance = self._provenance.of(host, spec.workdir, script, path)
+        provenance = self._provenance.of(host, spec, script, path)
         return Revision(_with_limits(spec, overrides), provenance, remarks=remarks)
 
     def revise(
@@ -108,6 +113,7 @@ class Reviser:
         try:
             for script in self._scripts:
                 script.keep(self._context.config.state_dir)
+            self._uploads.keep()
             for file in self._files.values():
                 file.save()
         except OSError as error:
@@ -121,25 +127,32 @@ class Reviser:
         present = _Candidate(stored, environment.origin)
         (script, origin), remarks = self._choose_script(present, wanted, is_dependent)
 
-        given = _given_options(cluster, old, present, environment.variables)
-        before = _interpret(cluster, old, present, given, environment.variables)
+        own = {name: environment.variables[name] for name in environment.overridden}
+        known = own if cluster.host.is_remote else environment.variables
+        given = _given_options(cluster, old, present, known)
+        before = _interpret(cluster, old, present, given, known)
         spec = _with_script(_with_resources(old, wanted, cluster), script, cluster)
-        options, variables = (*given, *wanted.scheduler_options), environment.variables | wanted.env
+        options, variables = (*given, *wanted.scheduler_options), known | wanted.env
         after = _interpret(cluster, spec, _Candidate(script, origin), options, variables)
 
         spec, origin = self._with_workdir(cluster, spec, origin, before, after, is_gated)
         starts_later = is_gated or after.hold or after.has_dependency
-        own = {name: environment.variables[name] for name in environment.overridden}
         overrides = {k: v for k, v in own.items() if before.env.get(k) != v}
 
         def output(stream: str) -> str | None:
             pattern: str | None = getattr(old, stream)
             was, now = getattr(before, stream), getattr(after, stream)
-            as_directed = was and output_patterns.absolute(
-                cluster.host.expand_home(was), old.workdir
+            directed = was and (
+                output_patterns.in_task_directory(was) if old.has_task_directories else was
+            )
+            as_directed = directed and output_patterns.absolute(
+                cluster.host.expand_home(directed), old.workdir
             )
             if pattern != (as_directed or None) or (was, old.workdir) == (now, spec.workdir):
                 return pattern
+            if spec.has_own_directory:
+                is_task = spec.has_task_directories
+                return create.output_in_own_directory(now, spec.workdir, cluster, is_task=is_task)
             is_shared = now and now != os.devnull and output_patterns.letters(now).isdisjoint("ajJ")
             if old.sweep_name and is_shared and now != was:
                 raise InputError(f"all the jobs of its sweep would write to {now}; add %a")
@@ -159,6 +172,9 @@ class Reviser:
         if old.sweep_name:
             spec = replace(spec, sweep_name=_name(old.sweep_name, old, before, spec, after))
         cautions = tuple[str, ...]()
+        if not wanted.same_script:
+            spec, about_uploads = self._uploads.take_again(spec)
+            remarks += about_uploads
         if old.require_file:
             cautions += ("--require-file also accepts a file that an earlier attempt has left.",)
         if after.array != before.array:
@@ -167,7 +183,7 @@ class Reviser:
             cautions += _describe_overrides(spec, wanted)
         return Revision(
             spec,
-            self._provenance.of(cluster.host, spec.workdir, script, origin.script),
+            self._provenance.of(cluster.host, spec, script, origin.script),
             create.lane_of(spec, script, after.destination),
             after.hold,
             remarks,
@@ -238,6 +254,10 @@ class Reviser:
     ) -> tuple[Spec, Origin]:
         """Check the work directory, and follow a directive that has changed it."""
         host, workdir = cluster.host, spec.workdir
+        if spec.has_own_directory:
+            if not after.workdir:
+                return spec, origin
+            spec, workdir = replace(spec, has_own_directory=False), str(host.current_directory())
         is_overridden = before.workdir and not origin.directory
         if after.workdir != before.workdir and not is_overridden:
             start = origin.directory or workdir

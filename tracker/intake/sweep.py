@@ -19,10 +19,13 @@ from tracker.core.errors import InputError
 from tracker.core.parameters import names_in, variable_of
 from tracker.core.request import LONGEST_WORD, Request
 from tracker.core.sizes import SubmissionSize
+from tracker.core.transfers import check_download
 from tracker.core.validation import validate
+from tracker.intake import paths
 from tracker.intake.create import Intake, as_name
 from tracker.intake.parameter_table import Table, Values
 from tracker.intake.sweep_templates import SweepTemplates, pattern_filler, refuse_misplaced
+from tracker.intake.uploads import Taken
 from tracker.jobfiles import output_patterns
 from tracker.store.new_jobs import NewJob, Row
 
@@ -63,6 +66,7 @@ class Sweep:
         for name, template in self._templates.env.items():
             if template.columns and name.startswith(cluster.default_variables):
                 raise InputError(f"env: {name} is for the scheduler; give its option instead")
+        self._host, self._own_directory = cluster.host, paths.new_directory_name()
         self._variables = list(map(variable_of, table.names))
         self._streams = {name: pattern_filler(it) for name, it in self._templates.streams.items()}
         self._bases: dict[object, _Base] = {}
@@ -97,12 +101,16 @@ class Sweep:
 
     def prepare(self) -> NewJob:
         """Check every row, and return the array to store. Nothing of it is written."""
-        table, rows = self._table, []
+        table, rows, has_uploads = self._table, [], False
         size, digest = SubmissionSize(), hashlib.sha256()
         for index, values in enumerate(table.rows):
             try:
                 base = self._base_for(values)
                 own, variables = self._fill(base, values)
+                taken = self._take_uploads(base, values)
+                if taken.paths:
+                    own |= {"upload": taken.paths, "upload_digests": taken.digests}
+                    has_uploads = True
                 self._check_outputs(base, own, index)
                 row = self._row(base, own, variables, values)
                 room = (
@@ -118,9 +126,13 @@ class Sweep:
             rows.append(row)
             if base.job.key:
                 digest.update("\0".join((base.job.fingerprint, *values, "")).encode())
+                digest.update("".join(taken.identities).encode())
         digest.update(ascii((table.names, self._texts_with_placeholders())).encode())
         array = Array(tuple(range(len(rows))))
-        return replace(self._first, array=array, rows=rows, fingerprint=digest.hexdigest()[:32])
+        first = self._first
+        policy = first.policy.with_uploads() if has_uploads else first.policy
+        fingerprint = digest.hexdigest()[:32]
+        return replace(first, array=array, rows=rows, policy=policy, fingerprint=fingerprint)
 
     @property
     def _first(self) -> NewJob:
@@ -129,7 +141,7 @@ class Sweep:
     def _texts_with_placeholders(self) -> list[object]:
         """Return the options that a base's fingerprint does not cover as they were written."""
         names = ("args", "command", "name", *_STREAMS, "require_line", "require_file")
-        given = ((name, self._options.get(name)) for name in names)
+        given = ((name, self._options.get(name)) for name in (*names, "upload", "download"))
         return [(name, it if isinstance(it, str) else list(it)) for name, it in given if it]
 
     def _base_for(self, values: Values) -> _Base:
@@ -138,7 +150,8 @@ class Sweep:
         if self._reads_arguments:
             key += (fill(values) for fill in templates.words)
         if (base := self._bases.get(tuple(key))) is None:
-            job = self._intake.prepare("", self._request_for(values), is_sweep=True)
+            request = self._request_for(values)
+            job = self._intake.prepare("", request, sweep_directory=self._own_directory)
             if self._bases and job.spec.workdir != self._first.spec.workdir:
                 raise InputError("all the jobs of a sweep must have the same work directory")
             count = len(self._table.rows)
@@ -173,14 +186,24 @@ class Sweep:
             pattern = fill(values)
             if pattern.rpartition("/")[2] in ("", ".", ".."):
                 raise InputError(f"{stream}: {pattern!r} is not the name of a file")
+            if base.job.spec.has_task_directories:
+                pattern = output_patterns.in_task_directory(pattern)
             own[stream] = output_patterns.absolute(pattern, base.job.spec.workdir)
         for check, fillers in templates.checks.items():
             if fillers:
                 own[check] = [fill(values) for fill in fillers]
+        for glob in own.get("download", ()):
+            check_download(glob)
         variables = dict(zip(self._variables, values, strict=True))
         for name, template in templates.env.items():
             variables[name] = template.fill(values)
         return own, variables
+
+    def _take_uploads(self, base: _Base, values: Values) -> Taken:
+        given = [template.fill(values) for template in self._templates.uploads]
+        if not all(given):
+            raise InputError("upload: must not be empty")
+        return self._intake.uploads.take(self._host, base.job.spec, given, base.job.after)
 
     def _row(
         self, base: _Base, own: Mapping[str, Any], variables: Mapping[str, str], values: Values

@@ -22,7 +22,7 @@ RESOURCES = ("cpus", "ntasks", "nodes", "gpus", "memory", "time", "partition", "
 _FILLED = (
     *RESOURCES,
     *("scheduler_options", "args", "command", "name", "output", "error", "env"),
-    *("require_line", "require_file"),
+    *("require_line", "require_file", "upload", "download"),
 )
 _PATHS = ("output", "error", "require_file")
 _WHY_NOT_FILLED = {
@@ -75,7 +75,10 @@ class SweepTemplates:
             "require_file": [
                 pattern_filler(t, _escape_glob) for t in self._parse_each("require_file")
             ],
+            "download": [pattern_filler(t, _escape_glob) for t in self._parse_each("download")],
         }
+        """These fill in the patterns that are matched against what a job has left."""
+        self.uploads = self._parse_each("upload")
 
     def resources(self, row: Sequence[str]) -> dict[str, Any]:
         """Return a row's resources. An empty value leaves its option out."""

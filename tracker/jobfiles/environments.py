@@ -66,6 +66,28 @@ class Environment(NamedTuple):
     limits: dict[str, int]
     origin: Origin
 
+    def on(self, host: Host, *, export: bool, defaults: Sequence[str]) -> "Environment":
+        """Return the environment of the job itself, with the arguments that `add` was given.
+
+        Another machine gets nothing of the submitter's. The job inherits from the login there.
+        """
+        if not host.is_remote:
+            return self
+        own = {name: self.variables[name] for name in self.overridden}
+        variables = _inherited(host.environment, export, defaults) | own
+        origin = self.origin._replace(script=None, revision=None)
+        return Environment(variables, self.overridden, {}, origin)
+
+
+def _inherited(
+    variables: Mapping[str, str], export: bool, defaults: Sequence[str]
+) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in variables.items()
+        if export or name in _BASICS or name.startswith(tuple(defaults))
+    }
+
 
 _Variant = tuple[str, tuple[tuple[str, str], ...], Origin]
 """A variant has the name of its base, the variables that override the base's, and an origin."""
@@ -103,11 +125,7 @@ class EnvironmentFile:
         """
         base = "all" if export else " ".join(("none", *defaults))
         if base not in self._bases:
-            self._bases[base] = {
-                name: value
-                for name, value in self._submitter.items()
-                if export or name in _BASICS or name.startswith(tuple(defaults))
-            }
+            self._bases[base] = _inherited(self._submitter, export, defaults)
         return self._reference_to((base, tuple(overrides.items()), origin))
 
     def extend(self, reference: str, overrides: Mapping[str, str]) -> str:

@@ -127,6 +127,18 @@ def absolute(pattern: str, directory: str) -> str:
     return directory.replace("\\", "\\\\") + f"/{pattern}"
 
 
+def in_task_directory(pattern: str) -> str:
+    """Return a pattern for an array whose tasks each have a directory, named by the task's index.
+
+    A relative pattern then starts there. Raise `InputError` if a backslash would prevent that.
+    """
+    if pattern.startswith(("/", "~/")):
+        return pattern
+    if "\\" in pattern:
+        raise InputError(f"{pattern!r} has a backslash, so it cannot be in each task's directory")
+    return f"%a/{pattern}"
+
+
 def literal(path: str) -> str:
     """Return the pattern that expands to exactly this path."""
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")

@@ -35,6 +35,11 @@ LINK_SUFFIX = ".sh.link"
 _RECORD_OUTPUT_PATHS = (
     'command -p readlink -z /proc/$$/fd/1 /proc/$$/fd/2 >"$tracker_exit_files.paths"'
 )
+_USE_TASK_DIRECTORY = """command -p mkdir -p "$tracker_workdir"
+for tracker_name in SLURM_SUBMIT_DIR PBS_O_WORKDIR; do
+    [[ -v $tracker_name ]] && export "$tracker_name=$tracker_workdir"
+done"""
+"""Many scripts begin with `cd` to one of these variables, and must not leave their directory."""
 _RUN = re.compile(r"\d{1,5}", re.ASCII)
 _LARGEST_RECORD = 2**14
 _LARGEST_EXIT_FILE = 4096
@@ -185,13 +190,15 @@ class AttemptFiles:
             exit_files = f"{shared}/$TRACKER_ARRAY_INDEX/exit-{token}_$tracker_task"
         values = {
             "command": f"({' '.join(map(quote, spec.argv))})",
-            "workdir": quote(spec.workdir),
+            "workdir": quote(spec.workdir) + "/$TRACKER_ARRAY_INDEX" * spec.has_task_directories,
             "exit_files": exit_files,
             "runs": f'"${{{variables.run}:-0}}"' if variables.run else "",
             "measured": "1" if spec.require_line else "",
             **self._setup_values(spec, variables.native_id),
         }
         setup = [f"tracker_{name}={value}" for name, value in values.items()]
+        if spec.has_task_directories:
+            setup.append(_USE_TASK_DIRECTORY)
         if spec.calls:
             setup.append('export TRACKER_RESULTS="$tracker_exit_files.results"')
         if row_loader:

@@ -132,13 +132,13 @@ def reported(update: BaseJobUpdate, event: Event) -> None:
 
 
 def admitted(update: BaseJobUpdate, event: Event) -> None:
-    """Use the job's new slot for a cleanup that it owes, its prepare hook or its submission."""
+    """Use the job's new slot for a cleanup that it owes, its prepare hook or what follows that."""
     if update.job.stage is Stage.DIRTY:
         _run_hook(update, Hook.CLEANUP, Stage.CLEANING)
     elif update.job.policy.prepare:
         _run_hook(update, Hook.PREPARE, Stage.PREPARING)
     else:
-        update.job = update.job._replace(stage=Stage.ACTIVE)
+        _go_towards_submission(update)
 
 
 def prepared(update: BaseJobUpdate, event: Event) -> None:
@@ -146,6 +146,14 @@ def prepared(update: BaseJobUpdate, event: Event) -> None:
     update.job = update.job._replace(stage=Stage.ACTIVE)
     if update.job.state.ended or event.reason:
         _leave_slot(update)
+    else:
+        _go_towards_submission(update)
+
+
+def uploaded(update: BaseJobUpdate, event: Event) -> None:
+    """Let the job be submitted. Its detail may still say what its uploads were waiting for."""
+    job = update.job
+    update.job = job._replace(stage=Stage.ACTIVE, detail=job.detail if job.reason else None)
 
 
 def cleaned(update: BaseJobUpdate, event: Event) -> None:
@@ -207,13 +215,18 @@ def _close_attempt(
         )
 
 
+def _go_towards_submission(update: BaseJobUpdate) -> None:
+    stage = Stage.UPLOADING if update.job.policy.uploads else Stage.ACTIVE
+    update.job = update.job._replace(stage=stage)
+
+
 def _leave_slot(update: BaseJobUpdate) -> None:
     """Give up the job's slot, or first run its cleanup.
 
     A running hook keeps the slot until it ends.
     """
     job = update.job
-    if job.stage is Stage.ACTIVE and job.policy.cleanup:
+    if job.stage in (Stage.UPLOADING, Stage.ACTIVE) and job.policy.cleanup:
         # An adopted job took its slot without waiting, and a requeued one may have done so too.
         # The group may then be over its limit.
         if job.policy.adopted or (job.latest and job.latest.runs > 1):

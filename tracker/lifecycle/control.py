@@ -2,6 +2,7 @@
 
 from tracker.core.job import JobSnapshot, Wish
 from tracker.core.states import Action, Reason, State
+from tracker.lifecycle import rules
 from tracker.lifecycle.events import Event
 
 
@@ -19,9 +20,14 @@ def event_for(
     if job.state.ended or job.policy.read_only:
         return None
     cancel_now = Event("cancel", reason, detail, actor=actor)
-    # The scheduler is done with the job. A person can still cancel a verification that hangs.
-    if job.verdict:
-        return cancel_now if action is Action.CANCEL and reason is Reason.USER else None
+    # The scheduler is done with the job. A person can still cancel a verification or a download.
+    if verdict := job.verdict:
+        if action is not Action.CANCEL or reason is not Reason.USER:
+            return None
+        # A job that only waits for the copy of its output has succeeded, whatever becomes of that.
+        is_complete = verdict.is_verified and not job.policy.downloads
+        has_finished = is_complete and verdict.state is State.FINISHED
+        return rules.end_by(job, verdict) if has_finished else cancel_now
     if job.wants(Action.CANCEL):
         return None
     wish = Event("wish", detail=detail, wish=Wish(action, reason, actor))

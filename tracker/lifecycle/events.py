@@ -17,7 +17,9 @@ Trigger = Literal[
     "submit", "hold", "release", "start", "requeue", "finish", "fail", "cancel", "retry"
 ]
 """The names of the events that change a job's state."""
-InternalTrigger = Literal["wish", "grant", "give_up", "admit", "prepared", "cleaned", "note"]
+InternalTrigger = Literal[
+    "wish", "grant", "give_up", "admit", "prepared", "uploaded", "cleaned", "note"
+]
 """The names of the events that leave the state as it is. Only a `note` adds to the history."""
 
 

@@ -51,6 +51,7 @@ _INTERNAL_TRANSITIONS: dict[InternalTrigger, tuple[tuple[State, ...], on.Callbac
     "give_up": (_LIVE, on.closing(EffectStatus.DEAD)),
     "admit": (_OFF_SCHEDULER, on.admitted),
     "prepared": (_OFF_SCHEDULER, on.prepared),
+    "uploaded": ((_PENDING,), on.uploaded),
     "cleaned": (tuple(State), on.cleaned),
     "note": (tuple(State), on.noted),
 }

@@ -3,11 +3,12 @@
 The rules look at the present state, and not at what has changed, so a poll that was missed or
 repeated does no harm. `next_event` names one event at a time, and `follow` fires it and asks again.
 
-A job that needs verification does not end when the scheduler is done with it. It keeps the
-scheduler's verdict and its slot, and is not polled, until `conclude` ends it.
+A job that needs verification, or has files to fetch, does not end when the scheduler is done with
+it. It keeps the scheduler's verdict and its slot, and is not polled, until `conclude` ends it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tracker.core.job import JobSnapshot, Verdict, Wish
 from tracker.core.records import Allocation, ExitFile, Phase, SchedulerRecord
@@ -22,6 +23,7 @@ _PHASES = {
     State.FAILED: Phase.FAILED,
     State.CANCELLED: Phase.CANCELLED,
 }
+_STATES = {phase: state for state, phase in _PHASES.items()}
 
 
 def follow(update: JobUpdate, record: SchedulerRecord, exits: Sequence[ExitFile] = ()) -> None:
@@ -36,11 +38,15 @@ def follow(update: JobUpdate, record: SchedulerRecord, exits: Sequence[ExitFile]
             update.job = update.job.with_attempt(time_limit_seconds=record.time_limit_seconds)
     while event := next_event(update.job, record, exits):
         update.fire(event)
-    if update.job.has_open_attempt and _needs_verification(update.job, record):
-        state = State.FINISHED if record.phase is Phase.COMPLETED else State.FAILED
-        ended_at = record.ended_at or update.now
+    if update.job.has_open_attempt and _keeps_its_verdict(update.job, record):
         verdict = Verdict(
-            state, record.reason, record.detail, record.exit_code, ended_at, update.now
+            _STATES[record.phase],
+            record.reason,
+            record.detail,
+            record.exit_code,
+            ended_at=record.ended_at or update.now,
+            heard_at=update.now,
+            is_verified=not _needs_verification(update.job, record),
         )
         update.job = update.job.with_attempt(
             verdict=update.job.verdict or verdict, doubt_since=None
@@ -71,7 +77,7 @@ def next_event(
         case Phase.SUSPENDED if not job.suspended:
             return Event("hold", Reason.SUSPENDED, record.detail)
         case Phase.COMPLETED | Phase.FAILED | Phase.CANCELLED:
-            return None if _needs_verification(job, record) else end(job, record)
+            return None if _keeps_its_verdict(job, record) else end(job, record)
         case _:
             return None
 
@@ -139,23 +145,29 @@ def annotate(update: JobUpdate, record: SchedulerRecord) -> None:
 
 
 def conclude(update: JobUpdate, verified: Verdict, final: Verdict) -> None:
-    """End a job with the final verdict of its verification.
+    """End a job with the final verdict of its verification, unless it has files to fetch first.
 
     Nothing happens if the job's verdict is no longer the one that was verified.
     """
     if update.job.verdict != verified:
         return
+    # The report of the end takes its remarks from here.
+    update.job = update.job.with_attempt(verdict=replace(final, is_verified=True))
+    if verified.is_verified or not update.job.policy.fetches:
+        update.fire(end_by(update.job, final))
+
+
+def end_by(job: JobSnapshot, verdict: Verdict) -> Event:
+    """Return the event for a verdict, as `end` does for a record."""
     record = SchedulerRecord(
         native_id="",
-        phase=_PHASES[final.state],
-        detail=final.detail,
-        reason=final.reason,
-        exit_code=final.exit_code,
-        ended_at=final.ended_at,
+        phase=_PHASES[verdict.state],
+        detail=verdict.detail,
+        reason=verdict.reason,
+        exit_code=verdict.exit_code,
+        ended_at=verdict.ended_at,
     )
-    # The report of the end takes its remarks from here.
-    update.job = update.job.with_attempt(verdict=final)
-    update.fire(end(update.job, record))
+    return end(job, record)
 
 
 def _has_started(job: JobSnapshot, record: SchedulerRecord) -> bool:
@@ -230,6 +242,12 @@ def _event_while_held(job: JobSnapshot, record: SchedulerRecord) -> Event | None
     if job.state is not State.HELD or job.reason is not reason:
         return Event("hold", reason, record.detail, actor=_actor_for(job, Action.HOLD))
     return Event("grant") if job.wants(Action.HOLD) else None
+
+
+def _keeps_its_verdict(job: JobSnapshot, record: SchedulerRecord) -> bool:
+    """Return whether the record is of an end that has to wait for a verification or a download."""
+    has_run = record.phase is Phase.COMPLETED or (record.phase in _STATES and job.attempt.runs > 0)
+    return (job.policy.fetches and has_run) or _needs_verification(job, record)
 
 
 def _needs_verification(job: JobSnapshot, record: SchedulerRecord) -> bool:

@@ -10,7 +10,8 @@ from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.serialization import as_row
 from tracker.core.spec import Spec
 from tracker.core.states import State
-from tracker.engine import output_paths
+from tracker.engine import kept_outputs, output_paths
+from tracker.hosts.base import HostDownError
 from tracker.jobfiles import scripts
 from tracker.status import explain
 from tracker.store import jobs, provenance, queries, specs
@@ -29,6 +30,8 @@ class Details:
     why: list[str]
     """These sentences explain the job's state."""
     files: output_paths.Outputs | None
+    kept_ends: output_paths.Outputs | None
+    """These copies are on the tracker's machine, for a job that ran on another."""
     history: list[Transition]
     attempts: list[AttemptRow]
     effects: list[EffectRow]
@@ -39,6 +42,7 @@ class Details:
         columns = [name for name in Provenance._fields if name != "id"]
         return as_row(self.job) | {
             "why": " ".join(self.why),
+            "directory": self.spec.workdir and str(self.spec.directory_of(self.job.array_index)),
             "output": self.files and str(self.files.output),
             "history": list(map(as_row, self.history)),
             "attempts": list(map(as_row, self.attempts)),
@@ -56,12 +60,16 @@ def of_job(context: Context, job: Job) -> Details:
         files = output_paths.locate(context, job)
     except OSError as error:
         why.append(f"Its output cannot be found just now: {describe(error)}.")
+    except HostDownError as error:
+        why.append(f"Its output cannot be found just now: {error}.")
+    kept_ends = kept_outputs.find_ends(context, job.id, None)
     with context.database.read() as connection:
         return Details(
             job=job,
             spec=jobs.get_specs(connection, [job.id])[job.id],
             why=why,
             files=files,
+            kept_ends=kept_ends,
             history=queries.history(connection, job.id),
             attempts=queries.attempts(connection, job.id),
             effects=queries.effects(connection, job.id),

@@ -25,7 +25,7 @@ from tracker.schedulers.registry import Cluster
 from tracker.sources.base import FAILURES, PollResult
 from tracker.sources.registry import AnySource
 from tracker.status import health
-from tracker.store import jobs, leases, outbox, reports
+from tracker.store import jobs, leases, outbox, reports, transfers
 
 
 def dry_run(context: Context) -> Iterator[str]:
@@ -49,9 +49,12 @@ def dry_run(context: Context) -> Iterator[str]:
         yield f"job {hook.job_id}: would run its {hook.kind} to completion"
 
     with context.database.read() as connection:
-        unverified = jobs.verdicts(connection)
+        unverified = jobs.unverified(connection)
+        waiting = transfers.waiting(connection)
     for job_id in sorted(unverified):
         yield f"job {job_id}: would have its verdict verified"
+    for job in waiting:
+        yield f"job {job.job_id}: would have its files {job.direction}ed"
 
     with context.database.read() as connection:
         backlogs = reports.backlogs(connection)

@@ -1,5 +1,6 @@
 """This module reads jobs' output files as they grow."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePath
@@ -9,13 +10,15 @@ from tracker.context import Context
 from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.engine import output_paths
-from tracker.hosts.base import Host
+from tracker.hosts.base import Host, HostDownError
 from tracker.hosts.operations import Read
 from tracker.hosts.streams import open_each
 from tracker.operations import log_lines
 from tracker.operations.logs import unreadable
 
 _BLOCK = 2**20
+_REMOTE_SECONDS, _OUTAGE_SECONDS = 1, 5
+"""Another machine is asked this often about jobs that have not changed, or while it is down."""
 
 
 class Piece(NamedTuple):
@@ -39,6 +42,7 @@ class GrowingLogs:
         self._offsets: dict[PurePath, int] = {}
         self._seen: dict[int, Job] = {}
         self._found: set[int] = set()
+        self._next_read: dict[str, float] = {}
         self.problems: dict[int, str] = {}
         """These messages say why a job's files could not be read at the last try."""
 
@@ -51,9 +55,11 @@ class GrowingLogs:
 
         A file that cannot be read does not end a wait, so the error is only kept in `problems`.
         """
+        now = time.monotonic()
+        resting = {cluster for cluster, due in self._next_read.items() if now < due}
         for job in jobs:
             may_write = len(jobs) == 1 or job.state is State.RUNNING or (self._hooks and job.stage)
-            if may_write or job != self._seen.get(job.id):
+            if (may_write and job.cluster not in resting) or job != self._seen.get(job.id):
                 yield from self._read_job(job)
                 self._seen[job.id] = job
 
@@ -61,6 +67,7 @@ class GrowingLogs:
         host = self._context.host_of(job.cluster)
         host = host.local if self._hooks else host
         self.problems.pop(job.id, None)
+        pause = _REMOTE_SECONDS
         try:
             for path, is_errors in self._files(job).items():
                 with suppress(FileNotFoundError):
@@ -70,6 +77,11 @@ class GrowingLogs:
                     self._found.add(job.id)
         except OSError as error:
             self.problems[job.id] = unreadable(job, error)
+        except HostDownError as error:
+            self.problems[job.id] = f"cannot read the output of job {job.id}: {error}"
+            pause = _OUTAGE_SECONDS
+        if host.is_remote:
+            self._next_read[job.cluster] = time.monotonic() + pause
 
     def _files(self, job: Job) -> dict[PurePath, bool]:
         """Return each of the job's files, with whether it is a separate one for errors."""

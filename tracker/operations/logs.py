@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 from pathlib import PurePath
@@ -13,7 +13,9 @@ from tracker.context import Context
 from tracker.core.chunks import chunks
 from tracker.core.public import Job
 from tracker.core.request import LogRequest
-from tracker.engine import output_paths
+from tracker.core.states import State
+from tracker.engine import kept_outputs, output_paths
+from tracker.hosts.base import HostDownError
 from tracker.hosts.streams import OpenFile, open_each
 from tracker.operations import log_lines
 from tracker.system.files import describe
@@ -26,6 +28,14 @@ class LogFile(NamedTuple):
     is_errors: bool
     """True if the job writes its standard error to this file, and its output to another."""
 
+    @property
+    def is_missing(self) -> bool:
+        try:
+            self.open()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
+
 
 @dataclass(frozen=True)
 class Logs:
@@ -34,12 +44,15 @@ class Logs:
     context: Context
     hooks: bool = False
     attempt: int | None = None
+    warnings: list[str] = field(default_factory=list)
+    """These sentences say why only the kept end of some output has been opened."""
+    _outages: dict[str, str] = field(default_factory=dict)
 
     def of_each(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, list[LogFile] | str]]:
         """Yield each job with its files, or with a message that says why they are not to be had."""
         for cluster, neighbours in groupby(jobs, attrgetter("cluster")):
             for batch in chunks(list(neighbours)):
-                yield from zip(batch, self._open(cluster, batch), strict=True)
+                yield from zip(batch, self._open_or_use_ends(cluster, batch), strict=True)
 
     def why_lost(self, job: Job, files: Sequence[LogFile]) -> str | None:
         """Explain that none of a job's files exists. Return None if it need not have any."""
@@ -48,6 +61,35 @@ class Logs:
         if job.started_at and not self.hooks and self.attempt in (None, job.attempt):
             return f"it is not known where the output of job {job.id} went"
         return None
+
+    def _open_or_use_ends(self, cluster: str, jobs: Sequence[Job]) -> Iterator[list[LogFile] | str]:
+        """Open each job's files. If another machine cannot give them, open their kept ends."""
+        opened = self._open(cluster, jobs)
+        if self.hooks or not self.context.host_of(cluster).is_remote:
+            yield from opened
+            return
+        for job in jobs:
+            try:
+                files = [] if cluster in self._outages else next(opened)
+            except HostDownError as error:
+                files, self._outages[cluster] = [], f"{cluster} cannot be reached ({error})"
+            if outage := self._outages.get(cluster):
+                is_unsent = job.state is State.PENDING and not job.started_at and not self.attempt
+                problem = f"{outage}, and no output of job {job.id} is kept here"
+                yield self._open_ends(job, outage) or ([] if is_unsent else problem)
+            elif isinstance(files, list) and files and files[0].is_missing:
+                yield self._open_ends(job, f"a file is gone from {cluster}") or files
+            else:
+                yield files
+
+    def _open_ends(self, job: Job, why: str) -> list[LogFile]:
+        ends = kept_outputs.find_ends(self.context, job.id, self.attempt)
+        warning = f"{why}, so this is only the end of the output, as it was kept here."
+        if ends and warning not in self.warnings:
+            self.warnings.append(warning)
+        paths = map(str, filter(None, ends or ()))
+        opened = open_each(self.context.host_of(job.cluster).local, paths)
+        return [LogFile(*file, place > 0) for place, file in enumerate(opened)]
 
     def _open(self, cluster: str, jobs: Sequence[Job]) -> Iterator[list[LogFile] | str]:
         host, located = self.context.host_of(cluster), self._locate(jobs)
@@ -84,10 +126,9 @@ class Logs:
 
 
 def read_each(
-    context: Context, jobs: Sequence[Job], request: LogRequest
+    logs: Logs, jobs: Sequence[Job], request: LogRequest
 ) -> Iterator[tuple[str, str | None]]:
     """Yield the text that is asked for of each job, and why it is missing if that is a problem."""
-    logs = Logs(context, request.hooks, request.attempt)
     grep = None if request.grep is None else log_lines.pattern(request.grep, "grep")
     for job, files in logs.of_each(jobs):
         if isinstance(files, str):

@@ -9,6 +9,7 @@ from tracker.core.arrays import MAX_JOBS, Array, of_task
 from tracker.core.spec import Spec
 from tracker.engine import set_up, sweep_arrays
 from tracker.intake.create import Intake
+from tracker.jobfiles.environments import Environment
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.sweep_array import SweepArray, Task
 from tracker.jobfiles.wrapper import AttemptFiles
@@ -61,7 +62,7 @@ def _submissions(intake: Intake, job: NewJob) -> Iterator[Submission]:
     for position, index in enumerate(job.indices if submit_alone else job.indices[:1]):
         spec = Spec.from_json(job.rows[position].spec) if job.rows else job.spec
         array = Array((index,)) if submit_alone and index is not None else job.array
-        environment, workdir = intake.environments[spec.environment], PurePath(spec.workdir)
+        environment, workdir = _environment(intake, cluster, spec), PurePath(spec.workdir)
         files = _files(cluster, index, index)
         yield set_up.describe(cluster, files, spec, script, environment, array, workdir)
 
@@ -74,13 +75,17 @@ def _arrays_of_sweep(
         native_indices = sweep_arrays.native_indices(indices, largest)
         specs = (Spec.from_json(job.rows[index].spec) for index in indices)
         tasks = [
-            Task(index, native, spec, intake.environments[spec.environment])
+            Task(index, native, spec, _environment(intake, cluster, spec))
             for index, native, spec in zip(indices, native_indices, specs, strict=True)
         ]
         files = _files(cluster, indices[0], native_indices[0])
         sweep, array = SweepArray(files, tasks), Array(tuple(native_indices))
         workdir = PurePath(job.spec.workdir)
         yield set_up.describe(cluster, files, sweep.spec, script, sweep.environment, array, workdir)
+
+
+def _environment(intake: Intake, cluster: Cluster, spec: Spec) -> Environment:
+    return set_up.environment_for(cluster, spec, intake.environments[spec.environment])
 
 
 def _files(cluster: Cluster, index: int | None, native_index: int | None) -> AttemptFiles:
@@ -100,6 +105,8 @@ def _describe(job: NewJob) -> Iterator[str]:
         words = [f"{name}={shlex.quote(value)}" for name, value in facts.items()]
         words += (f"--require-line={shlex.quote(regex)}" for regex in spec.require_line)
         words += (f"--require-file={shlex.quote(glob)}" for glob in spec.require_file)
+        words += (f"--upload={shlex.quote(path)}" for path in spec.upload)
+        words += (f"--download={shlex.quote(glob)}" for glob in spec.download)
         comment = " ".join((*words, *spec.scheduler_options))
         name = spec.name if index is None else f"{spec.name}[{index}]"
         yield f"{name}: {shlex.join(spec.command_as_typed)}{comment and f'  # {comment}'}"

@@ -6,12 +6,15 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from tracker.context import Context
+from tracker.core.errors import TrackerError
+from tracker.hosts.base import HostDownError
 from tracker.hosts.local import LocalHost
-from tracker.hosts.operations import Read, Remove
+from tracker.hosts.operations import Read, Remove, Stat
 from tracker.intake.catching_up.run import catch_up
 from tracker.jobfiles import environments
 from tracker.jobfiles.scripts import stored_copy
 from tracker.jobfiles.wrapper import job_directory
+from tracker.operations import prune_transfers
 from tracker.operations.prune_calls import prune_calls
 from tracker.store import ids, journal, provenance, pruning
 from tracker.store.database import Database
@@ -24,7 +27,8 @@ _MIN_SCRIPT_AGE = timedelta(minutes=10)
 def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
     """Remove the jobs that ended more than `older_than` ago, and return their number.
 
-    `store.pruning` decides which of them must stay. With `dry_run`, only count the jobs.
+    `store.pruning` decides which of them must stay. With `dry_run`, only count the jobs. Those
+    of a cluster that cannot be reached stay too, and `TrackerError` then says so at the end.
     """
     catch_up(context)
     now = context.now()
@@ -32,6 +36,7 @@ def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
         old = pruning.candidates(connection, now - older_than, now)
     if dry_run:
         return len(old)
+    old, outages = _on_reachable_hosts(context, old)
     pruned: list[Pruned] = []
     try:
         for batch in context.database.batches(old):
@@ -43,7 +48,23 @@ def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
             _remove_files(context, pruned)
     prune_calls(context, pruned, older_than)
     _prune_journal(context.database, now - older_than, {job.id for job in pruned})
+    if outages:
+        raise TrackerError(f"{'; '.join(outages)}. Of the other jobs, {len(pruned):,} were removed")
     return len(pruned)
+
+
+def _on_reachable_hosts(context: Context, job_ids: list[int]) -> tuple[list[int], list[str]]:
+    """Leave out the jobs whose files would stay behind for ever, and say why for each cluster."""
+    with context.database.read() as connection:
+        clusters = pruning.clusters_of(connection, job_ids)
+    outages = {}
+    for name in sorted(set(clusters.values())):
+        if (host := context.host_of(name)).is_remote:
+            try:
+                host.perform([Stat(host.state_dir)])
+            except HostDownError as error:
+                outages[name] = f"the jobs of {name} are kept until it can be reached ({error})"
+    return [id_ for id_ in job_ids if clusters.get(id_) not in outages], list(outages.values())
 
 
 def _prune_journal(database: Database, before: datetime, job_ids: set[int]) -> None:
@@ -63,8 +84,10 @@ def _remove_files(context: Context, pruned: Sequence[Pruned]) -> None:
         environments.file_of(state_dir, spec.environment) for job in pruned for spec in job.specs
     }
     scripts = {spec.script: job.cluster for job in pruned for spec in job.specs if spec.script}
+    in_use = prune_transfers.InUse()
     with context.database.read() as connection:
         for array_id, spec in pruning.remaining(connection):
+            in_use.add(spec)
             directories.pop(array_id or 0, None)
             files.discard(environments.file_of(state_dir, spec.environment))
             scripts.pop(spec.script or "", None)
@@ -80,6 +103,7 @@ def _remove_files(context: Context, pruned: Sequence[Pruned]) -> None:
             host.perform(map(Remove, [*paths, *copies]))
             host.perform(Remove(copy.parent, only_if_empty=True) for copy in copies)
     LocalHost(state_dir).perform(map(Remove, files))
+    prune_transfers.remove(context, pruned, in_use)
 
     native_ids: dict[str, list[str]] = defaultdict(list)
     for job in pruned:

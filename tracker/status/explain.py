@@ -11,7 +11,7 @@ from tracker.core.job import JobSnapshot
 from tracker.core.public import Job
 from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
-from tracker.status import pauses
+from tracker.status import pauses, transfers
 from tracker.status.progress import STEPS
 from tracker.store import admission, components, faults, jobs, leases, pending, queries, reports
 
@@ -59,10 +59,14 @@ def why(
     if job.state.ended:
         lines = [_explain_ended(job.state, job.reason, job.exit_code, job.detail)]
         lines += ["Its cleanup is not over yet."] if job.stage else []
+    elif waiting := transfers.explain_wait(context, job):
+        lines = [waiting]
     elif job.state is State.PENDING:
         lines = [_explain_pending(context, job, redact)]
     else:
         lines = [_explain_live(job, now)]
+    if job.policy.downloads:
+        lines += transfers.explain_downloads(context, job, redact)
     if fault and job.detail != redact(fault.error):
         lines.append(f"At the last try {STEPS[fault.step]}{_end_sentence(redact(fault.error))}")
     if not job.state.ended:

@@ -20,6 +20,8 @@ STEPS = {
     Step.POLL: "its state could not be found out",
     Step.HOOK: "its hook could not be run",
     Step.VERIFY: "its result could not be verified",
+    Step.UPLOAD: "its files could not be uploaded",
+    Step.DOWNLOAD: "its files could not be fetched",
 }
 _NEXT_STEPS = {
     "failing": "fix what the error names, and the work goes on by itself; the log has more",

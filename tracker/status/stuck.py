@@ -150,7 +150,7 @@ def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
         dead = stuck.dead_effects(connection)
         held = set(admission.on_hold(connection))
         dead_reports = reports.dead(connection)
-        verdicts = jobs.verdicts(connection)
+        verdicts = jobs.unverified(connection)
         tracked = jobs.get_many(
             connection, [*{*lost, *unsettled, *dead, *held, *dead_reports, *verdicts}]
         )
@@ -167,7 +167,8 @@ def _stuck_outside_queue(context: Context) -> Iterator[Stuck]:
             words = f"{job.deferrals} submissions in a row were not confirmed"
             step = f"fix the cause, then {replay}"
             yield Stuck(job.id, job.cluster, "unsettled", words, step, job.detail)
-        if job.verdict and (age := context.now() - job.verdict.heard_at) >= _LONGEST_VERIFICATION:
+        verdict = verdicts.get(job.id)
+        if verdict and (age := context.now() - verdict.heard_at) >= _LONGEST_VERIFICATION:
             words = f"it ended {format_duration(age)} ago, and its result is still not known"
             step = f"fix what the log names, or `tracker cancel {job.id}`"
             yield Stuck(job.id, job.cluster, "unsettled", words, step)

@@ -13,7 +13,11 @@ DEFAULT_STUCK_AFTER = timedelta(minutes=5)
 """This applies to the jobs of a cluster that is no longer in the settings."""
 _SHORTEST_STALL = timedelta(minutes=1)
 """A pass over very many jobs may take this long, however short `stuck_after` is."""
-_OWN_NAMES = {leases.ADMISSION: "admission", leases.VERIFICATION: "verification"}
+_OWN_NAMES = {
+    leases.ADMISSION: "admission",
+    leases.VERIFICATION: "verification",
+    leases.TRANSFERS: "transfers",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,7 +25,7 @@ class WorkerStatus:
     """How the passes of one lease's worker are going."""
 
     kind: str
-    """The kind is `cluster`, `source` or `reporter`, or `worker` for admission and verification."""
+    """The kind is `cluster`, `source` or `reporter`, or `worker` for one that serves them all."""
     name: str
     health: Literal["ok", "failing", "stalled"]
     """A failing worker's last pass ended in an error. A stalled one's has not ended at all."""

@@ -22,7 +22,9 @@ _FAILED = col(StoredDependency.needs_success) & col(_Needed.state).in_(
 )
 _UNMET = col(_Needed.ended_at).is_(None) | col(_Needed.stage).is_not(None) | _FAILED
 _WAITING = col(StoredJob.stage) == Stage.WAITING
-_HAS_A_SLOT = col(StoredJob.stage).in_([Stage.PREPARING, Stage.ACTIVE, Stage.CLEANING])
+_HAS_A_SLOT = col(StoredJob.stage).in_(
+    [Stage.PREPARING, Stage.UPLOADING, Stage.ACTIVE, Stage.CLEANING]
+)
 
 
 def failed_dependencies(connection: sa.Connection) -> dict[int, tuple[int, State]]:

@@ -16,13 +16,13 @@ from tracker.core.chunks import chunks
 from tracker.core.job import JobSnapshot, Verdict
 from tracker.core.spec import Spec
 from tracker.core.states import Stage, State
-from tracker.lifecycle import checkpoints
+from tracker.lifecycle import checkpoints, transfers
 from tracker.lifecycle.events import HistoryEntry
 from tracker.lifecycle.machine import JobUpdate
 from tracker.store import components, job_rows, journal, outbox, specs, usage
 from tracker.store.database import Database, is_sqlite
 from tracker.store.job_rows import WITH_LATEST_ATTEMPT
-from tracker.store.leases import ADMISSION, VERIFICATION, Lease
+from tracker.store.leases import ADMISSION, TRANSFERS, VERIFICATION, Lease
 from tracker.store.tables import StoredAttempt, StoredJob
 from tracker.system import log
 
@@ -70,10 +70,15 @@ def with_scheduler(connection: sa.Connection, cluster: str) -> list[PollTarget]:
 
 
 def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
-    """Return the scheduler's verdict for each job that waits for verification."""
+    """Return the scheduler's verdict for each job that waits for verification or a download."""
     query = select(StoredAttempt.job_id, col(StoredAttempt.verdict))
     rows = connection.execute(query.where(col(StoredAttempt.verdict).is_not(None)))
     return {job_id: verdict for job_id, verdict in rows if verdict}
+
+
+def unverified(connection: sa.Connection) -> dict[int, Verdict]:
+    """Return the scheduler's verdict for each job that waits for verification."""
+    return {job_id: it for job_id, it in verdicts(connection).items() if not it.is_verified}
 
 
 def get(connection: sa.Connection, job_id: int) -> JobSnapshot:
@@ -182,8 +187,10 @@ def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     to_wake = [target for update in updates for target, _ in update.reports]
     if any(map(_concerns_admission, updates)):
         to_wake.append(ADMISSION)
-    if any(update.job.verdict and not update.base.verdict for update in updates):
+    if any(u.job.verdict and not (u.base.verdict or u.job.verdict.is_verified) for u in updates):
         to_wake.append(VERIFICATION)
+    if any(transfers.awaits(u.job) is not transfers.awaits(u.base) for u in updates):
+        to_wake.append(TRANSFERS)
     components.wake(connection, to_wake)
 
 

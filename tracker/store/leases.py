@@ -28,6 +28,9 @@ ADMISSION = "duty:gates"
 VERIFICATION = "duty:reviews"
 """The lease for verifying verdicts. Its name is stored, and must not change."""
 
+TRANSFERS = "duty:transfers"
+"""The lease for uploads and downloads."""
+
 Role = Literal["daemon", "command"]
 
 

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
+from tracker.core.chunks import chunks
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus, State
 from tracker.store import jobs, notifications
@@ -30,6 +31,7 @@ class Pruned(NamedTuple):
     specs: Sequence[Spec]
     """The job's last spec, and those that it had before."""
     native_ids: Sequence[str]
+    ended_at: datetime
 
 
 def candidates(connection: sa.Connection, before: datetime, now: datetime) -> list[int]:
@@ -43,13 +45,25 @@ def candidates(connection: sa.Connection, before: datetime, now: datetime) -> li
     return list(connection.scalars(query.order_by(col(StoredJob.id))))
 
 
+def clusters_of(connection: sa.Connection, ids: Sequence[int]) -> dict[int, str]:
+    query = select(StoredJob.id, StoredJob.cluster)
+    rows = (connection.execute(query.where(col(StoredJob.id).in_(some))) for some in chunks(ids))
+    return {job_id: cluster for some in rows for job_id, cluster in some}
+
+
 def delete(
     connection: sa.Connection, ids: Sequence[int], before: datetime, now: datetime
 ) -> list[Pruned]:
     """Delete those of these jobs that still can be, with their history, attempts and effects."""
     lock_inserts(connection)  # No new job can come to depend on them meanwhile.
     jobs.lock(connection, ids)
-    query = select(StoredJob.id, StoredJob.array_id, StoredJob.cluster, StoredJob.spec)
+    query = sa.select(
+        col(StoredJob.id),
+        col(StoredJob.array_id),
+        col(StoredJob.cluster),
+        col(StoredJob.spec),
+        col(StoredJob.ended_at),
+    )
     query = query.where(col(StoredJob.id).in_(ids), _can_be_deleted(before, now))
     rows = connection.execute(query).all()
     native_ids: dict[int, list[str]] = {row.id: [] for row in rows}
@@ -64,8 +78,8 @@ def delete(
         specs[job_id].append(Spec.from_json(spec))
     connection.execute(sa.delete(StoredJob).where(col(StoredJob.id).in_(native_ids)))
     return [
-        Pruned(id_, array_id, cluster, specs[id_], native_ids[id_])
-        for id_, array_id, cluster, _ in rows
+        Pruned(id_, array_id, cluster, specs[id_], native_ids[id_], ended_at or now)
+        for id_, array_id, cluster, _, ended_at in rows
     ]
 
 

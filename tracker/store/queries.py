@@ -156,12 +156,12 @@ def can_progress(connection: sa.Connection, cluster: str, now: datetime) -> bool
     )
     is_not_blocked = stage.is_(None) | (stage == Stage.ACTIVE) | (col(StoredJob.not_before) > now)
     is_not_paused = (col(StoredJob.state) != State.PENDING) | pauses.NOT_PAUSED
-    is_in_a_hook = stage.in_([Stage.PREPARING, Stage.CLEANING])
+    is_at_work = stage.in_([Stage.PREPARING, Stage.UPLOADING, Stage.CLEANING])
     return any(
         connection.scalar(select(StoredJob.id).where(condition).limit(1))
         for condition in (
             jobs.live_on(cluster) & is_not_held & is_not_blocked & is_not_paused,
-            (col(StoredJob.cluster) == cluster) & is_in_a_hook,
+            (col(StoredJob.cluster) == cluster) & is_at_work,
         )
     )
 

@@ -1,0 +1,1 @@
+"""This package uploads files before a job is submitted, and downloads them before it ends."""

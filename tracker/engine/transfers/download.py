@@ -1,0 +1,170 @@
+"""Fetches what a batch of jobs has left on its host: the ends of their output, and their files."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from datetime import timedelta
+from functools import cache
+from pathlib import PurePath
+from typing import NamedTuple
+
+from tracker.context import Context
+from tracker.core.job import JobSnapshot
+from tracker.core.states import State
+from tracker.core.transfers import format_size, stays_inside
+from tracker.engine import kept_outputs, output_paths
+from tracker.engine.transfers.batch import Batch, Done, Later
+from tracker.jobfiles import output_patterns
+from tracker.jobfiles.transfers import on_host, snapshots
+from tracker.jobfiles.transfers.delivery import Delivery
+from tracker.jobfiles.transfers.on_host import RemoteFile
+from tracker.jobfiles.wrapper import job_directory
+from tracker.store import queries
+
+_PART_BYTES, _PART_FILES = 128 * 2**20, 1000
+"""Files are checked and put in place in parts of about this size, so a cut loses no more."""
+_SHORTEST_PAUSE, _LONGEST_PAUSE = timedelta(seconds=1), timedelta(seconds=10)
+
+
+class _Found(NamedTuple):
+    """What the globs of one job match."""
+
+    files: set[RemoteFile]
+    unusable: list[str]
+    unmatched: list[str]
+
+
+def download(context: Context, batch: Batch) -> None:
+    """Give each job of the batch a result. One that is `Done` has all its files here, checked."""
+    kept_outputs.keep_ends(context, [job for job in batch.jobs if job.policy.keeps_output])
+    for job in batch.jobs:
+        spec = batch.specs[job.id]
+        if not spec.download or _has_ended_as(job, State.CANCELLED):
+            batch.results[job.id] = Done()
+    if not batch.unsettled:
+        return
+    found = _find(context, batch)
+    for job in batch.unsettled:
+        if found[job.id].unmatched and (later := _wait_for_slow_disk(context, job)):
+            batch.results[job.id] = later
+            del found[job.id]
+    _deliver(context, batch, {job_id: sorted(it.files) for job_id, it in found.items()})
+    for job_id, (files, unusable, unmatched) in found.items():
+        for glob in unmatched:
+            batch.warn(job_id, f"the job left no file that matches {glob!r}")
+        for name in unusable:
+            batch.warn(job_id, f"{name!r} was left out, since it is no file that can be read")
+        if files:
+            size, plural = format_size(sum(file.size for file in files)), "s" * (len(files) > 1)
+            batch.notes[job_id].append(f"downloaded {len(files):,} file{plural} ({size})")
+        batch.results[job_id] = Done()
+
+
+def _has_ended_as(job: JobSnapshot, state: State) -> bool:
+    return job.verdict is not None and job.verdict.state is state
+
+
+def _find(context: Context, batch: Batch) -> dict[int, _Found]:
+    """Return what each job has made. An upload that it has left as it was does not count."""
+    globs = dict(_expanded_globs(context, batch))
+    distinct = dict.fromkeys(key for own in globs.values() for key in own if stays_inside(key[1]))
+    matches = on_host.find(context.host_of(batch.cluster), list(distinct))
+    files_of, found = cache(_files_uploaded), {}
+    for job_id, own in globs.items():
+        uploads = [
+            files_of(context.config.state_dir, it) for it in batch.specs[job_id].upload_digests
+        ]
+        found[job_id] = result = _Found(set(), [], [])
+        for directory, glob in own:
+            files, unusable = matches.get((directory, glob), ((), ()))
+            made = [
+                file
+                for file in files
+                if not any((str(file.name), file.size, file.modified) in it for it in uploads)
+            ]
+            result.files.update(made)
+            result.unusable.extend(unusable)
+            if not (made or unusable):
+                result.unmatched.append(glob)
+    return found
+
+
+def _expanded_globs(
+    context: Context, batch: Batch
+) -> Iterator[tuple[int, list[tuple[PurePath, str]]]]:
+    """Yield each job's globs, with fields such as `%j` filled in, and the directory of each."""
+    waiting = batch.unsettled
+    with context.database.read() as connection:
+        views = {job.id: job for job in queries.get(connection, [job.id for job in waiting])}
+    with_fields = {
+        job.id: context.files(job)
+        for job in waiting
+        if any(map(output_patterns.has_fields, batch.specs[job.id].download))
+    }
+    read = context.host_of(batch.cluster).perform(it.exit_files for it in with_fields.values())
+    for job in waiting:
+        spec = batch.specs[job.id]
+        exits = with_fields[job.id].exits(read) if job.id in with_fields else ()
+        expand = output_paths.expander(views[job.id], job.attempt, exits)
+        yield job.id, [(spec.directory_of(job.array_index), expand(it)) for it in spec.download]
+
+
+def _files_uploaded(state_dir: PurePath, digest: str) -> Collection[tuple[str, int, float]]:
+    with suppress(FileNotFoundError):  # An upload that was taken late has no archive here.
+        return snapshots.files_in(snapshots.archive_of(state_dir, digest))
+    return ()
+
+
+def _wait_for_slow_disk(context: Context, job: JobSnapshot) -> Later | None:
+    """Give the files of a job that has succeeded the cluster's `check_grace` in which to appear."""
+    if job.verdict is None or not _has_ended_as(job, State.FINISHED):
+        return None
+    now, since = context.now(), job.verdict.heard_at
+    deadline = since + context.clusters[job.cluster].settings.check_grace
+    next_look = min(now + min(max(now - since, _SHORTEST_PAUSE), _LONGEST_PAUSE), deadline)
+    return Later("a file to download has not appeared yet", next_look) if now < deadline else None
+
+
+def _deliver(context: Context, batch: Batch, files: Mapping[int, Sequence[RemoteFile]]) -> None:
+    """Fetch the files that are not here yet. The jobs of a batch were submitted in one place."""
+    host, spec = context.host_of(batch.cluster), batch.specs[batch.jobs[0].id]
+    directory = PurePath(str(spec.submitted_from))
+    if not host.is_remote:
+        files = {id_: [it for it in own if it.directory != directory] for id_, own in files.items()}
+    if not any(files.values()):
+        return
+    receipts = job_directory(context.config.state_dir, batch.sweep_id) / "downloads.jsonl"
+    delivery = Delivery(directory, receipts)
+    missing = {
+        file.path: (job_id, file)
+        for job_id, own in reversed(list(files.items()))
+        for file in own
+        if not delivery.has(file)
+    }
+    in_order = [file for _, file in sorted(missing.values())]
+    batch.total = sum(file.size for file in in_order)
+    # In a directory that jobs share, a file may be that of another job, which is still writing it.
+    may_change = not all(spec.has_own_directory for spec in batch.specs.values())
+    try:
+        for paths in _parts(in_order):
+            with closing(on_host.fetch(host, paths, may_change=may_change)) as arriving:
+                for path, content in arriving:
+                    delivery.receive(*missing[path], content, batch.count)
+            delivery.put_in_place(batch.warn)
+    finally:
+        delivery.discard_drafts()
+    for job_id, own in files.items():
+        for renaming in filter(None, map(delivery.renaming_of, own)):
+            batch.warn(job_id, renaming)
+
+
+def _parts(files: Sequence[RemoteFile]) -> Iterator[list[str]]:
+    """Split the files into parts, and yield the paths of each."""
+    paths, size = list[str](), 0
+    for file in files:
+        if paths and (size + file.size > _PART_BYTES or len(paths) == _PART_FILES):
+            yield paths
+            paths, size = [], 0
+        paths.append(file.path)
+        size += file.size
+    if paths:
+        yield paths

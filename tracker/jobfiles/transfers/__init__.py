@@ -1,0 +1,1 @@
+"""This package moves the files of `--upload` and `--download` between two machines."""
