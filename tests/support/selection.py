@@ -25,6 +25,7 @@ SLOW_FILES = {
     "test_parsers.py",
     "test_pbs_differential.py",
     "test_restored_backup.py",
+    "test_real_apprise.py",
     "test_sick_services.py",
     "test_wrapper.py",
 }

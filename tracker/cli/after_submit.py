@@ -20,7 +20,7 @@ from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.intake.create import Intake
 from tracker.schedulers.slurm.adapter import Slurm
-from tracker.status import explain, pauses
+from tracker.status import explain, notifiers, pauses
 from tracker.store.new_jobs import NewJob
 
 _REFUSED = 1
@@ -94,6 +94,8 @@ def see_through(
     with suppress(TrackerError):  # An outage must not end the wait before it has begun.
         for note in pauses.of_jobs(context, ids):
             say(note)
+        for warning in notifiers.with_bad_url(context, jobs):
+            say(warning)
     status, latest = 0, list[Job]()
     if manner.must_confirm or manner.confirms_briefly:
         status, latest = _confirm(session, manner, ids, intake, jobs, received)
@@ -102,7 +104,10 @@ def see_through(
         timeout = manner.timeout and max(manner.timeout - spent, timedelta(0))
         if status == _REFUSED and all(job.state.ended for job in latest):
             return status
-        return _wait(session, manner, ids, timeout, received)
+        try:
+            return _wait(session, manner, ids, timeout, received)
+        finally:  # The wait may have been interrupted, or have timed out.
+            _warn_if_nobody_notifies(context, ids, jobs)
     if "SBATCH_WAIT" in os.environ:
         say("Note: SBATCH_WAIT has no effect here; to wait for the job, use --wait.")
     if sys.stdout.isatty() or manner.must_confirm or manner.confirms_briefly:
@@ -113,6 +118,7 @@ def see_through(
         hint = explain.missing_daemon(context, ids)
     if hint:
         say(hint)
+    _warn_if_nobody_notifies(context, ids, jobs)
     if manner.has_dependency and any(
         job.state is State.PENDING for job in latest or session.tracker.get(ids)
     ):
@@ -121,6 +127,12 @@ def see_through(
             "job in --dependency first, it will start this one whatever became of that."
         )
     return status
+
+
+def _warn_if_nobody_notifies(context: Context, ids: Sequence[int], jobs: Sequence[NewJob]) -> None:
+    with suppress(TrackerError):
+        for warning in notifiers.without_sender(context, ids, jobs):
+            say(warning)
 
 
 def _confirm(

@@ -124,9 +124,10 @@ def replay(
 @click.command(
     cls=Command, examples={"Check everything after a change to the settings": "tracker doctor"}
 )
+@click.option("--send-test", is_flag=True, help="Send a test message to each notify reporter.")
 @format_options("json")
 @pass_session
-def doctor(session: Session, form: str | None) -> None:
+def doctor(session: Session, form: str | None, send_test: bool) -> None:
     """Check the installation, and say how to fix each fault.
 
     The command checks the settings, the state folder, the database, and each cluster, source and
@@ -137,7 +138,7 @@ def doctor(session: Session, form: str | None) -> None:
 
     colours = {"ok": "green", "warning": "yellow", "fault": "red"}
     findings = []
-    for finding in run_checks(session.config_file):
+    for finding in run_checks(session.config_file, send_test=send_test):
         findings.append(finding)
         if not form:
             status = click.style(finding.status.ljust(8), fg=colours[finding.status])

@@ -1,22 +1,22 @@
 """This module reads the end of a failed job's output, for the notifiers that ask for it."""
 
-import io
+from contextlib import suppress
 
 from tracker.context import Context
+from tracker.core.errors import TrackerError
 from tracker.core.public import Job
-from tracker.engine import output_paths
-from tracker.hosts.streams import open_each
-
-_TAIL_BYTES = 2**16
+from tracker.operations import log_lines
+from tracker.operations.logs import Logs
 
 
-def last_lines(context: Context, job: Job, count: int) -> list[str]:
-    """Return the last lines of the job's error file, or of its output if that has none."""
-    files = output_paths.locate(context, job)
-    paths = [str(path) for path in reversed(files or ()) if path]
-    for _, open_file in open_each(context.host_of(job.cluster), paths):
-        stream = open_file().stream
-        stream.seek(max(stream.seek(0, io.SEEK_END) - _TAIL_BYTES, 0))
-        if lines := stream.read().decode(errors="replace").splitlines()[-count:]:
-            return lines
-    return []
+def last_lines(context: Context, job: Job, count: int) -> list[str] | None:
+    """Return the last lines of the job's error file, or of its output if that has none.
+
+    Return None if they cannot be read, which must not hold up a notification.
+    """
+    with suppress(OSError, TrackerError):
+        ((_, files),) = Logs(context).of_each([job])
+        if not isinstance(files, str):
+            tails = (log_lines.select(f.open().stream, tail=count, grep=None) for f in files[::-1])
+            return list(map(log_lines.without_redraws, next(filter(None, map(list, tails)), ())))
+    return None

@@ -14,10 +14,9 @@ from pathlib import Path
 from tracker.context import Context
 from tracker.core.advice import Advice
 from tracker.core.command_line import HIDDEN, suggests_a_secret
-from tracker.core.errors import TrackerError
 from tracker.core.notifications import Notification, Tone
 from tracker.core.public import Job
-from tracker.core.states import State
+from tracker.core.states import Reason, State
 from tracker.core.units import count, format_duration
 from tracker.notifications.output import last_lines
 from tracker.reporters.markdown import clip
@@ -53,8 +52,10 @@ class Writer:
                 f"{self._scope(jobs)}: {_in_words(states)}. "
                 f"The last ended {format_duration(last - first)} after the submission.",
                 *failures.describe(jobs, self._quoting),
-                *_describe_cancelled(jobs),
+                *map(failures.headline, failures.by_cause(jobs, State.CANCELLED)),
             ]
+            if again := sum(job.attempt > 1 for job in jobs):
+                lines.append(f"{count(again, 'job')} had more than one attempt.")
         else:
             title = f"{self._subject(jobs)} {_verb(jobs[0])}"
             lines = list(self._describe_one(jobs[0]))
@@ -120,7 +121,7 @@ class Writer:
         after = "" if seconds is None else f" after {format_duration(timedelta(seconds=seconds))}"
         attempt = f", in attempt {job.attempt}" if job.attempt > 1 else ""
         yield f"Job {job.id} on {job.cluster} {_verb(job)}{after}{attempt}."
-        if job.state is not State.FINISHED:
+        if job.state is not State.FINISHED and job.reason is not Reason.EXIT_CODE:
             yield explain.why(self._context, job.id, self._detail, mention_daemon=False)[0]
 
     def _subject(self, jobs: Sequence[Job]) -> str:
@@ -141,13 +142,10 @@ class Writer:
         if not (limit := self._settings.log_lines):
             return
         for job, *_ in failures.by_cause(jobs)[:_MAX_OUTPUTS]:
-            try:
-                lines = last_lines(self._context, job, limit)
-            except (OSError, TrackerError):
-                yield [f"The output of job {job.id} cannot be read just now."]
-            else:
-                heading = [f"The last lines of job {job.id}:"] if lines else []
-                yield [*heading, *map(_quote, lines)]
+            if (lines := last_lines(self._context, job, limit)) is None:
+                yield [f"The output of job {job.id} could not be read."]
+            elif lines:
+                yield [f"The last lines of job {job.id}:", *(it and _quote(it) for it in lines)]
 
     def _detail(self, text: str | None) -> str | None:
         shown = text if self._settings.details else redaction.redact(text)
@@ -181,11 +179,6 @@ def _verb(job: Job) -> str:
 
 def _ends(jobs: Sequence[Job]) -> Iterator[datetime]:
     return (job.ended_at for job in jobs if job.ended_at)
-
-
-def _describe_cancelled(jobs: Sequence[Job]) -> Iterator[str]:
-    for alike in failures.by_cause(jobs, State.CANCELLED):
-        yield failures.headline(alike)
 
 
 def _describe_usage(advice: Sequence[Advice], *, is_partial: bool) -> Iterator[str]:

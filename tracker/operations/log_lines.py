@@ -13,6 +13,7 @@ from tracker.core.request import check_regex
 LONGEST_LINE = 2**20
 """A longer line is handled in pieces, each of which counts as a line."""
 _BLOCK = 2**16
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
 
 
 def select(stream: BinaryIO, *, tail: int | None, grep: re.Pattern[str] | None) -> Iterable[bytes]:
@@ -51,6 +52,11 @@ def pattern(grep: str, option: str) -> re.Pattern[str]:
         return re.compile(check_regex(grep))
     except ValueError as error:
         raise InputError(f"{option}: {error}") from None
+
+
+def without_redraws(line: bytes) -> str:
+    """Return a line without escape sequences. Of a progress bar, only the last state remains."""
+    return _ESCAPE_SEQUENCE.sub("", decode(line)).rstrip("\r").rpartition("\r")[2]
 
 
 def decode(line: bytes) -> str:

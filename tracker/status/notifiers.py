@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tracker.context import Context
 from tracker.core.errors import InputError
 from tracker.reporters.base import AnyReporter
-from tracker.store import leases, notifications
+from tracker.store import leases, notifications, queries
 from tracker.store.new_jobs import NewJob
 
 
@@ -21,12 +21,17 @@ def with_bad_url(context: Context, jobs: Sequence[NewJob]) -> Iterator[str]:
             yield f"Warning: {notifier.name} cannot send the notification: {error}"
 
 
-def without_sender(context: Context, jobs: Sequence[NewJob]) -> Iterator[str]:
-    """Yield a warning if no daemon works for one of the jobs' notifiers."""
-    if names := [notifier.name for notifier in _without_daemon(context, jobs)]:
+def without_sender(context: Context, ids: Sequence[int], jobs: Sequence[NewJob]) -> Iterator[str]:
+    """Yield a warning if one of the jobs is live, and no daemon works for one of its notifiers."""
+    if not (names := [notifier.name for notifier in _without_daemon(context, jobs)]):
+        return
+    with context.database.read() as connection:
+        is_live = bool(queries.clusters_of_live(connection, ids))
+    if is_live:
         yield (
             f"Warning: no daemon is running for the reporter {', '.join(names)}, so nobody will "
-            "send the notification. Start one with `tracker run --detach`."
+            "send the notification, unless a command waits for the jobs. Start one with "
+            "`tracker run --detach`."
         )
 
 
