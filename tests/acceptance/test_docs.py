@@ -8,6 +8,7 @@ from tests.support.manual import PAGES, anchors, page
 from tests.support.site import ROOT
 from tracker import config
 from tracker.cli.submit import submit
+from tracker.hosts.ssh.settings import SshSettings
 from tracker.schedulers.cobalt import records as cobalt
 from tracker.schedulers.htcondor import ads as htcondor
 from tracker.schedulers.pbs import records as pbs
@@ -27,6 +28,7 @@ def test_every_setting_is_listed():
         "file": config.FileSettings,
         "group": config.GroupSettings,
         "web": config.WebSettings,
+        "ssh": SshSettings,
     }
     for kind, model in models.items():
         own = [name for name in PAGES if f'= "{kind}"' in page(name) or name == f"docs/{kind}.md"]

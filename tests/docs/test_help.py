@@ -15,6 +15,7 @@ import click
 import pytest
 import requests
 
+from tests.support import ssh
 from tests.support.reader import QUICK
 from tests.support.rig import FakeSlurm
 from tests.support.site import Site
@@ -240,7 +241,7 @@ CHECKS = {
         socket.gethostname() in (site.state / "tracker.db.host").read_text()
     ),
 }
-TESTED_APART = {("stop",), ("serve",), ("db", "copy"), ("db", "restore")}
+TESTED_APART = {("stop",), ("connect",), ("serve",), ("db", "copy"), ("db", "restore")}
 
 
 @pytest.mark.parametrize(
@@ -258,6 +259,15 @@ def test_the_example_of_stop(installation, line):
     installation.run("run", "--detach")
     assert "Stopped the daemon" in installation.run(*arguments_of(line)).stderr
     assert not installation.json("status")["running"]
+
+
+def test_the_examples_of_connect(site, ssh_sandbox):
+    site.configure(hpc={"scheduler": "slurm", "ssh": ssh.settings(ssh_sandbox)})
+    said = [site.run(*arguments_of(line)).stderr for line in EXAMPLES["connect",]]
+    assert said == [
+        "Connected to hpc, as hpc on login.\n",
+        "Closed the connection to hpc. Its jobs carry on.\n",
+    ]
 
 
 @pytest.mark.parametrize("line", EXAMPLES["serve",])

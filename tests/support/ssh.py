@@ -36,6 +36,11 @@ def connected(state_dir, table, **timeouts):
         host.master.close()
 
 
+def logged(sandbox, words):
+    """Return how many lines of the server's log have these words."""
+    return (sandbox.folder / "sshd.log").read_text().count(words)
+
+
 @contextmanager
 def shared_folder(sandbox):
     """Provide a directory of the remote user's that has the same path here and on the node."""

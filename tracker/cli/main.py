@@ -13,6 +13,7 @@ import click
 from tracker.cli import (
     accept_settings,
     adopt,
+    connect,
     control,
     daemon,
     db,
@@ -120,6 +121,7 @@ tracker.add_section(
     daemon.run,
     status.status,
     daemon.stop,
+    connect.connect,
     pause.pause,
     pause.resume,
     serve.serve,

@@ -159,9 +159,16 @@ def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
     locations.note_queries(context, cluster, are_proved=False)
     planned, deferred = amended(context, cluster, planned, pass_began)
     amend.defer(session, deferred)
-    set_up = SetUp(session, [item.spec for item in planned])
-    in_flight = _begin_submissions(session, planned)
-    results = _Batch(session, set_up, in_flight).submit(planned)
+    try:
+        set_up = SetUp(session, [item.spec for item in planned])
+    except HostDownError as error:
+        # As when the scheduler is down, the first job stands for the others, and a poll follows.
+        in_flight = _begin_submissions(session, planned[:1])
+        outage: SubmitResult = TryLater(str(error), outage=True)
+        results = dict.fromkeys(in_flight, outage)
+    else:
+        in_flight = _begin_submissions(session, planned)
+        results = _Batch(session, set_up, in_flight).submit(planned)
     next_tries = faults.record(session.lease, context.now(), results, _errors(planned, results))
 
     notes = {id_: item.note for item in planned for id_ in item.ids}

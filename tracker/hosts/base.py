@@ -23,6 +23,12 @@ class NotConnectedError(HostDownError, NotStartedError):
     """The host could not be reached at all, so it has done nothing of what was asked."""
 
 
+def split_advice(error: str, cluster: str, otherwise: str) -> tuple[str, str]:
+    """Return an error's cause, and the next step: to log in if it says so, or else `otherwise`."""
+    cause, advice, _ = error.partition(f"; {LOG_IN_AGAIN.format(cluster=cluster)}")
+    return cause, advice.removeprefix("; ") or otherwise
+
+
 class Task(NamedTuple):
     """A piece of work that uses a host, for `Host.overlap`."""
 
@@ -157,6 +163,10 @@ class Host(ABC):
     @abstractmethod
     def aborting(self) -> AbstractContextManager[None]:
         """Return a context in which the calls of all threads are cut short."""
+
+    def login_problem(self) -> str | None:
+        """Say why only a person can connect to the host, if that is so. This makes no contact."""
+        return None
 
     def close(self) -> None:
         """End what the host keeps running for its next call. It can still be used afterwards."""

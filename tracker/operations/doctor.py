@@ -16,6 +16,8 @@ from tracker import config as settings
 from tracker.config import Config
 from tracker.context import Context, connections, utc_now
 from tracker.core.errors import InputError, TrackerError
+from tracker.hosts.base import HostDownError, split_advice
+from tracker.hosts.operations import Stat
 from tracker.reconfigure import last_good
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
@@ -28,6 +30,8 @@ from tracker.store import access, leases, schema, sqlite_location
 from tracker.store.database import Database
 from tracker.system import credentials
 from tracker.system.file_processes import require_answer
+from tracker.system.files import describe
+from tracker.system.shell import CommandError
 
 _MIN_FREE_BYTES = 100 * 2**20
 _PASSWORD = re.compile(r":[^/@]+@|password=")
@@ -183,11 +187,36 @@ def _check_clusters(
                 problem, _, fix = str(error).partition("; ")
                 yield Finding(check, "fault", problem, fix or "install it")
             continue
+        except HostDownError as error:
+            fix = f"see what `tracker connect {name}` says"
+            yield Finding(check, "fault", *split_advice(str(error), name, fix))
+            continue
+        if cluster.host.is_remote:
+            yield _check_remote_host(cluster)
         try:
             yield Finding(check, "ok", cluster.check_health())
-        except QueryFailedError as error:
-            fix = "see whether its commands work in this shell; if not, tell the administrators"
+        except (QueryFailedError, HostDownError) as error:
+            where = "on that host" if cluster.host.is_remote else "in this shell"
+            fix = f"see whether its commands work {where}; if not, tell the administrators"
             yield Finding(check, "fault", str(error), fix)
+
+
+def _check_remote_host(cluster: Cluster) -> Finding:
+    """Check that the state directory could be made and used. The nearest one that exists tells."""
+    check, host, table = f"ssh {cluster.name}", cluster.host, f"clusters.{cluster.name}.ssh"
+    try:
+        state_dir = host.state_dir
+        looks = [Stat(path) for path in (state_dir, *state_dir.parents)]
+        outcomes = host.perform(looks)
+        nearest = next(str(look.path) for look in looks if outcomes[look])
+        test = host.run(["test", "-d", nearest, "-a", "-w", nearest], env={}, cwd="/")
+    except (OSError, CommandError) as error:
+        problem = describe(error) if isinstance(error, OSError) else str(error)
+        return Finding(check, "fault", problem, f"fix that, or set {table}.state_dir")
+    if test.status:
+        problem = f"{state_dir} cannot be written to"
+        return Finding(check, "fault", problem, f"fix {nearest}, or set {table}.state_dir")
+    return Finding(check, "ok", f"logged in as {host.user.name}, with files in {state_dir}")
 
 
 def _check_cluster_without_commands(cluster: str, reporters: Mapping[str, AnyReporter]) -> Finding:

@@ -93,7 +93,7 @@ def claim_scheduler(context: Context, cluster: Cluster) -> None:
     Raise `SettingsRefusedError` if live jobs were stored for others.
     """
     claim_state_folder(context)
-    name, scheduler = leases.for_cluster(cluster.name), cluster.settings.scheduler
+    name, scheduler = leases.for_cluster(cluster.name), _place_of(cluster)
     with context.database.read() as connection:
         if (known := locations.get(connection, name)) and known.place == scheduler:
             return
@@ -122,14 +122,14 @@ def note_queries(context: Context, cluster: Cluster, *, are_proved: bool) -> Non
     name, ours = leases.for_cluster(cluster.name), _queries_of(cluster)
     with context.database.read() as connection:
         known = locations.get(connection, name)
-    if known and known.place == cluster.settings.scheduler and ours in known.queries:
+    if known and known.place == _place_of(cluster) and ours in known.queries:
         return
     claim_scheduler(context, cluster)
     with context.database.write() as connection:
         lock_inserts(connection)
         if are_proved or not cluster_problem(connection, cluster):
             queries = (ours, *(known.queries if known and are_proved else ()))
-            location = Location(cluster.settings.scheduler, queries[:_MAX_KNOWN_QUERIES])
+            location = Location(_place_of(cluster), queries[:_MAX_KNOWN_QUERIES])
             locations.put(connection, name, location)
 
 
@@ -186,7 +186,7 @@ def _refuse(problem: SettingsProblem | None) -> None:
 def _scheduler_problem(
     connection: sa.Connection, cluster: Cluster, known: Location
 ) -> SettingsProblem | None:
-    name, old, new = cluster.name, known.place, cluster.settings.scheduler
+    name, old, new = cluster.name, known.place, _place_of(cluster)
     if old == new or not locations.has_live_job(connection, name):
         return None
     return SettingsProblem(
@@ -195,6 +195,12 @@ def _scheduler_problem(
         "set it back until they have ended, and give the new cluster another name",
         cluster=name,
     )
+
+
+def _place_of(cluster: Cluster) -> str:
+    """Return what no queue can prove to be the same: the scheduler, and where the files are."""
+    scheduler, ssh = cluster.settings.scheduler, cluster.settings.ssh
+    return f"{scheduler} over SSH (ssh.state_dir {ssh.state_dir})" if ssh else scheduler
 
 
 def _queries_of(cluster: Cluster) -> Queries:

@@ -58,9 +58,11 @@ class CommandScheduler(Scheduler[S]):
             try:
                 self.host.find_program(argv[0])
             except NotStartedError as error:
+                table = f"clusters.{self.name}"
+                fix = f"load it in {table}.ssh.setup" if self.host.is_remote else "fix PATH"
                 raise InputError(
                     f"the cluster {self.name!r} needs {self.title}'s {name}, but {error}; "
-                    f"fix PATH, or set clusters.{self.name}.commands.{name}"
+                    f"{fix}, or set {table}.commands.{name}"
                 ) from None
 
     def check_adoptable(self, native_id: str) -> None:

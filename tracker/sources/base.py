@@ -135,6 +135,8 @@ class Source(ABC, Generic[S]):
     Settings: type[S]
     scheduler: ClassVar[str | None] = None
     """The only scheduler that this source works with, if it does not work with all."""
+    needs_this_machine: ClassVar[str | None] = None
+    """Why the source cannot work with a cluster that is reached over SSH, if it cannot."""
     follows: ClassVar[bool] = False
     """True if the source's jobs change by its observations, and not by the cluster's polls."""
     verifies_from_polls: ClassVar[bool] = False

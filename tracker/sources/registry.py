@@ -41,6 +41,11 @@ def sources(
             raise InputError(f"{where}.cluster: there is no cluster {settings.cluster!r}; {hint}")
         if cls.scheduler not in (None, clusters[settings.cluster].settings.scheduler):
             raise InputError(f"{where}.cluster: its scheduler must be {cls.scheduler}")
+        if cls.needs_this_machine and clusters[settings.cluster].host.is_remote:
+            raise InputError(
+                f"{where}.cluster: {settings.cluster} is reached over SSH, but this source "
+                f"{cls.needs_this_machine}; run it in a tracker on the cluster"
+            )
         found[name] = cls(name, settings, clusters[settings.cluster], now)
         for directory in found[name].directories():
             if (owner := owners.setdefault(directory, name)) != name:

@@ -16,6 +16,8 @@ from tracker.store import components as stored
 from tracker.store import faults, leases, pauses, queries, reports
 from tracker.store.pauses import Pause
 
+_UNREACHABLE = "unreachable"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClusterStatus:
@@ -112,12 +114,13 @@ def clusters(context: Context) -> list[ClusterStatus]:
     used = [n for n in context.clusters if n in healths or leases.for_cluster(n) in paused]
     for name in sorted({*(context.config.clusters or used), *counts}):
         health = healths.get(name, stored.Health())
+        logged_out = context.host_of(name).login_problem()  # No poll need have failed for it yet.
         worker = of_workers.get(leases.for_cluster(name))
         found.append(
             ClusterStatus(
                 name=name,
-                health=_cluster_word(worker, health, skipped[name]),
-                error=health.error,
+                health=_UNREACHABLE if logged_out else _cluster_word(worker, health, skipped[name]),
+                error=logged_out or health.error,
                 polled_at=health.polled_at,
                 reached_at=health.reached_at,
                 poll_seconds=health.poll_seconds,
@@ -139,14 +142,15 @@ def of_cluster(context: Context, cluster: Cluster) -> ClusterHealth:
         holders = leases.holders(connection)
         paused = pauses.current(connection)
         skipped = [fault for fault in _skips(connection) if fault.cluster == cluster.name]
+    logged_out = cluster.host.login_problem()
     lease = leases.for_cluster(cluster.name)
     worker = workers.statuses(context).get(lease)
     first_skip = next((f"job {fault.job_id} was skipped: {fault.error}" for fault in skipped), None)
     return ClusterHealth(
         name=cluster.name,
         scheduler=cluster.settings.scheduler,
-        health=_cluster_word(worker, health, len(skipped)),
-        error=(worker and worker.error) or health.error or first_skip,
+        health=_UNREACHABLE if logged_out else _cluster_word(worker, health, len(skipped)),
+        error=logged_out or (worker and worker.error) or health.error or first_skip,
         polled_at=health.polled_at,
         reached_at=health.reached_at,
         attended=lease in holders,

@@ -30,6 +30,7 @@ _PHRASES = (
     r"(?:cancelling|could not cancel) the orphan submission",
     r"requeued after it had (?:finished|ended as (?:failed|cancelled))",
     r"the tracker failed|cannot set the job up|cannot read its (?:exit file|log)",
+    r"host key verification failed|has dropped|was cut|tracker connect",
     r"waiting for a dependency|JobLaunchFailure",
     # The operating system writes these.
     r"connection (?:refused|reset|timed out)|no route to host|network is unreachable",

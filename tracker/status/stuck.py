@@ -12,6 +12,7 @@ from tracker.core.job import JobSnapshot
 from tracker.core.settings_problem import SettingsProblem
 from tracker.core.states import Action, Hook
 from tracker.core.units import format_duration
+from tracker.hosts.base import split_advice
 from tracker.status import health, progress, settings, workers
 from tracker.status.findings import Stuck
 from tracker.store import admission, jobs, reports, stuck
@@ -72,9 +73,8 @@ def _stuck_settings(problem: SettingsProblem) -> Stuck:
 def _stuck_cluster(status: health.ClusterStatus) -> Iterator[Stuck]:
     name, live = status.name, sum(status.jobs.values())
     if status.error:
-        yield Stuck(
-            None, name, "unreachable", None, "run `tracker doctor`; no job is lost", status.error
-        )
+        said, step = split_advice(status.error, name, "run `tracker doctor`")
+        yield Stuck(None, name, "unreachable", None, f"{step}; no job is lost", said)
     if live and not status.attended:
         step = "`tracker run --detach`"
         yield Stuck(None, name, "no_daemon", f"nobody is tracking its live jobs ({live})", step)

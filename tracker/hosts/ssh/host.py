@@ -182,6 +182,21 @@ class SshHost(Host):
         finally:
             self._aborted.clear()
 
+    def login_problem(self) -> str | None:
+        try:
+            return self.master.problem()
+        except OSError:
+            return None  # Whatever uses the connection reports that.
+
+    def check(self) -> str:
+        """Start a session, and return the account as `USER on HOST`. Or raise `HostDownError`."""
+        self._logged_in()
+        return f"{self.user.name} on {self._settings.host}"
+
+    def shares_with(self, other: Host) -> bool:
+        """Return whether another host uses the same connection."""
+        return isinstance(other, SshHost) and other._memory.name == self._memory.name
+
     def close(self) -> None:
         self._sessions.close_idle()
 

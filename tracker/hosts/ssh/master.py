@@ -1,14 +1,12 @@
-"""Logs in to a remote host, and keeps that one connection for all of the tracker's processes.
+"""Keeps one connection to a remote host for all of the tracker's processes.
 
-OpenSSH calls the process that holds the connection the master. Only a login reads the user's
-configuration, and no option here bears on the check of the host's key.
+OpenSSH calls the process that holds the connection the master.
 """
 
 import fcntl
 import os
 import re
 import signal
-import subprocess
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,38 +15,20 @@ from threading import Event
 from typing import IO, NamedTuple
 
 from tracker.core.backoff import Backoff
-from tracker.core.units import format_duration
 from tracker.hosts.base import LOG_IN_AGAIN, NotConnectedError
+from tracker.hosts.ssh.login import Login
 from tracker.hosts.ssh.memory import Memory
 from tracker.hosts.ssh.settings import SshSettings
 from tracker.system.files import make_private_directory
 from tracker.system.processes import Process
-from tracker.system.shell import CommandError, NotStartedError, Result, Shell, find, summarize
+from tracker.system.shell import CommandError, NotStartedError, Result, Shell
 
 SSH_FAILED = 255
 
 _BACKOFF = Backoff(first=timedelta(minutes=20), longest=timedelta(hours=12))
 """Sites commonly lock an account or an address after three failures within 15 minutes."""
-_REFUSED = re.compile(
-    r"Permission denied[ ,]|Too many authentication failures|Authentication failed|Account.*locked",
-    re.IGNORECASE,
-)
-_UNKNOWN_KEY = "Host key verification failed"
-_IDLE_SECONDS = 120
-"""A connection that the tracker made by itself is closed once nothing has used it for this long."""
 _CONTROL_TIMEOUT = timedelta(seconds=5)
 _LOCK_POLL_SECONDS = 0.05
-_OPTIONS = (
-    "ControlMaster=auto",
-    "ServerAliveInterval=15",
-    "ServerAliveCountMax=3",
-    "ClearAllForwardings=yes",
-    "ForwardX11=no",
-    "RemoteCommand=none",
-    "RequestTTY=no",
-)
-_WAYS_TO_PROMPT = ("DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS", "SSH_ASKPASS_REQUIRE")
-"""`BatchMode` does not reach the ssh for a jump host, which could open a window with these."""
 
 
 class _Failure(NamedTuple):
@@ -56,6 +36,7 @@ class _Failure(NamedTuple):
 
     time: float
     words: str
+    needs_a_person: bool
     refusals: int
     """This many logins have been refused since the last that worked."""
     pause: float
@@ -74,11 +55,13 @@ class Master:
         timeout: timedelta,
         aborted: Event,
     ) -> None:
-        self._settings, self._memory, self._environment = settings, memory, environment
+        self._host, self._memory = settings.host, memory
         self._timeout, self._aborted = timeout, aborted
         self._advice = LOG_IN_AGAIN.format(cluster=cluster)
         self._socket = f"{memory.name_here}.socket"
         """ssh runs in the socket's directory, because a socket's path may have only 100 bytes."""
+        shell = Shell(timeout, aborted)
+        self._login = Login(settings, memory.directory / self._socket, environment, shell)
         self._process_file = f"{memory.name_here}.master"
         self._failure_file = f"{memory.name}.failure"
 
@@ -104,6 +87,14 @@ class Master:
         if failure:
             raise NotConnectedError(self._describe(failure))
 
+    def problem(self) -> str | None:
+        """Say why a person must log in, if that is so, from what this machine knows."""
+        if (failure := self._last_failure()) and self._needs_a_person(failure):
+            return self._describe(failure)
+        if not failure and self._was_made_by_a_person() and not self._process():
+            return f"the connection to {self._host} has dropped; {self._advice}"
+        return None
+
     def log_in_on_terminal(self) -> bool:
         """Log in with whatever prompts that takes, and keep the connection until it drops.
 
@@ -112,17 +103,9 @@ class Master:
         with self._only_login():
             if self._is_up():
                 return False
-            argv = self._login_command("ControlPersist=yes")
-            subprocess.run(
-                [find(argv[0]), *argv[1:]],
-                env=self._environment,
-                cwd=self._memory.directory,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                check=False,
-            )
+            self._login.on_terminal()
             if not self._note_login(by_a_person=True):
-                raise NotConnectedError(f"cannot connect to {self._settings.host}")
+                raise NotConnectedError(f"cannot connect to {self._host}")
             return True
 
     def close(self) -> bool:
@@ -145,32 +128,15 @@ class Master:
             self._kill()
 
     def _log_in(self, refusals: int) -> _Failure | None:
-        options = (f"ControlPersist={_IDLE_SECONDS}", "BatchMode=yes", "LogLevel=ERROR")
-        environment = {k: v for k, v in self._environment.items() if k not in _WAYS_TO_PROMPT}
-        try:
-            said = Shell(self._timeout, self._aborted).run(
-                self._login_command(*options), env=environment, cwd=str(self._memory.directory)
-            )
-            words = summarize(said.stderr) or "the server closed the connection"
-        except CommandError as error:
-            if self._aborted.is_set():
-                raise NotConnectedError(str(error)) from error
-            words = str(error)
+        obstacle = self._login.unattended()
         if self._note_login(by_a_person=False):
             return None
-        failure = _Failure(time.time(), words.removesuffix("."), refusals, 0)
-        if _REFUSED.search(words):
-            pause = _BACKOFF.after(refusals + 1).total_seconds()
-            failure = failure._replace(refusals=refusals + 1, pause=pause)
-        self._memory.put(self._failure_file, failure)
+        refusals += obstacle.is_a_refusal
+        pause = _BACKOFF.after(refusals).total_seconds() if obstacle.is_a_refusal else 0
+        failure = _Failure(time.time(), obstacle.words, obstacle.needs_a_person, refusals, pause)
+        if not self._aborted.is_set():
+            self._memory.put(self._failure_file, failure)
         return failure
-
-    def _login_command(self, *options: str) -> list[str]:
-        """Return a command that leaves a master behind. With `-N`, ssh could linger by itself."""
-        file = self._settings.config_file
-        flags = [*(("-F", file) if file else ()), "-S", self._socket]
-        flags += [f"-o{option}" for option in (*_OPTIONS, *options)]
-        return ["ssh", *flags, "--", self._settings.host, "exit"]
 
     def _note_login(self, *, by_a_person: bool) -> bool:
         """Remember the master's process, and return whether there is one."""
@@ -180,13 +146,14 @@ class Master:
         return pid is not None
 
     def _describe(self, failure: _Failure) -> str:
-        message = f"cannot connect to {self._settings.host}: {failure.words}"
+        message = f"cannot connect to {self._host}: {failure.words}"
         if failure.pause:
-            pause = format_duration(timedelta(seconds=failure.pause))
-            message += f" (the next try is {pause} after that one, so that no account gets locked)"
-        if failure.pause or _UNKNOWN_KEY in failure.words or self._was_made_by_a_person():
-            message += f"; {self._advice}"
-        return message
+            until = time.strftime("%a %H:%M", time.localtime(failure.time + failure.pause))
+            message += f"; so that no account gets locked, the next try is on {until}"
+        return f"{message}; {self._advice}" if self._needs_a_person(failure) else message
+
+    def _needs_a_person(self, failure: _Failure) -> bool:
+        return failure.needs_a_person or self._was_made_by_a_person()
 
     def _last_failure(self) -> _Failure | None:
         stored = self._memory.get(self._failure_file)
@@ -217,11 +184,15 @@ class Master:
 
     def _kill(self) -> None:
         self._memory.forget(self._socket)
-        if stored := self._memory.get(self._process_file):
-            process = Process(*stored[0])
-            if process.is_here and process.birth and not process.is_dead:
-                with suppress(ProcessLookupError):
-                    os.kill(process.pid, signal.SIGKILL)
+        if (process := self._process()) and process.is_here:
+            with suppress(ProcessLookupError):
+                os.kill(process.pid, signal.SIGKILL)
+
+    def _process(self) -> Process | None:
+        """Return the master's process, unless it is known to have ended."""
+        stored = self._memory.get(self._process_file)
+        process = Process(*stored[0]) if stored else None
+        return process if process and process.birth and not process.is_dead else None
 
     @contextmanager
     def _only_login(self) -> Iterator[None]:
@@ -231,8 +202,7 @@ class Master:
         with (self._memory.directory / f"{self._memory.name_here}.lock").open("ab") as file:
             while not try_to_lock(file):
                 if self._aborted.wait(_LOCK_POLL_SECONDS) or time.monotonic() > deadline:
-                    host = self._settings.host
-                    raise NotConnectedError(f"cannot connect to {host}: a login is under way")
+                    raise NotConnectedError(f"a login to {self._host} is still under way")
             yield
 
 

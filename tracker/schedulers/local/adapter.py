@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tracker.core.errors import InputError
 from tracker.core.records import Accepted, Phase, SchedulerRecord, SubmitResult, TryLater, Unclear
@@ -40,6 +40,11 @@ class LocalSettings(ClusterSettings):
     check_grace: Duration = timedelta(seconds=5)
     max_running: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
     kill_wait: Duration = timedelta(seconds=10)
+
+    @field_validator("ssh", mode="before")
+    @classmethod
+    def _refuse_ssh(cls, _: object) -> None:
+        raise ValueError("the local scheduler runs jobs on this machine, and cannot work over SSH")
 
 
 class Local(Scheduler[LocalSettings]):

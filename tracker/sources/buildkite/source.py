@@ -61,6 +61,7 @@ class _Poll(NamedTuple):
 
 class Buildkite(Source[BuildkiteSettings]):
     Settings = BuildkiteSettings
+    needs_this_machine = "takes the agent's settings and variables from the tracker's own machine"
     verifies_from_polls = True
     amends = True
     _amender: tuple[datetime, Amender] | None = None

@@ -43,6 +43,7 @@ class _BotJob(NamedTuple):
 class Eessi(Source[EessiSettings]):
     Settings = EessiSettings
     scheduler = "slurm"
+    needs_this_machine = "keeps the bot's links on the tracker's own machine"
 
     def __init__(
         self, name: str, settings: EessiSettings, cluster: Cluster, now: Callable[[], datetime]

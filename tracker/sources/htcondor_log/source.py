@@ -57,6 +57,7 @@ class LogSettings(SourceSettings):
 class HTCondorLog(Source[LogSettings]):
     Settings = LogSettings
     scheduler = "htcondor"
+    needs_this_machine = "reads the log on the tracker's own machine"
     follows = True
 
     _failure: tuple[datetime, str] | None = None
