@@ -21,7 +21,7 @@ class Base:
     def __init__(self, context: Context) -> None:
         """Wrap an open context. This constructor is not public; use `Tracker.open`."""
         self._context = context
-        self._watches: WeakSet[BackgroundWait] = WeakSet()
+        self._watches: WeakSet[BackgroundWait[list[Job]]] = WeakSet()
 
     def __init_subclass__(cls) -> None:
         check_keywords(cls)

@@ -1,6 +1,7 @@
 """This module has the methods of `Tracker` that cancel, hold and release jobs."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import overload
 
 from tracker.api.base import Base
@@ -55,8 +56,7 @@ class Controlling(Base):
         self, action: Action, jobs: JobRef | Iterable[JobRef], timeout: Duration
     ) -> Job | list[Job]:
         from tracker.daemon import waiting
+        from tracker.daemon.background_wait import in_background
 
-        limit = as_duration(timeout)
-        return self._apply(
-            jobs, lambda ids: waiting.ask_and_confirm(self._context, action, ids, limit)
-        )
+        ask, limit = partial(waiting.ask_and_confirm, self._context, action), as_duration(timeout)
+        return self._apply(jobs, lambda ids: in_background(partial(ask, ids), limit))

@@ -1,6 +1,7 @@
 """This module has the methods of `Tracker` that say whether all is well, and what is not."""
 
 from dataclasses import asdict, fields
+from functools import partial
 from typing import Any
 
 from tracker.api.base import Base
@@ -30,9 +31,10 @@ class Diagnosing(Base):
         context = self._context
         adapter = registry.choose(context.config, context.clusters, cluster)
         if poll:
+            from tracker.daemon.background_wait import in_background
             from tracker.daemon.poll_now import poll_now
 
-            poll_now(context, adapter.name, as_duration(timeout))
+            in_background(partial(poll_now, context, adapter.name), as_duration(timeout))
         return health.of_cluster(context, adapter)
 
     def status(self) -> dict[str, Any]:

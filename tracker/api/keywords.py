@@ -2,11 +2,21 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
-from typing import Any
+from functools import cache, wraps
+from typing import Any, get_args, get_type_hints
 
 from tracker.core.errors import InputError
+from tracker.core.request import option_name
 from tracker.core.validation import suggest
+
+_ELSEWHERE = {
+    **dict.fromkeys(("each", "grid", "param", "params"), "call submit_sweep with each or grid"),
+    **dict.fromkeys(("wait", "timeout", "cancel_on_exit"), "give the job to wait"),
+    "follow": "give the job to follow",
+    "confirm": "give the job to wait_submitted",
+    "dry_run": "call preview",
+}
+"""In Python, these options of `tracker submit` are the work of other methods."""
 
 
 class UnknownKeywordError(InputError, TypeError):
@@ -14,25 +24,36 @@ class UnknownKeywordError(InputError, TypeError):
 
 
 def check_keywords(cls: type) -> None:
-    """Have each public method of a class refuse an unknown keyword with a suggestion.
-
-    A method that takes `**options` is left alone, because those are checked with their values.
-    """
+    """Have each public method of a class refuse an unknown keyword with a suggestion."""
     for name, method in list(vars(cls).items()):
         if inspect.isfunction(method) and not name.startswith("_"):
             setattr(cls, name, _checking(method))
 
 
-def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
+@cache
+def keywords_of(method: Callable[..., Any]) -> set[str]:
+    """Return the keywords that a method takes, including those of its typed `**options`."""
     _, *parameters = inspect.signature(method).parameters.values()
-    known = {it.name for it in parameters if it.kind is not it.POSITIONAL_ONLY}
-    if not known or any(it.kind is it.VAR_KEYWORD for it in parameters):
-        return method
+    names = {it.name for it in parameters if it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY)}
+    if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
+        (options,) = get_args(get_type_hints(method)[parameters[-1].name])
+        names.update(options.__annotations__)
+    return names
+
+
+def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
+    has_options = bool(method.__code__.co_flags & inspect.CO_VARKEYWORDS)
 
     @wraps(method)
     def checked(*arguments: Any, **keywords: Any) -> Any:
-        for name in keywords.keys() - known:
-            raise UnknownKeywordError(f"unknown option {name!r}; {suggest(name, known)}")
+        for name, value in keywords.items():
+            known = keywords_of(method)
+            # Options are read as in a row of a file: `label` is `labels`, and None is no option.
+            is_like_a_row = has_options and (value is None or option_name(name) in known)
+            if known and not (name in known or is_like_a_row):
+                elsewhere = _ELSEWHERE.get(name) if "after_ok" in known else None
+                hint = elsewhere or suggest(name, known)
+                raise UnknownKeywordError(f"unknown option {name!r}; {hint}")
         return method(*arguments, **keywords)
 
     return checked

@@ -28,9 +28,11 @@ class Operating(Base):
 
         A cluster that another process is working on is skipped.
         """
-        from tracker.daemon import service
+        self._work(passes=1)
 
-        service.run(self._context, passes=1, role="command")
+    def run_until_idle(self) -> None:
+        """Do the daemon's work until every job has ended, or waits for someone to release it."""
+        self._work(until_idle=True)
 
     def start_daemon(self) -> int:
         """Start a daemon in the background, as `tracker run --detach` does, and return its pid.
@@ -64,3 +66,23 @@ class Operating(Base):
         from tracker.operations.backup import back_up
 
         back_up(self._context.config, Path(file))
+
+    def _work(self, passes: int | None = None, *, until_idle: bool = False) -> None:
+        from tracker.daemon import service
+        from tracker.daemon.background_wait import in_background
+        from tracker.daemon.waiting import Patience
+
+        def work(patience: Patience) -> None:
+            def told_to_stop() -> bool:
+                patience.check()  # This raises an error if the caller has been interrupted.
+                return False
+
+            service.run(
+                self._context,
+                passes=passes,
+                until_idle=until_idle,
+                role="command",
+                told_to_stop=told_to_stop,
+            )
+
+        in_background(work, None)

@@ -69,6 +69,13 @@ class Options(JobOptions, total=False):
     array: str | Iterable[int] | None
 
 
+class Defaults(Options, total=False):
+    """These keyword arguments of `Tracker.submit_many` apply to every row."""
+
+    script: PathLike | None
+    args: Sequence[Argument]
+
+
 class AdoptOptions(TypedDict, total=False):
     """These keyword arguments of `Tracker.adopt` match the options of `tracker adopt`."""
 

@@ -3,15 +3,26 @@
 import inspect
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import takewhile
+
+from tracker.context import Context
+from tracker.core.errors import TrackerError
+from tracker.status import notifiers
 
 
 def warn(messages: Iterable[str]) -> None:
     """Issue each message as a warning about the line that called the tracker."""
     for message in messages:
         own_frames = takewhile(_is_ours, inspect.stack(context=0))
-        warnings.warn(message, stacklevel=len(list(own_frames)) + 1)
+        warnings.warn(message.removeprefix("Warning: "), stacklevel=len(list(own_frames)) + 1)
 
 
 def _is_ours(record: inspect.FrameInfo) -> bool:
     return str(record.frame.f_globals.get("__name__")).startswith("tracker.")
+
+
+def after_a_wait(context: Context) -> None:
+    """Warn about any notification that the wait could not send."""
+    with suppress(TrackerError):  # The wait has succeeded, so an outage now is no error.
+        warn(notifiers.left_unsent(context))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import timedelta
+from functools import partial
 from typing import Unpack, overload
 
 from tracker.api import remarks, requests
@@ -92,6 +93,7 @@ class Repeating(Base):
         `Replayed` for each job.
         """
         from tracker.daemon import waiting
+        from tracker.daemon.background_wait import in_background
 
         context, began = self._context, self._context.now()
         overrides = validate(ResourceOverrides, {"memory": memory, "time": time}, noun="option")
@@ -112,5 +114,6 @@ class Repeating(Base):
         )
         if not dry_run:
             changed = [result.id for result in results if result.actions]
-            waiting.confirm(context, changed, began, as_duration(timeout), submit=True)
+            confirm = partial(waiting.confirm, context, changed, began, submit=True)
+            in_background(confirm, as_duration(timeout))
         return results

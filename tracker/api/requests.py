@@ -17,26 +17,17 @@ from tracker.intake.create import Intake
 from tracker.intake.sweep import Sweep
 from tracker.store.new_jobs import NewJob
 
-_ELSEWHERE = {
-    **dict.fromkeys(("each", "grid", "param", "params"), "call submit_sweep with each or grid"),
-    **dict.fromkeys(("wait", "timeout", "cancel_on_exit"), "give the job to wait"),
-    "follow": "give the job to follow",
-    "confirm": "give the job to wait_submitted",
-    "dry_run": "call preview",
-}
-"""In Python, these options of the command line are methods."""
-
 
 def of_one(intake: Intake, options: Mapping[str, Any]) -> list[NewJob]:
     """Prepare one job or one array."""
-    return intake.prepare_all([("", job_list.to_request(_checked(options), {}))])
+    return intake.prepare_all([("", job_list.to_request(checked_options(options), {}))])
 
 
 def of_rows(
     intake: Intake, rows: Iterable[Mapping[str, Any]] | PathLike, defaults: Mapping[str, Any]
 ) -> list[NewJob]:
     """Prepare a job for each mapping, or for each row of a file."""
-    defaults = _checked(defaults)
+    defaults = checked_options(defaults)
     if isinstance(rows, str | os.PathLike):
         return intake.prepare_all(job_list.read(*job_list.load_path(rows), defaults))
     return intake.prepare_all(_requests(rows, defaults))
@@ -48,7 +39,7 @@ def of_sweep(
     """Prepare one array, with a task for each row and each choice from the grid."""
     if each is None and grid is None:
         raise InputError("a sweep needs each, grid or both")
-    options = as_written(job_list.merge(_checked(options), {}), Request)
+    options = as_written(job_list.merge(checked_options(options), {}), Request)
     if isinstance(each, str | os.PathLike):
         wanted = sweep_templates.placeholders_in(options)
         table = parameter_table.read(*job_list.load_path(each), wanted)
@@ -88,13 +79,12 @@ def _requests(
     for number, row in enumerate(rows, start=1):
         if not isinstance(row, Mapping):
             raise InputError(f"row {number}: should be a dict of options")
-        yield (where := f"row {number}"), job_list.to_request(row, defaults, where)
+        given = {name: it for name, it in row.items() if not parameter_values.is_missing(it)}
+        yield (where := f"row {number}"), job_list.to_request(given, defaults, where)
 
 
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options with each iterator as a list, because every row must get all of it."""
-    for name in options.keys() & _ELSEWHERE.keys():
-        raise InputError(f"unknown option {name!r}; {_ELSEWHERE[name]}")
     return {
         name: list(islice(value, MAX_JOBS + 1)) if isinstance(value, Iterator) else value
         for name, value in options.items()

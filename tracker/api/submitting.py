@@ -5,10 +5,11 @@ from typing import Any, Unpack
 
 from tracker.api import remarks, requests
 from tracker.api.base import Base
-from tracker.api.options import Argument, Each, Grid, Options, PathLike
+from tracker.api.options import Argument, Defaults, Each, Grid, Options, PathLike
 from tracker.core.errors import InputError
 from tracker.core.public import Job, WholeArray
 from tracker.intake.create import SOURCE, Intake
+from tracker.status import notifiers
 from tracker.store.new_jobs import NewJob
 
 
@@ -30,7 +31,7 @@ class Submitting(Base):
         return jobs[0] if jobs[0].array_id is None else WholeArray.of(jobs)
 
     def submit_many(
-        self, jobs: Iterable[Mapping[str, Any]] | PathLike, **defaults: Unpack[Options]
+        self, jobs: Iterable[Mapping[Any, Any]] | PathLike, **defaults: Unpack[Defaults]
     ) -> list[Job]:
         """Store a job for each mapping, and return every job, including each task of an array.
 
@@ -65,7 +66,7 @@ class Submitting(Base):
         script: PathLike | None = None,
         args: Sequence[Argument] = (),
         *,
-        rows: Iterable[Mapping[str, Any]] | PathLike | None = None,
+        rows: Iterable[Mapping[Any, Any]] | PathLike | None = None,
         each: Each | None = None,
         grid: Grid | None = None,
         **options: Unpack[Options],
@@ -93,7 +94,7 @@ class Submitting(Base):
         return [line for line, _ in preview.lines(intake, jobs)]
 
     def _store(self, intake: Intake, jobs: list[NewJob]) -> list[Job]:
-        remarks.warn(intake.notes())
+        remarks.warn([*intake.notes(), *notifiers.with_bad_url(self._context, jobs)])
         added = intake.store(jobs)
         remarks.warn(
             f"job {job_id} has this key already, and depends on only the first task of the array. "

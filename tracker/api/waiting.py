@@ -1,9 +1,10 @@
 """This module has the methods of `Tracker` that wait for jobs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import overload
 
+from tracker.api import remarks
 from tracker.api.base import Base
 from tracker.api.options import Duration, JobRef, as_timeout
 from tracker.api.selection import Selection
@@ -48,6 +49,7 @@ class Waiting(Base):
         patience.retry(selection.warn_about_arrays)
         wait = partial(waiting.wait, self._context, selection.ids)
         ended = BackgroundWait(wait, patience).finish(progress)
+        remarks.after_a_wait(self._context)
         return patience.retry(lambda: selection.as_named(ended))
 
     @overload
@@ -68,12 +70,7 @@ class Waiting(Base):
         Raise `WaitTimeoutError` if `timeout` runs out first.
         """
         from tracker.daemon import waiting
-        from tracker.daemon.background_wait import BackgroundWait
+        from tracker.daemon.background_wait import in_background
 
-        patience = waiting.Patience(as_timeout(timeout))
-
-        def wait(ids: Sequence[int]) -> list[Job]:
-            work = partial(waiting.wait_submitted, self._context, ids)
-            return BackgroundWait(work, patience).finish(None)
-
-        return self._apply(jobs, wait)
+        wait, limit = partial(waiting.wait_submitted, self._context), as_timeout(timeout)
+        return self._apply(jobs, lambda ids: in_background(partial(wait, ids), limit))

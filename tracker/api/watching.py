@@ -6,6 +6,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
 
+from tracker.api import remarks
 from tracker.api.options import Duration, JobRef, Jobs, as_timeout
 from tracker.api.reading_logs import ReadingLogs
 from tracker.core.public import Job
@@ -53,7 +54,12 @@ class Watching(ReadingLogs):
         wait = partial(waiting.wait, self._context, [job.id for job in jobs])
         background = BackgroundWait(wait, waiting.Patience(as_timeout(timeout)))
         self._watches.add(background)
-        return iter(background)
+
+        def watch() -> Watch:
+            yield from background
+            remarks.after_a_wait(self._context)
+
+        return watch()
 
     def _new_output(self, watch: Watch, request: LogRequest) -> Generator[str, None, None]:
         from tracker.operations.growing_logs import GrowingLogs

@@ -12,7 +12,9 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent import futures
 from contextlib import closing
 from copy import copy
+from datetime import timedelta
 from queue import SimpleQueue
+from typing import Generic, TypeVar
 
 from tracker.core.errors import TrackerError
 from tracker.core.public import Job, Progress
@@ -20,23 +22,23 @@ from tracker.daemon.waiting import Patience
 
 _STOP_SECONDS = 5
 
-Wait = Callable[[Patience, Progress], list[Job]]
+T = TypeVar("T")
 
 
-class BackgroundWait:
+class BackgroundWait(Generic[T]):
     """Iterating over this runs the wait, and yields the jobs several times a second.
 
     The last value has them as they were at its end. An error of the wait is raised in the caller's
     thread.
     """
 
-    def __init__(self, wait: Wait, patience: Patience) -> None:
+    def __init__(self, wait: Callable[[Patience, Progress], T], patience: Patience) -> None:
         self._wait, self._patience = wait, copy(patience)
         self._patience.check = self._check
         self._latest: deque[Sequence[Job]] = deque(maxlen=1)
         self._has_news: SimpleQueue[None] = SimpleQueue()
         self._is_stopped = False
-        self._result: futures.Future[list[Job]] = futures.Future()
+        self._result: futures.Future[T] = futures.Future()
 
     def __iter__(self) -> Generator[Sequence[Job], None, None]:
         try:
@@ -51,7 +53,7 @@ class BackgroundWait:
         finally:
             self.stop()
 
-    def finish(self, progress: Progress | None) -> list[Job]:
+    def finish(self, progress: Progress | None) -> T:
         """Run the wait to its end, and return its result. `progress` is called in this thread."""
         with closing(iter(self)) as states:
             for jobs in states:
@@ -85,3 +87,8 @@ class BackgroundWait:
     def _check(self) -> None:
         if self._is_stopped:
             raise TrackerError("the tracker was closed during the wait")
+
+
+def in_background(wait: Callable[[Patience], T], timeout: timedelta | None) -> T:
+    """Run a wait that shows no progress, and return its result."""
+    return BackgroundWait(lambda patience, _: wait(patience), Patience(timeout)).finish(None)

@@ -1,24 +1,24 @@
 """Has a cluster polled at once, by the process that works on it or else by this one."""
 
 import time
-from datetime import timedelta
 
 from tracker.context import Context
 from tracker.core.errors import TrackerError, WaitTimeoutError
 from tracker.core.units import format_duration
 from tracker.daemon.pool import WorkerPool
+from tracker.daemon.waiting import Patience
 from tracker.status import health
 from tracker.store import components, leases
 
 _TICK_SECONDS = 0.05
 
 
-def poll_now(context: Context, cluster: str, timeout: timedelta) -> None:
+def poll_now(context: Context, cluster: str, patience: Patience) -> None:
     """Return once a poll that began after this call is over, whether or not it got an answer.
 
     If this process does the work, it makes a whole pass, and so sends what waits to be sent.
     """
-    asked_at, deadline = context.now(), time.monotonic() + timeout.total_seconds()
+    asked_at = context.now()
 
     def has_been_polled() -> bool:
         with context.database.read() as connection:
@@ -29,7 +29,8 @@ def poll_now(context: Context, cluster: str, timeout: timedelta) -> None:
         components.wake(connection, [cluster])
     lease = leases.for_cluster(cluster)
     with WorkerPool(context, "command", cluster_names=[cluster], passes=1) as pool:
-        while time.monotonic() < deadline:
+        while not patience.has_run_out:
+            patience.check()
             pool.tick()
             if pool.finished and lease in pool.workers:
                 if not has_been_polled():
@@ -39,6 +40,6 @@ def poll_now(context: Context, cluster: str, timeout: timedelta) -> None:
             if lease in pool.leases.taken and has_been_polled():
                 return
             time.sleep(_TICK_SECONDS)
-    if not has_been_polled():
-        waited = format_duration(timeout)
+    if patience.timeout is not None and not has_been_polled():
+        waited = format_duration(patience.timeout)
         raise WaitTimeoutError(f"gave up waiting after {waited}; {cluster} has not been polled")

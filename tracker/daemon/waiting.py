@@ -66,9 +66,7 @@ def wait(
     return jobs
 
 
-def wait_submitted(
-    context: Context, ids: Sequence[int], patience: Patience, progress: Progress | None
-) -> list[Job]:
+def wait_submitted(context: Context, ids: Sequence[int], patience: Patience) -> list[Job]:
     """Wait until each job is through the handshake or has ended, and return the jobs.
 
     Raise `WaitTimeoutError` if the timeout passes first.
@@ -81,7 +79,7 @@ def wait_submitted(
             if job.state is State.PENDING or (job.reason is Reason.HANDSHAKE and job.wish)
         ]
 
-    jobs, timeout = work_until_done(context, ids, unsubmitted, patience, progress), patience.timeout
+    jobs, timeout = work_until_done(context, ids, unsubmitted, patience, None), patience.timeout
     if timeout is not None and (late := unsubmitted(jobs)):
         others = f", with {len(late) - 1} more" if late[1:] else ""
         raise WaitTimeoutError(
@@ -92,19 +90,19 @@ def wait_submitted(
 
 
 def ask_and_confirm(
-    context: Context, action: Action, ids: Sequence[int], timeout: timedelta
+    context: Context, action: Action, ids: Sequence[int], patience: Patience
 ) -> list[Job]:
     """Store a request to cancel, hold or release jobs, and wait for the scheduler to confirm it."""
     asked_at = context.now()
     request_action(context, action, ids)
-    return confirm(context, ids, asked_at, timeout)
+    return confirm(context, ids, asked_at, patience)
 
 
 def confirm(
     context: Context,
     ids: Sequence[int],
     since: datetime,
-    timeout: timedelta,
+    patience: Patience,
     *,
     submit: bool = False,
 ) -> list[Job]:
@@ -129,7 +127,7 @@ def confirm(
 
         return list(filter(is_awaited, jobs))
 
-    return work_until_done(context, ids, unconfirmed, Patience(timeout), None)
+    return work_until_done(context, ids, unconfirmed, patience, None)
 
 
 def is_over(job: Job) -> bool:

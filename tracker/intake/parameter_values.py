@@ -55,7 +55,7 @@ def as_text(value: object) -> str:
     """Return a value as a job is given it, or raise `TypeError` if it has no obvious text."""
     if isinstance(value, Enum):
         return as_text(value.value)
-    if _is_missing(value):
+    if is_missing(value):
         return ""
     if is_scalar(value):
         return scalar_text(value)
@@ -96,10 +96,11 @@ def _texts(values: Sequence[Any], where: str) -> list[str]:
 def _for_json(value: object) -> object:
     if hasattr(value, "tolist"):
         return value.tolist()
-    return None if _is_missing(value) else as_text(value)
+    return None if is_missing(value) else as_text(value)
 
 
-def _is_missing(value: object) -> bool:
+def is_missing(value: object) -> bool:
+    """Return whether this is None, or another of the ways in which pandas marks an empty cell."""
     return value is None or _is_nan(value) or type(value).__name__ in _PANDAS_MISSING
 
 
