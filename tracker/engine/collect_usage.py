@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from tracker.context import Context
 from tracker.core import identity
 from tracker.core.backoff import Backoff
+from tracker.core.identity import CLOCK_SKEW
 from tracker.core.job import JobSnapshot
 from tracker.core.records import SchedulerRecord
 from tracker.core.usage import UsageStatus
@@ -141,14 +142,12 @@ def _settle(row: Row, records: Sequence[SchedulerRecord], now: datetime) -> Row:
     # The start is the better guide, since a scheduler may have dropped the records of early runs.
     same_start = [r for r in records if row.started_at and r.started_at == row.started_at]
     record = same_start[0] if len(same_start) == 1 else by_run.get(row.run)
+    if record and record.started_at and record.started_at > (row.ended_at or now) + CLOCK_SKEW:
+        return _given_up(row, "the scheduler has since given its id to another job")
     if record and record.usage:
-        return row._replace(
+        return row.with_figures(record.usage)._replace(
             started_at=record.started_at or row.started_at,
             ended_at=record.ended_at or row.ended_at,
-            status=UsageStatus.RECORDED,
-            note=None,
-            due_at=None,
-            figures=row.figures.updated_by(record.usage),
         )
     if record is None and max(by_run, default=0) > row.run:
         return _given_up(row, "the scheduler keeps figures only for a later run")

@@ -49,6 +49,13 @@ class Row(NamedTuple):
     def key(self) -> tuple[int, int, int]:
         return self.job_id, self.attempt, self.run
 
+    def with_figures(self, figures: Usage) -> "Row":
+        """Return the row with the scheduler's figures, which take precedence over its own."""
+        known = self.figures.updated_by(figures)
+        if known.cpu_seconds is not None and not (known.cpus or known.requested_cpus):
+            known = known._replace(requested_cpus=1)  # As on `local`, which allocates nothing.
+        return self._replace(status=UsageStatus.RECORDED, note=None, due_at=None, figures=known)
+
 
 _COLUMNS = (*Row._fields[:-1], *Usage._fields)
 _SELECT = sa.select(*attrgetter(*_COLUMNS)(StoredUsage))
@@ -96,8 +103,7 @@ def ask_again(connection: sa.Connection, where: sa.ColumnElement[bool], now: dat
 
 def _new_row(update: JobUpdate, run: EndedRun, spec: Spec) -> Row:
     job, attempt = update.job, update.job.attempt
-    figures = _known_from_polls(attempt, run, spec)
-    return Row(
+    row = Row(
         job.id,
         attempt.number,
         run.number,
@@ -107,21 +113,20 @@ def _new_row(update: JobUpdate, run: EndedRun, spec: Spec) -> Row:
         run.reason,
         run.started_at,
         run.ended_at,
-        UsageStatus.RECORDED if run.usage else UsageStatus.WAITING,
-        None,
-        0,
-        None if run.usage else update.now,
-        figures.updated_by(run.usage) if run.usage else figures,
+        UsageStatus.WAITING,
+        note=None,
+        tries=0,
+        due_at=update.now,
+        figures=_known_from_polls(attempt, run, spec),
     )
+    return row.with_figures(run.usage) if run.usage else row
 
 
 def _known_from_polls(attempt: Attempt, run: EndedRun, spec: Spec) -> Usage:
-    """Return what is known of a run without the scheduler's figures, which take precedence."""
+    """Return what is known of a run without the scheduler's figures."""
     given, nodes = attempt.allocation, _count_hosts(attempt.hosts or "") or spec.nodes
     length = run.started_at and run.ended_at and (run.ended_at - run.started_at).total_seconds()
     gpu_type, _, gpus = (spec.gpus or "").rpartition(":")
-    # A scheduler that names no CPUs, such as `local`, takes a job to have asked for one.
-    usual_cpus = 1 if run.usage and not (given.cpus or run.usage.cpus) else None
     cpus = (spec.cpus or 1) * (spec.ntasks or spec.nodes or 1) if spec.cpus or spec.ntasks else None
     return Usage(
         run_seconds=length if length and length > 0 else None,
@@ -130,7 +135,7 @@ def _known_from_polls(attempt: Attempt, run: EndedRun, spec: Spec) -> Usage:
         gpus=given.gpus,
         gpu_type=gpu_type or None,
         memory_bytes=given.memory_mb and given.memory_mb * MEGABYTE * (nodes or 1),
-        requested_cpus=min(cpus, _LARGEST_COUNT) if cpus else usual_cpus,
+        requested_cpus=min(cpus, _LARGEST_COUNT) if cpus else None,
         requested_gpus=min(int(gpus), _LARGEST_COUNT) if gpus.isdecimal() else None,
         requested_memory_bytes=(spec.memory_mb or 0) * MEGABYTE * (nodes or 1) or None,
         time_limit_seconds=attempt.time_limit_seconds or spec.time_seconds or None,

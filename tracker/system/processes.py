@@ -6,13 +6,14 @@ import os
 import pwd
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 _PROC = Path("/proc")
-_STATE, _GROUP, _START = 0, 2, 19
+_STATE, _PARENT, _GROUP, _SESSION, _CPU_TIMES, _START, _RSS = 0, 1, 2, 3, slice(11, 15), 19, 21
 """These are indexes into the fields of /proc/PID/stat that follow the program's name."""
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -69,6 +70,27 @@ def group_is_alive(group: int) -> bool:
         return False
     stats = (_read_stat(int(entry.name)) for entry in _PROC.iterdir() if entry.name.isdigit())
     return any(stat and int(stat[_GROUP]) == group for stat in stats)
+
+
+class Sample(NamedTuple):
+    """What a process has used so far. Its CPU time includes the children that it has waited for."""
+
+    pid: int
+    parent: int
+    session: int
+    cpu_seconds: float
+    rss_bytes: int
+
+
+def sample_processes() -> Iterator[Sample]:
+    """Yield a sample of each process on this host."""
+    ticks, page = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+    for pid in (int(entry.name) for entry in _PROC.iterdir() if entry.name.isdigit()):
+        if stat := _read_stat(pid):
+            seconds = sum(map(int, stat[_CPU_TIMES])) / ticks
+            yield Sample(
+                pid, int(stat[_PARENT]), int(stat[_SESSION]), seconds, int(stat[_RSS]) * page
+            )
 
 
 def own_environment() -> dict[str, str]:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import cached_property, lru_cache, partial
 from pathlib import PurePath
 from typing import Literal
@@ -36,6 +36,7 @@ from tracker.schedulers.base import (
     AccountingQuery,
     ActionFailure,
     NativeOptions,
+    NoUsageError,
     QueryFailedError,
     Submission,
 )
@@ -80,6 +81,7 @@ _ACTION_COMMANDS = {
 }
 
 _Variables = frozenset[tuple[str, str]]
+_LogReader = Callable[[streams.OpenFile, Collection[str], tzinfo | None], list[SchedulerRecord]]
 
 
 class Commands(Strict):
@@ -175,10 +177,20 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
 
         A busy schedd soon drops a job from its history, but the job's log still has its end.
         """
-        found = self._history_of([job.native_id for job in jobs], ads.RECORD_ATTRIBUTES)
-        records = [ads.record(ad, self.user, in_queue=False) for ad in found]
+        records = self._records_from_history(jobs)
         known = {record.native_id for record in records}
-        return [*records, *self._records_from_logs(j for j in jobs if j.native_id not in known)]
+        rest = (job for job in jobs if job.native_id not in known)
+        return [*records, *self._records_from_logs(rest, event_records.final_records_in)]
+
+    def usage(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
+        """Read the jobs' own logs, which have every run, or else their last in the history."""
+        logged = self._records_from_logs(jobs, event_records.runs_in)
+        runs = [record for record in logged if record.usage]
+        known = {record.native_id for record in runs}
+        rest = [job for job in jobs if job.native_id not in known]
+        if not runs and self.has_no_commands():
+            raise NoUsageError("the event log has no figures for it")
+        return [*runs, *self._records_from_history(rest)]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         return responses.to_action(self.run_action(action, realm, ids), ids)
@@ -235,15 +247,21 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
             return f"condor_q answers for {self.user}; there is no history"
         return f"condor_q and condor_history answer for {self.user}"
 
-    def _records_from_logs(self, jobs: Iterable[AccountingQuery]) -> Iterator[SchedulerRecord]:
-        """Yield the final record of each job whose own log has its end."""
+    def _records_from_history(self, jobs: Iterable[AccountingQuery]) -> list[SchedulerRecord]:
+        found = self._history_of([job.native_id for job in jobs], ads.RECORD_ATTRIBUTES)
+        return [ads.record(ad, self.user, in_queue=False) for ad in found]
+
+    def _records_from_logs(
+        self, jobs: Iterable[AccountingQuery], read: _LogReader
+    ) -> Iterator[SchedulerRecord]:
+        """Yield the records that `read` finds for the jobs in their own logs."""
         ids_by_log = defaultdict(list)
         for job in (job for job in jobs if job.scheduler_log):
             ids_by_log[str(job.scheduler_log)].append(job.native_id)
         for path, open_log in streams.open_each(self.host, ids_by_log):
             ids = ids_by_log[path]
             try:
-                yield from event_records.final_records_in(open_log(), ids, self.host.time_zone)
+                yield from read(open_log(), ids, self.host.time_zone)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:

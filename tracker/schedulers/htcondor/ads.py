@@ -9,6 +9,7 @@ from tracker.core.states import Reason
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.schedulers.commands import unreadable
 from tracker.schedulers.exit_status import with_exit_code, with_signal
+from tracker.schedulers.htcondor import usage
 from tracker.schedulers.htcondor.attributes import Attributes
 
 STATES: dict[int | None, tuple[str, Phase]] = {
@@ -43,6 +44,7 @@ RECORD_ATTRIBUTES = (
     *("JobStartDate", "JobLastStartDate", "JobSuccessExitCode", "StageInFinish", "StageOutFinish"),
     *("HoldReason", "HoldReasonCode", "RemoveReason", "ExitBySignal", "ExitSignal", "ExitCode"),
     *("AcctGroup", "AccountingGroup", "CpusProvisioned", "GPUsProvisioned", "AssignedGPUs"),
+    *usage.ATTRIBUTES,
 )
 ADOPTION_ATTRIBUTES = (*RECORD_ATTRIBUTES, "JobBatchName", "Cmd", "Iwd", "Out")
 
@@ -96,6 +98,8 @@ def record(ad: Attributes, user: str, *, in_queue: bool) -> SchedulerRecord:
     if not phase.final:
         return found
     found = found._replace(ended_at=ad.time("completiondate") or ad.time("enteredcurrentstatus"))
+    if found.started_at:
+        found = found._replace(usage=usage.of_ad(ad, run_seconds(found)))
     if status == COMPLETED:
         signal = ad.number("exitsignal") if ad.flag("exitbysignal") else None
         code = None if ad.flag("exitbysignal") else ad.number("exitcode")
@@ -105,7 +109,7 @@ def record(ad: Attributes, user: str, *, in_queue: bool) -> SchedulerRecord:
             return found._replace(detail=f"{found.detail}; {advice}")
         return found
     if in_queue and began and "shadowbday" in ad:  # The job's processes are still being stopped.
-        return found._replace(phase=Phase.ENDING, ended_at=None)
+        return found._replace(phase=Phase.ENDING, ended_at=None, usage=None)
     return removed(found, ad.text("removereason"))
 
 
@@ -200,7 +204,12 @@ def removed(job: SchedulerRecord, why: str | None) -> SchedulerRecord:
     return job._replace(phase=Phase.CANCELLED, detail=f"Removed: {why}" if why else "Removed")
 
 
+def run_seconds(job: SchedulerRecord) -> float | None:
+    if not (job.started_at and job.ended_at):
+        return None
+    return max((job.ended_at - job.started_at).total_seconds(), 0)
+
+
 def _reached_its_limit(job: SchedulerRecord) -> bool:
-    if not (job.started_at and job.ended_at and job.time_limit_seconds):
-        return False
-    return (job.ended_at - job.started_at).total_seconds() >= job.time_limit_seconds
+    limit = job.time_limit_seconds
+    return bool(limit and (run_seconds(job) or 0) >= limit)

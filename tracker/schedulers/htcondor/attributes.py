@@ -9,6 +9,7 @@ from typing import Any
 from tracker.core.records import Allocation
 
 _LARGEST = 2**31
+_LARGEST_AMOUNT = 2**36
 _LATEST = 2**35
 _CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]+")
 _LONGEST_TEXT = 2000
@@ -40,6 +41,11 @@ class Attributes:
     def number(self, name: str) -> int | None:
         value = self._values.get(name)
         return value if type(value) is int and 0 <= value < _LARGEST else None
+
+    def amount(self, name: str) -> float | None:
+        """Return a number that need not be whole."""
+        value = self._values.get(name)
+        return value if isinstance(value, int | float) and 0 <= value < _LARGEST_AMOUNT else None
 
     def flag(self, name: str) -> bool | None:
         value = self._values.get(name)

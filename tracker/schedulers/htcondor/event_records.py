@@ -1,22 +1,23 @@
 """This module works out what an event in a log says about its job, and when it happened."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from tracker.core.records import Observation, Phase, SchedulerRecord
+from tracker.core.usage import Usage
 from tracker.hosts.streams import OpenFile
 from tracker.jobfiles.wrapper import TOKEN_PREFIX
-from tracker.schedulers.htcondor import ads, events
+from tracker.schedulers.htcondor import ads, events, usage
 from tracker.schedulers.htcondor.events import LogEvent
 
-SUBMITTED, _EXECUTING, _TERMINATED, _ABORTED, _HELD, _RELEASED = 0, 1, 5, 9, 12, 13
+SUBMITTED, _EXECUTING, _EVICTED, _TERMINATED, _ABORTED, _HELD, _RELEASED = 0, 1, 4, 5, 9, 12, 13
 PHASES: dict[int | None, tuple[Phase, str]] = {
     SUBMITTED: (Phase.QUEUED, "Idle"),
     _EXECUTING: (Phase.RUNNING, "Running"),
-    4: (Phase.QUEUED, "Evicted"),
+    _EVICTED: (Phase.QUEUED, "Evicted"),
     _TERMINATED: (Phase.COMPLETED, "Completed"),
     7: (Phase.QUEUED, "Its shadow failed"),
     _ABORTED: (Phase.CANCELLED, "Removed"),
@@ -26,7 +27,7 @@ PHASES: dict[int | None, tuple[Phase, str]] = {
     _RELEASED: (Phase.QUEUED, "Released"),
     24: (Phase.QUEUED, "Its node was lost"),
 }
-_DURING_A_RUN = (4, 7, 10, 11, 24)
+_DURING_A_RUN = (_EVICTED, 7, 10, 11, 24)
 """These events end, suspend or resume a run, and leave the job in the queue."""
 
 _NO_YEAR = re.compile(r"(\d\d)/(\d\d)[ T](.*)")
@@ -105,6 +106,7 @@ def record(event: LogEvent, at: datetime, success: int | None = None) -> Schedul
         queued_at=at if kind == SUBMITTED else None,
         started_at=started_at if kind == _EXECUTING else None,
         allocation=ad.allocation,
+        usage=usage.of_event(ad) if event.number in (_EVICTED, _TERMINATED) else None,
     )
     if kind == _HELD or (kind == SUBMITTED and ad.number("holdreasoncode")):
         return ads.held(found, ad)
@@ -137,12 +139,42 @@ def final_records_in(
     log: OpenFile, native_ids: Collection[str], zone: tzinfo | None
 ) -> list[SchedulerRecord]:
     """Return the final record, with its last run, of each of these jobs whose end is in the log."""
+    found = (_final_record(*job) for job in _events_of_each(log, native_ids, zone))
+    return list(filter(None, found))
+
+
+def runs_in(
+    log: OpenFile, native_ids: Collection[str], zone: tzinfo | None
+) -> list[SchedulerRecord]:
+    """Return a record with the usage of each run of these jobs that has ended in the log."""
+    return [run for job in _events_of_each(log, native_ids, zone) for run in _ended_runs(*job)]
+
+
+def _events_of_each(
+    log: OpenFile, native_ids: Collection[str], zone: tzinfo | None
+) -> list[tuple[list[LogEvent], Clock]]:
+    """Return the events that change the state of each job, with a clock to read their times."""
     clock = Clock(zone, datetime.fromtimestamp(log.modified, UTC), None)
     jobs: dict[str | None, list[LogEvent]] = {native_id: [] for native_id in native_ids}
     for event in (stretch.event for stretch in events.stretches(log.stream, 0)):
         if event and event.native_id in jobs and event.number in PHASES:
             jobs[event.native_id].append(event)
-    return [found for logged in jobs.values() if (found := _final_record(logged, copy(clock)))]
+    return [(logged, copy(clock)) for logged in jobs.values()]
+
+
+def _ended_runs(logged: Iterable[LogEvent], clock: Clock) -> Iterator[SchedulerRecord]:
+    restarts, started_at = -1, None
+    for event in logged:
+        found = (at := clock.read(event.stamp)) and record(event, at)
+        if not found:
+            continue
+        if event.number == _EXECUTING:
+            restarts, started_at = restarts + 1, found.started_at
+        elif started_at and found.phase not in (Phase.RUNNING, Phase.SUSPENDED):
+            run = found._replace(started_at=started_at, ended_at=at, restarts=restarts)
+            times = Usage(run_seconds=ads.run_seconds(run))
+            yield run._replace(usage=times.updated_by(found.usage or times))
+            started_at = None
 
 
 def _final_record(logged: Iterable[LogEvent], clock: Clock) -> SchedulerRecord | None:

@@ -30,11 +30,17 @@ _SENTENCES = (
     re.compile(r"\AJob submitted from .*\n +(?P<LogNotes>.*)"),
     re.compile(r"\AJob was held.*\n\t(?P<HoldReason>.*)"),
     re.compile(r"\AJob was aborted.*\n\t(?P<Reason>.*)"),
+    re.compile(r"^\t\t(?P<RunRemoteUsage>Usr .*)  -  Run Remote Usage", re.M),
 )
 """These patterns find what the text form says in words.
 
 Each group has the name that the JSON form uses for the same fact.
 """
+
+
+_RESOURCES = re.compile(r"^\tPartitionable Resources *:( *Usage)( *Request)( *Allocated).*", re.M)
+_RESOURCE = re.compile(r"^\t   (\w+)[^:\n]*:(.*)", re.M)
+_DECIMAL = re.compile(r"\d{1,12}\.\d{1,9}", re.ASCII)
 
 
 class LogEvent(NamedTuple):
@@ -136,8 +142,22 @@ def _parse_text(header: re.Match[str], body: str) -> LogEvent:
     for found in filter(None, (sentence.search(body) for sentence in _SENTENCES)):
         name, words = str(found.lastgroup), found[1].strip()
         values[name] = _value(words) if words.isdigit() else words
+    values.update(_resources(body))
     native_id = _native_id(int(header[2]), int(header[3]))
     return LogEvent(int(header[1]), native_id, header[4], Attributes(values))
+
+
+def _resources(body: str) -> Iterator[tuple[str, Any]]:
+    """Yield the cells of the table of resources, under the names that the JSON form gives them.
+
+    A cell may be empty, so they are told apart by the widths of the headings.
+    """
+    if heading := _RESOURCES.search(body):
+        for resource, cells in _RESOURCE.findall(body, heading.end()):
+            names, start = (f"{resource}Usage", f"Request{resource}", resource), 0
+            for name, column in zip(names, heading.groups(), strict=True):
+                cell, start = cells[start : start + len(column)].strip(), start + len(column)
+                yield name, float(cell) if _DECIMAL.fullmatch(cell) else _value(cell)
 
 
 def _native_id(cluster: int, proc: int) -> str | None:

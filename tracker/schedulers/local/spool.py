@@ -127,6 +127,11 @@ class Spool:
     def forget(self, number: int) -> None:
         """Delete a job's accounting record."""
         (self.directory / "ended" / str(number)).unlink(missing_ok=True)
+        self.usage_file(number).unlink(missing_ok=True)
+
+    def usage_file(self, number: int) -> Path:
+        """Return where a job's supervisor leaves what the job used, before it records the end."""
+        return self.directory / "ended" / f"{number}.usage"
 
     def cancel(self, stage: Stage, ticket: Ticket) -> None:
         """Cancel a waiting job at once, or ask the supervisor of a running job to stop it."""

@@ -21,6 +21,7 @@ from tracker.schedulers.base import (
     AccountingQuery,
     ActionFailure,
     NativeOptions,
+    NoUsageError,
     QueryFailedError,
     Submission,
 )
@@ -156,6 +157,13 @@ class Pbs(CommandScheduler[PbsSettings]):
         destinations = routing.noted_destinations(self.host, forgotten)
         suspicions = (queues.explain_forgotten(*job) for job in destinations.items())
         return [*found, *filter(None, suspicions)]
+
+    def usage(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
+        try:
+            history = self._qstat([job.native_id for job in jobs], "-x")
+        except NoHistoryError:
+            raise NoUsageError("the server keeps no job history") from None
+        return [records.record(id_, job, self._user, realm) for id_, job in history.items()]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         if action is Action.HOLD:

@@ -7,6 +7,7 @@ from email.utils import parsedate_to_datetime
 from tracker.core.arrays import whole_of
 from tracker.core.records import AdoptableJob, Allocation, Phase, SchedulerRecord
 from tracker.core.states import Reason, Sharing
+from tracker.core.usage import Usage
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.schedulers.exit_status import SIGNAL_BASE, with_exit_code, with_signal
 from tracker.schedulers.pbs.output import Attributes
@@ -54,6 +55,10 @@ _NOT_TOLD = "?"
 _SIGNALLED = 256
 _LONGEST_COMMENT = 300
 _NO_PROJECT = "_pbs_project_default"
+_SIZE = re.compile(r"([0-9]{1,18})([kmgtp]?)([bw]?)")
+_PREFIXES = ("", "k", "m", "g", "t", "p")
+_DECIMAL = re.compile(r"[0-9]{1,12}(\.[0-9]{1,20})?")
+_JOULES_PER_KWH = 3.6e6
 
 
 def record(native_id: str, job: Attributes, user: str, realm: str = "") -> SchedulerRecord:
@@ -80,6 +85,7 @@ def record(native_id: str, job: Attributes, user: str, realm: str = "") -> Sched
         started_at=started_at,
         ended_at=_time(job.get("obittime", job.get("mtime"))) if phase.final else None,
         allocation=_allocation(job) if started_at else None,
+        usage=_usage(job) if started_at and phase.final and "[]" not in native_id else None,
     )
     if waiting:
         return _refine_waiting(found, job)
@@ -187,6 +193,34 @@ def _allocation(job: Attributes) -> Allocation:
     )
 
 
+def _usage(job: Attributes) -> Usage:
+    """Return the figures of a job's last run. A run that was never sampled has zeros for them."""
+    memory = _bytes(job.get("Resource_List.mem"))
+    rss_bytes = _bytes(job.get("resources_used.mem"))
+    cpu_seconds = _seconds(job.get("resources_used.cput"), digits=9)
+    energy = job.get("resources_used.energy", "")
+    return Usage(
+        run_seconds=_seconds(job.get("resources_used.walltime")),
+        cpu_seconds=cpu_seconds if cpu_seconds or rss_bytes else None,
+        max_rss_bytes=rss_bytes,
+        energy_joules=(float(energy) * _JOULES_PER_KWH or None)
+        if _DECIMAL.fullmatch(energy)
+        else None,
+        memory_bytes=memory,
+        requested_cpus=_number(job.get("Resource_List.ncpus"), digits=9),
+        requested_gpus=_number(job.get("Resource_List.ngpus"), digits=9),
+        requested_memory_bytes=memory,
+    )
+
+
+def _bytes(text: str | None) -> int | None:
+    """Parse a size such as `4gb`, in which `w` for `b` means words of eight bytes."""
+    if not (match := _SIZE.fullmatch((text or "").lower())):
+        return None
+    size = int(match[1]) << 10 * _PREFIXES.index(match[2]) << 3 * (match[3] == "w")
+    return size if 0 < size < 2**56 else None
+
+
 def _token(job: Attributes) -> str | None:
     """Return the job's token, preferably from the arguments of its qsub.
 
@@ -225,8 +259,8 @@ def _number(text: str | None, digits: int = 5) -> int | None:
     return int(text) if text and re.fullmatch(rf"-?[0-9]{{1,{digits}}}", text) else None
 
 
-def _seconds(text: str | None) -> int | None:
-    match = re.fullmatch(r"([0-9]{1,5}):([0-9]{2}):([0-9]{2})", text or "")
+def _seconds(text: str | None, digits: int = 5) -> int | None:
+    match = re.fullmatch(rf"([0-9]{{1,{digits}}}):([0-9]{{2}}):([0-9]{{2}})", text or "")
     return int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3]) if match else None
 
 

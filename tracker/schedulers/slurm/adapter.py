@@ -30,6 +30,7 @@ from tracker.schedulers.base import (
     AccountingQuery,
     ActionFailure,
     NativeOptions,
+    NoUsageError,
     QueryFailedError,
     Submission,
 )
@@ -43,6 +44,7 @@ from tracker.schedulers.slurm import (
     options,
     records,
     responses,
+    usage,
 )
 from tracker.schedulers.slurm import submission as sbatch
 from tracker.system.shell import CommandError, Result
@@ -116,6 +118,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
     @cached_property
     def _array_limits(self) -> dict[str, tuple[float, int]]:
         """Return when each realm last told its limit on arrays, and that limit."""
+        return {}
+
+    @cached_property
+    def _gathering_checks(self) -> dict[str, tuple[float, bool]]:
+        """Return when each realm was last asked whether it measures jobs, and the answer."""
         return {}
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
@@ -211,6 +218,17 @@ class Slurm(CommandScheduler[SlurmSettings]):
         texts = self._sacct(realm, native_ids, records.ACCOUNTING_FIELDS, records.SEPARATOR)
         uid = self.host.user.uid
         return [record for text in texts for record in records.parse_accounting(text, uid)]
+
+    def usage(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
+        # Tasks are named one by one, or each query would list the steps of a whole array.
+        batches = _IDS.batches((job.native_id for job in jobs), _IDS_PER_QUERY)
+        texts = self._run_sacct(realm, batches, usage.FIELDS, records.SEPARATOR, "--noconvert")
+        if jobs and not texts:
+            raise NoUsageError("the cluster has no accounting")
+        found = [record for text in texts for record in usage.parse(text, self.host.user.uid)]
+        if found and not any(record.usage for record in found) and not self._gathers_usage(realm):
+            raise NoUsageError("the cluster gathers no usage, since its JobAcctGatherType is none")
+        return found
 
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
@@ -383,6 +401,14 @@ class Slurm(CommandScheduler[SlurmSettings]):
             self._accounting_checks[realm] = time.monotonic(), answer
         return answer
 
+    def _gathers_usage(self, realm: str) -> bool:
+        """Return whether Slurm measures jobs. In sacct, one that does not seems only to lag."""
+        checked_at, answer = self._gathering_checks.get(realm, (-math.inf, True))
+        if time.monotonic() - checked_at > _RECHECK_SECONDS:
+            answer = not usage.gathers_nothing(self._config(realm))
+            self._gathering_checks[realm] = time.monotonic(), answer
+        return answer
+
     def _group_whole_arrays(self, realm: str, native_ids: Sequence[str]) -> dict[str, list[str]]:
         """Map each id to put on the command line to the native ids that it stands for.
 
@@ -417,14 +443,26 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _sacct(
         self, realm: str, native_ids: Sequence[str], fields: Sequence[str], separator: str
     ) -> list[str]:
+        """Return the output of sacct about these jobs, without their steps."""
+        # A task that never started has no row of its own, and is found only by its array's id.
+        batches = _whole_job_batches(native_ids)
+        return self._run_sacct(realm, batches, fields, separator, "--allocations")
+
+    def _run_sacct(
+        self,
+        realm: str,
+        batches: Iterable[Sequence[str]],
+        fields: Sequence[str],
+        separator: str,
+        flag: str,
+    ) -> list[str]:
         """Return the output of sacct for each batch of ids, or an empty list without accounting."""
         if not self.settings.accounting:
             return []
-        arguments = ["--noheader", "--allocations", "--allusers", "--duplicates", "--parsable"]
+        arguments = ["--noheader", flag, "--allusers", "--duplicates", "--parsable"]
         arguments += [f"--delimiter={separator}", f"--format={','.join(fields)}"]
         texts = []
-        # A task that never started has no row of its own, and is found only by its array's id.
-        for ids in _whole_job_batches(native_ids):
+        for ids in batches:
             jobs = f"--jobs={','.join(ids)}"
             result = self._run(self.settings.commands.sacct, realm, [*arguments, jobs])
             if "accounting storage is disabled" in result.stderr:

@@ -162,7 +162,7 @@ def queue_row(row: str, own_uid: str, *, named_realm: bool) -> SchedulerRecord |
         may_inherit_token=wrapper.LINK_SUFFIX in free_text and not _COMMENT.match(free_text),
         uid=None if uid == own_uid else uid,
         restarts=_number(restarts, digits=5),
-        time_limit_seconds=_time_limit(limit),
+        time_limit_seconds=parse_limit(limit),
     )
 
 
@@ -203,7 +203,7 @@ def accounting_row(row: str, own_uid: str) -> SchedulerRecord | None:
     return record._replace(
         token=_token(free_text, native_id),
         uid=None if uid == own_uid else uid,
-        time_limit_seconds=_time_limit(limit),
+        time_limit_seconds=parse_limit(limit),
     )
 
 
@@ -243,9 +243,9 @@ def _record(
         reason=reason,
         exit_code=0 if phase is Phase.COMPLETED else None,
         hosts=sys.intern(hosts) if began else None,
-        queued_at=_time(submit),
-        started_at=_time(start) if began else None,
-        ended_at=_time(end) if phase.final or phase is Phase.INTERRUPTED else None,
+        queued_at=parse_time(submit),
+        started_at=parse_time(start) if began else None,
+        ended_at=parse_time(end) if phase.final or phase is Phase.INTERRUPTED else None,
     )
     return _with_failure(record, status) if reason is Reason.EXIT_CODE else record
 
@@ -283,7 +283,7 @@ def _with_allocation(
 @lru_cache(maxsize=1024)
 def _allocation(tres: str, partition: str, account: str, sharing: Sharing | None) -> Allocation:
     """Parse an allocation. `tres` is like `cpu=8,mem=4G,node=1,gres/gpu=2,gres/gpu:a100=2`."""
-    amounts = dict(item.partition("=")[::2] for item in tres.split(","))
+    amounts = split_tres(tres)
     return Allocation(
         project=None if account in ("", "(null)") else account,
         cpus=_number(amounts.get("cpu", ""), digits=9),
@@ -292,6 +292,11 @@ def _allocation(tres: str, partition: str, account: str, sharing: Sharing | None
         sharing=sharing,
         memory_mb=_memory_per_node(amounts),
     )
+
+
+def split_tres(tres: str) -> dict[str, str]:
+    """Split a list of trackable resources into their amounts, by name."""
+    return dict(item.partition("=")[::2] for item in tres.split(","))
 
 
 def _memory_per_node(amounts: Mapping[str, str]) -> int | None:
@@ -348,14 +353,15 @@ def _number(text: str, digits: int) -> int | None:
 
 
 @lru_cache(maxsize=4096)
-def _time(text: str) -> datetime | None:
+def parse_time(text: str) -> datetime | None:
     """Parse epoch seconds. A local time gives None, as it is ambiguous for an hour a year."""
     seconds = _number(text, digits=10)
     return datetime.fromtimestamp(seconds, UTC) if seconds else None
 
 
 @lru_cache(maxsize=256)
-def _time_limit(text: str) -> int | None:
+def parse_limit(text: str) -> int | None:
+    """Parse a time limit into seconds. A word such as `UNLIMITED` gives None."""
     try:
         return int(parse_time_limit(text).total_seconds()) or None
     except ValueError:
