@@ -189,6 +189,10 @@ CHECKS = {
     "tracker logs --follow 3": has_output(r"\Asolved\n\Z"),
     "tracker stats --since 7d": has_output(r"^here +failed +1 +25%"),
     "tracker stats --sweep last --json": lambda site, out: json.loads(out)["jobs"] == 1,
+    "tracker usage --sweep 1": has_output(r"\A1 run of 1 job: (.*\n)+CPU time +1 "),
+    "tracker usage --since 30d --by label:sweep --csv": lambda site, out: (
+        sorted(column(out, "label:sweep")) == ["", "grid"]
+    ),
     'tracker sql "SELECT name, run_seconds FROM jobs"': has_output(r"^first +\d"),
     'tracker sql --csv "SELECT * FROM history"': lambda site, out: (
         {"finished", "failed", "cancelled"} <= set(column(out, "to_state"))

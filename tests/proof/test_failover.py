@@ -44,7 +44,15 @@ def test_a_standby_takes_over_every_lease_of_a_daemon_on_a_host_that_has_gone(si
         site.configure(settings=more, hpc={"scheduler": "slurm", "commands": slurm.commands})
         first, second = start_daemon(site), start_daemon(site)
         assert len(site.json("status")["daemons"]) == 2
-        expected = {"cluster:hpc", "source:all", "reporter:hook", "duty:gates", "duty:reviews"}
+        expected = {
+            "cluster:hpc",
+            "source:all",
+            "reporter:hook",
+            "duty:gates",
+            "duty:reviews",
+            "duty:transfers",
+            "duty:usage",
+        }
         assert holders(site) == dict.fromkeys(expected, first.pid)
 
         first.send_signal(signal.SIGSTOP)

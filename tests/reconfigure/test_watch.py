@@ -154,7 +154,13 @@ def test_a_pool_starts_and_stops_workers_as_components_come_and_go(rig):
         pool.context.reporters["a"].close = lambda: closed.append(True)
         rig.site.config.write_text(without)
         eventually(lambda: pool.tick() or closed)
-        assert set(rig.read(leases.holders)) == {"cluster:hpc", "duty:gates", "duty:reviews"}
+        assert set(rig.read(leases.holders)) == {
+            "cluster:hpc",
+            "duty:gates",
+            "duty:reviews",
+            "duty:transfers",
+            "duty:usage",
+        }
 
 
 def test_the_status_page_takes_up_a_token_and_shows_a_broken_file(rig, monkeypatch):

@@ -30,8 +30,10 @@ class Summarizing(Base):
 
         Times are `datetime` values in UTC, and labels and parameters are dicts, on both databases.
         """
+        from tracker.engine import collect_usage
         from tracker.store import user_sql
 
+        collect_usage.catch_up_for_query(self._context, query)
         with user_sql.query(self._context.database, query) as rows:
             names = rows.unique_columns
             return Rows(names, (dict(zip(names, row, strict=True)) for row in rows.values))

@@ -129,12 +129,12 @@ def list_jobs(
 def show(
     session: Session, reference: str, script: bool, attempt: int | None, form: str | None
 ) -> None:
-    """Show a job's details and history, and explain its state.
+    """Show a job's details, usage and history, and explain its state.
 
     A JOB is the tracker's id, `last` for your latest submission, or CLUSTER:NATIVE_ID with the
     scheduler's id. For a job that has failed, the last lines of its output come at the end.
     """
-    from tracker.cli import log_printer, output, provenance, tables
+    from tracker.cli import log_printer, output, provenance, tables, usage_tables
     from tracker.operations import details
 
     if (script and form) or (attempt and not script):
@@ -149,6 +149,7 @@ def show(
         return
     tables.print_heading(job, found.why)
     tables.print_facts(job, found.spec, found.files, context.now())
+    usage_tables.print_job(found.usage, found.advice)
     provenance.print_provenance(job, found.origins)
     tables.print_history(found.history, found.attempts, found.effects)
     if job.state is State.FAILED and (files := found.kept_ends or found.files):
@@ -259,16 +260,18 @@ def logs(
 def sql(session: Session, query: str, form: str | None) -> None:
     """Run a read-only SQL query on the database.
 
-    QUERY can select from the views jobs, job_parameters, history, attempts, provenance and
+    QUERY can select from the views jobs, job_parameters, history, attempts, provenance, usage and
     effects. Use - to read the query from standard input.
     """
     from tracker.cli import output
     from tracker.cli.spooled_output import spooled_output
+    from tracker.engine import collect_usage
     from tracker.store import user_sql
     from tracker.system.files import decode_text
 
     if query == "-":
         query = decode_text(sys.stdin.buffer.read(), errors="surrogateescape")
+    collect_usage.catch_up_for_query(session.context, query)
     with spooled_output(), user_sql.query(session.context.database, query) as rows:
         output.print_rows(
             form, rows.unique_columns if form == "json" else rows.columns, rows.values

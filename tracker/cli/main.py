@@ -25,6 +25,7 @@ from tracker.cli import (
     stats,
     status,
     submit,
+    usage,
 )
 from tracker.cli.completion import FILE
 from tracker.cli.help_layout import Group
@@ -111,7 +112,13 @@ def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
 
 tracker.add_section("Add jobs", submit.submit, adopt.adopt)
 tracker.add_section(
-    "Look at jobs", inspect.list_jobs, inspect.show, inspect.logs, stats.stats, inspect.sql
+    "Look at jobs",
+    inspect.list_jobs,
+    inspect.show,
+    inspect.logs,
+    stats.stats,
+    usage.usage,
+    inspect.sql,
 )
 tracker.add_section(
     "Control jobs", control.wait, control.cancel, control.hold, control.release, rerun.rerun

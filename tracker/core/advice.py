@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
 
-from tracker.core.units import format_bytes, format_duration, format_memory
+from tracker.core.units import count, format_bytes, format_duration, format_memory
 from tracker.core.usage import MEGABYTE
 
 _HEADROOM = 1.25
@@ -63,6 +63,17 @@ class Advice(Peaks):
     """These are for the jobs that hit a limit."""
     text: str
 
+    @property
+    def has_options(self) -> bool:
+        return bool(self.options or self.options_after_limit)
+
+    @property
+    def subject(self) -> str:
+        """Name the runs that this is for, as in `8 runs on hpc with 4 CPUs`."""
+        size = _both(self.cpus and count(self.cpus, "CPU"), self.gpus and count(self.gpus, "GPU"))
+        nodes = f" on {count(self.nodes, 'node')}" if self.nodes and self.nodes > 1 else ""
+        return f"{_runs(self.runs)} on {self.cluster}{f' with {size}' if size else ''}{nodes}"
+
     def __str__(self) -> str:
         return self.text
 
@@ -105,19 +116,17 @@ def advise(peaks: Peaks) -> Advice | None:
     after_limit = _options(
         memory.raised() if peaks.needs_memory else None, time.raised() if peaks.needs_time else None
     )
-    if not (peaks.finished or options or peaks.out_of_memory or peaks.timed_out):
+    verdict = f"try {' '.join(options)}" if options else _describe_fit(memory, time)
+    remarks = _remarks(peaks, after_limit)
+    if not (verdict or remarks):
         return None
-    clauses = (
-        _describe_request(memory.asked, time.asked),
-        _describe_peaks(peaks),
-        f"try {' '.join(options)}" if options else _describe_fit(memory, time),
-    )
-    sentences = ("; ".join(filter(None, clauses)), *_remarks(peaks, after_limit))
+    clauses = (_describe_request(memory.asked, time.asked), _describe_peaks(peaks), verdict)
+    sentences = ("; ".join(filter(None, clauses)), *remarks)
     return Advice(
         **{name: getattr(peaks, name) for name in Peaks.__slots__},
         options=options,
         options_after_limit=after_limit,
-        text="\n".join(sentences),
+        text="\n".join(filter(None, sentences)),
     )
 
 
@@ -133,9 +142,9 @@ def _options(megabytes: int | None, seconds: int | None) -> tuple[str, ...]:
     )
 
 
-def _describe_request(megabytes: int | None, seconds: int | None) -> str:
-    limits = (megabytes and format_memory(megabytes), seconds and _duration(seconds))
-    return f"asked for {_both(*limits) or 'no limit of memory or time'}"
+def _describe_request(megabytes: int | None, seconds: int | None) -> str | None:
+    limits = _both(megabytes and format_memory(megabytes), seconds and _duration(seconds))
+    return f"asked for {limits}" if limits else None
 
 
 def _describe_peaks(peaks: Peaks) -> str | None:
@@ -181,7 +190,7 @@ def _both(*parts: object) -> str:
 
 
 def _runs(number: int) -> str:
-    return f"{number:,} run{'' if number == 1 else 's'}"
+    return count(number, "run")
 
 
 def _duration(seconds: float) -> str:

@@ -153,6 +153,8 @@ class WorkerPool:
             *(leases.for_cluster(name) for name in context.clusters if name in clusters),
             *map(leases.for_reporter, context.reporters),
             leases.VERIFICATION,
+            # A command would have to wait for a query of usage before it could exit.
+            *([leases.USAGE] if self.leases.holder.role == "daemon" else []),
             leases.TRANSFERS,
         ]
 

@@ -10,6 +10,7 @@ from tracker.context import ClusterSession, Context
 from tracker.daemon.cluster_worker import ClusterWorker
 from tracker.daemon.notifier_worker import for_reporter
 from tracker.daemon.transfer_worker import TransferWorker
+from tracker.daemon.usage_worker import UsageWorker
 from tracker.daemon.workers import (
     AdmissionWorker,
     SourceWorker,
@@ -44,6 +45,8 @@ class RunningWorker:
             worker = VerificationWorker(context, lease, stopping)
         elif lease.name == leases.TRANSFERS:
             worker = TransferWorker(context, lease, stopping)
+        elif lease.name == leases.USAGE:
+            worker = UsageWorker(context, lease, stopping)
         elif kind == "reporter":
             worker = for_reporter(context, lease, context.reporters[name], stopping)
         elif kind == "source":

@@ -4,10 +4,12 @@ Nothing here writes to a job, and a run's row is written only if it is still as 
 lease is needed, and a command can fetch what it is about to show while a daemon does the same.
 """
 
+import atexit
+import re
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
@@ -18,6 +20,7 @@ from tracker.core.backoff import Backoff
 from tracker.core.identity import CLOCK_SKEW
 from tracker.core.job import JobSnapshot
 from tracker.core.records import SchedulerRecord
+from tracker.core.request import JobFilter
 from tracker.core.usage import UsageStatus
 from tracker.hosts.base import HostDownError
 from tracker.reconfigure.locations import accounting_query
@@ -38,6 +41,7 @@ _LONGEST_LAG = timedelta(minutes=15)
 _USUAL_LAG = timedelta(seconds=5)
 """A command waits for the figures of a run that has ended less than this long ago."""
 _PAUSE_SECONDS = 1
+_PATIENCE = timedelta(seconds=10)
 
 
 def collect_due(context: Context, cluster: Cluster) -> int:
@@ -49,16 +53,24 @@ def collect_due(context: Context, cluster: Cluster) -> int:
     return len(rows)
 
 
-def catch_up(context: Context, selection: Selection, patience: timedelta) -> None:
+def catch_up(context: Context, selection: Selection, patience: timedelta = _PATIENCE) -> None:
     """Ask now, due or not, about the selected jobs' runs whose figures are still to come.
 
-    No query is begun after `patience` has run out. What could not be got is left waiting.
+    This returns within `patience`, even if a scheduler hangs. Its query is not cut short until the
+    process exits, because that would also cut short what other threads run on the same host.
     """
+    with context.database.read() as connection:
+        if not usage_queries.is_waiting(connection, selection):
+            return
     deadline = time.monotonic() + patience.total_seconds()
-    # Someone who may only read the database still gets what has been recorded.
-    with suppress(DatabaseError):
-        for cluster in context.clusters.values():
-            _catch_up(context, cluster, selection, deadline)
+    for thread in [_start(context, it, selection, deadline) for it in context.clusters.values()]:
+        thread.join(deadline - time.monotonic())
+
+
+def catch_up_for_query(context: Context, sql: str) -> None:
+    """Catch up with all jobs, if a user's query may read the `usage` view."""
+    if re.search(r"\busage\b", sql, re.IGNORECASE):
+        catch_up(context, JobFilter())
 
 
 def ask_again(context: Context, selection: Selection) -> None:
@@ -66,6 +78,29 @@ def ask_again(context: Context, selection: Selection) -> None:
     with context.database.write() as connection:
         selected = usage_queries.among(connection, USAGE.c.job_id, selection)
         usage.ask_again(connection, selected, context.now())
+
+
+def _start(
+    context: Context, cluster: Cluster, selection: Selection, deadline: float
+) -> threading.Thread:
+    def work() -> None:
+        try:
+            _catch_up(context, cluster, selection, deadline)
+        except DatabaseError as error:  # Someone who may only read still gets what is recorded.
+            log.warning("usage_failed", cluster=cluster.name, error=error)
+        except Exception:
+            log.crash("usage_crashed", cluster=cluster.name)
+        finally:
+            atexit.unregister(abort)
+
+    def abort() -> None:
+        with cluster.host.aborting():
+            thread.join(_PAUSE_SECONDS)
+
+    thread = threading.Thread(target=work, daemon=True)
+    atexit.register(abort)
+    thread.start()
+    return thread
 
 
 def _catch_up(context: Context, cluster: Cluster, selection: Selection, deadline: float) -> None:

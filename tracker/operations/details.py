@@ -1,21 +1,26 @@
 """This module gathers all that is known about one job, for its owner."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from tracker.context import Context
+from tracker.core.advice import Advice
 from tracker.core.errors import InputError, TrackerError
 from tracker.core.provenance import Provenance
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.serialization import as_row
 from tracker.core.spec import Spec
 from tracker.core.states import State
-from tracker.engine import kept_outputs, output_paths
+from tracker.core.usage import RunUsage
+from tracker.engine import collect_usage, kept_outputs, output_paths
 from tracker.hosts.base import HostDownError
 from tracker.jobfiles import scripts
-from tracker.status import explain
+from tracker.status import explain, usage
 from tracker.store import jobs, provenance, queries, specs
 from tracker.system.files import describe
+
+_USAGE_PATIENCE = timedelta(seconds=5)
 
 
 class OfAttempt(NamedTuple):
@@ -36,6 +41,8 @@ class Details:
     attempts: list[AttemptRow]
     effects: list[EffectRow]
     origins: list[OfAttempt]
+    usage: list[RunUsage]
+    advice: list[Advice]
 
     def as_document(self) -> dict[str, Any]:
         """Return the job's fields, and a list for each of the views that has rows about it."""
@@ -47,6 +54,8 @@ class Details:
             "history": list(map(as_row, self.history)),
             "attempts": list(map(as_row, self.attempts)),
             "effects": list(map(as_row, self.effects)),
+            "usage": list(map(as_row, self.usage)),
+            "advice": list(map(asdict, self.advice)),
             "provenance": [
                 {"attempt": number} | {name: getattr(record, name, None) for name in columns}
                 for number, record in self.origins
@@ -63,6 +72,8 @@ def of_job(context: Context, job: Job) -> Details:
     except HostDownError as error:
         why.append(f"Its output cannot be found just now: {error}.")
     kept_ends = kept_outputs.find_ends(context, job.id, None)
+    collect_usage.catch_up(context, [job.id], _USAGE_PATIENCE)
+    runs, advice = usage.runs(context, [job.id]), usage.advice(context, [job.id])
     with context.database.read() as connection:
         return Details(
             job=job,
@@ -74,6 +85,8 @@ def of_job(context: Context, job: Job) -> Details:
             attempts=queries.attempts(connection, job.id),
             effects=queries.effects(connection, job.id),
             origins=origins,
+            usage=runs,
+            advice=advice,
         )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tracker.context import Context
 from tracker.core.advice import Advice, advise
+from tracker.core.request import JobFilter
 from tracker.core.usage import Distribution, RunUsage, UsageTotals
 from tracker.store import usage_queries
 from tracker.store.usage_queries import Grouping, Selection
@@ -53,6 +54,23 @@ def advice(context: Context, jobs: Selection) -> list[Advice]:
     """Return the advice of `report` alone."""
     with context.database.read() as connection:
         return list(filter(None, map(advise, usage_queries.peaks(connection, jobs))))
+
+
+def totals(context: Context, jobs: Selection) -> UsageTotals:
+    with context.database.read() as connection:
+        return usage_queries.totals(connection, jobs)
+
+
+def totals_by_cluster(context: Context) -> dict[str, UsageTotals]:
+    with context.database.read() as connection:
+        found = usage_queries.totals_by(connection, JobFilter(), Grouping("cluster"))
+    return {str(name): totals for name, totals in found.items()}
+
+
+def notes(context: Context, jobs: Selection) -> dict[str, int]:
+    """Count the runs that have no figures by why that is."""
+    with context.database.read() as connection:
+        return usage_queries.notes(connection, jobs)
 
 
 def is_waiting(context: Context, jobs: Selection) -> bool:

@@ -16,6 +16,7 @@ _SHORTEST_STALL = timedelta(minutes=1)
 _OWN_NAMES = {
     leases.ADMISSION: "admission",
     leases.VERIFICATION: "verification",
+    leases.USAGE: "usage",
     leases.TRANSFERS: "transfers",
 }
 

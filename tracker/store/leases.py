@@ -31,6 +31,9 @@ VERIFICATION = "duty:reviews"
 TRANSFERS = "duty:transfers"
 """The lease for uploads and downloads."""
 
+USAGE = "duty:usage"
+"""The lease for fetching what runs used. Only a daemon takes it."""
+
 Role = Literal["daemon", "command"]
 
 

@@ -40,7 +40,11 @@ class Grouping(NamedTuple):
     def parse(cls, text: str) -> "Grouping":
         """Read `account`, `label:NAME` and the like, or raise `InputError`."""
         kind, _, name = text.partition(":")
-        if kind in (("label", "param") if name else _GROUPED) and text.isprintable():
+        if (
+            kind in (("label", "param") if name else _GROUPED)
+            and name.isprintable()
+            and '"' not in name
+        ):
             return cls(kind, name)
         choices = ", ".join(_GROUPED)
         raise InputError(f"cannot total by {text!r}; use {choices}, label:NAME or param:NAME")

@@ -6,10 +6,13 @@ import os
 import pwd
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from resource import struct_rusage
+from subprocess import Popen
 from typing import NamedTuple
 
 _PROC = Path("/proc")
@@ -70,6 +73,19 @@ def group_is_alive(group: int) -> bool:
         return False
     stats = (_read_stat(int(entry.name)) for entry in _PROC.iterdir() if entry.name.isdigit())
     return any(stat and int(stat[_GROUP]) == group for stat in stats)
+
+
+def wait_with_usage(child: Popen[bytes], seconds: float) -> struct_rusage | None:
+    """Wait as `child.wait` does, and return what the child used, or None if it is still running."""
+    deadline, pause = time.monotonic() + seconds, 0.0005
+    while True:
+        pid, status, used = os.wait4(child.pid, os.WNOHANG)
+        if pid:
+            child.returncode = os.waitstatus_to_exitcode(status)
+            return used
+        if (left := deadline - time.monotonic()) <= 0:
+            return None
+        time.sleep(min(pause := min(pause * 2, 0.05), left))
 
 
 class Sample(NamedTuple):

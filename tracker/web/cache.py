@@ -11,17 +11,19 @@ T = TypeVar("T")
 
 
 class Cached(Generic[T]):
-    """A cached function calls `read` again only when its result is older than `FRESH_FOR`."""
+    """A cached function calls `read` again only when its result is older than `fresh_for`."""
 
-    def __init__(self, read: Callable[[], T], now: Callable[[], datetime]) -> None:
-        self._read, self._now = read, now
+    def __init__(
+        self, read: Callable[[], T], now: Callable[[], datetime], fresh_for: timedelta = FRESH_FOR
+    ) -> None:
+        self._read, self._now, self._fresh_for = read, now, fresh_for
         self._lock = threading.Lock()
         self._last: tuple[datetime, T] | None = None
 
     def __call__(self) -> T:
         """Return the value. A caller that arrives during a read waits, and shares its result."""
         with self._lock:
-            if not (self._last and timedelta(0) <= self._now() - self._last[0] < FRESH_FOR):
+            if not (self._last and timedelta(0) <= self._now() - self._last[0] < self._fresh_for):
                 value = self._read()
                 self._last = self._now(), value
             return self._last[1]

@@ -12,6 +12,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from tracker.core.states import State
+from tracker.core.usage import UsageTotals
 from tracker.status.summary import Summary
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -23,10 +24,22 @@ _CAUSES = (
     *("cannot_start", "over_limit", "lost", "dead_effect"),
 )
 """Each of these causes always has a series, so that a graph shows 0 and not a gap."""
+_USAGE = {
+    "usage_core_seconds": ("core_hours", 3600, "Core time that was allocated to"),
+    "usage_cpu_seconds": ("cpu_seconds", 1, "CPU time that was used by"),
+    "usage_gpu_seconds": ("gpu_hours", 3600, "GPU time that was allocated to"),
+    "usage_energy_joules": ("energy_joules", 1, "Energy that was used by"),
+}
+"""Each metric has a field of `UsageTotals`, and the factor that gives Prometheus's base unit."""
 
 
-def render(summary: Summary, ended: Mapping[str, Counter[State]]) -> bytes:
-    """Return the body of `/metrics`. `ended` counts each cluster's ended jobs by state."""
+def render(
+    summary: Summary, ended: Mapping[str, Counter[State]], used: Mapping[str, UsageTotals]
+) -> bytes:
+    """Return the body of `/metrics`. `ended` counts each cluster's ended jobs by state.
+
+    `used` has the totals of each cluster's runs.
+    """
     daemons = _gauge(
         "daemons", "Daemons that are running and not frozen.", (), {(): summary.daemons}
     )
@@ -35,6 +48,7 @@ def render(summary: Summary, ended: Mapping[str, Counter[State]]) -> bytes:
         *_job_gauges(summary, ended),
         *_component_gauges(summary),
         *_outbox_gauges(summary),
+        *_usage_gauges(used),
     ]
     return generate_latest(_Collector(gauges))
 
@@ -122,6 +136,18 @@ def _outbox_gauges(summary: Summary) -> Iterator[GaugeMetricFamily]:
             for key, backlog in backlogs.items()
         },
     )
+
+
+def _usage_gauges(used: Mapping[str, UsageTotals]) -> Iterator[GaugeMetricFamily]:
+    runs: dict[tuple[str, str], float] = {}
+    for name, totals in used.items():
+        runs[name, "recorded"] = totals.runs - totals.waiting - totals.unavailable
+        runs[name, "waiting"], runs[name, "unavailable"] = totals.waiting, totals.unavailable
+    yield _gauge("usage_runs", "Ended runs in the database.", ("cluster", "status"), runs)
+    for metric, (field, factor, meaning) in _USAGE.items():
+        values = {(name,): getattr(totals, field) for name, totals in used.items()}
+        known = {key: value * factor for key, value in values.items() if value is not None}
+        yield _gauge(metric, f"{meaning} the ended runs in the database.", ("cluster",), known)
 
 
 def _gauge(

@@ -2,19 +2,22 @@
 
 import threading
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 from flask import Response, render_template, request
 
 from tracker.context import Context
 from tracker.reconfigure.watch import SettingsWatch
-from tracker.status import job_detail, progress, settings, summary
+from tracker.status import job_detail, progress, settings, summary, usage
 from tracker.store import pages
 from tracker.web import chart, metrics
 from tracker.web.cache import Cached
 from tracker.web.query import Query
 
 PAGE_SIZE = 25
+_USAGE_FRESH_FOR = timedelta(minutes=1)
+"""The totals of usage are kept for longer than the rest, since they read every run."""
 
 
 class Views:
@@ -24,6 +27,9 @@ class Views:
         self.context = context
         self._summary = Cached(partial(summary.summarize, context), context.now)
         self._metrics = Cached(self._render_metrics, context.now)
+        self._usage = Cached(
+            partial(usage.totals_by_cluster, context), context.now, _USAGE_FRESH_FOR
+        )
         self._charts = {
             name: Cached(partial(self._build_chart, span), context.now)
             for name, span in chart.SPANS.items()
@@ -71,7 +77,9 @@ class Views:
         The page's cached summary would not do: a job that has ended since it was read would be
         counted both as live and as ended.
         """
-        return metrics.render(summary.summarize(self.context), summary.totals(self.context))
+        return metrics.render(
+            summary.summarize(self.context), summary.totals(self.context), self._usage()
+        )
 
     def _build_chart(self, span: chart.Span) -> chart.Chart:
         return chart.lay_out(span, summary.over_time(self.context, span.length, span.step))

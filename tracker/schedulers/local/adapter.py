@@ -11,6 +11,7 @@ from tracker.core.errors import InputError
 from tracker.core.records import Accepted, Phase, SchedulerRecord, SubmitResult, TryLater, Unclear
 from tracker.core.request import Request
 from tracker.core.states import Action, Reason
+from tracker.core.usage import Usage
 from tracker.core.validation import Duration, PositiveDuration
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
@@ -25,6 +26,7 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.exit_status import with_exit_code, with_signal
 from tracker.schedulers.local.launcher import SupervisorLauncher
+from tracker.schedulers.local.meter import Reading
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Stage, Ticket
 from tracker.schedulers.responses import unreadable_log
 from tracker.schedulers.slurm import options
@@ -101,10 +103,14 @@ class Local(Scheduler[LocalSettings]):
             for native_id in (job.native_id for job in jobs):
                 try:
                     if entry := spool.ended(int(native_id)):
-                        records.append(_ended_record(native_id, realm, entry))
+                        record = _ended_record(native_id, realm, entry)
+                        records.append(record._replace(usage=_usage(spool, native_id, entry)))
                 except OSError as error:
                     records.append(unreadable_log(native_id, error))
         return records
+
+    def usage(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
+        return self.accounting(realm, jobs)
 
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
@@ -213,6 +219,15 @@ def _ended_record(native_id: str, host: str, entry: Entry) -> SchedulerRecord:
     if status < 0:
         return with_signal(record, -status, f"killed by signal {-status}")
     return with_exit_code(record, status, f"exit {status}")
+
+
+def _usage(spool: Spool, native_id: str, entry: Entry) -> Usage | None:
+    """Return what a run used. A supervisor that took the job over from another has no reading."""
+    if not (entry.started and entry.ended):
+        return None
+    reading = Reading.load(spool.usage_file(int(native_id)))
+    figures = reading._asdict() if reading else {}
+    return Usage(run_seconds=round(max(entry.ended - entry.started, 0), 3), **figures)
 
 
 def _with_start(record: SchedulerRecord, entry: Entry) -> SchedulerRecord:

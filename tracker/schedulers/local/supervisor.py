@@ -8,7 +8,9 @@ release may start this module after an upgrade, so its name and arguments must s
 """
 
 import errno
+import math
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -18,10 +20,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+from tracker.schedulers.local.meter import Meter
 from tracker.schedulers.local.spool import Entry, Spool, Ticket
 from tracker.system import signals
 from tracker.system.files import describe, open_regular, open_without_waiting
-from tracker.system.processes import Process, group_is_alive
+from tracker.system.processes import Process, group_is_alive, wait_with_usage
 
 _POLL_SECONDS = 0.1
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -41,6 +44,8 @@ class Run:
 
     Only a job's parent can collect its exit status.
     """
+    used: resource.struct_rusage | None = None
+    """The system says this about the child once it has ended."""
 
     @property
     def leader(self) -> Process | None:
@@ -49,9 +54,8 @@ class Run:
     def has_ended(self, wait: float = 0) -> bool:
         """Wait for up to `wait` seconds, and return whether the job's main process has ended."""
         if self.child:
-            with suppress(subprocess.TimeoutExpired):
-                self.child.wait(wait)
-            return self.child.returncode is not None
+            self.used = self.used or wait_with_usage(self.child, wait)
+            return self.used is not None
         time.sleep(wait)
         return self.leader is None or not self.leader.is_here or self.leader.is_dead
 
@@ -145,14 +149,20 @@ def _supervise(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
         entry.time_limit - (time.time() - (entry.started or 0)) if entry.time_limit else None
     )
     deadline = None if seconds_left is None else time.monotonic() + seconds_left
+    meter = Meter(leader.pid)
     while entry.stopped_by is None and not run.has_ended(_POLL_SECONDS):
+        meter.sample_if_due()
         if spool.is_cancel_requested(run.ticket):
             entry = replace(entry, stopped_by="cancel")
         elif deadline is not None and time.monotonic() >= deadline:
             entry = replace(entry, stopped_by="time limit")
+    if group_is_alive(leader.pid):
+        meter.sample()
     _end_group(leader.pid, kill_wait)
-    if run.child:
-        return replace(entry, status=run.child.wait())
+    if run.child and run.has_ended(math.inf) and run.used:
+        with suppress(OSError):  # The outcome matters more than the figures.
+            meter.reading(run.used).save(spool.usage_file(run.ticket.id))
+        return replace(entry, status=run.child.returncode)
     return entry if entry.stopped_by else None
 
 

@@ -74,6 +74,8 @@ _WAITS_FOR_ANOTHER_PARTITION = (
 )
 _STATUS = re.compile(r"(\d{1,10})(?::(\d{1,3}))?", re.ASCII)
 _NO_HOSTS = ("", "None assigned", "(null)")
+_STANDS_FOR_UNLIMITED = 365 * 86400
+"""Slurm may give this limit to a job that has none, when it starts the job."""
 _LAUNCH_FAILURE = 53
 """Slurm reports this number as the signal when it cannot open a job's output file.
 
@@ -363,6 +365,7 @@ def parse_time(text: str) -> datetime | None:
 def parse_limit(text: str) -> int | None:
     """Parse a time limit into seconds. A word such as `UNLIMITED` gives None."""
     try:
-        return int(parse_time_limit(text).total_seconds()) or None
+        seconds = int(parse_time_limit(text).total_seconds())
     except ValueError:
         return None
+    return seconds if seconds not in (0, _STANDS_FOR_UNLIMITED) else None
