@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support.backups import Backup
+from tests.support.manual import the
 from tracker import InputError
 from tracker.engine import collect_usage
 from tracker.intake import subscriptions
@@ -16,6 +17,7 @@ from tracker.store import pruning, reports
 from tracker.store.leases import Lease
 
 ON_BOTH = pytest.mark.parametrize("database_setting", ["sqlite", "postgres"], indirect=True)
+IN_THE_MANUAL = the("mail", "docs/notifications.md")
 WARNING = "Sweep 1 `fit` has its first failure"
 
 
@@ -160,12 +162,24 @@ def test_a_digest_waits_only_briefly_for_usage(rig, person, monkeypatch):
     answers.set()
 
 
-def test_the_rerun_command_raises_the_limit_that_the_jobs_hit(rig, person):
-    person.start(2, time="10m")
-    person.end("TIMEOUT", 1, 2)
+def test_the_digest_in_the_manual_is_real(rig, person, monkeypatch):
+    monkeypatch.setenv("TRACKER_CONFIG", str(rig.site.config))
+    person.restart()
+    grid = {"size": [1, 9], "seed": [1, 2]}
+    rig.api.submit_sweep(command=["train"], grid=grid, time="1h", notify="end")
+    rig.poll(0)
+    for job in rig.api.list():
+        rig.slurm.start(job.native_id, TimeLimit="1:00:00")
+    rig.poll(0)
+    rig.advance(38 * 60)
+    person.end("COMPLETED", 1, 2)
+    rig.advance(22 * 60 - 30)
+    person.end("TIMEOUT", 3, 4)
     person.all_news()
-    assert "2 runs hit the time limit; for those, try --time 20m" in person.got[0].body
-    assert person.got[0].body.endswith("rerun --sweep 1 --state failed --time 20m")
+    (digest,) = person.got
+    title, counts, usage, commands = IN_THE_MANUAL.strip().split("\n\n")
+    assert (digest.title, *digest.body.split("\n\n")[::2]) == (title, counts, commands)
+    assert usage in digest.body  # The fake Slurm adds that it does not know the jobs' memory.
 
 
 class Crash(BaseException):

@@ -43,8 +43,10 @@ class SweepWatch:
         self._stopping = stopping
         self._writer = Writer(context, notifier.settings)
         self._usage = UsageWait(context)
-        self._last_live: dict[int, int | None] = {}
+        self._last_live: dict[int, int] = {}
         """The search for a sweep's live jobs goes on from here, so it passes each job only once."""
+        self._past_warning: set[int] = set()
+        """For these live sweeps the warning is settled, so a further failure costs no query."""
         self._began = context.now()
         self.is_holding_a_digest = False
 
@@ -67,24 +69,32 @@ class SweepWatch:
 
     def _look_at(self, sweep_id: int, ends: Sequence[End]) -> datetime | None:
         """Queue what is to be said about a sweep, or return when that can be decided."""
-        target = self._lease.name
-        with self._context.database.read() as connection:
-            is_live = self._is_live(connection, sweep_id)
-            if is_live and not any(end.is_failed for end in ends):
-                return None
-            first = notifications.first_of(connection, sweep_id)
-            last_key = reports.memo(connection, target, first)
-            if is_live and (
-                last_key or not notifications.has_work_left(connection, target, sweep_id)
-            ):
-                return None
-            if is_live and (due := self._warning_due(ends)) > self._context.now():
+        if not self._is_live(sweep_id):
+            self._past_warning.discard(sweep_id)
+            return self._consider_digest(sweep_id)
+        if sweep_id not in self._past_warning and any(end.is_failed for end in ends):
+            if (due := self._warning_due(ends)) > self._context.now():
                 return due
+            self._consider_warning(sweep_id)
+            self._past_warning.add(sweep_id)
+        return None
+
+    def _consider_warning(self, sweep_id: int) -> None:
+        """Warn, unless the sweep has sent something before, or its digest is about to follow."""
+        with self._context.database.read() as connection:
+            first, last_key = self._last_news(connection, sweep_id)
+            if last_key or not notifications.has_work_left(connection, self._lease.name, sweep_id):
+                return
+            jobs, _ = self._members(connection, sweep_id)
+        if any(job.state is State.FAILED for job in jobs):
+            self._queue(first, "warning", self._writer.warning(jobs), _WARNED)
+
+    def _consider_digest(self, sweep_id: int) -> datetime | None:
+        with self._context.database.read() as connection:
+            first, last_key = self._last_news(connection, sweep_id)
             jobs, wants_any_end = self._members(connection, sweep_id)
-        if any(not job.state.ended for job in jobs):
-            if is_live and any(job.state is State.FAILED for job in jobs):
-                self._queue(first, "warning", self._writer.warning(jobs), _WARNED)
-            return None
+        if not all(job.state.ended for job in jobs):
+            return None  # One has just been rerun, and its end will bring us back.
         # A warning has promised a digest, even if a rerun has made up for the failure since.
         is_wanted = wants_any_end or last_key == _WARNED or any(map(_went_wrong, jobs))
         if not (jobs and is_wanted) or (key := _key_of(jobs)) == last_key:
@@ -95,11 +105,17 @@ class SweepWatch:
         self._queue(first, "digest", self._writer.digest(jobs), key)
         return None
 
-    def _is_live(self, connection: sa.Connection, sweep_id: int) -> bool:
+    def _last_news(self, connection: sa.Connection, sweep_id: int) -> tuple[int, str | None]:
+        """Return the job that has the sweep's notifications, and the key of the last of them."""
+        first = notifications.first_of(connection, sweep_id)
+        return first, reports.memo(connection, self._lease.name, first)
+
+    def _is_live(self, sweep_id: int) -> bool:
         target, known = self._lease.name, self._last_live.pop(sweep_id, None)
-        found = notifications.last_live(connection, target, sweep_id, known)
-        if known and not found:  # A later job may have been rerun meanwhile.
-            found = notifications.last_live(connection, target, sweep_id, None)
+        with self._context.database.read() as connection:
+            found = notifications.last_live(connection, target, sweep_id, known)
+            if known and not found:  # A later job may have been rerun meanwhile.
+                found = notifications.last_live(connection, target, sweep_id, None)
         if found:
             self._last_live[sweep_id] = found
         return found is not None
