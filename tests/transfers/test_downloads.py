@@ -163,3 +163,17 @@ def test_without_ssh_files_are_copied_only_from_another_directory(near, tmp_path
     ids = [near.run({"a": "1"}, download="a"), near.run({"b": "2"}, download="b", workdir=scratch)]
     assert [job.state for job in near.api.get(ids)] == ["finished", "finished"]
     assert near.read() == {"a": "1", "b": "2"}
+
+
+def test_each_version_from_a_shared_directory_is_kept(far, tmp_path):
+    (shared := tmp_path / "shared").mkdir()
+    with pytest.warns(UserWarning, match="the tasks share their work directory"):
+        far.api.submit(command=["true"], array="0-1", download="*", workdir=shared)
+    far.start(1, 2)
+    far.end(1, {"same": "first", "growing": "half"})
+    far.transfer()
+    far.end(2, {"same": "second", "growing": "half and half"})
+    far.transfer()
+    assert far.read() == {"same": "second", "same.~1~": "first", "growing": "half and half"}
+    with pytest.warns(UserWarning, match="job 2, 'same' existed"):
+        far.api.wait(2)

@@ -2,13 +2,13 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
 from tracker.context import Context
 from tracker.core.errors import TrackerError
-from tracker.status import notifiers
+from tracker.status import notifiers, transfers
 
 
 def warn(messages: Iterable[str]) -> None:
@@ -22,7 +22,8 @@ def _is_ours(record: inspect.FrameInfo) -> bool:
     return str(record.frame.f_globals.get("__name__")).startswith("tracker.")
 
 
-def after_a_wait(context: Context) -> None:
-    """Warn about any notification that the wait could not send."""
+def after_a_wait(context: Context, ids: Sequence[int]) -> None:
+    """Warn about these jobs' downloads, and about any notification that the wait could not send."""
     with suppress(TrackerError):  # The wait has succeeded, so an outage now is no error.
+        warn(transfers.warnings(context, ids))
         warn(notifiers.left_unsent(context))

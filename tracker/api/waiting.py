@@ -49,7 +49,7 @@ class Waiting(Base):
         patience.retry(selection.warn_about_arrays)
         wait = partial(waiting.wait, self._context, selection.ids)
         ended = BackgroundWait(wait, patience).finish(progress)
-        remarks.after_a_wait(self._context)
+        remarks.after_a_wait(self._context, selection.ids)
         return patience.retry(lambda: selection.as_named(ended))
 
     @overload

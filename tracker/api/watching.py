@@ -57,7 +57,7 @@ class Watching(ReadingLogs):
 
         def watch() -> Watch:
             yield from background
-            remarks.after_a_wait(self._context)
+            remarks.after_a_wait(self._context, [job.id for job in jobs])
 
         return watch()
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
+from tracker.cli import transfer_news
 from tracker.cli.session import count, say
 from tracker.context import Context
 from tracker.core.arrays import whole_of
@@ -59,9 +60,10 @@ def confirm(
                 say(f"Still waiting for job {late.id}. {_why(context, late)}")
 
     patience = waiting.Patience(timeout, check_signals)
-    jobs, is_done = confirming.wait_for_scheduler(
-        context, ids, patience, explain_once, skip_waiting=skip_waiting, doubt=doubt
-    )
+    with transfer_news.with_bars(context, explain_once) as progress:
+        jobs, is_done = confirming.wait_for_scheduler(
+            context, ids, patience, progress, skip_waiting=skip_waiting, doubt=doubt
+        )
     left = [job for job in jobs if _is_unsent(job)]
     if timeout is not None and left and not is_done and not any(map(confirming.was_refused, jobs)):
         raise WaitTimeoutError(

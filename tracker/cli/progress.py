@@ -24,7 +24,7 @@ from tracker.core.states import State
 from tracker.core.units import format_duration
 from tracker.daemon import waiting
 from tracker.operations.growing_logs import GrowingLogs
-from tracker.status import explain, notifiers
+from tracker.status import explain, notifiers, transfers
 
 _MAX_LINES = 10
 
@@ -80,7 +80,8 @@ def watch(
     if len(ended) == 1 and ended[0].state is State.FAILED and ended[0].exit_code is None:
         say(explain.why(session.context, ended[0].id)[0])
     with suppress(TrackerError):  # The wait has succeeded, so an outage now is no error.
-        transfer_news.warn(session.context, ended)
+        for warning in transfers.warnings(session.context, [job.id for job in ended]):
+            say(f"Warning: {warning}")
         for warning in notifiers.left_unsent(session.context):
             say(warning)
     unsuccessful = next((job for job in ended if job.state is not State.FINISHED), None)
@@ -106,13 +107,8 @@ def _report_counts(jobs: Sequence[Job]) -> None:
 @contextmanager
 def _output_follower(session: Session) -> Iterator[Progress]:
     logs = GrowingLogs(session.context)
-    tail = Tail(logs)
-    with spooled_output(), transfer_news.passing_bars(session.context) as show_transfers:
-
-        def follow(jobs: Sequence[Job]) -> None:
-            tail.print_new_output(jobs)
-            show_transfers(jobs)
-
+    print_new_output = Tail(logs).print_new_output
+    with spooled_output(), transfer_news.with_bars(session.context, print_new_output) as follow:
         yield follow
     for problem in logs.problems.values():
         say(f"Warning: {problem}")

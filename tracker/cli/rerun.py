@@ -56,7 +56,9 @@ class _TakingSbatchOptions(Command):
 @_what_runs(
     "--env", multiple=True, metavar="K=V", help="Set or change a variable of the job. Repeatable."
 )
-@_what_runs("--same-script", is_flag=True, help="Run the stored copy that ran the last time.")
+@_what_runs(
+    "--same-script", is_flag=True, help="Run the stored copies of the script and of any uploads."
+)
 @_what_runs("--script", type=FILE, help="Run this file, as when the script has moved.")
 @click.option("--finished", is_flag=True, help="Also run the jobs again that have succeeded.")
 @click.option("--dry-run", is_flag=True, help="Print what would be done, and change nothing.")

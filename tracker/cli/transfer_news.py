@@ -19,9 +19,8 @@ from tracker.context import Context
 from tracker.core.public import Job, Progress
 from tracker.status import transfers
 from tracker.status.progress import STEPS
-from tracker.store import transfers as stored
 
-_MAX_WARNINGS = 10
+_MAX_FAULTS = 10
 _FAULT_CHECK_SECONDS = 1
 
 
@@ -35,12 +34,23 @@ def bars(context: Context, jobs: Sequence[Job]) -> Table:
 
 
 @contextmanager
-def passing_bars(context: Context) -> Iterator[Progress]:
-    """Yield a function that draws the bars on a terminal, and takes no room without any."""
-    live = Live(console=Console(stderr=True), transient=True, auto_refresh=False)
+def with_bars(context: Context, progress: Progress) -> Iterator[Progress]:
+    """Yield a function that calls `progress`, and on a terminal draws bars while there are any."""
+    if not sys.stderr.isatty():
+        yield progress
+        return
+    # A job's output must be printed as it is, so the display does not take the streams over.
+    live = Live(
+        console=Console(stderr=True),
+        transient=True,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
 
     def draw(jobs: Sequence[Job]) -> None:
-        if sys.stderr.isatty() and (lines := bars(context, jobs)).row_count:
+        progress(jobs)
+        if (lines := bars(context, jobs)).row_count:
             live.start()
             live.update(lines, refresh=True)
         else:
@@ -60,7 +70,7 @@ class FaultWatch:
         self._told: set[str] = set()
 
     def tell(self, jobs: Sequence[Job]) -> None:
-        if time.monotonic() < self._next_check or len(self._told) >= _MAX_WARNINGS:
+        if time.monotonic() < self._next_check or len(self._told) >= _MAX_FAULTS:
             return
         self._next_check = time.monotonic() + _FAULT_CHECK_SECONDS
         for fault in transfers.failing(self._context, {job.id for job in jobs})[:1]:
@@ -68,13 +78,3 @@ class FaultWatch:
                 self._told.add(fault.error)
                 why = one_line(fault.error).rstrip(".")
                 say(f"Job {fault.job_id} waits, since {STEPS[fault.step]}: {why}.")
-
-
-def warn(context: Context, ended: Sequence[Job]) -> None:
-    """Print what did not go as expected in the downloads of these jobs."""
-    with context.database.read() as connection:
-        warnings = stored.warnings(connection, [job.id for job in ended])
-    for job_id, text in warnings[:_MAX_WARNINGS]:
-        say(f"Warning: in the download of job {job_id}, {text}.")
-    if more := warnings[_MAX_WARNINGS:]:
-        say(f"There are {len(more):,} more such warnings, as in `tracker show {more[0][0]}`.")

@@ -23,6 +23,7 @@ from tracker.store import transfers
 from tracker.system.files import describe
 
 _MAX_NOTES = 3
+_MAX_WORDS = 20
 _NOT_TAKEN = Snapshot(LATE, "")
 
 
@@ -43,25 +44,25 @@ class Uploads:
         self._snapshot_of = cache(self._take)
         self._check_in_place = cache(self._refuse_to_replace)
         self._downloads_before = cache(self._read_downloads)
-        self._late: dict[str, str] = {}
+        self._is_a_file = cache(os.path.isfile)
+        self._notes: dict[str, None] = {}
 
     def notes(self) -> list[str]:
-        """Return a sentence for the first few uploads of which no snapshot is taken now."""
-        return [
-            f"{path} is uploaded as it is when the job's turn comes, since {why}."
-            for path, why in islice(self._late.items(), _MAX_NOTES)
-        ]
+        """Return sentences about the first few files that are uploaded later, or not at all."""
+        return list(islice(self._notes, _MAX_NOTES))
 
     def take(self, host: Host, spec: Spec, paths: Sequence[str], after: Collection[int]) -> Taken:
         """Return a job's uploads, or raise `InputError`. `after` has the jobs that it waits for.
 
         Without SSH, a path that is in the work directory already is only checked.
         """
-        if not paths:
+        if not (paths or spec.has_own_directory):
             return Taken()
         given = dict.fromkeys(map(host.local.expand_home, paths))
         uploads = {path: Upload.of(path, str(spec.submitted_from)) for path in given}
         _refuse_clashes(uploads)
+        if spec.has_own_directory:
+            self._check_command(spec, uploads.values())
         taken = {}
         for path, upload in uploads.items():
             with _explaining(path, upload):
@@ -70,7 +71,8 @@ class Uploads:
                     if not why_late:
                         Path(upload.source).stat()
                 elif why_late:
-                    self._late[path], taken[path] = why_late, _NOT_TAKEN
+                    note = f"{path} is uploaded when the job's turn comes, since {why_late}."
+                    self._notes[note], taken[path] = None, _NOT_TAKEN
                 else:
                     if not host.is_remote:
                         self._check_in_place(upload, spec.workdir)
@@ -91,9 +93,6 @@ class Uploads:
             digests.append(digest)
         return replace(spec, upload_digests=tuple(digests)), tuple(remarks)
 
-    def discard(self) -> None:
-        self._snapshots.discard()
-
     def keep(self) -> None:
         """Store the snapshots, or raise `OSError`. Call this before storing a row with one."""
         self._snapshots.keep()
@@ -103,6 +102,22 @@ class Uploads:
             self._snapshots.entries(upload)
             return _NOT_TAKEN
         return self._snapshots.take(upload)
+
+    def _check_command(self, spec: Spec, uploads: Collection[Upload]) -> None:
+        """Look for words of the command that name files which a new directory will not have."""
+        directory = str(spec.submitted_from)
+        for position, word in enumerate(spec.arguments[:_MAX_WORDS]):
+            named = Upload.of(word, directory)
+            if word.startswith("/") or "{" in word or any(map(named.overlaps, uploads)):
+                continue
+            if position == 0 and "/" in word and not spec.script:
+                raise InputError(
+                    f"the job gets a new directory on the cluster, which will not have {word}; "
+                    f"add --upload {word}, or give --workdir"
+                )
+            is_a_result = any(may_write(glob, directory, named.source) for glob in spec.download)
+            if self._is_a_file(named.source) and not is_a_result:
+                self._notes[f"{word} is not uploaded; if the job needs it, add --upload."] = None
 
     def _why_late(self, upload: Upload, spec: Spec, after: Collection[int]) -> str | None:
         """Say what may yet write the upload. A snapshot from before that would be out of date."""

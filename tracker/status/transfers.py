@@ -1,14 +1,16 @@
 """This module explains what a job's uploads and downloads are doing, and what came of them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.states import State, Step
-from tracker.core.transfers import Direction, Transfer, format_size
+from tracker.core.transfers import Transfer, format_size
 from tracker.lifecycle.transfers import awaits
 from tracker.store import faults, transfers
 from tracker.store.faults import Fault
+
+_MAX_WARNINGS = 10
 
 
 def running(context: Context, ids: Collection[int] | None = None) -> list[Transfer]:
@@ -25,9 +27,21 @@ def failing(context: Context, ids: Collection[int]) -> list[Fault]:
     return [it for it in found if it.step in (Step.UPLOAD, Step.DOWNLOAD) and it.job_id in ids]
 
 
+def warnings(context: Context, ids: Sequence[int]) -> list[str]:
+    """Return sentences about what did not go as expected in the downloads of these jobs."""
+    with context.database.read() as connection:
+        found = transfers.warnings(connection, ids)
+    sentences = [f"in the download of job {id_}, {text}." for id_, text in found[:_MAX_WARNINGS]]
+    if more := found[_MAX_WARNINGS:]:
+        sentences.append(
+            f"there are {len(more):,} more like these; see `tracker show {more[0][0]}`."
+        )
+    return sentences
+
+
 def explain_wait(context: Context, job: JobSnapshot) -> str | None:
     """Return a sentence about the transfer that a live job waits for, if there is one."""
-    if (direction := awaits(job)) is None:
+    if awaits(job) is None:
         return None
     how_far = "".join(
         f" ({format_size(it.done)} of {format_size(it.total)} so far)"
@@ -35,8 +49,8 @@ def explain_wait(context: Context, job: JobSnapshot) -> str | None:
     )
     if job.verdict is None:
         why = f": {job.detail}" if job.detail and not (job.reason or how_far) else ""
-        return f"It waits for its {direction}s{how_far}{why}."
-    what = f"its {Direction.DOWNLOAD}s" if job.policy.downloads else "a copy of its output"
+        return f"It waits for its uploads{how_far}{why}."
+    what = "its downloads" if job.policy.downloads else "a copy of its output"
     return f"The scheduler is done with it ({job.verdict.detail}); it waits for {what}{how_far}."
 
 

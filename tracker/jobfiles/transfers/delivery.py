@@ -21,6 +21,7 @@ from typing import NamedTuple
 from tracker.jobfiles.transfers.on_host import Count, RemoteFile
 from tracker.system.files import make_private_directory
 
+_BLOCK = 2**20
 _PLACING = threading.Lock()
 """Two sweeps may deliver the same name at once, and then one must see the other's file."""
 
@@ -97,9 +98,7 @@ class Delivery:
         with _PLACING, self._receipts.open("a", buffering=1) as receipts:
             while self._drafts:
                 job_id, file, path, target = self._drafts[-1]
-                earlier = self._by_source.get(file.path)
-                is_ours = earlier and earlier.target == str(target) and _is_untouched(earlier)
-                if target.exists() and not (is_ours or filecmp.cmp(path, target, shallow=False)):
+                if target.exists() and not self._may_replace(self._drafts[-1]):
                     backup = target.rename(_free_backup_name(target))
                     warn(job_id, f"{self._quote(target)} existed, and is now {self._quote(backup)}")
                 stamp = path.stat().st_mtime_ns
@@ -123,6 +122,14 @@ class Delivery:
         why = f"job {owner[1]} has that name" if owner else "something else is in the way"
         return f"{self._quote(usual)} is saved as {self._quote(target)}, since {why}"
 
+    def _may_replace(self, draft: Draft) -> bool:
+        """Return whether nothing is lost if the draft replaces the file that has its name."""
+        earlier = self._by_source.get(draft.file.path)
+        if earlier and earlier.target == str(draft.target) and _is_untouched(earlier):
+            # In a shared directory, another job may have fetched the file while it was written.
+            return earlier.job_id == draft.job_id or _starts_with(draft.path, draft.target)
+        return filecmp.cmp(draft.path, draft.target, shallow=False)
+
     def _target_for(self, job_id: int, file: RemoteFile) -> Path:
         """Choose a file's path, and make its directory.
 
@@ -131,14 +138,17 @@ class Delivery:
         """
         *directories, name = file.name.parts
         path = self._directory
-        for part in directories:
-            path = _first_fit(path / part, job_id, lambda it: _is_free_or(it, stat.S_ISDIR))
-            path.mkdir(exist_ok=True)
+
+        def can_be_entered(candidate: Path) -> bool:
+            return str(candidate) not in self._owners and _is_free_or(candidate, stat.S_ISDIR)
 
         def is_available(candidate: Path) -> bool:
             source, _ = self._owners.get(str(candidate), (file.path, job_id))
             return source == file.path and _is_free_or(candidate, stat.S_ISREG)
 
+        for part in directories:
+            path = _first_fit(path / part, job_id, can_be_entered)
+            path.mkdir(exist_ok=True)
         target = _first_fit(path / name, job_id, is_available)
         self._owners.setdefault(str(target), (file.path, job_id))
         return target
@@ -171,6 +181,11 @@ def _is_untouched(receipt: Receipt) -> bool:
         return os.lstat(receipt.target).st_mtime_ns == receipt.stamp
     except (FileNotFoundError, NotADirectoryError):
         return False
+
+
+def _starts_with(path: Path, start: Path) -> bool:
+    with path.open("rb") as whole, start.open("rb") as part:
+        return all(whole.read(len(it)) == it for it in iter(partial(part.read, _BLOCK), b""))
 
 
 def _free_backup_name(path: Path) -> Path:
