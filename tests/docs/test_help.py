@@ -74,6 +74,7 @@ def test_the_commands_are_listed_by_task(site):
 def test_the_options_of_submit_are_listed_by_topic(site):
     sections = sections_of(site.run("submit", "--help").stdout)
     assert sections["Waiting"] == [
+        "--notify",
         "--confirm",
         "--wait",
         "--follow",
