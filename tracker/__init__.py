@@ -20,11 +20,14 @@ from tracker.core.states import Reason, State
 if TYPE_CHECKING:
     from tracker.api import Tracker
     from tracker.api.executing import executor, future
+    from tracker.core.advice import Advice
+    from tracker.core.usage import RunUsage
     from tracker.functions.executor import JobExecutor
     from tracker.functions.future import JobFuture
 
 __all__ = [
     "Adopted",
+    "Advice",
     "CallError",
     "ClusterHealth",
     "InputError",
@@ -34,6 +37,7 @@ __all__ = [
     "JobNotFoundError",
     "Reason",
     "Replayed",
+    "RunUsage",
     "State",
     "Stats",
     "Tracker",
@@ -45,8 +49,10 @@ __all__ = [
 ]
 
 _IMPORTED_ON_FIRST_USE = {
+    "Advice": "tracker.core.advice",
     "JobExecutor": "tracker.functions.executor",
     "JobFuture": "tracker.functions.future",
+    "RunUsage": "tracker.core.usage",
     "Tracker": "tracker.api",
     "executor": "tracker.api.executing",
     "future": "tracker.api.executing",

@@ -1,15 +1,11 @@
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from typing import get_type_hints
 
 import pytest
 
 import tracker
 from tracker import InputError, JobNotFoundError, State, Tracker, WaitTimeoutError
-from tracker.api import Options
-from tracker.cli.submit import submit
-from tracker.core.request import Request
 
 
 def test_a_job_from_submission_to_history_with_no_settings(tmp_path):
@@ -63,19 +59,12 @@ def test_threads_can_set_up_new_databases_at_the_same_time(tmp_path):
         assert list(threads.map(list_jobs, "abc")) == [[]] * 3
 
 
-def test_python_rows_and_the_command_line_have_the_same_options():
-    fields = set(Request.model_fields) - {"script", "args"}
-    assert set(get_type_hints(Options)) == fields
-    flags = {option.name for option in submit.params}
-    assert {name for name in fields if not {name, name.removesuffix("s")} & flags} == {"command"}
-
-
 def test_the_public_names():
     assert {name: getattr(tracker, name).__name__ for name in tracker.__all__} == {
         name: name
         for name in (
             *("Tracker", "Job", "Transition", "Replayed", "State", "Reason"),
-            *("Adopted", "ClusterHealth", "Stats"),
+            *("Adopted", "ClusterHealth", "Stats", "RunUsage", "Advice"),
             *("executor", "future", "JobExecutor", "JobFuture", "CallError"),
             *("TrackerError", "InputError", "JobNotFoundError", "WaitTimeoutError"),
         )

@@ -1,6 +1,7 @@
 """The package as it is shipped, outside the checkout and with no configuration."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,22 @@ from tests.support.site import ROOT
 
 INSTALL = the("sh", "docs/deployment.md#installing")
 UPGRADE = the("sh", "docs/deployment.md#upgrading")
+TYPED_PROGRAM = """
+from tracker import Job, Tracker
+
+with Tracker.open() as tracker:
+    array: Job = tracker.submit("a.sh", [1], array=range(3), notify="end", upload=["data"])
+    sweep = tracker.submit_sweep("a.sh", grid={"n": [1, 2]}, cpus="{n}", after_ok=array)
+    texts: list[str] = tracker.logs(tracker.wait(array.tasks), tail=5)
+    hours = [run.core_hours for run in tracker.usage(tracker.rerun(sweep, memory="8G"))]
+    tracker.submit("a.sh", memroy="1G")  # Wrong.
+    tracker.submit_sweep("a.sh", gird={"n": [1]})  # Wrong.
+    tracker.submit("a.sh", notify="always")  # Wrong.
+    tracker.rerun(array, tiem="1h")  # Wrong.
+    tracker.stats(stat="failed")  # Wrong.
+    tracker.executor(gpu=1)  # Wrong.
+    print(array.sate)  # Wrong.
+"""
 
 
 def run(*command, **options):
@@ -67,6 +84,15 @@ def test_a_wheel_runs_a_job(source, tmp_path):
     assert (refused.returncode, "`web` extra" in refused.stderr) == (2, True)
     (installed,) = tmp_path.glob("venv/lib/*/site-packages/tracker/web")
     assert assets(installed) == assets(ROOT / "tracker/web") != set()
+
+    assert (installed.parent / "py.typed").exists()
+    (tmp_path / "program.py").write_text(TYPED_PROGRAM)
+    mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable=venv/bin/python"]
+    checked = subprocess.run([*mypy, "program.py"], env=bare, capture_output=True, text=True)
+    lines = enumerate(TYPED_PROGRAM.splitlines(), start=1)
+    wrong = [f"program.py:{number}" for number, line in lines if line.endswith("# Wrong.")]
+    assert re.findall(r"(.*): error", checked.stdout) == wrong, checked.stdout + checked.stderr
+    assert 'did you mean "memory"?' in checked.stdout
 
 
 def test_a_clone_is_installed_and_then_upgraded_under_a_running_job(source, tmp_path):

@@ -20,7 +20,7 @@ from tracker.store import user_sql
 
 PRINTED = {
     "README.md": "finished 0\n",
-    "docs/python.md": "0 exit_code ['submit', 'hold', 'release', 'start', 'fail']\n",
+    "docs/python.md": "<Job 1 'expr[0]' failed (exit code 2) n=0> expr: division by zero\n\n",
 }
 QUERIES = every("sql")
 MESSAGE = the("json", "docs/reporters.md#the-message")

@@ -10,6 +10,7 @@ from tracker.api.selection import Selection
 from tracker.context import Context
 from tracker.core.public import Job
 from tracker.store import queries
+from tracker.store.new_jobs import NewJob
 
 if TYPE_CHECKING:
     from tracker.daemon.background_wait import BackgroundWait
@@ -22,6 +23,8 @@ class Base:
         """Wrap an open context. This constructor is not public; use `Tracker.open`."""
         self._context = context
         self._watches: WeakSet[BackgroundWait[list[Job]]] = WeakSet()
+        self._to_notify: list[tuple[list[int], list[NewJob]]] = []
+        """These are the submissions that have asked for a notification, each with its ids."""
 
     def __init_subclass__(cls) -> None:
         check_keywords(cls)

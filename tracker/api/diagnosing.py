@@ -68,12 +68,15 @@ class Diagnosing(Base):
         )
         return Rows([*no_job, *(key for key in _STUCK_KEYS if key not in no_job)], rows)
 
-    def doctor(self) -> Rows:
-        """Check the installation, and return a row for each check, like `tracker doctor --json`."""
+    def doctor(self, *, send_test: bool = False) -> Rows:
+        """Check the installation, and return a row for each check, like `tracker doctor --json`.
+
+        With `send_test`, each `notify` reporter sends a test message.
+        """
         from tracker.operations.doctor import Finding, run_checks
 
         origin = self._context.config.origin
-        findings = run_checks(None if origin.is_default else str(origin.path))
+        findings = run_checks(None if origin.is_default else str(origin.path), send_test=send_test)
         return Rows([it.name for it in fields(Finding)], map(as_row, findings))
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import cache, wraps
+from types import SimpleNamespace
 from typing import Any, get_args, get_type_hints
 
 from tracker.core.errors import InputError
@@ -36,7 +37,9 @@ def keywords_of(method: Callable[..., Any]) -> set[str]:
     _, *parameters = inspect.signature(method).parameters.values()
     names = {it.name for it in parameters if it.kind in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY)}
     if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
-        (options,) = get_args(get_type_hints(method)[parameters[-1].name])
+        # Only this annotation is evaluated, since the others may name types that are not imported.
+        alone = SimpleNamespace(__annotations__={"options": parameters[-1].annotation})
+        (options,) = get_args(get_type_hints(alone, inspect.unwrap(method).__globals__)["options"])
         names.update(options.__annotations__)
     return names
 

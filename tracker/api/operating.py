@@ -34,6 +34,12 @@ class Operating(Base):
         """Do the daemon's work until every job has ended, or waits for someone to release it."""
         self._work(until_idle=True)
 
+    def preview_pass(self) -> list[str]:
+        """Return a line for each thing that a pass would do, as `tracker run --dry-run` does."""
+        from tracker.operations.dry_run import dry_run
+
+        return list(dry_run(self._context))
+
     def start_daemon(self) -> int:
         """Start a daemon in the background, as `tracker run --detach` does, and return its pid.
 

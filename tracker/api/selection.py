@@ -57,8 +57,6 @@ class Selection:
         results = list(jobs)
         for position, array in self._arrays.items():
             with self._database.read() as connection:
-                present = {task.id: task for task in queries.with_its_tasks(connection, array.id)}
-            # A task that has been pruned must not drop out of a dependency unnoticed.
-            others = [present.get(task.id, task) for task in array.tasks[1:]]
+                _, *others = queries.with_its_tasks(connection, array.id)
             results[position] = WholeArray.of([jobs[position], *others])
         return results[0] if self.is_one else results

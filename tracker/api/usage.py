@@ -13,19 +13,21 @@ from tracker.core.request import JobFilter
 from tracker.core.serialization import as_row
 from tracker.core.usage import RunUsage, UsageTotals
 
-_PATIENCE = timedelta(seconds=10)
+_PATIENCE = timedelta(seconds=30)
 
 
 class Usage(Base):
-    def usage(self, jobs: Jobs | None = None, /, **filters: Unpack[Filters]) -> list[RunUsage]:
+    def usage(
+        self, jobs: Jobs | None = None, /, *, refresh: bool = False, **filters: Unpack[Filters]
+    ) -> list[RunUsage]:
         """Return what each ended run of the jobs used and was given. None means unknown.
 
         Give jobs, filters, or neither for all jobs. The scheduler is first asked for any figures
-        that are still to come.
+        that are still to come, and with `refresh` also for those that were given up.
         """
         from tracker.status import usage
 
-        return usage.runs(self._context, self._caught_up(jobs, filters))
+        return usage.runs(self._context, self._caught_up(jobs, filters, refresh=refresh))
 
     def usage_totals(
         self, jobs: Jobs | None = None, /, *, by: str | None = None, **filters: Unpack[Filters]
@@ -49,7 +51,9 @@ class Usage(Base):
 
         return usage.advice(self._context, self._caught_up(jobs, filters))
 
-    def _caught_up(self, jobs: Jobs | None, filters: Filters) -> JobFilter | list[int]:
+    def _caught_up(
+        self, jobs: Jobs | None, filters: Filters, *, refresh: bool = False
+    ) -> JobFilter | list[int]:
         """Fetch the outstanding figures of the chosen jobs, and return that choice."""
         from tracker.engine import collect_usage
 
@@ -57,5 +61,7 @@ class Usage(Base):
         if jobs is not None and job_filter != JobFilter():
             raise InputError("give either jobs or filters, and not both")
         chosen = job_filter if jobs is None else [job.id for job in self._jobs(jobs)]
+        if refresh:
+            collect_usage.ask_again(self._context, chosen)
         collect_usage.catch_up(self._context, chosen, _PATIENCE)
         return chosen

@@ -5,16 +5,22 @@ from functools import partial
 from typing import overload
 
 from tracker.api import remarks
-from tracker.api.base import Base
+from tracker.api.controlling import Controlling
 from tracker.api.options import Duration, JobRef, as_timeout
 from tracker.api.selection import Selection
 from tracker.core.public import Job, Progress
 
 
-class Waiting(Base):
+class Waiting(Controlling):
     @overload
     def wait(  # type: ignore[overload-overlap]
-        self, jobs: JobRef, /, *, timeout: Duration | None = ..., progress: Progress | None = ...
+        self,
+        jobs: JobRef,
+        /,
+        *,
+        timeout: Duration | None = ...,
+        progress: Progress | None = ...,
+        cancel_on_exit: bool = ...,
     ) -> Job: ...
     @overload
     def wait(
@@ -24,6 +30,7 @@ class Waiting(Base):
         *,
         timeout: Duration | None = ...,
         progress: Progress | None = ...,
+        cancel_on_exit: bool = ...,
     ) -> list[Job]: ...
     def wait(
         self,
@@ -32,6 +39,7 @@ class Waiting(Base):
         *,
         timeout: Duration | None = None,
         progress: Progress | None = None,
+        cancel_on_exit: bool = False,
     ) -> Job | list[Job]:
         """Wait until the jobs have ended and their cleanup is over, and return them.
 
@@ -39,7 +47,8 @@ class Waiting(Base):
         method does the daemon's work while it waits. `progress` is called with the jobs several
         times a second.
 
-        Raise `WaitTimeoutError` if `timeout` runs out first.
+        Raise `WaitTimeoutError` if `timeout` runs out first. That, or an interrupt, leaves the jobs
+        alone, unless `cancel_on_exit` is set.
         """
         from tracker.daemon import waiting
         from tracker.daemon.background_wait import BackgroundWait
@@ -48,7 +57,12 @@ class Waiting(Base):
         selection = Selection(self._context.database, jobs)
         patience.retry(selection.warn_about_arrays)
         wait = partial(waiting.wait, self._context, selection.ids)
-        ended = BackgroundWait(wait, patience).finish(progress)
+        try:
+            ended = BackgroundWait(wait, patience).finish(progress)
+        except BaseException:
+            if cancel_on_exit:
+                self.cancel(selection.ids)
+            raise
         remarks.after_a_wait(self._context, selection.ids)
         return patience.retry(lambda: selection.as_named(ended))
 
