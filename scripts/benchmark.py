@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""This script compares the tracker's speed with PSI/J and bare commands, in Markdown tables.
+"""This script compares the tracker's speed with PSI/J, submitit and bare commands.
 
-The script needs the `benchmark` extra. It starts a private Slurm and PostgreSQL, so it also needs
-root on Debian. Name TRIALS to run only those. The exit status is 1 if a target is missed or a
-verdict is wrong.
+It prints Markdown tables, and needs the `benchmark` extra. It starts a private Slurm and
+PostgreSQL, so it also needs root on Debian. Name TRIALS to run only those. The exit status is 1 if
+a target is missed or a verdict is wrong.
 """
 
 import sys
@@ -22,6 +22,7 @@ TRIALS = {
     "jobs": ("benchmarks.slurm:separate_jobs", 1_000),
     "array": ("benchmarks.slurm:array", 1_000),
     "sweep": ("benchmarks.sweep:trial", 10_000),
+    "functions": ("benchmarks.functions:trial", 100),
     "history": ("benchmarks.history:trial", 100_000),
     "sqlite": ("benchmarks.writing:on_sqlite", 10_000),
     "postgres": ("benchmarks.writing:on_postgres", 10_000),
@@ -50,7 +51,7 @@ The functions are named by strings, so that one trial's imports do not count as 
     help="Repeat each short measurement this many times, and report the median.",
 )
 def main(trials: tuple[str, ...], scale: float, rounds: int) -> None:
-    if not all(map(find_spec, ("htcondor2", "psij", "psycopg"))):
+    if not all(map(find_spec, ("htcondor2", "psij", "psycopg", "submitit"))):
         raise click.ClickException("install the tracker with its `benchmark` extra")
     ignore_user_state()
     figures: list[Figure] = []

@@ -16,7 +16,8 @@ def machine() -> str:
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}; "
         f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
-        f"PSI/J {version('psij-python')}, htcondor {version('htcondor')}"
+        f"PSI/J {version('psij-python')}, submitit {version('submitit')}, "
+        f"htcondor {version('htcondor')}"
     )
 
 

@@ -8,8 +8,10 @@ import weakref
 from typing import TYPE_CHECKING, Any, Unpack
 
 from tracker import config as settings
+from tracker.api import remarks
 from tracker.api.base import Base
 from tracker.api.options import JobOptions, JobRef, PathLike
+from tracker.api.requests import checked_options
 from tracker.core.errors import InputError
 from tracker.intake.catching_up.run import caught_up
 from tracker.reconfigure import last_good
@@ -35,11 +37,13 @@ class Executing(Base):
         """
         from tracker.functions import watchers
         from tracker.functions.executor import JobExecutor
+        from tracker.functions.submission import Submitter
 
         if python is not None and not (isinstance(python, str | os.PathLike) and python):
             raise InputError("python must be the path or the name of an interpreter")
         interpreter = None if python is None else os.fspath(python)
-        return JobExecutor(watchers.of(self._context), options, interpreter)
+        submitter = Submitter(self._context, checked_options(options), interpreter, remarks.warn)
+        return JobExecutor(watchers.of(self._context), submitter)
 
     def future(self, job: JobRef, /) -> JobFuture[Any]:
         """Return a future for a job that an executor has submitted, in this process or another.

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
@@ -49,10 +49,10 @@ def _results_of(
 class JobExecutor(Executor):
     """This `concurrent.futures.Executor` runs functions as jobs. Get one from `executor`."""
 
-    def __init__(self, watcher: Watcher, options: Mapping[str, Any], python: str | None) -> None:
+    def __init__(self, watcher: Watcher, submitter: Submitter) -> None:
         """This constructor is not public."""
         self._watcher = watcher
-        self._submitter = Submitter(watcher.context, options, python)
+        self._submitter = submitter
         self._lock = threading.RLock()
         self._followed: WeakKeyDictionary[FollowedJob, None] = WeakKeyDictionary()
         """These are weak, so that a result is freed as soon as the caller drops its future."""

@@ -59,6 +59,7 @@ class FollowedJob:
         """While the job is followed, this asks for jobs to be cancelled."""
         self.rerun: tuple[datetime, Mapping[str, Any]] | None = None
         """If the job did not finish and ended before this time, it runs again with the options."""
+        self._refusal: tuple[int, str] | None = None
         self.gives_up_at: float | None = None
         """This is set once the job has ended, if its results are late."""
 
@@ -71,10 +72,17 @@ class FollowedJob:
         """Return the number of the future's call, or None if another thread has taken it."""
         return self._open.pop(future, None)
 
+    def note_rerun(self, problem: str | None) -> None:
+        """Note that a rerun has been tried. If it was refused, the job's old error will say why."""
+        self.rerun = None
+        self._refusal = (self.job.attempt, problem) if problem else None
+
     def end(self, ending: Ending) -> None:
         """Give each open future its outcome."""
         for future, call in self._open.copy().items():
             outcome = self._together(ending) if self._as_list else ending.outcome(call)
+            if outcome.error and self._refusal and self._refusal[0] == self.job.attempt:
+                outcome.error.add_note(f"The job was not run again: {self._refusal[1]}")
             self._complete(future, outcome)
 
     def fail(self, error: BaseException) -> None:

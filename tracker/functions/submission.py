@@ -1,6 +1,6 @@
 """This module turns calls into stored jobs, or finds the jobs that an earlier run made of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -33,9 +33,15 @@ class Submitted(NamedTuple):
 class Submitter:
     """A submitter has the options of one executor. Only one thread at a time may use it."""
 
-    def __init__(self, context: Context, options: Mapping[str, Any], python: str | None) -> None:
+    def __init__(
+        self,
+        context: Context,
+        options: Mapping[str, Any],
+        python: str | None,
+        warn: Callable[[Iterable[str]], None],
+    ) -> None:
         """Check the options, or raise `InputError`."""
-        self._context, self._python = context, python
+        self._context, self._python, self._warn = context, python, warn
         self._options = job_list.merge(options, {})
         if own := sorted(self._options.keys() & {"script", "args", "command", "array"}):
             raise InputError(f"an executor runs functions, so it has no option {own[0]}")
@@ -94,6 +100,7 @@ class Submitter:
             "array": f"0-{len(calls.chunks) - 1}" if calls.is_array else None,
         }
         (job,) = intake.prepare_all([("", job_list.to_request(own, self._options))])
+        self._warn(intake.dependencies.notes())
         job = _with_calls(job, str(directory))
         is_unused = True
         try:

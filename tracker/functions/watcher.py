@@ -3,6 +3,7 @@
 The wait is the one that commands make, so it does the daemon's work if there is no daemon.
 """
 
+import os
 import threading
 import time
 import warnings
@@ -43,11 +44,14 @@ class Watcher:
         """The wait has yet to take up the jobs with these ids."""
         self._thread: threading.Thread | None = None
         self._is_closed = False
+        self._pid = os.getpid()
         self._next_late_look = 0.0
 
     def require_open(self) -> None:
         if self._is_closed:
             raise TrackerError("the tracker has been closed")
+        if os.getpid() != self._pid:
+            raise TrackerError("this executor is the parent process's; make a new one here")
 
     def follow(self, jobs: Iterable[FollowedJob]) -> None:
         with self._changed:
@@ -187,14 +191,13 @@ class Watcher:
         for alike in again.values():
             ids = [followed.job.id for followed, _ in alike]
             try:
-                rerun(self.context, ids, alike[0][1])
+                problems = rerun(self.context, ids, alike[0][1]).problems
             except InputError as error:
-                for followed, _ in alike:
-                    followed.fail(CallError(f"cannot run it again: {error}", followed.job))
+                problems = dict.fromkeys(ids, str(error))
             with self._changed:
                 self._joining.update(ids)
             for followed, _ in alike:
-                followed.rerun = None
+                followed.note_rerun(problems.get(followed.job.id))
         return others
 
     def _end(self, over: Sequence[FollowedJob]) -> None:
