@@ -21,6 +21,12 @@ from tracker.store import user_sql
 PRINTED = {
     "README.md": "finished 0\n",
     "docs/python.md": "<Job 1 'expr[0]' failed (exit code 2) n=0> expr: division by zero\n\n",
+    "docs/functions.md#functions-as-jobs": (
+        "[2.0, 4.0]\nZeroDivisionError('division by zero') failed\n"
+    ),
+    "docs/functions.md#results-that-outlive-the-program": (
+        "first [0, 1, 4] [1, 2, 3]\nagain [0, 1, 4] [1, 2, 3]\n4\n"
+    ),
 }
 QUERIES = every("sql")
 MESSAGE = the("json", "docs/reporters.md#the-message")
@@ -35,7 +41,8 @@ def test_the_state_diagram_is_the_machines(example):
 @each("python")
 def test_python_runs(reader, example):
     reader.config.unlink()
-    assert reader.follow(example.text, (sys.executable, "-c")) == PRINTED[example.page]
+    printed = PRINTED.get(str(example)) or PRINTED[example.page]
+    assert reader.follow(example.text, (sys.executable, "-c")) == printed
 
 
 @each("toml")

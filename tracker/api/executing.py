@@ -13,12 +13,12 @@ from tracker.api.base import Base
 from tracker.api.options import JobOptions, JobRef, PathLike
 from tracker.api.requests import checked_options
 from tracker.core.errors import InputError
+from tracker.functions.executor import JobExecutor
+from tracker.functions.future import JobFuture
 from tracker.intake.catching_up.run import caught_up
 from tracker.reconfigure import last_good
 
 if TYPE_CHECKING:
-    from tracker.functions.executor import JobExecutor
-    from tracker.functions.future import JobFuture
     from tracker.functions.watcher import Watcher
 
 _own_watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
@@ -36,7 +36,6 @@ class Executing(Base):
         interpreter on the nodes, and is this program's own by default.
         """
         from tracker.functions import watchers
-        from tracker.functions.executor import JobExecutor
         from tracker.functions.submission import Submitter
 
         if python is not None and not (isinstance(python, str | os.PathLike) and python):

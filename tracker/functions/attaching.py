@@ -7,7 +7,7 @@ from typing import Any
 from tracker.core.errors import InputError, TrackerError
 from tracker.core.public import Job
 from tracker.functions import runner
-from tracker.functions.calls import ABOUT, BLOCK
+from tracker.functions.call_files import ABOUT, BLOCK
 from tracker.functions.future import FollowedJob, JobFuture
 from tracker.functions.watcher import Watcher
 from tracker.hosts.operations import Read

@@ -10,24 +10,22 @@ import hashlib
 import inspect
 import io
 import pickle
+import sys
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
 
 from tracker.core.errors import InputError
+from tracker.functions.call_files import is_installed
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, pickle.PickleBuffer)
 _METHODS = (FunctionType, classmethod, staticmethod, property)
-
-
-def of_function(function: object) -> str:
-    """Return a digest of a function's code, and of the values that it takes to the node."""
-    return of_value((function, inspect.getattr_static(type(function), "__call__", None)))
 
 
 def of_value(value: object) -> str:
@@ -101,30 +99,42 @@ class _Digests:
         """Return a function's code, and the values that it uses.
 
         The node gives an imported function its values itself, and here they may be caches or the
-        like. So of those, only constant defaults and functions from the same module count.
+        like. So of those, only constants and the user's own functions and classes count.
         """
-        names = _global_names(function.__code__) & function.__globals__.keys()
-        used = {name: function.__globals__[name] for name in names}
+        variables, attributes = _names_in(function.__code__)
+        used = {name: value for name, value in function.__globals__.items() if name in variables}
+        used |= {
+            f"{name}.{attribute}": value
+            for name, module in used.items()
+            if isinstance(module, ModuleType) and _is_users(module.__name__)
+            for attribute, value in vars(module).items()
+            if attribute in attributes and self._is_code_or_constant(attribute, value)
+        }
         defaults = dict(enumerate(function.__defaults__ or ())) | (function.__kwdefaults__ or {})
         if self._is_copied(function):
             return function.__code__, used, defaults, function.__closure__, vars(function)
-        helpers = {
-            name: value
-            for name, value in used.items()
-            if isinstance(value, FunctionType)
-            and value.__globals__ is function.__globals__
-            and not self._is_copied(value)
-        }
-        constants = {name: value for name, value in defaults.items() if type(value) in _PLAIN}
-        return _name_of(function), function.__code__, _wrapped_code(function), helpers, constants
+        if not _is_users(function.__module__):
+            return _name_of(function), _wrapped_code(function)
+        used = {name: it for name, it in used.items() if self._is_code_or_constant(name, it)}
+        defaults = {name: value for name, value in defaults.items() if type(value) in _PLAIN}
+        return _name_of(function), function.__code__, _wrapped_code(function), used, defaults
+
+    def _is_code_or_constant(self, name: str, value: object) -> bool:
+        if isinstance(value, FunctionType | type):
+            return _is_users(value.__module__) and not self._is_copied(value)
+        return name.rpartition(".")[2].isupper() and type(value) in _PLAIN
 
     def _of_class(self, cls: type) -> Iterable[object]:
-        """Return a class's name, and what a copied one defines.
+        """Return a class's name, and what a copied one defines, or the code of the user's own.
 
         What Python and libraries keep under names such as `__slotnames__` changes as they run.
         """
         if not self._is_copied(cls):
-            return [_name_of(cls)]
+            if not _is_users(cls.__module__):
+                return [_name_of(cls)]
+            methods = {name: it for name, it in vars(cls).items() if isinstance(it, _METHODS)}
+            code = {name: _wrapped_code(getattr(it, "fget", it)) for name, it in methods.items()}
+            return _name_of(cls), cls.__bases__, code
         defined = {
             name: value
             for name, value in vars(cls).items()
@@ -176,10 +186,20 @@ def _wrapped_code(function: Any) -> CodeType | None:
     return getattr(inspect.unwrap(function), "__code__", None)
 
 
-def _global_names(code: CodeType) -> set[str]:
+def _names_in(code: CodeType) -> tuple[set[str], set[str]]:
+    """Return the global variables that code reads, and all its names, such as attributes."""
     steps = dis.get_instructions(code)
-    names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return names.union(*(_global_names(it) for it in code.co_consts if isinstance(it, CodeType)))
+    variables = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    inner = [_names_in(it) for it in code.co_consts if isinstance(it, CodeType)]
+    return variables.union(*(it[0] for it in inner)), set(code.co_names).union(
+        *(it[1] for it in inner)
+    )
+
+
+def _is_users(module: str) -> bool:
+    """Return whether a module is the user's own, and was not installed."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return file is not None and not is_installed(Path(file))
 
 
 def _name_of(value: FunctionType | type) -> str:

@@ -13,7 +13,8 @@ from tracker.core.public import Job
 from tracker.core.request import LogRequest
 from tracker.core.states import Reason, State
 from tracker.functions import results, runner
-from tracker.functions.results import Outcome, Recorded
+from tracker.functions.calls import Outcome
+from tracker.functions.results import Recorded
 from tracker.hosts.base import HostDownError
 from tracker.hosts.operations import Outcomes
 from tracker.jobfiles.wrapper import AttemptFiles

@@ -5,16 +5,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from types import TracebackType
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
 from tracker.core.errors import InputError
 from tracker.core.states import State
 from tracker.functions.calls import Arguments, Calls
 from tracker.functions.future import FollowedJob, JobFuture, cancel_all
-from tracker.functions.submission import Submitter
-from tracker.functions.watcher import Watcher
 from tracker.store import queries
+
+if TYPE_CHECKING:  # Every command imports this module, and these would slow its start.
+    from tracker.functions.submission import Submitter
+    from tracker.functions.watcher import Watcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,7 +51,7 @@ def _results_of(
 class JobExecutor(Executor):
     """This `concurrent.futures.Executor` runs functions as jobs. Get one from `executor`."""
 
-    def __init__(self, watcher: Watcher, submitter: Submitter) -> None:
+    def __init__(self, watcher: "Watcher", submitter: "Submitter") -> None:
         """This constructor is not public."""
         self._watcher = watcher
         self._submitter = submitter

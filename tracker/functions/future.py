@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from tracker.core.public import Job
 from tracker.core.states import State
-from tracker.functions.endings import Ending
-from tracker.functions.results import Outcome
+from tracker.functions.calls import Outcome
 
 T = TypeVar("T")
 
@@ -77,10 +76,10 @@ class FollowedJob:
         self.rerun = None
         self._refusal = (self.job.attempt, problem) if problem else None
 
-    def end(self, ending: Ending) -> None:
-        """Give each open future its outcome."""
+    def end(self, outcome_of: Callable[[int], Outcome]) -> None:
+        """Give each open future its outcome. The calls are numbered from 0."""
         for future, call in self._open.copy().items():
-            outcome = self._together(ending) if self._as_list else ending.outcome(call)
+            outcome = self._together(outcome_of) if self._as_list else outcome_of(call)
             if outcome.error and self._refusal and self._refusal[0] == self.job.attempt:
                 outcome.error.add_note(f"The job was not run again: {self._refusal[1]}")
             self._complete(future, outcome)
@@ -90,8 +89,8 @@ class FollowedJob:
         for future in self._open.copy():
             self._complete(future, Outcome(error=error))
 
-    def _together(self, ending: Ending) -> Outcome:
-        outcomes = [ending.outcome(call) for call in range(self._calls)]
+    def _together(self, outcome_of: Callable[[int], Outcome]) -> Outcome:
+        outcomes = list(map(outcome_of, range(self._calls)))
         failures = (outcome for outcome in outcomes if outcome.error is not None)
         return next(failures, Outcome([outcome.value for outcome in outcomes]))
 

@@ -25,7 +25,7 @@ class Fingerprint(NamedTuple):
     @classmethod
     def of(cls, calls: Calls, setting: object) -> "Fingerprint":
         arguments = ([tuple(it) for it in calls.arguments], calls.chunksize, calls.is_array)
-        return cls(digest.of_function(calls.function), *map(digest.of_value, (arguments, setting)))
+        return cls(*map(digest.of_value, (calls.function, arguments, setting)))
 
     def __str__(self) -> str:
         return "/".join(self)

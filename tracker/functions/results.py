@@ -14,7 +14,8 @@ from typing import NamedTuple
 from tracker.core.errors import CallError
 from tracker.core.public import Job
 from tracker.functions import runner
-from tracker.functions.calls import BLOCK
+from tracker.functions.call_files import BLOCK
+from tracker.functions.calls import Outcome
 from tracker.hosts.base import Host
 from tracker.hosts.operations import Collect, Content, Outcomes, Read
 from tracker.jobfiles.wrapper import AttemptFiles
@@ -24,13 +25,6 @@ _FIRST_BLOCK = 2**16
 
 class RemoteTracebackError(Exception):
     """This stands as the cause of a function's exception, so that its traceback is printed too."""
-
-
-class Outcome(NamedTuple):
-    """A call has either a value or an error."""
-
-    value: object = None
-    error: BaseException | None = None
 
 
 class Record(NamedTuple):

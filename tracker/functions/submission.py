@@ -9,7 +9,7 @@ from tracker.context import Context
 from tracker.core.arrays import MAX_JOBS
 from tracker.core.errors import InputError, TrackerError
 from tracker.core.request import Request, RerunRequest
-from tracker.functions import calls as call_files
+from tracker.functions import call_files
 from tracker.functions.calls import Calls
 from tracker.functions.keys import Fingerprint, Keys
 from tracker.hosts.base import Host

@@ -215,7 +215,7 @@ class Watcher:
                 if ending.patience and now < followed.gives_up_at:
                     self._next_late_look = time.monotonic() + _LOOK_AGAIN_SECONDS
                 else:
-                    followed.end(ending)
+                    followed.end(ending.outcome)
                     self._release(followed)
 
     def _release(self, followed: FollowedJob) -> None:
