@@ -181,7 +181,11 @@ class Config:
     def tables_with_secrets(self) -> list[Mapping[str, object]]:
         """Return the tables of the settings that may name a secret."""
         web = self.web.model_dump(exclude_none=True)
-        return [*self.sources.values(), *self.reporters.values(), web]
+        nested = (source.get("profiles") for source in self.sources.values())
+        profiles = [
+            p for n in nested if isinstance(n, dict) for p in n.values() if isinstance(p, dict)
+        ]
+        return [*self.sources.values(), *profiles, *self.reporters.values(), web]
 
 
 def default_file() -> Path:

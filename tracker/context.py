@@ -38,6 +38,7 @@ _OWN_FILE_PREFIXES = (
     "jobs",
     "journal",
     "local",
+    "runners",
     "scripts",
     "ssh",
 )
@@ -90,6 +91,11 @@ class Context:
             reporter.close()
         for cluster in self.clusters.values():
             cluster.host.close()
+
+    def max_active(self, group: str) -> int | None:
+        """Return the lowest cap that the settings put on a group, in its table or a source's."""
+        caps = (source.max_active(group) for source in self.sources.values())
+        return min(filter(None, (self.config.group(group).max_active, *caps)), default=None)
 
     def host_of(self, cluster: str) -> Host:
         """Return a cluster's host, or this machine if the cluster is not in the settings."""

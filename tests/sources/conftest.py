@@ -1,6 +1,9 @@
 import pytest
 
+from tests.support.fake_actions import FakeActions
 from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, FakeBuildkite
+from tests.support.fake_github import TOKEN
+from tests.support.runner_nodes import GitHubNodes, install_github_runner
 
 
 @pytest.fixture
@@ -13,3 +16,20 @@ def ci(rig, monkeypatch):
         )
         fake.configure()
         yield fake
+
+
+@pytest.fixture
+def gh(rig, monkeypatch):
+    monkeypatch.setenv("GH_TOKEN", TOKEN)
+    with FakeActions(lambda: rig.now) as fake:
+        fake.runner_dir = install_github_runner(rig.site.folder / "actions-runner")
+        fake.configure = lambda **more: rig.reconfigure(
+            **fake.settings(**{"runner_dir": fake.runner_dir} | more)
+        )
+        fake.configure()
+        yield fake
+
+
+@pytest.fixture
+def nodes(rig, gh):
+    return GitHubNodes(rig, gh)

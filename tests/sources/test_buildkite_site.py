@@ -131,7 +131,7 @@ def test_the_file_of_excluded_nodes_is_read_at_the_submission_and_a_fault_in_it_
         assert words in rig.why(1)
         assert words in error(rig)
         assert words in finding(rig).detail
-        assert rig.stuck() == [(None, "unreachable")]
+        assert rig.stuck() == [(None, "misconfigured")]
     file.write_text("new")
     rig.poll()
     cycle(rig)

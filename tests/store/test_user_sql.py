@@ -12,6 +12,8 @@ PROMISED = {
     "attempts": "job_id attempt native_id runs hosts outcome exit_code submitted_at started_at "
     "ended_at project cpus gpus",
     "effects": "id job_id target kind status tries last_error next_try_at",
+    "ci_jobs": "job_id source cluster profile repository workflow name ci_id url branch commit_sha "
+    "state reason created_at ended_at queue_seconds batch_queue_seconds run_seconds",
     "usage": "job_id attempt run cluster account outcome reason status note started_at ended_at "
     "run_seconds cpu_seconds max_rss_bytes node_rss_bytes gpu_utilization gpu_memory_bytes "
     "energy_joules nodes cpus gpus gpu_type memory_bytes requested_cpus requested_gpus "

@@ -15,7 +15,7 @@ from pathlib import Path
 
 SBATCH_FLAGS = (
     "parsable hold job-name chdir output open-mode error export cpus-per-task ntasks nodes gpus "
-    "mem time partition account comment clusters qos array exclude gres reservation"
+    "mem time partition account comment clusters qos array exclude gres reservation no-requeue"
 )
 
 

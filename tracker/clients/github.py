@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, TypeVar
@@ -30,7 +30,7 @@ _MAX_PAGES = 100
 _REFRESH_AHEAD = timedelta(minutes=5)
 _SECONDARY_LIMIT = Backoff(first=timedelta(minutes=1), longest=timedelta(hours=1))
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-_REPO = r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+"
+REPOSITORY = r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+"
 _TOO_FAST = re.compile(rb'rate limit|submitted too quickly|abuse detection|"abuse"', re.IGNORECASE)
 """Only these words in its body tell some limits on the rate from a refusal."""
 _NO_PERMISSION = re.compile(
@@ -42,8 +42,8 @@ Status = Literal["pending", "success", "failure", "error"]
 M = TypeVar("M", bound=BaseModel)
 
 
-class _NotFoundError(RefusedError):
-    pass
+class NotFoundError(RefusedError):
+    """There is no such thing, or the credentials may not see it."""
 
 
 class NoPermissionError(TransientError):
@@ -106,10 +106,10 @@ class Client:
     def comment(self, pull: Pull, comment_id: int) -> Comment | None:
         """Fetch a comment, or return None if it has been deleted."""
         try:
-            return _parse_reply(
+            return parse_reply(
                 Comment, self._call("GET", f"/repos/{pull.repo}/issues/comments/{comment_id}")
             )
-        except _NotFoundError:
+        except NotFoundError:
             return None
 
     def own_comment(self, pull: Pull, is_wanted: Callable[[str], object]) -> Comment | None:
@@ -129,12 +129,12 @@ class Client:
 
     def post(self, pull: Pull, body: str) -> Comment:
         path = f"/repos/{pull.repo}/issues/{pull.number}/comments"
-        return _parse_reply(Comment, self._call("POST", path, {"body": body}))
+        return parse_reply(Comment, self._call("POST", path, {"body": body}))
 
     def edit(self, pull: Pull, comment: Comment, body: str) -> None:
         try:
             self._call("PATCH", f"/repos/{pull.repo}/issues/comments/{comment.id}", {"body": body})
-        except _NotFoundError:
+        except NotFoundError:
             raise TransientError(f"the comment on {pull} was deleted just now") from None
 
     def set_status(
@@ -164,9 +164,9 @@ class Client:
         does not tell such a token whose it is.
         """
         if self._access.app_id:
-            return f"{_parse_reply(_App, self._call_as_app('GET', '/app')).slug}[bot]"
+            return f"{parse_reply(_App, self._call_as_app('GET', '/app')).slug}[bot]"
         try:
-            return _parse_reply(_User, self._call("GET", "/user")).login
+            return parse_reply(_User, self._call("GET", "/user")).login
         except NoPermissionError as error:
             if "integration" in str(error):
                 return None
@@ -182,27 +182,36 @@ class Client:
         Only the `Link` header leads to the next page, because Gitea ignores the page number and
         returns all the comments every time.
         """
-        url = self._url(f"/repos/{pull.repo}/issues/{pull.number}/comments?per_page=100")
+        url = self.url(f"/repos/{pull.repo}/issues/{pull.number}/comments?per_page=100")
         for _ in range(_MAX_PAGES):
             try:
-                reply = self._send_authorized("GET", url, None)
-            except _NotFoundError as error:
+                reply = self.request("GET", url, None)
+            except NotFoundError as error:
                 raise RefusedError(f"there is no {pull}, or no access to it ({error})") from None
-            yield from _parse_reply(_Comments, reply).root
+            yield from parse_reply(_Comments, reply).root
             if not reply.next_page:
                 return
             url = reply.next_page
         raise RefusedError(f"{pull} has more than {_MAX_PAGES} pages of comments")
 
     def _call(self, method: str, path: str, body: Mapping[str, Any] | None = None) -> Reply:
-        return self._send_authorized(method, self._url(path), body)
+        return self.request(method, self.url(path), body)
 
-    def _send_authorized(self, method: str, url: str, body: Mapping[str, Any] | None) -> Reply:
+    def request(
+        self,
+        method: str,
+        url: str,
+        body: Mapping[str, Any] | None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        expected: Collection[int] = (),
+    ) -> Reply:
+        """Return the reply if it is a success or has an `expected` status, and otherwise raise."""
         with self._lock:
             if body is not None:
                 time.sleep(max(self._next_write - time.monotonic(), 0))
             try:
-                return self._send(method, url, self._token(), body)
+                return self._send(method, url, self._token(), body, headers, expected)
             finally:
                 if body is not None:
                     self._next_write = (
@@ -214,21 +223,29 @@ class Client:
             return self._access.token()
         if self._grant is None or self._grant.expires_at - self.now() < _REFRESH_AHEAD:
             path = f"/app/installations/{self._access.installation_id}/access_tokens"
-            self._grant = _parse_reply(_Grant, self._call_as_app("POST", path))
+            self._grant = parse_reply(_Grant, self._call_as_app("POST", path))
         return self._grant.token
 
     def _call_as_app(self, method: str, path: str) -> Reply:
         try:
             with self._lock:
-                return self._send(method, self._url(path), self._access.signature(self.now()), None)
+                return self._send(method, self.url(path), self._access.signature(self.now()), None)
         except (RefusedError, NoPermissionError) as error:
             # The fault is in the settings, not in one job's report.
             raise UnreachableError(f"check app_id and installation_id: {error}") from None
 
-    def _send(self, method: str, url: str, token: str, body: Mapping[str, Any] | None) -> Reply:
+    def _send(
+        self,
+        method: str,
+        url: str,
+        token: str,
+        body: Mapping[str, Any] | None,
+        headers: Mapping[str, str] | None = None,
+        expected: Collection[int] = (),
+    ) -> Reply:
         if self._pause and (left := self._pause[0] - self.now()) > timedelta(0):
             raise UnreachableError(self._pause[1], left)
-        headers = _HEADERS | {"Authorization": f"Bearer {token}"}
+        headers = {**_HEADERS, **(headers or {}), "Authorization": f"Bearer {token}"}
         reply = self.http.request(method, url, headers=headers, body=body)
         if wait := self._rate_limit_pause(reply):
             self._limits_in_a_row += 1
@@ -242,8 +259,8 @@ class Client:
             self._grant = None  # A token keeps the permissions that the App had when it was made.
             raise NoPermissionError(reply.complaint)
         if reply.status == 404:
-            raise _NotFoundError(reply.complaint)
-        return reply.check(self.now())
+            raise NotFoundError(reply.complaint)
+        return reply if reply.status in expected else reply.check(self.now())
 
     def _rate_limit_pause(self, reply: Reply) -> timedelta | None:
         """Return how long to wait if the reply reports a rate limit, and otherwise None."""
@@ -262,11 +279,11 @@ class Client:
             return _SECONDARY_LIMIT.after(self._limits_in_a_row + 1)
         return None
 
-    def _url(self, path: str) -> str:
+    def url(self, path: str) -> str:
         return self._access.api_url.rstrip("/") + path
 
 
-def _parse_reply(model: type[M], reply: Reply) -> M:
+def parse_reply(model: type[M], reply: Reply) -> M:
     """Parse a reply, or raise `TransientError` without quoting it, because it may hold a token."""
     try:
         return model.model_validate(reply.json())
@@ -275,7 +292,7 @@ def _parse_reply(model: type[M], reply: Reply) -> M:
 
 
 def _check_repo(repo: str) -> None:
-    _check(repo, _REPO, "a repository, as OWNER/NAME")
+    _check(repo, REPOSITORY, "a repository, as OWNER/NAME")
 
 
 def _check(text: str, pattern: str, what: str) -> None:

@@ -41,6 +41,8 @@ class Policy(Stored):
     handed_over: bool = False
     """True if someone else submitted the job on hold, for the tracker to release."""
     read_only: bool = False
+    single_use: bool = False
+    """True if the job is a CI runner, which cannot be run again."""
     reviewed: tuple[str, ...] = ()
     """These verdicts need verification. Each is `finished`, or the reason for a failure."""
     scheduler_log: str | None = None

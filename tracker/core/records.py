@@ -196,3 +196,14 @@ class NotSetUp:
 
 
 SubmitResult = Accepted | Rejected | TryLater | Unclear | NotSetUp
+
+
+class Description(NamedTuple):
+    """What a source has learnt about a job that it started. The journal has it by position."""
+
+    job_id: int
+    name: str
+    labels: dict[str, str]
+    """These replace all the job's labels."""
+    note: str | None = None
+    """This goes in the job's history."""

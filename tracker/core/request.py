@@ -128,7 +128,7 @@ def _parse_command(value: object) -> object:
     return value
 
 
-def _as_tuple(value: object) -> object:
+def as_tuple(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
@@ -240,6 +240,7 @@ Count = Annotated[int, BeforeValidator(_as_whole_number), Field(ge=1, lt=2**31)]
 Gpus = Annotated[Word, _matching(r"([\w.-]+:)?\d{1,9}", "must be a count, or TYPE:COUNT")]
 Megabytes = Annotated[int, BeforeValidator(lambda value: parse_memory(str(value)))]
 TimeLimit = Annotated[timedelta, BeforeValidator(_parse_time)]
+Export = Literal["all", "none"]
 Factor = Annotated[float, Field(gt=1, le=100)]
 Command = Annotated[tuple[Text, ...], _FAIL_FAST, BeforeValidator(_parse_command)]
 VariableName = Annotated[str, _matching(r"[A-Za-z_]\w*", "is not the name of a variable")]
@@ -267,7 +268,7 @@ class Request(Strict):
     output: PathText | None = None
     error: PathText | None = None
     env: dict[VariableName, Text] = Field(default_factory=dict)
-    export: Literal["all", "none"] | None = None
+    export: Export | None = None
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict)
     hold: bool = False
     cpus: Count | None = None
@@ -278,7 +279,7 @@ class Request(Strict):
     time: TimeLimit | None = None
     partition: Word | None = None
     account: Word | None = None
-    scheduler_options: Annotated[tuple[PathText, ...], _FAIL_FAST, BeforeValidator(_as_tuple)] = ()
+    scheduler_options: Annotated[tuple[PathText, ...], _FAIL_FAST, BeforeValidator(as_tuple)] = ()
     array: Annotated[InstanceOf[Array], BeforeValidator(parse_array)] | None = None
     group: Word | None = None
     prepare: PathText | None = None
@@ -396,7 +397,7 @@ class RerunRequest(ResourceOverrides):
     gpus: Gpus | None = None
     partition: Word | None = None
     account: Word | None = None
-    scheduler_options: Annotated[tuple[PathText, ...], BeforeValidator(_as_tuple)] = ()
+    scheduler_options: Annotated[tuple[PathText, ...], BeforeValidator(as_tuple)] = ()
     env: dict[VariableName, Text] = Field(default_factory=dict)
     script: PathText | None = None
     """This file takes the place of the one that the jobs were submitted with."""

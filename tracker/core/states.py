@@ -82,6 +82,15 @@ class Step(StrEnum):
     DOWNLOAD = "download"
 
 
+class Trouble(StrEnum):
+    """A trouble says what kind of error a source has. `tracker stuck` gives it as the cause."""
+
+    UNREACHABLE = "unreachable"
+    MISCONFIGURED = "misconfigured"
+    STOPPED = "stopped"
+    """The source has stopped its own submissions, because they fail."""
+
+
 class Outcome(StrEnum):
     """An outcome says how an attempt ended."""
 

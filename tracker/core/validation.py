@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -122,8 +122,11 @@ def _describe_problem(model: type[BaseModel], problem: ErrorDetails, noun: str, 
 
 def _keys_at(model: type[BaseModel], path: list[str]) -> Collection[str]:
     """Return the keys that are allowed in the nested table at this path."""
-    for key in path:
+    keys = iter(path)
+    for key in keys:
         annotation = model.model_fields[key].annotation
+        if get_origin(annotation) is dict:  # The next key is the name of one of its tables.
+            annotation, _ = get_args(annotation)[1], next(keys, None)
         for inner in get_args(annotation) if isinstance(annotation, UnionType) else [annotation]:
             if isinstance(inner, type) and issubclass(inner, BaseModel):
                 model = inner

@@ -15,7 +15,7 @@ from tracker.context import Context
 from tracker.daemon.pass_log import PassLog
 from tracker.engine.admit import admit
 from tracker.engine.hooks import run_hooks
-from tracker.engine.poll_source import poll_source
+from tracker.engine.poll_source import has_news, poll_source
 from tracker.engine.resync import resync
 from tracker.engine.send_reports import ReportSender
 from tracker.engine.verify import Verifier
@@ -143,7 +143,7 @@ class Worker(ABC):
 
 
 class SourceWorker(Worker):
-    """Polls one source."""
+    """Polls one source, and does so early if a glance between polls finds news."""
 
     def __init__(
         self,
@@ -156,15 +156,32 @@ class SourceWorker(Worker):
         super().__init__(context, lease, source.settings.poll_interval, passes)
         self._source = source
         self._stopping = stopping
+        self._next_glance: datetime | None = None
+        self._next_poll: datetime | None = None
+
+    def is_due(self) -> bool:
+        return not self.passes or (not self.finished and self._has_come(self._next_glance))
+
+    def reset_timers(self) -> None:
+        self._next_glance = self._next_poll = None
 
     def _abortables(self) -> Iterable[Abortable]:
         return [self._source]
 
     def _work(self) -> None:
-        if not self.finished:
-            source, is_alive = self._source, self._pass_log.is_alive
-            poll_source(self.context, source, self.lease, self._stopping, after_each=is_alive)
-            self._passed()
+        if self.finished:
+            return
+        context, source, is_alive = self.context, self._source, self._pass_log.is_alive
+        is_glance = self._has_come(self._next_glance) and not self._has_come(self._next_poll)
+        try:
+            if not is_glance or has_news(context, source):
+                self._next_poll = context.now() + self.interval
+                poll_source(context, source, self.lease, self._stopping, after_each=is_alive)
+                self._passed()
+        finally:
+            # A run of a set number of passes must not use them up early.
+            if source.glance_interval and self.max_passes is None:
+                self._next_glance = context.now() + source.glance_interval
 
 
 class ReporterWorker(Worker):

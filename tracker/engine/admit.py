@@ -27,7 +27,7 @@ def plan(context: Context) -> Plan:
         waiting = admission.waiting_for_slot(connection, context.clusters.keys(), context.now())
         taken = admission.slots_taken(connection)
     return Plan(
-        fill_slots(waiting, taken, lambda group: context.config.group(group).max_active),
+        fill_slots(waiting, taken, context.max_active),
         {
             job: f"it needed job {other}, which ended as {end}"
             for job, (other, end) in failed_dependencies.items()

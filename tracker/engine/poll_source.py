@@ -3,35 +3,57 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from threading import Event
 
 import sqlalchemy as sa
 
 from tracker.context import Context
 from tracker.core.chunks import chunks
+from tracker.core.errors import InputError, RefusedError, TransientError, UnreachableError
 from tracker.core.identity import ANYONE
 from tracker.core.job import Targets
 from tracker.core.policy import Policy
-from tracker.core.records import Observation
+from tracker.core.public import Job
+from tracker.core.records import Description, Observation
 from tracker.core.spec import Spec
-from tracker.core.states import Action, Reason
+from tracker.core.states import Action, Reason, Trouble
 from tracker.engine import verify
+from tracker.hosts.base import HostDownError
 from tracker.intake import adopt, create, from_source, subscriptions
 from tracker.intake.create import as_name
 from tracker.jobfiles import wrapper
 from tracker.lifecycle import control
+from tracker.lifecycle.events import Event as JobEvent
 from tracker.lifecycle.machine import JobUpdate
 from tracker.lifecycle.observations import apply_observation, begin_tracking
 from tracker.reconfigure import locations
 from tracker.reporters.base import JobFacts
-from tracker.sources.base import FAILURES, MAX_OBSERVATIONS, ActiveJob, PollInput, PollResult
+from tracker.sources.base import (
+    FAILURES,
+    MAX_OBSERVATIONS,
+    ActiveJob,
+    Errand,
+    PollInput,
+    PollResult,
+)
 from tracker.sources.registry import AnySource
-from tracker.store import components, jobs, leases, native_ids, new_jobs, pauses, queries
+from tracker.store import (
+    components,
+    descriptions,
+    jobs,
+    leases,
+    native_ids,
+    new_jobs,
+    pauses,
+    queries,
+)
 from tracker.store.components import Health
 from tracker.store.database import lock_inserts
 from tracker.store.leases import Lease
 from tracker.store.new_jobs import NewJob
 from tracker.system import log
+from tracker.system.files import describe
 
 _POLICY = Policy(adopted=True, read_only=True)
 
@@ -58,11 +80,13 @@ def poll_source(
         ):
             after_each()
     except FAILURES as error:
-        health = replace(before, polled_at=began, error=str(error))
+        trouble = Trouble.MISCONFIGURED if isinstance(error, InputError) else None
+        health = replace(before, polled_at=began, error=str(error), trouble=trouble)
     else:
         if result is None:
             return
-        health = Health(polled_at=began, reached_at=began, error=result.error)
+        trouble = result.trouble if result.error else None
+        health = Health(polled_at=began, reached_at=began, error=result.error, trouble=trouble)
     if health.error and stopping.is_set():  # The error may come from our own shutdown.
         return
     health = replace(health, poll_seconds=(context.now() - began).total_seconds())
@@ -90,9 +114,21 @@ def poll_input(context: Context, source: AnySource) -> PollInput:
             left_behind = new_jobs.live_keys(connection, source.cluster.name, keys, not_from=others)
             return new_jobs.known_keys(connection, source.name, keys) | left_behind
 
+    def recent(after: int, keys: Sequence[str]) -> Sequence[Job]:
+        with context.database.read() as connection:
+            return queries.recent_from(connection, source.name, source.cluster.name, after, keys)
+
     with context.database.read() as connection:
         cursor = components.cursor(connection, leases.for_source(source.name))
-    return PollInput(context.now(), cursor, live, known)
+    return PollInput(context.now(), cursor, live, known, recent)
+
+
+def has_news(context: Context, source: AnySource) -> bool:
+    """Return whether a source wants a poll before its time. Only a poll reports a failure."""
+    try:
+        return source.has_news(poll_input(context, source))
+    except FAILURES:
+        return False
 
 
 def without_paused_work(context: Context, source: AnySource, result: PollResult) -> PollResult:
@@ -165,20 +201,59 @@ def _poll(context: Context, source: AnySource, lease: Lease, stopping: Event) ->
     if (result := source.poll(given)) is None:
         return None
     result = without_paused_work(context, source, result)
+    _describe(context, lease, result.descriptions)
     verify.conclude(context, lease, verify.after_poll(context, source, stopping))
     _cancel(context, source, lease, result.cancels)
     adopt.from_source(context, lease, source.cluster, source.name, result.adoptions)
-    from_source.store_jobs(context, lease, source.name, result.to_submit)
-    if result.observations or result.cursor != given.cursor:
+    if (error := _run_errands(result.errands, stopping)) and not result.error:
+        is_mistake = isinstance(error, InputError)
+        trouble = Trouble.MISCONFIGURED if is_mistake else Trouble.UNREACHABLE
+        result = replace(result, error=str(error), trouble=trouble)
+    if not stopping.is_set() or not result.errands:  # The jobs may need an errand that was skipped.
+        from_source.store_jobs(context, lease, source.name, result.to_submit)
+    cursor = result.cursor() if callable(result.cursor) else result.cursor
+    if result.observations or cursor != given.cursor:
         locations.claim_scheduler(context, source.cluster)
         batches = list(chunks(result.observations, MAX_OBSERVATIONS)) or [()]
         for batch in batches:
             with lease.write() as connection:
                 updates = apply_observations(context, connection, source, batch, result.labels)
                 if batch is batches[-1]:
-                    components.set_cursor(connection, lease.name, result.cursor)
+                    components.set_cursor(connection, lease.name, cursor)
             jobs.log_transitions(updates)
     return result
+
+
+def _describe(context: Context, lease: Lease, described: Sequence[Description]) -> None:
+    for batch in lease.batches(described):
+        notes = {job_id: note for job_id, *_, note in batch}
+        with lease.write() as connection:
+            updates = jobs.begin_updates(connection, list(notes), context.now())
+            descriptions.put(connection, batch)
+            for update in updates:
+                if note := notes[update.job.id]:
+                    update.fire(JobEvent("note", detail=note))
+            jobs.write(connection, updates)
+        jobs.log_transitions(updates)
+
+
+def _run_errands(errands: Sequence[Errand], stopping: Event) -> Exception | None:
+    """Run the errands until an outage makes that pointless, and return the first error."""
+    errors: list[Exception] = []
+    for errand in takewhile(lambda _: not stopping.is_set(), errands):
+        failure = f"cannot {errand.description or 'prepare its jobs'}"
+        try:
+            errand.run()
+        except OSError as error:
+            errors.append(TransientError(f"{failure}: {describe(error)}"))
+        except (UnreachableError, HostDownError) as error:
+            errors.append(TransientError(f"{failure}: {error}"))
+            break
+        except (InputError, RefusedError) as error:
+            errors.append(InputError(f"{failure}: {error}"))
+        except FAILURES as error:
+            errors.append(TransientError(f"{failure}: {error}"))
+    return errors[0] if errors else None
 
 
 def _cancel(context: Context, source: AnySource, lease: Lease, causes: Mapping[int, str]) -> None:

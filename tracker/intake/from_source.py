@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tracker.context import Context
 from tracker.core.errors import InputError
-from tracker.core.policy import PLAIN
+from tracker.core.policy import Policy
 from tracker.core.request import Request
 from tracker.core.states import Reason
 from tracker.hosts.base import Host
@@ -56,16 +56,22 @@ def store_jobs(context: Context, lease: Lease, source: str, wanted: Sequence[Job
 
 def _prepare(intake: Intake, to_submit: JobToSubmit) -> tuple[NewJob, str | None]:
     """Return the job and None, or else a placeholder job and the reason why it cannot be run."""
-    request, policy, problem = to_submit
+    request, policy, problem, _ = to_submit
     if problem is None:
         try:
             job = intake.prepare("", request)
-            return replace(job, policy=replace(policy, gated=job.policy.gated)), None
+            if job.array:
+                raise InputError("its scheduler options ask for an array")
+            own = job.policy
+            policy = replace(policy, gated=own.gated, prepare=own.prepare, cleanup=own.cleanup)
+            return replace(job, policy=policy), None
         except InputError as error:
             problem = str(error)
     kept = request.model_dump(include={"cluster", "name", "key", "labels", "workdir", "output"})
+    if policy.single_use:  # Its source answers a refusal by stopping only the profile at fault.
+        kept |= {"workdir": "/", "output": None}
     job = intake.prepare("", Request(**kept, command=(*_REJECTED_COMMAND, problem)))
-    return replace(job, policy=PLAIN), problem
+    return replace(job, policy=Policy(single_use=policy.single_use)), problem
 
 
 def _make_output_directories(host: Host, wanted: Sequence[JobToSubmit]) -> None:

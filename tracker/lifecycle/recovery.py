@@ -75,6 +75,8 @@ def obstacle(job: JobSnapshot, listed: SchedulerRecord | None) -> str | None:
         return "it is waiting to be submitted already"
     if job.policy.adopted:
         return "it was adopted, so the tracker has no script to submit"
+    if job.policy.single_use:
+        return "a CI runner can be used only once; run the job again in its CI service"
     if listed is not None and not listed.phase.final:
         return f"the scheduler still has it ({listed.detail})"
     if job.verdict:

@@ -75,12 +75,18 @@ def dry_run(context: Context) -> Iterator[str]:
 def _describe_source(context: Context, source: AnySource) -> Iterator[str]:
     found = source.poll(poll_source.poll_input(context, source)) or PollResult()
     found = poll_source.without_paused_work(context, source, found)
+    if found.error:
+        yield f"report that {found.error}"
     for job, *_ in adopt.untracked(context, source.cluster, found.adoptions):
         yield f"adopt {job.native_id} ({job.name})"
-    for request, _, problem in found.to_submit:
-        what = f"{request.name} ({request.key})"
+    for request, _, problem, purpose in found.to_submit:
+        what = f"{request.name} {purpose or f'({request.key})'}"
         flags = " ".join(request.scheduler_options)
         yield f"reject {what}: {problem}" if problem else f"submit {what} {flags}".rstrip()
+    for job_id, name, _, note in found.descriptions:
+        if note:
+            yield f"name job {job_id} {name!r}, since {note}"
+    yield from filter(None, (errand.description for errand in found.errands))
     for job_id, why in found.cancels.items():
         yield f"cancel job {job_id}: {why}"
     for job_id, _, final in verify.after_poll(context, source, Event()):

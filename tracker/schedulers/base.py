@@ -168,6 +168,8 @@ class Scheduler(ABC, Generic[S]):
     """A record's allocation has the run's memory, even if a directive or a default chose it."""
     keeps_outcomes_in_logs: ClassVar[bool] = False
     """This flag is true if only a job's own log, and no accounting, says how the job ended."""
+    no_requeue_options: ClassVar[tuple[str, ...]] = ()
+    """These scheduler options keep the scheduler from starting a job a second time."""
     default_variables: ClassVar[tuple[str, ...]] = ()
     """Variables with these prefixes set defaults for the submit command.
 

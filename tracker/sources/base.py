@@ -12,9 +12,10 @@ from tracker.core.errors import InputError, ServiceError
 from tracker.core.job import Verdict
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.public import Job
-from tracker.core.records import AdoptableJob, Observation
+from tracker.core.records import AdoptableJob, Description, Observation
 from tracker.core.request import AdoptRequest, Request
 from tracker.core.spec import Spec
+from tracker.core.states import Trouble
 from tracker.core.validation import PositiveDuration, Strict
 from tracker.hosts.base import HostDownError
 from tracker.jobfiles.verification import Verification, VerificationInput
@@ -52,6 +53,8 @@ class PollInput(NamedTuple):
     """A function that reads the source's jobs that have not ended."""
     known: Callable[[Sequence[str]], Collection[str]]
     """A function that returns those of some keys that the source's jobs have, ended or not."""
+    recent: Callable[[int, Sequence[str]], Sequence[Job]] = lambda after, keys: ()
+    """A function that reads the source's jobs that follow an id or have one of some keys."""
 
 
 class Adoption(NamedTuple):
@@ -70,6 +73,17 @@ class JobToSubmit(NamedTuple):
     policy: Policy = PLAIN
     problem: str | None = None
     """Why the job cannot be run. It is stored all the same, and fails as `rejected`."""
+    purpose: str = ""
+    """What a dry run says that the job is for."""
+
+
+class Errand(NamedTuple):
+    """A change outside the database that a poll calls for. It must be safe to repeat."""
+
+    description: str | None
+    """These words complete a sentence that begins with "would". A dry run omits one with none."""
+    run: Callable[[], None]
+    """This may raise `OSError`, or one of `FAILURES`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,11 +99,17 @@ class PollResult:
     """Events in the order in which they happened. The last batch is committed with the cursor."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """The labels for jobs that are observed for the first time."""
-    cursor: str | None = None
+    descriptions: Sequence[Description] = ()
+    errands: Sequence[Errand] = ()
+    """These are run in order, before the jobs of `to_submit` are stored."""
+    cursor: str | Callable[[], str] | None = None
+    """A function is called after the errands, so that the cursor can record what they did."""
     more: bool = False
     """True if the source should be polled again at once."""
     error: str | None = None
     """A fault that the poll met, although the rest of this result is good."""
+    trouble: Trouble = Trouble.UNREACHABLE
+    """What kind of fault that is."""
 
 
 class ReadyJob(NamedTuple):
@@ -143,6 +163,8 @@ class Source(ABC, Generic[S]):
     """True if `verify` works from what the last poll fetched. It is then called after each poll."""
     amends: ClassVar[bool] = False
     """True if `amend` is to be called before the source's jobs are submitted."""
+    glance_interval: ClassVar[timedelta | None] = None
+    """How often `has_news` is to be called between polls, if at all."""
 
     def __init__(
         self, name: str, settings: S, cluster: Cluster, now: Callable[[], datetime]
@@ -163,6 +185,18 @@ class Source(ABC, Generic[S]):
     def settings_files(self) -> Sequence[Path]:
         """Return the files that the source read when it was built. A change builds it again."""
         return ()
+
+    def max_active(self, group: str) -> int | None:
+        """Return the cap that the source's own settings put on a group, if any."""
+        return None
+
+    def sample_requests(self) -> Mapping[str, Request]:
+        """Return a job for `tracker doctor` to check, for each named part of the settings."""
+        return {}
+
+    def has_news(self, poll_input: PollInput) -> bool:
+        """Return whether the next poll should come at once. Ask no service, or raise as `poll`."""
+        return False
 
     def amend(self, subject: AmendmentInput) -> Mapping[int, Amendment | Deferral]:
         """Decide, by id, which jobs to submit in another form or later. Change and raise nothing.
@@ -189,3 +223,8 @@ class Source(ABC, Generic[S]):
     @abstractmethod
     def check_health(self) -> str:
         """Describe the source's state for `tracker doctor`, or raise as `poll` does."""
+
+
+def printable(text: str, max_length: int) -> str:
+    """Return the start of a text that anyone may have written, as one printable line."""
+    return "".join(c if c.isprintable() else " " for c in text[:max_length])

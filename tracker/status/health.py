@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tracker.context import Context
 from tracker.core.public import ClusterHealth
-from tracker.core.states import State, Step
+from tracker.core.states import State, Step, Trouble
 from tracker.schedulers.registry import Cluster
 from tracker.status import workers
 from tracker.store import components as stored
@@ -59,6 +59,7 @@ class ServiceStatus:
     passed_at: datetime | None
     pass_error: str | None
     paused: Pause | None
+    trouble: Trouble | None = None
 
 
 def services(context: Context) -> list[ServiceStatus]:
@@ -94,6 +95,7 @@ def services(context: Context) -> list[ServiceStatus]:
                 passed_at=worker.passed_at if worker else None,
                 pass_error=worker.error if worker else None,
                 paused=paused.get(lease),
+                trouble=health.trouble,
             )
         )
     return found

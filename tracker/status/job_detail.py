@@ -16,6 +16,7 @@ from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.reporters.github.reporter import COMMIT, PULL, REPO
 from tracker.sources.buildkite.launch import BUILD, PAGE
 from tracker.sources.eessi import job_files
+from tracker.sources.runners import labels as runner_labels
 from tracker.status import explain
 from tracker.status.redaction import redact
 from tracker.store import queries
@@ -34,10 +35,12 @@ def is_web_address(text: str) -> bool:
 
 
 def links_of(config: Config, job: Job) -> Iterator[Link]:
-    """Yield links to the Buildkite build, pull request and commit that the job's labels name."""
+    """Yield links to the build, CI job, pull request and commit that the job's labels name."""
     labels = job.labels
     if is_web_address(url := labels.get(PAGE, "")):
         yield Link(f"Buildkite build {labels.get(BUILD, '')}".strip(), url)
+    if is_web_address(url := labels.get(runner_labels.URL, "")):
+        yield Link(f"CI job {labels.get(runner_labels.JOB, '')}".strip(), url)
     if repo := labels.get(REPO) or labels.get(job_files.REPO):
         repo_url = f"{_forge_url(config, job)}/{quote(repo)}"
         if number := labels.get(PULL) or labels.get(job_files.PULL):

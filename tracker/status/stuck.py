@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.settings_problem import SettingsProblem
-from tracker.core.states import Action, Hook
+from tracker.core.states import Action, Hook, Trouble
 from tracker.core.units import format_duration
 from tracker.hosts.base import split_advice
 from tracker.status import health, progress, settings, workers
@@ -26,6 +26,12 @@ _UNCONFIRMED: dict[str, str] = {
     Action.RELEASE: "held",
 }
 """The cause that is listed for each action that the scheduler has not confirmed."""
+_FOR_TROUBLE = {
+    Trouble.UNREACHABLE: "run `tracker doctor`",
+    Trouble.MISCONFIGURED: "correct that; `tracker doctor` checks the settings",
+    Trouble.STOPPED: "see that job's `tracker logs`, and fix the cause; a change of the profile or "
+    "of the runner's version starts it again at once",
+}
 
 
 def find(context: Context) -> list[Stuck]:
@@ -91,9 +97,8 @@ def _stuck_services(context: Context) -> Iterator[Stuck]:
             words = f"nobody is delivering its reports ({status.waiting})"
             yield Stuck(None, None, "no_daemon", words, step, service=which)
         elif status.error and (status.kind == "source" or status.waiting):
-            yield Stuck(
-                None, cluster, "unreachable", None, "run `tracker doctor`", status.error, which
-            )
+            cause = status.trouble or Trouble.UNREACHABLE
+            yield Stuck(None, cluster, cause.value, None, _FOR_TROUBLE[cause], status.error, which)
 
 
 def _stuck_in_queue(context: Context, name: str) -> Iterator[Stuck]:

@@ -13,6 +13,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlmodel import col, select
 
+from tracker.core.states import Trouble
 from tracker.store.database import session_on, upsert
 from tracker.store.tables import StoredComponent
 
@@ -33,6 +34,8 @@ class Health:
     error: str | None = None
     poll_seconds: float | None = None
     """The duration of the last poll, including the time to store what it found."""
+    trouble: Trouble | None = None
+    """What kind of error a source has. None means that the component is unreachable."""
 
     @property
     def unreachable(self) -> bool:
@@ -126,4 +129,6 @@ def _set(connection: sa.Connection, name: str, **values: object) -> None:
 
 
 def _to_health(row: StoredComponent) -> Health:
-    return Health(row.polled_at, row.reached_at, row.good_since, row.error, row.poll_seconds)
+    return Health(
+        row.polled_at, row.reached_at, row.good_since, row.error, row.poll_seconds, row.trouble
+    )

@@ -27,11 +27,13 @@ from tracker.store.tables import StoredComponent
 from tracker.system import log
 from tracker.system.files import describe
 
-Kind = Literal["jobs", "checkpoints", "ids", "pauses", "specs", "provenance", "notified"]
+Kind = Literal[
+    "jobs", "checkpoints", "ids", "pauses", "specs", "provenance", "descriptions", "notified"
+]
 
 _FILE_BYTES = 4 * 2**20
 """Once a file has reached this size, the next transaction starts another."""
-_DESCRIBE_JOBS = (b'["jobs"', b'["specs"', b'["provenance"')
+_DESCRIBE_JOBS = (b'["jobs"', b'["specs"', b'["provenance"', b'["descriptions"')
 """Lines that start like this say what jobs run. Each of their items starts with an id."""
 _ROW = "duty:journal"
 _OF_JOURNAL = col(StoredComponent.name) == _ROW

@@ -114,6 +114,16 @@ def live_from(connection: sa.Connection, source: str, cluster: str) -> list[Job]
     return [Job(**row._mapping) for row in connection.execute(query.order_by(col(_ViewedJob.id)))]
 
 
+def recent_from(
+    connection: sa.Connection, source: str, cluster: str, after: int, keys: Sequence[str]
+) -> list[Job]:
+    """Return a source's jobs that are newer than one job or have one of these keys, live or not."""
+    own = _SELECT_JOBS.where(col(_ViewedJob.source) == source, col(_ViewedJob.cluster) == cluster)
+    conditions = [col(_ViewedJob.id) > after, *map(col(_ViewedJob.key).in_, chunks(keys))]
+    rows = (row for condition in conditions for row in connection.execute(own.where(condition)))
+    return list({row.id: Job(**row._mapping) for row in rows}.values())
+
+
 def history(connection: sa.Connection, job_id: int) -> list[Transition]:
     return [Transition(**row) for row in _rows_of_job(connection, _HISTORY, job_id, "id")]
 

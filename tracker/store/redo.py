@@ -14,6 +14,7 @@ from sqlmodel import col, select
 
 from tracker.core.chunks import BATCH, chunks
 from tracker.core.provenance import Provenance
+from tracker.core.records import Description
 from tracker.core.states import EffectStatus
 from tracker.lifecycle import checkpoints
 from tracker.lifecycle.checkpoints import Checkpoint
@@ -32,6 +33,7 @@ _ITEMS: dict[Kind, Any] = {
     "pauses": tuple[str, Pause | None],
     "specs": Change,
     "provenance": Provenance,
+    "descriptions": Description,
     "notified": tuple[int, str, str],
 }
 
@@ -50,6 +52,7 @@ class Stretch:
     provenance: list[Provenance] = field(default_factory=list)
     notified: list[tuple[int, str, str]] = field(default_factory=list)
     """The job, the target and the key of each notification that was delivered."""
+    descriptions: list[Description] = field(default_factory=list)
     has_gaps: bool = False
 
     def new_ids(self) -> list[int]:

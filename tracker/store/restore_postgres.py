@@ -29,7 +29,7 @@ _NAME = r'"(?:[^"]|"")+"|[^".\s]+'
 _COPY = re.compile(rf"COPY ({_NAME})\.({_NAME}) (\(.*\)) FROM stdin;\n")
 _LAST_ID = re.compile(rf"SELECT pg_catalog\.setval\('({_NAME})\.(\w+)_id_seq', (\d+), true\);\n")
 _END_OF_ROWS = b"\\.\n"
-_VIEWS = "usage, provenance, job_parameters, jobs, history, attempts, effects"
+_VIEWS = "ci_jobs, usage, provenance, job_parameters, jobs, history, attempts, effects"
 
 
 class _Rows(NamedTuple):

@@ -11,7 +11,17 @@ from sqlmodel import Field, SQLModel
 from tracker.core.job import Targets, Verdict
 from tracker.core.reports import Report
 from tracker.core.settings_problem import SettingsProblem
-from tracker.core.states import Action, EffectStatus, Outcome, Reason, Sharing, Stage, State, Step
+from tracker.core.states import (
+    Action,
+    EffectStatus,
+    Outcome,
+    Reason,
+    Sharing,
+    Stage,
+    State,
+    Step,
+    Trouble,
+)
 from tracker.core.usage import RunOutcome, UsageStatus
 from tracker.store.columns import Id, Labels, Packed, words
 
@@ -335,6 +345,7 @@ class StoredComponent(Table, table=True):
     due_at: datetime | None
     failing_since: datetime | None
     pass_error: str | None
+    trouble: Trouble | None = _column(words(Trouble))
 
 
 class StoredPause(Table, table=True):

@@ -23,6 +23,7 @@ from tracker.jobfiles import environments, traces
 from tracker.lifecycle.events import Event
 from tracker.store import (
     components,
+    descriptions,
     ids,
     jobs,
     journal,
@@ -195,6 +196,7 @@ class _CatchingUp:
             )
             provenance.add(connection, stretch.provenance)
             specs.replace(connection, stretch.specs)
+            descriptions.put(connection, stretch.descriptions)
             notifications.redo_deliveries(connection, stretch.notified)
             result.changed.update(goal.job_id for goal in stretch.checkpoints)
         ids.skip_to(connection, {JOBS.name: max(result.added, default=0)})

@@ -63,6 +63,7 @@ class Pbs(CommandScheduler[PbsSettings]):
     """
 
     Settings = PbsSettings
+    no_requeue_options = ("-r n",)
     title = "PBS"
     ids_per_action = 200  # qhold and qrls open a new connection for each id.
     id_format = _IDS

@@ -94,6 +94,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     Settings = SlurmSettings
     title = "Slurm"
     passes_on_group = True
+    no_requeue_options = ("--no-requeue",)
     may_read_users_script = True
     reports_memory = True
     id_format = _IDS

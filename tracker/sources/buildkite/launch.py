@@ -14,7 +14,7 @@ from tracker.core.request import LONGEST_WORD, AdoptRequest, Request
 from tracker.core.states import Reason, State
 from tracker.core.validation import validate
 from tracker.schedulers.registry import Cluster
-from tracker.sources.base import Adoption, JobToSubmit
+from tracker.sources.base import Adoption, JobToSubmit, printable
 from tracker.sources.buildkite import outcomes, tags
 from tracker.sources.buildkite.settings import BuildkiteSettings
 from tracker.system import credentials
@@ -136,9 +136,5 @@ class Launcher:
             "buildkite_step": step and step.name,
             "buildkite_branch": step and step.build and step.build.branch,
         }
-        printable = {
-            name: "".join(c if c.isprintable() else " " for c in text[:LONGEST_WORD])
-            for name, text in texts.items()
-            if text
-        }
-        return self.site.labels | printable | {PAGE: url}
+        own = {name: printable(text, LONGEST_WORD) for name, text in texts.items() if text}
+        return self.site.labels | own | {PAGE: url}

@@ -11,6 +11,7 @@ from tracker.clients.buildkite import Rest, Step
 from tracker.clients.rate_limit import RateLimiter
 from tracker.core.errors import InputError, RefusedError
 from tracker.core.serialization import Stored
+from tracker.core.states import Trouble
 from tracker.jobfiles.verification import Verification, VerificationInput
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
@@ -117,6 +118,7 @@ class Buildkite(Source[BuildkiteSettings]):
                 is_paused=self._queue.is_paused(listing, live, was=cursor.is_paused),
             ).to_json(),
             error=errors[0] if errors else None,
+            trouble=Trouble.UNREACHABLE if listing.errors else Trouble.MISCONFIGURED,
         )
 
     def amend(self, subject: AmendmentInput) -> Mapping[int, Amendment | Deferral]:

@@ -1,0 +1,77 @@
+"""This module tells the authors of CI jobs that can get no runner why, and when that is over."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+
+from tracker.core.errors import RefusedError
+from tracker.sources.base import Errand
+from tracker.sources.runners.cursor import Notice
+from tracker.sources.runners.service import CiJob, CiService, Pool
+
+PATIENCE = timedelta(minutes=5)
+"""Some other runner may take a CI job that ours cannot, so it is given this long."""
+_MAX_REMEMBERED = 500
+_MAX_IN_A_POLL = 10
+
+
+class Notices:
+    """The notices that stand. An errand changes `given` only once the service has answered."""
+
+    def __init__(self, service: CiService, given: Iterable[Notice]) -> None:
+        self._service = service
+        self._given = {_subject(notice): notice for notice in given}
+
+    @property
+    def given(self) -> list[Notice]:
+        return list(self._given.values())[-_MAX_REMEMBERED:]
+
+    def errands(self, due: Sequence[Notice], in_doubt: Collection[Pool]) -> list[Errand]:
+        """Give the notices that are due, and take back the others, except in some pools."""
+        wanted = {_subject(notice): notice for notice in due}
+        to_give = [
+            Errand(f"tell {_about(notice)} that {notice.problem}", partial(self._give, notice))
+            for subject, notice in list(wanted.items())[-_MAX_REMEMBERED:]
+            if subject not in self._given or self._given[subject].problem != notice.problem
+        ]
+        to_take_back = [
+            Errand(f"tell {_about(notice)} that all is well", partial(self._take_back, notice))
+            for subject, notice in self._given.items()
+            if subject not in wanted and notice.pool not in in_doubt
+        ]
+        return [*to_give, *to_take_back][:_MAX_IN_A_POLL]
+
+    def _give(self, notice: Notice) -> None:
+        try:
+            self._service.tell(notice.job, notice.commit, notice.pool.profile, notice.problem)
+        except RefusedError:
+            self._given[_subject(notice)] = notice
+            raise
+        self._given[_subject(notice)] = notice
+
+    def _take_back(self, notice: Notice) -> None:
+        try:
+            self._service.tell(notice.job, notice.commit, notice.pool.profile, None)
+        except RefusedError:
+            del self._given[_subject(notice)]
+            raise
+        del self._given[_subject(notice)]
+
+
+def due(
+    waiting: Mapping[Pool, Sequence[CiJob]], problems: Mapping[Pool, str], now: datetime
+) -> Iterator[Notice]:
+    """Yield a notice for each waiting CI job that has an obstacle, or whose pool has a problem."""
+    for pool, jobs in waiting.items():
+        for job in jobs:
+            own = job.obstacle if now - job.queued_at >= PATIENCE else None
+            if problem := own if job.obstacle else problems.get(pool):
+                yield Notice(job=job.ref, commit=job.commit, pool=pool, problem=problem)
+
+
+def _subject(notice: Notice) -> tuple[str, str, str]:
+    return notice.job.repository, notice.commit, notice.pool.profile
+
+
+def _about(notice: Notice) -> str:
+    return f"the commit {notice.commit[:7]} of {notice.job.repository}"
