@@ -34,7 +34,10 @@ FOREIGN = (
     "SCANCEL_",
     "PG",
 )
-ENFORCE_LIMITS = {"SLURM_SANDBOX_EXTRA_CONF": "AccountingStorageEnforce=limits,qos"}
+ENFORCE_LIMITS = {
+    "SLURM_SANDBOX_EXTRA_CONF": "AccountingStorageEnforce=limits,qos\n"
+    "JobAcctGatherType=jobacct_gather/linux"
+}
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -69,10 +69,10 @@ def add_earlier_runs() -> None:
     else:
         length = "extract(epoch FROM ended_at - started_at)"
     op.execute(f"""
-        WITH RECURSIVE numbers (run) AS (
-            SELECT 1
+        WITH RECURSIVE numbers (job_id, attempt, run) AS (
+            SELECT job_id, number, runs FROM tracker_attempts WHERE runs > 0
             UNION ALL
-            SELECT run + 1 FROM numbers WHERE run < (SELECT max(runs) FROM tracker_attempts)
+            SELECT job_id, attempt, run - 1 FROM numbers WHERE run > 1
         ), runs AS (
             SELECT a.job_id, a.number, n.run, j.cluster, a.project, a.cpus, a.gpus,
                    a.time_limit_seconds,
@@ -87,9 +87,9 @@ def add_earlier_runs() -> None:
                         WHEN n.run = a.runs AND a.number = j.attempt THEN j.started_at
                    END AS started_at,
                    CASE WHEN n.run = a.runs THEN a.ended_at END AS ended_at
-            FROM tracker_attempts a
+            FROM numbers n
+            JOIN tracker_attempts a ON a.job_id = n.job_id AND a.number = n.attempt
             JOIN tracker_jobs j ON j.id = a.job_id
-            JOIN numbers n ON n.run <= a.runs
             WHERE n.run < a.runs OR a.outcome IS NOT NULL OR j.started_at IS NULL
         )
         INSERT INTO tracker_usage (job_id, attempt, run, cluster, account, cpus, gpus,

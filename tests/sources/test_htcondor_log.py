@@ -11,8 +11,9 @@ import pytest
 from tests.support.site import ROOT, Site
 from tracker import Tracker, config
 from tracker.context import Context
+from tracker.core.request import JobFilter
 from tracker.engine import poll_source
-from tracker.status import stuck
+from tracker.status import stuck, usage
 from tracker.store import components, leases, queries
 from tracker.system.processes import Process
 
@@ -158,6 +159,12 @@ def test_every_job_gets_its_true_end_however_the_log_is_cut(pool, database_setti
     assert (run.project, run.hosts, run.cpus, run.gpus) == ("physics", "localhost", 4, 2)
     assert f"{job.started_at:%m-%d %H:%M}" == "12-25 05:14"
     assert pool.attempt("10.0").project is None
+
+    used = usage.runs(pool.context, JobFilter())
+    assert len(used) == sum(end[-1] for end in TRUE_ENDS.values())
+    (run,) = usage.runs(pool.context, [job.id])
+    assert (run.status, run.requested_cpus, run.gpus) == ("recorded", 4, 2)
+    assert (run.cpu_seconds, run.max_rss_bytes) == (None, None), "it was too short for a sample"
 
 
 @pytest.mark.parametrize(("name", "jobs"), [("rotation-json", 12), ("rotation-text-utc", 5)])

@@ -28,6 +28,16 @@ _ATTEMPTS = """
     SELECT id, 1, 'token-' || id, created_at, '', id, false, created_at, 1, started_at, ended_at
     FROM tracker_jobs
 """
+_USAGE = """
+    INSERT INTO tracker_usage (
+        job_id, attempt, run, cluster, account, outcome, reason, status, tries, run_seconds,
+        cpu_seconds, max_rss_bytes, nodes, cpus, requested_memory_bytes, time_limit_seconds)
+    SELECT id, 1, 1, cluster, CASE id % 3 WHEN 0 THEN 'physics' ELSE 'biology' END, state, reason,
+        'recorded', 0, CASE reason WHEN 'timeout' THEN 14400 ELSE 600 + id * 37 % 1681 END,
+        1900 + id * 53 % 499, CAST(1400 + id * 29 % 751 AS bigint) * 1048576, 1, 4,
+        CAST(16384 AS bigint) * 1048576, 14400
+    FROM tracker_jobs WHERE started_at IS NOT NULL AND ended_at IS NOT NULL
+"""
 
 
 def fill(database, count):
@@ -47,3 +57,9 @@ def fill(database, count):
         jobs = _JOBS.format(created=moment(created), started=moment(started), ended=moment(ended))
         connection.execute(sa.text(jobs), {"count": count})
         connection.execute(sa.text(_ATTEMPTS))
+
+
+def add_usage(database):
+    """Give each job that has ended a run with figures. All asked for 4 CPUs, 16G and 4h."""
+    with database.write(patient=True) as connection:
+        connection.execute(sa.text(_USAGE))

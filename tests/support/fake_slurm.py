@@ -94,13 +94,14 @@ def squeue(state, arguments, environment):
 def sacct(state, arguments, environment):
     given, () = flags(
         arguments,
-        "noheader allusers allocations duplicates parsable delimiter format jobs clusters",
+        "noheader allusers allocations duplicates parsable delimiter format jobs clusters noconvert",
     )
     assert given["jobs"], "with no ids, sacct lists everything"
     rows = [
         r
         for r in on_cluster(state["accounts"], given)
-        if is_among(r["JobID"], given["jobs"].split(","))
+        if is_among(r["JobID"].partition(".")[0], given["jobs"].split(","))
+        if "." not in r["JobID"] or "allocations" not in given
     ]
     names = given["format"].split(",")
     return "".join(
@@ -113,7 +114,10 @@ def sacct(state, arguments, environment):
 def scontrol(state, arguments):
     given, (verb, ids) = flags(arguments, "clusters")
     if verb == "show":
-        return f"MaxArraySize            = {state.get('max_array_size', 1001)}\n"
+        return (
+            f"JobAcctGatherType       = jobacct_gather/{state.get('gathers', 'linux')}\n"
+            f"MaxArraySize            = {state.get('max_array_size', 1001)}\n"
+        )
     released = state.get("after_release", "Priority")
     reason, priority = {"release": (released, 1000), "uhold": ("JobHeldUser", 0)}[verb]
     for job in on_cluster(state["queue"], given):

@@ -124,8 +124,16 @@ class FakeSlurm:
         row |= {"Submit": now, "Start": now, "End": now, "NodeList": "n1", "Cluster": "home"}
         row |= {"User": "ada", "JobName": "job.sh", "WorkDir": "/", "JobIDRaw": "1"}
         row |= {"Timelimit": "00:10:00", "AllocTRES": "", "Partition": "batch", "Account": ""}
+        row |= dict.fromkeys(("TotalCPU", "ReqTRES", "TRESUsageInTot", "TRESUsageInMax"), "")
+        row |= {"ElapsedRaw": 0, "NTasks": 1, "NNodes": 1, "ConsumedEnergyRaw": 0}
         with self.editing() as stored:
             stored["accounts"].append(row | {"Comment": "", "SubmitLine": ""} | fields)
+
+    def account_step(self, native_id=101, step="batch", *, rss=None, **fields):
+        """Add a step to accounting, below its job. Without `rss` it was never sampled."""
+        tres = "energy=0" + (f",mem={rss}" if rss else "")
+        figures = {"TRESUsageInTot": tres, "TRESUsageInMax": tres, "TotalCPU": "00:15.500"}
+        self.account("COMPLETED", f"{native_id}.{step}", **figures | {"ElapsedRaw": 30} | fields)
 
     def fail(self, command, stderr="", *, status=1, stdout="", takes_effect=False, only_if=""):
         """Make a command fail until `clear_faults`, if its arguments contain `only_if`.

@@ -62,6 +62,8 @@ def test_the_values(rig, viewer, monkeypatch):
         ("poll_duration_seconds", "cluster", "hpc"): 3,
         ("outbox_depth", "reporter:chat"): 1,
         ("outbox_age_seconds", "reporter:chat"): 40,
+        ("usage_runs", "hpc", "waiting"): 1,
+        ("usage_core_seconds", "hpc"): pytest.approx(61),
     }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from datetime import timedelta
+from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -94,12 +95,17 @@ def usage(
 
 def _select(session: Session, references: Sequence[str], criteria: dict[str, Any]) -> Selection:
     from tracker.core.request import JobFilter
+    from tracker.store import queries
+    from tracker.store.references import resolve
 
     if references and criteria:
         raise click.UsageError("Give either jobs or filters, and not both.")
-    if references:
-        return [job.id for job in session.tracker.get(references)]
-    return JobFilter.parse(criteria, lambda: session.context.now())
+    if not references:
+        return JobFilter.parse(criteria, lambda: session.context.now())
+    with session.context.database.read() as connection:
+        named = [resolve(connection, reference) for reference in references]
+        queries.get(connection, [ids[0] for ids in named])  # A lone id may be of no job.
+    return list(chain.from_iterable(named))
 
 
 def _print_runs(session: Session, jobs: Selection, form: str | None) -> None:

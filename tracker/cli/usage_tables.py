@@ -117,6 +117,9 @@ def _facts_of(run: RunUsage) -> dict[str, str | None]:
     )
     cpu = _share(run.cpu_seconds, core_seconds, _seconds, " of core time")
     peak = _share(run.max_rss_bytes, memory, format_bytes)
+    on_a_node = run.node_rss_bytes and format_bytes(run.node_rss_bytes)
+    if peak and on_a_node and not peak.startswith(on_a_node):
+        peak += f"; up to {on_a_node} on one node"
     if unknown and cpu:
         unknown += "; the run may have been too short for a sample"
     return {

@@ -9,7 +9,7 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from tracker.core.advice import Peaks
-from tracker.core.chunks import BATCH
+from tracker.core.chunks import BATCH, chunks
 from tracker.core.errors import InputError
 from tracker.core.request import JobFilter
 from tracker.core.states import Reason
@@ -121,18 +121,20 @@ def distribution(connection: sa.Connection, jobs: Selection) -> Distribution:
     A percentile is found by the nearest-rank method, as in `stats`.
     """
     selected, spreads = among(connection, _RUN.job_id, jobs), {}
-    counts = sa.select(*(sa.func.count(_RUN[name]) for name in _SPREAD_OUT)).where(selected)
-    for name, count in zip(_SPREAD_OUT, connection.execute(counts).one(), strict=True):
-        if not count:
-            continue
-        ranks = [1, math.ceil(count / 2), math.ceil(count * 95 / 100), count]
-        rank = sa.func.row_number().over(order_by=_RUN[name]).label("rank")
-        ranked = sa.select(rank, _RUN[name]).where(selected, _RUN[name].is_not(None)).subquery()
-        rows = connection.execute(ranked.select().where(ranked.c.rank.in_(ranks)))
-        found = {row[0]: row[1] for row in rows}
-        if found.keys() == set(ranks):  # Runs may have been pruned since they were counted.
-            least, median, p95, most = (found[rank] for rank in ranks)
-            spreads[name] = Spread(runs=count, min=least, median=median, p95=p95, max=most)
+    ends = (
+        f(_RUN[name]) for name in _SPREAD_OUT for f in (sa.func.count, sa.func.min, sa.func.max)
+    )
+    found = connection.execute(sa.select(*ends).where(selected)).one()
+    for name, (count, least, most) in zip(_SPREAD_OUT, chunks(found, 3), strict=True):
+        if count:
+            known = sa.select(_RUN[name]).where(selected, _RUN[name].is_not(None))
+            largest_first = known.order_by(_RUN[name].desc()).limit(1)
+            median, p95 = (
+                connection.scalar(largest_first.offset(count - math.ceil(count * percent / 100)))
+                for percent in (50, 95)
+            )
+            if median is not None and p95 is not None:  # Runs may have been pruned meanwhile.
+                spreads[name] = Spread(runs=count, min=least, median=median, p95=p95, max=most)
     return spreads
 
 
