@@ -121,6 +121,15 @@ def test_stats_prints_what_is_shown(reader, example):
     assert reader.follow(command, env={"LANG": "C.UTF-8"}) == shown
 
 
+@each("console", "docs/usage.md#many-jobs")
+def test_usage_prints_what_is_shown(reader, example):
+    with closing(schema.open_current(config.load(reader.config))) as database:
+        bulk.fill(database, 1000)
+        bulk.add_usage(database)
+    command, _, shown = example.text.removeprefix("$ ").partition("\n")
+    assert reader.run(*command.split()[1:]).stdout == shown
+
+
 @each("sh", "docs/operations.md#when-something-is-wrong")
 def test_with_nothing_wrong(reader, example):
     assert re.search(r"^ok +cluster hpc", reader.follow(example.text), re.MULTILINE)

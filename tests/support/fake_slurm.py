@@ -94,7 +94,8 @@ def squeue(state, arguments, environment):
 def sacct(state, arguments, environment):
     given, () = flags(
         arguments,
-        "noheader allusers allocations duplicates parsable delimiter format jobs clusters noconvert",
+        "noheader allusers allocations duplicates parsable delimiter format jobs clusters "
+        "noconvert",
     )
     assert given["jobs"], "with no ids, sacct lists everything"
     rows = [

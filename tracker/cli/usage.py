@@ -135,6 +135,8 @@ def _print_report(report: UsageReport, by: str | None, form: str | None) -> None
         output.print_rows(form, columns, (list(group.values()) for group in groups))
     elif report.totals.runs:
         usage_tables.print_report(report, by)
+    if report.live_jobs and any(advice.options for advice in report.advice):
+        say(f"Note: the advice leaves out {count(report.live_jobs, 'live job')}.")
     if list(report.groups) == [None]:
         say(f"Note: none of these jobs has a value for {by}.")
 

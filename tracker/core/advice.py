@@ -143,7 +143,10 @@ def _options(megabytes: int | None, seconds: int | None) -> tuple[str, ...]:
 
 
 def _describe_request(megabytes: int | None, seconds: int | None) -> str | None:
-    limits = _both(megabytes and format_memory(megabytes), seconds and _duration(seconds))
+    memory = megabytes and format_memory(megabytes)
+    if megabytes and megabytes >= 10_000:  # Such as the whole of a node, which is no round number.
+        memory = format_bytes(megabytes * MEGABYTE)
+    limits = _both(memory, seconds and _duration(seconds))
     return f"asked for {limits}" if limits else None
 
 

@@ -38,6 +38,8 @@ _MAX_TRIES = 12
 _BACKOFF = Backoff(timedelta(seconds=5), timedelta(hours=1))
 _LONGEST_LAG = timedelta(minutes=15)
 """A scheduler that has a run's record, but no figures this long after its end, will have none."""
+_LONGEST_BACKLOG = timedelta(days=1)
+"""After an outage of accounting, the record itself may arrive this late."""
 _USUAL_LAG = timedelta(seconds=5)
 """A command waits for the figures of a run that has ended less than this long ago."""
 _PAUSE_SECONDS = 1
@@ -187,7 +189,7 @@ def _settle(row: Row, records: Sequence[SchedulerRecord], now: datetime) -> Row:
     if record is None and max(by_run, default=0) > row.run:
         return _given_up(row, "the scheduler keeps figures only for a later run")
     why = f"the scheduler has no {'figures for' if record else 'record of'} it"
-    if record and row.ended_at and now - row.ended_at > _LONGEST_LAG:
+    if row.ended_at and now - row.ended_at > (_LONGEST_LAG if record else _LONGEST_BACKLOG):
         return _given_up(row, why)
     return _put_off(row._replace(note=None), now, why)
 

@@ -73,7 +73,8 @@ def of_job(context: Context, job: Job) -> Details:
         why.append(f"Its output cannot be found just now: {error}.")
     kept_ends = kept_outputs.find_ends(context, job.id, None)
     collect_usage.catch_up(context, [job.id], _USAGE_PATIENCE)
-    runs, advice = usage.runs(context, [job.id]), usage.advice(context, [job.id])
+    runs = usage.runs(context, [job.id])
+    advice = usage.advice(context, [job.id], runs[-1].attempt) if runs else []
     with context.database.read() as connection:
         return Details(
             job=job,

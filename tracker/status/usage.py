@@ -26,6 +26,8 @@ class UsageReport:
     """There is one for each different request, and the one with the most core-hours comes first."""
     notes: Mapping[str, int]
     """The runs that have no figures are counted by why that is."""
+    live_jobs: int
+    """This many of the jobs have not ended, and may need more than those that have."""
 
 
 def report(context: Context, jobs: Selection, by: str | None = None) -> UsageReport:
@@ -41,6 +43,7 @@ def report(context: Context, jobs: Selection, by: str | None = None) -> UsageRep
             groups=usage_queries.totals_by(connection, jobs, grouping) if grouping else {},
             advice=tuple(filter(None, map(advise, usage_queries.peaks(connection, jobs)))),
             notes=usage_queries.notes(connection, jobs),
+            live_jobs=usage_queries.live_jobs(connection, jobs),
         )
 
 
@@ -50,10 +53,10 @@ def runs(context: Context, jobs: Selection) -> list[RunUsage]:
         return list(usage_queries.runs(connection, jobs))
 
 
-def advice(context: Context, jobs: Selection) -> list[Advice]:
-    """Return the advice of `report` alone."""
+def advice(context: Context, jobs: Selection, attempt: int | None = None) -> list[Advice]:
+    """Return the advice of `report` alone, or that for one attempt of the jobs."""
     with context.database.read() as connection:
-        return list(filter(None, map(advise, usage_queries.peaks(connection, jobs))))
+        return list(filter(None, map(advise, usage_queries.peaks(connection, jobs, attempt))))
 
 
 def totals(context: Context, jobs: Selection) -> UsageTotals:

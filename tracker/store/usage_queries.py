@@ -95,6 +95,12 @@ def is_waiting(connection: sa.Connection, jobs: Selection) -> bool:
     return bool(connection.scalar(select(sa.exists().where(usage.IS_WAITING, selected))))
 
 
+def live_jobs(connection: sa.Connection, jobs: Selection) -> int:
+    is_live = col(StoredJob.ended_at).is_(None)
+    query = select(sa.func.count()).where(is_live, among(connection, StoredJob.id, jobs))
+    return connection.execute(query).scalar_one()
+
+
 def totals(connection: sa.Connection, jobs: Selection) -> UsageTotals:
     query = sa.select(*_TOTALS).where(among(connection, _RUN.job_id, jobs))
     return UsageTotals(**connection.execute(query.select_from(_VIEW)).one()._mapping)
@@ -138,7 +144,7 @@ def distribution(connection: sa.Connection, jobs: Selection) -> Distribution:
     return spreads
 
 
-def peaks(connection: sa.Connection, jobs: Selection) -> list[Peaks]:
+def peaks(connection: sa.Connection, jobs: Selection, attempt: int | None = None) -> list[Peaks]:
     """Return the peaks for each different request, the one with the most core-hours first."""
     nodes = sa.func.coalesce(_RUN.nodes, 1)
     request: dict[str, sa.ColumnElement[Any]] = {
@@ -169,6 +175,7 @@ def peaks(connection: sa.Connection, jobs: Selection) -> list[Peaks]:
     positions = [sa.text(str(number + 1)) for number in range(len(request))]
     query = sa.select(*(column.label(name) for name, column in (request | figures).items()))
     query = query.where(among(connection, _RUN.job_id, jobs)).group_by(*positions)
+    query = query.where(_RUN.attempt == attempt) if attempt else query
     query = query.order_by(sa.func.coalesce(sa.func.sum(_RUN.core_hours), 0).desc(), *positions)
     return [Peaks(**row._mapping) for row in connection.execute(query)]
 
