@@ -207,6 +207,24 @@ def test_jobs_take_turns_if_their_uploads_would_replace_each_others(far, tmp_pat
     assert (far.api.get(second).stage, far.read(shared)) == ("active", {"in": "second"})
 
 
+def test_an_upload_joins_what_a_work_directory_has_and_never_in_part(far, tmp_path):
+    far.write({"data/a/new": "1", "data/same": "2", "../scratch/old": "3", "../scratch/same": "4"})
+    (shared := tmp_path / "shared").mkdir()
+    (shared / "data").symlink_to(tmp_path / "scratch")
+    job = far.rig.submit(upload="data", workdir=shared)
+    (archive,) = far.rig.site.state.glob("uploads/*")
+    (damaged := far.host.state_dir / "uploads" / archive.name).parent.mkdir(parents=True)
+    damaged.write_bytes(archive.read_bytes()[:2560].ljust(archive.stat().st_size, b"?"))
+    far.transfer()
+    assert "could not be uploaded" in far.rig.why(job)
+    assert far.read(tmp_path / "scratch") == {"old": "3", "same": "4"}
+
+    damaged.write_bytes(b"")
+    far.transfer()
+    assert far.read(tmp_path / "scratch") == {"a/new": "1", "same": "2", "old": "3"}
+    assert [path.name for path in shared.iterdir()] == ["data"]
+
+
 def test_prune_removes_both_ends_once_the_cluster_can_be_reached(far):
     far.write({"old": "1", "kept": "2"})
     job = far.run(upload=["old", "kept"])

@@ -65,7 +65,7 @@ class TransferRunner:
         self._running: dict[Batch, _Running] = {}
         self._ended: queue.SimpleQueue[Batch] = queue.SimpleQueue()
         self._not_before: dict[int, datetime] = {}
-        self._shown: list[Transfer] | None = None
+        self._shown: list[Transfer] = []
 
     @property
     def is_busy(self) -> bool:
@@ -78,7 +78,7 @@ class TransferRunner:
     def start_due(self) -> None:
         """Start what can be started, and stop each batch that has a job which no longer waits."""
         with self._context.database.read() as connection:
-            waiting = transfers.waiting(connection)
+            waiting, self._shown = transfers.waiting(connection), transfers.running(connection)
         ids, now = {job.job_id for job in waiting}, self._context.now()
         self._not_before = {i: t for i, t in self._not_before.items() if i in ids and t > now}
         for batch in self._running:
@@ -164,8 +164,10 @@ class TransferRunner:
         errors = {i: (step, it.error) for i, it in results.items() if isinstance(it, Failed)}
         self._not_before |= faults.record(self._lease, now, results, errors)
         self._not_before |= {i: it.until for i, it in results.items() if isinstance(it, Later)}
+        # A waiting command prints the fault itself, and only once.
+        report = log.warning if self._lease.holder.role == "daemon" else log.info
         for job_id, (_, error) in list(errors.items())[:1]:
-            log.warning("transfer_failed", job=job_id, direction=batch.direction, error=error)
+            report("transfer_failed", job=job_id, direction=batch.direction, error=error)
 
         def decide(update: JobUpdate) -> None:
             rules.note(update, batch.notes.get(update.job.id, ()))

@@ -40,7 +40,7 @@ def upload(context: Context, batch: Batch) -> None:
         needs = _needs(context, batch, snapshots)
         archives = {digest: snapshots.path_of(digest) for it in needs.values() for digest in it}
         sizes = {digest: path.stat().st_size for digest, path in archives.items()}
-        if archives and (offsets := on_host.arrived(host, list(archives))):
+        if archives and (offsets := on_host.arrived(host, sizes)):
             batch.done, batch.total = sum(offsets.values()), sum(map(sizes.__getitem__, offsets))
             on_host.send(host, archives, offsets, batch.count)
     finally:

@@ -61,10 +61,10 @@ class Matches(NamedTuple):
     """These names are not those of regular files that can be read."""
 
 
-def arrived(host: Host, digests: Sequence[str]) -> dict[str, int]:
+def arrived(host: Host, sizes: Mapping[str, int]) -> dict[str, int]:
     """Return how many bytes the host has of each of these archives that it does not have whole."""
-    answers = _ask(host, "arrived", [(digest,) for digest in digests])
-    return {digest: int(it) for digest, it in zip(digests, answers, strict=True) if it != "all"}
+    answers = _ask(host, "arrived", list(sizes.items()))
+    return {digest: int(it) for digest, it in zip(sizes, answers, strict=True) if it != "all"}
 
 
 def send(
@@ -90,7 +90,7 @@ def unpack(host: Host, placements: Sequence[Placement]) -> dict[Placement, str]:
     """Unpack the archives, in order. Return the error of each placement that has failed."""
     requests = [(p.digest, p.directory, "1" * p.is_own, p.shared or "") for p in placements]
     answers = zip(placements, _ask(host, "unpack", requests), strict=True)
-    return {it: text.removeprefix("failed ") for it, text in answers if text != "done"}
+    return {it: _describe(text) for it, text in answers if text != "done"}
 
 
 def find(host: Host, globs: Sequence[tuple[PurePath, str]]) -> dict[tuple[PurePath, str], Matches]:
@@ -163,6 +163,12 @@ class _CheckedStream(io.RawIOBase):
             pass
         if self._pending != self._hash.hexdigest().encode():
             raise CommandError("the download has a wrong checksum")
+
+
+def _describe(failure: str) -> str:
+    """Return the first error of a placement. tar does not name the cause of a short write."""
+    error = failure.removeprefix("failed ").partition("\n")[0]
+    return f"{error}; the disk or your quota may be full" if "Wrote only" in error else error
 
 
 def _parse(directory: PurePath, fields: Iterable[str]) -> Matches:

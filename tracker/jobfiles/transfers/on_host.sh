@@ -21,10 +21,10 @@ trickle() {
     done <"$1"
 }
 
-# For each digest, print how many bytes of that archive have arrived, or `all`.
+# For each digest and size, print how many bytes of that archive have arrived, or `all`.
 arrived() {
-    while field digest; do
-        if [[ -f $1/$digest.tar ]]; then
+    while field digest && field size; do
+        if [[ $(stat -c %s -- "$1/$digest.tar" 2>/dev/null) == "$size" ]]; then
             printf 'all\0'
         else
             stat --printf '%s\0' -- "$1/$digest.part" 2>/dev/null || printf '0\0'
@@ -48,9 +48,20 @@ receive() {
 }
 
 extract() {
-    trickle "$1" | tar -xpf - -C "$2" --ignore-zeros --no-same-owner --no-overwrite-dir \
-        --keep-directory-symlink --warning=no-timestamp
+    trickle "$1" | tar -xpf - -C "$2" --ignore-zeros --no-same-owner --warning=no-timestamp
 }
+
+# Unpack the archive $1 into a hidden directory in $2, and then move each file to its place. Other
+# jobs may be using $2, and must not see a part of a file.
+extract_and_move() (
+    draft=$2/.tracker-${1##*/}.part
+    trap 'rm -rf -- "$draft"' EXIT
+    rm -rf -- "$draft" && mkdir -- "$draft" && extract "$1" "$draft" && cd -- "$draft" || exit
+    find . -type d -printf '%m\0%p\0' | while field mode && field name; do
+        printf '\0' >&3 && { [[ -d $2/$name ]] || mkdir -m "$mode" -- "$2/$name"; } &&
+            find "$name" -maxdepth 1 ! -type d -exec mv -f -t "$2/$name" {} + || exit
+    done
+)
 
 # Unpack the archive $1 into $3 once, and give the directory $2 links to those files. They are
 # read-only, so that no task changes what the others read.
@@ -59,7 +70,7 @@ link_to_shared() {
         rm -rf -- "$3.part" && mkdir -p -- "$3.part" && extract "$1" "$3.part" &&
             find "$3.part" -type f -exec chmod a-w {} + && mv -T -- "$3.part" "$3" || return
     fi
-    cp -alf -- "$3/." "$2"
+    mkdir -p -- "$2" && cp -alf -- "$3/." "$2"
 }
 
 # Unpack each archive into a directory, and print `done`, or `failed` and the error.
@@ -67,11 +78,12 @@ unpack() {
     while field digest && field directory && field is_own && field shared; do
         if error=$(
             exec 2>&1
-            [[ ! $is_own ]] || mkdir -p -- "$directory" || exit
-            if [[ $shared ]]; then
+            if [[ ! $is_own ]]; then
+                extract_and_move "$1/$digest.tar" "$directory"
+            elif [[ $shared ]]; then
                 link_to_shared "$1/$digest.tar" "$directory" "$shared/$digest"
             else
-                extract "$1/$digest.tar" "$directory"
+                mkdir -p -- "$directory" && extract "$1/$digest.tar" "$directory"
             fi
         ); then printf 'done\0'; else printf 'failed %s\0' "${error:0:1000}"; fi
     done
