@@ -29,7 +29,7 @@ def test_a_job_ends_after_its_checks_and_its_downloads(far):
 
     far.transfer()
     assert (far.rig.end(job), far.read()) == (("finished", None, 0), wanted)
-    assert os.access("out.txt", os.X_OK)
+    assert Path("out.txt").stat().st_mode & 0o777 == 0o700
     assert far.api.history(job)[-2].detail == "downloaded 4 files (4 B)"
 
 

@@ -80,7 +80,7 @@ class Delivery:
         path = target.with_name(f".tracker-{name}.part")
         path.unlink(missing_ok=True)
         self._drafts.append(Draft(job_id, file, path, target))
-        mode = 0o777 if file.is_executable else 0o666
+        mode = file.mode & 0o777 | 0o600
         try:
             with open(path, "xb", opener=partial(os.open, mode=mode)) as draft:
                 for block in content:

@@ -46,7 +46,7 @@ class RemoteFile(NamedTuple):
     name: PurePath
     size: int
     modified: float
-    is_executable: bool
+    mode: int
 
     @property
     def path(self) -> str:
@@ -177,8 +177,7 @@ def _parse(directory: PurePath, fields: Iterable[str]) -> Matches:
         kind, _, name = field.partition(" ")
         if kind == "file":
             size, modified, mode, name = name.split(" ", 3)
-            is_executable = bool(int(mode, 8) & 0o100)
-            file = RemoteFile(directory, PurePath(name), int(size), float(modified), is_executable)
+            file = RemoteFile(directory, PurePath(name), int(size), float(modified), int(mode, 8))
             if stays_inside(name) and file.name.parts:
                 matches.files.append(file)
                 continue
