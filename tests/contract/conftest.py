@@ -1,5 +1,6 @@
 """These tests run on every scheduler. `tests/support/backends` holds the differences."""
 
+from functools import partial
 from importlib import import_module
 
 import pytest
@@ -9,6 +10,7 @@ from tests.support.site import ROOT, Site
 CLASSES = {
     "slurm": "slurm.Slurm",
     "slurm-24.11": "slurm.NewerSlurm",
+    "slurm-over-ssh": "ssh.SlurmOverSsh",
     "htcondor": "htcondor.HTCondor",
     "cobalt": "cobalt.Cobalt",
     "pbs": "pbs.Pbs",
@@ -22,8 +24,9 @@ class ShimmedSite(Site):
 
     def use(self, backend, **settings):
         quick = {"poll_interval": "0.3s", "min_query_interval": "0.1s"}
+        shim = self.write("shim.sh", SHIM.read_text())  # A remote host cannot see the original.
         shimmed = {
-            name: ["/bin/bash", "-p", SHIM, self.folder, name, *argv]
+            name: ["/bin/bash", "-p", shim, self.folder, name, *argv]
             for name, argv in backend.commands.items()
         }
         commands = {"commands": shimmed} if shimmed else {}
@@ -40,12 +43,37 @@ class ShimmedSite(Site):
         return names
 
 
+class RemoteSite(ShimmedSite):
+    """A remote job would get a directory of its own, but the tests look into the site's folder."""
+
+    def __init__(self, folder, database, state):
+        super().__init__(folder, database)
+        self.state = state
+
+    def __exit__(self, *_):
+        self.run("connect", "--close")
+        super().__exit__()
+
+    @property
+    def api(self):
+        is_new, api = self._api is None, super().api
+        if is_new:
+            api.submit = partial(api.submit, workdir=self.folder)
+            api.submit_many = partial(api.submit_many, workdir=self.folder)
+        return api
+
+    def start(self, command, *arguments, **options):
+        workdir = ["--workdir", self.folder] if command == "submit" else []
+        return super().start(command, *workdir, *arguments, **options)
+
+
 def pytest_generate_tests(metafunc):
     names = list(CLASSES)
     if metafunc.definition.get_closest_marker("not_local"):
         names.remove("local")
     # Slurm's own tests are the longest group, so these form another, which can run beside it.
     groups = {"slurm": "slurm contract", "slurm-24.11": "slurm 24.11", "htcondor": "htcondor"}
+    groups["slurm-over-ssh"] = "slurm over ssh"
     params = [
         pytest.param(name, marks=[pytest.mark.xdist_group(groups[name])] if name in groups else [])
         for name in names
@@ -69,6 +97,10 @@ def engine():
 
 @pytest.fixture
 def site(tmp_path, backend, site_database):
-    with ShimmedSite(tmp_path, site_database) as site:
+    if backend.is_remote:
+        site = RemoteSite(backend.folder, site_database, tmp_path / "state")
+    else:
+        site = ShimmedSite(tmp_path, site_database)
+    with site:
         site.use(backend)
         yield site

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.site import eventually, is_alive
+from tests.support.site import eventually
 
 LINGER = "echo $$ > pid.new; mv pid.new pid; exec sleep 600"
 
@@ -16,14 +16,14 @@ def test_a_held_job_runs_only_after_its_release(site):
     assert site.api.wait(held, timeout="2m").state == "finished"
 
 
-def test_a_cancel_ends_a_running_job_and_a_held_one(site):
+def test_a_cancel_ends_a_running_job_and_a_held_one(site, backend):
     jobs = site.api.submit_many([{"command": LINGER}, {"command": "true", "hold": True}])
     site.drive(jobs[0], "running")
     site.until_exists("pid")
     site.api.cancel(jobs)
     assert [site.end(job)[:2] for job in jobs] == [("cancelled", "user")] * 2
     assert site.api.get(jobs[1]).started_at is None
-    eventually(lambda: not is_alive(int((site.folder / "pid").read_text())))
+    eventually(lambda: not backend.is_alive(int((site.folder / "pid").read_text())))
 
 
 @pytest.mark.not_local

@@ -25,7 +25,7 @@ def test_each_end_is_the_true_one(site, backend):
 
 
 @pytest.mark.real_exec
-def test_a_job_has_its_folder_its_variables_and_its_text_as_given(site):
+def test_a_job_has_its_folder_its_variables_and_its_text_as_given(site, backend):
     workdir = site.folder / "it's $HOME, 100%"
     workdir.mkdir()
     script = site.write(
@@ -33,6 +33,8 @@ def test_a_job_has_its_folder_its_variables_and_its_text_as_given(site):
         'printf "%s|" "$PWD" "$1" "$GIVEN" "$INHERITED" "$TRACKER_JOB_ID"; module; echo oh >&2',
     )
     inherited = {"INHERITED": f"{ODD}\nmore", "BASH_FUNC_module%%": "() { echo loaded\n}"}
+    inherited = backend.inheriting(inherited)
+    site.use(backend)
     options = ["--name", ODD, "--workdir", workdir, "--env", f"GIVEN={ODD}"]
     options += ["--output", "out %j.log", "--error", "err"]
     job = site.submit("--timeout", "2m", *options, script, ODD, env=inherited)

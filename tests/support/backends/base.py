@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+from tests.support.site import is_alive
+
 
 class Backend(ABC):
     """A `Backend` describes a scheduler, and acts on it without the tracker's knowledge."""
@@ -18,12 +20,21 @@ class Backend(ABC):
     """The scheduler rejects these options."""
     refusal: str
     """These words appear in the scheduler's message when it rejects `refused`."""
+    is_remote = False
 
     def __init__(self, request, folder):
         self.folder = folder
 
     def close(self):  # noqa: B027 (some have nothing to end)
         """End every job."""
+
+    def is_alive(self, pid):
+        """Return whether a process of a job is still running."""
+        return is_alive(pid)
+
+    def inheriting(self, variables):
+        """Let jobs inherit these variables, and return those that the submitter is to have."""
+        return variables
 
     @abstractmethod
     def live_ids(self):

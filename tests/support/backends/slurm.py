@@ -20,21 +20,24 @@ class Slurm(Backend):
         for name, value in self.sandbox.environment.items():
             request.getfixturevalue("monkeypatch").setenv(name, value)
 
+    def run(self, *command):
+        return self.sandbox.run(*command)
+
     def close(self):
-        self.sandbox.run("scancel", "--user=root")
+        self.run("scancel", "--user=root")
         eventually(lambda: not self.live_ids())
 
     def live_ids(self):
-        return self.sandbox.run("squeue", "--noheader", "--format=%i").split()
+        return self.run("squeue", "--noheader", "--format=%i").split()
 
     def submit(self, script, name):
-        return self.sandbox.run("sbatch", "--parsable", f"--job-name={name}", script)
+        return self.run("sbatch", "--parsable", f"--job-name={name}", script)
 
     def cancel(self, native_id):
-        self.sandbox.run("scancel", native_id)
+        self.run("scancel", native_id)
 
     def hold(self, native_id):
-        self.sandbox.run("scontrol", "hold", native_id)
+        self.run("scontrol", "hold", native_id)
 
     @contextmanager
     def outage(self):
