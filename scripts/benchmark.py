@@ -20,6 +20,7 @@ from sandboxes import ignore_user_state
 
 TRIALS = {
     "jobs": ("benchmarks.slurm:separate_jobs", 1_000),
+    "ssh": ("benchmarks.ssh:trial", 1_000),
     "array": ("benchmarks.slurm:array", 1_000),
     "sweep": ("benchmarks.sweep:trial", 10_000),
     "functions": ("benchmarks.functions:trial", 100),

@@ -4,6 +4,9 @@
 The script starts a private Slurm from tests/sandboxes, so it needs root on Debian. At intervals,
 while the daemon is dead, it stops slurmctld or slurmdbd, or waits until Slurm has purged the ended
 jobs.
+
+With --ssh, Slurm is on a login node that shares no files with the tracker. The connection is then
+also cut or frozen at a random moment of each daemon's life, and sshd is stopped at intervals.
 """
 
 import json
@@ -20,12 +23,14 @@ from pathlib import Path
 
 import click
 
-from sandboxes import Sandbox, ignore_user_state, output_of, start_sandbox
+from sandboxes import Sandbox, ignore_user_state, start_sandbox
 from tracker import Job, Tracker
 
 EXIT_CODES = (0, 0, 0, 3, 137)
 DISRUPTIONS = ("slurmctld", "slurmdbd", "purge")
+SSH_DISRUPTIONS = ("sshd", "purge")
 KILLS_BETWEEN_DISRUPTIONS = 8
+CONNECTION_FAULTS = ("cut", "cut", "cut", "freeze")
 
 
 class Trial:
@@ -34,16 +39,24 @@ class Trial:
         self.config = directory / "tracker.toml"
         settings = f"database = {json.dumps(database)}\n" if database else ""
         settings += 'state_dir = "state"\n[clusters.hpc]\nscheduler = "slurm"\n'
-        self.config.write_text(f'{settings}poll_interval = "1s"\nmin_query_interval = "0.2s"\n')
+        settings += 'poll_interval = "1s"\nmin_query_interval = "0.2s"\n'
+        self.is_remote = slurm.kind == "ssh"
+        if self.is_remote:
+            settings += (
+                f'ssh = {{ host = "login", config_file = "{slurm.directory}/ssh_config" }}\n'
+            )
+        self.config.write_text(settings)
+        self.command = [sys.executable, "-m", "tracker", "--config", str(self.config)]
+        self.workdir = Path("/home/hpc") if self.is_remote else directory
         self.expected: dict[int, int] = {}
 
     def submit(self, tracker: Tracker, count: int) -> None:
         codes = self.generator.choices(EXIT_CODES, k=count)
-        note = f"echo $TRACKER_JOB_ID >> {self.directory}/runs"
+        note = f"echo $TRACKER_JOB_ID >> {self.workdir}/runs"
         rows = (
             {"command": f"{note}; sleep {self.generator.random():.1f}; exit {c}"} for c in codes
         )
-        ids = (job.id for job in tracker.submit_many(rows, workdir=self.directory))
+        ids = (job.id for job in tracker.submit_many(rows, workdir=self.workdir))
         self.expected.update(zip(ids, codes, strict=True))
 
     def run_and_kill(self, max_seconds: float) -> None:
@@ -51,39 +64,46 @@ class Trial:
 
         The time counts from the daemon's first log line, so that no kill is wasted on its imports.
         """
-        command = [sys.executable, "-m", "tracker", "--config", str(self.config), "run"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
+        with subprocess.Popen([*self.command, "run"], stderr=subprocess.PIPE, text=True) as daemon:
             assert daemon.stderr
             daemon.stderr.readline()
-            with suppress(subprocess.TimeoutExpired):
-                daemon.communicate(timeout=self.generator.uniform(0, max_seconds))
+            self._let_run(daemon, max_seconds)
+            if self.is_remote:
+                self.slurm.control(self.generator.choice(CONNECTION_FAULTS))
+                self._let_run(daemon, max_seconds)
             daemon.kill()
             log = daemon.communicate()[1]
+        if self.is_remote:
+            self.slurm.control("cut")
         if daemon.returncode != -signal.SIGKILL or "Traceback" in log:
             raise click.ClickException(f"the daemon failed by itself: {log}")
 
+    def _let_run(self, daemon: subprocess.Popen[str], max_seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            daemon.communicate(timeout=self.generator.uniform(0, max_seconds))
+
     @contextmanager
     def disrupt(self, kind: str | None) -> Iterator[None]:
-        """Stop the named Slurm server during the block, or first wait for Slurm to purge jobs."""
+        """Stop the named server during the block, or first wait for Slurm to purge jobs."""
         if kind == "purge":
-            while output_of("squeue", "--noheader", "--states=running,completing,completed,failed"):
+            while self.slurm.run("squeue", "-h", "--states=running,completing,completed,failed"):
                 time.sleep(1)
         elif kind:
-            self.slurm.control("stop", kind)
+            self.slurm.control("stop", *([] if self.is_remote else [kind]))
         yield
-        if kind in ("slurmctld", "slurmdbd"):
+        if kind not in (None, "purge"):
             self.slurm.control("up")
 
     def faults(self, jobs: list[Job]) -> Iterator[str]:
         """Describe each job that did not run once, has a wrong verdict, or is still queued."""
-        runs = Counter(map(int, (self.directory / "runs").read_text().split()))
+        runs = Counter(map(int, self.slurm.run("cat", f"{self.workdir}/runs").split()))
         for job in jobs:
             code = self.expected[job.id]
             if runs[job.id] != 1:
                 yield f"job {job.id} ran {runs[job.id]} times"
             if (job.state, job.exit_code) != ("failed" if code else "finished", code):
                 yield f"job {job.id} exited with {code}, and is {job.state}: {job.detail}"
-        for line in output_of("squeue", "--noheader", "--format=%i %T").splitlines():
+        for line in self.slurm.run("squeue", "--noheader", "--format=%i %T").splitlines():
             yield f"left in the queue: {line}"
 
 
@@ -92,18 +112,21 @@ class Trial:
 @click.option("--kills", default=100, show_default=True, type=click.IntRange(min=1))
 @click.option("--seed", default=1, show_default=True)
 @click.option("--database", metavar="URL", help="An empty PostgreSQL database, in place of SQLite.")
-def main(jobs: int, kills: int, seed: int, database: str | None) -> None:
+@click.option("--ssh", is_flag=True, help="Reach Slurm over SSH, and cut the connection too.")
+def main(jobs: int, kills: int, seed: int, database: str | None, ssh: bool) -> None:
     ignore_user_state()
-    every = max(min(KILLS_BETWEEN_DISRUPTIONS, kills // (len(DISRUPTIONS) + 1)), 1)
+    kinds = SSH_DISRUPTIONS if ssh else DISRUPTIONS
+    sandbox = ("ssh", "--slurm") if ssh else ("slurm",)
+    every = max(min(KILLS_BETWEEN_DISRUPTIONS, kills // (len(kinds) + 1)), 1)
     with (
         tempfile.TemporaryDirectory(prefix="kill-") as directory,
-        start_sandbox("slurm", SLURM_SANDBOX_MIN_JOB_AGE="2") as slurm,
+        start_sandbox(*sandbox, SLURM_SANDBOX_MIN_JOB_AGE="2") as slurm,
     ):
         trial = Trial(slurm, Path(directory), database, seed)
         with Tracker.open(trial.config) as tracker:
             for kill in range(1, kills + 1):
                 trial.submit(tracker, jobs * kill // kills - len(trial.expected))
-                kind = None if kill % every else DISRUPTIONS[kill // every % len(DISRUPTIONS)]
+                kind = None if kill % every else kinds[kill // every % len(kinds)]
                 with trial.disrupt(kind):
                     # Slurm's commands take about 9 seconds to give up on a server.
                     trial.run_and_kill(12 if kind == "slurmctld" else 1)

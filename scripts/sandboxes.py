@@ -24,6 +24,10 @@ class Sandbox:
         script = TESTS / f"sandboxes/{self.kind}-sandbox"
         return output_of(script, verb, self.directory, *more, **self.settings)
 
+    def run(self, *command: str) -> str:
+        """Run one of the scheduler's commands where they work, and return its output."""
+        return self.control("run", *command) if self.kind == "ssh" else output_of(*command)
+
 
 @contextmanager
 def start_sandbox(kind: str, *options: str, **settings: str) -> Iterator[Sandbox]:

@@ -111,6 +111,7 @@ class Stopwatch:
     def __init__(self, directory: Path, program: str) -> None:
         self._notes = directory / f"{program}.times"
         self._notes.touch()
+        self._notes.chmod(0o666)  # Over SSH, the command runs as another user.
         note = f"date +%s.%N >> {shlex.quote(str(self._notes))}"
         script = f'{note}; {program} "$@"; status=$?; {note}; exit $status'
         self.setting = f"commands.{program} = {json.dumps(['sh', '-c', script, program])}\n"

@@ -15,7 +15,7 @@ from benchmarks.measuring import check, in_new_process, medians, peak_megabytes,
 from benchmarks.peer import Peer
 from benchmarks.polling import Poller
 from benchmarks.sites import Site, Stopwatch, open_session
-from sandboxes import output_of, start_sandbox
+from sandboxes import Sandbox, output_of, start_sandbox
 
 AT_ONCE = 4
 
@@ -38,7 +38,7 @@ def separate_jobs(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
     for work, at_once in ((_ONE_BY_ONE, 1), (_TOGETHER, AT_ONCE)):
         with slurm_with_partition_down():
             settings = f"max_submitting = {at_once}"
-            site, ours, megabytes = _time_until_released(
+            site, ours, megabytes = time_until_released(
                 directory / str(at_once), size, settings, "--from", rows
             )
             yield Figure(work, size, ours, theirs, megabytes)
@@ -49,7 +49,7 @@ def separate_jobs(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
 def array(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
     theirs = _time_peer_submissions(size)
     with slurm_with_partition_down():
-        _, ours, megabytes = _time_until_released(
+        _, ours, megabytes = time_until_released(
             directory, size, "", f"--array=1-{size}", "--", "true"
         )
     yield Figure(_ARRAY, size, ours, theirs, megabytes)
@@ -65,22 +65,23 @@ def slurm_with_partition_down(*, accounting: bool = False) -> Iterator[None]:
         yield
 
 
-def _time_until_released(
-    directory: Path, size: int, settings: str, *arguments: str | Path
+def time_until_released(
+    directory: Path, size: int, settings: str, *arguments: str | Path, node: Sandbox | None = None
 ) -> tuple[Site, float, float]:
     """Time a daemon from the start of `tracker submit` until the last release returns.
 
-    Return the site, the seconds, and the daemon's peak memory in megabytes.
+    Return the site, the seconds, and the daemon's peak memory in megabytes. Slurm is on the `node`,
+    if one is given.
     """
     directory.mkdir(exist_ok=True)
-    scontrol = Stopwatch(directory, "scontrol")
+    scontrol = Stopwatch(node.directory if node else directory, "scontrol")
     site = Site.new(directory, scontrol.setting + settings)
     with site.daemon() as pid:
         began = time.time()
         site.run("submit", *arguments)
         site.wait_for(size, "submitted")
         megabytes = peak_megabytes(pid)
-    _check_queue(size)
+    _check_queue(size, node)
     return site, scontrol.times[-1] - began, megabytes
 
 
@@ -93,8 +94,9 @@ def _time_peer_submissions(size: int) -> float:
     return took
 
 
-def _check_queue(size: int) -> None:
-    priorities = output_of("squeue", "--noheader", "--array", "--format=%Q").split()
+def _check_queue(size: int, node: Sandbox | None = None) -> None:
+    run = node.run if node else output_of
+    priorities = run("squeue", "--noheader", "--array", "--format=%Q").split()
     check(len(priorities) == size and "0" not in priorities, f"Slurm has {size} jobs, none held")
 
 

@@ -1,9 +1,13 @@
-"""The tracker dies before and after each commit, command and request of a scenario, in turn."""
+"""The tracker dies before and after each commit, command and request of a scenario, in turn.
+
+Its connection to the cluster is cut at each call in the same way.
+"""
 
 import pytest
 
 from tests.support import file_faults
 from tests.support.troubles import LONGEST_PAUSE, Troubles
+from tests.support.world import CUTS
 
 SHARES = 6
 RUNS = [*(("sqlite", share, SHARES) for share in range(SHARES)), ("postgres", 0, 15)]
@@ -54,6 +58,20 @@ def scenario_with_faults(world):
     assert (world.rig.api.get(job).state, len(cluster.ran[job])) == ("finished", 1)
 
 
+def scenario_for_cuts(world):
+    """One job runs. The other is cancelled while its submission or its release may be under way."""
+    plain, cancelled = world.submit("plain"), world.submit("cancelled")
+    world.turn()
+    world.ask("cancel", cancelled)
+    world.turn(LONGEST_PAUSE)
+    world.turn(LONGEST_PAUSE)
+    world.settle()
+
+    world.check()
+    assert [job.state for job in world.rig.api.list()] == ["finished", "cancelled"]
+    assert [len(world.cluster.ran[job]) for job in (plain, cancelled)] == [1, 0]
+
+
 @pytest.mark.parametrize(("world_engine", "first", "step"), RUNS)
 def test_it_recovers_from_a_death_at_any_point(new_world, first, step):
     doors = {name.partition(" ")[2] for name in sweep(new_world, scenario, first, step)}
@@ -63,6 +81,25 @@ def test_it_recovers_from_a_death_at_any_point(new_world, first, step):
 @pytest.mark.parametrize(("world_engine", "step"), [("sqlite", 3), ("postgres", 15)])
 def test_it_also_recovers_from_a_death_among_other_faults(new_world, step):
     assert sweep(new_world, scenario_with_faults, 0, step).count("before sbatch") == 2
+
+
+@pytest.mark.parametrize("world_engine", ["sqlite"])
+@pytest.mark.parametrize("kind", CUTS)
+def test_it_recovers_from_a_cut_at_any_call_to_the_host(new_world, kind):
+    with new_world() as world:
+        scenario_for_cuts(world)
+    calls = world.calls
+    assert set(calls) == {"files", "sbatch", "squeue", "scontrol", "scancel"}
+    for number, call in enumerate(calls):
+        if kind != CUTS[0] and call == "squeue":
+            continue  # A query has no effect that could land.
+        with new_world() as world:
+            world.cut_at, world.cut_kind = number, kind
+            try:
+                scenario_for_cuts(world)
+            except AssertionError as error:
+                error.add_note(f"Call {number}, {call}, was cut.")
+                raise
 
 
 def sweep(new_world, play, first, step):

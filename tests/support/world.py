@@ -2,21 +2,25 @@
 
 The simulation knows what really ran, so it can check the tracker's conclusions. It can also make
 the tracker die just before or after any commit, command or request. The product has no hook for
-that, so `World` wraps `Database.write`, `Shell.run` and `Http.request`.
+that, so `World` wraps `Database.write`, `Shell.run` and `Http.request`. In the same way it can cut
+the connection to the cluster at any command or batch of file operations.
 """
 
 import os
 import re
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from pathlib import Path
+from unittest import mock
 
 from tests.support import fake_slurm
 from tests.support.backups import Backup
-from tests.support.rig import FakeSlurm, Rig, call_slurm_in_process
+from tests.support.rig import PROGRAM, FakeSlurm, Rig, call_slurm_in_process
 from tests.support.server import Answer, FakeServer
 from tracker.engine.hooks import run_hooks
+from tracker.hosts.base import HostDownError
 from tracker.intake.catching_up.run import catch_up
 from tracker.schedulers.local import supervisor
 from tracker.schedulers.local.spool import Spool
@@ -43,6 +47,7 @@ ENDS = {
     "TIMEOUT": ("failed", "timeout"),
     "BOOT_FAIL": ("failed", "node_failure"),
 }
+CUTS = ("never lands", "lands", "lands after the next turn")
 TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
 OVER_QUOTA = (
     "sbatch: error: AssocMaxSubmitJobLimit\n"
@@ -154,6 +159,8 @@ class World:
     def __init__(self, folder, empty_database, webhook, patch):
         folder.mkdir()
         self.points, self.dies_at, self.deaths = [], None, 0
+        self.calls, self.cut_at, self.cut_kind, self._late_calls = [], None, None, []
+        """The call to the host with the number `cut_at` is cut, in one of the ways in `CUTS`."""
         self.cancelled = set()
         self.backups, self.is_behind = [], False
         self.webhook = webhook
@@ -186,11 +193,15 @@ class World:
 
     def turn(self, seconds=5):
         """Do each part of the daemon's work once: the poll, the hooks and the reports."""
+        late_calls, self._late_calls = self._late_calls, []
         self.surviving(catch_up, self.rig.context)
         self.is_behind = False
-        self.surviving(self.rig.poll, seconds)
+        with self._cutting():
+            self.surviving(self.rig.poll, seconds)
         self.surviving(lambda: run_hooks(self.rig.context, self.rig.admission_lease))
         self.surviving(self.rig.report, "hook")
+        for call in late_calls:
+            call()
 
     def back_up(self):
         self.backups.append((Backup(self.rig.database), list(self.webhook.received)))
@@ -214,7 +225,7 @@ class World:
                 cluster.run(job)
             self.turn(seconds=301)
             unfinished = [job for job in api.list() if not job.state.ended or job.stage]
-            if not (unfinished or cluster.ours(*LIVE)):
+            if not (unfinished or cluster.ours(*LIVE) or self._late_calls):
                 return self.turn(seconds=301)
             for job in unfinished:
                 if job.reason == "user" or job.wish == "hold":
@@ -266,6 +277,31 @@ class World:
         self.points.append(name)
         if self.dies_at is not None and len(self.points) > self.dies_at:
             raise Death
+
+    @contextmanager
+    def _cutting(self):
+        host = self.rig.context.clusters["hpc"].host
+        run, perform = host.run, host.perform
+
+        def cutting(name, call):
+            self.calls.append(name)
+            if len(self.calls) - 1 != self.cut_at:
+                return call()
+            if self.cut_kind == "lands":
+                call()
+            elif self.cut_kind == "lands after the next turn":
+                self._late_calls.append(call)
+            raise HostDownError("the connection was cut")
+
+        def run_or_cut(argv, **options):
+            return cutting(argv[len(PROGRAM) + 1], partial(run, argv, **options))
+
+        def perform_or_cut(operations):
+            batch = list(operations)
+            return cutting("files", partial(perform, batch)) if batch else perform(batch)
+
+        with mock.patch.multiple(host, run=run_or_cut, perform=perform_or_cut):
+            yield
 
     def _add_crash_points(self, patch):
         write, request = Database.write, Http.request

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import PurePath
 
 from tracker.core.errors import InputError
-from tracker.hosts.base import Host
+from tracker.hosts.base import Host, HostDownError
 from tracker.hosts.operations import Read, Stat, Status
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.jobfiles.environments import NO_ORIGIN, Origin
@@ -31,7 +31,7 @@ def check_output(
     if not output_patterns.has_fields(str(PurePath(pattern).parent)):
         check_directory(host, str(path.parent), "output's directory", may_be_missing=may_be_missing)
     kind = None
-    with suppress(OSError):
+    with suppress(OSError, HostDownError):
         kind = (status := host.do(Stat(path))) and status.kind
     if pattern.endswith("/") or kind == "directory":
         raise InputError(f"the output {path} is a directory; name a file in it")
@@ -51,6 +51,10 @@ def check_directory(host: Host, given: str, what: str, *, may_be_missing: bool =
         raise InputError("the current directory no longer exists") from None
     try:
         status = host.do(Stat(path))
+    except HostDownError:
+        if not host.is_remote:
+            raise
+        return _without_dots(path, None)  # It is checked again when the job is submitted.
     except OSError as error:
         raise InputError(f"cannot use the {what} {path}: {error.strerror}") from None
     if status is None:

@@ -23,7 +23,7 @@ class SlurmOverSsh(Slurm):
         request.getfixturevalue("monkeypatch").chdir(self.folder)
 
     def run(self, *command):
-        return self.sandbox.control("run", "env", "-u", "SLURM_CONF", *command).stdout.strip()
+        return self.sandbox.control("run", *command).stdout.strip()
 
     def close(self):
         self.run("scancel", "--user=hpc")
