@@ -12,7 +12,7 @@ tracker_serve() {
     exec 3>&2 2>/dev/null
     while read -rt "$tracker_patience" \
         tracker_length tracker_latest tracker_marker tracker_mode tracker_patience &&
-        read -rt "$tracker_patience" -N "$tracker_length" tracker_request &&
+        read -rN "$tracker_length" tracker_request && # With -t, this is 30 times slower.
         ((SECONDS <= tracker_latest)); do # The tracker may have given up on a later one.
         tracker_stop
         if [[ $tracker_mode == stream ]]; then
