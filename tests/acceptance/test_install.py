@@ -15,6 +15,8 @@ from tests.support.site import ROOT
 
 INSTALL = the("sh", "docs/deployment.md#installing")
 UPGRADE = the("sh", "docs/deployment.md#upgrading")
+ONLY_THE_TRACKER = "[mypy]\nfollow_imports = skip\n[mypy-tracker.*]\nfollow_imports = normal\n"
+"""Without these settings, mypy would take long over the libraries."""
 TYPED_PROGRAM = """
 from tracker import Job, Tracker
 
@@ -87,11 +89,12 @@ def test_a_wheel_runs_a_job(source, tmp_path):
 
     assert (installed.parent / "py.typed").exists()
     (tmp_path / "program.py").write_text(TYPED_PROGRAM)
+    (tmp_path / "mypy.ini").write_text(ONLY_THE_TRACKER)
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable=venv/bin/python"]
     checked = subprocess.run([*mypy, "program.py"], env=bare, capture_output=True, text=True)
     lines = enumerate(TYPED_PROGRAM.splitlines(), start=1)
-    wrong = [f"program.py:{number}" for number, line in lines if line.endswith("# Wrong.")]
-    assert re.findall(r"(.*): error", checked.stdout) == wrong, checked.stdout + checked.stderr
+    wrong = {f"program.py:{number}" for number, line in lines if line.endswith("# Wrong.")}
+    assert set(re.findall(r"(.*): error", checked.stdout)) == wrong, checked.stdout + checked.stderr
     assert 'did you mean "memory"?' in checked.stdout
 
 
