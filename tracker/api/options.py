@@ -22,19 +22,9 @@ Grid = Mapping[str, Iterable[object]]
 """A grid has a list of values for each parameter."""
 
 
-class JobOptions(TypedDict, total=False):
-    """These keyword arguments describe a job, whether it runs a script, a program or a function."""
+class Resources(TypedDict, total=False):
+    """These keyword arguments can be given when a job is submitted, and changed by a rerun."""
 
-    cluster: str | None
-    name: str | None
-    key: str | None
-    workdir: PathLike | None
-    output: PathLike | None
-    error: PathLike | None
-    env: Mapping[str, Argument] | None
-    export: Literal["all", "none"] | None
-    labels: Mapping[str, Argument] | None
-    hold: bool
     cpus: int | str | None
     ntasks: int | str | None
     nodes: int | str | None
@@ -44,6 +34,21 @@ class JobOptions(TypedDict, total=False):
     partition: str | None
     account: str | None
     scheduler_options: Sequence[str]
+    env: Mapping[str, Argument] | None
+
+
+class JobOptions(Resources, total=False):
+    """These keyword arguments describe a job, whether it runs a script, a program or a function."""
+
+    cluster: str | None
+    name: str | None
+    key: str | None
+    workdir: PathLike | None
+    output: PathLike | None
+    error: PathLike | None
+    export: Literal["all", "none"] | None
+    labels: Mapping[str, Argument] | None
+    hold: bool
     group: str | None
     prepare: str | None
     cleanup: str | None
@@ -114,19 +119,9 @@ class LogOptions(TypedDict, total=False):
     only: Literal["output", "error"] | None
 
 
-class RerunOptions(TypedDict, total=False):
+class RerunOptions(Resources, total=False):
     """These keyword arguments of `Tracker.rerun` match the options of `tracker rerun`."""
 
-    cpus: int | str | None
-    ntasks: int | str | None
-    nodes: int | str | None
-    gpus: int | str | None
-    memory: int | str | None
-    time: timedelta | str | None
-    partition: str | None
-    account: str | None
-    scheduler_options: Sequence[str]
-    env: Mapping[str, Argument] | None
     script: PathLike | None
     same_script: bool
 

@@ -49,12 +49,6 @@ _SHARED_DIRECTORY = (
 )
 
 
-def create_jobs(context: Context, requests: Iterable[tuple[str, Request]]) -> Added:
-    """Check and store the requested jobs, or raise `InputError` and store none."""
-    intake = Intake(context, SOURCE)
-    return intake.store(intake.prepare_all(requests))
-
-
 class Intake:
     """An intake prepares and stores a batch of jobs, which share one environment file."""
 
