@@ -1,14 +1,17 @@
 """The manual's jobs run on real Slurm, on a login node that shares no files with the tracker."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import cloudpickle
 import pytest
 
 from tests.support import ssh
 from tests.support.manual import every
+from tracker import InputError
 
 FIRST_JOB, SWEEP = every("sh", "docs/ssh.md")
 
@@ -47,3 +50,17 @@ def test_a_task_has_its_own_directory_and_nothing_of_this_machine(laptop):
     directories = {laptop.json("show", job)["directory"] for job in (1, 2)}
     assert {path.read_text().strip() for path in laptop.folder.glob("where*")} == directories
     assert len(directories) == 2
+
+
+def test_a_function_runs_with_the_nodes_own_python_and_uploaded_modules(laptop):
+    python = "/usr/bin/python3"
+    version = subprocess.check_output([python, "-c", "import sys; print(sys.version_info[:2])"])
+    with pytest.raises(InputError, match="python="):
+        laptop.api.executor()
+    shutil.copytree(Path(cloudpickle.__file__).parent, "cloudpickle")
+    with laptop.api.executor(python=python, upload="cloudpickle", key="far") as pool:
+        futures = pool.map(lambda size: (os.environ["HOME"], bytes(size)), [1, 2**18]).futures
+    if version.decode().strip() == str(sys.version_info[:2]):
+        assert [it.result() for it in futures] == [("/home/hpc", bytes(n)) for n in (1, 2**18)]
+    else:
+        assert "a different Python" in str(futures[0].exception())

@@ -194,7 +194,10 @@ def call(function: Any, arguments: Any, results: Results, pickler: Any) -> None:
 
 
 def run(directory: str, results: Results) -> None:
-    about = json.loads(read_private(f"{directory}/about.json"))
+    try:
+        about = json.loads(read_private(f"{directory}/about.json"))
+    except ProblemError as problem:
+        sys.exit(f"tracker: {problem}")
     # A lone call may have inherited the variable from a task that submitted it.
     task = int(os.environ["TRACKER_ARRAY_INDEX"]) if about["calls"] > 1 else 0
     try:
