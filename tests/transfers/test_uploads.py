@@ -178,6 +178,20 @@ def test_a_retry_has_the_snapshot_and_a_rerun_the_present_files(far):
     assert far.read(far.directory(job)) == {"in": "second"}
 
 
+def test_a_rerun_keeps_each_task_in_its_own_directory(far):
+    far.write({"job.sh": "#!/bin/sh\n#SBATCH -o old\ntrue\n"})
+    job = far.api.submit_sweep("job.sh", grid={"n": [1, 2]})[1].id
+    far.start(job)
+    far.end(job, state="FAILED")
+    far.transfer()
+    there = far.directory(job)
+    far.write({"job.sh": "#!/bin/sh\n#SBATCH -o logs/new\ntrue\n"})
+    rerun(far.rig.context, [job], {})
+    far.start(job)
+    assert far.api.show(job)["output"] == str(there / "logs/new")
+    assert (there / "logs").is_dir()
+
+
 def test_a_dependent_uploads_what_its_dependency_downloads(far):
     far.write({"out.txt": "stale"})
     first = far.rig.submit(download="out.*")

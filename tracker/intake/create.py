@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import PurePath
 
 from tracker.context import Context
@@ -24,10 +24,10 @@ from tracker.hosts.operations import Stat
 from tracker.intake import paths, subscriptions
 from tracker.intake.catching_up.run import catch_up
 from tracker.intake.dependencies import DependencyFinder
+from tracker.intake.places import Places
 from tracker.intake.provenance import Recorder
 from tracker.intake.script_cache import ScriptCache
 from tracker.intake.uploads import Taken, Uploads
-from tracker.jobfiles import output_patterns
 from tracker.jobfiles.environments import NO_ORIGIN, EnvironmentFile
 from tracker.jobfiles.scripts import Script
 from tracker.reconfigure import locations
@@ -60,12 +60,10 @@ class Intake:
         self.dependencies = DependencyFinder(context.database)
         self.uploads = Uploads(context, dry_run=dry_run)
         self._notes: dict[str, None] = {}
-        self._scripts = ScriptCache()
+        self._places, self._scripts = Places(), ScriptCache()
         self._provenance = Recorder(context, context.command_line if source == SOURCE else None)
         # These are cached because the rows of a large file tend to name the same few things.
         self.cluster = cache(self._usable_cluster)
-        self._check_directory = cache(paths.check_directory)
-        self._output = cache(check_output)
         self._origin_of = cache(paths.origin_of)
 
     def notes(self) -> list[str]:
@@ -103,9 +101,8 @@ class Intake:
         script_path = host.local.expand_home(request.script) if request.script else None
         origin = self._origin_of(host.local, script_path) if script_path else NO_ORIGIN
         script = self._read_script(script_path) if script_path else None
-        native = cluster.interpret(
-            request, script, ({} if host.is_remote else self._submitter) | request.env
-        )
+        inherited = {} if host.is_remote else self._submitter
+        native = cluster.interpret(request, script, inherited | request.env)
         if native.env:
             request = request.model_copy(update={"env": {**native.env, **request.env}})
         stored_script = str(script.home(host.state_dir)) if script else None
@@ -127,39 +124,32 @@ class Intake:
             )
         after = self.dependencies.of(request)
         on_hold = request.hold or native.hold
-        given_workdir = request.workdir or native.workdir
-        if has_own_directory := host.is_remote and not given_workdir:
-            workdir = str(host.state_dir / "work" / (sweep_directory or paths.new_directory_name()))
-        else:
-            workdir = self._check_directory(
-                host, given_workdir or ".", "work directory", may_be_missing=bool(after)
-            )
-        submitted_from = None
-        if host.is_remote or request.upload or request.download:
-            submitted_from = self._check_directory(host.local, ".", "current directory")
-        if array and request.download and host.is_remote and not has_own_directory:
+        place = self._places.choose(
+            host,
+            request.workdir or native.workdir,
+            sweep_directory,
+            has_tasks=bool(array),
+            may_be_missing=bool(after),
+        )
+        moves_files = host.is_remote or request.upload or request.download
+        if array and request.download and host.is_remote and not place.is_own:
             self._notes[_SHARED_DIRECTORY] = None
         # An earlier job, a hook or a person may make the output's directory before the job starts.
         # For a sweep, the tracker makes it.
         starts_later = bool(
             is_sweep or after or request.prepare or on_hold or native.has_dependency
         )
-
-        def output(pattern: str | None) -> str | None:
-            if has_own_directory:
-                return output_in_own_directory(pattern, workdir, cluster, is_task=bool(array))
-            return self._output(pattern, workdir, cluster, starts_later)
-
+        output = partial(self._places.output, cluster, place, starts_later=starts_later)
         is_moved = native.workdir and not request.workdir
         origin = origin._replace(
-            directory=self._check_directory(host, ".", "current directory") if is_moved else None,
+            directory=self._places.current_directory(host) if is_moved else None,
             stepped_array=array.stepped if array else None,
         )
         spec = Spec(
             name=request.name
             or as_name(native.name or (script.name if script else _program_name(argv))),
             argv=argv,
-            workdir=workdir,
+            workdir=place.workdir,
             environment=self.environments.add(
                 request.env,
                 export=request.export != "none",
@@ -186,8 +176,8 @@ class Intake:
             require_file=tuple(map(host.expand_home, request.require_file)),
             array_shape=(len(array.indices), array.indices[0], array.indices[-1]) if array else (),
             download=request.download,
-            submitted_from=submitted_from,
-            has_own_directory=has_own_directory,
+            submitted_from=self._places.current_directory(host.local) if moves_files else None,
+            has_own_directory=place.is_own,
         )
         taken = Taken() if is_sweep else self.uploads.take(host, spec, request.upload, after)
         if taken.paths:
@@ -305,30 +295,6 @@ class Intake:
 
     def _read_script(self, given: str) -> Script:
         return self._scripts.get(given)
-
-
-def check_output(
-    pattern: str | None, workdir: str, cluster: Cluster, starts_later: bool
-) -> str | None:
-    """Return an absolute output pattern. Its directory must exist, unless something may make it."""
-    try:
-        return paths.check_output(cluster.host, pattern, workdir, may_be_missing=starts_later)
-    except paths.MissingDirectoryError:
-        if not cluster.creates_output_directories():
-            raise
-        return paths.check_output(cluster.host, pattern, workdir, may_be_missing=True)
-
-
-def output_in_own_directory(
-    pattern: str | None, workdir: str, cluster: Cluster, *, is_task: bool
-) -> str | None:
-    """Return an absolute output pattern, for a job whose work directory has yet to be made."""
-    if not pattern or pattern.startswith(("/", "~/")):
-        return check_output(pattern, workdir, cluster, starts_later=True)
-    if pattern.rpartition("/")[2] in ("", ".", ".."):
-        raise InputError(f"the output {pattern} is a directory; name a file in it")
-    in_place = output_patterns.in_task_directory(pattern) if is_task else pattern
-    return output_patterns.absolute(in_place, workdir)
 
 
 def _first_word(argv: tuple[str, ...]) -> str:

@@ -23,6 +23,7 @@ from tracker.core.request import Request, RerunRequest, ResourceOverrides
 from tracker.core.spec import Spec
 from tracker.hosts.local import LocalHost
 from tracker.intake import create, paths
+from tracker.intake.places import Place, Places
 from tracker.intake.provenance import Recorder
 from tracker.intake.script_cache import ScriptCache
 from tracker.intake.uploads import Uploads
@@ -73,8 +74,7 @@ class Reviser:
         self._stored_script = cache(self._read_stored_script)
         self._on_disk = cache(Script.read)
         self._origin_of = cache(paths.origin_of)
-        self._check_directory = cache(paths.check_directory)
-        self._check_output = cache(create.check_output)
+        self._places = Places()
         self._cluster = cache(self._usable_cluster)
         self._revised = cache(self._revise)
 
@@ -142,21 +142,14 @@ class Reviser:
         def output(stream: str) -> str | None:
             pattern: str | None = getattr(old, stream)
             was, now = getattr(before, stream), getattr(after, stream)
-            directed = was and (
-                output_patterns.in_task_directory(was) if old.has_task_directories else was
-            )
-            as_directed = directed and output_patterns.absolute(
-                cluster.host.expand_home(directed), old.workdir
-            )
+            as_directed = was and Place.of(old).absolute(cluster.host.expand_home(was))
             if pattern != (as_directed or None) or (was, old.workdir) == (now, spec.workdir):
                 return pattern
-            if spec.has_own_directory:
-                is_task = spec.has_task_directories
-                return create.output_in_own_directory(now, spec.workdir, cluster, is_task=is_task)
+            has_its_own = spec.has_task_directories and not str(now).startswith(("/", "~/"))
             is_shared = now and now != os.devnull and output_patterns.letters(now).isdisjoint("ajJ")
-            if old.sweep_name and is_shared and now != was:
+            if old.sweep_name and is_shared and now != was and not has_its_own:
                 raise InputError(f"all the jobs of its sweep would write to {now}; add %a")
-            return self._check_output(now, spec.workdir, cluster, starts_later)
+            return self._places.output(cluster, Place.of(spec), now, starts_later=starts_later)
 
         spec = replace(
             spec,
@@ -263,7 +256,9 @@ class Reviser:
             start = origin.directory or workdir
             workdir = str(PurePath(start, host.expand_home(after.workdir or ".")))
             origin = origin._replace(directory=start if after.workdir else None)
-        workdir = self._check_directory(host, workdir, "work directory", may_be_missing=is_gated)
+        workdir = self._places.check_directory(
+            host, workdir, "work directory", may_be_missing=is_gated
+        )
         return replace(spec, workdir=workdir), origin
 
     def _add_environment(self, old: Spec, overrides: Mapping[str, str], origin: Origin) -> str:

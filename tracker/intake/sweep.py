@@ -24,6 +24,7 @@ from tracker.core.validation import validate
 from tracker.intake import paths
 from tracker.intake.create import Intake, as_name
 from tracker.intake.parameter_table import Table, Values
+from tracker.intake.places import Place
 from tracker.intake.sweep_templates import SweepTemplates, pattern_filler, refuse_misplaced
 from tracker.intake.uploads import Taken
 from tracker.jobfiles import output_patterns
@@ -41,6 +42,10 @@ class _Base:
     """A base is the checked job from which the rows with the same resources are made."""
 
     job: NewJob
+
+    @cached_property
+    def place(self) -> Place:
+        return Place.of(self.job.spec)
 
     @cached_property
     def stored(self) -> dict[str, Any]:
@@ -186,9 +191,7 @@ class Sweep:
             pattern = fill(values)
             if pattern.rpartition("/")[2] in ("", ".", ".."):
                 raise InputError(f"{stream}: {pattern!r} is not the name of a file")
-            if base.job.spec.has_task_directories:
-                pattern = output_patterns.in_task_directory(pattern)
-            own[stream] = output_patterns.absolute(pattern, base.job.spec.workdir)
+            own[stream] = base.place.absolute(pattern)
         for check, fillers in templates.checks.items():
             if fillers:
                 own[check] = [fill(values) for fill in fillers]
