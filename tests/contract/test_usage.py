@@ -13,7 +13,9 @@ PROGRAM = [sys.executable, "-IS", str(ROOT / "tests/support/known_size.py")]
 
 def test_the_figures_are_the_jobs_own(site, backend):
     is_fake = isinstance(backend, cobalt.Cobalt | pbs.Pbs)
-    size = ["0", "0", "0"] if is_fake else ["200", "1.5", "6"]
+    size = ["0", "0", "0"] if is_fake else ["200", "1.5", "5"]
+    if isinstance(backend, htcondor.HTCondor):
+        size[-1] = "21"  # It samples a job's memory every 15 seconds.
     options = {"time": "20m"} | ({} if is_fake else {"memory": "1G"})
     if isinstance(backend, slurm.Slurm):
         options["scheduler_options"] = ["--acctg-freq=task=1"]

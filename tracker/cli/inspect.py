@@ -149,7 +149,7 @@ def show(
         return
     tables.print_heading(job, found.why)
     tables.print_facts(job, found.spec, found.files, context.now())
-    usage_tables.print_job(found.usage, found.advice)
+    usage_tables.print_job(job, found.usage, found.advice)
     provenance.print_provenance(job, found.origins)
     tables.print_history(found.history, found.attempts, found.effects)
     if job.state is State.FAILED and (files := found.kept_ends or found.files):

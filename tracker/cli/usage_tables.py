@@ -7,6 +7,8 @@ from rich.text import Text
 
 from tracker.cli import output
 from tracker.core.advice import Advice
+from tracker.core.public import Job
+from tracker.core.states import State
 from tracker.core.units import count, format_bytes, format_duration
 from tracker.core.usage import Distribution, RunUsage, UsageStatus, UsageTotals
 from tracker.status.usage import UsageReport
@@ -84,13 +86,17 @@ def print_runs(runs: Iterable[RunUsage]) -> None:
     )
 
 
-def print_job(runs: Sequence[RunUsage], advice: Sequence[Advice]) -> None:
+def print_job(job: Job, runs: Sequence[RunUsage], advice: Sequence[Advice]) -> None:
     """Print what seff would of a job's last run that has ended, and a table if it has had more."""
     if not runs:
+        if job.state is State.RUNNING:
+            print("\nIts usage is recorded when the run ends.")
         return
     run = runs[-1]
     facts = {
-        "Usage of": f"run {run.run} of attempt {run.attempt}" if runs[1:] else None,
+        "Usage of": f"run {run.run} of attempt {run.attempt}"
+        if runs[1:] or not job.state.ended
+        else None,
         **_facts_of(run),
         "Advice": next((item.text for item in advice if item.has_options), None),
     }
@@ -118,7 +124,7 @@ def _facts_of(run: RunUsage) -> dict[str, str | None]:
     cpu = _share(run.cpu_seconds, core_seconds, _seconds, " of core time")
     peak = _share(run.max_rss_bytes, memory, format_bytes)
     on_a_node = run.node_rss_bytes and format_bytes(run.node_rss_bytes)
-    if peak and on_a_node and not peak.startswith(on_a_node):
+    if peak and on_a_node and peak.split()[0] != on_a_node:
         peak += f"; up to {on_a_node} on one node"
     if unknown and cpu:
         unknown += "; the run may have been too short for a sample"
@@ -136,7 +142,9 @@ def _facts_of(run: RunUsage) -> dict[str, str | None]:
 def _share(used: float | None, whole: float | None, show: _Format, unit: str = "") -> str | None:
     if used is None:
         return None
-    return f"{show(used)}, {_percent(used / whole)} of {show(whole)}{unit}" if whole else show(used)
+    if not whole:
+        return show(used)
+    return f"{show(used)} of {show(whole)}{unit} (efficiency {_percent(used / whole)})"
 
 
 def _describe_allocation(run: RunUsage) -> str:

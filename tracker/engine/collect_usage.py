@@ -164,21 +164,19 @@ def _ask(
         why = f"the last query failed: {error}"
         return [(row, _put_off(row._replace(note=why), context.now(), why)) for row, _ in runs]
     now = context.now()
-    return [
-        (row, _settle(row, identity.own_records(job, by_id[str(job.attempt.native_id)]), now))
-        for row, job in runs
-    ]
+    return [(row, _settle(row, job, by_id[str(job.attempt.native_id)], now)) for row, job in runs]
 
 
-def _settle(row: Row, records: Sequence[SchedulerRecord], now: datetime) -> Row:
-    """Return a run's row as it should be, given the records of its attempt."""
+def _settle(row: Row, job: JobSnapshot, found: Sequence[SchedulerRecord], now: datetime) -> Row:
+    """Return a run's row as it should be, given the records that have its attempt's native id."""
+    records = identity.own_records(job, found)
     by_run = {
         (position if record.restarts is None else record.restarts) + 1: record
         for position, record in enumerate(records)
     }
-    # The start is the better guide, since a scheduler may have dropped the records of early runs.
-    same_start = [r for r in records if row.started_at and r.started_at == row.started_at]
-    record = same_start[0] if len(same_start) == 1 else by_run.get(row.run)
+    record = by_run.get(row.run)
+    if row.started_at and len(records) < job.attempt.runs:  # Early records may have been dropped.
+        record = next((it for it in records if it.started_at == row.started_at), record)
     if record and record.started_at and record.started_at > (row.ended_at or now) + CLOCK_SKEW:
         return _given_up(row, "the scheduler has since given its id to another job")
     if record and record.usage:

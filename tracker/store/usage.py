@@ -23,7 +23,8 @@ from tracker.lifecycle.machine import JobUpdate
 from tracker.store import bulk
 from tracker.store.tables import USAGE, StoredJob, StoredUsage
 
-_LARGEST_COUNT = 2**31 - 1
+_LARGEST_COUNT, _LARGEST_SIZE = 2**31 - 1, 2**63 - 1
+"""No request, however absurd, may overflow its column and so keep a verdict from being stored."""
 
 
 class Row(NamedTuple):
@@ -70,11 +71,10 @@ def add(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     ending = {update.job.id: update for update in updates if update.ended_runs}
     query, rows = select(StoredJob.id, StoredJob.spec), []
     for ids in chunks(list(ending)):
-        for job_id, spec in connection.execute(query.where(col(StoredJob.id).in_(ids))).all():
+        for job_id, text in connection.execute(query.where(col(StoredJob.id).in_(ids))).all():
             update = ending[job_id]
-            rows += [
-                _flat(_new_row(update, run, Spec.from_json(spec))) for run in update.ended_runs
-            ]
+            spec = _readable(text)
+            rows += [_flat(_new_row(update, run, spec)) for run in update.ended_runs]
     bulk.insert(connection, USAGE, _COLUMNS, rows, replacing=True)
 
 
@@ -99,6 +99,14 @@ def ask_again(connection: sa.Connection, where: sa.ColumnElement[bool], now: dat
     given_up = col(StoredUsage.status) == UsageStatus.UNAVAILABLE
     values = {"status": UsageStatus.WAITING, "note": None, "tries": 0, "due_at": now}
     connection.execute(sa.update(StoredUsage).where(where, given_up).values(values))
+
+
+def _readable(spec: str) -> Spec:
+    """Return a stored spec. A damaged one asks for nothing, so that its job can still end."""
+    try:
+        return Spec.from_json(spec)
+    except (ValueError, TypeError, AttributeError):
+        return Spec(name="", argv=(), workdir="", environment="")
 
 
 def _new_row(update: JobUpdate, run: EndedRun, spec: Spec) -> Row:
@@ -134,12 +142,16 @@ def _known_from_polls(attempt: Attempt, run: EndedRun, spec: Spec) -> Usage:
         cpus=given.cpus,
         gpus=given.gpus,
         gpu_type=gpu_type or None,
-        memory_bytes=given.memory_mb and given.memory_mb * MEGABYTE * (nodes or 1),
+        memory_bytes=_on_all_nodes(given.memory_mb, nodes),
         requested_cpus=min(cpus, _LARGEST_COUNT) if cpus else None,
         requested_gpus=min(int(gpus), _LARGEST_COUNT) if gpus.isdecimal() else None,
-        requested_memory_bytes=(spec.memory_mb or 0) * MEGABYTE * (nodes or 1) or None,
+        requested_memory_bytes=_on_all_nodes(spec.memory_mb, nodes),
         time_limit_seconds=attempt.time_limit_seconds or spec.time_seconds or None,
     )
+
+
+def _on_all_nodes(megabytes: int | None, nodes: int | None) -> int | None:
+    return min(megabytes * MEGABYTE * (nodes or 1), _LARGEST_SIZE) if megabytes else None
 
 
 @lru_cache(maxsize=1024)

@@ -36,7 +36,7 @@ class Reading(NamedTuple):
         try:
             cpu_seconds, max_rss_bytes, *_ = json.loads(read_regular(path))
             return cls(float(cpu_seconds), max_rss_bytes and int(max_rss_bytes))
-        except (OSError, ValueError, TypeError):
+        except (OSError, ValueError, TypeError, OverflowError):
             return None
 
 
