@@ -42,5 +42,6 @@ def future_of(watcher: Watcher, job: Job) -> JobFuture[Any]:
     size = about["chunksize"]
     calls = min(size, about["calls"] - (job.array_index or 0) * size)
     followed = FollowedJob(job, calls, as_list=size > 1)
+    (future,) = followed.open_futures
     watcher.follow([followed])
-    return followed.futures[0]
+    return future

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
 from tracker.core.errors import InputError
 from tracker.core.states import State
@@ -56,8 +56,8 @@ class JobExecutor(Executor):
         self._watcher = watcher
         self._submitter = submitter
         self._lock = threading.RLock()
-        self._followed: WeakKeyDictionary[FollowedJob, None] = WeakKeyDictionary()
-        """These are weak, so that a result is freed as soon as the caller drops its future."""
+        self._followed: WeakSet[FollowedJob] = WeakSet()
+        """The watcher keeps these until they are over."""
         self._is_shut_down = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:
@@ -96,7 +96,7 @@ class JobExecutor(Executor):
             self._is_shut_down = True
             followed = list(self._followed)
         if cancel_futures:
-            cancel_all(future for job in followed for future in job.futures)
+            cancel_all(future for job in followed for future in job.open_futures)
         if wait:
             self._watcher.wait_for(followed)
 
@@ -126,6 +126,7 @@ class JobExecutor(Executor):
             followed = list(map(FollowedJob, jobs, map(len, calls.chunks)))
             for job in followed:
                 job.rerun = None if rerun_options is None else (began, rerun_options)
-                self._followed[job] = None
+                self._followed.add(job)
+            futures = [future for job in followed for future in job.open_futures]
             self._watcher.follow(followed)
-        return [future for job in followed for future in job.futures]
+        return futures

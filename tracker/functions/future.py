@@ -50,8 +50,9 @@ class FollowedJob:
 
     def __init__(self, job: Job, calls: int, *, as_list: bool = False) -> None:
         self.job, self._calls, self._as_list = job, calls, as_list
-        self.futures = [JobFuture[Any](self) for _ in range(1 if as_list else calls)]
-        self._open = {future: call for call, future in enumerate(self.futures)}
+        self._open: dict[JobFuture[Any], int] = {
+            JobFuture(self): call for call in range(1 if as_list else calls)
+        }
         """A thread that takes a future from here is the one that completes it."""
         self.is_over = threading.Event()
         self.cancel_jobs: Callable[[Sequence[Job]], None] | None = None
@@ -61,6 +62,11 @@ class FollowedJob:
         self._refusal: tuple[int, str] | None = None
         self.gives_up_at: float | None = None
         """This is set once the job has ended, if its results are late."""
+
+    @property
+    def open_futures(self) -> list[JobFuture[Any]]:
+        """Return the futures that are not done. It keeps no others, nor their results."""
+        return list(self._open)
 
     @property
     def is_unwanted(self) -> bool:
@@ -86,7 +92,7 @@ class FollowedJob:
 
     def fail(self, error: BaseException) -> None:
         """Give each open future this error."""
-        for future in self._open.copy():
+        for future in self.open_futures:
             self._complete(future, Outcome(error=error))
 
     def _together(self, outcome_of: Callable[[int], Outcome]) -> Outcome:

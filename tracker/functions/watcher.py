@@ -78,12 +78,13 @@ class Watcher:
         if self._thread is threading.current_thread():
             return
         with self._changed:
+            everything = self._all()  # The thread may fail meanwhile, and drop them.
             while left := self._count_not_handed_over():
                 if not self._changed.wait_for(
                     lambda: self._count_not_handed_over() != left, _HAND_OVER_SECONDS
                 ):
                     break
-            pending = {it.job.id for it in self._all() if _needs_a_tracker(it.job)}
+            pending = {it.job.id for it in everything if _needs_a_tracker(it.job)}
         if pending:
             warnings.warn(
                 f"the scheduler does not have job {as_ranges(pending)} yet, or has not confirmed "
