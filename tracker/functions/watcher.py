@@ -89,7 +89,6 @@ class Watcher:
             warnings.warn(
                 f"the scheduler does not have job {as_ranges(pending)} yet, or has not confirmed "
                 "its cancel; that goes on only while `tracker run` or `tracker wait` is running",
-                RuntimeWarning,
                 stacklevel=1,
             )
 
