@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.support.site import eventually
-from tracker import InputError, TrackerError, WaitTimeoutError
+from tracker import InputError, Tracker, TrackerError, WaitTimeoutError
 from tracker.core.serialization import plain
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
@@ -149,3 +149,15 @@ def test_a_program_looks_after_the_tracker(site):
     with pytest.raises(InputError, match="exists already"):
         api.backup(site.folder / "copy.db")
     assert (api.prune("1d"), api.prune(0, dry_run=True)) == (0, 1)
+
+
+@pytest.mark.sqlite
+def test_a_program_that_leaves_a_notification_to_nobody_is_told_so(site, hook, monkeypatch):
+    monkeypatch.setenv("PHONE", hook.url.replace("http", "json", 1))
+    reporters = {"phone": {"kind": "notify", "url_env": "PHONE"}}
+    site.configure(settings={"reporters": reporters}, here={"scheduler": "local"})
+    with (
+        pytest.warns(UserWarning, match="nobody will send the notification"),
+        Tracker.open(site.config) as tracker,
+    ):
+        tracker.submit(command="true", notify="end")

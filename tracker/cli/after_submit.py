@@ -113,7 +113,8 @@ def see_through(
     if sys.stdout.isatty() or manner.must_confirm or manner.confirms_briefly:
         from tracker.cli.confirm import describe_missing_daemon
 
-        hint: str | None = describe_missing_daemon(context, ids, jobs)
+        latest = latest or session.tracker.get(ids)
+        hint: str | None = describe_missing_daemon(context, latest, jobs)
     else:
         hint = explain.missing_daemon(context, ids)
     if hint:

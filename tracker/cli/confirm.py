@@ -18,7 +18,7 @@ from tracker.daemon import confirming, waiting
 from tracker.schedulers.slurm.adapter import Slurm
 from tracker.status import explain
 from tracker.store import jobs as stored_jobs
-from tracker.store import leases, queries
+from tracker.store import leases
 from tracker.store.new_jobs import NewJob
 
 BRIEFLY = timedelta(seconds=5)
@@ -126,7 +126,10 @@ def parsable_ids(context: Context, jobs: Sequence[Job]) -> list[str]:
 
 
 def describe_missing_daemon(
-    context: Context, ids: Sequence[int], new: Sequence[NewJob | JobSnapshot], selection: str = ""
+    context: Context,
+    latest: Sequence[Job],
+    new: Sequence[NewJob | JobSnapshot],
+    selection: str = "",
 ) -> str:
     """Say what will not happen to these jobs for want of a daemon. It is empty if there is one.
 
@@ -134,11 +137,11 @@ def describe_missing_daemon(
     """
     with context.database.read() as connection:
         holders = leases.holders(connection)
-        jobs = [
-            job
-            for job in queries.get(connection, ids)
-            if (job.stage or not job.state.ended) and leases.for_cluster(job.cluster) not in holders
-        ]
+    jobs = [
+        job
+        for job in latest
+        if (job.stage or not job.state.ended) and leases.for_cluster(job.cluster) not in holders
+    ]
     if not jobs:
         return ""
     unsent = list(filter(_is_unsent, jobs))
@@ -155,7 +158,7 @@ def describe_missing_daemon(
     clusters = ", ".join(sorted({job.cluster for job in jobs}))
     sent = [job for job in jobs if not confirming.is_unconfirmed(job) and not job.state.ended]
     goes_on = f" The scheduler has {_name(sent)} already." if sent else ""
-    selection = selection or (str(ids[0]) if len(ids) == 1 else f"--sweep {ids[0]}")
+    selection = selection or (f"--sweep {latest[0].id}" if latest[1:] else str(latest[0].id))
     return "\n".join(
         [
             f"No daemon is running for {clusters}.{goes_on} Without a daemon:",

@@ -158,6 +158,8 @@ def _confirm(session: Session, again: Sequence[int], ids: Sequence[int]) -> int:
         snapshots = jobs.get_many(connection, ids)
     ranges = as_ranges(ids).split(",")
     selection = f"{ids[0]}-{ids[-1]}" if ranges[_MAX_RANGES:] else " ".join(ranges)
-    if hint := confirm.describe_missing_daemon(context, ids, snapshots, selection):
+    if hint := confirm.describe_missing_daemon(
+        context, session.tracker.get(ids), snapshots, selection
+    ):
         say(hint)
     return int(is_refused)
