@@ -363,6 +363,9 @@ def main(file, command, *arguments):
     if command == "supervise":
         supervise(file, *arguments)
         return
+    if arguments == ("--version",):
+        print(f'version: "{command}.py " + $Revision: 559 $ + , Cobalt  + $Version$')
+        return
     with editing(file) as state:
         if state["down"]:
             sys.exit("component error: Failed to connect to queue-manager: queue-manager\n")

@@ -501,6 +501,8 @@ def answer(server, command, arguments):
 def main(path, command, *arguments):
     if command == "mom":
         return mom(path, *arguments)
+    if arguments == ("--version",):
+        return print("pbs_version = 23.06.06")
     with editing(path) as server:
         status = answer(server, command, list(arguments))
         for native_id in schedule(server):

@@ -92,6 +92,12 @@ class SchedulerRecord(NamedTuple):
     """These words, which start with `or`, name another exit code that would look the same."""
     usage: Usage | None = None
     """The figures of a run that has ended. It is None until the scheduler has them all."""
+    cancel_warning: str | None = None
+    """This is set if the record would look the same had the job been cancelled.
+
+    Such a scheduler cancels a job by sending SIGKILL to all its processes. It may first send the
+    signal with this name, such as `USR2`.
+    """
 
 
 def latest_of(accounts: Sequence[SchedulerRecord]) -> SchedulerRecord:

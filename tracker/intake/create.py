@@ -107,7 +107,7 @@ class Intake:
             request = request.model_copy(update={"env": {**native.env, **request.env}})
         stored_script = str(script.home(host.state_dir)) if script else None
         argv = (
-            (*script.interpreter, str(stored_script), *request.args)
+            (*(native.interpreter or script.interpreter), str(stored_script), *request.args)
             if script
             else request.command or ()
         )

@@ -135,6 +135,8 @@ class Reviser:
         options, variables = (*given, *wanted.scheduler_options), known | wanted.env
         after = _interpret(cluster, spec, _Candidate(script, origin), options, variables)
 
+        if after.interpreter and spec.script:
+            spec = replace(spec, argv=(*after.interpreter, spec.script, *spec.arguments))
         spec, origin = self._with_workdir(cluster, spec, origin, before, after, is_gated)
         starts_later = is_gated or after.hold or after.has_dependency
         overrides = {k: v for k, v in own.items() if before.env.get(k) != v}

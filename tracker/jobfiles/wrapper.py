@@ -36,7 +36,7 @@ _RECORD_OUTPUT_PATHS = (
     'command -p readlink -z /proc/$$/fd/1 /proc/$$/fd/2 >"$tracker_exit_files.paths"'
 )
 _USE_TASK_DIRECTORY = """command -p mkdir -p "$tracker_workdir"
-for tracker_name in SLURM_SUBMIT_DIR PBS_O_WORKDIR; do
+for tracker_name in SLURM_SUBMIT_DIR PBS_O_WORKDIR SGE_O_WORKDIR; do
     [[ -v $tracker_name ]] && export "$tracker_name=$tracker_workdir"
 done"""
 """Many scripts begin with `cd` to one of these variables, and must not leave their directory."""
@@ -87,6 +87,11 @@ class SchedulerVariables(NamedTuple):
 
     If it is named, the wrapper, and not the scheduler, loads the job's environment and opens its
     output files.
+    """
+    reserved_statuses: tuple[int, ...] = ()
+    """These exit statuses tell the scheduler to do something, such as to run the job again.
+
+    The wrapper records such a status in its exit file, and exits with 128 more.
     """
 
 
@@ -193,6 +198,7 @@ class AttemptFiles:
             "workdir": quote(spec.workdir) + "/$TRACKER_ARRAY_INDEX" * spec.has_task_directories,
             "exit_files": exit_files,
             "runs": f'"${{{variables.run}:-0}}"' if variables.run else "",
+            "reserved": quote(" ".join(map(str, variables.reserved_statuses))),
             "measured": "1" if spec.require_line else "",
             **self._setup_values(spec, variables.native_id),
         }

@@ -143,4 +143,5 @@ if [[ $tracker_killed ]]; then # Die of the same signal, so that the scheduler r
     kill -n "$tracker_name" $$
     [[ -x /bin/kill ]] && exec /bin/kill "-$tracker_name" $$ # Bash itself ignores SIGQUIT.
 fi
+[[ " $tracker_reserved " == *" $tracker_status "* ]] && exit $((tracker_status + 128))
 exit "$tracker_status"

@@ -17,7 +17,7 @@ _NOT_TO_BE_SET = re.compile(
     r"|TRACKER_(JOB_ID|ARRAY_INDEX)|SLURM_ARRAY_.*"
 )
 _ABOUT_THE_NODE = re.compile(
-    r"(PBS|COBALT|_CONDOR)_.*|BATCH_SYSTEM|HOSTNAME|NCPUS|TMPDIR|TE?MP|KRB5CCNAME"
+    r"(PBS|COBALT|SGE|_CONDOR)_.*|BATCH_SYSTEM|HOSTNAME|NCPUS|TMPDIR|TE?MP|KRB5CCNAME"
     r"|.*_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 )
 """If the scheduler has set one of these variables, its value overrides the submitter's."""
@@ -32,6 +32,10 @@ class JobSetup(NamedTuple):
     """The job asked the scheduler for a umask, so the submitter's does not apply."""
     directory_variable: str | None = None
     """The job starts in the directory that this variable names, and not in its work directory."""
+    appends: bool = False
+    """The output is added to files that exist, even if the job has named them."""
+    output_variables: tuple[str, str] | None = None
+    """The scheduler's own jobs find the paths of their output and errors in these variables."""
 
 
 def setup_code(
@@ -41,6 +45,10 @@ def setup_code(
     code = "" if setup.keeps_umask else f"umask {umask:03o}\n"
     if setup.directory_variable:
         code += f'cd -- "${setup.directory_variable}" || return\n'
+    if setup.appends:
+        code += "tracker_afresh=\n"
+    if setup.output_variables:
+        code += "export {}=$tracker_output {}=$tracker_error\n".format(*setup.output_variables)
     return code + exports(variables, overridden, setup.scheduler_variables)
 
 

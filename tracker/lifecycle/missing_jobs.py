@@ -17,6 +17,9 @@ _HIGH_BIT = 128
 _ROUNDING = timedelta(seconds=1)
 _WRAPPER_DELAY = timedelta(seconds=30)
 """The longest that the wrapper is taken to start after the scheduler has started the job."""
+_NOTICE_DELAY = timedelta(minutes=2)
+"""The longest that a scheduler and a poll are taken to need to show that a job has been killed."""
+_KILLED = 137
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +65,8 @@ def judge_missing(
     last_run = max([job.past_runs, restarts, *(file.run for file in exits)])
     file = _find_exit_file(job, last_run, exits)
     if account and account.phase.final and account.reason is not Reason.LOST:
+        if _hides_a_cancel(job, account, file):
+            return account._replace(phase=Phase.CANCELLED, reason=None, exit_code=None)
         if account.ended_at is None:
             return _complete_account(account, file, may_wait=not grace.has_expired(job))
         is_unconfirmed = not job.policy.adopted and (file is None or file.status is None)
@@ -82,7 +87,7 @@ def judge_missing(
         hosts=file.host if file else None,
     )
     suspected = job.attempt.suspected if last_run == job.past_runs else None
-    cancelled = job.wish is not None and job.wish.action is Action.CANCEL and job.wish.sent
+    cancelled = _was_sent_a_cancel(job)
     conclusive = cancelled or (file is not None and file.status is not None)
     # An accounting record that is not final is only late, and will be better than our own guess.
     lagging = account is not None and not account.phase.final
@@ -99,6 +104,9 @@ def judge_missing(
         began = (job.started_at if last_run == job.past_runs else None) or file.started_at
         ended = _judge_by_exit_file(gone, file, file.written_at - began, job.attempt.time_limit)
         return ended._replace(detail=ended.detail + last_heard)
+    if _vanished_at_its_limit(job, file):
+        detail = f"gone from the scheduler at its time limit, with no record of it{last_heard}"
+        return gone._replace(reason=Reason.TIMEOUT, detail=detail, ended_at=job.attempt.doubt_since)
     if array_is_known and not (accounts or exits or job.attempt.runs):
         detail = "left its array without a trace, as a task does that is cancelled while pending"
         return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
@@ -119,6 +127,37 @@ def judge_despite(
         detail = f"gone from the scheduler, and it is not known how it ended: {problem}"
         return SchedulerRecord(job.attempt.native_id or "", Phase.CANCELLED, detail)
     return None
+
+
+def _was_sent_a_cancel(job: JobSnapshot) -> bool:
+    return job.wish is not None and job.wish.action is Action.CANCEL and job.wish.sent
+
+
+def _hides_a_cancel(job: JobSnapshot, account: SchedulerRecord, file: ExitFile | None) -> bool:
+    """Return whether the job was cancelled, although its scheduler does not record that.
+
+    The wrapper outlives a script that is killed, but not a cancel. An adopted job has no wrapper,
+    so only the tracker's own cancel of it is known.
+    """
+    if account.cancel_warning is None:
+        return False
+    if job.policy.adopted:
+        return account.reason is Reason.SIGNAL and _was_sent_a_cancel(job)
+    if file and file.signal == account.cancel_warning:
+        return True
+    was_killed = account.reason is Reason.SIGNAL and account.exit_code == _KILLED
+    return was_killed and (file.status is None if file else _was_sent_a_cancel(job))
+
+
+def _vanished_at_its_limit(job: JobSnapshot, file: ExitFile | None) -> bool:
+    """Return whether a run was first missed just after its time limit.
+
+    Nothing else shows that limit where the scheduler enforces it with SIGKILL, and keeps no record.
+    """
+    limit, missed_at = job.attempt.time_limit, job.attempt.doubt_since
+    if not (file and limit and missed_at):
+        return False
+    return -_ROUNDING <= missed_at - (file.started_at + limit) <= _NOTICE_DELAY
 
 
 def _judge_dropped(

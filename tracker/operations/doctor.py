@@ -194,7 +194,11 @@ def _check_clusters(
         if cluster.host.is_remote:
             yield _check_remote_host(cluster)
         try:
-            yield Finding(check, "ok", cluster.check_health())
+            facts = cluster.check_health(), cluster.describe_commands()
+            yield Finding(check, "ok", "; ".join(filter(None, facts)))
+        except InputError as error:
+            problem, _, fix = str(error).partition("; ")
+            yield Finding(check, "fault", problem, fix)
         except (QueryFailedError, HostDownError) as error:
             where = "on that host" if cluster.host.is_remote else "in this shell"
             fix = f"see whether its commands work {where}; if not, tell the administrators"

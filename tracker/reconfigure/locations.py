@@ -237,7 +237,8 @@ def _have_ended(context: Context, cluster: Cluster, realm: str, own: Sequence[Jo
 def accounting_query(context: Context, job: JobSnapshot) -> AccountingQuery:
     attempt, policy = job.attempt, job.policy
     log = policy.scheduler_log if policy.adopted else str(context.files(job).scheduler_log)
-    return AccountingQuery(str(attempt.native_id), attempt.queued_at or attempt.opened_at, log)
+    since = attempt.queued_at or attempt.opened_at
+    return AccountingQuery(str(attempt.native_id), since, log, attempt.uid, policy.adopted)
 
 
 def _mark_of(job: JobSnapshot) -> object:

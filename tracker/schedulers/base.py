@@ -83,6 +83,8 @@ class NativeOptions:
     If this is empty, the partition, the account and all the scheduler options are compared.
     """
     array: str | None = None
+    interpreter: tuple[str, ...] | None = None
+    """This command runs the script, if an option overrides its `#!` line."""
     env: Mapping[str, str] = field(default_factory=dict)
     """These variables override the submitter's, and the request's `env` overrides them."""
 
@@ -134,6 +136,9 @@ class AccountingQuery(NamedTuple):
     """
     scheduler_log: str | None
     """This path is the submission's scheduler log, or the log that the job was adopted with."""
+    uid: str | None = None
+    """This is the job's owner as its records name them, or None if that is our own user."""
+    is_adopted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -338,8 +343,15 @@ class Scheduler(ABC, Generic[S]):
         return None
 
     def check_health(self) -> str:
-        """Describe the cluster's health for `tracker doctor`, or raise `QueryFailedError`."""
+        """Describe the cluster's health for `tracker doctor`, or raise `QueryFailedError`.
+
+        Raise `InputError` for a setting that does not suit the site, with the fix after a `;`.
+        """
         return "ready"
+
+    def describe_commands(self) -> str | None:
+        """Say whose commands were found, if another scheduler has some with the same names."""
+        return None
 
     def maintain(self) -> None:
         """Do the work that only this host can do, while another host has the cluster's lease."""

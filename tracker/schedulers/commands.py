@@ -4,13 +4,15 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeVar
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.records import Rejected, SubmitResult, TryLater, Unclear
+from tracker.core.records import NotSetUp, Rejected, SubmitResult, TryLater, Unclear
 from tracker.core.states import Action
 from tracker.core.validation import Strict
+from tracker.schedulers import qsub_kinds
 from tracker.schedulers.base import ActionFailure, ClusterSettings, QueryFailedError, Scheduler
 from tracker.schedulers.ids import IdFormat
 from tracker.system.shell import (
@@ -54,6 +56,8 @@ class CommandScheduler(Scheduler[S]):
     """These variables choose the server that the commands contact."""
 
     def check_installed(self) -> None:
+        if problem := self._wrong_qsub():
+            raise InputError(problem)
         for name, argv in self.needed_commands().items():
             try:
                 self.host.find_program(argv[0])
@@ -64,6 +68,12 @@ class CommandScheduler(Scheduler[S]):
                     f"the cluster {self.name!r} needs {self.title}'s {name}, but {error}; "
                     f"{fix}, or set {table}.commands.{name}"
                 ) from None
+
+    def describe_commands(self) -> str | None:
+        if "qsub" not in self.needed_commands():
+            return None
+        kind = self._qsub_kind()
+        return f"its qsub is {kind.title}'s" if kind else "its qsub does not say whose it is"
 
     def check_adoptable(self, native_id: str) -> None:
         self.id_format.check_adoptable([native_id])
@@ -155,6 +165,8 @@ class CommandScheduler(Scheduler[S]):
         A command that could not be started has certainly submitted nothing. One that was cut short
         may have submitted the job, so the outcome is `Unclear`.
         """
+        if problem := self._wrong_qsub():
+            return NotSetUp(problem)
         try:
             return read(self.host.run(argv, env=env, cwd=cwd, limits=limits))
         except TooLongError as error:
@@ -163,6 +175,32 @@ class CommandScheduler(Scheduler[S]):
             return TryLater(str(error), outage=True)
         except CommandError as error:
             return Unclear(str(error))
+
+    @cached_property
+    def _identified(self) -> dict[Sequence[str], qsub_kinds.QsubKind | None]:
+        return {}
+
+    def _qsub_kind(self) -> qsub_kinds.QsubKind | None:
+        """Return whose `qsub` the cluster has, if it has one. An answer is asked for only once."""
+        qsub = self.needed_commands().get("qsub", ())
+        if qsub and qsub not in self._identified:
+            with suppress(CommandError):  # Whatever needs the command will report that.
+                self._identified[qsub] = qsub_kinds.identify(self.host, qsub)
+        return self._identified.get(qsub)
+
+    def _wrong_qsub(self) -> str | None:
+        """Return the problem and its fix, if the cluster's `qsub` is another scheduler's."""
+        kind, table = self._qsub_kind(), f"clusters.{self.name}"
+        is_of_the_three = any(self.title == it.title for it in qsub_kinds.KINDS)
+        if kind is None or kind.title == self.title or not is_of_the_three:
+            return None
+        fix = f'set {table}.scheduler = "{kind.scheduler}"'
+        if self.name == self.settings.scheduler:  # The cluster may exist without any settings.
+            fix = f"use a cluster for {kind.title}, which is --cluster {kind.scheduler} by default"
+        return (
+            f"the cluster {self.name!r} is for {self.title}, but its qsub is {kind.title}'s; "
+            f"{fix}, or name {self.title}'s commands in {table}.commands"
+        )
 
 
 def trusted(result: Result, warning: str) -> str:

@@ -6,19 +6,23 @@ Their adapters are found through the `tracker.schedulers` entry points.
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 
 from tracker.config import Config, default_file
 from tracker.core.errors import InputError
 from tracker.core.validation import suggest
+from tracker.hosts.base import Host
+from tracker.schedulers import qsub_kinds
 from tracker.schedulers.base import ClusterSettings, Scheduler
 from tracker.system.plugins import PluginLoader
+from tracker.system.shell import CommandError
 
 Cluster = Scheduler[ClusterSettings]
 
 _LOGIN_NODE_COMMANDS = {
     "sbatch": "--cluster slurm, or ",
     "condor_submit": "--cluster htcondor, or ",
-    "qsub": "--cluster pbs, --cluster cobalt, or ",
+    "qsub": "".join(f"--cluster {kind.scheduler}, " for kind in qsub_kinds.KINDS) + "or ",
     "bsub": "",
 }
 """Each of these commands suggests a login node, and has a hint for the error message."""
@@ -43,14 +47,14 @@ def clusters(config: Config) -> dict[str, Cluster]:
 
 def choose(config: Config, known: Mapping[str, Cluster], name: str | None) -> Cluster:
     """Return the named cluster, or else the default one. Raise `InputError` if there is none."""
-    name = name or config.default_cluster or _default_cluster(config)
+    name = name or config.default_cluster or _default_cluster(config, known)
     if name not in known:
         source = f"in {config.file}" if config.clusters else "or scheduler"
         raise InputError(f"there is no cluster {source} named {name!r}; {suggest(name, known)}")
     return known[name]
 
 
-def _default_cluster(config: Config) -> str:
+def _default_cluster(config: Config, known: Mapping[str, Cluster]) -> str:
     """Return the only configured cluster, or `local` if none is configured.
 
     Raise `InputError` if there are several, or if `local` might run jobs on a login node.
@@ -63,9 +67,16 @@ def _default_cluster(config: Config) -> str:
             f"or set default_cluster in {config.file}"
         )
     if command := next(filter(shutil.which, _LOGIN_NODE_COMMANDS), None):
-        example = _LOGIN_NODE_COMMANDS[command]
+        example = _hint_for(command, known["local"].host)
         raise InputError(
             f"{command} is on PATH, so this may be a login node. Say where to run: {example}"
             f"--cluster local for this host; or name a cluster in {config.file or default_file()}"
         )
     return "local"
+
+
+def _hint_for(command: str, host: Host) -> str:
+    with suppress(CommandError):
+        if command == "qsub" and (kind := qsub_kinds.identify(host, [command])):
+            return f"--cluster {kind.scheduler}, since it is {kind.title}'s, or "
+    return _LOGIN_NODE_COMMANDS[command]
