@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tracker.context import Context
-from tracker.core.states import Action, Stage
+from tracker.core.states import Action, Stage, State
 from tracker.lifecycle import recovery
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
@@ -18,14 +18,24 @@ class Plan(NamedTuple):
 
     admitted: Sequence[int]
     failed_dependencies: Mapping[int, str]
-    """The jobs to cancel because a dependency did not succeed, each with the cause."""
+    """The jobs to cancel because a dependency did not succeed, each with the cause.
+
+    That includes whole chains, in which each job comes after the one that it needs.
+    """
 
 
 def plan(context: Context) -> Plan:
     with context.database.read() as connection:
         failed_dependencies = admission.failed_dependencies(connection)
+        needed_by = admission.needed_by(connection) if failed_dependencies else {}
         waiting = admission.waiting_for_slot(connection, context.clusters.keys(), context.now())
         taken = admission.slots_taken(connection)
+    doomed = list(failed_dependencies)
+    for needed in doomed:  # The list grows as the loop goes along each chain.
+        for job in needed_by.get(needed, ()):
+            if job not in failed_dependencies:
+                failed_dependencies[job] = needed, State.CANCELLED
+                doomed.append(job)
     return Plan(
         fill_slots(waiting, taken, context.max_active),
         {
@@ -62,10 +72,13 @@ def _cancel_dependents(context: Context, lease: Lease, causes: Mapping[int, str]
     for batch in lease.batches(list(causes)):
         with lease.write() as connection:
             updates = jobs.begin_updates(connection, batch, context.now())
-            unmet = dependents.unmet_needs(connection, batch)
-            for update in updates:
-                if update.job.stage is Stage.WAITING and unmet[update.job.id]:
-                    recovery.cancel_dependent(update, causes[update.job.id])
+            by_id = {update.job.id: update for update in updates}
+            doomed = set(dependents.unmet_needs(connection, batch))
+            needed_by = admission.needed_by(connection, among=batch)
+            for job_id in batch:
+                if job_id in doomed and by_id[job_id].job.stage is Stage.WAITING:
+                    recovery.cancel_dependent(by_id[job_id], causes[job_id])
+                    doomed.update(needed_by.get(job_id, ()))
             jobs.write(connection, updates)
         jobs.log_transitions(updates)
 

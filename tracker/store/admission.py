@@ -1,5 +1,6 @@
 """Queries about jobs that wait for their dependencies, or for a slot in their group."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
@@ -39,6 +40,19 @@ def failed_dependencies(connection: sa.Connection) -> dict[int, tuple[int, State
         .order_by(col(_Needed.id).desc())
     )
     return {job: (needed, state) for job, needed, state in connection.execute(query)}
+
+
+def needed_by(
+    connection: sa.Connection, among: Collection[int] | None = None
+) -> dict[int, list[int]]:
+    """Map each job to the waiting jobs that need it to succeed, or to those `among` these."""
+    query = select(StoredDependency.on_job_id, StoredDependency.job_id)
+    query = query.join(StoredJob, col(StoredJob.id) == StoredDependency.job_id)
+    is_meant = _WAITING if among is None else col(StoredJob.id).in_(among)
+    found = defaultdict(list)
+    for needed, job in connection.execute(query.where(is_meant, StoredDependency.needs_success)):
+        found[needed].append(job)
+    return found
 
 
 def waiting_for_slot(
