@@ -47,6 +47,8 @@ class SupervisorLauncher:
             return
         with self.locked_spool() as spool:
             needed = len(spool.orphans()) + len(spool.startable(self.max_running))
+            if needed and spool.has_a_stand_by():
+                needed -= 1
         if not needed:
             return
         arguments = (spool.directory, needed, self.max_running, self.kill_wait.total_seconds())

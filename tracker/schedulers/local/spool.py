@@ -62,13 +62,15 @@ class Spool:
         self.directory = directory
 
     @contextmanager
-    def locked(self, timeout: float = float("inf")) -> Iterator[None]:
+    def locked(self, timeout: float = float("inf"), *, may_create: bool = True) -> Iterator[None]:
         """Lock the spool for the block. Raise `TimeoutError` if that takes over `timeout` seconds.
 
         Callers must hold this lock for every other method except `is_cancel_requested`, and
         except that a supervisor may `write` the job that it has claimed.
         """
         if not (self.directory / "lock").exists():
+            if not may_create:
+                raise FileNotFoundError(errno.ENOENT, "the spool is gone", str(self.directory))
             for name in (*LIVE_STAGES, "ended", "marks"):
                 make_private_directory(self.directory / name)
         deadline = time.monotonic() + timeout
@@ -155,6 +157,22 @@ class Spool:
         Return None if a live process already has the claim.
         """
         return _try_lock(self._mark(ticket, "supervisor"))
+
+    def stand_by(self) -> IO[bytes] | None:
+        """Mark this process as the supervisor that takes the next job, until the file is closed.
+
+        Return None if another process has that mark, or if it cannot be made.
+        """
+        with suppress(OSError):
+            return _try_lock(self.directory / "stand-by")
+        return None
+
+    def has_a_stand_by(self) -> bool:
+        with suppress(OSError):
+            if (mark := _try_lock(self.directory / "stand-by")) is None:
+                return True
+            mark.close()
+        return False
 
     def orphans(self) -> list[Ticket]:
         """Return the running jobs whose supervisor has died, and that another can take over."""

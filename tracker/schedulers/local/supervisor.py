@@ -2,9 +2,9 @@
 
     python -m tracker.schedulers.local.supervisor SPOOL COUNT MAX_RUNNING KILL_WAIT
 
-Each supervisor runs one job at a time, and exits when no job can start. It also takes over any job
-whose supervisor has died, so that time limits and cancels still apply. A daemon of an earlier
-release may start this module after an upgrade, so its name and arguments must stay the same.
+Each supervisor runs one job at a time, and exits soon after no job can start. It also takes over
+any job whose supervisor has died, so that time limits and cancels still apply. A daemon of an
+earlier release may start this module after an upgrade, so its name and arguments must not change.
 """
 
 import errno
@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,9 @@ from tracker.system.files import describe, open_regular, open_without_waiting
 from tracker.system.processes import Process, group_is_alive, wait_with_usage
 
 _POLL_SECONDS = 0.1
+_QUICK_POLL_SECONDS = 0.005
+_STAND_BY_SECONDS = 1
+"""The next job of a chain comes within this time, and so need not wait for Python to start."""
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -60,13 +64,9 @@ class Run:
         return self.leader is None or not self.leader.is_here or self.leader.is_dead
 
 
-def work(spool: Spool, max_running: int, kill_wait: float) -> None:
-    """Run the spool's jobs one after another, until there is none to claim."""
-    while True:
-        with spool.locked():
-            run = _claim_job(spool, max_running)
-        if run is None:
-            return
+def work(spool: Spool, max_running: int, kill_wait: float, stand_by: float = 0) -> None:
+    """Run the spool's jobs one after another, until none has come for `stand_by` seconds."""
+    while run := _next_job(spool, max_running, stand_by):
         with run.claim:
             # The lock is free by now, since the job's output or directory may be on a hung mount.
             if run.entry and run.is_new:
@@ -75,6 +75,21 @@ def work(spool: Spool, max_running: int, kill_wait: float) -> None:
                 with suppress(OSError):
                     spool.write("running", run.ticket, run.entry)
             _record_end(spool, run.ticket, _supervise(spool, run, kill_wait))
+
+
+def _next_job(spool: Spool, max_running: int, stand_by: float) -> Run | None:
+    """Claim a job. If there is none, and no other supervisor stands by, wait a moment for one."""
+    with spool.locked():
+        if (run := _claim_job(spool, max_running)) or not (mark := spool.stand_by()):
+            return run
+    deadline = time.monotonic() + stand_by
+    with mark, suppress(FileNotFoundError):  # A spool that was deleted must not be made again.
+        while not spool.tickets("queued") and time.monotonic() < deadline:
+            time.sleep(_QUICK_POLL_SECONDS)
+        with spool.locked(may_create=False):
+            mark.close()  # Under the lock, so that nobody counts on us after our last look.
+            return _claim_job(spool, max_running)
+    return None
 
 
 def _record_end(spool: Spool, ticket: Ticket, result: Entry | None) -> None:
@@ -150,7 +165,8 @@ def _supervise(spool: Spool, run: Run, kill_wait: float) -> Entry | None:
     )
     deadline = None if seconds_left is None else time.monotonic() + seconds_left
     meter = Meter(leader.pid)
-    while entry.stopped_by is None and not run.has_ended(_POLL_SECONDS):
+    pauses = _growing_pauses()
+    while entry.stopped_by is None and not run.has_ended(next(pauses)):
         meter.sample_if_due()
         if spool.is_cancel_requested(run.ticket):
             entry = replace(entry, stopped_by="cancel")
@@ -174,12 +190,19 @@ def _end_group(group: int, kill_wait: float) -> None:
     """
     _signal_group(group, signal.SIGCONT)
     _signal_group(group, signal.SIGTERM)
-    deadline = time.monotonic() + kill_wait
+    deadline, pauses = time.monotonic() + kill_wait, _growing_pauses()
     while group_is_alive(group):
         if time.monotonic() >= deadline:
             _signal_group(group, signal.SIGKILL)
             return
-        time.sleep(_POLL_SECONDS / 2)
+        time.sleep(next(pauses))
+
+
+def _growing_pauses() -> Iterator[float]:
+    """Yield pauses that are short beside the time that has passed."""
+    began = time.monotonic()
+    while True:
+        yield min(max((time.monotonic() - began) / 20, _QUICK_POLL_SECONDS), _POLL_SECONDS)
 
 
 def _signal_group(group: int, number: signal.Signals) -> None:
@@ -207,7 +230,7 @@ def main(directory: str, count: str, max_running: str, kill_wait: str) -> None:
     for _ in range(int(count)):
         if os.fork() == 0:
             _detach(spool)
-            work(spool, int(max_running), float(kill_wait))
+            work(spool, int(max_running), float(kill_wait), _STAND_BY_SECONDS)
             return
 
 
