@@ -22,6 +22,8 @@ TRIALS = {
     "jobs": ("benchmarks.slurm:separate_jobs", 1_000),
     "ssh": ("benchmarks.ssh:trial", 1_000),
     "array": ("benchmarks.slurm:array", 1_000),
+    "chain": ("benchmarks.chain:on_slurm", 2),
+    "link": ("benchmarks.chain:on_local", 2),
     "sweep": ("benchmarks.sweep:trial", 10_000),
     "functions": ("benchmarks.functions:trial", 100),
     "history": ("benchmarks.history:trial", 100_000),

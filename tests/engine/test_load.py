@@ -48,8 +48,9 @@ def test_polls_keep_their_distance_while_new_work_goes_in_at_once(rig):
     for _ in range(118):
         rig.tick()
     assert len(rig.slurm.calls("squeue")) == 1
+    assert rig.slurm.calls("scontrol") == [["release", "101"], ["release", "102"]]
     rig.tick()
-    assert (rig.where(first), rig.where(second)) == (("submitted", None), ("held", "handshake"))
+    assert (rig.where(first), rig.where(second)) == (("submitted", None), ("submitted", None))
 
 
 def test_nothing_is_asked_between_polls_when_nothing_waits(rig):

@@ -75,7 +75,7 @@ def sbatch(state, arguments):
 
 
 def squeue(state, arguments, environment):
-    given, () = flags(arguments, "noheader all array me user jobs states Format clusters")
+    given, () = flags(arguments, "noheader all array me user jobs local states Format clusters")
     assert {"noheader", "all", "array"} <= given.keys()
     assert given["states"] == "all"
     if any(name.startswith("SQUEUE_") for name in environment):

@@ -227,7 +227,7 @@ class Rig:
         """Advance the clock, and do only the work that a daemon does between routine polls."""
         self.advance(seconds)
         self.admit()
-        self.worker.wakeups = self.read(components.wakeups).get("hpc", 0)
+        self.worker.note_wakeups(self.read(components.wakeups))
         if self.worker.is_due():
             self.worker.work()
 
@@ -235,9 +235,12 @@ class Rig:
         """Advance the clock, poll the cluster, and finish the pass that the poll begins."""
         self.advance(seconds)
         self.admit()
-        self.worker.wakeups = self.read(components.wakeups).get("hpc", 0)
+        self.worker.note_wakeups(self.read(components.wakeups))
         passes = self.worker.passes
+        was_due = self.worker.is_due()
         self.worker.work()
+        if was_due and self.worker.passes == passes:  # What was due may have needed no full poll.
+            self.worker.work()
         for _ in range(10):
             if self.worker.passes == passes:
                 self.tick()

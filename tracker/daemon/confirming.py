@@ -9,7 +9,7 @@ from tracker.core.public import Job, Progress
 from tracker.core.states import Action, Reason, Stage, State
 from tracker.daemon import waiting
 from tracker.engine import admit, submit
-from tracker.store import components, pending, queries
+from tracker.store import pending, queries
 
 _REFUSALS = (Reason.REJECTED, Reason.PREPARE_FAILED, Reason.DEPENDENCY)
 _AT_WORK = (Stage.PREPARING, Stage.UPLOADING)
@@ -68,8 +68,6 @@ def wait_for_scheduler(
             check_deadline = min(check_deadline, time.monotonic() + _CHECK_SECONDS)
             if not unchecked or time.monotonic() > check_deadline or (doubt and not doubt()):
                 return []
-            with context.database.write() as connection:
-                components.wake(connection, {job.cluster for job in unchecked})
         return [*left, *unchecked]
 
     jobs = waiting.work_until_done(context, ids, awaited, patience, progress)

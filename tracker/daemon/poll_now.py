@@ -26,7 +26,7 @@ def poll_now(context: Context, cluster: str, patience: Patience) -> None:
         return polled_at is not None and polled_at >= asked_at
 
     with context.database.write() as connection:
-        components.wake(connection, [cluster])
+        components.wake(connection, [cluster, components.polls_of(cluster)])
     lease = leases.for_cluster(cluster)
     with WorkerPool(context, "command", cluster_names=[cluster], passes=1) as pool:
         while not patience.has_run_out:

@@ -1,11 +1,14 @@
 """Runs a worker for each lease on APScheduler, in a thread of its own, with the latest settings."""
 
 import logging
+import math
 import os
+import threading
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Self
 
 from apscheduler.executors.pool import ThreadPoolExecutor
@@ -31,6 +34,7 @@ _CLAIM_SECONDS = 0.5
 _STOP_CHECK_SECONDS = 0.01
 _STOP_SECONDS = 15
 _BEFORE_SUBMISSION = (leases.ADMISSION, leases.TRANSFERS)
+_SHORTEST_PAUSE_SECONDS = 0.005
 
 # APScheduler warns whenever a pass is still running when the next is due, which is normal here.
 _apscheduler_log = logging.getLogger("tracker.apscheduler")
@@ -72,6 +76,9 @@ class WorkerPool:
         self._clock = ClockWatch(context)
         self._state_files = StateFiles(context.config)
         self._executors: set[str] = set()
+        self._has_worked = threading.Event()
+        self._due_at = math.inf
+        """When a worker must next be run, by the monotonic clock."""
         self._scheduler = BackgroundScheduler(
             timezone="UTC",
             logger=_apscheduler_log,
@@ -114,6 +121,8 @@ class WorkerPool:
 
         Raise `TrackerError` if the state folder or the database file has been deleted.
         """
+        self._has_worked.clear()
+        self._due_at = math.inf
         self._state_files.require()
         if self._clock.check():
             self.leases.renew()  # On SQLite, the leases expire by the clock that has jumped.
@@ -129,6 +138,15 @@ class WorkerPool:
             self._start_and_wake()
         else:
             self.finished = True
+
+    def pause(self, seconds: float) -> None:
+        """Sleep between two ticks, but only until a worker is due, or may have woken another."""
+        due_in = max(self._due_at - time.monotonic(), _SHORTEST_PAUSE_SECONDS)
+        self._has_worked.wait(min(seconds, due_in))
+
+    def _run(self, running: RunningWorker) -> None:
+        if running.work():
+            self._has_worked.set()
 
     def _wait_for_workers(self) -> None:
         """Wait for the workers to stop, but leave one behind that hangs in a system call.
@@ -244,8 +262,8 @@ class WorkerPool:
         with self.context.database.read() as connection:
             wakeups = components.wakeups(connection)
 
-        for name, worker in workers.items():
-            worker.wakeups = wakeups.get(_component(name), 0)
+        for worker in workers.values():
+            worker.note_wakeups(wakeups)
         # With a set number of passes, the clusters start only after the sources, admission and the
         # uploads have made one, so that the jobs which those pass on are submitted too.
         admitted = have_made_a_pass and all(worker.finished for worker in before_submission)
@@ -261,13 +279,14 @@ class WorkerPool:
         if _kind(name) == "cluster" and component not in {*self.context.config.clusters, *wakeups}:
             return  # This scheduler is not configured, and was never given a job.
         running = RunningWorker.build(self.context, self.leases.held[name], self._passes)
-        running.worker.wakeups = wakeups.get(component, 0)
+        running.worker.note_wakeups(wakeups)
         self._running[name] = running
         if name not in self._executors:
             self._scheduler.add_executor(WorkerExecutor(), name)
             self._executors.add(name)
         seconds = running.worker.interval.total_seconds()
-        self._scheduler.add_job(running.work, "interval", seconds=seconds, id=name, executor=name)
+        work = partial(self._run, running)
+        self._scheduler.add_job(work, "interval", seconds=seconds, id=name, executor=name)
 
     def _wake(self) -> None:
         """Tell APScheduler to run each worker that is due.
@@ -280,6 +299,8 @@ class WorkerPool:
             clock_was_set_back = job.next_run_time > now + job.trigger.interval * 2
             if clock_was_set_back or (worker and worker.idle.is_set() and worker.is_due()):
                 job.modify(next_run_time=now)
+        due_in = min((running.due_in() for running in self._running.values()), default=math.inf)
+        self._due_at = time.monotonic() + due_in
 
 
 def _kind(lease: str) -> str:

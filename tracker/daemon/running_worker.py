@@ -31,7 +31,7 @@ class RunningWorker:
         self.worker = worker
         self._stopping = stopping
         self._working = threading.Lock()
-        self._abort_at = math.inf
+        self._began, self._abort_at = -math.inf, math.inf
         self._aborts = ExitStack()
         self._is_aborting = False
 
@@ -62,10 +62,28 @@ class RunningWorker:
     def is_stopping(self) -> bool:
         return self._stopping.is_set()
 
-    def work(self) -> None:
+    def work(self) -> bool:
+        """Run the worker, and return whether it did something that may have woken another."""
+        worker = self.worker
         with self._working:
-            if not self.is_stopping:
-                self.worker.work()
+            was_due, passes = worker.is_due(), worker.passes
+            # Two ticks may have found it due before it began. The second call is no routine one.
+            is_repeat = time.monotonic() - self._began < worker.interval.total_seconds() / 2
+            if self.is_stopping or (is_repeat and not was_due):
+                return False
+            self._began = time.monotonic()
+            worker.work()
+        return (was_due or worker.passes != passes) and not worker.has_failed
+
+    def due_in(self) -> float:
+        """Return in how many seconds the worker must run. One that fails is never hurried."""
+        worker = self.worker
+        if worker.has_failed or self.is_stopping or not worker.idle.is_set():
+            return math.inf
+        if worker.is_due():
+            return 0
+        due_at = worker.due_at()
+        return (due_at - worker.context.now()).total_seconds() if due_at else math.inf
 
     def stop(self, *, abort: bool) -> None:
         """Tell the worker to stop. With `abort`, cut its commands short after a grace period."""

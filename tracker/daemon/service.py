@@ -71,7 +71,7 @@ def run(
 
         outage = DatabaseOutage()
         while not told_to_stop():
-            time.sleep(_TICK_SECONDS)
+            pool.pause(_TICK_SECONDS)
             with outage.tolerating_errors():
                 pool.tick()
                 follower.catch_up()

@@ -14,6 +14,7 @@ from tracker.core.states import Action, Reason, State
 from tracker.core.units import format_duration
 from tracker.daemon.database_outage import DatabaseOutage
 from tracker.daemon.pool import WorkerPool
+from tracker.daemon.waiter import Waiter
 from tracker.operations.control import request_action
 from tracker.status import explain
 from tracker.store import components, leases, queries, reports
@@ -163,17 +164,17 @@ def work_until_done(
     if not patience.has_run_out and (remaining or _has_reports(context)):
         followers = {name for name, source in context.sources.items() if source.follows}
         clusters = patience.retry(lambda: _clusters_to_work_on(context, remaining))
-        with WorkerPool(
-            context,
-            "command",
-            cluster_names=clusters,
-            source_names=followers & {job.source for job in remaining},
-        ) as pool:
+        sources = followers & {job.source for job in remaining}
+        with (
+            WorkerPool(context, "command", cluster_names=clusters, source_names=sources) as pool,
+            Waiter(context.database) as waiter,
+        ):
             while remaining and not patience.has_run_out:
                 patience.check()
                 began = time.monotonic()
                 with patience.outage.tolerating_errors():
                     pool.tick()
+                    waiter.wait_for(remaining)
                     began = time.monotonic()
                     joined.update(joining())
                     remaining = refresh(sorted(joined.union(job.id for job in remaining)))
@@ -182,7 +183,9 @@ def work_until_done(
                         joined.clear()
                 # With very many jobs, reading them must not take most of the workers' time.
                 pause = min(3 * (time.monotonic() - began), 10, patience.deadline - began)
-                time.sleep(max(_TICK_SECONDS, pause) if remaining else 0)
+                if remaining:
+                    time.sleep(max(pause, 0))
+                    pool.pause(_TICK_SECONDS - pause)
             _finish_reports(pool, min(patience.deadline, time.monotonic() + _REPORTS_SECONDS))
     return [jobs[id_] for id_ in ids]
 

@@ -6,7 +6,7 @@ passes leave for them.
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import datetime, timedelta
 from typing import Protocol
@@ -24,7 +24,7 @@ from tracker.intake.catching_up.run import catch_up
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
 from tracker.sources.registry import AnySource
-from tracker.store import admission, outbox
+from tracker.store import admission, components, outbox
 from tracker.store.database import DatabaseError
 from tracker.store.journal import BehindError
 from tracker.store.leases import Lease, LeaseLostError
@@ -54,6 +54,8 @@ class Worker(ABC):
         self.max_passes = max_passes
         self.passes = 0
         self.lease_lost = False
+        self.has_failed = False
+        """True if the last call of `work` ended in an error."""
         self.idle = threading.Event()
         """This event is set whenever `work` is not running."""
         self.idle.set()
@@ -71,8 +73,16 @@ class Worker(ABC):
     def has_wakeup(self) -> bool:
         return self.wakeups != self._wakeups_seen
 
+    def note_wakeups(self, counts: Mapping[str, int]) -> None:
+        """Take the worker's own counts from those of all components."""
+        self.wakeups = counts.get(components.row_of(self.lease.name), 0)
+
     def is_due(self) -> bool:
         return not self.passes
+
+    def due_at(self) -> datetime | None:
+        """Return when the worker will be due, if that must not wait for the pool's next tick."""
+        return None
 
     def reset_timers(self) -> None:
         """End any pause that is kept in memory, because the clock has jumped."""
@@ -86,10 +96,12 @@ class Worker(ABC):
     def work(self) -> None:
         """Do whatever is due. A failure is logged and stored, and never raised."""
         self.idle.clear()
+        self.has_failed = True
         try:
             self._pass_log.is_alive()
             self._catch_up()
             self._work()
+            self.has_failed = False
         except LeaseLostError:
             self.mark_lease_lost()
         except (DatabaseError, BehindError, QueryFailedError, HostDownError, OSError) as error:

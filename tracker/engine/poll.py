@@ -36,6 +36,7 @@ from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.registry import Cluster
 from tracker.sources.registry import is_only_observed
 from tracker.store import components, jobs, native_ids
+from tracker.store.awaited import AwaitedJob
 from tracker.store.components import Health
 from tracker.store.jobs import PollTarget
 from tracker.system import log
@@ -65,6 +66,8 @@ class Poll:
     before: Health
     """The cluster's health before this poll."""
     actor: str = TRACKER
+    narrow_to: Mapping[int, str] | None = None
+    """For a narrow poll, the native id of each entry. It learns nothing about any other job."""
 
     reached: bool = False
     """True once a query of the queue has succeeded."""
@@ -92,6 +95,14 @@ class Poll:
             before = components.health_of(connection, cluster.name)
         return cls(context, cluster, began, entries, watched, before)
 
+    @classmethod
+    def of_awaited(cls, context: Context, cluster: Cluster, found: Sequence[AwaitedJob]) -> "Poll":
+        """Prepare a narrow poll for these jobs."""
+        with context.database.read() as connection:
+            before = components.health_of(connection, cluster.name)
+        entries, ids = [job.target for job in found], {job.id: job.native_id for job in found}
+        return cls(context, cluster, context.now(), entries, {}, before, narrow_to=ids)
+
     @property
     def good_since(self) -> datetime:
         return self.before.good_since or self.began
@@ -117,10 +128,10 @@ class Poll:
         # If no job's realm has answered, the default realm is queried last, to learn whether new
         # jobs can be submitted.
         for realm, entries in (realms if "" in realms else realms | {"": []}).items():
-            if realm not in realms and self.reached:
+            if realm not in realms and (self.reached or self.narrow_to):
                 break
             try:
-                queue = self.cluster.queue(realm, {entry.uid for entry in entries if entry.uid})
+                queue = self._query(realm, entries)
                 self.reached = True
                 matcher = _Matcher(self, queue)
                 yield from matcher.match_queue(entries, earlier or {})
@@ -129,6 +140,12 @@ class Poll:
                     yield from matcher.match_accounting(self.cluster.accounting(realm, queries))
             except (QueryFailedError, HostDownError) as error:
                 self.errors.append(str(error))
+
+    def _query(self, realm: str, entries: Sequence[PollTarget]) -> Sequence[SchedulerRecord]:
+        uids = {entry.uid for entry in entries if entry.uid}
+        if self.narrow_to is None:
+            return self.cluster.queue(realm, uids)
+        return self.cluster.narrow_queue(realm, [self.narrow_to[it.id] for it in entries], uids)
 
     def _is_the_right_cluster(self) -> bool:
         try:
@@ -177,7 +194,7 @@ class _Matcher:
                 else:
                     self.missing.append(job)
             yield self._take_updates()
-        if len(self._found) < len(self._queue):
+        if len(self._found) < len(self._queue) and self._poll.narrow_to is None:
             others = (r for r in self._queue if id(r) not in self._found)
             self._poll.unmatched += [r for r in others if r.token or r.restarts]
 

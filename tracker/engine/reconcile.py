@@ -1,7 +1,7 @@
 """Polls a cluster, commits the updates to its jobs, and cancels orphan submissions."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tracker.context import ClusterSession, Context
 from tracker.core.records import Phase, SchedulerRecord
@@ -11,6 +11,7 @@ from tracker.engine.reopen import reopen
 from tracker.lifecycle import handshake
 from tracker.reconfigure.locations import note_queries
 from tracker.store import components, faults, jobs, locations, native_ids, notes
+from tracker.store.awaited import AwaitedJob
 from tracker.store.components import Health
 from tracker.store.notes import Note
 from tracker.system import log
@@ -34,6 +35,16 @@ def reconcile(session: ClusterSession, earlier: Mapping[int, Match] | None = Non
     if not (poll.errors and session.stopping.is_set()):
         _record_health(session, poll)
         faults.record(session.lease, session.context.now(), poll.answered, poll.skipped)
+    return poll
+
+
+def reconcile_narrowly(
+    session: ClusterSession, awaited: Sequence[AwaitedJob], earlier: Mapping[int, Match]
+) -> Poll:
+    """Poll these jobs alone, and commit what has changed. The cluster's health stays as it is."""
+    poll = Poll.of_awaited(session.context, session.cluster, awaited)
+    for updates in poll.updates(earlier):
+        jobs.commit_if_unchanged(session.lease, updates)
     return poll
 
 

@@ -1,7 +1,8 @@
 """Sends a cluster the releases, holds and cancels that wait in the outbox.
 
-Native ids are reused, so an action is sent only for a job that the latest poll has matched. It
-stays in the outbox until a later poll shows that it worked, and is sent again meanwhile.
+Native ids are reused, so an action is sent only for a job that the latest poll has matched, or
+whose id the scheduler has only just given. It stays in the outbox until a later poll shows that it
+worked, and is sent again meanwhile.
 
 A wish is marked as sent before its command runs, since the tracker may die before the answer comes.
 The mark is taken back if that try turns out to have had no effect.
@@ -9,13 +10,13 @@ The mark is taken back if that try turns out to have had no effect.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from tracker.context import ClusterSession, Context
 from tracker.core.backoff import Backoff
 from tracker.core.records import CARRYING_ON, Phase, SchedulerRecord
-from tracker.core.states import Action
+from tracker.core.states import Action, Reason
 from tracker.engine.poll import Poll
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
@@ -55,11 +56,33 @@ def send_actions(session: ClusterSession, poll: Poll) -> bool:
     ):
         if session.stopping.is_set():
             break
-        batches = session.lease.batches(list(records))
-        tries = [try_ for batch in batches for try_ in _claim(session, action, batch)]
-        _send(session, action, realm, {records[try_.effect].native_id: try_ for try_ in tries})
-        first_time |= any(try_.effect.tries == 0 for try_ in tries)
+        native_ids = {effect: record.native_id for effect, record in records.items()}
+        first_time |= any(not e.tries for e in _try_all(session, action, realm, native_ids))
     return first_time
+
+
+def release_just_submitted(session: ClusterSession, since: datetime) -> set[int]:
+    """End the handshake's hold of the jobs that were accepted since a time, and return their ids.
+
+    Call this right after the submissions. Any job that is left out is released after a poll.
+    """
+    context, cluster = session.context, session.cluster
+    with context.database.read() as connection:
+        due = outbox.due(connection, outbox.target_of(cluster.name), context.now())
+        new = {e.job_id: e for e in due if e.created_at >= since and e.kind == Action.RELEASE}
+        found = jobs.get_many(connection, list(new))
+    by_realm: dict[str, dict[Waiting, str]] = defaultdict(dict)
+    for job in found:
+        attempt = job.attempt
+        is_new = attempt.submitted_at and attempt.submitted_at >= since and not attempt.queued_at
+        is_ours = job.reason is Reason.HANDSHAKE and not job.policy.adopted
+        if is_new and is_ours and cluster.can_release_unseen(str(attempt.native_id)):
+            by_realm[attempt.realm][new[job.id]] = str(attempt.native_id)
+    return {
+        effect.job_id
+        for realm, native_ids in by_realm.items()
+        for effect in _try_all(session, Action.RELEASE, realm, native_ids)
+    }
 
 
 def sendable(
@@ -77,6 +100,16 @@ def sendable(
         if record and record.phase in _APPLIES_IN[action]:
             groups[action, record.realm][effect] = record
     return groups
+
+
+def _try_all(
+    session: ClusterSession, action: Action, realm: str, native_ids: Mapping[Waiting, str]
+) -> list[Waiting]:
+    """Make one try of each of these effects that is still wanted, and return those."""
+    batches = session.lease.batches(list(native_ids))
+    tries = [try_ for batch in batches for try_ in _claim(session, action, batch)]
+    _send(session, action, realm, {native_ids[try_.effect]: try_ for try_ in tries})
+    return [try_.effect for try_ in tries]
 
 
 def _claim(session: ClusterSession, action: Action, effects: Sequence[Waiting]) -> list[_Try]:

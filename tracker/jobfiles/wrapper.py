@@ -15,7 +15,7 @@ from tracker.core.records import ExitFile
 from tracker.core.spec import Spec
 from tracker.hosts.base import Host
 from tracker.hosts.operations import Collect, Outcomes, Read, Write
-from tracker.jobfiles import output_patterns, wrapper_env
+from tracker.jobfiles import hints, output_patterns, wrapper_env
 from tracker.jobfiles.wrapper_env import JobSetup, quote
 from tracker.system import limits
 from tracker.system.files import encode_text
@@ -197,6 +197,7 @@ class AttemptFiles:
             "command": f"({' '.join(map(quote, spec.argv))})",
             "workdir": quote(spec.workdir) + "/$TRACKER_ARRAY_INDEX" * spec.has_task_directories,
             "exit_files": exit_files,
+            "hints": quote(str(hints.path_in(self.host.state_dir))),
             "runs": f'"${{{variables.run}:-0}}"' if variables.run else "",
             "reserved": quote(" ".join(map(str, variables.reserved_statuses))),
             "measured": "1" if spec.require_line else "",

@@ -46,6 +46,7 @@ tracker_relay() {
     while kill -0 $$; do
         read -r tracker_name tracker_pid || { tracker_pause; continue; }
         tracker_job=$tracker_pid
+        [[ $tracker_name == 0 ]] && continue # A pause now would outlive a short job.
         # A sender that signals the processes one by one may not have come to this one yet.
         tracker_witnessed "$tracker_name" || read -rt 0 || tracker_pause
         if tracker_witnessed "$tracker_name"; then
@@ -114,7 +115,7 @@ tracker_run() {
         esac
     done
     tracker_job='' tracker_status=${tracker_status:-137}
-    kill -s KILL "$tracker_relay_pid"
+    kill -s KILL "$tracker_relay_pid" && wait "$tracker_relay_pid"
     [[ $tracker_notice ]] && ((tracker_status > 128)) && tracker_killed=1
 }
 
@@ -135,6 +136,8 @@ tracker_note
 if tracker_enter "$tracker_workdir" 2>&"$tracker_stderr"; then tracker_run; else tracker_status=125; fi
 trap '' "${tracker_signals[@]}" # No signal may end the commands that write the status.
 tracker_note "$tracker_exit_file.new" && command -p mv -f "$tracker_exit_file"{.new,}
+# Leave a hint, so that a tracker that waits for this job polls now. It makes the file if it does.
+[[ -f $tracker_hints ]] && echo "${tracker_exit_files##*/exit-}" >>"$tracker_hints"
 
 if [[ $tracker_killed ]]; then # Die of the same signal, so that the scheduler records it.
     tracker_name=$((tracker_status - 128))

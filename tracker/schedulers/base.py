@@ -39,7 +39,8 @@ class ClusterSettings(Strict):
 
     scheduler: str
     poll_interval: PositiveDuration = timedelta(seconds=30)
-    min_query_interval: Duration = timedelta(seconds=1)
+    min_query_interval: Duration = timedelta(seconds=0.25)
+    max_requests_per_minute: int | None = Field(120, ge=1, le=10**6)
     lost_after: Duration = timedelta(minutes=5)
     check_grace: Duration = timedelta(minutes=1)
     command_timeout: PositiveDuration = COMMAND_TIMEOUT
@@ -253,6 +254,19 @@ class Scheduler(ABC, Generic[S]):
         whose end came without figures. Raise `NoUsageError` if there will never be any.
         """
         raise NoUsageError("the scheduler does not say what jobs use")
+
+    def narrow_queue(
+        self, realm: str, native_ids: Sequence[str], uids: Collection[str]
+    ) -> list[SchedulerRecord]:
+        """Return the queue's records of these jobs, as cheaply as possible. Others may be added.
+
+        Raise `QueryFailedError` unless each of these jobs that is left out has left the queue.
+        """
+        return self.queue(realm, uids)
+
+    def can_release_unseen(self, native_id: str) -> bool:
+        """Return whether `act` can release a job that was just submitted, and is in no poll yet."""
+        return False
 
     def launch_for(
         self, script: Script | None, spec: Spec, environment: Mapping[str, str]

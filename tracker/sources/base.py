@@ -161,6 +161,8 @@ class Source(ABC, Generic[S]):
     """True if the source's jobs change by its observations, and not by the cluster's polls."""
     verifies_from_polls: ClassVar[bool] = False
     """True if `verify` works from what the last poll fetched. It is then called after each poll."""
+    awaits_ends: ClassVar[bool] = True
+    """True if someone waits for each of the source's jobs, as for a step of a build."""
     amends: ClassVar[bool] = False
     """True if `amend` is to be called before the source's jobs are submitted."""
     glance_interval: ClassVar[timedelta | None] = None

@@ -20,6 +20,7 @@ class QueueSettings(SourceSettings):
 
 class Queue(Source[QueueSettings]):
     Settings = QueueSettings
+    awaits_ends = False
 
     def poll(self, poll_input: PollInput) -> PollResult:
         settings = self.settings

@@ -70,6 +70,11 @@ def row_of(lease: str) -> str:
     return lease.removeprefix("cluster:")
 
 
+def polls_of(cluster: str) -> str:
+    """Return the name to wake for a full poll. The cluster's own name asks only for what is due."""
+    return f"poll:{cluster}"
+
+
 def passes(connection: sa.Connection) -> dict[str, Passes]:
     """Return how the passes of each worker have gone, by the name of its row."""
     with session_on(connection) as session:

@@ -111,7 +111,7 @@ def request_for(lease: str) -> str:
 
 def holders(connection: sa.Connection) -> dict[str, Holder]:
     """Return the holder of each lease that is in force. A process known to be dead holds none."""
-    query = select(StoredLease).where(col(StoredLease.expires) > _clock(connection))
+    query = select(StoredLease).where(col(StoredLease.expires) > database_time(connection))
     with session_on(connection) as session:
         found = {row.name: _holder(row) for row in session.exec(query)}
     return {name: holder for name, holder in found.items() if not holder.process.is_dead}
@@ -144,7 +144,7 @@ def take(database: Database, name: str, holder: Holder) -> Lease | None:
             "holder": holder.id,
             "role": holder.role,
             "taken_at": holder.since,
-            "expires": _clock(connection) + TERM_SECONDS,
+            "expires": database_time(connection) + TERM_SECONDS,
             **holder.process._asdict(),
         }
         if current:
@@ -161,7 +161,9 @@ def renew(database: Database, holder: Holder) -> None:
     """Extend all of a holder's leases by a whole term from now."""
     with database.write() as connection:
         held = sa.update(StoredLease).where(col(StoredLease.holder) == holder.id)
-        connection.execute(held.values({StoredLease.expires: _clock(connection) + TERM_SECONDS}))
+        connection.execute(
+            held.values({StoredLease.expires: database_time(connection) + TERM_SECONDS})
+        )
 
 
 def give_back(database: Database, holder: Holder, name: str | None = None) -> None:
@@ -170,7 +172,7 @@ def give_back(database: Database, holder: Holder, name: str | None = None) -> No
         is_held = col(StoredLease.holder) == holder.id
         if name is not None:
             is_held &= col(StoredLease.name) == name
-        is_ancient = col(StoredLease.expires) < _clock(connection) - _FORGOTTEN_SECONDS
+        is_ancient = col(StoredLease.expires) < database_time(connection) - _FORGOTTEN_SECONDS
         connection.execute(sa.delete(StoredLease).where(is_held | is_ancient))
 
 
@@ -179,7 +181,7 @@ def _holder(row: StoredLease) -> Holder:
     return Holder(row.holder, row.role, process, row.taken_at)
 
 
-def _clock(connection: sa.Connection) -> sa.ColumnElement[float]:
+def database_time(connection: sa.Connection) -> sa.ColumnElement[float]:
     """Return the database's own time, in seconds since the epoch."""
     if is_sqlite(connection):
         return sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)

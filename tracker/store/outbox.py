@@ -137,6 +137,12 @@ def due(connection: sa.Connection, target: str, now: datetime) -> list[Waiting]:
     return _select(connection, col(StoredEffect.target) == target, is_due)
 
 
+def any_due(connection: sa.Connection, target: str, now: datetime) -> bool:
+    is_due = col(StoredEffect.next_try_at) <= now
+    query = select(StoredEffect.id).where(WAITING, StoredEffect.target == target, is_due)
+    return connection.scalar(query.limit(1)) is not None
+
+
 def backlogs(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> dict[str, Backlog]:
     """Return the backlog of each target that has one."""
     query = select(StoredEffect.target, sa.func.count(), sa.func.min(StoredEffect.created_at))

@@ -18,6 +18,11 @@ from tracker.store.tables import (
     StoredJob,
 )
 
+# The condition is spelt as in the partial index, so that SQLite uses that index.
+_IN_FLIGHT = col(StoredJob.id).in_(
+    select(StoredAttempt.job_id).where(sa.text("in_flight")).correlate(None)
+)
+
 
 class Ready(NamedTuple):
     """A pending job that may be submitted now."""
@@ -73,11 +78,14 @@ def ready_in_array(
 
 def active(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
     """Count, by array, our own user's jobs that the scheduler has or may have."""
-    # The condition is spelt as in the partial index, so that SQLite uses that index.
-    in_flight = select(StoredAttempt.job_id).where(sa.text("in_flight")).correlate(None)
     queued_or_running = col(StoredJob.state).in_([State.SUBMITTED, State.HELD, State.RUNNING])
     submitted = _count_by_array(connection, cluster, queued_or_running)
-    return submitted + _count_by_array(connection, cluster, col(StoredJob.id).in_(in_flight))
+    return submitted + _count_by_array(connection, cluster, _IN_FLIGHT)
+
+
+def any_in_flight(connection: sa.Connection, cluster: str) -> bool:
+    query = select(StoredJob.cluster).where(_IN_FLIGHT).distinct()
+    return cluster in connection.scalars(query).all()
 
 
 def with_no_turn(connection: sa.Connection, cluster: str, job_ids: Sequence[int]) -> set[int]:

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
+from tracker.core.id_ranges import Ranges
 from tracker.core.job import Targets, Verdict
 from tracker.core.reports import Report
 from tracker.core.settings_problem import SettingsProblem
@@ -324,6 +325,20 @@ class StoredLease(Table, table=True):
     taken_at: datetime
     expires: float = _column(sa.Double())
     """When the lease ends, in seconds since the epoch by the database's clock."""
+
+
+class StoredWait(Table, table=True):
+    """The jobs that one process waits for. `store.waits` explains the columns."""
+
+    __tablename__ = "tracker_waits"
+
+    id: str = Field(primary_key=True)
+    ranges: Ranges = _column(Packed(Ranges))
+    host: str
+    namespace: str
+    pid: int
+    birth: str
+    expires: float = _column(sa.Double())
 
 
 class StoredComponent(Table, table=True):

@@ -172,6 +172,15 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
             for ad in self._queue(constraint, ads.RECORD_ATTRIBUTES)
         ]
 
+    def narrow_queue(
+        self, realm: str, native_ids: Sequence[str], uids: Collection[str]
+    ) -> list[SchedulerRecord]:
+        return [
+            ads.record(ad, self.user, in_queue=True)
+            for ids in chunks(native_ids, _IDS_PER_COMMAND)
+            for ad in self._queue(_among(ids), ads.RECORD_ATTRIBUTES)
+        ]
+
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         """Look the jobs up in the history, and then in their own logs.
 

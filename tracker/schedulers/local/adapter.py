@@ -37,7 +37,8 @@ from tracker.system.processes import host_name
 
 class LocalSettings(ClusterSettings):
     poll_interval: PositiveDuration = timedelta(seconds=1)
-    min_query_interval: Duration = timedelta(seconds=0.1)
+    min_query_interval: Duration = timedelta(seconds=0.02)
+    max_requests_per_minute: int | None = Field(None, ge=1, le=10**6)
     lost_after: Duration = timedelta(seconds=10)
     check_grace: Duration = timedelta(seconds=5)
     max_running: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
@@ -130,6 +131,9 @@ class Local(Scheduler[LocalSettings]):
         except QueryFailedError as error:
             return dict.fromkeys(native_ids, ActionFailure(str(error), had_no_effect=not found))
         return {}
+
+    def can_release_unseen(self, native_id: str) -> bool:
+        return True
 
     def forget(self, native_ids: Sequence[str]) -> None:
         with self._launcher("").locked_spool() as spool:

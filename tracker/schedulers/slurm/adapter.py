@@ -14,6 +14,7 @@ from pydantic import Field
 from tracker.core.arrays import whole_of
 from tracker.core.errors import InputError
 from tracker.core.records import (
+    Accepted,
     AdoptableJob,
     Rejected,
     SchedulerRecord,
@@ -54,6 +55,8 @@ _RECHECK_SECONDS = 600
 _DEFAULT_MAX_ARRAY_SIZE = 1001
 _FIRST_TO_CREATE_DIRECTORIES = (23, 2)
 _IDS_PER_QUERY = 5000
+_FIRST_FEDERATED_ID = 2**26
+"""The bits of a job's id from this one up name its cluster in a federation."""
 
 _FILTER_VARIABLES = ("SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SLURM_CLUSTERS", "SLURM_DEBUG")
 """Variables with these prefixes would hide jobs from a query, or make an action do nothing."""
@@ -125,6 +128,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _gathering_checks(self) -> dict[str, tuple[float, bool]]:
         """Return when each realm was last asked whether it measures jobs, and the answer."""
         return {}
+
+    @cached_property
+    def _unseen_priorities(self) -> set[str]:
+        """Return the ids of the jobs that were submitted with `--priority` since the last poll."""
+        return set()
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
         needed = super().needed_commands()
@@ -209,10 +217,32 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return limit
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
-        user_filter = f"--user={','.join([self.host.user.uid, *sorted(uids)])}" if uids else "--me"
+        self._unseen_priorities.clear()
         end = _random_separator()
-        text = self._squeue(realm, user_filter, records.queue_format(end))
+        text = self._squeue(realm, [self._user_filter(uids)], records.queue_format(end))
         return self._queue_of(realm).read(text, end)
+
+    def narrow_queue(
+        self, realm: str, native_ids: Sequence[str], uids: Collection[str]
+    ) -> list[SchedulerRecord]:
+        """Ask for these jobs alone. Slurm keeps ended jobs for a while, so none should be absent.
+
+        The controller looks up a single id, but otherwise sends all jobs unless a user is named.
+        """
+        ids = sorted({*map(whole_of, _IDS.keep_valid(native_ids))})
+        filters = [f"--jobs={','.join(ids)}", *([self._user_filter(uids)] if ids[1:] else [])]
+        if all(int(id_) < _FIRST_FEDERATED_ID for id_ in ids):
+            filters.append("--local")  # This saves the request that asks about a federation.
+        end = _random_separator()
+        text = self._squeue(realm, filters, records.queue_format(end))
+        found = records.Queue(self.host.user.uid, named_realm=bool(realm)).read(text, end)
+        if absent := set(native_ids) - {record.native_id for record in found}:
+            raise QueryFailedError(f"squeue does not list {min(absent)}")
+        return found
+
+    def can_release_unseen(self, native_id: str) -> bool:
+        """An array is released whole, and a priority restored, from what a poll has shown."""
+        return native_id == whole_of(native_id) and native_id not in self._unseen_priorities
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         native_ids = [job.native_id for job in jobs]
@@ -322,15 +352,17 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return "squeue and sacct answer" if outputs else "squeue answers; there is no accounting"
 
     def _sbatch(self, submission: Submission, script: PurePath) -> SubmitResult:
-        realm = submission.spec.realm
+        realm, command = submission.spec.realm, self._sbatch_command(submission, script)
         result = self.run_submit_command(
-            self._sbatch_command(submission, script),
+            command,
             responses.to_submission,
             env=sbatch.environment(submission, self.environment),
             cwd=sbatch.submission_directory(submission),
             # sbatch passes its own limits and group on to the job.
             limits=submission.limits,
         )
+        if isinstance(result, Accepted) and any(records.PRIORITY_PREFIX in it for it in command):
+            self._unseen_priorities.add(result.native_id)
         if isinstance(result, Rejected) and submission.array and "job array" in result.message:
             self._array_limits.pop(realm, None)
             # sbatch's refusal does not name the limit.
@@ -370,7 +402,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         if self.scontrol_for_job is None:
             return {self.settings.commands.scontrol: list(ids)}
         end = _random_separator()
-        text = self._squeue(realm, _job_filter(ids), job_fields.queue_format(end))
+        text = self._squeue(realm, [_job_filter(ids)], job_fields.queue_format(end))
         listed = job_fields.parse(text, end)
         jobs = {whole_of(job.jobid): job for job in listed} | {job.jobid: job for job in listed}
         commands: dict[Sequence[str], list[str]] = defaultdict(list)
@@ -431,12 +463,16 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def _list_queue(self, realm: str, job_filter: str | None) -> list[AdoptableJob]:
         separator, end = _random_separator(), _random_separator()
-        text = self._squeue(realm, job_filter, listings.queue_format(separator, end))
+        filters = [job_filter] if job_filter else []
+        text = self._squeue(realm, filters, listings.queue_format(separator, end))
         return listings.parse_queue(text, separator, end, self.host.user.uid)
 
-    def _squeue(self, realm: str, job_filter: str | None, form: str) -> str:
+    def _user_filter(self, uids: Collection[str]) -> str:
+        return f"--user={','.join([self.host.user.uid, *sorted(uids)])}" if uids else "--me"
+
+    def _squeue(self, realm: str, filters: Sequence[str], form: str) -> str:
         arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]
-        arguments += [job_filter] if job_filter else []
+        arguments += filters
         return trusted(
             self._run(self.settings.commands.squeue, realm, arguments), responses.WARNING
         )

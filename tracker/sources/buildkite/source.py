@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -64,11 +64,13 @@ class Buildkite(Source[BuildkiteSettings]):
     Settings = BuildkiteSettings
     needs_this_machine = "takes the agent's settings and variables from the tracker's own machine"
     verifies_from_polls = True
+    glance_interval = timedelta(seconds=2)
     amends = True
     _amender: tuple[datetime, Amender] | None = None
     """The amender of the cluster's latest pass, with the time when that pass began."""
     _hit_rate_limit = False
     _last_poll: _Poll | None = None
+    _verdicts_seen: frozenset[tuple[int, datetime]] = frozenset()
 
     @cached_property
     def _rest(self) -> Rest:
@@ -88,6 +90,14 @@ class Buildkite(Source[BuildkiteSettings]):
     def aborting(self) -> Iterator[None]:
         with super().aborting(), self._rest.http.aborting():
             yield
+
+    def has_news(self, poll_input: PollInput) -> bool:
+        """Return whether a job has got a verdict, and the rate limit has room to verify it."""
+        if self._rest.requests_left < self._rest.rate_limiter.assured:
+            return False
+        verdicts = {(job.id, verdict.heard_at) for job, verdict in poll_input.live() if verdict}
+        seen, self._verdicts_seen = self._verdicts_seen, frozenset(verdicts)
+        return bool(verdicts.difference(seen, self._last_poll.steps if self._last_poll else ()))
 
     def poll(self, poll_input: PollInput) -> PollResult | None:
         if not self._has_room():

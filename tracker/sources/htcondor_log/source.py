@@ -59,6 +59,7 @@ class HTCondorLog(Source[LogSettings]):
     scheduler = "htcondor"
     needs_this_machine = "reads the log on the tracker's own machine"
     follows = True
+    awaits_ends = False
 
     _failure: tuple[datetime, str] | None = None
     """This holds the time and the error of the last query that failed."""
