@@ -22,8 +22,8 @@ TRIALS = {
     "jobs": ("benchmarks.slurm:separate_jobs", 1_000),
     "ssh": ("benchmarks.ssh:trial", 1_000),
     "array": ("benchmarks.slurm:array", 1_000),
-    "chain": ("benchmarks.chain:on_slurm", 2),
-    "link": ("benchmarks.chain:on_local", 2),
+    "chain": ("benchmarks.chain:on_slurm", 20),
+    "link": ("benchmarks.chain:on_local", 20),
     "sweep": ("benchmarks.sweep:trial", 10_000),
     "functions": ("benchmarks.functions:trial", 100),
     "history": ("benchmarks.history:trial", 100_000),
@@ -36,6 +36,8 @@ TRIALS = {
 
 The functions are named by strings, so that one trial's imports do not count as another's memory.
 """
+_AT_ONE_SIZE = ("chain", "link")
+"""These trials run only at their own size, since their time is all waiting."""
 
 
 @click.command(help=__doc__)
@@ -61,7 +63,7 @@ def main(trials: tuple[str, ...], scale: float, rounds: int) -> None:
     for name in [name for name in trials or TRIALS if name in TRIALS]:
         trial, size = TRIALS[name]
         small = max(round(size * scale), 2)
-        for size in (small, small * 10):
+        for size in (small,) if name in _AT_ONE_SIZE else (small, small * 10):
             click.echo(f"{name}: {size:,}", err=True)
             with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
                 figures += resolve_name(trial)(Path(directory), size, rounds)

@@ -7,13 +7,14 @@ from itertools import pairwise
 import pytest
 import sqlalchemy as sa
 
+from tests.support import fake_slurm
 from tracker.daemon import end_watch
 from tracker.daemon.waiter import Waiter
 from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import Read
 from tracker.jobfiles import hints
 from tracker.store import components, jobs, leases, waits
-from tracker.store.tables import StoredWait
+from tracker.store.tables import StoredJob, StoredWait
 from tracker.system.processes import Process
 
 ON_BOTH_DATABASES = pytest.mark.parametrize("engine", ["sqlite", "postgres"])
@@ -109,6 +110,27 @@ def test_a_dependent_on_another_cluster_makes_a_job_awaited(rig):
     rig.slurm.end("COMPLETED")
     run_for(rig, 1.8)
     assert rig.where(job) == ("finished", None)
+
+
+def test_an_arrays_limit_makes_its_tasks_awaited(rig):
+    first, second = rig.api.submit_many([{"array": "1-2%1"}], command="true")
+    with rig.database.write() as connection:  # As if it were to be submitted later, for a retry.
+        later = {"not_before": rig.now + timedelta(hours=1)}
+        connection.execute(sa.update(StoredJob).where(StoredJob.id == second.id).values(later))
+    rig.poll()
+    rig.slurm.start("101_1")
+    rig.slurm.end("COMPLETED", "101_1")
+    run_for(rig, 1.8)
+    assert rig.where(first.id) == ("finished", None)
+
+
+def test_a_job_with_a_priority_is_released_only_after_a_poll(rig, monkeypatch):
+    monkeypatch.setattr(fake_slurm, "SBATCH_FLAGS", f"{fake_slurm.SBATCH_FLAGS} priority")
+    rig.poll()
+    rig.submit(scheduler_options=["--priority=7"])
+    rig.tick(0)
+    assert (len(rig.slurm.calls("sbatch")), rig.slurm.calls("scontrol")) == (1, [])
+    assert rig.worker.due_at() == rig.now + timedelta(seconds=0.25)
 
 
 def test_a_link_takes_one_query_and_a_failure_stops_the_chain(rig):

@@ -11,6 +11,7 @@ import pytest
 from tests.support.site import eventually, is_alive, kill
 from tracker.core.spec import Spec
 from tracker.hosts.local import LocalHost
+from tracker.jobfiles.hints import HintReader
 from tracker.jobfiles.wrapper import AttemptFiles, SchedulerVariables, new_token
 
 BASH = os.environ.get("TEST_BASH", "/bin/bash")
@@ -63,6 +64,14 @@ def start(files, tmp_path):
         timer.cancel()
     for process in processes:
         kill(process)
+
+
+def test_an_end_leaves_a_hint_once_a_tracker_looks_for_them(start, files):
+    start("true").communicate()
+    reader = HintReader(files.host)
+    assert not reader.read()
+    start("false").communicate()
+    assert (reader.read(), reader.read()) == ({files.token}, set())
 
 
 def test_arguments_stay_text(start, tmp_path):

@@ -1,6 +1,7 @@
 """A file of the local queue that hangs or fails holds up no job but its own."""
 
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -28,6 +29,25 @@ def spool(tmp_path):
             spool.write("queued", ticket, entry)
     yield spool
     os.umask(umask)  # A supervisor changes it.
+
+
+def test_a_supervisor_that_stands_by_takes_the_next_job_but_makes_no_deleted_spool_again(
+    spool, monkeypatch
+):
+    spool.move(SECOND, "queued", "held")
+    sleep, seen = time.sleep, []
+
+    def release_and_then_delete(seconds):
+        if not spool.has_a_stand_by():
+            return sleep(seconds)
+        seen.append(sorted(spool.ended_ids()))
+        if spool.tickets("held"):
+            return spool.move(SECOND, "held", "queued")
+        return shutil.rmtree(spool.directory)
+
+    monkeypatch.setattr(time, "sleep", release_and_then_delete)
+    supervisor.work(spool, 1, 1, stand_by=60)
+    assert (seen, spool.directory.exists()) == ([[1], [1, 2]], False)
 
 
 @pytest.mark.parametrize("fault", file_faults.UNREADABLE)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.fake_buildkite import AGENT_TOKEN, cycle, error
 from tests.support.server import DROP, HANG, Answer
+from tracker.engine.poll_source import has_news
 from tracker.operations.dry_run import dry_run
 
 
@@ -69,6 +70,19 @@ def test_the_jobs_state_is_the_steps_result(rig, ci, agent, step, end):
     cycle(rig)
     assert rig.end(1) == end
     assert (ci.finishes, ci.annotations) == ({}, {})
+
+
+def test_the_end_of_a_step_waits_for_no_routine_poll(rig, ci):
+    step, source = ci.step(), rig.context.sources["ci"]
+    cycle(rig)
+    ci.ran(step, 0)
+    assert not has_news(rig.context, source)
+    rig.slurm.start()
+    rig.slurm.end("COMPLETED")
+    rig.tick(2)
+    assert [has_news(rig.context, source) for _ in range(2)] == [True, False]
+    rig.poll_source("ci")
+    assert rig.where(1) == ("finished", None)
 
 
 def test_an_agent_that_is_refused_ends_as_cancelled(rig, ci):

@@ -148,7 +148,8 @@ class ClusterWorker(Worker):
             return False
         took = self._now - poll.began
         self._pace.note_poll(FULL_POLL, self._now, is_full=True)
-        self._watch.note_poll(poll.began, took)
+        # The time of a full poll says nothing about that of a narrow one.
+        self._watch.note_poll(poll.began, timedelta(0) if self._may_poll_narrowly() else took)
         self._pace.failures, self._matched, self._unconfirmed = 0, poll.matched, set()
         self._submit_time = min(took * _SUBMIT_SHARE, self.interval)
         cancel_orphans(self.session, poll)

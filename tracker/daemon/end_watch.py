@@ -29,7 +29,7 @@ _TRUST_IN_HINTS = timedelta(seconds=10)
 """For this long after a hint, new jobs are expected to leave one too, and get no early polls."""
 _PAUSE_AFTER_ERROR = timedelta(minutes=1)
 _REST = 4
-"""A poll or a look for hints is followed by a pause at least this many times as long as it took."""
+"""Polls, and looks for hints, are at least this many times as far apart as the last one took."""
 
 
 class EndWatch:

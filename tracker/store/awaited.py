@@ -76,14 +76,15 @@ def find(
     connection: sa.Connection, cluster: str, interests: Interests, limit: int
 ) -> list[AwaitedJob]:
     """Return up to `limit` awaited jobs. Queued ones come first, and then the youngest."""
-    query = _SELECT.where(jobs.polled_on(cluster)).limit(limit)
     pending = _IDS.where(jobs.live_on(cluster), col(StoredJob.state) == State.PENDING)
     admitted = pending.where(_STAGE.is_(None) | (_STAGE == Stage.ACTIVE))
+    is_awaited = is_polled = jobs.polled_on(cluster)
     if not (interests.has_max_active and _any(connection, admitted)):
         if not (kinds := list(_awaited_ids(connection, cluster, interests, admitted))):
             return []
-        query = query.where(_ID.in_(sa.union_all(*kinds)))
-    return list(map(AwaitedJob._make, connection.execute(query)))
+        # Without the CASE, SQLite would go through all the cluster's live jobs.
+        is_awaited = _ID.in_(sa.union_all(*kinds)) & (sa.case((is_polled, 1), else_=0) == 1)
+    return list(map(AwaitedJob._make, connection.execute(_SELECT.where(is_awaited).limit(limit))))
 
 
 def _awaited_ids(
