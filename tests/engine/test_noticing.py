@@ -14,7 +14,7 @@ from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import Read
 from tracker.jobfiles import hints
 from tracker.store import components, jobs, leases, waits
-from tracker.store.tables import StoredJob, StoredWait
+from tracker.store.tables import StoredWait
 from tracker.system.processes import Process
 
 ON_BOTH_DATABASES = pytest.mark.parametrize("engine", ["sqlite", "postgres"])
@@ -112,16 +112,18 @@ def test_a_dependent_on_another_cluster_makes_a_job_awaited(rig):
     assert rig.where(job) == ("finished", None)
 
 
-def test_an_arrays_limit_makes_its_tasks_awaited(rig):
-    first, second = rig.api.submit_many([{"array": "1-2%1"}], command="true")
-    with rig.database.write() as connection:  # As if it were to be submitted later, for a retry.
-        later = {"not_before": rig.now + timedelta(hours=1)}
-        connection.execute(sa.update(StoredJob).where(StoredJob.id == second.id).values(later))
+@pytest.mark.cluster(retry_delay="0s")
+def test_a_task_is_awaited_while_its_arrays_limit_holds_a_retry_back(rig):
+    retried, _ = rig.api.submit_many([{"array": "1-2%1"}], command="true", retries=1)
     rig.poll()
-    rig.slurm.start("101_1")
-    rig.slurm.end("COMPLETED", "101_1")
+    for task in ("101_1", "101_2"):
+        rig.slurm.start(task)
+    rig.slurm.end("BOOT_FAIL", "101_1")
+    rig.poll()
+    assert rig.where(retried.id)[0] == "pending"
+    rig.slurm.end("COMPLETED", "101_2")
     run_for(rig, 1.8)
-    assert rig.where(first.id) == ("finished", None)
+    assert len(rig.slurm.calls("sbatch")) == 2
 
 
 def test_a_job_with_a_priority_is_released_only_after_a_poll(rig, monkeypatch):
