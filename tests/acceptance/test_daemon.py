@@ -79,6 +79,16 @@ def test_with_no_settings_a_daemon_takes_up_a_scheduler_when_it_is_first_used(si
     assert [cluster["name"] for cluster in site.json("status")["clusters"]] == ["local"]
 
 
+def test_with_a_daemon_no_command_waits_for_a_routine_poll(site):
+    site.configure(here={"scheduler": "local", "poll_interval": "1h"})
+    start_daemon(site)
+    first = site.submit("--hold", "--", "true")
+    second = site.submit("--hold", "--after-ok", first, "--", "true")
+    assert site.api.release(second, timeout="1h").state == "pending"
+    site.api.release(first)
+    assert site.api.wait(second, timeout=60).state == "finished"
+
+
 def test_one_pass_sees_a_job_through_the_handshake_and_passes_are_counted(site):
     slurm = FakeSlurm(site.folder)
     fast = {"poll_interval": "0.2s", "min_query_interval": "0s"}

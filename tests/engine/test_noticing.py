@@ -72,6 +72,11 @@ def by_a_command(rig):
     return job
 
 
+def by_a_run_until_idle(rig):
+    Waiter(rig.database).wait_for_all(["hpc"])
+    return rig.running()
+
+
 def by_a_dependent(rig):
     rig.submit(after_ok=[job := rig.running()])
     return job
@@ -93,14 +98,16 @@ def by_max_active(rig):
 
 
 @ON_BOTH_DATABASES
-@pytest.mark.parametrize("awaited", [by_a_command, by_a_dependent, by_a_group, by_max_active])
+@pytest.mark.parametrize(
+    "awaited", [by_a_command, by_a_run_until_idle, by_a_dependent, by_a_group, by_max_active]
+)
 def test_an_awaited_end_is_noticed_within_two_seconds_with_no_hint(rig, awaited):
     job = awaited(rig)
     run_for(rig, 4)
     rig.slurm.end("COMPLETED")
     run_for(rig, 1.8)
     assert rig.where(job) == ("finished", None)
-    assert len(rig.slurm.calls("sbatch")) == 1 + (awaited is not by_a_command)
+    assert len(rig.slurm.calls("sbatch")) == len(rig.api.list())
 
 
 def test_a_dependent_on_another_cluster_makes_a_job_awaited(rig):

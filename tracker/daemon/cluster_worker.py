@@ -108,6 +108,8 @@ class ClusterWorker(Worker):
         self._needs_a_poll |= more
         if may_submit and not more and not self._is_full_poll_due():
             self._go_on_without_a_poll(began)
+            if not self._needs_a_poll:
+                return self._watch_ends()  # A stream of new jobs must not keep ends unseen.
         if not self._is_full_poll_due():
             return more
         if more and not self._was_woken and not self._pace.has_passed(self._submit_time, self._now):

@@ -17,6 +17,7 @@ from tracker.core.settings_problem import SettingsProblem
 from tracker.daemon import pid_files
 from tracker.daemon.database_outage import DatabaseOutage
 from tracker.daemon.pool import WorkerPool
+from tracker.daemon.waiter import Waiter
 from tracker.engine import admit
 from tracker.intake import subscriptions
 from tracker.reconfigure import last_good
@@ -70,11 +71,14 @@ def run(
         _warn_of_unknown_clusters(context)
 
         outage = DatabaseOutage()
+        waiter = stack.enter_context(Waiter(context.database))
         while not told_to_stop():
             pool.pause(_TICK_SECONDS)
             with outage.tolerating_errors():
                 pool.tick()
                 follower.catch_up()
+                if until_idle:
+                    waiter.wait_for_all(pool.context.config.clusters)
                 if (passes is not None and pool.finished) or (until_idle and _is_idle(pool)):
                     break
     log.info("stopped", pid=os.getpid())

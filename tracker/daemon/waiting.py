@@ -111,6 +111,7 @@ def confirm(
 
     With `submit`, also wait until the pending jobs have been submitted.
     """
+    asked: set[str] = set()
 
     def unconfirmed(jobs: Sequence[Job]) -> Sequence[Job]:
         with context.database.read() as connection:
@@ -126,7 +127,13 @@ def confirm(
                 return (submit or job.wish is not None) and job.cluster not in polled
             return job.wish is not None
 
-        return list(filter(is_awaited, jobs))
+        left = list(filter(is_awaited, jobs))
+        # A job that stays pending gives its cluster no other cause for the poll that ends the wait.
+        if clusters := {job.cluster for job in left if job.state is State.PENDING} - asked:
+            with context.database.write() as connection:
+                components.wake(connection, map(components.polls_of, clusters))
+            asked.update(clusters)
+        return left
 
     return work_until_done(context, ids, unconfirmed, patience, None)
 

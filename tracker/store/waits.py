@@ -10,10 +10,11 @@ from sqlmodel import col, select
 from tracker.core.id_ranges import Ranges, covering
 from tracker.store.database import upsert
 from tracker.store.leases import database_time
-from tracker.store.tables import StoredWait
+from tracker.store.tables import StoredJob, StoredWait
 from tracker.system.processes import Process
 
 TERM_SECONDS = 30
+_LAST_ID = 2**63 - 1
 
 
 def put(connection: sa.Connection, wait_id: str, process: Process, ranges: Ranges) -> None:
@@ -27,6 +28,13 @@ def remove(connection: sa.Connection, wait_id: str) -> None:
     """Delete a wait, and any that have expired."""
     has_expired = col(StoredWait.expires) < database_time(connection)
     connection.execute(sa.delete(StoredWait).where((col(StoredWait.id) == wait_id) | has_expired))
+
+
+def of_all_jobs(connection: sa.Connection) -> Ranges:
+    """Return a range that covers every live job, and all that will be stored."""
+    live = select(StoredJob.id).where(col(StoredJob.ended_at).is_(None))
+    newest = connection.scalar(select(sa.func.max(StoredJob.id))) or 0
+    return ((min(connection.scalars(live), default=newest), _LAST_ID),)
 
 
 def job_ranges(connection: sa.Connection) -> Ranges:
