@@ -55,9 +55,10 @@ class Meter:
 
     def sample_if_due(self) -> None:
         if (now := time.monotonic()) >= self._due:
+            before = time.process_time()
             self.sample()
             pause = min(max((now - self._began) / 20, _FIRST_PAUSE), _LONGEST_PAUSE)
-            self._due = now + max(pause, (time.monotonic() - now) * _PAUSE_PER_SECOND_OF_WORK)
+            self._due = now + max(pause, (time.process_time() - before) * _PAUSE_PER_SECOND_OF_WORK)
 
     def sample(self) -> None:
         everyone, children = list(sample_processes()), defaultdict(list)
