@@ -74,6 +74,21 @@ def test_a_file_is_written_privately_and_read_back(host, folder):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_batch_writes_into_new_and_old_directories_and_leaves_nothing_else(host, folder):
+    host.do(Write(folder / "file", b""))
+    names = ["a/1", "a/2", "a/b/3", "a/b/c/4", ".d/5", f"{ODD}/]@", "6", "file"]
+    blocked = Write(folder / "file" / "below", b"")
+    writes = [Write(folder / name, name.encode(), "a/" in name) for name in names]
+    outcomes = host.perform([*writes, blocked])
+    outcomes.only(writes).check()
+    with pytest.raises(FileExistsError):
+        outcomes[blocked]
+    files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    assert files == {write.path: write.data for write in writes}
+    assert all(bool(w.path.stat().st_mode & 0o100) == w.is_executable for w in writes)
+    assert not list(folder.rglob(".draft*"))
+
+
 @pytest.mark.parametrize("data", [b"", b"\0", b"a\0", EVERY_BYTE, EVERY_BYTE * 1000], ids=len)
 def test_any_bytes_come_back_as_they_were(host, folder, data):
     host.do(Write(folder / "file", data))

@@ -118,30 +118,31 @@ def _not_hanging(session: Session, batch: Batch, seconds: float) -> Iterator[Ope
 
 def _script(group: Batch) -> bytes:
     """Return the code for a group of operations. Their replies are tagged with their indices."""
-    drafts = {
-        op: op.path.parent / f".draft-{os.urandom(6).hex()}"
-        for op in group
-        if isinstance(op, Write)
-    }
-    private = [op.path.parent for op in group if isinstance(op, Write | Link)]
-    private += [op.path for op in group if isinstance(op, MakeDirectory) and op.is_private]
-    public = [op.path for op in group if isinstance(op, MakeDirectory) and not op.is_private]
+    writes = {index: op for index, op in enumerate(group) if isinstance(op, Write)}
     removed = [op.path for op in group if isinstance(op, Remove) and not op.only_if_empty]
-    executable = [draft for op, draft in drafts.items() if op.is_executable]
+    made = [op for op in group if isinstance(op, MakeDirectory)]
+    private = [op.path for op in made if op.is_private]
+    private += [op.path.parent for op in group if isinstance(op, Link)]
     lines = [
         _for_all("tracker_remove_all", removed),
         _for_all("tracker_make 077", private),
-        _for_all('tracker_make "$tracker_umask"', public),
+        _for_all('tracker_make "$tracker_umask"', [op.path for op in made if not op.is_private]),
+        *(_call(op, index) + end(index) for index, op in enumerate(group) if index not in writes),
+        *(_writing(writes) if writes else ()),
     ]
-    last_lines = [_for_all("command -p chmod 700 --", executable)]
-    for index, op in enumerate(group):
-        if isinstance(op, Write):
-            lines += [line("tracker_draft", drafts[op], *op.data.split(b"\0")), end(index)]
-            place = line("tracker_place", drafts[op], op.path, "1" * op.is_executable)
-            last_lines += [place, end(index)]
-        else:
-            lines += [_call(op, index), end(index)]
-    return b"".join([*lines, *last_lines, line("tracker_describe"), end("group")])
+    return b"".join([*lines, line("tracker_describe"), end("group")])
+
+
+def _writing(writes: Mapping[int, Write]) -> Iterator[bytes]:
+    """Yield the code for a group's writes. Each has a reply for its draft, and one for its move."""
+    name, executable = os.urandom(6).hex(), [op.path for op in writes.values() if op.is_executable]
+    yield _for_all(f"tracker_plan_drafts .draft-{name}", [op.path for op in writes.values()])
+    for index, op in writes.items():
+        yield line("tracker_draft", op.path, *op.data.split(b"\0")) + end(index)
+    yield line("&>/dev/null tracker_place_all", *executable)
+    for index, op in writes.items():
+        yield line("tracker_place", op.path, "1" * op.is_executable) + end(index)
+    yield b'&>/dev/null tracker_remove_all "${!tracker_stages[@]}"\n'
 
 
 def _for_all(function: str, paths: Sequence[PurePath]) -> bytes:

@@ -182,23 +182,50 @@ tracker_make() { # UMASK DIRECTORY...
     return $status
 }
 
-tracker_draft() { # PATH PART...
-    tracker_make 077 "${1%/*}/" || return
-    if { (($# == 2)) || printf '%s\0' "${@:2:$#-2}" && printf %s "${!#}"; } >"$1"; then
-        tracker_drafts[$1]=1
-    else
-        command -p rm -f -- "$1" 2>/dev/null
-        return 1
-    fi
+# A file is written as a draft, and then moved into place. Each mv is a process, so a file whose
+# directory is new as well is drafted together with that, and one mv places many such directories.
+tracker_plan_drafts() { # NAME PATH...
+    local path directory stage needed=()
+    tracker_drafts=() tracker_stages=()
+    for path in "${@:2}"; do
+        directory=${path%/*}
+        if [[ -d $directory/ || $directory == */.. ]]; then
+            tracker_drafts[$path]=$directory/$1-${#tracker_drafts[@]}
+        else
+            stage=${directory%/*}/$1
+            tracker_stages[$stage]=1
+            needed+=("$stage/${directory##*/}")
+            tracker_drafts[$path]=$stage/${directory##*/}/${path##*/}
+        fi
+    done
+    tracker_make 077 "${needed[@]}"
 }
 
-tracker_place() { # DRAFT PATH IS_EXECUTABLE
-    [[ ${tracker_drafts[$1]} ]] || return 0 # The draft's own error stands.
-    if [[ -d $2 && ! -L $2 ]]; then
-        tracker_fail 'Is a directory'
-    elif [[ ! $3 || -x $1 ]] || command -p chmod 700 -- "$1"; then
-        command -p mv -fT -- "$1" "$2" && return
+tracker_draft() { # PATH PART...
+    local draft=${tracker_drafts[$1]}
+    tracker_make 077 "${draft%/*}/" &&
+        { (($# == 2)) || printf '%s\0' "${@:2:$#-2}" && printf %s "${!#}"; } >"$draft" && return
+    tracker_discard "$draft"
+}
+
+tracker_place_all() { # EXECUTABLE_PATH...
+    local path stage drafts=()
+    for path; do drafts+=("${tracker_drafts[$path]}"); done
+    (($# == 0)) || command -p chmod 700 -- "${drafts[@]}"
+    for stage in "${!tracker_stages[@]}"; do command -p mv -nt "${stage%/*}/" -- "$stage"/*; done
+}
+
+tracker_place() { # PATH IS_EXECUTABLE
+    local draft=${tracker_drafts[$1]}
+    [[ ! -d $1 || -L $1 ]] || tracker_fail 'Is a directory' || tracker_discard "$draft" || return
+    if [[ -e $draft ]]; then
+        tracker_make 077 "${1%/*}/" && command -p mv -fT -- "$draft" "$1" ||
+            tracker_discard "$draft" || return
     fi
+    tracker_exists "$1" && { [[ ! $2 || -x $1 ]] || command -p chmod 700 -- "$1"; }
+}
+
+tracker_discard() { # DRAFT
     command -p rm -f -- "$1" 2>/dev/null
     return 1
 }
@@ -219,7 +246,7 @@ tracker_remove_all() { # PATH...
     ((${#present[@]} == 0)) || command -p rm -rf -- "${present[@]}"
 }
 
-declare -A tracker_drafts
+declare -A tracker_drafts tracker_stages
 tracker_locale=$LC_ALL tracker_umask=$(umask)
 set +o posix
 shopt -s nullglob dotglob
