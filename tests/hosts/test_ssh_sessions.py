@@ -13,7 +13,7 @@ from tests.support import sandboxes, ssh
 from tests.support.site import eventually
 from tracker.hosts.base import HostDownError, NotConnectedError, Task
 from tracker.hosts.operations import Collect, Read, Stat, Write
-from tracker.hosts.ssh import session, sessions
+from tracker.hosts.ssh import sessions
 from tracker.system.pipes import Pipes
 from tracker.system.shell import CommandError, NotStartedError
 
@@ -44,15 +44,7 @@ def folder(ssh_sandbox):
 
 @pytest.fixture
 def requests(monkeypatch):
-    """Return a list that gains the text of each round trip."""
-    sent, send = [], session.Session._send
-
-    def recording(self, script, **options):
-        sent.append(script)
-        return send(self, script, **options)
-
-    monkeypatch.setattr(session.Session, "_send", recording)
-    return sent
+    return ssh.round_trips(monkeypatch)
 
 
 def bash(host, code, cwd="/", **env):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tracker.hosts.local import LocalHost
 from tracker.hosts.ssh.host import SshHost
+from tracker.hosts.ssh.session import Session
 from tracker.hosts.ssh.settings import SshSettings
 
 USER_ID = 61022
@@ -34,6 +35,18 @@ def connected(state_dir, table, **timeouts):
     finally:
         host.close()
         host.master.close()
+
+
+def round_trips(monkeypatch):
+    """Return a list that gains the text of each request that this process sends."""
+    sent, send = [], Session._send
+
+    def recording(session, script, **options):
+        sent.append(script)
+        return send(session, script, **options)
+
+    monkeypatch.setattr(Session, "_send", recording)
+    return sent
 
 
 def logged(sandbox, words):

@@ -258,12 +258,13 @@ class _Matcher:
         is_unconfirmed = job.state is State.PENDING and record.phase is Phase.HELD
         if not (is_unconfirmed and self._poll.cluster.may_read_users_script):
             return False
-        context = self._poll.context
+        context, host = self._poll.context, self._poll.cluster.host
+        if host.is_remote:
+            return False  # It was given the stored copy.
         with context.database.read() as connection:
             spec = jobs.get_specs(connection, [job.id])[job.id]
         if spec.script is None:
             return False
-        host = self._poll.cluster.host
         try:
             if host.do(Stat(context.files(job).script_link)):
                 return False
