@@ -66,7 +66,9 @@ class Details:
 def of_job(context: Context, job: Job) -> Details:
     why, files, origins = explain.why(context, job.id), None, _origins(context, job)
     try:
-        files = output_paths.locate(context, job)
+        # It is not worth a login to learn of a start before the next poll does.
+        if job.started_at or job.state.ended or not context.host_of(job.cluster).is_remote:
+            files = output_paths.locate(context, job)
     except OSError as error:
         why.append(f"Its output cannot be found just now: {describe(error)}.")
     except HostDownError as error:
