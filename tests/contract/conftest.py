@@ -71,6 +71,8 @@ def pytest_generate_tests(metafunc):
     names = list(CLASSES)
     if metafunc.definition.get_closest_marker("not_local"):
         names.remove("local")
+    if metafunc.definition.get_closest_marker("not_remote"):
+        names.remove("slurm-over-ssh")
     # Slurm's own tests are the longest group, so these form another, which can run beside it.
     groups = {"slurm": "slurm contract", "slurm-24.11": "slurm 24.11", "htcondor": "htcondor"}
     groups["slurm-over-ssh"] = "slurm over ssh"

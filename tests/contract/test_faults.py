@@ -16,6 +16,7 @@ def test_a_submission_whose_reply_is_lost_is_found_and_runs_once(site, backend):
     assert (site.folder / "runs").read_text() == "ran\n"
 
 
+@pytest.mark.filterwarnings("ignore:jobs wait until hpc can be reached")
 def test_an_outage_changes_no_job_and_loses_no_submission(site, backend):
     site.use(backend, lost_after="0s", command_timeout="5s")
     queued = site.drive(site.api.submit(command="true", **backend.never_starts), "submitted")

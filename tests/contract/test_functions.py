@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.backends.htcondor import HTCondor
 
 PROGRAM = """
@@ -17,6 +19,7 @@ with Tracker.open() as tracker, tracker.executor() as pool:
 """
 
 
+@pytest.mark.not_remote
 def test_a_map_gives_each_result_and_each_exception(site, backend):
     as_user = []
     if isinstance(backend, HTCondor):

@@ -1,6 +1,7 @@
 """A job of a known size has those figures, for a person who has no daemon."""
 
 import re
+import shutil
 import sys
 
 import pytest
@@ -19,7 +20,8 @@ def test_the_figures_are_the_jobs_own(site, backend):
     options = {"time": "20m"} | ({} if is_fake else {"memory": "1G"})
     if isinstance(backend, slurm.Slurm):
         options["scheduler_options"] = ["--acctg-freq=task=1"]
-    job = site.api.wait(site.api.submit(command=[*PROGRAM, *size], **options), timeout="3m")
+    program = ["python3", "-IS", shutil.copy(PROGRAM[-1], ".")] if backend.is_remote else PROGRAM
+    job = site.api.wait(site.api.submit(command=[*program, *size], **options), timeout="3m")
     query = "SELECT * FROM usage WHERE status <> 'waiting'"
     (run,) = eventually(lambda: site.json("sql", query))
     assert (run["job_id"], run["attempt"], run["outcome"]) == (job.id, 1, "finished")

@@ -32,7 +32,9 @@ def site(tmp_path, node, site_database):
 
 
 def configure(site, node, **more):
-    site.configure(hpc=node.settings | {"min_query_interval": "0.1s", "poll_interval": "0.5s"} | more)
+    site.configure(
+        hpc=node.settings | {"min_query_interval": "0.1s", "poll_interval": "0.5s"} | more
+    )
 
 
 def test_a_batch_that_is_cut_runs_each_job_once(site, node):

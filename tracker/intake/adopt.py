@@ -199,7 +199,8 @@ def _new_job(
             read_only=request.read_only or job.records[-1].uid is not None,
             gated=bool(request.group or request.cleanup),
             cleanup=bool(request.cleanup),
-            keeps_output=cluster.host.is_remote,
+            # A job that has ended already must not seem to run until some daemon has done that.
+            keeps_output=cluster.host.is_remote and not job.records[-1].phase.final,
             scheduler_log=log or job.scheduler_log,
         ),
         # The fingerprint is random: this job is new, so a job that has its key is a different one.
