@@ -42,6 +42,7 @@ _OWN_FILE_PREFIXES = (
     "scripts",
     "ssh",
 )
+Components = tuple[Mapping[str, Cluster], Mapping[str, AnySource], Mapping[str, AnyReporter]]
 
 
 def utc_now() -> datetime:
@@ -122,9 +123,7 @@ class ClusterSession:
         return Environments(self.cluster.host)
 
 
-def connections(
-    config: Config, now: Callable[[], datetime] = utc_now
-) -> tuple[Mapping[str, Cluster], Mapping[str, AnySource], Mapping[str, AnyReporter]]:
+def connections(config: Config, now: Callable[[], datetime] = utc_now) -> Components:
     """Build the clusters, sources and reporters that the settings name, without contacting them.
 
     Raise `InputError` if their settings are invalid.

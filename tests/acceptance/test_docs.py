@@ -14,6 +14,7 @@ from tracker.schedulers.htcondor import ads as htcondor
 from tracker.schedulers.pbs import records as pbs
 from tracker.schedulers.slurm import records as slurm
 from tracker.sources.buildkite import tags
+from tracker.sources.runners.settings import Profile, RunnerSettings
 from tracker.store import user_sql
 
 
@@ -31,9 +32,16 @@ def test_every_setting_is_listed():
         "ssh": SshSettings,
     }
     for kind, model in models.items():
-        own = [name for name in PAGES if f'= "{kind}"' in page(name) or name == f"docs/{kind}.md"]
+        shared = ["docs/ci-runners.md"] if issubclass(model, RunnerSettings) else []
+        own = shared + [
+            name for name in PAGES if f'= "{kind}"' in page(name) or name == f"docs/{kind}.md"
+        ]
         text = "".join(map(page, ["docs/settings.md", *own]))
         assert [name for name in model.model_fields if f"| `{name}` |" not in text] == [], kind
+
+
+def test_every_setting_of_a_profile_is_listed():
+    assert [n for n in Profile.model_fields if f"`{n}`" not in page("docs/ci-runners.md")] == []
 
 
 def test_every_link_leads_somewhere():

@@ -130,6 +130,13 @@ def test_buildkite_tags_are_allowed(example):
     assert tags.modules(given) == "julia/1.10 cuda"
 
 
+@each("yaml", "docs/github-actions.md")
+def test_the_workflow_names_a_profile_of_the_settings(example):
+    (settings,) = examples("toml", example.page)
+    (job,) = yaml.safe_load(example.text)["jobs"].values()
+    assert job["runs-on"] in tomllib.loads(settings.text)["sources"]["gh"]["profiles"]
+
+
 @each("conf", "docs/htcondor.md#following-a-pools-event-log")
 def test_the_attributes_to_log_are_ones_that_are_read(example):
     code = "".join(path.read_text() for path in ROOT.glob("tracker/schedulers/htcondor/*.py"))

@@ -84,7 +84,9 @@ def test_steps_spill_over_while_the_default_type_is_congested(site, slurm, ci):
         "GPU type h100 instead of p100: no node has 2 p100 free, and 2 pending for that type is "
         "more than 1",
     )
-    assert choice.detail in site.run("show", jobs[1].id).stdout
+    shown = site.run("show", jobs[1].id).stdout
+    assert choice.detail in shown
+    assert "--gres=gpu:h100:2" in shown
 
 
 def test_settings_that_leave_no_node_hold_the_steps(site, slurm, ci):

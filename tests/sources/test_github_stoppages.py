@@ -105,6 +105,17 @@ def test_a_profile_that_submit_would_refuse_is_stopped_too(rig, gh, nodes, profi
     assert words in told(gh)[0][1]
 
 
+def test_a_job_that_the_scheduler_takes_but_can_never_start_is_shown_too(rig, gh, nodes):
+    gh.queue()
+    nodes.turn()
+    rig.slurm.set(Reason="PartitionTimeLimit")
+    nodes.turn()
+    assert "PartitionTimeLimit" in told(gh)[0][1]
+    assert rig.stuck() == [(1, "cannot_start")]
+    nodes.listen(1)
+    assert [state for state, _ in told(gh)] == ["error", "success"]
+
+
 def test_a_notice_that_github_did_not_take_is_sent_again(rig, gh, nodes):
     rig.slurm.fail("sbatch", REFUSAL)
     gh.fail(Answer(500), times=1, only_if="statuses")

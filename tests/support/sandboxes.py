@@ -61,14 +61,20 @@ def unavailable(why):
 
 def program(name, package=None):
     """Return a program's path, fetching the program if needed. Skip the test if that fails."""
-    script = SCRIPTS / "find-program"
+    return _find("find-program", name, name, package or name)
+
+
+def from_github(what):
+    """Return the path of GitHub's `runner` or `openapi` description, fetching it if needed."""
+    return _find("find-github", what, what)
+
+
+def _find(script_name, name, *arguments):
+    script = SCRIPTS / script_name
     with script.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         done = subprocess.run(
-            [script, name, package or name],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
+            [script, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
     if done.returncode:
         unavailable(

@@ -26,6 +26,7 @@ SLOW_FILES = {
     "test_pbs_differential.py",
     "test_restored_backup.py",
     "test_real_apprise.py",
+    "test_runner_script.py",
     "test_sick_services.py",
     "test_wrapper.py",
 }

@@ -124,7 +124,7 @@ class _Handler(BaseHTTPRequestHandler):
             except ConnectionError:
                 pass  # The tracker was killed, or gave up.
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = serve  # noqa: N815
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_CONNECT = serve  # noqa: N815
 
     def log_message(self, *_):
         pass

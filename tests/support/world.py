@@ -303,8 +303,19 @@ class World:
         with mock.patch.multiple(host, run=run_or_cut, perform=perform_or_cut):
             yield
 
+    def _around(self, name, work):
+        self._point(f"before {name}")
+        result = work()
+        self._point(f"after {name}")
+        return result
+
+    def add_crash_points(self, patch, owner, method, name):
+        """Let the tracker die before and after each call of a method."""
+        call = getattr(owner, method)
+        patch.setattr(owner, method, lambda *a, **k: self._around(name, lambda: call(*a, **k)))
+
     def _add_crash_points(self, patch):
-        write, request = Database.write, Http.request
+        write, around = Database.write, self._around
 
         @contextmanager
         def commit(database, **options):
@@ -312,12 +323,6 @@ class World:
                 yield connection
                 self._point("before a commit")
             self._point("after a commit")
-
-        def around(name, work):
-            self._point(f"before {name}")
-            result = work()
-            self._point(f"after {name}")
-            return result
 
         def run_hook(shell, argv, **_):
             return around("a hook", lambda: _supervise(argv[-4]))
@@ -328,9 +333,7 @@ class World:
         patch.setattr(Database, "write", commit)
         patch.setattr(Shell, "run", run_hook)
         call_slurm_in_process(patch, call_slurm)
-        patch.setattr(
-            Http, "request", lambda *a, **k: around("a request", lambda: request(*a, **k))
-        )
+        self.add_crash_points(patch, Http, "request", "a request")
 
 
 def _supervise(folder):

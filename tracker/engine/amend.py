@@ -1,16 +1,18 @@
 """Lets each source amend or defer its jobs, just before they are submitted."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from tracker.context import ClusterSession, Context
+from tracker.core.job import JobSnapshot
 from tracker.core.spec import Spec
 from tracker.lifecycle import handshake
 from tracker.lifecycle.machine import JobUpdate
 from tracker.schedulers.registry import Cluster
 from tracker.sources.base import Amendment, AmendmentInput, Deferral, ReadyJob
 from tracker.store import components, jobs, leases, queries
+from tracker.store import specs as stored_specs
 from tracker.system import log
 
 
@@ -38,6 +40,14 @@ def ask_sources(
             failure = Deferral(f"the tracker failed while amending it: {error!r}")
             answers |= {job.id: failure for job in its_jobs}
     return answers
+
+
+def keep_specs(session: ClusterSession, sent: Sequence[tuple[JobSnapshot, Spec]]) -> None:
+    """Store each amended spec as what its job's latest attempt ran with."""
+    if sent:
+        with session.lease.write() as connection:
+            jobs.lock(connection, [job.id for job, _ in sent])
+            stored_specs.keep_for_attempts(connection, sent, session.context.now())
 
 
 def defer(session: ClusterSession, deferrals: Mapping[int, Deferral]) -> None:

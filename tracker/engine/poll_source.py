@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from threading import Event
 
 import sqlalchemy as sa
 
 from tracker.context import Context
 from tracker.core.chunks import chunks
-from tracker.core.errors import InputError, RefusedError, TransientError, UnreachableError
+from tracker.core.errors import InputError
 from tracker.core.identity import ANYONE
 from tracker.core.job import Targets
 from tracker.core.policy import Policy
@@ -18,8 +17,7 @@ from tracker.core.public import Job
 from tracker.core.records import Description, Observation
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason, Trouble
-from tracker.engine import verify
-from tracker.hosts.base import HostDownError
+from tracker.engine import errands, verify
 from tracker.intake import adopt, create, from_source, subscriptions
 from tracker.intake.create import as_name
 from tracker.jobfiles import wrapper
@@ -33,7 +31,6 @@ from tracker.sources.base import (
     FAILURES,
     MAX_OBSERVATIONS,
     ActiveJob,
-    Errand,
     PollInput,
     PollResult,
 )
@@ -53,7 +50,6 @@ from tracker.store.database import lock_inserts
 from tracker.store.leases import Lease
 from tracker.store.new_jobs import NewJob
 from tracker.system import log
-from tracker.system.files import describe
 
 _POLICY = Policy(adopted=True, read_only=True)
 
@@ -205,10 +201,7 @@ def _poll(context: Context, source: AnySource, lease: Lease, stopping: Event) ->
     verify.conclude(context, lease, verify.after_poll(context, source, stopping))
     _cancel(context, source, lease, result.cancels)
     adopt.from_source(context, lease, source.cluster, source.name, result.adoptions)
-    if (error := _run_errands(result.errands, stopping)) and not result.error:
-        is_mistake = isinstance(error, InputError)
-        trouble = Trouble.MISCONFIGURED if is_mistake else Trouble.UNREACHABLE
-        result = replace(result, error=str(error), trouble=trouble)
+    result = errands.run(result, stopping)
     if not stopping.is_set() or not result.errands:  # The jobs may need an errand that was skipped.
         from_source.store_jobs(context, lease, source.name, result.to_submit)
     cursor = result.cursor() if callable(result.cursor) else result.cursor
@@ -235,25 +228,6 @@ def _describe(context: Context, lease: Lease, described: Sequence[Description]) 
                     update.fire(JobEvent("note", detail=note))
             jobs.write(connection, updates)
         jobs.log_transitions(updates)
-
-
-def _run_errands(errands: Sequence[Errand], stopping: Event) -> Exception | None:
-    """Run the errands until an outage makes that pointless, and return the first error."""
-    errors: list[Exception] = []
-    for errand in takewhile(lambda _: not stopping.is_set(), errands):
-        failure = f"cannot {errand.description or 'prepare its jobs'}"
-        try:
-            errand.run()
-        except OSError as error:
-            errors.append(TransientError(f"{failure}: {describe(error)}"))
-        except (UnreachableError, HostDownError) as error:
-            errors.append(TransientError(f"{failure}: {error}"))
-            break
-        except (InputError, RefusedError) as error:
-            errors.append(InputError(f"{failure}: {error}"))
-        except FAILURES as error:
-            errors.append(TransientError(f"{failure}: {error}"))
-    return errors[0] if errors else None
 
 
 def _cancel(context: Context, source: AnySource, lease: Lease, causes: Mapping[int, str]) -> None:

@@ -181,6 +181,13 @@ def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
             handshake.wait_for_files(update, next_tries[update.job.id])
 
     jobs.update_locked(session.lease, list(in_flight), context.now(), record_result)
+    sent = [
+        (in_flight[id_], item.spec)
+        for item in planned
+        for id_ in item.ids
+        if item.amendment and isinstance(results.get(id_), Accepted | Unclear)
+    ]
+    amend.keep_specs(session, sent)
     return bool(in_flight or deferred) and bool(plan(context, cluster, 1))
 
 

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import sqlalchemy as sa
+
 from tracker.context import Context
 from tracker.core.advice import Advice
 from tracker.core.errors import InputError, TrackerError
@@ -80,7 +82,7 @@ def of_job(context: Context, job: Job) -> Details:
     with context.database.read() as connection:
         return Details(
             job=job,
-            spec=jobs.get_specs(connection, [job.id])[job.id],
+            spec=_spec_to_show(context, connection, job),
             why=why,
             files=files,
             kept_ends=kept_ends,
@@ -120,3 +122,9 @@ def _origins(context: Context, job: Job) -> list[OfAttempt]:
         ids = [specs.of_attempt(connection, job.id, number).provenance_id for number in numbers]
         records = {id_: provenance.get(connection, id_) for id_ in set(ids)}
     return [OfAttempt(number, records[id_]) for number, id_ in zip(numbers, ids, strict=True)]
+
+
+def _spec_to_show(context: Context, connection: sa.Connection, job: Job) -> Spec:
+    """Return the job's spec, or the form in which its source has had it submitted."""
+    is_amended = job.source in context.sources and job.state is not State.PENDING
+    return specs.of_attempt(connection, job.id, job.attempt + (not is_amended)).spec

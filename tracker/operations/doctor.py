@@ -9,15 +9,19 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from tracker import config as settings
 from tracker.config import Config
-from tracker.context import Context, connections, utc_now
+from tracker.context import Components, Context, connections, utc_now
 from tracker.core.errors import InputError, TrackerError
+from tracker.core.request import Request
 from tracker.hosts.base import HostDownError, split_advice
 from tracker.hosts.operations import Stat
+from tracker.intake.create import Intake
+from tracker.operations import preview
 from tracker.reconfigure import last_good
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
@@ -65,6 +69,7 @@ def run_checks(config_file: str | None, *, send_test: bool = False) -> Iterator[
     yield from _check_clusters(config, clusters, sources, reporters)
     for name, source in sources.items():
         yield _check_service("source", name, source.check_health)
+        yield from _check_samples(config, components, source)
     for name, reporter in reporters.items():
         with closing(reporter):
             is_tested = send_test and reporter.is_for_people
@@ -237,6 +242,25 @@ def _check_service(kind: str, name: str, check_health: Callable[[], str]) -> Fin
     owner, belongs_to_source, _ = name.partition("/")
     table = f"[sources.{owner}]" if belongs_to_source else f"[{kind}s.{name.split('#')[0]}]"
     return _run_health_check(f"{kind} {name}", table, check_health)
+
+
+def _check_samples(config: Config, components: Components, source: AnySource) -> Iterator[Finding]:
+    """Check a source's jobs as a submission would, and ask the scheduler about them."""
+
+    def check(request: Request) -> str:
+        with closing(Database(config.database)) as database:  # This does not create it.
+            context = Context(config, database, *components, utc_now)
+            intake = Intake(context, source.name, dry_run=True)
+            job = intake.prepare("", request)
+        if job.array:
+            raise InputError("its scheduler options ask for an array")
+        if doubt := preview.doubt(intake, [job]):
+            raise InputError(f"{job.cluster} could not run it just now: {doubt}")
+        return f"nothing speaks against it on {job.cluster}"
+
+    for part, request in source.sample_requests().items():
+        table = f"[sources.{source.name}]"
+        yield _run_health_check(f"source {source.name}, {part}", table, partial(check, request))
 
 
 def _check_status_page(config: Config) -> Finding:

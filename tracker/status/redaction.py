@@ -32,6 +32,9 @@ _PHRASES = (
     r"the tracker failed|cannot set the job up|cannot read its (?:exit file|log)",
     r"host key verification failed|has dropped|was cut|tracker connect",
     r"waiting for a dependency|JobLaunchFailure",
+    r"the job ended as (?:success|failure|failed|cancell?ed|timed_out|skipped|neutral)",
+    r"no job waits for this runner|its runner took|gets no more runners|the runner is too old",
+    r"the runner (?:could not be registered|was not registered|got no CI job|exited)",
     # The operating system writes these.
     r"connection (?:refused|reset|timed out)|no route to host|network is unreachable",
     r"name or service not known|temporary failure in name resolution|certificate verify failed",

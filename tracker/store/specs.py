@@ -86,6 +86,18 @@ def replace(connection: sa.Connection, changes: Sequence[Change]) -> None:
     journal.record(connection, "specs", changes)
 
 
+def keep_for_attempts(
+    connection: sa.Connection, sent: Sequence[tuple[JobSnapshot, Spec]], at: datetime
+) -> None:
+    """Record that each job's latest attempt ran with another spec. The job keeps its own."""
+    changes = []
+    for job, spec in sent:
+        number = job.attempt.number
+        if (own := of_attempt(connection, job.id, number).spec) != spec:
+            changes += [Change(job.id, at, number - 1, spec.to_json()), Change.of(job, at, own)]
+    replace(connection, changes)
+
+
 def _replace(connection: sa.Connection, changes: dict[int, Change]) -> None:
     job_id = col(StoredEarlierSpec.job_id)
     so_far = select(job_id, sa.func.count(), sa.func.max(StoredEarlierSpec.last_attempt))

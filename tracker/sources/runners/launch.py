@@ -57,7 +57,7 @@ class Launcher:
         name = f"tracker-{os.urandom(8).hex()}"
         idle_seconds = math.ceil(self.settings.idle_timeout.total_seconds())
         own = self.settings.profiles[profile]
-        given = self.options(profile) | {
+        given = self._options(profile) | {
             "key": name,
             "script": self._script,
             "args": (self._directory, name, idle_seconds, *self.service.arguments(profile)),
@@ -67,7 +67,13 @@ class Launcher:
         purpose = f"for {waiting.name!r} of {waiting.ref.repository}"
         return JobToSubmit(validate(Request, given, noun="option"), _POLICY, purpose=purpose)
 
-    def options(self, profile: str) -> dict[str, object]:
+    def sample(self, profile: str) -> Request:
+        """Return a job with a profile's options. Its hold excuses a missing directory for logs."""
+        workdir = self.settings.profiles[profile].workdir or "/"
+        given = self._options(profile) | {"command": ["true"], "workdir": workdir, "hold": True}
+        return validate(Request, given, noun="option")
+
+    def _options(self, profile: str) -> dict[str, object]:
         """Return the options of `submit` that are the same for all of a profile's jobs."""
         own = self.settings.profiles[profile]
         return own.as_options() | {

@@ -28,8 +28,9 @@ read_output() {
     local line before
     while IFS= read -r line <&"$output"; do
         line=$unfinished_line$line unfinished_line='' before=$job
+        [[ $line == *[![:space:]]* ]] || continue
         printf '%s\n' "$line"
-        [[ $line == *[![:space:]]* ]] && said=$line
+        said=$line
         job_in "$line"
         [[ $job == "$before" ]] || note "job=$job"
     done
@@ -87,11 +88,11 @@ supervise() {
     wait "$pid"
     local status=$?
     pid=''
+    echo >>.output # Its last line may have no end.
     read_output
     return "$status"
 }
 
-shopt -s extglob
 if [[ ! -d ${files%/*} ]]; then
     echo "tracker: $HOSTNAME cannot see ${files%/*}, which must be on a shared file system" >&2
     exit 1

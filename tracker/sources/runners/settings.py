@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, Self, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tracker.core import request as options
+from tracker.core.notifications import When
 from tracker.core.validation import PositiveDuration, Strict
 from tracker.sources.base import SourceSettings
 
@@ -69,6 +70,7 @@ class Profile(Strict):
     env: dict[options.VariableName, options.Text] = Field(default_factory=dict)
     export: options.Export | None = None
     labels: dict[_LabelName, options.LabelValue] = Field(default_factory=dict)
+    notify: When | None = None
     group: options.Word | None = None
     prepare: options.PathText | None = None
     cleanup: options.PathText | None = None

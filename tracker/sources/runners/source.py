@@ -11,11 +11,9 @@ from typing import TypeVar
 from tracker.core.errors import InputError, TransientError
 from tracker.core.job import Verdict
 from tracker.core.request import Request
-from tracker.core.states import Trouble
-from tracker.core.validation import validate
 from tracker.jobfiles.verification import Verification, VerificationInput
 from tracker.sources.base import AmendmentInput, Deferral, Errand, PollInput, PollResult, Source
-from tracker.sources.runners import binding, labels, notices, verdicts
+from tracker.sources.runners import binding, labels, notices, troubles, verdicts
 from tracker.sources.runners.cursor import Cursor
 from tracker.sources.runners.errands import Errands
 from tracker.sources.runners.files import Notes, RunnerFiles
@@ -67,11 +65,7 @@ class RunnerSource(Source[S]):
         return min(filter(None, caps), default=None)
 
     def sample_requests(self) -> Mapping[str, Request]:
-        given = {name: self._launcher.options(name) for name in self.settings.profiles}
-        return {
-            f"profile {name}": validate(Request, options | {"command": ["true"]}, noun="option")
-            for name, options in given.items()
-        }
+        return {f"profile {name}": self._launcher.sample(name) for name in self.settings.profiles}
 
     def check_health(self) -> str:
         return self.service.check_health()
@@ -97,9 +91,7 @@ class RunnerSource(Source[S]):
         plan.serve()
         self._finals = dict(self._final_verdicts(runners, now))
 
-        stopped = {pool: record for pool, record in plan.records.items() if record.is_stopped}
-        problems = dict.fromkeys(plan.waiting if mistakes else (), "the runner is not installed")
-        problems |= {pool: record.why for pool, record in stopped.items()}
+        problems = troubles.of_pools(plan, runners, self.cluster, is_installed=not mistakes)
         due = list(notices.due(plan.waiting, problems, now))
         told = notices.Notices(service, cursor.notices)
         unsure = {it.pool for it in told.given if it.pool.scope in listing.incomplete}
@@ -114,13 +106,7 @@ class RunnerSource(Source[S]):
                 notices=told.given,
             ).model_dump_json()
 
-        mistakes += [*listing.refused.values(), *listing.mistakes]
-        troubles = [
-            *((Trouble.MISCONFIGURED, mistake) for mistake in mistakes),
-            *((Trouble.STOPPED, words) for words in _stoppages(plan, now)),
-            *((Trouble.UNREACHABLE, error) for error in listing.errors),
-            *((Trouble.MISCONFIGURED, words) for words in _obstacles(plan, now)),
-        ]
+        trouble, error = troubles.of_source(plan, listing, mistakes, now)
         return PollResult(
             descriptions=list(binding.descriptions(runners, service.title)),
             errands=[
@@ -133,8 +119,8 @@ class RunnerSource(Source[S]):
             to_submit=plan.to_submit,
             cancels=plan.cancels,
             cursor=next_cursor,
-            error="; ".join(words for _, words in troubles[:3]) or None,
-            trouble=troubles[0][0] if troubles else Trouble.UNREACHABLE,
+            error=error,
+            trouble=trouble,
         )
 
     def amend(self, subject: AmendmentInput) -> Mapping[int, Deferral]:
@@ -198,19 +184,3 @@ class RunnerSource(Source[S]):
             grace = self.cluster.settings.check_grace
             if final := verdicts.final(runner, self.service.title, now, grace):
                 yield (runner.job.id, final.heard_at), final
-
-
-def _stoppages(plan: Plan, now: datetime) -> Iterator[str]:
-    """Describe each stoppage, unless it is due for a trial and no CI job waits."""
-    for pool, record in plan.records.items():
-        if record.is_stopped and (pool in plan.waiting or not record.allows_trial(now)):
-            where = f" in {pool.scope}" if pool.scope else ""
-            yield (
-                f"the profile {pool.profile} gets no more runners{where}, "
-                f"since {record.why} (job {record.job_id})"
-            )
-
-
-def _obstacles(plan: Plan, now: datetime) -> Iterator[str]:
-    for notice in notices.due(plan.waiting, {}, now):
-        yield f"the CI job {notice.job.id} of {notice.job.repository} waits, since {notice.problem}"
