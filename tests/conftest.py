@@ -112,7 +112,8 @@ def ssh_sandbox():
 @pytest.fixture(scope="session")
 def ssh_slurm_sandbox():
     """Provide such a login node with Slurm."""
-    with sandboxes.started("ssh", "--slurm") as sandbox:
+    measuring = {"SLURM_SANDBOX_EXTRA_CONF": "JobAcctGatherType=jobacct_gather/linux"}
+    with sandboxes.started("ssh", "--slurm", env=measuring) as sandbox:
         yield sandbox
 
 

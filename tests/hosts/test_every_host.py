@@ -17,6 +17,7 @@ from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import Collect, Link, MakeDirectory, Read, Remove, Stat, Write
 from tracker.system.shell import CommandError, NotStartedError, TooLongError
 
+pytestmark = pytest.mark.xdist_group("ssh")
 ODD = "a b'c\"d $(touch pwned) `id` !! * \\ é\n\x01\x7f: Permission denied"
 EVERY_BYTE = bytes(range(256)) + b"\0\0'\\\n"
 

@@ -13,6 +13,7 @@ from tests.support import ssh
 from tests.support.manual import every
 from tracker import InputError
 
+pytestmark = pytest.mark.xdist_group("slurm over ssh")
 FIRST_JOB, SWEEP = every("sh", "docs/ssh.md")
 
 

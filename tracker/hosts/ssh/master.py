@@ -89,9 +89,11 @@ class Master:
 
     def problem(self) -> str | None:
         """Say why a person must log in, if that is so, from what this machine knows."""
+        if self._process():
+            return None
         if (failure := self._last_failure()) and self._needs_a_person(failure):
             return self._describe(failure)
-        if not failure and self._was_made_by_a_person() and not self._process():
+        if not failure and self._was_made_by_a_person():
             return f"the connection to {self._host} has dropped; {self._advice}"
         return None
 
@@ -103,7 +105,10 @@ class Master:
         with self._only_login():
             if self._is_up():
                 return False
-            self._login.on_terminal()
+            try:
+                self._login.on_terminal()
+            except NotStartedError as error:
+                raise NotConnectedError(f"{error}; install OpenSSH's client") from None
             if not self._note_login(by_a_person=True):
                 raise NotConnectedError(f"cannot connect to {self._host}")
             return True
