@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # This program serves one session on the remote host. It is sent anew each time, and needs only
-# bash 4.2 and GNU's coreutils. A new process costs more than anything else here, so it starts few.
+# bash and GNU's coreutils. A new process costs more than anything else here, so it starts few.
 #
 # A request is a header line and a script of the stated length, which calls the functions below.
 # Nothing of a request is run until all of it has arrived. `tracker_end` closes each reply with the
