@@ -163,7 +163,7 @@ def test_a_build_from_its_hold_to_its_comment(rig, bot):
         "",
         "|Mar 01 12:00:31 UTC 2026|released|off it goes, 100%|",
         "|Mar 01 12:00:31 UTC 2026|running|101 &#124; runs|",
-        f"|Mar 01 12:01:01 UTC 2026|finished|SUCCESS {TARBALL} 0.5|",
+        f"|Mar 01 12:01:02 UTC 2026|finished|SUCCESS {TARBALL} 0.5|",
     ]
     assert (rig.end(1), bot.released()) == (("finished", None, 0), ["101"])
     assert list(bot.ids.glob("*/*")) == [bot.ids / "finished/101"]
