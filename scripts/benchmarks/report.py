@@ -37,7 +37,7 @@ def growth(measured: Sequence[Figure]) -> str:
             f"{large.ours / small.ours:.1f} x",
             f"{small.megabytes:.0f} MB, {large.megabytes:.0f} MB",
         )
-        for small, large in _pairs(measured)
+        for small, large in ((sizes[0], sizes[-1]) for sizes in _pairs(measured))
         if small.megabytes and large.megabytes
     )
     return _table(("Work", "Sizes", "Times", "Growth", "Peak memory"), rows)
