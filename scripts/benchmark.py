@@ -22,6 +22,7 @@ TRIALS = {
     "jobs": ("benchmarks.slurm:separate_jobs", 1_000),
     "ssh": ("benchmarks.ssh:trial", 1_000),
     "array": ("benchmarks.slurm:array", 1_000),
+    "gridengine": ("benchmarks.native_arrays:on_grid_engine", 1_000),
     "chain": ("benchmarks.chain:on_slurm", 20),
     "link": ("benchmarks.chain:on_local", 20),
     "sweep": ("benchmarks.sweep:trial", 10_000),
@@ -36,8 +37,8 @@ TRIALS = {
 
 The functions are named by strings, so that one trial's imports do not count as another's memory.
 """
-_AT_ONE_SIZE = ("chain", "link")
-"""These trials run only at their own size, since their time is all waiting."""
+_AT_ONE_SIZE = ("chain", "link", "gridengine")
+"""These trials run only at their own size, since a larger one would add only waiting."""
 
 
 @click.command(help=__doc__)

@@ -39,7 +39,8 @@ def start_sandbox(kind: str, *options: str, **settings: str) -> Iterator[Sandbox
         try:
             sandbox.control("up", *options)
             exports = (shlex.split(line)[1] for line in sandbox.control("env").splitlines())
-            os.environ.update(dict(export.split("=", 1) for export in exports))
+            for name, _, value in (export.partition("=") for export in exports):
+                os.environ[name] = value.replace("$PATH", os.environ["PATH"])
             yield sandbox
         finally:
             sandbox.control("down")

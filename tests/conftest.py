@@ -32,6 +32,7 @@ FOREIGN = (
     "SQUEUE_",
     "SACCT_",
     "SCANCEL_",
+    "SGE_",
     "PG",
 )
 ENFORCE_LIMITS = {
@@ -120,6 +121,12 @@ def ssh_slurm_sandbox():
 @pytest.fixture(scope="session")
 def condor_sandbox():
     with sandboxes.started("condor") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def gridengine_sandbox():
+    with sandboxes.started("gridengine") as sandbox:
         yield sandbox
 
 

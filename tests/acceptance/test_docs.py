@@ -67,7 +67,9 @@ def test_every_state_of_a_scheduler_is_listed():
 
 
 def test_the_allowed_buildkite_tags_are_those_listed():
-    rows = re.findall(r"^\| `(slurm_|pbs_)` \| (.*) \|$", page("docs/buildkite.md"), re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(slurm_|pbs_|sge_)` \| (.*) \|$", page("docs/buildkite.md"), re.MULTILINE
+    )
     listed = [prefix + name for prefix, names in rows for name in re.findall(r"\w+", names)]
     assert sorted(listed) == sorted(tags.ALLOWED)
 

@@ -12,6 +12,7 @@ CLASSES = {
     "slurm-24.11": "slurm.NewerSlurm",
     "slurm-over-ssh": "ssh.SlurmOverSsh",
     "htcondor": "htcondor.HTCondor",
+    "gridengine": "gridengine.GridEngine",
     "cobalt": "cobalt.Cobalt",
     "pbs": "pbs.Pbs",
     "local": "local.Local",
@@ -75,7 +76,7 @@ def pytest_generate_tests(metafunc):
         names.remove("slurm-over-ssh")
     # Slurm's own tests are the longest group, so these form another, which can run beside it.
     groups = {"slurm": "slurm contract", "slurm-24.11": "slurm 24.11", "htcondor": "htcondor"}
-    groups["slurm-over-ssh"] = "slurm over ssh"
+    groups |= {"slurm-over-ssh": "slurm over ssh", "gridengine": "gridengine contract"}
     params = [
         pytest.param(name, marks=[pytest.mark.xdist_group(groups[name])] if name in groups else [])
         for name in names

@@ -34,6 +34,10 @@ from tracker.schedulers.cobalt import listings as cobalt_listings
 from tracker.schedulers.cobalt import logs as cobalt_logs
 from tracker.schedulers.cobalt import records as cobalt
 from tracker.schedulers.cobalt import responses as cobalt_answers
+from tracker.schedulers.gridengine import accounting as qacct
+from tracker.schedulers.gridengine import listings as sge_listings
+from tracker.schedulers.gridengine import responses as sge_answers
+from tracker.schedulers.gridengine.settings import GridEngineSettings
 from tracker.schedulers.htcondor import ads, event_records, events
 from tracker.schedulers.htcondor import responses as condor_answers
 from tracker.schedulers.pbs import output as pbs_output
@@ -128,6 +132,8 @@ def answers_to_requests(content):
         for module in (slurm_answers, condor_answers, cobalt_answers):
             module.to_submission(result)
             module.to_action(result, ["7", "12.0"])
+        sge_answers.to_submission(result, is_array=False)
+        sge_answers.to_action(result, ["7", "7_1"])
         pbs_answers.to_submission(result, "")
         pbs_answers.to_action(result, ["7.server"])
 
@@ -183,6 +189,23 @@ def pbs_qstat(content):
                 pbs.adoptable_job(*job, "me")
 
 
+@parser(
+    "<job_info><job_list><JB_job_number>7</JB_job_number><JB_owner>a</JB_owner><state>r</state>"
+    "<JAT_start_time>2026-03-01T12:00:00</JAT_start_time><tasks>1-3:2</tasks></job_list></job_info>",
+    "job_number: 7\nsubmission_time: 03/01/2026 12:00:00.1\nerror reason 1: a\n",
+    f"{'=' * 30}\njobnumber 7\nowner a\nqsub_time Sun Mar  1 12:00:00 2026\nfailed 37 : a\n"
+    "start_time 2026-03-01 12:00:00\nexit_status 137\nmaxvmem 1.5GB\ncategory -l h_rt=1:0:0\n",
+)
+def grid_engine_output(content):
+    for read in (sge_listings.parse_list, sge_listings.parse_details):
+        with suppress(QueryFailedError):
+            read(said(content))
+    with suppress(QueryFailedError):
+        for runs in qacct.parse(said(content), ["7"]).values():
+            site = GridEngineSettings(scheduler="gridengine")
+            list(qacct.records(qacct.of_one_job(runs, None), "a", site, is_wrapped=True))
+
+
 FORM = cobalt.Form(*cobalt_listings.TEXTS)
 FIELDS = {"User": "ada", "State": "running", "WallTime": "01:00:00", "Location": "1-2"}
 FIELDS |= dict.fromkeys(("SubmitTime", "StartTime"), "Sun Mar 01 12:00:00 2026 +0000 (UTC)")
@@ -218,6 +241,7 @@ def exit_file(content):
 @parser(
     "#!/bin/bash -l\n#SBATCH -J 'a b' --array=0-9%2 -o %j.out\n#SBATCH --mem=4G\necho\n",
     "#PBS -l select=2:ncpus=4:mem=1gb,walltime=1:00:00 -J 1-3 -v A=1\n#PBS -l nodes=2:ppn=4\n",
+    "#$ -pe smp 2-4 -t 1-9:2 -tc 2 -v A='b c' -soft -l a=1 -o $JOB_ID/ -S /bin/sh -wd ~\n",
     "#COBALT -n 2 -t 10 --env A=1:B=2 -O out --jobname 'a'\necho\n",
     "n = 2\nif x\nlog = $(n:1)\nendif\noutput = $(Cluster).$(Process)\nqueue $(n)\n",
     refuses=InputError,

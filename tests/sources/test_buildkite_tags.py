@@ -154,3 +154,9 @@ def test_an_allowed_tag_may_have_a_hyphen():
     for tag in ("slurm_mail-type", "slurm_mail_type"):
         assert "--mail-type=END" in read(f"{tag}=END", **allowed).scheduler_options
     assert "-l local-disk=1" in read("pbs_l_local-disk=1", "pbs", **allowed).scheduler_options
+
+
+def test_grid_engine_tags_become_its_options():
+    found = read("sge_pe_smp=4 sge_l_h_rt=600 sge_P=x pbs_q=y", "gridengine", allow_tags=["sge_P"])
+    assert found.scheduler_options == ("-m n", "-pe smp 4", "-l h_rt=600", "-P x")
+    assert found.time is None

@@ -96,13 +96,13 @@ def newer_slurm():
 
 def _require_root_for_slurm():
     if os.geteuid() != 0:
-        unavailable("the Slurm and SSH sandboxes need root, on Debian")
+        unavailable("the Slurm, Grid Engine and SSH sandboxes need root, on Debian")
 
 
 @contextmanager
 def started(kind, *options, env=None):
     """Run a private server for the block. Skip the test if the server cannot start."""
-    if kind in ("slurm", "ssh"):
+    if kind in ("slurm", "ssh", "gridengine"):
         _require_root_for_slurm()
     sandbox = Sandbox(kind)
     try:

@@ -11,6 +11,7 @@ END_TO_END = (
     "contract",
     "acceptance",
     "htcondor",
+    "gridengine",
     "docs",
     "migration",
     "web",

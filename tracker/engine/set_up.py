@@ -116,7 +116,7 @@ class SetUp:
             self._make_output_directories([(job.array_index or 0, spec) for job in members])
         environment = environment._replace(origin=self._still_usable(environment.origin))
         stepped = environment.origin.stepped_array
-        is_whole_array = bool(tasks) and len(tasks) == spec.array_shape[0]
+        is_whole_array = indices == tuple(tasks) and spec.array_shape[:1] == (len(tasks),)
         array = Array(indices, limit, stepped if is_whole_array else None) if tasks else None
         submission = describe(
             cluster, files, spec, script, environment, array, PurePath(workdir.real_path)
@@ -126,7 +126,9 @@ class SetUp:
             umask = environment.limits.get("umask", 0o077)
             setup = cluster.setup_for(spec)
             setup = setup._replace(keeps_umask=setup.keeps_umask or self._host.is_remote)
-            files.write_environment(environment.variables, environment.overridden, umask, setup)
+            files.write_environment(
+                environment.variables, environment.overridden, umask, setup, cluster.variables
+            )
         if submission.launch is Launch.DIRECT:
             self._host.do(MakeDirectory(files.shared_directory))  # The default output goes there.
         else:
@@ -152,7 +154,7 @@ class SetUp:
             environment = self._environment_of(spec)
             tasks.append(Task(job.array_index or 0, row.native_index, spec, environment))
         self._make_output_directories([(task.row_index, task.spec) for task in tasks])
-        sweep = SweepArray(files, tasks)
+        sweep = SweepArray(files, tasks, self._session.cluster.variables)
         for operations in chunks(list(sweep.operations())):
             self._host.perform(operations).check()
         return sweep

@@ -52,6 +52,8 @@ class PlannedSubmission(NamedTuple):
     """What the job's source has chosen, if anything. `spec` is then the amended one."""
     rows: Mapping[int, Row] | None = None
     """What differs between the jobs, by id, if they are rows of a sweep in a native array."""
+    native_indices: Mapping[int, int] | None = None
+    """The scheduler's index for each job, by id, if they are a native array."""
 
     @property
     def note(self) -> str | None:
@@ -89,13 +91,15 @@ def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmi
                 full.add(job.array_id)
                 if size := largest.get(job.array_id):  # A sweep that was not asked about must wait.
                     rows = pending.ready_in_array(connection, cluster.name, now, job.array_id)
-                    arrays = list(_plan_sweep(rows, size, max_rows, room))
+                    arrays = list(_plan_sweep(cluster, rows, size, max_rows, room))
                     planned += arrays
                     room = None if room is None else room - sum(len(it.ids) for it in arrays)
                 continue
             array, ids, limit = ArrayLimit(job.array_id, job.array_limit), [job.id], None
+            own: Mapping[int, int] = {}
             if job.array_id and native:
-                ids = list(pending.ready_like(connection, cluster.name, now, job))
+                own = pending.ready_like(connection, cluster.name, now, job)
+                ids = list(own)[: largest.get(job.array_id)]
                 # An array may be larger than a quota will ever allow, so each refusal halves it.
                 ids = ids[: max(1, len(ids) >> job.deferrals)]
                 # The scheduler's own limit would not count the tasks that were submitted earlier.
@@ -103,7 +107,11 @@ def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmi
                     ids = ids[: array.limit - active[array]]
                 limit = array.limit
             ids = ids[:room]
-            planned.append(PlannedSubmission(ids, Spec.from_json(job.spec), job.lane, limit))
+            item = PlannedSubmission(ids, Spec.from_json(job.spec), job.lane, limit)
+            if own:
+                numbers = cluster.number_tasks([own[id_] for id_ in ids])
+                item = item._replace(native_indices=dict(zip(ids, numbers, strict=True)))
+            planned.append(item)
             room = None if room is None else room - len(ids)
             active[array] += len(ids)
             if job.array_id and (native or (array.limit and active[array] >= array.limit)):
@@ -112,14 +120,18 @@ def plan(context: Context, cluster: Cluster, max_rows: int) -> list[PlannedSubmi
 
 
 def _largest_arrays(cluster: Cluster, ready: Sequence[Ready]) -> dict[int, int]:
-    """Return how large a native array may be, for each sweep that has rows among these jobs."""
+    """Return how large a native array may be, for each of these jobs' arrays that can be split."""
     one_of_each = {job.array_id: job.spec for job in ready if job.array_id}
     specs = ((array_id, Spec.from_json(text)) for array_id, text in one_of_each.items())
-    return {id_: cluster.largest_array(spec.realm) for id_, spec in specs if spec.sweep_name}
+    return {
+        id_: cluster.largest_array(spec.realm)
+        for id_, spec in specs
+        if spec.sweep_name or cluster.splits_arrays
+    }
 
 
 def _plan_sweep(
-    ready: Iterable[Ready], largest: int, max_rows: int, room: int | None
+    cluster: Cluster, ready: Iterable[Ready], largest: int, max_rows: int, room: int | None
 ) -> Iterator[PlannedSubmission]:
     """Yield a native array for each set of a sweep's ready rows that ask for the same resources."""
     size, enough = min(largest, room or largest), min(max_rows, room or max_rows)
@@ -128,10 +140,13 @@ def _plan_sweep(
         if not (members := alike[: max(1, len(alike) >> alike[0].deferrals)][:room]):
             return
         room = None if room is None else room - len(members)
-        indices = sweep_arrays.native_indices([job.array_index or 0 for job in members], largest)
+        own = [job.array_index or 0 for job in members]
+        indices = cluster.number_tasks(sweep_arrays.native_indices(own, largest))
         rows = {job.id: Row(job.spec, index) for job, index in zip(members, indices, strict=True)}
-        first = members[0]
-        yield PlannedSubmission(list(rows), Spec.from_json(first.spec), first.lane, rows=rows)
+        first, numbers = members[0], dict(zip(rows, indices, strict=True))
+        yield PlannedSubmission(
+            list(rows), Spec.from_json(first.spec), first.lane, rows=rows, native_indices=numbers
+        )
 
 
 def amended(
@@ -260,7 +275,7 @@ def _begin_submissions(
         job = update.job  # The job may have been cancelled, or even replayed, since it was planned.
         if job.state is State.PENDING and job.stage in (None, Stage.ACTIVE):
             token, item = tokens[job.id]
-            index = item.rows[job.id].native_index if item.rows else job.array_index
+            index = item.native_indices[job.id] if item.native_indices else job.array_index
             handshake.begin_submission(update, of_task(token, index), item.spec.realm)
             # A job may be refused for hours, so a further try is noted only if it may be taken.
             if not job.has_open_attempt:

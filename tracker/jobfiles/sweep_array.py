@@ -5,7 +5,8 @@ file in the state folder, before it starts the job.
 
 The scheduler itself must open a job's output, since it writes its own messages there, such as that
 the time limit was reached. But it takes one pattern for a whole array. So where the rows' files
-differ, that pattern names a symbolic link for each task, which leads to the row's own file.
+differ, that pattern names a symbolic link for each task, which leads to the row's own file. Where
+the wrapper opens the output, it needs no link.
 """
 
 from collections import defaultdict
@@ -19,7 +20,7 @@ from tracker.core.spec import Spec
 from tracker.hosts.operations import Link, Operation, Write
 from tracker.jobfiles import output_patterns, wrapper_env
 from tracker.jobfiles.environments import Environment
-from tracker.jobfiles.wrapper import AttemptFiles
+from tracker.jobfiles.wrapper import AttemptFiles, SchedulerVariables
 from tracker.jobfiles.wrapper_env import quote
 from tracker.system.files import encode_text
 
@@ -43,14 +44,17 @@ class Task(NamedTuple):
 class SweepArray:
     """A `SweepArray` divides some rows into what the scheduler is told, and what each reads."""
 
-    def __init__(self, files: AttemptFiles, tasks: Sequence[Task]) -> None:
+    def __init__(
+        self, files: AttemptFiles, tasks: Sequence[Task], variables: SchedulerVariables
+    ) -> None:
+        self._variables = variables
         self._files, self._tasks, self._token = files, tasks, whole_of(files.token)
         self._first = tasks[0]
         self._names_differ = any(task.spec.name != self._first.spec.name for task in tasks)
         self._own_variables = self._variables_that_differ()
         self._has_one_stream = all(task.spec.error == task.spec.output for task in tasks)
         streams: tuple[Stream, ...] = ("output",) if self._has_one_stream else ("output", "error")
-        self._linked = [stream for stream in streams if self._needs_links(stream)]
+        self._linked = [it for it in streams if not variables.native_id and self._needs_links(it)]
 
     @property
     def spec(self) -> Spec:
@@ -86,6 +90,8 @@ class SweepArray:
         cases = defaultdict(list)
         for task in self._tasks:
             code = self._command_and_variables(task)
+            if self._variables.native_id:
+                code += self._own_files(task)
             for stream in self._linked:
                 link, renaming = self._link(task, stream)
                 code += renaming
@@ -125,10 +131,22 @@ class SweepArray:
     def _command_and_variables(self, task: Task) -> str:
         variables = task.environment.variables
         own = {name: variables[name] for name in sorted(self._own_variables) if name in variables}
-        if self._names_differ:
-            own["SLURM_JOB_NAME"] = task.spec.name
+        if self._names_differ and self._variables.name:
+            own[self._variables.name] = task.spec.name
         command = f"tracker_command=({' '.join(map(quote, task.spec.argv))})\n"
         return command + wrapper_env.exports(own, own, ())
+
+    def _own_files(self, task: Task) -> str:
+        """Return the code that names the files which the wrapper opens for a row that has any."""
+        spec, user = task.spec, self._files.host.user.name
+        late = {"A": f"${{{self._variables.native_id}}}", "a": "$TRACKER_ARRAY_INDEX"}
+        patterns = {"output": spec.output, "error": spec.error or spec.output}
+        words = {
+            stream: wrapper_env.file_name(it, name=spec.name, user=user, task=None, on_node=late)
+            for stream, it in patterns.items()
+            if it
+        }
+        return "".join(f"tracker_{stream}={word}\n" for stream, word in words.items())
 
     def _link(self, task: Task, stream: Stream) -> tuple[Link, str]:
         """Return the link to one of a row's files, and the code that the task must run for it.

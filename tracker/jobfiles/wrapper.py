@@ -82,8 +82,12 @@ class SchedulerVariables(NamedTuple):
     """This variable counts the earlier runs. Without one, the wrapper counts exit files."""
     task: str | None = None
     """This variable holds a task's index. Only a scheduler with native arrays has one."""
+    shape: tuple[str, str, str] | None = None
+    """These variables hold an array's lowest index, its highest index and its step."""
+    name: str | None = None
+    """This variable holds the job's name, which a row of a sweep replaces with its own."""
     native_id: str | None = None
-    """This variable holds the job's native id.
+    """This variable holds the job's native id, or in a task of a native array that of the array.
 
     If it is named, the wrapper, and not the scheduler, loads the job's environment and opens its
     output files.
@@ -190,7 +194,7 @@ class AttemptFiles:
             tasks = tasks or {self.index: self.job_id}
             identity = [
                 *self._index_lines(variables.task, list(tasks), list(native_indices or tasks)),
-                *self._task_lines(spec, variables.task, tasks, step_of(stepped_array)),
+                *self._task_lines(spec, variables, tasks, step_of(stepped_array)),
             ]
             exit_files = f"{shared}/$TRACKER_ARRAY_INDEX/exit-{token}_$tracker_task"
         values = {
@@ -201,7 +205,7 @@ class AttemptFiles:
             "runs": f'"${{{variables.run}:-0}}"' if variables.run else "",
             "reserved": quote(" ".join(map(str, variables.reserved_statuses))),
             "measured": "1" if spec.require_line else "",
-            **self._setup_values(spec, variables.native_id),
+            **self._setup_values(spec, variables),
         }
         setup = [f"tracker_{name}={value}" for name, value in values.items()]
         if spec.has_task_directories:
@@ -226,36 +230,52 @@ class AttemptFiles:
         return self.wrapper
 
     def write_environment(
-        self, variables: Mapping[str, str], overridden: Collection[str], umask: int, setup: JobSetup
+        self,
+        variables: Mapping[str, str],
+        overridden: Collection[str],
+        umask: int,
+        setup: JobSetup,
+        names: SchedulerVariables,
     ) -> None:
         """Write the file from which the wrapper loads the job's variables and umask.
 
         The umask applies to the output files too.
         """
         text = wrapper_env.setup_code(variables, overridden, umask, setup)
-        self.host.do(Write(self._environment, encode_text(text)))
+        self.host.do(Write(self._environment(names), encode_text(text)))
 
-    @property
-    def _environment(self) -> PurePath:
+    def _environment(self, variables: SchedulerVariables) -> PurePath:
+        """Return the file with the job's variables, which the tasks of a native array share."""
+        if variables.task and self.index is not None:
+            return self.shared_directory / f"environment-{whole_of(self.token)}.sh"
         return self.directory / "environment.sh"
 
-    def _setup_values(self, spec: Spec, id_variable: str | None) -> dict[str, str]:
+    def _setup_values(self, spec: Spec, variables: SchedulerVariables) -> dict[str, str]:
         """Return the values with which the wrapper loads variables and opens output files."""
-        if id_variable is None:
+        if variables.native_id is None:
             return {"environment": ""}
+        own_id, is_native = (
+            f"${{{variables.native_id}}}",
+            bool(variables.task and self.index is not None),
+        )
         task = None if self.index is None else (str(self.array_id), self.index)
-        output = spec.output or self.output
 
-        def file_name(pattern: str) -> str:
-            return wrapper_env.file_name(
-                pattern, name=spec.name, user=self.host.user.name, task=task
-            )
+        def file_name(pattern: str | None) -> str:
+            name, user = spec.name, self.host.user.name
+            if not is_native:
+                return wrapper_env.file_name(
+                    pattern or self.output, name=name, user=user, task=task
+                )
+            # The default file is named by the scheduler's index, and any other by the task's own.
+            late = {"A": own_id, "a": "$TRACKER_ARRAY_INDEX" if pattern else "$tracker_task"}
+            pattern = pattern or self.submitted_output
+            return wrapper_env.file_name(pattern, name=name, user=user, task=None, on_node=late)
 
         return {
-            "id": f"${id_variable}",
-            "environment": quote(str(self._environment)),
-            "output": file_name(output),
-            "error": file_name(spec.error or output),
+            "id": own_id + "_$tracker_task" * is_native,
+            "environment": quote(str(self._environment(variables))),
+            "output": file_name(spec.output),
+            "error": file_name(spec.error or spec.output),
             # The default output file is not truncated, so that it keeps every run's output.
             "afresh": "1" if spec.output or spec.error else "",
         }
@@ -265,7 +285,7 @@ class AttemptFiles:
     ) -> list[str]:
         """Return the shell lines that tell a task its index.
 
-        A task that the scheduler knows by another index is told its own in Slurm's variable too, so
+        A task that the scheduler knows by another index is told its own in that variable too, so
         that files which are named by it do not collide with those of another submission.
         """
         native = f"tracker_task={f'${variable}' if variable else self.index}"
@@ -280,7 +300,7 @@ class AttemptFiles:
         ]
 
     def _task_lines(
-        self, spec: Spec, variable: str | None, tasks: Mapping[int, int], step: int
+        self, spec: Spec, variables: SchedulerVariables, tasks: Mapping[int, int], step: int
     ) -> list[str]:
         """Return the shell lines that tell a task its job id, and about its array.
 
@@ -289,10 +309,11 @@ class AttemptFiles:
         """
         shared = quote(str(self.shared_directory))
         count, minimum, maximum = spec.array_shape
-        missing: dict[str, int | None] = {}
-        if not variable:
-            missing |= {"JOB_ID": self.array_id, "TASK_ID": self.index}
-        if not variable or len(tasks) < count:
+        missing: dict[str, object] = {}
+        is_on_slurm = variables.task == "SLURM_ARRAY_TASK_ID"
+        if not is_on_slurm:
+            missing |= {"JOB_ID": self.array_id, "TASK_ID": "$TRACKER_ARRAY_INDEX"}
+        if not is_on_slurm or len(tasks) < count:
             missing |= {
                 "TASK_COUNT": count,
                 "TASK_MIN": minimum,
@@ -301,6 +322,7 @@ class AttemptFiles:
             }
         return [
             *(f"export SLURM_ARRAY_{name}={value}" for name, value in missing.items()),
+            *map("export {}={}".format, variables.shape or (), (minimum, maximum, step)),
             f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
             "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",
             f"command -p mkdir -p {shared}/$TRACKER_ARRAY_INDEX 2>/dev/null",

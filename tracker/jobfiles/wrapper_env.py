@@ -81,14 +81,23 @@ def exports(
     return "".join(f"{line}\n" for line in lines)
 
 
-def file_name(pattern: str, *, name: str, user: str, task: tuple[str | None, int] | None) -> str:
+def file_name(
+    pattern: str,
+    *,
+    name: str,
+    user: str,
+    task: tuple[str | None, int] | None,
+    on_node: Mapping[str, str] | None = None,
+) -> str:
     """Return a shell word that expands on the node as `output_patterns.expand` would.
 
     The word expects the native id in `$tracker_id`. If the task has no array id, it takes Slurm's.
+    `on_node` has a shell expression for any other field that is known only there.
     """
     late = {"j": "$tracker_id", "J": "${tracker_id%%.*}", "N": "${HOSTNAME%%.*}"}
     if task is None or task[0] is None:
         late["A"] = "$SLURM_ARRAY_JOB_ID" if task else late["J"]
+    late |= on_node or {}
     known = task and (task[0] or "", task[1])
     words = []
     for part in output_patterns.parts(pattern):

@@ -104,9 +104,10 @@ def judge_missing(
         began = (job.started_at if last_run == job.past_runs else None) or file.started_at
         ended = _judge_by_exit_file(gone, file, file.written_at - began, job.attempt.time_limit)
         return ended._replace(detail=ended.detail + last_heard)
-    if _vanished_at_its_limit(job, file):
+    missed_at = job.attempt.doubt_since or grace.now
+    if file and _is_at_the_limit(missed_at - file.started_at, job.attempt.time_limit):
         detail = f"gone from the scheduler at its time limit, with no record of it{last_heard}"
-        return gone._replace(reason=Reason.TIMEOUT, detail=detail, ended_at=job.attempt.doubt_since)
+        return gone._replace(reason=Reason.TIMEOUT, detail=detail, ended_at=missed_at)
     if array_is_known and not (accounts or exits or job.attempt.runs):
         detail = "left its array without a trace, as a task does that is cancelled while pending"
         return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
@@ -149,15 +150,14 @@ def _hides_a_cancel(job: JobSnapshot, account: SchedulerRecord, file: ExitFile |
     return was_killed and (file.status is None if file else _was_sent_a_cancel(job))
 
 
-def _vanished_at_its_limit(job: JobSnapshot, file: ExitFile | None) -> bool:
+def _is_at_the_limit(until_missed: timedelta, limit: timedelta | None) -> bool:
     """Return whether a run was first missed just after its time limit.
 
     Nothing else shows that limit where the scheduler enforces it with SIGKILL, and keeps no record.
     """
-    limit, missed_at = job.attempt.time_limit, job.attempt.doubt_since
-    if not (file and limit and missed_at):
+    if not limit:
         return False
-    return -_ROUNDING <= missed_at - (file.started_at + limit) <= _NOTICE_DELAY
+    return -_ROUNDING - min(_WRAPPER_DELAY, limit / 10) <= until_missed - limit <= _NOTICE_DELAY
 
 
 def _judge_dropped(

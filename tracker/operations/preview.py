@@ -62,6 +62,9 @@ def _submissions(intake: Intake, job: NewJob) -> Iterator[Submission]:
     for position, index in enumerate(job.indices if submit_alone else job.indices[:1]):
         spec = Spec.from_json(job.rows[position].spec) if job.rows else job.spec
         array = Array((index,)) if submit_alone and index is not None else job.array
+        if array and not submit_alone:
+            numbers = tuple(cluster.number_tasks(array.indices))
+            array = array if numbers == array.indices else Array(numbers, array.limit)
         environment, workdir = _environment(intake, cluster, spec), PurePath(spec.workdir)
         files = _files(cluster, index, index)
         yield set_up.describe(cluster, files, spec, script, environment, array, workdir)
@@ -72,14 +75,14 @@ def _arrays_of_sweep(
 ) -> Iterator[Submission]:
     largest = cluster.largest_array(job.spec.realm)
     for indices in sweep_arrays.alike(enumerate(row.spec for row in job.rows), largest, MAX_JOBS):
-        native_indices = sweep_arrays.native_indices(indices, largest)
+        native_indices = cluster.number_tasks(sweep_arrays.native_indices(indices, largest))
         specs = (Spec.from_json(job.rows[index].spec) for index in indices)
         tasks = [
             Task(index, native, spec, _environment(intake, cluster, spec))
             for index, native, spec in zip(indices, native_indices, specs, strict=True)
         ]
         files = _files(cluster, indices[0], native_indices[0])
-        sweep, array = SweepArray(files, tasks), Array(tuple(native_indices))
+        sweep, array = SweepArray(files, tasks, cluster.variables), Array(tuple(native_indices))
         workdir = PurePath(job.spec.workdir)
         yield set_up.describe(cluster, files, sweep.spec, script, sweep.environment, array, workdir)
 

@@ -176,6 +176,8 @@ class Scheduler(ABC, Generic[S]):
     """This flag is true if only a job's own log, and no accounting, says how the job ended."""
     no_requeue_options: ClassVar[tuple[str, ...]] = ()
     """These scheduler options keep the scheduler from starting a job a second time."""
+    splits_arrays: ClassVar[bool] = False
+    """An array with more tasks than `largest_array` becomes several, as a sweep always does."""
     default_variables: ClassVar[tuple[str, ...]] = ()
     """Variables with these prefixes set defaults for the submit command.
 
@@ -281,6 +283,13 @@ class Scheduler(ABC, Generic[S]):
     def largest_array(self, realm: str) -> int:
         """Return how many tasks a native array may have. Each index must be below that number."""
         return MAX_JOBS
+
+    def number_tasks(self, indices: Sequence[int]) -> Sequence[int]:
+        """Return the scheduler's indices for a native array of the tasks with these indices.
+
+        Whatever they are, each task is told its own index.
+        """
+        return indices
 
     def reads_arguments(self, script: Script) -> bool:
         """Return whether `interpret` depends on the arguments that this script is given."""

@@ -58,12 +58,13 @@ def ready(
 
 def ready_like(
     connection: sa.Connection, cluster: str, now: datetime, task: Ready
-) -> Sequence[int]:
-    """Return the ids of this task and of the ready tasks that can be submitted with it."""
+) -> dict[int, int]:
+    """Return by id the index of this task, and of each ready task that can go with it."""
     query = _ready_jobs(cluster, now).where(
         col(StoredJob.array_id) == task.array_id, col(StoredJob.spec) == task.spec
     )
-    return connection.scalars(query.with_only_columns(col(StoredJob.id))).all()
+    query = query.with_only_columns(col(StoredJob.id), col(StoredJob.array_index))
+    return {id_: index or 0 for id_, index in connection.execute(query)}
 
 
 def ready_in_array(

@@ -104,7 +104,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
     action_commands = _ACTION_COMMANDS
     query_commands = ("squeue", "sacct")
     server_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
-    variables = SchedulerVariables(run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID")
+    variables = SchedulerVariables(
+        run="SLURM_RESTART_COUNT", task="SLURM_ARRAY_TASK_ID", name="SLURM_JOB_NAME"
+    )
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
     scontrol_for_job: Callable[[job_fields.JobFields], Sequence[str]] | None = None
     """A source sets this if the site's scontrol command differs from job to job."""

@@ -7,6 +7,7 @@ only with values that cannot be a path, another option or a second word.
 import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
@@ -25,10 +26,11 @@ ALLOWED = (
     *("slurm_reservation", "slurm_nodelist", "slurm_exclude"),
     *("pbs_q", "pbs_l_select", "pbs_l_place", "pbs_l_walltime", "pbs_l_nodes", "pbs_l_ncpus"),
     *("pbs_l_ngpus", "pbs_l_gpu_type", "pbs_l_mem"),
+    *("sge_q", "sge_pe_smp", "sge_l_h_rt", "sge_l_h_vmem", "sge_l_mem_free", "sge_l_gpu"),
 )
 
 _SLURM_VALUE = re.compile(r"[\w\[(][\w.,:+*&|()\[\]=@-]{0,254}", re.ASCII)
-_PBS_VALUE = re.compile(r"\w[\w.:+=@-]{0,254}", re.ASCII)
+_QSUB_VALUE = re.compile(r"\w[\w.:+=@-]{0,254}", re.ASCII)
 """A value may not hold a comma, because `-l` would read what follows it as another resource."""
 _MODULES = re.compile(r"( *\w[\w./+@:-]{0,199}(?= |$)){0,50} *", re.ASCII)
 _GPU_COUNTS = {"gpus": None, "gpus-per-task": "ntasks", "gpus-per-node": "nodes"}
@@ -101,22 +103,29 @@ def _slurm_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings)
     )
 
 
-def _pbs_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
-    options = _allowed_options(tags, "pbs_", _PBS_VALUE, site)
-    flags = (f"-l {k[2:]}={v}" if k.startswith("l_") else f"-{k} {v}" for k, v in options.items())
+def _qsub_resources(
+    prefix: str, time_tag: str, tags: Mapping[str, str], url: str, site: BuildkiteSettings
+) -> Resources:
+    """Read the tags for PBS or Grid Engine, whose options for resources have the same form."""
+    options = _allowed_options(tags, prefix, _QSUB_VALUE, site)
+    flags = (
+        f"-l {k[2:]}={v}" if k.startswith("l_") else f"-{k.replace('_', ' ', 1)} {v}"
+        for k, v in options.items()
+    )
     settings = {"q": _partition_setting(_mentions_gpus(options)), "A": "account"}
     return Resources(
         scheduler_options=("-m n", *flags),
         partition=None if "q" in options else _partition(site, _mentions_gpus(options)),
         account=None if "A" in options else site.account,
-        time=None if "l_walltime" in options else site.default_time,
+        time=None if time_tag in options else site.default_time,
         defaults=frozenset(name for option, name in settings.items() if option not in options),
     )
 
 
 _READERS: dict[str, Callable[[Mapping[str, str], str, BuildkiteSettings], Resources]] = {
     "slurm": _slurm_resources,
-    "pbs": _pbs_resources,
+    "pbs": partial(_qsub_resources, "pbs_", "l_walltime"),
+    "gridengine": partial(_qsub_resources, "sge_", "l_h_rt"),
 }
 
 

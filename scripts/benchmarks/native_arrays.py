@@ -1,0 +1,48 @@
+"""These trials time a sweep as one native array, against bare submissions. No job ever runs."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.figures import Figure, Target, Work
+from benchmarks.measuring import check, peak_megabytes, seconds
+from benchmarks.sites import Site, Stopwatch
+from sandboxes import output_of, start_sandbox
+
+_ON_GRID_ENGINE = Work("A sweep until released, on Grid Engine", "bare qsubs", Target(0.1, 1_000))
+
+
+def on_grid_engine(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    (script := directory / "job.sh").write_text('#!/bin/sh\necho "$1"\n')
+    with _grid_engine_with_queue_disabled():
+        theirs = seconds(lambda: [output_of("qsub", script, str(n)) for n in range(size)])
+        output_of("qdel", "-u", "*")
+        ours, megabytes = time_sweep(directory, script, size, "gridengine", "qrls")
+        states = re.findall(r"<state>(\w+)<", output_of("qstat", "-xml", "-g", "d"))
+        check(states == ["qw"] * size, f"Grid Engine has {size} tasks, none held")
+    yield Figure(_ON_GRID_ENGINE, size, ours, theirs, megabytes)
+
+
+def time_sweep(
+    directory: Path, script: Path, size: int, scheduler: str, release: str
+) -> tuple[float, float]:
+    """Time a daemon from the start of `tracker submit` until its last `release` command returns.
+
+    Return the seconds, and the daemon's peak memory in megabytes.
+    """
+    stopwatch = Stopwatch(directory, release)
+    site = Site.new(directory, stopwatch.setting, scheduler=scheduler)
+    with site.daemon() as pid:
+        began = time.time()
+        site.run("submit", f"--param=n=1..{size}", script, "{n}")
+        site.wait_for(size, "submitted")
+        return stopwatch.times[-1] - began, peak_megabytes(pid)
+
+
+@contextmanager
+def _grid_engine_with_queue_disabled() -> Iterator[None]:
+    with start_sandbox("gridengine"):
+        output_of("qmod", "-d", "all.q")
+        yield

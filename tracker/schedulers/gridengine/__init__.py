@@ -1,0 +1,1 @@
+"""This package drives the Grid Engines through their commands."""
