@@ -59,6 +59,7 @@ def test_a_job_gets_a_runner_and_its_verdict_comes_from_github(rig, gh, nodes, c
     for _ in range(3):
         nodes.turn()
     assert rig.end(1) == end
+    assert conclusion == "success" or f"the job ended as {conclusion}" in rig.why(1)
     assert rig.events(1).count("note") == 1
     assert (len(rig.api.list()), nodes.files(), nodes.health()) == (1, [], None)
 

@@ -137,6 +137,12 @@ def test_doctor_checks_each_permission_and_profile_and_changes_nothing(rig, gh):
         gh.permissions.add(lacking)
 
 
+def test_doctor_creates_no_database(rig, gh, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRACKER_DATABASE", str(tmp_path / "new/tracker.db"))
+    assert findings(rig)["source gh, profile hpc"][0] == "ok"
+    assert not (tmp_path / "new").exists()
+
+
 @pytest.mark.parametrize(
     ("end", "status", "words"),
     [("2999-01-01", "ok", "2.324.0 gets jobs until 2999"), ("2020-01-01", "fault", "a newer one")],

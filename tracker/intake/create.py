@@ -275,7 +275,8 @@ class Intake:
             if not cluster.host.is_remote:
                 raise
             self._notes[f"jobs wait until {cluster.name} can be reached: {error}"] = None
-        if cluster.passes_on_group and not cluster.host.is_remote:
+        # The daemon itself stores a source's jobs, so they are in its group.
+        if cluster.passes_on_group and not cluster.host.is_remote and self._source == SOURCE:
             self._check_group(cluster)
         if not self._is_dry_run:
             locations.claim_scheduler(self._context, cluster)

@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from tracker import config as settings
@@ -248,7 +249,8 @@ def _check_samples(config: Config, components: Components, source: AnySource) ->
     """Check a source's jobs as a submission would, and ask the scheduler about them."""
 
     def check(request: Request) -> str:
-        with closing(Database(config.database)) as database:  # This does not create it.
+        # The real database may not exist yet, and nothing is read from this one.
+        with TemporaryDirectory() as scratch, closing(Database(Path(scratch, "db"))) as database:
             context = Context(config, database, *components, utc_now)
             intake = Intake(context, source.name, dry_run=True)
             job = intake.prepare("", request)

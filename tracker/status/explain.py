@@ -151,7 +151,7 @@ def _explain_ended(
             if reason is Reason.USER
             else f"It was cancelled{how}{_end_sentence(detail)}"
         )
-    if reason is Reason.EXIT_CODE:
+    if reason is Reason.EXIT_CODE and (code or not detail):
         _, has_caveat, other_code = (detail or "").partition("; or with ")
         caveat = f", or with {other_code}" if has_caveat else ""
         return f"It exited with {code or 'a code other than 0'}{caveat}."
