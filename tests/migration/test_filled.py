@@ -26,6 +26,7 @@ MEANINGFUL = {
     "status": "done",
     "wish": "cancel",
     "sharing": "user",
+    "trouble": "stopped",
     "expires": 1.5,
     "spec": '{"name": "n", "argv": ["true"], "workdir": "/", "environment": "e:0"}',
     "labels": {"größe": "64 'a'"},
@@ -35,6 +36,8 @@ MEANINGFUL = {
 
 def value(column, number):
     """Each column of each row has another, so that one in the wrong place shows."""
+    if (column.table.name, column.name) == ("tracker_usage", "status"):
+        return "recorded"
     if column.name in MEANINGFUL:
         return MEANINGFUL[column.name]
     if (column.primary_key and column.type.python_type is int) or column.foreign_keys:
