@@ -55,7 +55,7 @@ CASES = {
     "joined": Case(USUAL + "-j yes -e unused"),
     "appended": Case(USUAL + "-o out -e logs/err", files=(("out", "before=kept\n"),)),
     "directories": Case(USUAL + "-o logs/ -e logs"),
-    "fields": Case(USUAL + "-N sim -o '$JOB_NAME-$USER $TASK_ID.o$JOB_ID' -e :100%j"),
+    "fields": Case(USUAL + '-N sim -e :100%j -o "$JOB_NAME-$USER $TASK_ID.o$JOB_ID"'),
     "input": Case(USUAL + "-i in", files=(("in", "text"),)),
     "resources": Case(
         USUAL + "-pe smp 2 -l h_vmem=1G,h_cpu=60 -soft -q all.q", (), "", ("-l", "h_cpu=90")
@@ -89,7 +89,7 @@ def observe(sandbox, here, number):
     """Return what a case's jobs printed and left, without what differs between any two jobs."""
 
     def plain(text):
-        text = text.replace(str(here.parent), "SIDE")
+        text = text.replace(str(here.parent), "SIDE").replace("//", "/")
         return re.sub(rf"(?:(?<=\.[oe])|(?<=/)|^){number}\b", "ID", text)
 
     accounts = sandbox.run("qacct", "-j", number)
@@ -99,7 +99,7 @@ def observe(sandbox, here, number):
         label = plain(str(file))
         facts[label, "mode"] = stat.S_IMODE(file.stat().st_mode)
         for key, _, value in (line.partition("=") for line in file.read_text().splitlines()):
-            facts[label, key] = value if key.startswith(("N", "SGE_TASK")) else plain(value)
+            facts[label, key] = value if key != "JOB_ID" and "/" not in value else plain(value)
     return facts
 
 
@@ -153,7 +153,9 @@ def test_a_script_sees_and_leaves_the_same(seen, name):
             key = re.sub(r"(?<=SLURM_ARRAY_).*", "*", fact[1])
             is_exported = name == "unexported" and key in SUBMITTER
             found["variables" if is_exported else key] = fact[0], plain.get(fact), tracked.get(fact)
-    assert {k: v for k, v in found.items() if k not in ALWAYS | {*CASES[name].differences}} == {}
+    allowed = ALWAYS | {*CASES[name].differences}
+    surprises = {key: values for key, values in found.items() if key not in allowed}
+    assert not surprises, str(surprises)
     assert set(CASES[name].differences) <= found.keys()
 
 

@@ -57,6 +57,12 @@ def step_of(stepped: str | None) -> int:
     return int(stepped.split(":")[1].partition(",")[0]) if stepped else 1
 
 
+def end_of(stepped: str | None) -> int | None:
+    """Return where a single range is written to end. That is 7 for `2-7:4`, which has no task 7."""
+    match = _RANGE.fullmatch(stepped or "")
+    return int(match[2]) if match and match[2] else None
+
+
 def as_ranges(indices: Iterable[int]) -> str:
     """Format numbers as sorted ranges, such as `1-3,7`."""
     runs = groupby(enumerate(sorted(indices)), key=lambda pair: pair[1] - pair[0])

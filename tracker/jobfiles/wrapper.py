@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import PurePath
 from typing import NamedTuple
 
-from tracker.core.arrays import split_task, step_of, whole_of
+from tracker.core.arrays import end_of, split_task, step_of, whole_of
 from tracker.core.records import ExitFile
 from tracker.core.spec import Spec
 from tracker.hosts.base import Host
@@ -83,7 +83,7 @@ class SchedulerVariables(NamedTuple):
     task: str | None = None
     """This variable holds a task's index. Only a scheduler with native arrays has one."""
     shape: tuple[str, str, str] | None = None
-    """These variables hold an array's lowest index, its highest index and its step."""
+    """These variables hold an array's lowest index, the end of its range and its step."""
     name: str | None = None
     """This variable holds the job's name, which a row of a sweep replaces with its own."""
     native_id: str | None = None
@@ -194,7 +194,7 @@ class AttemptFiles:
             tasks = tasks or {self.index: self.job_id}
             identity = [
                 *self._index_lines(variables.task, list(tasks), list(native_indices or tasks)),
-                *self._task_lines(spec, variables, tasks, step_of(stepped_array)),
+                *self._task_lines(spec, variables, tasks, stepped_array),
             ]
             exit_files = f"{shared}/$TRACKER_ARRAY_INDEX/exit-{token}_$tracker_task"
         values = {
@@ -300,7 +300,11 @@ class AttemptFiles:
         ]
 
     def _task_lines(
-        self, spec: Spec, variables: SchedulerVariables, tasks: Mapping[int, int], step: int
+        self,
+        spec: Spec,
+        variables: SchedulerVariables,
+        tasks: Mapping[int, int],
+        stepped: str | None,
     ) -> list[str]:
         """Return the shell lines that tell a task its job id, and about its array.
 
@@ -309,6 +313,7 @@ class AttemptFiles:
         """
         shared = quote(str(self.shared_directory))
         count, minimum, maximum = spec.array_shape
+        as_written = minimum, end_of(stepped) or maximum, step_of(stepped)
         missing: dict[str, object] = {}
         is_on_slurm = variables.task == "SLURM_ARRAY_TASK_ID"
         if not is_on_slurm:
@@ -318,11 +323,11 @@ class AttemptFiles:
                 "TASK_COUNT": count,
                 "TASK_MIN": minimum,
                 "TASK_MAX": maximum,
-                "TASK_STEP": step,
+                "TASK_STEP": step_of(stepped),
             }
         return [
             *(f"export SLURM_ARRAY_{name}={value}" for name, value in missing.items()),
-            *map("export {}={}".format, variables.shape or (), (minimum, maximum, step)),
+            *map("export {}={}".format, variables.shape or (), as_written),
             f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
             "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",
             f"command -p mkdir -p {shared}/$TRACKER_ARRAY_INDEX 2>/dev/null",

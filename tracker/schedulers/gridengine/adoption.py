@@ -68,7 +68,7 @@ def _output_path(record: SchedulerRecord, details: Details) -> PurePath:
         "USER": details.owner,
         "JOB_ID": number,
         "JOB_NAME": details.name,
-        "TASK_ID": str(index or "undefined"),
+        "TASK_ID": str(index or 0),
     }
     given = details.fields.get("stdout_path_list", "").partition(",")[0].split(":", 2)[-1]
     given = re.sub(r"^~(?=/|$)", "$HOME", given)

@@ -30,7 +30,7 @@ def patterns(
     fields = {
         "JOB_NAME": literal(name.replace("/", "_")) if "/" in name else "%x",
         "JOB_ID": "%A" if is_array else "%J",
-        "TASK_ID": "%a" if is_array else "undefined",
+        "TASK_ID": "%a" if is_array else "0",
         "HOSTNAME": "%N",
     }
 
