@@ -3,6 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, FakeBuildkite
 from tests.support.site import eventually
 
 pytestmark = pytest.mark.xdist_group("gridengine")
@@ -76,6 +77,35 @@ def test_a_sweep_is_one_submission_unless_the_site_limits_arrays(site, cell):
     site.run("submit", "--wait", "--param", "x=a,b,c,d", "--name", "n-{x}", script, "{x}")
     assert [site.run("logs", id_).stdout for id_ in (1, 4)] == ["a n-a 0\n", "d n-d 3\n"]
     assert re.findall(r" -t (\S+)", " ".join(calls(site, "qsub"))) == ["1-3:1", "1-1:1"]
+
+
+def test_an_array_whose_reply_is_lost_is_found_and_each_task_runs_once(site):
+    silent = ["sh", "-c", 'qsub "$@" >/dev/null; kill -KILL $$', "qsub"]
+    site.use(commands={"qsub": silent})
+    tasks = site.api.submit_many([{"command": "echo $SGE_TASK_ID >> runs"}], array="0-1")
+    tasks = site.api.wait(tasks, timeout="1m")
+    assert [(task.state, task.attempt) for task in tasks] == [("finished", 1)] * 2
+    assert sorted((site.folder / "runs").read_text().split()) == ["0", "1"]
+
+
+def test_a_job_is_replayed_with_more_time(site):
+    job = site.api.submit(command="[ -e tried ] || { touch tried; sleep 600; }", time="2s")
+    assert site.api.wait(job, timeout="1m").reason == "timeout"
+    site.run("replay", job.id, "--resubmit", "--time", "5m")
+    assert site.api.wait(job, timeout="1m").state == "finished"
+
+
+def test_buildkite_steps_run_with_their_tags(site, cell):
+    with FakeBuildkite(limit=10_000) as ci:
+        token = site.write("agent-token", f"{AGENT_TOKEN}\n")
+        source = {"poll_interval": "0.5s", "requests_per_minute": 6000, "workdir": site.folder}
+        agent = ["sh", "-c", "echo $NSLOTS > slots; exit 3", "agent"]
+        settings = ci.settings(agent_token_file=token, agent_command=agent, **source)
+        site.configure(settings=settings, hpc=cell.settings | {"poll_interval": "0.5s"})
+        site.env["BK_API"] = API_TOKEN
+        ci.step("sge_pe_smp=3")
+        site.start("run")
+        eventually(lambda: (file := site.folder / "slots").exists() and file.read_text() == "3\n")
 
 
 def test_a_job_in_the_error_state_fails_with_its_reason_and_is_deleted(site, cell):

@@ -44,7 +44,6 @@ from tracker.schedulers.gridengine.qacct import Qacct
 from tracker.schedulers.gridengine.qstat import IDS, Qstat
 from tracker.schedulers.gridengine.settings import GridEngineSettings
 from tracker.schedulers.responses import not_set_up
-from tracker.system.shell import CommandError
 
 _RECHECK_SECONDS = 600
 _USUAL_LARGEST_ARRAY = 75_000
@@ -78,6 +77,7 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
     ids_per_action = 5000
     action_commands = _ACTION_COMMANDS
     splits_arrays = True
+    no_requeue_options = ("-r n",)
     query_commands = ("qstat", "qacct")
     server_variables = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT")
     variables = SchedulerVariables(
@@ -177,19 +177,6 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
             env=qsub.environment(submission, self.environment),
             cwd=qsub.directory(submission),
         )
-
-    def doubt_about(self, submission: Submission) -> str | None:
-        """Ask `qsub -w v`, which says whether any queue could run the job in an empty cluster."""
-        with suppress(CommandError, InputError):
-            flags = qsub.flags(submission, self.settings)
-            result = self.host.run(
-                [*self.settings.commands.qsub, *flags, "-w", "v", "-b", "y", "true"],
-                env=qsub.environment(submission, self.environment),
-                cwd=qsub.directory(submission),
-            )
-            if result.status and "no suitable queues" in result.stderr:
-                return result.complaint
-        return None
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         return self._qstat.poll([self.host.user.name, *sorted(uids)])
