@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from datetime import timedelta
 
+from tracker.core.arrays import whole_of
 from tracker.core.job import JobSnapshot
 from tracker.core.records import SchedulerRecord
 
@@ -31,7 +32,8 @@ def is_ours(job: JobSnapshot, record: SchedulerRecord) -> bool:
     if record.uid != attempt.uid:
         return False
     if record.token is not None and not job.policy.adopted:
-        return record.token == attempt.token
+        # A wrapper's path has no index, although a task that was submitted alone has one.
+        return record.token in (attempt.token, whole_of(attempt.token))
     if record.queued_at is None:
         return True
     if attempt.queued_at is None:

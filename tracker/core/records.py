@@ -183,6 +183,9 @@ class TryLater:
     message: str
     outage: bool = False
     """True if the scheduler would not take any other job just now either."""
+    max_tasks: int | None = None
+    """If a native array was refused for its size, this many tasks are tried next. With 1 or less,
+    each task is submitted alone."""
 
 
 @dataclass(frozen=True, slots=True)

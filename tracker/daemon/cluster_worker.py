@@ -8,7 +8,7 @@ from tracker.daemon.end_watch import MOST_FOR_A_NARROW_POLL, EndWatch
 from tracker.daemon.poll_pace import LONG_AGO, PollPace
 from tracker.daemon.request_budget import FULL_POLL, NARROW_POLL
 from tracker.daemon.workers import Abortable, Worker
-from tracker.engine import submit
+from tracker.engine import submission_plan
 from tracker.engine.poll import Match
 from tracker.engine.reconcile import cancel_orphans, reconcile, reconcile_narrowly
 from tracker.engine.send_actions import release_just_submitted, send_actions
@@ -208,7 +208,7 @@ class ClusterWorker(Worker):
         return self.context.now()
 
     def _can_submit(self) -> bool:
-        return bool(submit.plan(self.context, self.session.cluster, 1))
+        return bool(submission_plan.plan(self.context, self.session.cluster, 1))
 
     def _refresh_watch(self) -> None:
         self._admissions_seen = self._admissions

@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 from tracker.context import Context
 from tracker.core import identity
-from tracker.core.arrays import split_task, whole_of
 from tracker.core.chunks import chunks
 from tracker.core.job import JobSnapshot
 from tracker.core.records import Accepted, ExitFile, Phase, SchedulerRecord
@@ -201,14 +200,14 @@ class _Matcher:
     def match_accounting(self, records: Sequence[SchedulerRecord]) -> Iterator[list[JobUpdate]]:
         """Update the missing jobs from accounting and from their exit files."""
         accounts = _by_native_id(records)
-        tasks = (split_task(r.native_id) for r in (*self._queue, *records) if "_" in r.native_id)
-        arrays = {array for array, index in tasks if index is not None}
+        array_of = self._poll.cluster.array_of
+        arrays = {array_of(record.native_id) for record in (*self._queue, *records)} - {None}
         for batch in chunks(self.missing):
             files = self._read_exit_files(batch)
             for job in batch:
                 native_id = str(job.attempt.native_id)
                 self._update_missing(
-                    job, accounts[native_id], files, array_is_known=whole_of(native_id) in arrays
+                    job, accounts[native_id], files, array_is_known=array_of(native_id) in arrays
                 )
             yield self._take_updates()
 

@@ -11,6 +11,7 @@ from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.job import JobSnapshot
 from tracker.core.spec import Spec
+from tracker.hosts.base import Host
 from tracker.hosts.operations import MakeDirectory, Read, Stat, Write
 from tracker.jobfiles import output_patterns, scripts
 from tracker.jobfiles.environments import Environment, Origin
@@ -37,12 +38,16 @@ def describe(
     environment: Environment,
     array: Array | None,
     real_workdir: PurePath,
+    tasks: Mapping[int, int] | None = None,
 ) -> Submission:
-    """Collect all that an adapter needs to submit a job or an array. No file is written."""
+    """Collect all that an adapter needs to submit a job or an array. No file is written.
+
+    `tasks` is given for a native array, as in `Submission`.
+    """
     launch = cluster.launch_for(script, spec, environment.variables)
     return Submission(
         job_id=files.job_id,
-        token=whole_of(files.token) if cluster.variables.task else files.token,
+        token=whole_of(files.token) if tasks else files.token,
         spec=spec,
         script=script,
         wrapper=PurePath(str(spec.script)) if launch is Launch.DIRECT else files.wrapper,
@@ -55,6 +60,7 @@ def describe(
         default_output=files.submitted_output,
         scheduler_log=files.scheduler_log,
         array=array,
+        tasks=tasks or {},
         array_id=files.array_id,
         environment=environment.variables,
         overridden=environment.overridden,
@@ -68,6 +74,12 @@ def environment_for(cluster: Cluster, spec: Spec, stored: Environment) -> Enviro
     return stored.on(cluster.host, export=export, defaults=cluster.default_variables)
 
 
+def read_of_script(here: Host, script: str) -> Read:
+    """Return the operation that reads a script's stored copy, on the tracker's own machine."""
+    # Text that was saved as UTF-16 can be longer as UTF-8.
+    return Read(scripts.stored_copy(here.state_dir, script), 2 * scripts.LARGEST)
+
+
 class SetUp:
     """A `SetUp` fetches all that a batch needs at once, so that a hung mount costs one wait."""
 
@@ -76,7 +88,7 @@ class SetUp:
         self._environments = session.environments
         self._environments.fetch(spec.environment for spec in specs)
         self._scripts = self._host.local.perform(
-            self._read_of(spec.script) for spec in specs if spec.script
+            read_of_script(self._host.local, spec.script) for spec in specs if spec.script
         )
         own = {spec.workdir for spec in specs if spec.has_own_directory}
         self._made = self._host.perform(MakeDirectory(PurePath(path)) for path in own)
@@ -89,6 +101,8 @@ class SetUp:
         members: Sequence[JobSnapshot],
         limit: int | None,
         rows: Mapping[int, Row] | None = None,
+        *,
+        is_native_array: bool,
     ) -> Submission:
         """Write the files for one job or one array, and collect all that its adapter needs.
 
@@ -119,15 +133,23 @@ class SetUp:
         is_whole_array = indices == tuple(tasks) and spec.array_shape[:1] == (len(tasks),)
         array = Array(indices, limit, stepped if is_whole_array else None) if tasks else None
         submission = describe(
-            cluster, files, spec, script, environment, array, PurePath(workdir.real_path)
+            cluster,
+            files,
+            spec,
+            script,
+            environment,
+            array,
+            PurePath(workdir.real_path),
+            tasks if is_native_array else None,
         )
+        variables = cluster.variables if is_native_array else cluster.variables.for_lone_job()
 
-        if cluster.variables.native_id:
+        if variables.native_id:
             umask = environment.limits.get("umask", 0o077)
             setup = cluster.setup_for(spec)
             setup = setup._replace(keeps_umask=setup.keeps_umask or self._host.is_remote)
             files.write_environment(
-                environment.variables, environment.overridden, umask, setup, cluster.variables
+                environment.variables, environment.overridden, umask, setup, variables
             )
         if submission.launch is Launch.DIRECT:
             self._host.do(MakeDirectory(files.shared_directory))  # The default output goes there.
@@ -135,7 +157,7 @@ class SetUp:
             files.write_wrapper(
                 spec,
                 submission.directives,
-                cluster.variables,
+                variables,
                 tasks,
                 stepped_array=stepped,
                 launch=submission.launch,
@@ -186,10 +208,6 @@ class SetUp:
     def _environment_of(self, spec: Spec) -> Environment:
         return environment_for(self._session.cluster, spec, self._environments[spec.environment])
 
-    def _read_of(self, script: str) -> Read:
-        # Text that was saved as UTF-16 can be longer as UTF-8.
-        return Read(scripts.stored_copy(self._host.local.state_dir, script), 2 * scripts.LARGEST)
-
     def _paths_on_host(self, spec: Spec) -> list[str | None]:
         paths = [spec.workdir, spec.script]
         with suppress(OSError):  # The job's own turn reports this.
@@ -198,7 +216,7 @@ class SetUp:
 
     def _place_script(self, path: str) -> Script:
         """Return a stored script, and copy it to its path on the host unless it is there."""
-        read = self._read_of(path)
+        read = read_of_script(self._host.local, path)
         script = Script.of_copy(read.path, self._scripts[read].data)
         if self._statuses[Stat(PurePath(path))] is None:
             self._host.do(Write(PurePath(path), encode_text(script.text), is_executable=True))

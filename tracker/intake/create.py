@@ -182,9 +182,9 @@ class Intake:
         taken = Taken() if is_sweep else self.uploads.take(host, spec, request.upload, after)
         if taken.paths:
             spec = replace(spec, upload=taken.paths, upload_digests=taken.digests)
-        # Without native arrays, the tracker enforces an array's limit itself. A held task must
+        # If the scheduler cannot, the tracker enforces an array's limit itself. A held task must
         # then wait for admission, because releasing it in the queue could exceed the limit.
-        throttled = bool(array and array.limit and not cluster.variables.task)
+        throttled = bool(array and array.limit and not cluster.limits_array(spec))
         facts = JobFacts(cluster.name, self._source, request.group, request.labels, request.notify)
         subscriptions.require_notifier(self._context, facts)
         rules = {

@@ -63,6 +63,20 @@ def expand(
     )
 
 
+def for_lone_task(pattern: str, array_id: int | None, index: int) -> str:
+    """Fill in `%A` and `%a`, which the scheduler cannot do for a task that is submitted alone."""
+    if "\\" in pattern:
+        return pattern
+
+    def fill(found: re.Match[str]) -> str:
+        (field,) = (part for part in parts(found[0]) if isinstance(part, Field))
+        if field.letter not in "Aa":
+            return found[0]
+        return field.value(own_id="", name="", user="", hosts=None, task=(str(array_id), index))
+
+    return _FIELD.sub(fill, pattern)
+
+
 def letters(pattern: str) -> set[str]:
     """Return the letters of the pattern's fields."""
     return {part.letter for part in parts(pattern) if isinstance(part, Field)}

@@ -139,7 +139,7 @@ class SweepArray:
     def _own_files(self, task: Task) -> str:
         """Return the code that names the files which the wrapper opens for a row that has any."""
         spec, user = task.spec, self._files.host.user.name
-        late = {"A": f"${{{self._variables.native_id}}}", "a": "$TRACKER_ARRAY_INDEX"}
+        late = {"A": self._variables.array_id(self._files.array_id), "a": "$TRACKER_ARRAY_INDEX"}
         patterns = {"output": spec.output, "error": spec.error or spec.output}
         words = {
             stream: wrapper_env.file_name(it, name=spec.name, user=user, task=None, on_node=late)

@@ -82,6 +82,8 @@ class SchedulerVariables(NamedTuple):
     """This variable counts the earlier runs. Without one, the wrapper counts exit files."""
     task: str | None = None
     """This variable holds a task's index. Only a scheduler with native arrays has one."""
+    lone_task: str | None = None
+    """The wrapper puts a task's index in this variable, if the task was submitted alone."""
     shape: tuple[str, str, str] | None = None
     """These variables hold an array's lowest index, the end of its range and its step."""
     name: str | None = None
@@ -92,11 +94,22 @@ class SchedulerVariables(NamedTuple):
     If it is named, the wrapper, and not the scheduler, loads the job's environment and opens its
     output files.
     """
+    is_id_of_task: bool = False
+    """In a task, `native_id` holds the task's own id. `%A` is then the tracker's id for the array.
+    """
     reserved_statuses: tuple[int, ...] = ()
     """These exit statuses tell the scheduler to do something, such as to run the job again.
 
     The wrapper records such a status in its exit file, and exits with 128 more.
     """
+
+    def for_lone_job(self) -> "SchedulerVariables":
+        """Return the variables of a job that is in no native array, although it may be a task."""
+        return self._replace(task=None, lone_task=self.task)
+
+    def array_id(self, trackers: int | None) -> str:
+        """Return the shell's expression for `%A` in a task of a native array."""
+        return str(trackers) if self.is_id_of_task else f"${{{self.native_id}}}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -267,12 +280,13 @@ class AttemptFiles:
                     pattern or self.output, name=name, user=user, task=task
                 )
             # The default file is named by the scheduler's index, and any other by the task's own.
-            late = {"A": own_id, "a": "$TRACKER_ARRAY_INDEX" if pattern else "$tracker_task"}
+            index = "$TRACKER_ARRAY_INDEX" if pattern else "$tracker_task"
+            late = {"A": variables.array_id(self.array_id), "a": index}
             pattern = pattern or self.submitted_output
             return wrapper_env.file_name(pattern, name=name, user=user, task=None, on_node=late)
 
         return {
-            "id": own_id + "_$tracker_task" * is_native,
+            "id": own_id + "_$tracker_task" * (is_native and not variables.is_id_of_task),
             "environment": quote(str(self._environment(variables))),
             "output": file_name(spec.output),
             "error": file_name(spec.error or spec.output),
@@ -328,6 +342,7 @@ class AttemptFiles:
         return [
             *(f"export SLURM_ARRAY_{name}={value}" for name, value in missing.items()),
             *map("export {}={}".format, variables.shape or (), as_written),
+            *(f"export {name}=$TRACKER_ARRAY_INDEX" for name in [variables.lone_task] if name),
             f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
             "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",
             f"command -p mkdir -p {shared}/$TRACKER_ARRAY_INDEX 2>/dev/null",

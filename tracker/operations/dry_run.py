@@ -16,6 +16,7 @@ from tracker.engine import (
     reopen,
     resync,
     send_actions,
+    submission_plan,
     submit,
     verify,
 )
@@ -97,13 +98,13 @@ def _describe_source(context: Context, source: AnySource) -> Iterator[str]:
 
 
 def _describe_cluster(context: Context, cluster: Cluster) -> Iterator[str]:
-    planned = submit.plan(context, cluster, MAX_JOBS)
+    planned = submission_plan.plan(context, cluster, MAX_JOBS)
     planned, deferred = submit.amended(context, cluster, planned, context.now())
     for job_id, deferral in deferred.items():
         yield f"job {job_id}: would wait, since {deferral.why}"
-    for submission_plan in planned:
-        note = submission_plan.note
-        which = f"job{'s' if submission_plan.ids[1:] else ''} {as_ranges(submission_plan.ids)}"
+    for item in planned:
+        note = item.note
+        which = f"job{'s' if item.ids[1:] else ''} {as_ranges(item.ids)}"
         yield f"{which}: would be submitted to {cluster.name}{f' ({note})' if note else ''}"
 
     poll = Poll.of_all(context, cluster)

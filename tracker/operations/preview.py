@@ -6,8 +6,10 @@ from itertools import islice, takewhile
 from pathlib import PurePath
 
 from tracker.core.arrays import MAX_JOBS, Array, of_task
+from tracker.core.chunks import chunks
 from tracker.core.spec import Spec
 from tracker.engine import set_up, sweep_arrays
+from tracker.engine.native_arrays import ArrayRules
 from tracker.intake.create import Intake
 from tracker.jobfiles.environments import Environment
 from tracker.jobfiles.scripts import Script
@@ -55,36 +57,56 @@ def doubt(intake: Intake, jobs: Sequence[NewJob]) -> str | None:
 
 def _submissions(intake: Intake, job: NewJob) -> Iterator[Submission]:
     cluster, script = intake.cluster(job.cluster), intake.script_of(job.spec)
-    submit_alone = cluster.variables.task is None
-    if job.rows and not submit_alone:
-        yield from _arrays_of_sweep(intake, cluster, job, script)
+    if job.indices[0] is None:
+        yield _alone(intake, cluster, job.spec, script, None)
         return
-    for position, index in enumerate(job.indices if submit_alone else job.indices[:1]):
-        spec = Spec.from_json(job.rows[position].spec) if job.rows else job.spec
-        array = Array((index,)) if submit_alone and index is not None else job.array
-        if array and not submit_alone:
-            numbers = tuple(cluster.number_tasks(array.indices))
-            array = array if numbers == array.indices else Array(numbers, array.limit)
-        environment, workdir = _environment(intake, cluster, spec), PurePath(spec.workdir)
-        files = _files(cluster, index, index)
-        yield set_up.describe(cluster, files, spec, script, environment, array, workdir)
+    rules = ArrayRules(cluster, job.spec, script)
+    of_kind = _of_sweep if job.rows else _of_array
+    yield from of_kind(intake, cluster, job, script, rules)
 
 
-def _arrays_of_sweep(
-    intake: Intake, cluster: Cluster, job: NewJob, script: Script | None
+def _alone(
+    intake: Intake, cluster: Cluster, spec: Spec, script: Script | None, index: int | None
+) -> Submission:
+    environment, workdir = _environment(intake, cluster, spec), PurePath(spec.workdir)
+    files, array = _files(cluster, index, index), None if index is None else Array((index,))
+    return set_up.describe(cluster, files, spec, script, environment, array, workdir)
+
+
+def _of_array(
+    intake: Intake, cluster: Cluster, job: NewJob, script: Script | None, rules: ArrayRules
 ) -> Iterator[Submission]:
-    largest = cluster.largest_array(job.spec.realm)
-    for indices in sweep_arrays.alike(enumerate(row.spec for row in job.rows), largest, MAX_JOBS):
-        native_indices = cluster.number_tasks(sweep_arrays.native_indices(indices, largest))
-        specs = (Spec.from_json(job.rows[index].spec) for index in indices)
+    spec, whole = job.spec, job.array or Array(())
+    environment, workdir = _environment(intake, cluster, spec), PurePath(spec.workdir)
+    at_once = whole.limit if whole.limit and not cluster.limits_array(spec) else MAX_JOBS
+    for indices in chunks(whole.indices, min(rules.size(spec), at_once)):
+        if numbers := tuple(rules.numbers(spec, indices) or ()):
+            array = whole if numbers == whole.indices else Array(numbers, whole.limit)
+            files, tasks = _files(cluster, indices[0], numbers[0]), dict.fromkeys(indices, 0)
+            yield set_up.describe(cluster, files, spec, script, environment, array, workdir, tasks)
+        else:
+            yield from (_alone(intake, cluster, spec, script, index) for index in indices)
+
+
+def _of_sweep(
+    intake: Intake, cluster: Cluster, job: NewJob, script: Script | None, rules: ArrayRules
+) -> Iterator[Submission]:
+    rows = enumerate(row.spec for row in job.rows)
+    for indices in sweep_arrays.alike(rows, rules.size(job.spec), MAX_JOBS):
+        specs = {index: Spec.from_json(job.rows[index].spec) for index in indices}
+        if not (numbers := rules.numbers(specs[indices[0]], indices)):
+            yield from (_alone(intake, cluster, it, script, index) for index, it in specs.items())
+            continue
         tasks = [
             Task(index, native, spec, _environment(intake, cluster, spec))
-            for index, native, spec in zip(indices, native_indices, specs, strict=True)
+            for (index, spec), native in zip(specs.items(), numbers, strict=True)
         ]
-        files = _files(cluster, indices[0], native_indices[0])
-        sweep, array = SweepArray(files, tasks, cluster.variables), Array(tuple(native_indices))
-        workdir = PurePath(job.spec.workdir)
-        yield set_up.describe(cluster, files, sweep.spec, script, sweep.environment, array, workdir)
+        files = _files(cluster, indices[0], numbers[0])
+        sweep, array = SweepArray(files, tasks, cluster.variables), Array(tuple(numbers))
+        workdir, ids = PurePath(job.spec.workdir), dict.fromkeys(indices, 0)
+        yield set_up.describe(
+            cluster, files, sweep.spec, script, sweep.environment, array, workdir, ids
+        )
 
 
 def _environment(intake: Intake, cluster: Cluster, spec: Spec) -> Environment:

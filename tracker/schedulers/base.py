@@ -9,7 +9,7 @@ from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
-from tracker.core.arrays import MAX_JOBS, Array
+from tracker.core.arrays import MAX_JOBS, Array, of_task, split_task
 from tracker.core.errors import InputError
 from tracker.core.records import AdoptableJob, SchedulerRecord, SubmitResult
 from tracker.core.request import Request
@@ -46,6 +46,7 @@ class ClusterSettings(Strict):
     command_timeout: PositiveDuration = COMMAND_TIMEOUT
     file_timeout: PositiveDuration = FILE_TIMEOUT
     max_active: int | None = Field(None, ge=1)
+    max_array_size: int | None = Field(None, ge=1)
     max_submitting: int = Field(1, ge=1, le=16)
     retry_delay: Duration = timedelta(seconds=10)
     cancel_suspended: bool = False
@@ -116,10 +117,12 @@ class Submission:
     scheduler_log: PurePath
     """The scheduler may write its own messages about the job to this private file."""
     array: Array | None
-    """These tasks are to be submitted.
+    """These tasks are to be submitted, by the scheduler's indices for them.
 
-    If the scheduler has no native arrays, there is only one task, and `token` is that task's own.
+    Unless they are a native array, there is only one task, and `token` is that task's own.
     """
+    tasks: Mapping[int, int] = field(default_factory=dict)
+    """Only a native array has these job ids, by each task's own index, in the order of `array`."""
     array_id: int | None
     environment: Mapping[str, str]
     overridden: Sequence[str]
@@ -178,6 +181,8 @@ class Scheduler(ABC, Generic[S]):
     """These scheduler options keep the scheduler from starting a job a second time."""
     splits_arrays: ClassVar[bool] = False
     """An array with more tasks than `largest_array` becomes several, as a sweep always does."""
+    holds_single_tasks: ClassVar[bool] = True
+    """If this is false, `act` is asked to hold and release only the whole of a native array."""
     default_variables: ClassVar[tuple[str, ...]] = ()
     """Variables with these prefixes set defaults for the submit command.
 
@@ -191,6 +196,8 @@ class Scheduler(ABC, Generic[S]):
         self.settings = settings
         self.host = _host_of(name, settings, state_dir, environment)
         """The adapter runs its commands, and reaches its jobs' files, only through this host."""
+        self._array_sizes: dict[object, int] = {}
+        """Larger arrays than these have been refused, by `_destination`."""
 
     @property
     def environment(self) -> Mapping[str, str]:
@@ -283,6 +290,37 @@ class Scheduler(ABC, Generic[S]):
     def largest_array(self, realm: str) -> int:
         """Return how many tasks a native array may have. Each index must be below that number."""
         return MAX_JOBS
+
+    def allowed_array_size(self, spec: Spec) -> int:
+        """Return how many tasks the settings, and any earlier refusal, allow in a native array."""
+        if self.variables.task is None:
+            return 1
+        from_settings = self.settings.max_array_size or MAX_JOBS
+        return min(from_settings, self._array_sizes.get(_destination(spec), MAX_JOBS))
+
+    def lower_array_size(self, spec: Spec, max_tasks: int) -> None:
+        """Remember that arrays like this one may have no more tasks than `max_tasks`."""
+        self._array_sizes[_destination(spec)] = max(max_tasks, 1)
+
+    def can_be_array(self, spec: Spec, script: Script | None, indices: Sequence[int]) -> bool:
+        """Return whether these tasks can be one native array. If not, each is submitted alone.
+
+        This must run no command. The `spec` of a sweep is that of the first of these rows.
+        """
+        return True
+
+    def limits_array(self, spec: Spec) -> bool:
+        """Return whether the scheduler can limit how many of an array's tasks run at once."""
+        return self.allowed_array_size(spec) > 1
+
+    def task_id(self, native_id: str, index: int) -> str:
+        """Return a task's native id, given that of its array from `submit`, and its index there."""
+        return of_task(native_id, index)
+
+    def array_of(self, native_id: str) -> str | None:
+        """Return the native id of the array that has this task, or None if it is no such task."""
+        whole, index = split_task(native_id) if "_" in native_id else (None, None)
+        return None if index is None else whole
 
     def number_tasks(self, indices: Sequence[int]) -> Sequence[int]:
         """Return the scheduler's indices for a native array of the tasks with these indices.
@@ -386,6 +424,10 @@ class Scheduler(ABC, Generic[S]):
 
     def _nothing_to_adopt(self) -> InputError:
         return InputError(f"only the tracker submits to {self.name}, so there is nothing to adopt")
+
+
+def _destination(spec: Spec) -> object:
+    return spec.realm, spec.partition, tuple(spec.scheduler_options)
 
 
 def _host_of(

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 
 from tracker.core.arrays import MAX_JOBS, as_ranges, split_task, whole_of
 from tracker.core.errors import InputError
-from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, SubmitResult, TryLater
+from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, SubmitResult
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
@@ -162,8 +162,6 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
         return [*self.settings.commands.qsub, *qsub.flags(submission, self.settings), *files]
 
     def submit(self, submission: Submission) -> SubmitResult:
-        if submission.array and not qsub.as_range(submission.array.indices):
-            return TryLater("a task was cancelled just now, so the others need new numbers")
         try:
             argv = self.command_for(submission)
             self.host.do(Write(qsub.starter(submission), qsub.STARTER))

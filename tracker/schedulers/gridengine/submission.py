@@ -55,7 +55,7 @@ def flags(submission: Submission, site: GridEngineSettings) -> list[str]:
         spec.cpus, spec.ntasks, spec.nodes, spec.gpus, spec.memory_mb, spec.time_seconds
     )
     options = resources.with_size(syntax.parse(spec.scheduler_options), size, site)
-    shell, array = starting_shell(options), submission.array
+    shell, array = starting_shell(options), submission.array if submission.tasks else None
     chosen = {
         "-N": job_name(spec.name),
         "-q": spec.partition,

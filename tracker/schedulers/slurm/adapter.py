@@ -365,10 +365,12 @@ class Slurm(CommandScheduler[SlurmSettings]):
         )
         if isinstance(result, Accepted) and any(records.PRIORITY_PREFIX in it for it in command):
             self._unseen_priorities.add(result.native_id)
-        if isinstance(result, Rejected) and submission.array and "job array" in result.message:
+        if isinstance(result, Rejected) and submission.tasks and "job array" in result.message:
             self._array_limits.pop(realm, None)
+            if responses.largest_array(config := self._config(realm)) == 0:
+                return TryLater("the site has turned arrays off", max_tasks=1)
             # sbatch's refusal does not name the limit.
-            return Rejected(result.message + responses.describe_array_limit(self._config(realm)))
+            return Rejected(result.message + responses.describe_array_limit(config))
         return result
 
     def _find_failed_dependency(self, spec: Spec) -> str | None:

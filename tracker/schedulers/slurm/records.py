@@ -65,10 +65,12 @@ ACCOUNTING_FIELDS = (
 )
 
 _ROW = re.compile(rf"\d[^{SEPARATOR}\s]*{SEPARATOR}[A-Z?]")
-_COMMENT = re.compile(rf".*{wrapper.TOKEN_PREFIX}({wrapper.TOKEN})\b", re.DOTALL)
+_COMMENT = re.compile(rf".*{wrapper.TOKEN_PREFIX}({wrapper.TASK_TOKEN})\b", re.DOTALL)
 PRIORITY_PREFIX = ",priority="
 """This follows the token in a comment, to remember a `--priority` that the hold has replaced."""
-_PRIORITY = re.compile(rf"{wrapper.TOKEN_PREFIX}({wrapper.TOKEN}){PRIORITY_PREFIX}(\d{{1,10}})\b")
+_PRIORITY = re.compile(
+    rf"{wrapper.TOKEN_PREFIX}({wrapper.TOKEN})(?:_\d+)?{PRIORITY_PREFIX}(\d{{1,10}})\b"
+)
 _WAITS_FOR_ANOTHER_PARTITION = (
     "PENDING (it does not fit one of its partitions, and waits for another)"
 )

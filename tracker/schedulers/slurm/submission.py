@@ -4,6 +4,8 @@ import math
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 
 from tracker.core.spec import Spec
@@ -37,6 +39,10 @@ def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict
 
 def flags(submission: Submission) -> list[str]:
     """Return the flags that submit the job on hold, with the token in its comment."""
+    array = submission.array and submission.array.notation
+    if submission.array and not submission.tasks:
+        # An empty value overrides an `--array` in the script's directives.
+        submission, array = _as_lone_task(submission, submission.array.indices[0]), ""
     spec = submission.spec
     found = options.read(submission.directives, spec.scheduler_options, submission.environment)
     comment = f"{found.get('comment', '')} {TOKEN_PREFIX}{submission.token}".lstrip()
@@ -60,7 +66,7 @@ def flags(submission: Submission) -> list[str]:
         "time": None if spec.time_seconds is None else math.ceil(spec.time_seconds / 60),
         "partition": spec.partition,
         "account": spec.account,
-        "array": submission.array and submission.array.notation,
+        "array": array,
         "comment": comment,
     }
     for name in _left_to_sbatch(submission, found):
@@ -79,6 +85,16 @@ def without_memory_conflicts(texts: Sequence[str], spec: Spec) -> Sequence[str]:
     sbatch refuses them together with `--mem`, whereas other flags simply override each other.
     """
     return texts if spec.memory_mb is None else [_MEMORY_PER.sub("", text) for text in texts]
+
+
+def _as_lone_task(submission: Submission, index: int) -> Submission:
+    """Return the submission with the array's fields filled in, in the names of its files."""
+    fill = partial(output_patterns.for_lone_task, array_id=submission.array_id, index=index)
+    spec = submission.spec
+    spec = replace(
+        spec, output=spec.output and fill(spec.output), error=spec.error and fill(spec.error)
+    )
+    return replace(submission, spec=spec, default_output=fill(submission.default_output))
 
 
 def _default_output(submission: Submission) -> str:
