@@ -123,16 +123,19 @@ def test_accounting_is_asked_once_for_all_jobs_and_may_lag(site, cell):
     site.use(commands={"qacct": ["sh", "-c", lagging, "qacct"]})
     held.write_text("")
     slow = site.api.submit_many([{"command": "sleep 600"}] * 2, time="1s")
+    carries_on = "trap 'touch warned' USR1; until [ -e warned ]; do sleep 0.1; done"
+    warned = site.api.submit(command=carries_on, scheduler_options="-l s_rt=2")
     quick = site.api.wait(site.api.submit(command="exit 4"), timeout="1m")
     assert site.end(quick) == ("failed", "exit_code", 4)
     eventually(lambda: not cell.live_ids())
     site.api.run_once()
-    assert not any(site.api.get(job).state in ("failed", "cancelled") for job in slow)
+    assert not any(site.api.get(job).ended_at for job in [*slow, warned])
 
     held.write_bytes((cell.sandbox.folder / "default/common/accounting").read_bytes())
     (site.folder / "qacct.calls").unlink()
     site.api.run_once()
     assert [site.end(job)[:2] for job in slow] == [("failed", "timeout")] * 2
+    assert site.end(warned) == ("finished", None, 0)
     assert len([call for call in calls(site, "qacct") if call.endswith("-m")]) == 1
 
 

@@ -314,6 +314,7 @@ class _Matcher:
                 exits,
                 self._grace,
                 array_is_known=array_is_known and not problem,
+                accounting_lags=self._poll.cluster.accounting_lags(),
             )
             if problem := problem or next((record.detail for record in unreadable), None):
                 verdict = missing_jobs.judge_despite(problem, job, verdict)

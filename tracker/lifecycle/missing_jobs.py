@@ -52,11 +52,13 @@ def judge_missing(
     grace: GracePeriod,
     *,
     array_is_known: bool = False,
+    accounting_lags: bool = False,
 ) -> SchedulerRecord | None:
     """Return a final record for a job that has left the queue, or None if it is too early to say.
 
     `accounts` are the job's own accounting records, one for each run, in order. `array_is_known`
     says that the scheduler still knows other tasks that were submitted with this one.
+    `accounting_lags` says that a job's record usually comes only some time after its end.
     """
     account = latest_of(accounts) if accounts else None
     if account and account.phase is Phase.IMPOSSIBLE:
@@ -88,7 +90,9 @@ def judge_missing(
     )
     suspected = job.attempt.suspected if last_run == job.past_runs else None
     cancelled = _was_sent_a_cancel(job)
-    conclusive = cancelled or (file is not None and file.status is not None)
+    # A script may have been warned, and still have succeeded. Only the scheduler knows.
+    is_in_doubt = accounting_lags and file is not None and file.signal is not None
+    conclusive = cancelled or (file is not None and file.status is not None and not is_in_doubt)
     # An accounting record that is not final is only late, and will be better than our own guess.
     lagging = account is not None and not account.phase.final
     if not grace.has_expired(job) and (lagging or suspected or not conclusive):

@@ -277,6 +277,10 @@ class Scheduler(ABC, Generic[S]):
         """Return whether `act` can release a job that was just submitted, and is in no poll yet."""
         return False
 
+    def accounting_lags(self) -> bool:
+        """Return whether a job usually has no record at all for a while after it has ended."""
+        return False
+
     def launch_for(
         self, script: Script | None, spec: Spec, environment: Mapping[str, str]
     ) -> Launch:

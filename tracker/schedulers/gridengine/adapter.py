@@ -184,6 +184,9 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
         known = {record.native_id for record in found}
         return [*found, *self._qstat.hidden([job for job in jobs if job.native_id not in known])]
 
+    def accounting_lags(self) -> bool:
+        return self.settings.accounting
+
     def usage(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         if not self.settings.accounting:
             raise NoUsageError("the cluster has no accounting")
