@@ -1,5 +1,7 @@
 """A program runs a sweep, looks at its failures, and runs them again, with no daemon."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -160,4 +162,21 @@ def test_a_program_that_leaves_a_notification_to_nobody_is_told_so(site, hook, m
         pytest.warns(UserWarning, match="nobody will send the notification"),
         Tracker.open(site.config) as tracker,
     ):
-        tracker.submit(command="true", notify="end")
+        tracker.submit(command="true", notify="fail")
+
+    with Tracker.open(site.config) as tracker, monkeypatch.context() as notebook:
+        notebook.setattr(sys, "ps1", "In : ", raising=False)
+        with pytest.warns(UserWarning, match="nobody will send the notification"):
+            tracker.submit(command="true", notify="fail")
+
+    never_closed = (
+        "import tracker\n"
+        "tracker.Tracker.open().submit(command='true', notify='fail', hold=True)\n"
+        "tracker.executor(notify='fail', hold=True).submit(abs, 1)"
+    )
+    monkeypatch.setenv("TRACKER_CONFIG", str(site.config))
+    program = [sys.executable, "-W", "always", "-c", never_closed]
+    ended = subprocess.run(program, capture_output=True, text=True, check=True, timeout=60)
+    assert ended.stderr.count("nobody will send the notification") == 2
+    with Tracker.open(site.config) as tracker:
+        tracker.cancel([3, 4])

@@ -115,6 +115,10 @@ def test_the_command_line_has_every_job_option_of_python():
         ("rerun", "dryrun", "did you mean 'dry_run'"),
         ("adopt", "clustr", "did you mean 'cluster'"),
         ("executor", "pyton", "did you mean 'python'"),
+        ("executor", "timeout_min", 'write it like time="5m"'),
+        ("executor", "slurm_qos", "write it like scheduler_options=.*--qos="),
+        ("executor", "timeout", "a job's limit is time"),
+        ("submit", "cpus_per_task", "write it like cpus=4"),
     ],
 )
 def test_a_misspelt_option_names_the_nearest(method, keyword, hint):

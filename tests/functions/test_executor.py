@@ -42,6 +42,21 @@ def test_the_module_gives_an_executor_for_wait_as_completed_and_asyncio(site, mo
         pool.submit(neg, 1)
 
 
+def test_futures_name_their_jobs_and_a_maps_results_are_never_taken_for_ids(site):
+    with tracker.Tracker.open(site.config) as api:
+        other = api.submit(command="true", cluster="here", hold=True)
+        pool = api.executor(cluster="here")
+        mapped = pool.map(abs, [other.id] * 3, chunksize=2, timeout="5m")
+        merge = api.executor(cluster="here", after_ok=mapped).submit(neg, 1)
+        (row,) = api.submit_many([{"command": "true", "after_ok": merge}], cluster="here")
+        assert [job.id for job in api.wait(mapped, timeout=60)] == [2, 3]
+        assert api.wait(row, timeout=60).state == api.get(merge).state == "finished"
+        assert list(mapped) == [other.id] * 3
+        with pytest.warns(UserWarning, match="Left as finished: jobs 2-3. .* finished=True"):
+            assert api.rerun(mapped) == []
+        api.cancel(other)
+
+
 def test_each_call_of_a_chunk_has_its_own_outcome(site):
     class FussyError(OSError):
         def __init__(self, path, tries):

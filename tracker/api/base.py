@@ -7,10 +7,10 @@ from weakref import WeakSet
 from tracker.api.keywords import check_keywords
 from tracker.api.options import JobRef, Jobs
 from tracker.api.selection import Selection
+from tracker.api.unsent import Unsent
 from tracker.context import Context
 from tracker.core.public import Job
 from tracker.store import queries
-from tracker.store.new_jobs import NewJob
 
 if TYPE_CHECKING:
     from tracker.daemon.background_wait import BackgroundWait
@@ -23,8 +23,7 @@ class Base:
         """Wrap an open context. This constructor is not public; use `Tracker.open`."""
         self._context = context
         self._watches: WeakSet[BackgroundWait[list[Job]]] = WeakSet()
-        self._to_notify: list[tuple[list[int], list[NewJob]]] = []
-        """These are the submissions that have asked for a notification, each with its ids."""
+        self._unsent = Unsent(context)
 
     def __init_subclass__(cls) -> None:
         check_keywords(cls)

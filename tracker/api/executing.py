@@ -41,7 +41,9 @@ class Executing(Base):
         if python is not None and not (isinstance(python, str | os.PathLike) and python):
             raise InputError("python must be the path or the name of an interpreter")
         interpreter = None if python is None else os.fspath(python)
-        submitter = Submitter(self._context, checked_options(options), interpreter, remarks.warn)
+        submitter = Submitter(
+            self._context, checked_options(options), interpreter, remarks.warn, self._unsent.add
+        )
         return JobExecutor(watchers.of(self._context), submitter)
 
     def future(self, job: JobRef, /) -> JobFuture[Any]:

@@ -18,6 +18,20 @@ _ELSEWHERE = {
     "dry_run": "call preview",
 }
 """In Python, these options of `tracker submit` are the work of other methods."""
+_IN_OTHER_TOOLS = {
+    "timeout_min": 'time="5m"',
+    "mem_gb": 'memory="2G"',
+    "cpus_per_task": "cpus=4",
+    "gpus_per_node": "gpus=1, which counts those of the whole job",
+    "job_name": 'name="train"',
+    "chdir": 'workdir="runs"',
+    "additional_parameters": 'scheduler_options=["--qos=long"]',
+    **{
+        name: f'scheduler_options=["--{name.replace("_", "-")}=..."]'
+        for name in ("qos", "constraint", "gres", "exclude", "mem_per_cpu", "mem_per_gpu")
+    },
+}
+"""These keywords of submitit and options of sbatch are written in another way here."""
 
 
 class UnknownKeywordError(InputError, TypeError):
@@ -54,9 +68,17 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
             # Options are read as in a row of a file: `label` is `labels`, and None is no option.
             is_like_a_row = has_options and (value is None or option_name(name) in known)
             if known and not (name in known or is_like_a_row):
-                elsewhere = _ELSEWHERE.get(name) if "after_ok" in known else None
-                hint = elsewhere or suggest(name, known)
-                raise UnknownKeywordError(f"unknown option {name!r}; {hint}")
+                raise UnknownKeywordError(f"unknown option {name!r}; {_hint(name, known)}")
         return method(*arguments, **keywords)
 
     return checked
+
+
+def _hint(name: str, known: set[str]) -> str:
+    if "after_ok" not in known:
+        return suggest(name, known)
+    if example := _IN_OTHER_TOOLS.get(name.removeprefix("slurm_")):
+        return f"write it like {example}"
+    if name == "timeout" and "python" in known:
+        return "a job's limit is time, and map and result take a timeout"
+    return _ELSEWHERE.get(name) or suggest(name, known)

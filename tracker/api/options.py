@@ -7,12 +7,13 @@ from typing import Any, Literal, TypedDict
 
 from tracker.core.public import Job
 from tracker.core.request import as_duration
+from tracker.functions.future import JobFuture
 
 PathLike = str | os.PathLike[str]
 Argument = PathLike | float
 """A number, a boolean or a path is passed to the job as text."""
-JobRef = Job | int | str
-"""A job is named by a `Job`, by its id, or by text that the command line takes for a JOB."""
+JobRef = Job | JobFuture[Any] | int | str
+"""A job is named by a `Job`, its future, its id, or text that the command line takes for a JOB."""
 Jobs = JobRef | Iterable[JobRef]
 Duration = timedelta | float | str
 """A duration is a `timedelta`, a number of seconds, or text with a unit, such as `"2h"`."""

@@ -4,12 +4,11 @@ import inspect
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, takewhile
+from itertools import takewhile
 
 from tracker.context import Context
 from tracker.core.errors import TrackerError
 from tracker.status import notifiers, transfers
-from tracker.store.new_jobs import NewJob
 
 
 def warn(messages: Iterable[str]) -> None:
@@ -28,11 +27,3 @@ def after_a_wait(context: Context, ids: Sequence[int]) -> None:
     with suppress(TrackerError):  # The wait has succeeded, so an outage now is no error.
         warn(transfers.warnings(context, ids))
         warn(notifiers.left_unsent(context))
-
-
-def before_closing(context: Context, submissions: Sequence[tuple[list[int], list[NewJob]]]) -> None:
-    """Warn if the program leaves jobs whose notifications nobody will send."""
-    if submissions:
-        ids, jobs = (list(chain.from_iterable(part)) for part in zip(*submissions, strict=True))
-        with suppress(TrackerError):
-            warn(notifiers.without_sender(context, ids, jobs))

@@ -64,6 +64,9 @@ class Repeating(Base):
         if selection.is_one and not result.again:
             cause = result.problems.get(ids[0], "it has finished; give finished=True")
             raise TrackerError(f"job {ids[0]} is not run again: {cause}")
+        if result.finished and not (result.again or result.problems):
+            left = rerun_report.jobs(result.finished)
+            remarks.warn([f"Left as finished: {left}. To run those too, give finished=True."])
         remarks.warn(
             [*rerun_report.some(sorted(result.cautions)), *rerun_report.shortfalls(result)]
         )

@@ -8,6 +8,7 @@ from typing import Any
 
 from tracker.api import remarks
 from tracker.api.options import Each, Grid, PathLike
+from tracker.api.selection import without_futures
 from tracker.core.arrays import MAX_JOBS
 from tracker.core.errors import InputError
 from tracker.core.request import Request, RerunRequest
@@ -80,12 +81,22 @@ def _requests(
         if not isinstance(row, Mapping):
             raise InputError(f"row {number}: should be a dict of options")
         given = {name: it for name, it in row.items() if not parameter_values.is_missing(it)}
-        yield (where := f"row {number}"), job_list.to_request(given, defaults, where)
+        yield (
+            (where := f"row {number}"),
+            job_list.to_request(_without_futures(given), defaults, where),
+        )
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options with each iterator as a list, because every row must get all of it."""
     return {
         name: list(islice(value, MAX_JOBS + 1)) if isinstance(value, Iterator) else value
-        for name, value in options.items()
+        for name, value in _without_futures(options).items()
     }
+
+
+def _without_futures(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options with the job of each future that a dependency names."""
+    named = ((name, options.get(name)) for name in ("after_ok", "after_any"))
+    dependencies = {name: it for name, it in named if not isinstance(it, str | None)}
+    return {**options, **{name: without_futures(it) for name, it in dependencies.items()}}

@@ -1,14 +1,31 @@
 """This module finds the jobs that a call names, and gives its result the same form."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import cast
 
 from tracker.api import remarks
-from tracker.api.options import Jobs
+from tracker.api.options import JobRef, Jobs
 from tracker.core.errors import InputError
 from tracker.core.public import Job, WholeArray
+from tracker.functions.executor import MapResults
+from tracker.functions.future import JobFuture
 from tracker.store import queries, references
 from tracker.store.database import Database
+
+
+def without_futures(jobs: Jobs) -> Iterator[Job | int | str]:
+    """Yield each name, with a future's job in its place.
+
+    What `map` returns stands for its jobs. Iterating over it would give the calls' results, and
+    numbers among those would pass for ids.
+    """
+    is_one = isinstance(jobs, str | MapResults) or not isinstance(jobs, Iterable)
+    for job in cast("Iterable[JobRef]", [jobs] if is_one else jobs):
+        if isinstance(job, MapResults):
+            yield from {future.job.id: future.job for future in job.futures}.values()
+        else:
+            yield job.job if isinstance(job, JobFuture) else job
 
 
 class Selection:
@@ -16,10 +33,8 @@ class Selection:
 
     def __init__(self, database: Database, jobs: Jobs) -> None:
         self._database = database
-        if isinstance(jobs, str) or not isinstance(jobs, Iterable):
-            self._named, self.is_one = [jobs], True
-        else:
-            self._named, self.is_one = list(jobs), False
+        self.is_one = isinstance(jobs, str) or not isinstance(jobs, Iterable)
+        self._named = list(without_futures(jobs))
         self._arrays: dict[int, WholeArray] = {}
         """These values from `submit` were given, each at this position of `ids`."""
 

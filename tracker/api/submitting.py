@@ -96,8 +96,8 @@ class Submitting(Base):
     def _store(self, intake: Intake, jobs: list[NewJob]) -> list[Job]:
         remarks.warn([*intake.notes(), *notifiers.with_bad_url(self._context, jobs)])
         added = intake.store(jobs)
-        if notifying := [job for job in jobs if job.policy.notify]:
-            self._to_notify.append((added.ids, notifying))
+        self._unsent.add(added.ids, jobs)
+        self._unsent.warn_if_interactive()
         remarks.warn(
             f"job {job_id} has this key already, and depends on only the first task of the array. "
             "To wait for all the tasks, submit it with a new key."

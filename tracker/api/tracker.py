@@ -3,7 +3,6 @@
 from typing import Self
 
 from tracker import config as settings
-from tracker.api import remarks
 from tracker.api.adopting import Adopting
 from tracker.api.controlling import Controlling
 from tracker.api.diagnosing import Diagnosing
@@ -61,7 +60,7 @@ class Tracker(
             watch.stop()
         try:
             self._close_futures()
-            remarks.before_closing(self._context, self._to_notify)
+            self._unsent.warn()
         finally:
             self._context.close()
 

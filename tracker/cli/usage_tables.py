@@ -18,11 +18,11 @@ _Format = Callable[[float], str]
 
 
 def _seconds(seconds: float) -> str:
-    return format_duration(timedelta(seconds=seconds))
+    return "<0.1s" if 0 < seconds < 0.05 else format_duration(timedelta(seconds=seconds))
 
 
 def _percent(fraction: float) -> str:
-    return "<1%" if 0 < fraction < 0.005 else f"{fraction:.0%}"
+    return "<1%" if 0 < fraction <= 0.005 else f"{fraction:.0%}"
 
 
 def _amount(amount: float) -> str:

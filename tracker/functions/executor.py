@@ -4,11 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from datetime import timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
 from tracker.core.errors import InputError
+from tracker.core.request import as_duration
 from tracker.core.states import State
 from tracker.functions.calls import Arguments, Calls
 from tracker.functions.future import FollowedJob, JobFuture, cancel_all
@@ -71,18 +73,20 @@ class JobExecutor(Executor):
         self,
         fn: Callable[..., T],
         *iterables: Iterable[Any],
-        timeout: float | None = None,
+        timeout: timedelta | float | str | None = None,
         chunksize: int = 1,
     ) -> MapResults[T]:
         """Submit all the calls at once, as one array in which each task makes `chunksize` of them.
 
         The iterator raises the first exception among the calls, or `TimeoutError` once `timeout`
-        seconds have passed since this call. The jobs that have not started are then cancelled,
+        has passed since this call. The jobs that have not started are then cancelled,
         unless the executor has a key.
         """
         if not isinstance(chunksize, int) or chunksize < 1:
             raise ValueError("chunksize must be a whole number of at least 1")
-        deadline = None if timeout is None else time.monotonic() + timeout
+        deadline = (
+            None if timeout is None else time.monotonic() + as_duration(timeout).total_seconds()
+        )
         arguments = [Arguments(args, {}) for args in zip(*iterables, strict=False)]
         futures = self._submit(Calls(fn, arguments, chunksize, is_array=True))
         return MapResults(futures, deadline, cancels=not self._submitter.has_key)

@@ -1,6 +1,6 @@
 """This module turns calls into stored jobs, or finds the jobs that an earlier run made of them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from tracker.hosts.operations import Remove
 from tracker.intake import create, job_list
 from tracker.jobfiles import call_directories
 from tracker.schedulers import registry
+from tracker.status import notifiers
 from tracker.store import jobs, new_jobs
 from tracker.store.new_jobs import NewJob, Row
 from tracker.system.files import describe
@@ -39,9 +40,11 @@ class Submitter:
         options: Mapping[str, Any],
         python: str | None,
         warn: Callable[[Iterable[str]], None],
+        on_stored: Callable[[Sequence[int], Sequence[NewJob]], None],
     ) -> None:
         """Check the options, or raise `InputError`."""
         self._context, self._python, self._warn = context, python, warn
+        self._on_stored = on_stored
         self._options = job_list.merge(options, {})
         if own := sorted(self._options.keys() & {"script", "args", "command", "array"}):
             raise InputError(f"an executor runs functions, so it has no option {own[0]}")
@@ -100,7 +103,7 @@ class Submitter:
             "array": f"0-{len(calls.chunks) - 1}" if calls.is_array else None,
         }
         (job,) = intake.prepare_all([("", job_list.to_request(own, self._options))])
-        self._warn(intake.dependencies.notes())
+        self._warn([*intake.dependencies.notes(), *notifiers.with_bad_url(self._context, [job])])
         job = _with_calls(job, str(directory))
         is_unused = True
         try:
@@ -118,6 +121,7 @@ class Submitter:
             if is_unused:
                 with suppress(TrackerError):
                     host.perform([Remove(directory)])
+        self._on_stored(added.ids, [job])
         return Submitted(added.ids)
 
 

@@ -27,7 +27,7 @@ _FILLED = (
 _PATHS = ("output", "error", "require_file")
 _WHY_NOT_FILLED = {
     "key": "one key names the whole sweep",
-    "labels": "filter by --param instead",
+    "labels": "jobs can be filtered by their parameters instead",
     "prepare": 'a shell runs it, so write "${variable}"',
     "cleanup": 'a shell runs it, so write "${variable}"',
     "workdir": 'let the job `cd "${variable}"`',
