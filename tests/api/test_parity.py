@@ -118,6 +118,7 @@ def test_the_command_line_has_every_job_option_of_python():
         ("executor", "timeout_min", 'write it like time="5m"'),
         ("executor", "slurm_qos", "write it like scheduler_options=.*--qos="),
         ("executor", "timeout", "a job's limit is time"),
+        ("executor", "max_workers", "array_limit=4"),
         ("submit", "cpus_per_task", "write it like cpus=4"),
     ],
 )

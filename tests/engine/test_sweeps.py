@@ -9,6 +9,8 @@ import pytest
 from tests.engine.test_arrays import QUOTA, asked_for
 from tests.support.backups import Backup
 from tracker import InputError
+from tracker.functions.calls import Arguments, Calls
+from tracker.functions.submission import Submitter
 from tracker.intake import job_list
 from tracker.intake.catching_up.run import catch_up
 from tracker.intake.create import SOURCE, Intake
@@ -90,6 +92,36 @@ def test_rows_that_are_run_again_are_one_array(rig):
     assert run_task(rig, 4) == "b|b||3|from Slurm"
 
 
+@pytest.mark.parametrize(
+    ("options", "first", "then"),
+    [({}, ["0-3%3"], []), ({"cpus": "{c}"}, ["0,2%3", "1%3"], ["3%3"])],
+)
+def test_a_limit_holds_for_all_the_native_arrays_of_a_sweep(rig, options, first, then):
+    sweep(rig, "x=a,b", "c=1,2", array="%3", **options)
+    rig.poll()
+    rig.poll()
+    assert asked_for(rig) == first
+    rig.slurm.end("COMPLETED", "101_0")
+    rig.poll()
+    rig.poll()
+    assert asked_for(rig) == first + then
+
+
+def test_a_limit_holds_for_a_map_that_is_split(rig):
+    with rig.slurm.editing() as state:
+        state["max_array_size"] = 3
+    submitter = Submitter(rig.context, {}, None, 2, list, lambda *_: None)
+    submitter.submit(Calls(abs, [Arguments((n,), {}) for n in range(5)], is_array=True))
+    rig.poll()
+    rig.poll()
+    assert asked_for(rig) == ["0-2%2"]
+    for task in ("101_0", "101_1"):
+        rig.slurm.end("COMPLETED", task)
+    rig.poll()
+    rig.poll()
+    assert asked_for(rig) == ["0-2%2", "0%2"]
+
+
 def test_a_quota_halves_a_sweep(rig):
     sweep(rig, "x=1..8")
     rig.slurm.fail("sbatch", QUOTA, only_if="--array=0-7")
@@ -142,6 +174,7 @@ def test_a_key_names_the_whole_sweep(rig):
         ({"scheduler_options": ["--qos={x}"]}, "could expand or split"),
         ({"scheduler_options": ["--chdir={d}"], "workdir": None}, "same work directory"),
         ({"scheduler_options": ["--array=1-3"]}, "asks for an array"),
+        ({"array": "0-3%2"}, "can only be a limit"),
     ],
 )
 def test_what_could_go_wrong_later_is_refused(rig, options, message):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import weakref
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
 from tracker import config as settings
@@ -12,6 +13,7 @@ from tracker.api import remarks
 from tracker.api.base import Base
 from tracker.api.options import JobOptions, JobRef, PathLike
 from tracker.api.requests import checked_options
+from tracker.core.arrays import MAX_JOBS
 from tracker.core.errors import InputError
 from tracker.functions.executor import JobExecutor
 from tracker.functions.future import JobFuture
@@ -28,21 +30,35 @@ os.register_at_fork(after_in_child=_own_watchers.clear)
 
 class Executing(Base):
     def executor(
-        self, *, python: PathLike | None = None, **options: Unpack[JobOptions]
+        self,
+        *,
+        python: PathLike | None = None,
+        array_limit: int | None = None,
+        **options: Unpack[JobOptions],
     ) -> JobExecutor:
         """Return a `concurrent.futures.Executor` that runs each call as a job with these options.
 
         With a `key`, a later run of the program attaches to the same jobs. `python` is the
-        interpreter on the nodes, and is this program's own by default.
+        interpreter on the nodes, and is this program's own by default. `array_limit` is the
+        most tasks of each `map` that run at once.
         """
         from tracker.functions import watchers
         from tracker.functions.submission import Submitter
 
         if python is not None and not (isinstance(python, str | os.PathLike) and python):
             raise InputError("python must be the path or the name of an interpreter")
+        if array_limit is not None and not (
+            isinstance(array_limit, Integral) and 0 < array_limit <= MAX_JOBS
+        ):
+            raise InputError(f"array_limit must be a whole number from 1 to {MAX_JOBS:,}")
         interpreter = None if python is None else os.fspath(python)
         submitter = Submitter(
-            self._context, checked_options(options), interpreter, remarks.warn, self._unsent.add
+            self._context,
+            checked_options(options),
+            interpreter,
+            array_limit and int(array_limit),
+            remarks.warn,
+            self._unsent.add,
         )
         return JobExecutor(watchers.of(self._context), submitter)
 
@@ -60,10 +76,12 @@ class Executing(Base):
             watchers.close(self._context)
 
 
-def executor(*, python: PathLike | None = None, **options: Unpack[JobOptions]) -> JobExecutor:
+def executor(
+    *, python: PathLike | None = None, array_limit: int | None = None, **options: Unpack[JobOptions]
+) -> JobExecutor:
     """Do what `Tracker.executor` does, with the settings that the command would find."""
     watcher = _own_watcher()
-    return Executing(watcher.context).executor(python=python, **options)
+    return Executing(watcher.context).executor(python=python, array_limit=array_limit, **options)
 
 
 def future(job: JobRef, /) -> JobFuture[Any]:

@@ -32,6 +32,13 @@ _IN_OTHER_TOOLS = {
     },
 }
 """These keywords of submitit and options of sbatch are written in another way here."""
+_OF_EXECUTORS = {
+    "timeout": "a job's limit is time, and map and result take a timeout",
+    **dict.fromkeys(
+        ("max_workers", "array_parallelism", "array"),
+        "array_limit=4 runs four tasks of each map at a time, and a group limits all its jobs",
+    ),
+}
 
 
 class UnknownKeywordError(InputError, TypeError):
@@ -79,6 +86,6 @@ def _hint(name: str, known: set[str]) -> str:
         return suggest(name, known)
     if example := _IN_OTHER_TOOLS.get(name.removeprefix("slurm_")):
         return f"write it like {example}"
-    if name == "timeout" and "python" in known:
-        return "a job's limit is time, and map and result take a timeout"
+    if "array_limit" in known and (hint := _OF_EXECUTORS.get(name.removeprefix("slurm_"))):
+        return hint
     return _ELSEWHERE.get(name) or suggest(name, known)

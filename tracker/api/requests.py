@@ -40,7 +40,9 @@ def of_sweep(
     """Prepare one array, with a task for each row and each choice from the grid."""
     if each is None and grid is None:
         raise InputError("a sweep needs each, grid or both")
-    options = as_written(job_list.merge(checked_options(options), {}), Request)
+    given = job_list.merge(checked_options(options), {})
+    limit = given.pop("array", None)  # The sweep checks this, since it has no indices.
+    options = as_written(given, Request) | {"array": limit}
     if isinstance(each, str | os.PathLike):
         wanted = sweep_templates.placeholders_in(options)
         table = parameter_table.read(*job_list.load_path(each), wanted)

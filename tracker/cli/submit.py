@@ -170,7 +170,8 @@ class Submit(Command):
     "-a",
     "--array",
     metavar="INDICES",
-    help="Submit a job for each index, such as 0-99 or 1,3,5. With 0-99%10, ten run at a time.",
+    help="Submit a job for each index, such as 0-99 or 1,3,5. With 0-99%10, ten run at a time. "
+    "A sweep takes the limit alone, as in %10.",
 )
 @_order(
     "--after-ok",

@@ -126,42 +126,50 @@ class _Planner:
         if (size := rules.size(spec)) == 1:
             return None
         own = pending.ready_like(connection, self._cluster.name, self._now, job)
-        ids = list(own)[: self._after_refusals(min(len(own), size), job)]
-        limit, active = job.array_limit, self._active[ArrayLimit(job.array_id, job.array_limit)]
-        # The scheduler's own limit would not count the tasks that were submitted earlier.
-        if limit and (active or not self._cluster.limits_array(spec)):
-            ids = ids[: limit - active]
+        ids = list(own)[: self._how_many(min(len(own), size), job, spec)]
         if not ids or (numbers := rules.numbers(spec, [own[id_] for id_ in ids])) is None:
             return None
         native_indices = dict(zip(ids, numbers, strict=True))
-        return PlannedSubmission(ids, spec, job.lane, limit, native_indices=native_indices)
+        return PlannedSubmission(
+            ids, spec, job.lane, job.array_limit, native_indices=native_indices
+        )
 
     def _plan_sweep(self, ready: Iterable[Ready], rules: ArrayRules, size: int) -> None:
         """Plan a native array for each set of a sweep's rows that ask for the same resources."""
         enough = min(self._max_rows, self._room or self._max_rows)
         with_specs = ((job, job.spec) for job in ready)
         for alike in sweep_arrays.alike(with_specs, min(size, self._room or size), enough):
-            if not self._has_room():
-                return
             first, spec = alike[0], Spec.from_json(alike[0].spec)
-            members = alike[: self._after_refusals(min(len(alike), rules.size(spec)), first)]
+            members = alike[: self._how_many(min(len(alike), rules.size(spec)), first, spec)]
+            if not members:
+                return
             if numbers := rules.numbers(spec, [job.array_index or 0 for job in members]):
                 rows = {job.id: Row(job.spec, n) for job, n in zip(members, numbers, strict=True)}
-                item = PlannedSubmission(list(rows), spec, first.lane, rows=rows)
+                item = PlannedSubmission(list(rows), spec, first.lane, first.array_limit, rows=rows)
                 self._add(
                     first, item._replace(native_indices=dict(zip(rows, numbers, strict=True)))
                 )
             else:
-                for job in alike[:enough][: self._room]:
+                for job in alike[:enough][: self._room][: self._left_of_limit(first)]:
                     self._add(job, PlannedSubmission([job.id], Spec.from_json(job.spec), job.lane))
 
-    def _after_refusals(self, count: int, first: Ready) -> int:
-        """Return how many of this many tasks to submit.
+    def _how_many(self, count: int, first: Ready, spec: Spec) -> int:
+        """Return how many of this many tasks to submit as one native array.
 
         An array may be larger than a quota will ever allow, so each refusal halves it.
         """
         count = max(1, count >> first.deferrals)
+        # The scheduler's own limit would not count the tasks that were submitted earlier.
+        if (left := self._left_of_limit(first)) is not None and not (
+            left == first.array_limit and self._cluster.limits_array(spec)
+        ):
+            count = min(count, left)
         return count if self._room is None else min(count, self._room)
+
+    def _left_of_limit(self, task: Ready) -> int | None:
+        """Return how many more tasks the array may have active, if it has a limit."""
+        active = self._active[ArrayLimit(task.array_id, task.array_limit)]
+        return max(task.array_limit - active, 0) if task.array_limit else None
 
     def _has_room(self) -> bool:
         return self._room is None or self._room > 0

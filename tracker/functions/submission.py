@@ -39,12 +39,13 @@ class Submitter:
         context: Context,
         options: Mapping[str, Any],
         python: str | None,
+        array_limit: int | None,
         warn: Callable[[Iterable[str]], None],
         on_stored: Callable[[Sequence[int], Sequence[NewJob]], None],
     ) -> None:
         """Check the options, or raise `InputError`."""
         self._context, self._python, self._warn = context, python, warn
-        self._on_stored = on_stored
+        self._on_stored, self._limit = on_stored, f"%{array_limit}" if array_limit else ""
         self._options = job_list.merge(options, {})
         if own := sorted(self._options.keys() & {"script", "args", "command", "array"}):
             raise InputError(f"an executor runs functions, so it has no option {own[0]}")
@@ -100,7 +101,7 @@ class Submitter:
             "command": call_files.command(python, directory),
             "name": self._request.name or create.as_name(calls.name),
             "key": key,
-            "array": f"0-{len(calls.chunks) - 1}" if calls.is_array else None,
+            "array": f"0-{len(calls.chunks) - 1}{self._limit}" if calls.is_array else None,
         }
         (job,) = intake.prepare_all([("", job_list.to_request(own, self._options))])
         self._warn([*intake.dependencies.notes(), *notifiers.with_bad_url(self._context, [job])])

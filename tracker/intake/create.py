@@ -115,7 +115,7 @@ class Intake:
         if is_sweep and native.array:
             raise InputError(
                 "a sweep has one job for each row, but the script or a scheduler option asks for "
-                "an array; remove that, and add --param index=0..9 if you need it"
+                "an array; remove that, and add a parameter if you need an index"
             )
         if array and not is_sweep and (request.prepare or request.cleanup) and not request.group:
             raise InputError(

@@ -54,13 +54,24 @@ class _Base:
         return dict(json.loads(replace(spec, sweep_name=spec.name).to_json()))
 
 
+def _limit_of(array: object) -> int | None:
+    """Return N for `%N`, which is all that a sweep takes of an array's notation."""
+    if array is None or array == "":
+        return None
+    if not re.fullmatch(r"%\d{1,9}", str(array), re.ASCII):
+        raise InputError(
+            "a sweep's indices count its rows, so its array can only be a limit, such as %4 to run "
+            "four at a time; for an index of your own, add a parameter"
+        )
+    return int(str(array)[1:]) or None
+
+
 class Sweep:
     """A `Sweep` prepares the jobs for one table. Each method raises `InputError` for bad input."""
 
     def __init__(self, intake: Intake, options: Mapping[str, Any], table: Table) -> None:
         """Take the options by the names of a request's fields, with their placeholders."""
-        if options.get("array"):
-            raise InputError("--array cannot be used in a sweep; add --param index=0..9 instead")
+        self._limit = _limit_of(options.get("array"))
         self._intake, self._options, self._table = intake, options, table
         try:
             refuse_misplaced(options, table.names)
@@ -133,7 +144,8 @@ class Sweep:
                 digest.update("\0".join((base.job.fingerprint, *values, "")).encode())
                 digest.update("".join(taken.identities).encode())
         digest.update(ascii((table.names, self._texts_with_placeholders())).encode())
-        array = Array(tuple(range(len(rows))))
+        digest.update(f"%{self._limit}".encode() if self._limit else b"")
+        array = Array(tuple(range(len(rows))), self._limit)
         first = self._first
         policy = first.policy.with_uploads() if has_uploads else first.policy
         fingerprint = digest.hexdigest()[:32]

@@ -73,13 +73,19 @@ def _alone(
     return set_up.describe(cluster, files, spec, script, environment, array, workdir)
 
 
+def _largest(cluster: Cluster, job: NewJob, rules: ArrayRules) -> int:
+    """Return the most tasks in one submission, where the tracker may have to keep their limit."""
+    limit = job.array.limit if job.array else None
+    at_once = limit if limit and not cluster.limits_array(job.spec) else MAX_JOBS
+    return min(rules.size(job.spec), at_once)
+
+
 def _of_array(
     intake: Intake, cluster: Cluster, job: NewJob, script: Script | None, rules: ArrayRules
 ) -> Iterator[Submission]:
     spec, whole = job.spec, job.array or Array(())
     environment, workdir = _environment(intake, cluster, spec), PurePath(spec.workdir)
-    at_once = whole.limit if whole.limit and not cluster.limits_array(spec) else MAX_JOBS
-    for indices in chunks(whole.indices, min(rules.size(spec), at_once)):
+    for indices in chunks(whole.indices, _largest(cluster, job, rules)):
         if numbers := tuple(rules.numbers(spec, indices) or ()):
             array = whole if numbers == whole.indices else Array(numbers, whole.limit)
             files, tasks = _files(cluster, indices[0], numbers[0]), dict.fromkeys(indices, 0)
@@ -91,8 +97,8 @@ def _of_array(
 def _of_sweep(
     intake: Intake, cluster: Cluster, job: NewJob, script: Script | None, rules: ArrayRules
 ) -> Iterator[Submission]:
-    rows = enumerate(row.spec for row in job.rows)
-    for indices in sweep_arrays.alike(rows, rules.size(job.spec), MAX_JOBS):
+    rows, limit = enumerate(row.spec for row in job.rows), job.array.limit if job.array else None
+    for indices in sweep_arrays.alike(rows, _largest(cluster, job, rules), MAX_JOBS):
         specs = {index: Spec.from_json(job.rows[index].spec) for index in indices}
         if not (numbers := rules.numbers(specs[indices[0]], indices)):
             yield from (_alone(intake, cluster, it, script, index) for index, it in specs.items())
@@ -102,7 +108,7 @@ def _of_sweep(
             for (index, spec), native in zip(specs.items(), numbers, strict=True)
         ]
         files = _files(cluster, indices[0], numbers[0])
-        sweep, array = SweepArray(files, tasks, cluster.variables), Array(tuple(numbers))
+        sweep, array = SweepArray(files, tasks, cluster.variables), Array(tuple(numbers), limit)
         workdir, ids = PurePath(job.spec.workdir), dict.fromkeys(indices, 0)
         yield set_up.describe(
             cluster, files, sweep.spec, script, sweep.environment, array, workdir, ids
