@@ -88,6 +88,13 @@ def test_an_array_whose_reply_is_lost_is_found_and_each_task_runs_once(site):
     assert sorted((site.folder / "runs").read_text().split()) == ["0", "1"]
 
 
+def test_tasks_that_are_submitted_alone_see_their_array(site):
+    site.use(max_array_size=1)
+    tasks = site.api.wait(site.api.submit_many([{"command": SHAPE}], array="0-1"), timeout="1m")
+    assert [task.native_id.isdigit() for task in tasks] == [True, True]
+    assert site.run("logs", tasks[1].id).stdout == "1 0 1 1\n"
+
+
 def test_a_job_is_replayed_with_more_time(site):
     job = site.api.submit(command="[ -e tried ] || { touch tried; sleep 600; }", time="2s")
     assert site.api.wait(job, timeout="1m").reason == "timeout"
@@ -123,7 +130,7 @@ def test_accounting_is_asked_once_for_all_jobs_and_may_lag(site, cell):
     site.use(commands={"qacct": ["sh", "-c", lagging, "qacct"]})
     held.write_text("")
     slow = site.api.submit_many([{"command": "sleep 600"}] * 2, time="1s")
-    carries_on = "trap 'touch warned' USR1; until [ -e warned ]; do sleep 0.1; done"
+    carries_on = "trap 'touch warned' USR1; until [ -e warned ]; do sleep 0.1; done; true"
     warned = site.api.submit(command=carries_on, scheduler_options="-l s_rt=2")
     quick = site.api.wait(site.api.submit(command="exit 4"), timeout="1m")
     assert site.end(quick) == ("failed", "exit_code", 4)
@@ -250,7 +257,9 @@ def test_without_settings_only_the_cluster_of_this_qsub_exists(site, cell):
 
 
 def test_an_id_that_comes_round_again_is_another_job(site, cell):
-    old = site.drive(site.api.submit(command="sleep 1; exit 3", name="same"), "submitted")
+    command = "until [ -e go ]; do sleep 0.1; done; exit 3"
+    old = site.drive(site.api.submit(command=command, name="same"), "running")
+    site.write("go", "")
     eventually(lambda: not cell.live_ids())
     with cell.outage():
         (cell.sandbox.folder / "spool/qmaster/jobseqnum").write_text(f"{int(old.native_id) - 1}\n")

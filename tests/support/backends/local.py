@@ -6,6 +6,7 @@ class Local:
 
     settings: ClassVar = {"scheduler": "local", "max_running": 4, "kill_wait": "1s"}
     commands: ClassVar = {}
+    is_remote = False
     short_limit = "1s"
 
     def __init__(self, request, folder):

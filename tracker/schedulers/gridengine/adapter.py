@@ -171,7 +171,7 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
             return not_set_up(error)
         return self.run_submit_command(
             argv,
-            partial(responses.to_submission, is_array=submission.array is not None),
+            partial(responses.to_submission, is_array=bool(submission.tasks)),
             env=qsub.environment(submission, self.environment),
             cwd=qsub.directory(submission),
         )
