@@ -70,6 +70,19 @@ def test_results_that_show_late_count(rig):
     assert rig.end(job) == ("finished", None, 0)
 
 
+def test_a_file_from_before_the_attempt_counts_but_is_pointed_out(rig):
+    job = ended(rig, require_file=["old", "*.csv"])
+    for name in ("old", "old.csv"):
+        os.utime(rig.site.write(name, ""), (0, rig.now.timestamp() - 3600))
+    rig.site.write("new.csv", "")
+    rig.verify()
+    assert rig.end(job) == ("finished", None, 0)
+    assert "'old' is older than this attempt" in rig.why(job)
+    with pytest.warns(UserWarning, match="result check of job 1, all that matches 'old'") as said:
+        rig.api.wait(job)
+    assert "csv" not in str([warning.message for warning in said])
+
+
 def test_a_job_that_failed_by_itself_is_not_checked(rig):
     assert rig.where(ended(rig, "TIMEOUT", require_file="x")) == ("failed", "timeout")
 

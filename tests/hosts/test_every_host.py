@@ -313,3 +313,7 @@ def test_files_are_searched_with_pythons_patterns(host, folder):
     absent += ["d**f.dat", "none/**", "empty/*", "a.h5/**", "@(a).h5", "$(touch pwned)"]
     assert host.search_files(folder, [*absent, *present]) == present
     assert host.search_files(folder / "empty", ["**", "**/", "*"]) == []
+    written = int(host.do(Read(folder / "a.h5", 0)).modified)
+    assert host.search_files(folder, [*absent, *present], written - 60) == present
+    assert host.search_files(folder, ["a.h5"], written) == ["a.h5"]
+    assert host.search_files(folder, present, written + 3600) == []

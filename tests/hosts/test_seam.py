@@ -99,8 +99,8 @@ class OtherMachine(LocalHost):
     def search_lines(self, path, *arguments):
         return self._here.search_lines(self.real(path), *arguments)
 
-    def search_files(self, directory, globs):
-        return self._here.search_files(self.real(directory), globs)
+    def search_files(self, directory, globs, since=None):
+        return self._here.search_files(self.real(directory), globs, since)
 
 
 @pytest.mark.cluster(accounting=False)

@@ -177,3 +177,27 @@ def test_each_version_from_a_shared_directory_is_kept(far, tmp_path):
     assert far.read() == {"same": "second", "same.~1~": "first", "growing": "half and half"}
     with pytest.warns(UserWarning, match="job 2, 'same' existed"):
         far.api.wait(2)
+
+
+def test_an_error_holds_up_only_its_own_job(far):
+    ids = [job.id for job in far.api.submit(command=["true"], array="0-3", download="*").tasks]
+    far.start(*ids)
+    longest = "x" * os.pathconf(far.here, "PC_NAME_MAX")
+    (far.here / longest).mkdir()  # The file would need a longer name than there can be.
+    for job in ids:
+        far.end(job, {longest if job == ids[1] else f"out{job}": "1"})
+    far.transfer()
+    assert [far.api.get(job).state for job in ids] == ["finished", "running", *["finished"] * 2]
+    assert "File name too long" in far.rig.why(ids[1])
+    assert sorted(far.read()) == ["out1", "out3", "out4"]
+
+
+def test_what_only_an_earlier_attempt_wrote_is_pointed_out(far):
+    job = far.run({"a": "1", "b": "1"}, "NODE_FAIL", download=["a", "b"], retries=1)
+    os.utime(far.directory(job) / "a", (0, far.rig.now.timestamp() - 5))
+    far.rig.tick(600)
+    far.start(job)
+    far.end(job, {"b": "2"})
+    far.transfer()
+    assert "'a' is older than this attempt" in far.rig.why(job)
+    assert "'b'" not in far.rig.why(job)

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from tracker.context import Context
 from tracker.core.errors import TrackerError
-from tracker.status import notifiers, transfers
+from tracker.status import job_warnings, notifiers
 
 
 def warn(messages: Iterable[str]) -> None:
@@ -23,7 +23,7 @@ def _is_ours(record: inspect.FrameInfo) -> bool:
 
 
 def after_a_wait(context: Context, ids: Sequence[int]) -> None:
-    """Warn about these jobs' downloads, and about any notification that the wait could not send."""
+    """Give these jobs' warnings, and warn of any notification that the wait could not send."""
     with suppress(TrackerError):  # The wait has succeeded, so an outage now is no error.
-        warn(transfers.warnings(context, ids))
+        warn(job_warnings.of_jobs(context, ids))
         warn(notifiers.left_unsent(context))

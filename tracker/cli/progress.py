@@ -24,7 +24,7 @@ from tracker.core.states import State
 from tracker.core.units import format_duration
 from tracker.daemon import waiting
 from tracker.operations.growing_logs import GrowingLogs
-from tracker.status import explain, notifiers, transfers
+from tracker.status import explain, job_warnings, notifiers
 
 _MAX_LINES = 10
 
@@ -80,7 +80,7 @@ def watch(
     if len(ended) == 1 and ended[0].state is State.FAILED and ended[0].exit_code is None:
         say(explain.why(session.context, ended[0].id)[0])
     with suppress(TrackerError):  # The wait has succeeded, so an outage now is no error.
-        for warning in transfers.warnings(session.context, [job.id for job in ended]):
+        for warning in job_warnings.of_jobs(session.context, [job.id for job in ended]):
             say(f"Warning: {warning}")
         for warning in notifiers.left_unsent(session.context):
             say(warning)

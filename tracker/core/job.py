@@ -32,6 +32,8 @@ class Verdict:
     """Text that a source's verification leaves for that source's reporters."""
     is_verified: bool = False
     """True if the verdict will not change, and the job waits only for its downloads."""
+    notes: tuple[str, ...] = ()
+    """What a verification wants in the job's history."""
 
 
 class Wish(NamedTuple):

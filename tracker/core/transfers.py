@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 LATE = ""
 """This stands for the digest of an upload that is taken only when its job has been admitted."""
-WARNING_PREFIX = "download: "
-"""A note in a job's history starts with this if a download did not go as its user expects."""
 
 
 class Direction(StrEnum):

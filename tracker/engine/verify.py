@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot, Verdict
+from tracker.core.job_warnings import Topic
 from tracker.core.public import Job
 from tracker.core.states import Reason, State, Step
-from tracker.engine import output_paths
+from tracker.engine import leftovers, output_paths
 from tracker.jobfiles.search import LineSearch
 from tracker.jobfiles.verification import (
     CheckResult,
@@ -198,8 +199,11 @@ class _Requirements:
         expand = output_paths.expander(subject.job, self._job.attempt, exits)
         globs = list(map(expand, subject.spec.require_file))
         workdir = subject.spec.directory_of(subject.job.array_index)
-        present = subject.host.search_files(workdir, globs) if globs else ()
-        absent = [glob for glob in globs if glob not in present]
+        since = leftovers.threshold(self._job.attempt, exits)
+        fresh = subject.host.search_files(workdir, globs, since) if globs else ()
+        others = [glob for glob in globs if glob not in fresh]
+        old = subject.host.search_files(workdir, others) if others else ()
+        absent = [glob for glob in others if glob not in old]
         misses = [
             *(f"cannot read {path}: {problem}" for path, problem in search.unreadable.items()),
             *(f"no line of output matches '{regex}'" for regex in search.missing),
@@ -213,7 +217,8 @@ class _Requirements:
             return CheckResult(replace(failed, detail=detail, exit_code=None), is_firm=False)
         has_run_before = last_run > 0 or subject.job.attempt > 1
         may_be_stale = bool(subject.spec.require_line) and has_run_before and not sizes
-        return CheckResult(subject.verdict, is_firm=not may_be_stale)
+        notes = tuple(Topic.CHECK.note(leftovers.warning(glob)) for glob in old)
+        return CheckResult(replace(subject.verdict, notes=notes), is_firm=not may_be_stale)
 
     def _outputs(self) -> list[PurePath]:
         return list(filter(None, output_paths.locate(self._context, self._subject.job) or ()))

@@ -154,9 +154,12 @@ class Host(ABC):
         """
 
     @abstractmethod
-    def search_files(self, directory: PurePath, globs: Sequence[str]) -> Sequence[str]:
+    def search_files(
+        self, directory: PurePath, globs: Sequence[str], since: int | None = None
+    ) -> Sequence[str]:
         """Return the glob patterns that match a file under the directory.
 
+        With `since`, a Unix time, a file counts only if it was modified then or later.
         Raise `OSError` or `CommandError` if a later try may work.
         """
 

@@ -144,8 +144,10 @@ class LocalHost(Host):
         """Search like `search_lines`, in a copy of a part of a file that goes on after it."""
         return LinesFound(**self._scan("part", path, start, offset, *regexes))
 
-    def search_files(self, directory: PurePath, globs: Sequence[str]) -> Sequence[str]:
-        return list(self._scan("files", directory, *globs)["found"])
+    def search_files(
+        self, directory: PurePath, globs: Sequence[str], since: int | None = None
+    ) -> Sequence[str]:
+        return list(self._scan("files", directory, since or "", *globs)["found"])
 
     @contextmanager
     def aborting(self) -> Iterator[None]:

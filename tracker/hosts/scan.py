@@ -86,12 +86,22 @@ def part(path: str, start: str, offset: str, *regexes: str) -> dict[str, object]
     return lines(path, start, offset, *regexes, is_part=True)
 
 
-def files(directory: str, *patterns: str) -> dict[str, object]:
-    """Find the glob patterns that match at least one existing file under the directory."""
+def files(directory: str, since: str, *patterns: str) -> dict[str, object]:
+    """Find the glob patterns that match at least one existing file under the directory.
+
+    Unless `since` is empty, the file must have been modified at that Unix time or later.
+    """
+
+    def counts(path: str) -> bool:
+        try:
+            modified = os.stat(path).st_mtime  # noqa: PTH116
+        except OSError:
+            return False
+        return not since or modified >= int(since)
 
     def exists(pattern: str) -> bool:
         names = glob.iglob(pattern, root_dir=directory, recursive=True)  # noqa: PTH207
-        return any(os.access(os.path.join(directory, name), os.F_OK) for name in names)  # noqa: PTH118
+        return any(counts(os.path.join(directory, name)) for name in names)  # noqa: PTH118
 
     return {"found": list(filter(exists, patterns))}
 

@@ -151,8 +151,10 @@ def conclude(update: JobUpdate, verified: Verdict, final: Verdict) -> None:
     """
     if update.job.verdict != verified:
         return
+    for note in final.notes:
+        update.fire(Event("note", detail=note))
     # The report of the end takes its remarks from here.
-    update.job = update.job.with_attempt(verdict=replace(final, is_verified=True))
+    update.job = update.job.with_attempt(verdict=replace(final, is_verified=True, notes=()))
     if verified.is_verified or not update.job.policy.fetches:
         update.fire(end_by(update.job, final))
 

@@ -11,7 +11,7 @@ from tracker.core.job import JobSnapshot
 from tracker.core.public import Job
 from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
-from tracker.status import pauses, transfers
+from tracker.status import job_warnings, pauses, transfers
 from tracker.status.progress import STEPS
 from tracker.store import admission, components, faults, jobs, leases, pending, queries, reports
 
@@ -65,8 +65,10 @@ def why(
         lines = [_explain_pending(context, job, redact)]
     else:
         lines = [_explain_live(job, now)]
-    if job.policy.downloads:
-        lines += transfers.explain_downloads(context, job, redact)
+    if job.policy.downloads and job.state is State.CANCELLED and job.started_at:
+        lines.append("A cancel stops its downloads, so its files are left in its directory.")
+    if job.policy.downloads or job.policy.reviewed:
+        lines += job_warnings.of_job(context, job_id, redact)
     if fault and job.detail != redact(fault.error):
         lines.append(f"At the last try {STEPS[fault.step]}{_end_sentence(redact(fault.error))}")
     if not job.state.ended:

@@ -10,9 +10,9 @@ from sqlmodel import col, select
 from tracker.core.chunks import chunks
 from tracker.core.spec import Spec
 from tracker.core.states import Stage
-from tracker.core.transfers import WARNING_PREFIX, Direction, Transfer
+from tracker.core.transfers import Direction, Transfer
 from tracker.store import components, jobs, leases
-from tracker.store.tables import StoredDependency, StoredHistoryEntry, StoredJob
+from tracker.store.tables import StoredDependency, StoredJob
 
 
 class Waiting(NamedTuple):
@@ -60,22 +60,6 @@ def downloads_before(connection: sa.Connection, ids: Sequence[int]) -> set[tuple
         ids = list({other for query in queries for other in connection.scalars(query)} - seen)
         seen.update(ids)
     return found
-
-
-def warnings(connection: sa.Connection, ids: Sequence[int]) -> list[tuple[int, str]]:
-    """Return what did not go as expected in the downloads of these jobs' latest attempts."""
-    entry = StoredHistoryEntry
-    query = select(entry.job_id, col(entry.detail)).join(StoredJob).order_by(col(entry.id))
-    query = query.where(
-        entry.attempt == StoredJob.attempt,
-        entry.event == "note",
-        col(entry.detail).startswith(WARNING_PREFIX),
-    )
-    return [
-        (job_id, str(detail).removeprefix(WARNING_PREFIX))
-        for some in chunks(ids)
-        for job_id, detail in connection.execute(query.where(col(entry.job_id).in_(some)))
-    ]
 
 
 def set_running(connection: sa.Connection, transfers: Sequence[Transfer]) -> None:

@@ -8,8 +8,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tracker.core.job import JobSnapshot
+from tracker.core.job_warnings import Topic
 from tracker.core.spec import Spec
-from tracker.core.transfers import WARNING_PREFIX, Direction, Transfer
+from tracker.core.transfers import Direction, Transfer
 
 _MAX_WARNINGS = 10
 
@@ -74,7 +75,7 @@ class Batch:
         notes = self.notes[job_id]
         if len(notes) <= _MAX_WARNINGS:
             is_too_many = len(notes) == _MAX_WARNINGS
-            notes.append(WARNING_PREFIX + ("there are more such cases" if is_too_many else text))
+            notes.append(Topic.DOWNLOAD.note("there are more such cases" if is_too_many else text))
 
     def count(self, size: int) -> None:
         """Count bytes that have been moved, or raise `StoppedError`."""

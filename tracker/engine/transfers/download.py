@@ -4,21 +4,26 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from datetime import timedelta
 from functools import cache
+from math import inf
 from pathlib import PurePath
 from typing import NamedTuple
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
+from tracker.core.records import ExitFile
 from tracker.core.states import State
 from tracker.core.transfers import format_size, stays_inside
-from tracker.engine import kept_outputs, output_paths
-from tracker.engine.transfers.batch import Batch, Done, Later
+from tracker.engine import kept_outputs, leftovers, output_paths
+from tracker.engine.transfers.batch import Batch, Done, Failed, Later
+from tracker.hosts.base import HostDownError
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.transfers import on_host, snapshots
 from tracker.jobfiles.transfers.delivery import Delivery
 from tracker.jobfiles.transfers.on_host import RemoteFile
 from tracker.jobfiles.wrapper import job_directory
 from tracker.store import queries
+from tracker.system.files import describe
+from tracker.system.shell import CommandError
 
 _PART_BYTES, _PART_FILES = 128 * 2**20, 1000
 """Files are checked and put in place in parts of about this size, so a cut loses no more."""
@@ -31,6 +36,8 @@ class _Found(NamedTuple):
     files: set[RemoteFile]
     unusable: list[str]
     unmatched: list[str]
+    outdated: list[str]
+    """These globs match only what an earlier attempt may have left."""
 
 
 def download(context: Context, batch: Batch) -> None:
@@ -40,15 +47,45 @@ def download(context: Context, batch: Batch) -> None:
         spec = batch.specs[job.id]
         if not spec.download or _has_ended_as(job, State.CANCELLED):
             batch.results[job.id] = Done()
-    if not batch.unsettled:
-        return
-    found = _find(context, batch)
-    for job in batch.unsettled:
+    if (jobs := batch.unsettled) and (error := _try(context, batch, jobs)):
+        _narrow_down(context, batch, jobs, error)
+
+
+def _narrow_down(context: Context, batch: Batch, jobs: Sequence[JobSnapshot], error: str) -> None:
+    """Find the jobs that an error is about, by trying each half, and let the others end.
+
+    If both halves fail in the same words, the error is taken to be about all their jobs.
+    """
+    halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
+    errors = [_try(context, batch, half) if len(jobs) > 1 else error for half in halves]
+    for half, own in zip(halves, errors, strict=True):
+        if own and errors[0] == errors[1]:
+            batch.results |= {job.id: Failed(own) for job in half}
+        elif own:
+            _narrow_down(context, batch, half, own)
+
+
+def _try(context: Context, batch: Batch, jobs: Sequence[JobSnapshot]) -> str | None:
+    """Download for these jobs, and return the error, if any. An outage ends the whole batch."""
+    try:
+        _download(context, batch, jobs)
+    except (OSError, CommandError) as error:
+        if isinstance(error, HostDownError) or batch.stopping.is_set():
+            raise
+        return describe(error) if isinstance(error, OSError) else str(error)
+    return None
+
+
+def _download(context: Context, batch: Batch, jobs: Sequence[JobSnapshot]) -> None:
+    found = _find(context, batch, jobs)
+    for job in jobs:
         if found[job.id].unmatched and (later := _wait_for_slow_disk(context, job)):
             batch.results[job.id] = later
             del found[job.id]
     _deliver(context, batch, {job_id: sorted(it.files) for job_id, it in found.items()})
-    for job_id, (files, unusable, unmatched) in found.items():
+    for job_id, (files, unusable, unmatched, outdated) in found.items():
+        for glob in outdated:
+            batch.warn(job_id, leftovers.warning(glob))
         for glob in unmatched:
             batch.warn(job_id, f"the job left no file that matches {glob!r}")
         for name in unusable:
@@ -63,9 +100,12 @@ def _has_ended_as(job: JobSnapshot, state: State) -> bool:
     return job.verdict is not None and job.verdict.state is state
 
 
-def _find(context: Context, batch: Batch) -> dict[int, _Found]:
+def _find(context: Context, batch: Batch, jobs: Sequence[JobSnapshot]) -> dict[int, _Found]:
     """Return what each job has made. An upload that it has left as it was does not count."""
-    globs = dict(_expanded_globs(context, batch))
+    exits = _exits(context, batch, jobs)
+    globs = dict(_expanded_globs(context, batch, jobs, exits))
+    reruns = (job for job in jobs if job.attempt.number > 1)
+    since = {job.id: leftovers.threshold(job.attempt, exits[job.id]) for job in reruns}
     distinct = dict.fromkeys(key for own in globs.values() for key in own if stays_inside(key[1]))
     matches = on_host.find(context.host_of(batch.cluster), list(distinct))
     files_of, found = cache(_files_uploaded), {}
@@ -73,7 +113,7 @@ def _find(context: Context, batch: Batch) -> dict[int, _Found]:
         uploads = [
             files_of(context.config.state_dir, it) for it in batch.specs[job_id].upload_digests
         ]
-        found[job_id] = result = _Found(set(), [], [])
+        found[job_id] = result = _Found(set(), [], [], [])
         for directory, glob in own:
             files, unusable = matches.get((directory, glob), ((), ()))
             made = [
@@ -85,26 +125,37 @@ def _find(context: Context, batch: Batch) -> dict[int, _Found]:
             result.unusable.extend(unusable)
             if not (made or unusable):
                 result.unmatched.append(glob)
+            elif made and all(file.modified < since.get(job_id, -inf) for file in made):
+                result.outdated.append(glob)
     return found
 
 
+def _exits(
+    context: Context, batch: Batch, jobs: Sequence[JobSnapshot]
+) -> dict[int, Sequence[ExitFile]]:
+    """Read the exit files of the jobs that have run before, or whose globs have fields."""
+    files = {
+        job.id: context.files(job)
+        for job in jobs
+        if job.attempt.number > 1
+        or any(map(output_patterns.has_fields, batch.specs[job.id].download))
+    }
+    read = context.host_of(batch.cluster).perform(it.exit_files for it in files.values())
+    return {job_id: it.exits(read) for job_id, it in files.items()}
+
+
 def _expanded_globs(
-    context: Context, batch: Batch
+    context: Context,
+    batch: Batch,
+    jobs: Sequence[JobSnapshot],
+    exits: Mapping[int, Sequence[ExitFile]],
 ) -> Iterator[tuple[int, list[tuple[PurePath, str]]]]:
     """Yield each job's globs, with fields such as `%j` filled in, and the directory of each."""
-    waiting = batch.unsettled
     with context.database.read() as connection:
-        views = {job.id: job for job in queries.get(connection, [job.id for job in waiting])}
-    with_fields = {
-        job.id: context.files(job)
-        for job in waiting
-        if any(map(output_patterns.has_fields, batch.specs[job.id].download))
-    }
-    read = context.host_of(batch.cluster).perform(it.exit_files for it in with_fields.values())
-    for job in waiting:
+        views = {job.id: job for job in queries.get(connection, [job.id for job in jobs])}
+    for job in jobs:
         spec = batch.specs[job.id]
-        exits = with_fields[job.id].exits(read) if job.id in with_fields else ()
-        expand = output_paths.expander(views[job.id], job.attempt, exits)
+        expand = output_paths.expander(views[job.id], job.attempt, exits.get(job.id, ()))
         yield job.id, [(spec.directory_of(job.array_index), expand(it)) for it in spec.download]
 
 
@@ -141,7 +192,7 @@ def _deliver(context: Context, batch: Batch, files: Mapping[int, Sequence[Remote
         if not delivery.has(file)
     }
     in_order = [file for _, file in sorted(missing.values())]
-    batch.total = sum(file.size for file in in_order)
+    batch.total = batch.done + sum(file.size for file in in_order)
     # In a directory that jobs share, a file may be that of another job, which is still writing it.
     may_change = not all(spec.has_own_directory for spec in batch.specs.values())
     try:

@@ -54,6 +54,11 @@ class Names(Operation[Sequence[str]]):
     only_directories: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Modified(Operation[int]):
+    """Return the Unix time, in whole seconds, at which a file or a directory was last modified."""
+
+
 class RemoteFiles:
     """`RemoteFiles` perform operations with the same deadlines as on this machine."""
 
@@ -161,6 +166,8 @@ def _call(operation: Operation[object], index: int) -> bytes:
             return line("tracker_collect", path, pattern, str(limit), str(index))
         case Names():
             return line("tracker_list", path, "/" * operation.only_directories)
+        case Modified():
+            return line("tracker_modified", path)
         case MakeDirectory():
             umask = b"077" if operation.is_private else b'"$tracker_umask"'
             return b"tracker_make %s %s\n" % (umask, quote(path))
@@ -190,6 +197,9 @@ def _result(operation: Operation[object], replies: list[Reply], described: _Desc
             with suppress(*_NOTHING_THERE):
                 return [name.removesuffix("/") for name in _checked(path, last).fields()]
             return []
+        case Modified():
+            (seconds,) = _checked(path, last).fields()
+            return int(seconds)
         case Remove():
             with suppress(*_NOTHING_THERE):
                 _checked(path, last)

@@ -170,8 +170,10 @@ class SshHost(Host):
     ) -> LinesFound:
         return searches.search_lines(self, self._here, path, start, offset, regexes)
 
-    def search_files(self, directory: PurePath, globs: Sequence[str]) -> Sequence[str]:
-        return searches.search_files(self, directory, globs)
+    def search_files(
+        self, directory: PurePath, globs: Sequence[str], since: int | None = None
+    ) -> Sequence[str]:
+        return searches.search_files(self, directory, globs, since)
 
     @contextmanager
     def aborting(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ from tracker.hosts import scan
 from tracker.hosts.base import Host, LinesFound
 from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import Operation, Outcomes, Read, Stat
-from tracker.hosts.ssh.files import Names
+from tracker.hosts.ssh.files import Modified, Names
 
 _TURN_BYTES = 4 * scan.BLOCK
 _ANY_DEPTH = "**"
@@ -52,24 +52,33 @@ class _Lead(NamedTuple):
     parts: tuple[str, ...]
 
     @property
+    def is_complete(self) -> bool:
+        return self.parts in ((), ("",))
+
+    @property
     def operation(self) -> Operation[object]:
-        if self.parts in ((), ("",)):
+        if self.is_complete:
             return Stat(self.path)
         return Names(self.path, only_directories=len(self.parts) > 1)
 
 
-def search_files(host: Host, directory: PurePath, patterns: Sequence[str]) -> list[str]:
+def search_files(
+    host: Host, directory: PurePath, patterns: Sequence[str], since: int | None
+) -> list[str]:
     """Follow the patterns as `glob` does, with one round trip for each level of directories."""
     found: set[str] = set()
     leads = {lead for pattern in patterns for lead in _first_leads(directory, pattern)}
     while leads:
-        outcomes = host.perform(lead.operation for lead in leads)
+        times = [Modified(lead.path) for lead in leads if since and lead.is_complete]
+        outcomes = host.perform([*(lead.operation for lead in leads), *dict.fromkeys(times)])
         further: set[_Lead] = set()
         for lead in leads:
             try:
                 if isinstance(operation := lead.operation, Names):
                     further.update(_follow(lead, outcomes[operation]))
-                elif _exists(lead, outcomes):
+                elif _exists(lead, outcomes) and (
+                    not since or outcomes[Modified(lead.path)] >= since
+                ):
                     found.add(lead.pattern)
             except TimeoutError:
                 raise

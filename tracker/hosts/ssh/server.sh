@@ -167,6 +167,8 @@ tracker_collect() { # DIRECTORY PATTERN LIMIT TAG
     done
 }
 
+tracker_modified() { command -p stat -L --printf '\0%Y\0' -- "$1"; } # PATH
+
 tracker_list() { # DIRECTORY SUFFIX
     tracker_enter "$1" && printf '\0%s' *$2 ''
 }
