@@ -137,6 +137,13 @@ def test_the_workflow_names_a_profile_of_the_settings(example):
     assert job["runs-on"] in tomllib.loads(settings.text)["sources"]["gh"]["profiles"]
 
 
+@each("yaml", "docs/gitlab.md")
+def test_the_pipeline_names_a_profile_of_the_settings(example):
+    (settings,) = examples("toml", example.page)
+    (tag,) = yaml.safe_load(example.text)["test"]["tags"]
+    assert tag in tomllib.loads(settings.text)["sources"]["gl"]["profiles"]
+
+
 @each("conf", "docs/htcondor.md#following-a-pools-event-log")
 def test_the_attributes_to_log_are_ones_that_are_read(example):
     code = "".join(path.read_text() for path in ROOT.glob("tracker/schedulers/htcondor/*.py"))

@@ -42,7 +42,7 @@ def test_the_real_runner_runs_steps_while_the_daemon_is_killed(site, slurm, post
         eventually((folder / "began").exists, timeout=90)
         daemon.kill()
         seen = [daemon.communicate()[1], slurm.run("scontrol", "show", "job")]
-        seen += (file.read_bytes().decode("latin-1") for file in _spooled(slurm.folder))
+        seen += (file.read_bytes().decode("latin-1") for file in spooled(slurm.folder))
         site.write("go", "")
         eventually(lambda: any(job["conclusion"] == "success" for job in github.jobs.values()))
 
@@ -75,7 +75,7 @@ def test_the_real_runner_runs_steps_while_the_daemon_is_killed(site, slurm, post
         assert not [secret for secret in secrets if secret in "".join(seen)]
 
 
-def _spooled(folder):
+def spooled(folder):
     """Return the scripts and environments that Slurm keeps of its jobs."""
     files = [*folder.rglob("job.*/script"), *folder.rglob("job.*/environment")]
     assert files

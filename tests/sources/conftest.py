@@ -1,9 +1,10 @@
 import pytest
 
+from tests.support import fake_gitlab
 from tests.support.fake_actions import FakeActions
 from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, FakeBuildkite
 from tests.support.fake_github import TOKEN
-from tests.support.runner_nodes import GitHubNodes, install_github_runner
+from tests.support.runner_nodes import GitHubNodes, GitLabNodes, install_github_runner
 
 
 @pytest.fixture
@@ -27,6 +28,18 @@ def gh(rig, monkeypatch):
             **fake.settings(**{"runner_dir": fake.runner_dir} | more)
         )
         fake.configure()
+        yield fake
+
+
+@pytest.fixture
+def gl(rig, monkeypatch):
+    for name, token in fake_gitlab.VARIABLES.items():
+        monkeypatch.setenv(name, token)
+    with fake_gitlab.FakeGitLab(lambda: rig.now) as fake:
+        fake.runner_dir = fake_gitlab.install_runner(rig.site.folder / "gitlab-runner")
+        fake.configure = lambda **more: rig.reconfigure(**fake.settings(fake.runner_dir, **more))
+        fake.configure()
+        fake.nodes = GitLabNodes(rig, fake)
         yield fake
 
 

@@ -25,9 +25,12 @@ class Node:
         program.parent.mkdir(parents=True, exist_ok=True)
         program.write_text(f"#!/bin/bash\n[[ $1 == run ]] || {{ {version}; exit; }}\n{listener}\n")
         program.chmod(0o755)
-        parts = ("github_actions/functions.sh", "runners/runner.sh")
+        self.run("github_actions", program.parent.parent, idle, directory)
+
+    def run(self, service, argument, idle=60, directory=None):
+        parts = (f"{service}/functions.sh", "runners/runner.sh")
         script = "".join((ROOT / "tracker/sources" / part).read_text() for part in parts)
-        arguments = (directory or self.files.directory, NAME, idle, program.parent.parent)
+        arguments = (directory or self.files.directory, NAME, idle, argument)
         self.process = subprocess.Popen(
             ["bash", "-c", script, "runner.sh", *map(str, arguments)],
             cwd=self.folder,
@@ -36,8 +39,8 @@ class Node:
             text=True,
         )
 
-    def register(self):
-        self.files.give_secret(NAME, b"the-secret")
+    def register(self, secret=b"the-secret"):
+        self.files.give_secret(NAME, secret)
         self.order(Order.GO)
 
     def order(self, order):

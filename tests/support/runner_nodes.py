@@ -3,6 +3,7 @@
 It writes what tracker/sources/runners/runner.sh would, which has tests of its own.
 """
 
+import tomllib
 from pathlib import Path
 
 from tracker.status import stuck
@@ -64,17 +65,23 @@ class Nodes:
         state = "FAILED" if has_failed else "COMPLETED"
         self.rig.slurm.end(state, native_id, exit_code=256 * has_failed)
 
-
-class GitHubNodes(Nodes):
-    def __init__(self, rig, github):
-        super().__init__(rig, "gh")
-        self.github = github
-
     def listen(self, *jobs):
         """Start these jobs, and let the tracker register their runners."""
         for job in jobs:
             self.start(job)
         self.turn()
+
+    def health(self):
+        """Return the cause and the words with which `stuck` lists the source, if it does."""
+        own = f"source {self.source}"
+        items = (item for item in stuck.find(self.rig.context) if item.service == own)
+        return next(((item.cause, item.explanation) for item in items), None)
+
+
+class GitHubNodes(Nodes):
+    def __init__(self, rig, github):
+        super().__init__(rig, "gh")
+        self.github = github
 
     def take(self, job, ci_job=None):
         """Let a runner connect with its secret, and take a CI job."""
@@ -82,7 +89,19 @@ class GitHubNodes(Nodes):
         self.note(job, job="taken")
         return self.github.assign(self.name(job), ci_job)
 
-    def health(self):
-        """Return the cause and the words with which `stuck` lists the source, if it does."""
-        items = (item for item in stuck.find(self.rig.context) if item.service == "source gh")
-        return next(((item.cause, item.explanation) for item in items), None)
+
+class GitLabNodes(Nodes):
+    def __init__(self, rig, gitlab):
+        super().__init__(rig, "gl")
+        self.gitlab = gitlab
+
+    def config(self, job):
+        (runner,) = tomllib.loads(self.secret(job))["runners"]
+        assert runner["url"] == self.gitlab.root
+        return runner
+
+    def take(self, job, ci_job=None):
+        """Let a runner ask for a CI job with its token."""
+        taken = self.gitlab.assign(self.config(job)["token"], ci_job)
+        self.note(job, job=f"{taken['id']} {self.gitlab.repo_url(taken)}")
+        return taken

@@ -1,23 +1,23 @@
 """This module calls GitHub's REST API for workflow runs, their jobs, and runners."""
 
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from functools import partial
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlencode
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from tracker.clients.github import Client, NotFoundError, parse_reply
-from tracker.clients.rate_limit import RateLimiter
-from tracker.core.errors import TransientError, UnreachableError
+from tracker.clients.pages import PageCache
+from tracker.clients.rate_limit import Share
+from tracker.core.errors import TransientError
 from tracker.system.http import Reply
 
 _MAX_PAGES = 10
 """GitHub lists at most 1,000 runs with a status."""
-_MAX_CACHED = 2000
-_NOT_MODIFIED, _CONFLICT, _INVALID = 304, 409, 422
+_CONFLICT, _INVALID = 409, 422
 _DEFAULT_GROUP = 1
 _NO_COMMIT = "0" * 40
 
@@ -85,21 +85,12 @@ class _Support(_Model):
     runtime_deprecates_at: AwareDatetime | None = None
 
 
-class _Page(NamedTuple):
-    etag: str | None
-    content: Any
-    next_url: str | None
-
-
 class Actions:
-    """Each read is conditional, since GitHub does not count one that finds no change.
+    """Each read is conditional, since GitHub does not count one that finds no change."""
 
-    The rate limiter counts its requests under the name `caller`.
-    """
-
-    def __init__(self, client: Client, rate_limiter: RateLimiter, caller: str) -> None:
-        self._client, self._rate_limiter, self._caller = client, rate_limiter, caller
-        self._cache: OrderedDict[str, _Page] = OrderedDict()
+    def __init__(self, client: Client, share: Share) -> None:
+        self._client, self.share = client, share
+        self._cache = PageCache(self._get)
 
     def repository(self, repository: str) -> Repository:
         return next(self._pages(Repository, f"/repos/{repository}"))
@@ -158,21 +149,10 @@ class Actions:
         path = f"/repos/{repository}/statuses/{_NO_COMMIT}"
         self._call("POST", path, {"state": "pending"}, _INVALID)
 
-    @property
-    def has_requests_to_spare(self) -> bool:
-        return self._rate_limiter.left(self._caller) > self._rate_limiter.assured
-
-    def spend(self) -> None:
-        """Count one request, or raise `TransientError` if none is left."""
-        try:
-            self._rate_limiter.spend(self._caller)
-        except UnreachableError:
-            raise TransientError("requests_per_minute is used up") from None
-
     def _call(
         self, method: str, path: str, body: Mapping[str, Any] | None, *expected: int
     ) -> Reply:
-        self.spend()
+        self.share.spend()
         return self._client.request(method, self._client.url(path), body, expected=expected)
 
     def _pages(self, model: type[M], path: str) -> Iterator[M]:
@@ -180,24 +160,13 @@ class Actions:
         for _ in range(_MAX_PAGES):
             if url is None:
                 return
-            page = self._page(model, url)
+            page = self._cache.read(url, partial(parse_reply, model))
             yield page.content
             url = page.next_url
 
-    def _page(self, model: type[_Model], url: str) -> _Page:
-        """Fetch a page, unless it has not changed."""
-        self.spend()
-        page = self._cache.get(url)
-        headers = {"If-None-Match": page.etag} if page and page.etag else {}
-        expected = [_NOT_MODIFIED] if headers else []
-        reply = self._client.request("GET", url, None, headers=headers, expected=expected)
-        if page is None or reply.ok:
-            page = _Page(reply.headers.get("etag"), parse_reply(model, reply), reply.next_page)
-        self._cache[url] = page
-        self._cache.move_to_end(url)
-        if len(self._cache) > _MAX_CACHED:
-            self._cache.popitem(last=False)
-        return page
+    def _get(self, url: str, headers: Mapping[str, str], expected: Collection[int]) -> Reply:
+        self.share.spend()
+        return self._client.request("GET", url, None, headers=headers, expected=expected)
 
 
 def _registrations(repository: str) -> str:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from tracker.core.errors import UnreachableError
+from tracker.core.errors import TransientError, UnreachableError
 
 _WINDOW = timedelta(minutes=1)
 
@@ -48,3 +48,21 @@ class RateLimiter:
     def pause(self, length: timedelta) -> None:
         """Allow no requests for the given time."""
         self._paused_until = self._now() + length
+
+
+class Share:
+    """One caller's part of a rate limiter. Using it up does not count as an outage."""
+
+    def __init__(self, rate_limiter: RateLimiter, caller: str) -> None:
+        self._rate_limiter, self._caller = rate_limiter, caller
+
+    @property
+    def has_requests_to_spare(self) -> bool:
+        return self._rate_limiter.left(self._caller) > self._rate_limiter.assured
+
+    def spend(self) -> None:
+        """Count one request, or raise `TransientError` if none is left."""
+        try:
+            self._rate_limiter.spend(self._caller)
+        except UnreachableError:
+            raise TransientError("requests_per_minute is used up") from None

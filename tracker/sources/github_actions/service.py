@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from tracker.clients.github import Client, NoPermissionError
 from tracker.clients.github_actions import Actions, NameInUseError
-from tracker.clients.rate_limit import RateLimiter
+from tracker.clients.rate_limit import RateLimiter, Share
 from tracker.core.errors import InputError, RefusedError
 from tracker.hosts.base import Host
 from tracker.hosts.operations import Read
@@ -33,8 +33,8 @@ class GitHubService(CiService):
         self._client = Client(settings, self.http, now)
         # Listings have their own share of the requests, so that they cannot hold up a runner.
         rate_limiter = RateLimiter(settings.requests_per_minute, now)
-        self._api = Actions(self._client, rate_limiter, "runners")
-        self._listings = Actions(self._client, rate_limiter, "listings")
+        self._api = Actions(self._client, Share(rate_limiter, "runners"))
+        self._listings = Actions(self._client, Share(rate_limiter, "listings"))
         self._finder = JobFinder(self._api, settings, now)
         self._lister = JobFinder(self._listings, settings, now)
 
@@ -61,7 +61,7 @@ class GitHubService(CiService):
         return self._lister.list_jobs(expected, self.scope_of)
 
     def can_spare_a_poll(self) -> bool:
-        return self._listings.has_requests_to_spare
+        return self._listings.share.has_requests_to_spare
 
     def fetch(self, ref: JobRef) -> CiJob | None:
         return self._finder.fetch(ref)
@@ -89,7 +89,7 @@ class GitHubService(CiService):
 
     def tell(self, job: JobRef, commit: str, profile: str, problem: str | None) -> None:
         """Set a commit status, since no call fails one job or writes on its page."""
-        self._api.spend()
+        self._api.share.spend()
         self._client.set_status(
             job.repository,
             commit,

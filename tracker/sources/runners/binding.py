@@ -24,7 +24,8 @@ def with_taken_jobs(
     by_ref, by_runner = {job.ref: job for job in started}, {job.runner: job for job in started}
 
     def with_taken_job(runner: Runner) -> Runner:
-        if ref := runner.bound_to:
+        ref = runner.bound_to
+        if ref and not service.has_taken_another(runner.facts, ref):
             taken = by_ref.get(ref) or (None if runner.job.state.ended else service.fetch(ref))
         elif (taken := by_runner.get(runner.name)) is None and _may_have_taken_one(runner):
             taken = service.find_taken(runner.facts)
@@ -50,9 +51,9 @@ def descriptions(runners: Sequence[Runner], title: str) -> Iterator[Description]
         if taken and not (new := labels.of_taken(taken)).items() <= job.labels.items():
             name = printable(taken.name, LONGEST_WORD).strip() or job.name
             note = f"its runner took {title}'s job {taken.ref.id} of {taken.ref.repository}"
-            yield Description(
-                job.id, name, {**job.labels, **new}, None if runner.bound_to else note
-            )
+            is_news = runner.bound_to != taken.ref
+            kept = labels.without_taken(job.labels) if is_news else job.labels
+            yield Description(job.id, name, {**kept, **new}, note if is_news else None)
 
 
 def _may_have_taken_one(runner: Runner) -> bool:

@@ -1,5 +1,6 @@
 """The labels of a runner's job. The view `ci_jobs` reads them too."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from tracker.core.request import LONGEST_WORD, MAX_LABEL_LENGTH
@@ -37,6 +38,12 @@ def of_taken(job: CiJob) -> dict[str, str]:
     }
     link = {URL: printable(job.url, MAX_LABEL_LENGTH)} if job.url else {}
     return {name: printable(text, LONGEST_WORD) for name, text in texts.items() if text} | link
+
+
+def without_taken(labels: Mapping[str, str]) -> dict[str, str]:
+    """Return a runner's labels without those that describe the CI job that it has taken."""
+    own = (PROFILE, STARTED_FOR, SET_UP)
+    return {name: text for name, text in labels.items() if name in own or name[:3] != "ci_"}
 
 
 def _seconds(start: datetime | None, end: datetime | None) -> str | None:

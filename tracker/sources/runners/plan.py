@@ -84,7 +84,11 @@ class Plan:
         return dict(found)
 
     def _demand(self, pool: Pool) -> list[CiJob]:
-        return [job for job in self.waiting.get(pool, ()) if not job.obstacle]
+        waiting = () if self._refusal(pool) else self.waiting.get(pool, ())
+        return [job for job in waiting if not job.obstacle]
+
+    def _refusal(self, pool: Pool) -> str | None:
+        return self._listing.refused.get(pool.scope) or self._listing.blocked.get(pool.profile)
 
     def _is_settled(self, runner: Runner) -> bool:
         """Return whether the runner's job has ended, and nothing more will be learnt about it."""
@@ -125,7 +129,7 @@ class Plan:
                 kept.append(runner)
         needed, surplus, unserved = demand.balance(self._demand(pool), kept)
         self.errands += [self._errands.register(r) for r in needed if r.notes.wants_secret]
-        refusal = self._listing.refused.get(pool.scope)
+        refusal = self._refusal(pool)
         if refusal or pool.scope not in self._listing.incomplete:
             for runner in surplus:
                 self._drop(runner, refusal or f"{self._title}: no job waits for this runner")

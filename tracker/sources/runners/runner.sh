@@ -8,7 +8,8 @@
 #
 #   set_up ARGUMENT...              prepares the runner, and fails if it cannot run here
 #   run_runner SECRET ARGUMENT...   ends with `exec`; SECRET is the path of the registration
-#   job_in LINE                     sets `job` if this line of output says that a job was taken
+#   job_in LINE                     sets `job` if this line of output says that a job was taken;
+#                                   it may also reword `said`, or call `stop broken SIGNAL`
 #   end_for STATUS                  prints done, too_old, broken, or again to start it once more
 #   stop_signal                     is a variable: the signal that stops an idle runner
 

@@ -7,7 +7,6 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import ClassVar, NamedTuple
 
-from tracker.sources.base import Errand
 from tracker.system.http import Http
 
 
@@ -90,11 +89,11 @@ class Listing:
     """Jobs may be missing for these scopes, so none of their runners is taken to be needless."""
     refused: dict[str, str] = field(default_factory=dict)
     """The scopes that must not be served, such as a public repository, each with the cause."""
+    blocked: dict[str, str] = field(default_factory=dict)
+    """The profiles whose runners must not start, each with a cause that authors may be told."""
     mistakes: list[str] = field(default_factory=list)
     """The errors that will last until a person corrects the settings or the token."""
     errors: list[str] = field(default_factory=list)
-    errands: list[Errand] = field(default_factory=list)
-    """Whatever else the service needs done after this poll."""
 
 
 class CiService(ABC):
@@ -140,6 +139,10 @@ class CiService(ABC):
     @abstractmethod
     def find_taken(self, runner: RunnerFacts) -> CiJob | None:
         """Find the CI job that a runner has taken, even if that has ended, or return None."""
+
+    def has_taken_another(self, runner: RunnerFacts, first: JobRef) -> bool:
+        """Return whether a runner's output says that it has gone on to another CI job."""
+        return False
 
     @abstractmethod
     def register(self, runner: RunnerFacts) -> bytes:

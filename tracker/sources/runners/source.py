@@ -91,7 +91,9 @@ class RunnerSource(Source[S]):
         plan.serve()
         self._finals = dict(self._final_verdicts(runners, now))
 
-        problems = troubles.of_pools(plan, runners, self.cluster, is_installed=not mistakes)
+        problems = troubles.of_pools(
+            plan, listing, runners, self.cluster, is_installed=not mistakes
+        )
         due = list(notices.due(plan.waiting, problems, now))
         told = notices.Notices(service, cursor.notices)
         unsure = {it.pool for it in told.given if it.pool.scope in listing.incomplete}
@@ -112,7 +114,6 @@ class RunnerSource(Source[S]):
             errands=[
                 *([Errand(None, self._launcher.prepare)] if plan.to_submit else ()),
                 *plan.errands,
-                *listing.errands,
                 *told.errands(due, unsure | problems.keys()),
                 *(errands.clean_up(name, notes[name]) for name in notes.keys() - in_use),
             ],

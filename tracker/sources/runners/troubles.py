@@ -14,22 +14,25 @@ _MAX_SHOWN = 3
 
 
 def of_pools(
-    plan: Plan, runners: Sequence[Runner], cluster: Cluster, *, is_installed: bool
+    plan: Plan, listing: Listing, runners: Sequence[Runner], cluster: Cluster, *, is_installed: bool
 ) -> dict[Pool, str]:
     """Say why waiting will not get a pool's CI jobs a runner, for each pool of which that holds."""
-    problems = dict.fromkeys(() if is_installed else plan.waiting, "the runner is not installed")
+    problems = dict.fromkeys(() if is_installed else plan.waiting, "no usable runner is installed")
     for runner in runners:
         job = runner.job
         if job.state is State.SUBMITTED and cluster.can_never_start(job.detail or ""):
             problems[runner.pool] = f"{cluster.name} cannot start the job: {job.detail}"
-    return problems | {pool: it.why for pool, it in plan.records.items() if it.is_stopped}
+    problems |= {pool: it.why for pool, it in plan.records.items() if it.is_stopped}
+    blocked = (pool for pool in plan.waiting if pool.profile in listing.blocked)
+    return problems | {pool: listing.blocked[pool.profile] for pool in blocked}
 
 
 def of_source(
     plan: Plan, listing: Listing, mistakes: Sequence[str], now: datetime
 ) -> tuple[Trouble, str | None]:
     """Return the kind of the source's worst trouble, and the words for all of them, if any."""
-    of_settings = (*mistakes, *listing.refused.values(), *listing.mistakes)
+    blocked = (f"the profile {p} gets no runners: {why}" for p, why in listing.blocked.items())
+    of_settings = (*mistakes, *listing.refused.values(), *blocked, *listing.mistakes)
     found = [
         *((Trouble.MISCONFIGURED, words) for words in of_settings),
         *((Trouble.STOPPED, words) for words in _stoppages(plan, now)),
