@@ -23,6 +23,7 @@ TRIALS = {
     "ssh": ("benchmarks.ssh:trial", 1_000),
     "array": ("benchmarks.slurm:array", 1_000),
     "gridengine": ("benchmarks.native_arrays:on_grid_engine", 1_000),
+    "htcondor": ("benchmarks.native_arrays:on_htcondor", 1_000),
     "chain": ("benchmarks.chain:on_slurm", 20),
     "link": ("benchmarks.chain:on_local", 20),
     "sweep": ("benchmarks.sweep:trial", 10_000),
@@ -37,7 +38,7 @@ TRIALS = {
 
 The functions are named by strings, so that one trial's imports do not count as another's memory.
 """
-_AT_ONE_SIZE = ("chain", "link", "gridengine")
+_AT_ONE_SIZE = ("chain", "link", "gridengine", "htcondor")
 """These trials run only at their own size, since a larger one would add only waiting."""
 
 

@@ -12,6 +12,9 @@ from benchmarks.sites import Site, Stopwatch
 from sandboxes import output_of, start_sandbox
 
 _ON_GRID_ENGINE = Work("A sweep until released, on Grid Engine", "bare qsubs", Target(0.1, 1_000))
+_ON_HTCONDOR = Work(
+    "A sweep until released, on HTCondor", "bare condor_submits", Target(0.1, 1_000)
+)
 
 
 def on_grid_engine(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
@@ -25,8 +28,25 @@ def on_grid_engine(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
     yield Figure(_ON_GRID_ENGINE, size, ours, theirs, megabytes)
 
 
+def on_htcondor(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    (script := directory / "job.sh").write_text('#!/bin/sh\necho "$1"\n')
+    script.chmod(0o755)
+    never = "requirements=false"
+    (bare := directory / "job.sub").write_text(f"executable={script}\n{never}\nqueue\n")
+    with start_sandbox("condor"):
+        theirs = seconds(
+            lambda: [output_of("condor_submit", bare, f"arguments={n}") for n in range(size)]
+        )
+        output_of("condor_rm", "-all")
+        option = f"--scheduler-option={never}"
+        ours, megabytes = time_sweep(directory, script, size, "htcondor", "condor_release", option)
+        idle = output_of("condor_q", "-constraint", "JobStatus == 1", "-af", "ClusterId").split()
+        check(idle == idle[:1] * size, f"HTCondor has {size} procs in one cluster, none held")
+    yield Figure(_ON_HTCONDOR, size, ours, theirs, megabytes)
+
+
 def time_sweep(
-    directory: Path, script: Path, size: int, scheduler: str, release: str
+    directory: Path, script: Path, size: int, scheduler: str, release: str, *options: str
 ) -> tuple[float, float]:
     """Time a daemon from the start of `tracker submit` until its last `release` command returns.
 
@@ -36,7 +56,7 @@ def time_sweep(
     site = Site.new(directory, stopwatch.setting, scheduler=scheduler)
     with site.daemon() as pid:
         began = time.time()
-        site.run("submit", f"--param=n=1..{size}", script, "{n}")
+        site.run("submit", *options, f"--param=n=1..{size}", script, "{n}")
         site.wait_for(size, "submitted")
         return stopwatch.times[-1] - began, peak_megabytes(pid)
 

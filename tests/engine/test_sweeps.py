@@ -122,6 +122,18 @@ def test_a_limit_holds_for_a_map_that_is_split(rig):
     assert asked_for(rig) == ["0-2%2", "0%2"]
 
 
+def test_a_site_without_arrays_gets_each_task_alone(rig):
+    with rig.slurm.editing() as state:
+        state["max_array_size"] = 0
+    tasks = rig.api.submit_many([{"command": "true"}], array="3-4", output="o.%A.%2a.%j")
+    ids = [*(task.id for task in tasks), *sweep(rig, "x=a,b")]
+    for _ in range(2):
+        rig.poll()
+    assert [rig.where(job)[0] for job in ids] == ["submitted"] * 4
+    assert {rig.api.get(job).native_id for job in ids} == {"101", "102", "103", "104"}
+    assert "/o.1.04.%j" in str(rig.slurm.calls("sbatch"))
+
+
 def test_a_quota_halves_a_sweep(rig):
     sweep(rig, "x=1..8")
     rig.slurm.fail("sbatch", QUOTA, only_if="--array=0-7")

@@ -41,7 +41,7 @@ class Case(NamedTuple):
 # With these directives, qsub does what the tracker does by default.
 LIKE = "#PBS -V -W umask=027 -W sandbox=HOME\n#PBS "
 ALWAYS = {"TRACKER_JOB_ID", "TRACKER_TOKEN"}
-TASK = ("TRACKER_ARRAY_INDEX", "SLURM_ARRAY_*", "PBS_ARRAY_ID", "PBS_JOBID", "PBS_NODEFILE")
+TASK = ("TRACKER_ARRAY_INDEX", "SLURM_ARRAY_*")
 CASES = {
     "defaults": Case("", ("directory", "PWD", "umask", "mode", "variables")),
     "export": Case(LIKE),
@@ -77,7 +77,7 @@ def observe(name, side, home, statuses):
     """Return what a case's jobs printed and left, without what differs between any two jobs."""
 
     def plain(text):
-        text = re.sub(r"\d+\.pbs01[\w.]*\.org", "ID", text.replace(str(side), "SIDE"))
+        text = re.sub(r"\d+(\[\d*\])?\.pbs01[\w.]*\.org", r"ID\1", text.replace(str(side), "SIDE"))
         return re.sub(r"(?<=\.[oe])\d+", "ID", text)
 
     facts = {("", "status"): sorted(statuses)}
@@ -95,7 +95,7 @@ def run_side(request, side, submit):
     """Submit every case to a server of its own, and return the observations by case."""
     (home := side / "home").mkdir()
     pbs = Pbs(request, side)
-    pbs.configure(home=str(home), arrays=side.name.startswith("plain"))
+    pbs.configure(home=str(home))
     with Site(side) as site, pytest.MonkeyPatch.context() as patch:
         settings = {"poll_interval": "0.5s", "default_output": "scheduler"}
         site.configure(hpc=pbs.settings | settings | {"commands": pbs.commands})
@@ -113,7 +113,7 @@ def run_side(request, side, submit):
         finally:
             pbs.close()
     statuses = {name: [] for name in CASES}
-    for job in pbs["jobs"].values():
+    for job in (job for native_id, job in pbs["jobs"].items() if "[]" not in native_id):
         statuses[Path(job["Variable_List"]["PBS_O_WORKDIR"]).name].append(job["Exit_status"])
     return {name: observe(name, side, home, statuses[name]) for name in CASES}
 

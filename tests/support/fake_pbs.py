@@ -31,7 +31,8 @@ NEW_SERVER = {
     "max_queued": None,
     "json": "valid",  # This can also be "first only", or None for a release without JSON.
     "limit_status": -29,  # Releases before 22.05 give the signal's status instead.
-    "arrays": False,  # The tracker must never submit an array, so only some tests allow one.
+    "max_array_size": 10000,
+    "array_refusal": None,  # A site's hook refuses every array with this message.
     "home": pwd.getpwuid(os.getuid()).pw_dir,
     "default_queue": "workq",
     "routes": {"route": "workq", "nowhere": None},  # These routing queues have these destinations.
@@ -47,6 +48,7 @@ ERRORS = {
     "Unknown resource": 15035,
     '"-lresource=" cannot be used with "select" or "place", resource is': 15109,
     "Job rejected by all possible destinations": 15039,
+    "Array job exceeds server or queue size limit": 15107,
     "Job has finished": 15139,
     "PBS is not configured to maintain job history": 15140,
     "would exceed complex's per-user limit": 15142,
@@ -55,13 +57,14 @@ PER_CHUNK = {"ncpus", "mpiprocs", "ompthreads", "mem", "ngpus"}
 TIMES = {"ctime", "qtime", "mtime", "stime", "obittime"}
 QSUB_OPTIONS = "a:A:c:C:e:fhIj:J:k:l:m:M:N:o:p:q:r:R:S:u:v:VW:XzP:"
 ATTRIBUTES = {"-a": "Execution_Time", "-A": "Account_Name", "-j": "Join_Path", "-k": "Keep_Files"}
+NOT_IN_SUBJOBS = ("Submit_arguments", "max_run_subjobs")
 KILL_DELAY = 2
 
 
 class RefusedError(Exception):
-    def __init__(self, error, about=""):
+    def __init__(self, error, about="", number=2):
         super().__init__(f"{error}: {about}" if about else error)
-        self.status = ERRORS.get(error, 2) % 256
+        self.status = ERRORS.get(error, number) % 256
 
 
 @contextmanager
@@ -95,6 +98,38 @@ def find(server, native_id, history=False):
     return job
 
 
+def array_of(server, native_id):
+    """Return the array that has this subjob, or None."""
+    array_id, is_subjob = re.subn(r"\[\d+\]", "[]", native_id)
+    return server["jobs"].get(array_id) if is_subjob else None
+
+
+def subjobs_of(server, native_id):
+    start = native_id.partition("[")[0] + "["
+    return {
+        id_: job for id_, job in server["jobs"].items() if id_.startswith(start) and "[]" not in id_
+    }
+
+
+def as_told(server, native_id, job):
+    """Return a job as the server describes it. It makes up a subjob that it does not store."""
+    array = array_of(server, native_id)
+    if not (array and job.get("is_made_up")):
+        return job
+    told = {name: value for name, value in array.items() if name not in NOT_IN_SUBJOBS}
+    told |= {"job_state": job["job_state"], "substate": job["substate"]}
+    return told | ({} if job["job_state"] == "Q" else {"comment": "Subjob finished"})
+
+
+def finish_subjob(server, native_id):
+    job, array_id = server["jobs"][native_id], re.sub(r"\[\d+\]", "[]", native_id)
+    job["job_state"] = "X"
+    if job.get("is_made_up") or not server["history"]:
+        job.update(is_made_up=True, substate=92)
+    if all(it["job_state"] == "X" for it in subjobs_of(server, array_id).values()):
+        finish(server, array_id, 92)
+
+
 def update_state(job):
     """Work out the state of a job that is not running."""
     if job["Hold_Types"] != "n":
@@ -109,8 +144,13 @@ def update_state(job):
 def finish(server, native_id, substate, **attributes):
     now = int(time.time())
     server["jobs"][native_id].update(job_state="F", substate=substate, mtime=now, **attributes)
-    if not server["history"]:
-        del server["jobs"][native_id]
+    if native_id in server["scripts"] and array_of(server, native_id):
+        finish_subjob(server, native_id)
+        return
+    for id_ in [native_id, *subjobs_of(server, native_id)]:
+        server["jobs"][id_]["job_state"] = "F"
+        if not server["history"]:
+            del server["jobs"][id_]
 
 
 def read_options(arguments):
@@ -169,17 +209,33 @@ def qsub(server, arguments):
     if not route(server, job):
         raise RefusedError("Job rejected by all possible destinations")
     server["next_id"] += 1
-    for index in subjob_suffixes(flags):
-        native_id = f"{number}{index}.{SERVER}"
-        server["jobs"][native_id], server["scripts"][native_id] = dict(job), script
-    print(f"{number}{'[]' if '-J' in flags else ''}.{SERVER}")
+    native_id = f"{number}{'[]' if '-J' in flags else ''}.{SERVER}"
+    server["jobs"][native_id] = job
+    if "-J" in flags:
+        subjob = {name: value for name, value in job.items() if name not in NOT_IN_SUBJOBS}
+        subjob |= {"job_state": "Q", "substate": 10, "Hold_Types": "n", "is_made_up": True}
+        for id_ in (f"{number}[{index}].{SERVER}" for index in array_indices(flags)):
+            server["jobs"][id_], server["scripts"][id_] = dict(subjob), script
+    else:
+        server["scripts"][native_id] = script
+    print(native_id)
 
 
-def subjob_suffixes(flags):
-    if "-J" not in flags:
-        return [""]
-    first, last, step = re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?", flags["-J"]).groups("1")
-    return [f"[{index}]" for index in range(int(first), int(last) + 1, int(step))]
+def array_indices(flags):
+    found = re.fullmatch(r"(\d+)-(\d+)(?::(\d+))?", flags["-J"])
+    first, last, step = map(int, found.groups("1")) if found else (0, 0, 1)
+    if first >= last:
+        raise RefusedError("illegal -J value")
+    return range(first, last + 1, step)
+
+
+def check_array(server, flags):
+    if flags.get("-r") == "n":
+        raise RefusedError(" cannot submit non-rerunable Array Job")
+    if server["array_refusal"]:
+        raise RefusedError(server["array_refusal"], number=15136)
+    if len(array_indices(flags)) > server["max_array_size"]:
+        raise RefusedError("Array job exceeds server or queue size limit")
 
 
 def route(server, job):
@@ -192,8 +248,12 @@ def route(server, job):
 
 
 def check(server, flags, resources, name):
-    if ("-J" in flags and not server["arrays"]) or "-I" in flags:
-        raise NotImplementedError("the tracker must never pass these on")
+    if "-I" in flags:
+        raise NotImplementedError("the tracker must never pass this on")
+    if "-J" in flags:
+        check_array(server, flags)
+    elif "j" in flags.get("-m", ""):
+        raise RefusedError("mail option 'j' can not be used without array job")
     if not re.fullmatch(r"[A-Za-z0-9_+.-]{1,230}", name):
         raise RefusedError("illegal -N value")
     if not flags.get("-o", "").isascii():
@@ -243,7 +303,7 @@ def qstat(server, arguments):
         else:
             say(f"qstat: {error} {request[-1]}")
         status = status if found else error.status
-    jobs = {native_id: shown(job) for found in replies for native_id, job in found.items()}
+    jobs = {id_: shown(as_told(server, id_, job)) for it in replies for id_, job in it.items()}
     if "-F" in flags:
         first_only = server["json"] == "first only"
         print(as_json(dict([*jobs.items()][:1]) if first_only else jobs))
@@ -349,7 +409,10 @@ def release(server, native_id, types):
 def delete(server, native_id, _):
     if native_id in server["sessions"]:
         stop(server, native_id, substate=91)
-    else:
+    elif "[]" in native_id and (subjobs := subjobs_of(server, native_id)):
+        for id_ in [id_ for id_, job in subjobs.items() if job["job_state"] != "X"]:
+            delete(server, id_, None)
+    elif server["jobs"][native_id]["job_state"] != "X":
         finish(server, native_id, 91)
 
 
@@ -366,10 +429,23 @@ def schedule(server):
     queued = [id_ for id_ in server["scripts"] if server["jobs"].get(id_, {}).get("substate") == 10]
     for native_id in queued if server["scheduling"] else ():
         job = server["jobs"][native_id]
+        if (array := array_of(server, native_id)) and not begin_subjob(server, native_id, array):
+            continue
         job.update(job_state="R", substate=42, stime=int(time.time()), exec_host="n1/0*2+n2/0*2")
         job.update(run_count=job.get("run_count", 0) + 1, comment="Job run on (n1:ncpus=2)")
         server["sessions"][native_id] = None
         yield native_id
+
+
+def begin_subjob(server, native_id, array):
+    """Store a subjob, and return True, if its array lets it start."""
+    running = sum(it["job_state"] in "RE" for it in subjobs_of(server, native_id).values())
+    if array["job_state"] not in "QB" or running == int(array.get("max_run_subjobs", -1)):
+        return False
+    array.update(job_state="B", substate=70)
+    server["jobs"][native_id].pop("is_made_up", None)
+    server["jobs"][native_id]["queue"] = array["queue"]
+    return True
 
 
 def set_by_mom(server, native_id, directory):
@@ -498,6 +574,13 @@ def answer(server, command, arguments):
         return error.status
 
 
+def start_jobs(server, path):
+    for native_id in schedule(server):
+        quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
+        argv = [sys.executable, "-IS", __file__, path, "mom", native_id]
+        os.posix_spawn(sys.executable, argv, {}, file_actions=quiet, setsid=True)
+
+
 def main(path, command, *arguments):
     if command == "mom":
         return mom(path, *arguments)
@@ -505,10 +588,7 @@ def main(path, command, *arguments):
         return print("pbs_version = 23.06.06")
     with editing(path) as server:
         status = answer(server, command, list(arguments))
-        for native_id in schedule(server):
-            quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in (0, 1, 2)]
-            argv = [sys.executable, "-IS", __file__, path, "mom", native_id]
-            os.posix_spawn(sys.executable, argv, {}, file_actions=quiet, setsid=True)
+        start_jobs(server, path)
     return status
 
 

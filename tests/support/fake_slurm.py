@@ -61,8 +61,10 @@ def sbatch(state, arguments):
         "Command": script,
         "Comment": given.get("comment", "(null)"),
     }
+    if given.get("array") and state.get("max_array_size") == 0:
+        sys.exit("sbatch: error: Batch job submission failed: Invalid job array specification")
     state["next_id"] += 1
-    if "array" in given:
+    if given.get("array"):
         indices = []
         for span in given["array"].partition("%")[0].split(","):
             ends, _, step = span.partition(":")

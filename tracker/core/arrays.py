@@ -1,7 +1,7 @@
 """This module handles job arrays, in sbatch's notation: `0-99`, `1,3,10-20:5` or `0-999%10`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Self
@@ -61,6 +61,13 @@ def end_of(stepped: str | None) -> int | None:
     """Return where a single range is written to end. That is 7 for `2-7:4`, which has no task 7."""
     match = _RANGE.fullmatch(stepped or "")
     return int(match[2]) if match and match[2] else None
+
+
+def as_progression(numbers: Sequence[int]) -> range | None:
+    """Return the numbers as a range, if each is larger than the last by the same step."""
+    step = numbers[1] - numbers[0] if numbers[1:] else 1
+    span = range(numbers[0], numbers[-1] + 1, max(step, 1))
+    return span if len(span) == len(numbers) and list(span) == list(numbers) else None
 
 
 def as_ranges(indices: Iterable[int]) -> str:

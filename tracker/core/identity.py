@@ -58,10 +58,12 @@ def short_forms(native_id: str) -> set[str]:
     """Return the ways in which a person may type a native id.
 
     For example, `7` may stand for the task `7_1`, the proc `7.0` or the PBS job
-    `7.pbs.example.org`. Grid Engine's users write that task as `7.1`.
+    `7.pbs.example.org`. Grid Engine's users write that task as `7.1`. PBS's write `7[]` for the
+    subjob `7[1].pbs` and its siblings.
     """
-    starts = (native_id[: cut.start()] for cut in re.finditer(r"[_.]", native_id))
-    return {native_id, native_id.replace("_", "."), *starts}
+    forms = {native_id, re.sub(r"\[\d+\]", "[]", native_id)}
+    starts = (form[: cut.start()] for form in forms for cut in re.finditer(r"[_.]", form))
+    return {*forms, native_id.replace("_", "."), *starts}
 
 
 def own_records(job: JobSnapshot, records: Sequence[SchedulerRecord]) -> list[SchedulerRecord]:

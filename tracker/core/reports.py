@@ -101,4 +101,4 @@ class Ending(NamedTuple):
 def topic(event: str, before: JobSnapshot, job: JobSnapshot) -> str:
     """Return the topic under which a transition is reported."""
     reason = before.reason if event == "release" else job.reason
-    return HANDSHAKE if reason is Reason.HANDSHAKE else job.state.value
+    return HANDSHAKE if reason is Reason.HANDSHAKE or event == "withdraw" else job.state.value

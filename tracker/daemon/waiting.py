@@ -17,7 +17,7 @@ from tracker.daemon.pool import WorkerPool
 from tracker.daemon.waiter import Waiter
 from tracker.operations.control import request_action
 from tracker.status import explain
-from tracker.store import components, leases, queries, reports
+from tracker.store import components, leases, pending, queries, reports
 from tracker.store.database import DatabaseError
 
 _TICK_SECONDS = 0.1
@@ -111,9 +111,32 @@ def confirm(
 
     With `submit`, also wait until the pending jobs have been submitted.
     """
+    jobs = _confirm(context, ids, since, patience, submit=submit)
+    # To hold a task, a scheduler may have to hold its whole array, which must not be left so.
+    whole = {name for name, cluster in context.clusters.items() if not cluster.holds_single_tasks}
+    arrays = {job.array_id for job in jobs if job.array_id and job.cluster in whole}
+    if not arrays or patience.has_run_out:
+        return jobs
+    with context.database.read() as connection:
+        others = set(pending.in_handshake(connection, arrays)).difference(ids)
+    if not others:
+        return jobs
+    return _confirm(context, [*ids, *others], since, patience, submit=False)[: len(ids)]
+
+
+def _confirm(
+    context: Context, ids: Sequence[int], since: datetime, patience: Patience, *, submit: bool
+) -> list[Job]:
     asked: set[str] = set()
+    submitted: set[int] = set()
 
     def unconfirmed(jobs: Sequence[Job]) -> Sequence[Job]:
+        nonlocal since, submitted
+        # A task that has been withdrawn from its array is submitted again before the next poll.
+        if any(job.state is State.PENDING and job.id in submitted for job in jobs):
+            since = context.now()
+            asked.clear()
+        submitted = {job.id for job in jobs if job.state is not State.PENDING}
         with context.database.read() as connection:
             health = components.health(connection)
         polled = {name: h for name, h in health.items() if h.polled_at and h.polled_at > since}

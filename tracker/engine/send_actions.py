@@ -17,6 +17,7 @@ from tracker.context import ClusterSession, Context
 from tracker.core.backoff import Backoff
 from tracker.core.records import CARRYING_ON, Phase, SchedulerRecord
 from tracker.core.states import Action, Reason
+from tracker.engine import whole_arrays
 from tracker.engine.poll import Poll
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
@@ -56,7 +57,10 @@ def send_actions(session: ClusterSession, poll: Poll) -> bool:
     ):
         if session.stopping.is_set():
             break
-        native_ids = {effect: record.native_id for effect, record in records.items()}
+        if action is Action.CANCEL or session.cluster.holds_single_tasks:
+            native_ids = {effect: record.native_id for effect, record in records.items()}
+        else:
+            native_ids = whole_arrays.targets(session, poll, action, records)
         first_time |= any(not e.tries for e in _try_all(session, action, realm, native_ids))
     return first_time
 
@@ -108,7 +112,7 @@ def _try_all(
     """Make one try of each of these effects that is still wanted, and return those."""
     batches = session.lease.batches(list(native_ids))
     tries = [try_ for batch in batches for try_ in _claim(session, action, batch)]
-    _send(session, action, realm, {native_ids[try_.effect]: try_ for try_ in tries})
+    _send(session, action, realm, {try_: native_ids[try_.effect] for try_ in tries})
     return [try_.effect for try_ in tries]
 
 
@@ -129,15 +133,17 @@ def _claim(session: ClusterSession, action: Action, effects: Sequence[Waiting]) 
     return tries
 
 
-def _send(session: ClusterSession, action: Action, realm: str, tries: Mapping[str, _Try]) -> None:
-    """Run the action, and store what came of it. `tries` has each job's try, by native id."""
+def _send(session: ClusterSession, action: Action, realm: str, tries: Mapping[_Try, str]) -> None:
+    """Run the action, and store what came of it. `tries` has the native id to send for each try."""
     if not tries:
         return
-    failures = session.cluster.act(action, realm, list(tries))
+    failures = session.cluster.act(action, realm, list(dict.fromkeys(tries.values())))
     if action is Action.CANCEL:
-        _unmark_refused_cancels(session, realm, tries, failures)
+        _unmark_refused_cancels(session, realm, {id_: it for it, id_ in tries.items()}, failures)
     if failures:
-        errors = {tries[id_].effect.id: failure.message for id_, failure in failures.items()}
+        errors = {
+            it.effect.id: failures[id_].message for it, id_ in tries.items() if id_ in failures
+        }
         with session.lease.write() as connection:
             outbox.note_errors(connection, errors)
         example = next(iter(errors.values()))
@@ -182,7 +188,7 @@ def _carrying_on(session: ClusterSession, realm: str) -> set[str]:
 def _give_up_if_hopeless(
     session: ClusterSession,
     action: Action,
-    tries: Mapping[str, _Try],
+    tries: Mapping[_Try, str],
     failures: Mapping[str, ActionFailure],
 ) -> None:
     now = session.context.now()
@@ -195,7 +201,7 @@ def _give_up_if_hopeless(
         if update.job.wants(action):
             update.fire(Event("give_up"))
 
-    dead = [e.job_id for id_, (e, _) in tries.items() if is_hopeless(e, failures.get(id_))]
+    dead = [e.job_id for (e, _), id_ in tries.items() if is_hopeless(e, failures.get(id_))]
     jobs.update_locked(session.lease, dead, now, give_up)
 
 

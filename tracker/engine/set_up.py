@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -142,6 +143,8 @@ class SetUp:
             PurePath(workdir.real_path),
             tasks if is_native_array else None,
         )
+        if rows:
+            submission = replace(submission, rows=sweep.rows)
         variables = cluster.variables if is_native_array else cluster.variables.for_lone_job()
 
         if variables.native_id:

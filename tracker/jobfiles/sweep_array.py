@@ -79,6 +79,11 @@ class SweepArray:
         )
 
     @property
+    def rows(self) -> list[tuple[Spec, dict[str, str]]]:
+        """Return each row's spec, and its values for the variables in which the rows differ."""
+        return [(task.spec, self._variables_of(task)) for task in self._tasks]
+
+    @property
     def loader(self) -> str:
         """Return the shell code with which a task takes up its own row."""
         start = quote(str(self._files.shared_directory / f"rows-{self._token}-"))
@@ -128,9 +133,12 @@ class SweepArray:
         directory = str(self._files.shared_directory)
         return output_patterns.absolute(f"{stream}-{self._token}_%a.log", directory)
 
-    def _command_and_variables(self, task: Task) -> str:
+    def _variables_of(self, task: Task) -> dict[str, str]:
         variables = task.environment.variables
-        own = {name: variables[name] for name in sorted(self._own_variables) if name in variables}
+        return {name: variables[name] for name in sorted(self._own_variables) if name in variables}
+
+    def _command_and_variables(self, task: Task) -> str:
+        own = self._variables_of(task)
         if self._names_differ and self._variables.name:
             own[self._variables.name] = task.spec.name
         command = f"tracker_command=({' '.join(map(quote, task.spec.argv))})\n"

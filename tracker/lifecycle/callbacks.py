@@ -30,12 +30,12 @@ def enter(update: BaseJobUpdate, event: Event) -> None:
 
 
 def submitted(update: BaseJobUpdate, event: Event) -> None:
-    """Record that the scheduler has the job, and send any cancel that was asked for meanwhile."""
+    """Record that the scheduler has the job, and send any cancel or release that is wanted."""
     at = update.job.attempt.submitted_at or event.at or update.now
     job = update.job.with_attempt(in_flight=False, submitted_at=at)
     update.job = job._replace(deferrals=0, not_before=None)
-    if job.wants(Action.CANCEL):
-        update.effects.append(NewEffect(Action.CANCEL))
+    if job.wish and job.wish.action is not Action.HOLD:
+        update.effects.append(NewEffect(job.wish.action))
 
 
 def held(update: BaseJobUpdate, event: Event) -> None:
@@ -120,6 +120,14 @@ def retried(update: BaseJobUpdate, event: Event) -> None:
         used = job.retries_used + 1
         update.job = job._replace(retries_used=used, not_before=update.now + job.policy.delay(used))
     _leave_slot(update)
+
+
+def withdrawn(update: BaseJobUpdate, event: Event) -> None:
+    """Abandon the attempt. The job keeps its slot, and its wish or its hold, for the next one."""
+    job = update.job
+    _close_attempt(update, Outcome.ABANDONED, update.now, None)
+    _close_wish(update, EffectStatus.SUPERSEDED)
+    _make_wish(update, job.wish or Wish(Action.HOLD, Reason.USER, TRACKER))
 
 
 def reported(update: BaseJobUpdate, event: Event) -> None:

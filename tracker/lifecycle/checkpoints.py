@@ -198,7 +198,8 @@ def _fire_last_event(update: JobUpdate, goal: Checkpoint) -> None:
     trigger: Trigger
     match goal.state:
         case State.PENDING:
-            trigger = "retry"
+            is_abandoned = goal.attempt and goal.attempt.outcome is Outcome.ABANDONED
+            trigger = "withdraw" if is_abandoned and job.state is State.HELD else "retry"
         case State.HELD:
             trigger = "hold"
         case State.SUBMITTED:

@@ -14,7 +14,16 @@ TRACKER = "tracker"
 """The actor of every event that no person asked for."""
 
 Trigger = Literal[
-    "submit", "hold", "release", "start", "requeue", "finish", "fail", "cancel", "retry"
+    "submit",
+    "hold",
+    "release",
+    "start",
+    "requeue",
+    "finish",
+    "fail",
+    "cancel",
+    "retry",
+    "withdraw",
 ]
 """The names of the events that change a job's state."""
 InternalTrigger = Literal[

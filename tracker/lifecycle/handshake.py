@@ -118,6 +118,19 @@ def abandon(update: JobUpdate, watch_for: timedelta) -> None:
     _defer(update, first_is_free=True)
 
 
+def hold_with_array(update: JobUpdate) -> None:
+    """Put a waiting task in the handshake's hold again, because its array is about to be held."""
+    if update.job.state is State.SUBMITTED and update.job.wish is None:
+        update.fire(Event("hold", Reason.HANDSHAKE, "its array is held for another task"))
+
+
+def withdraw(update: JobUpdate) -> None:
+    """Close a held task's attempt, so that it is submitted again without the rest of its array."""
+    if update.job.state is State.HELD and not update.job.wants(Action.CANCEL):
+        why = "taken out of its array, which the scheduler holds and releases only as a whole"
+        update.fire(Event("withdraw", detail=why))
+
+
 def record_unseen_run(update: JobUpdate, exits: Sequence[ExitFile]) -> None:
     """Take up a submission that has run and left the queue, although its id was never stored.
 

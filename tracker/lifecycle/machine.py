@@ -29,6 +29,7 @@ _TRANSITIONS: dict[Trigger, tuple[tuple[State, ...], State, tuple[on.Callback, .
     "fail": (_LIVE, _FAILED, (on.enter, on.ended)),
     "cancel": (_LIVE, _CANCELLED, (on.enter, on.ended)),
     "retry": ((*_WITH_SCHEDULER, *_ENDED), _PENDING, (on.enter, on.retried)),
+    "withdraw": ((_HELD,), _PENDING, (on.enter, on.withdrawn)),
 }
 """Each trigger maps to the states that it leaves, the one that it enters, and its callbacks.
 

@@ -123,6 +123,11 @@ class Submission:
     """
     tasks: Mapping[int, int] = field(default_factory=dict)
     """Only a native array has these job ids, by each task's own index, in the order of `array`."""
+    rows: Sequence[tuple[Spec, Mapping[str, str]]] = ()
+    """Each of those tasks has this spec and these variables of its own, if it is a row of a sweep.
+
+    The wrapper or the launcher takes them up, so only a job that runs without either needs them.
+    """
     array_id: int | None
     environment: Mapping[str, str]
     overridden: Sequence[str]
@@ -431,7 +436,7 @@ class Scheduler(ABC, Generic[S]):
 
 
 def _destination(spec: Spec) -> object:
-    return spec.realm, spec.partition, tuple(spec.scheduler_options)
+    return spec.realm, spec.partition, spec.script, tuple(spec.scheduler_options)
 
 
 def _host_of(

@@ -101,6 +101,7 @@ def token_owners(connection: sa.Connection, tokens: Sequence[str]) -> dict[str, 
     outcome = col(StoredAttempt.outcome)
     is_replaced = outcome.is_not(None) & (
         col(StoredAttempt.native_id).is_(None)
+        | (outcome == Outcome.ABANDONED)
         | (col(StoredAttempt.number) < StoredJob.attempt)
         | (col(StoredJob.state) == State.PENDING)
     )

@@ -106,6 +106,18 @@ def with_no_turn(connection: sa.Connection, cluster: str, job_ids: Sequence[int]
     }
 
 
+def in_handshake(connection: sa.Connection, array_ids: Collection[int]) -> list[int]:
+    """Return the tasks of these arrays that still wait for the release of the handshake's hold."""
+    query = select(StoredJob.id).where(
+        StoredJob.state == State.HELD, StoredJob.reason == Reason.HANDSHAKE
+    )
+    return [
+        job_id
+        for ids in chunks(list(array_ids))
+        for job_id in connection.scalars(query.where(col(StoredJob.array_id).in_(ids)))
+    ]
+
+
 def held_tasks(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
     """Count, by array, the active jobs that are held, and so do not count against its limit."""
     return _count_by_array(

@@ -109,7 +109,9 @@ def _with_native_id(
         .group_by(col(StoredAttempt.native_id))
         .correlate(None)
     )
-    beginnings = (_native_id_starts_with(connection, native_id + mark) for mark in "_.")
+    number = native_id.partition("[]")[0]  # PBS writes an array as `7[]` or `7[].server`.
+    starts = (f"{native_id}_", f"{native_id}.", f"{number}[")
+    beginnings = (_native_id_starts_with(connection, start) for start in starts)
     for match in (col(StoredAttempt.native_id) == native_id, *beginnings):
         if connection.scalar(query.where(match).limit(1)):
             return col(StoredJob.id).in_(query.where(match))

@@ -66,7 +66,7 @@ class Pbs(Backend):
         eventually(lambda: not self["sessions"])
 
     def live_ids(self):
-        return [id_ for id_, job in self["jobs"].items() if job["job_state"] != "F"]
+        return [id_ for id_, job in self["jobs"].items() if job["job_state"] not in "FX"]
 
     def submit(self, script, name):
         return self.run("qsub", "-N", name, script)

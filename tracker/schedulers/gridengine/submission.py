@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
+from tracker.core.arrays import as_progression
 from tracker.schedulers.base import Submission
 from tracker.schedulers.gridengine import resources, syntax
 from tracker.schedulers.gridengine.listings import TOKEN_KEY
@@ -84,7 +85,5 @@ def job_name(name: str) -> str:
 
 def as_range(indices: Sequence[int]) -> str | None:
     """Return sorted indices in the notation of `-t`, or None if that cannot express them."""
-    first, last = indices[0], indices[-1]
-    step = indices[1] - first if indices[1:] else 1
-    fits = first > 0 and step > 0 and list(indices) == list(range(first, last + 1, step))
-    return f"{first}-{last}:{step}" if fits else None
+    span = as_progression(indices)
+    return f"{span[0]}-{span[-1]}:{span.step}" if span and span[0] > 0 else None

@@ -24,6 +24,7 @@ from tracker.core.records import (
     TryLater,
 )
 from tracker.core.request import Request
+from tracker.core.spec import Spec
 from tracker.core.states import Action
 from tracker.core.validation import Argv, Strict
 from tracker.hosts import streams
@@ -50,6 +51,7 @@ from tracker.schedulers.commands import (
 from tracker.schedulers.htcondor import ads, event_records, queued_jobs, responses
 from tracker.schedulers.htcondor import submission as submit_file
 from tracker.schedulers.htcondor.attributes import Attributes
+from tracker.schedulers.htcondor.procs import NotAlikeError
 from tracker.schedulers.htcondor.queued_jobs import QueuedJob
 from tracker.schedulers.htcondor.syntax import is_description
 from tracker.schedulers.ids import IdFormat
@@ -64,8 +66,10 @@ _IDS = IdFormat(
     adoptable=re.compile(rf"{responses.ID_NUMBER}(\.{responses.ID_NUMBER})?", re.ASCII),
 )
 _IDS_PER_COMMAND = 2000
+_USUAL_LARGEST_ARRAY = 10_000
+"""condor_submit takes a fraction of the usual `command_timeout` for this many procs."""
 _LARGEST_KEPT_FILE = 2**16
-"""A larger submit file is removed after use, because each task of an array has its own copy."""
+"""A larger submit file is removed after use, because an array may have many submissions."""
 _HELD_JOB = "executable = /bin/true\ntransfer_executable = false\nhold = true\nqueue\n"
 _NO_HISTORY = re.compile(
     r"HISTORY is unset|No history file is defined|history (is|has been) disabled"
@@ -108,7 +112,10 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
     action_commands = _ACTION_COMMANDS
     query_commands = ("condor_q", "condor_history")
     server_variables = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
-    variables = SchedulerVariables(native_id=submit_file.NATIVE_ID)
+    variables = SchedulerVariables(
+        task=submit_file.PROC, native_id=submit_file.NATIVE_ID, is_id_of_task=True
+    )
+    splits_arrays = True
 
     @cached_property
     def user(self) -> str:
@@ -151,9 +158,28 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
     def reads_arguments(self, script: Script) -> bool:
         return is_description(script.text)
 
+    def largest_array(self, realm: str) -> int:
+        return self.settings.max_array_size or _USUAL_LARGEST_ARRAY
+
+    def can_be_array(self, spec: Spec, script: Script | None, indices: Sequence[int]) -> bool:
+        try:
+            return submit_file.can_be_array(spec, script, indices)
+        except InputError:  # Each task's own submission reports this.
+            return False
+
+    def limits_array(self, spec: Spec) -> bool:
+        """HTCondor's limit keeps procs out of the queue, where the handshake must find them."""
+        return False
+
+    def number_tasks(self, indices: Sequence[int]) -> Sequence[int]:
+        return range(len(indices))
+
+    def task_id(self, native_id: str, index: int) -> str:
+        return f"{native_id.partition('.')[0]}.{index}"
+
     def command_for(self, submission: Submission) -> Sequence[str]:
-        path = submission.wrapper.with_suffix(".sub")
-        return [*self.settings.commands.condor_submit, "-terse", "-maxjobs", "1", str(path)]
+        path, procs = submission.wrapper.with_suffix(".sub"), str(len(submission.tasks) or 1)
+        return [*self.settings.commands.condor_submit, "-terse", "-maxjobs", procs, str(path)]
 
     def submit(self, submission: Submission) -> SubmitResult:
         """Submit the job on hold, in another way if condor_submit says that it spools the job.
@@ -284,13 +310,15 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
             self.host.do(Write(path, encode_text(file.text)))
         except InputError as error:
             return Rejected(str(error))
+        except NotAlikeError as error:
+            return TryLater(str(error), max_tasks=1)
         except CommandError as error:
             return TryLater(str(error), outage=True)
         except OSError as error:
             return not_set_up(error)
         result = self.run_submit_command(
             self.command_for(submission),
-            responses.to_submission,
+            partial(responses.to_submission, procs=len(submission.tasks) or 1),
             env=submit_file.environment(submit_file.job_variables(submission), self.environment),
             cwd=submission.spec.workdir,
             # condor_submit creates the job's log and output files, with its own umask.
@@ -304,16 +332,22 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
         return result
 
     def _link_output(self, submission: Submission, native_id: str) -> None:
-        """Make the job's default output a link to its real one, for `logs` and verifications."""
-        task = (str(submission.array_id), submission.array.indices[0]) if submission.array else None
-        link = output_patterns.expand(
-            submission.default_output, own_id=native_id, name="", user="", hosts=None, task=task
-        )
+        """Make each job's default output a link to its real one, for `logs` and verifications."""
+        indices = submission.array.indices if submission.array else ()
+        whole, links = native_id.partition(".")[0] if submission.tasks else native_id, []
         try:
-            for ad in self._queue(_among([native_id]), ("ClusterId", "ProcId", "Iwd", "Out")):
+            for ad in self._queue(_among([whole]), ("ClusterId", "ProcId", "Iwd", "Out")):
+                link = submission.default_output
+                index = indices[ad.number("procid") or 0] if indices else None
+                task = None if index is None else (str(submission.array_id), index)
+                link = output_patterns.expand(
+                    link, own_id="", name="", user="", hosts=None, task=task
+                )
                 output = PurePath(ad.text("iwd") or "/", ad.text("out") or os.devnull)
                 if output != PurePath(link):
-                    self.host.do(Link(PurePath(link), output))
+                    links.append(Link(PurePath(link), output))
+            for batch in chunks(links):
+                self.host.perform(batch).check()
         except (QueryFailedError, OSError, HostDownError) as error:
             log.warning("query_failed", job=submission.job_id, cluster=self.name, error=error)
 

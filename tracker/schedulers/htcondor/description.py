@@ -106,6 +106,12 @@ class Description:
         value = self._resolve(self._commands.get(name, ""))
         return None if re.search(r"\$\w*\(|\0", value) else value or None
 
+    def as_written(self, name: str) -> str | None:
+        """Return a command's value with its macros, or None if that is not one certain line."""
+        value = self._commands.get(name, "")
+        is_certain = _UNCERTAIN not in value and "\n" not in value and len(value) < _LONGEST_VALUE
+        return value if is_certain else None
+
     def is_true(self, name: str) -> bool:
         return (self.get(name) or "").lower() in ("true", "yes", "t", "y", "1")
 

@@ -1,6 +1,6 @@
 """This module makes a description refer to the task's index where it names the job's `ProcId`.
 
-Each task is a submission of its own, so HTCondor gives every one of them the `ProcId` 0.
+HTCondor numbers each submission's procs from 0, even if it has only some of the tasks.
 """
 
 import re

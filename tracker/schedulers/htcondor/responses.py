@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
 from tracker.schedulers.base import ActionFailure
@@ -17,6 +18,7 @@ from tracker.system.shell import Result
 ID_NUMBER = r"\d{1,10}"
 """This pattern matches a `ClusterId` or a `ProcId`, each of which is a 32-bit integer."""
 _ID = re.compile(rf"^({ID_NUMBER}\.{ID_NUMBER}) - \1$", re.MULTILINE | re.ASCII)
+_TOO_MANY_PROCS = r"^Number of submitted jobs would exceed MAX_JOBS_PER_SUBMISSION"
 _QUOTA = r"^Number of submitted jobs would exceed MAX_JOBS_(SUBM|PER_OWNER)"
 _NOT_SENT = (
     r"^ERROR: (Can't find address of|Failed to connect to (local )?queue manager)"
@@ -51,11 +53,19 @@ _ACTION_ERRORS = ActionErrors(
 )
 
 
-def to_submission(result: Result) -> SubmitResult:
-    """Classify the response of `condor_submit -terse`, which prints its first and last id."""
-    printed_ids = [Accepted(id_) for id_ in _ID.findall(result.stdout)]
+def to_submission(result: Result, procs: int = 1) -> SubmitResult:
+    """Classify the response of `condor_submit -terse`, which prints its first and last id.
+
+    The id of a cluster with several procs is that of its first.
+    """
+    ids, rules = _ID.findall(result.stdout), list(_SUBMIT_RULES)
+    if procs > 1:
+        whole = rf"(?am)^({ID_NUMBER})\.0 - \1\.{procs - 1}$"
+        ids = [f"{cluster}.0" for cluster in re.findall(whole, result.stdout)]
+        rules.insert(0, SubmitRule(partial(TryLater, max_tasks=procs // 2), stderr=_TOO_MANY_PROCS))
+    printed_ids = list(map(Accepted, ids))
     return classify_submission(
-        result, _SUBMIT_RULES, printed_ids=printed_ids, if_no_id="no job id was given"
+        result, rules, printed_ids=printed_ids, if_no_id="no job id was given"
     )
 
 

@@ -3,23 +3,25 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
+from tracker.core.spec import Spec
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import TOKEN_PREFIX
 from tracker.schedulers.base import NativeOptions, Submission
-from tracker.schedulers.htcondor import ads, queued_jobs
+from tracker.schedulers.htcondor import ads, procs, queued_jobs
 from tracker.schedulers.htcondor.description import Description
 from tracker.schedulers.htcondor.queued_jobs import QueuedJob
 from tracker.schedulers.htcondor.renumbering import INDEX
 from tracker.schedulers.htcondor.syntax import as_command, is_description, statements
 from tracker.schedulers.slurm.options import array_in
 
-NATIVE_ID = "TRACKER_NATIVE_ID"
+NATIVE_ID, PROC = "TRACKER_NATIVE_ID", "TRACKER_PROC_ID"
 
 ListJobs = Callable[[str], Sequence[QueuedJob]]
 """Such a function gives a description to a dry run of condor_submit, and returns its jobs."""
@@ -31,7 +33,7 @@ _HANDSHAKE_COMMANDS = (
 )
 _GUARDED_COMMANDS = ("periodic_release", "periodic_remove")
 """HTCondor evaluates these expressions, and no other periodic ones, for a job that is held."""
-_ROW, _STEP = "TrackerRow", "TrackerStep"
+_ROW, _STEP, _JOB_ID = "TrackerRow", "TrackerStep", "TrackerJobId"
 _NEEDS_A_ROW = f"My.{_ROW} = $INT({_ROW})"
 """This option is stored with a job that a dry run has listed.
 
@@ -84,7 +86,7 @@ def interpret(
     if count > 1:
         if (description.get("universe") or "").lower() == "parallel":
             raise InputError(
-                "the tracker submits each proc alone, so a parallel job must have only one; "
+                "the tracker may submit a proc alone, so a parallel job must have only one; "
                 "use a plain `queue` with machine_count"
             )
         array = f"0-{count - 1}%{description.get('max_materialize') or ''}"
@@ -105,11 +107,27 @@ def interpret(
 
 
 class SubmitFile(NamedTuple):
-    """A `SubmitFile` is the description that submits one job."""
+    """A `SubmitFile` is the description that submits one job, or one native array."""
 
     text: str
     has_unknown_output: bool
     """This flag is true if only HTCondor can work out the name of the job's output file."""
+
+
+def can_be_array(spec: Spec, script: Script | None, indices: Sequence[int]) -> bool:
+    """Return whether these tasks can be the procs of one cluster."""
+    text = _description_text(script)
+    macros = _macros(spec.argv[2:]) if text else []
+    if spec.sweep_name:  # Each row has its own values.
+        macros = [f"{macro.partition(' ')[0]} = $(TrackerValue)" for macro in macros]
+    description = Description.parse(text, macros, spec.scheduler_options)
+    is_sweep = bool(text and spec.sweep_name)
+    return (
+        len(indices) > 1
+        and not (is_sweep and description.queue.kind)
+        and all(map(_suits_procs, filter(None, (spec.output, spec.error))))
+        and procs.can_share_cluster(description, indices, is_sweep=is_sweep)
+    )
 
 
 def describe(submission: Submission, list_jobs: ListJobs, *, spooled: bool) -> SubmitFile:
@@ -118,49 +136,145 @@ def describe(submission: Submission, list_jobs: ListJobs, *, spooled: bool) -> S
     The tracker's commands follow the user's, because the last value of each command counts.
     `spooled` says that condor_submit is run with `-spool` or `-remote`.
     """
+    text = _description_text(submission.script)
+    if text and submission.rows:
+        return _describe_sweep(submission, text, spooled=spooled)
     spec = submission.spec
-    text = submission.script.text if submission.script else None
-    text = text if text and is_description(text) else None
     macros = _macros(spec.argv[2:]) if text else ()
-    index = submission.array.indices[0] if submission.array else 0
-    job = QueuedJob(statement=0, row=0, step=index, process=index)
-    if text and _NEEDS_A_ROW in spec.scheduler_options:
-        options = [option for option in spec.scheduler_options if option != _NEEDS_A_ROW]
-        jobs = list_jobs(queued_jobs.marked([*macros, *statements(text)], options))
-        if index >= len(jobs):
-            raise InputError(f"the description no longer queues a job with the index {index}")
-        job = jobs[index]
-    description = Description.parse(text, macros, spec.scheduler_options, job.statement)
+    indices = list(submission.tasks or (submission.array.indices if submission.array else [0]))
+    jobs = _jobs_at(indices, text, macros, spec.scheduler_options, list_jobs)
+    description = Description.parse(text, macros, spec.scheduler_options, jobs[0].statement)
+    commands = _commands(submission, description, {}, is_file=bool(text), spooled=spooled)
+    end = description.queue.for_one_job(jobs[0].row)
+    if submission.tasks:
+        each = description.queue.jobs_per_item or 1
+        places = [job.row * each + job.step for job in jobs]
+        if not (end := procs.queue_statement(description, places) or ""):
+            raise procs.NotAlikeError("no queue statement has just these jobs")
+    lines = _lines(submission, description, commands, jobs, is_file=bool(text))
+    is_unknown = bool(text) and "output" in description and not spec.output
+    return SubmitFile("\n".join([*lines, end, ""]), is_unknown)
 
+
+def _describe_sweep(submission: Submission, text: str, *, spooled: bool) -> SubmitFile:
+    """Return a description with a proc for each row of a sweep, or raise `NotAlikeError`."""
+    options, by_row = submission.spec.scheduler_options, procs.RowValues()
+    each_macros = [
+        [it.partition(" = ") for it in _macros(spec.argv[2:])] for spec, _ in submission.rows
+    ]
+    if len({tuple(name for name, _, _ in macros) for macros in each_macros}) > 1:
+        raise procs.NotAlikeError("the rows define different macros")
+    shared_macros = [
+        f"{same[0][0]} = {by_row.reference([value for _, _, value in same])}"
+        for same in zip(*each_macros, strict=True)
+    ]
+    each_commands = [
+        _commands(
+            replace(submission, spec=spec),
+            Description.parse(text, _macros(spec.argv[2:]), options),
+            variables,
+            is_file=True,
+            spooled=spooled,
+        )
+        for spec, variables in submission.rows
+    ]
+    commands = {}
+    for name in dict.fromkeys(name for own in each_commands for name in own):
+        values = [own.get(name) for own in each_commands]
+        # A command can refer to its own earlier value only where it is written.
+        if len(set(values)) > 1 and any(f"$({name}:" in str(value) for value in values):
+            raise procs.NotAlikeError(f"the rows need different values for {name}")
+        commands[name] = by_row.reference(values)
+    description = Description.parse(text, shared_macros, options)
+    jobs = _plain_jobs(list(submission.tasks))
+    lines = _lines(submission, description, commands, jobs, is_file=True)
+    lines = [*lines, *by_row.definitions, f"queue {len(jobs)}", ""]
+    is_unknown = "output" in description and not submission.spec.output
+    return SubmitFile("\n".join(lines), is_unknown)
+
+
+def _description_text(script: Script | None) -> str | None:
+    return script.text if script and is_description(script.text) else None
+
+
+def _suits_procs(pattern: str) -> bool:
+    """Return whether a file name pattern serves the procs of a cluster as it serves single jobs."""
+    fields = [it for it in output_patterns.parts(pattern) if isinstance(it, output_patterns.Field)]
+    letters = {field.letter for field in fields}
+    is_shared = "J" in letters and not letters & {"a", "j"}
+    return not (is_shared or any(field.letter == "j" and field.width for field in fields))
+
+
+def _plain_jobs(indices: Sequence[int]) -> list[QueuedJob]:
+    return [QueuedJob(statement=0, row=0, step=index, process=index) for index in indices]
+
+
+def _jobs_at(
+    indices: Sequence[int],
+    text: str | None,
+    macros: Sequence[str],
+    options: Sequence[str],
+    list_jobs: ListJobs,
+) -> list[QueuedJob]:
+    """Return the description's jobs that have these indices."""
+    if not (text and _NEEDS_A_ROW in options):
+        return _plain_jobs(indices)
+    options = [option for option in options if option != _NEEDS_A_ROW]
+    jobs = list_jobs(queued_jobs.marked([*macros, *statements(text)], options))
+    if (last := max(indices)) >= len(jobs):
+        raise InputError(f"the description no longer queues a job with the index {last}")
+    return [jobs[index] for index in indices]
+
+
+def _commands(
+    submission: Submission,
+    description: Description,
+    variables: Mapping[str, str],
+    *,
+    is_file: bool,
+    spooled: bool,
+) -> dict[str, object]:
+    """Return the tracker's commands. `variables` are those that a row of a sweep has to itself."""
     from_tracker = (
-        _commands_for_description(submission, description)
-        if text
+        _commands_for_description(submission, description, variables)
+        if is_file
         else _commands_for_wrapper(submission, description)
     )
     from_tracker |= _resource_commands(submission, description)
     from_tracker |= _handshake_commands(submission, description, spooled=spooled)
-    if spec.time_seconds:
+    if seconds := submission.spec.time_seconds:
         own = "$(periodic_remove:false)" if "periodic_remove" in description else None
-        from_tracker |= _time_limit_commands(
-            spec.time_seconds, from_tracker.get("periodic_remove", own)
-        )
+        from_tracker |= _time_limit_commands(seconds, from_tracker.get("periodic_remove", own))
     commands = {name: value for name, value in from_tracker.items() if value is not None}
     for name in description.item_variables & commands.keys():
         raise InputError(f"the queue statement sets {name}, and so does an option of the tracker")
-    # The numbers come last, because condor_submit decides each `if` before it numbers any job.
-    commands |= {INDEX: job.process, _STEP: job.step, _ROW: job.row}
+    return commands
+
+
+def _lines(
+    submission: Submission,
+    description: Description,
+    commands: Mapping[str, object],
+    jobs: Sequence[QueuedJob],
+    *,
+    is_file: bool,
+) -> list[str]:
+    """Return the whole description, up to its `queue` statement."""
     # The description may define `Step` and `SUBMIT_FILE` for purposes of its own.
     defaults: dict[str, object] = {INDEX: 0, _STEP: 0, "Step": f"$({_STEP})"}
-    if text and spec.script:
-        defaults |= {"SUBMIT_FILE": _escape_text(PurePath(spec.script).name)}
-    lines = [
+    if is_file and submission.spec.script:
+        defaults |= {"SUBMIT_FILE": _escape_text(PurePath(submission.spec.script).name)}
+    # The numbers come last, because condor_submit decides each `if` before it numbers any job.
+    numbers = procs.number(INDEX, [job.process for job in jobs])
+    numbers |= procs.number(_STEP, [job.step for job in jobs])
+    numbers |= procs.number(_ROW, [job.row for job in jobs])
+    if is_file and submission.tasks:
+        numbers |= procs.number(_JOB_ID, list(submission.tasks.values()))
+    return [
         *(f"{name} = {value}" for name, value in defaults.items()),
         *description.lines,
-        *(f"{name} = {value}" for name, value in commands.items()),
-        description.queue.for_one_job(job.row),
+        *(f"{name} = {value}" for name, value in (*commands.items(), *numbers.items())),
     ]
-    is_unknown = bool(text) and "output" in description and not spec.output
-    return SubmitFile("\n".join([*lines, ""]), is_unknown)
 
 
 def environment(submitter: Mapping[str, str], from_tracker: Mapping[str, str]) -> dict[str, str]:
@@ -226,7 +340,10 @@ def _macros(args: Sequence[str]) -> list[str]:
 
 def _commands_for_wrapper(submission: Submission, description: Description) -> dict[str, object]:
     """Return the commands that run a script or a program in the wrapper."""
-    streams = _escape_path(str(submission.scheduler_log.with_suffix(".out")))
+    streams = (
+        f"{_escape_path(str(submission.scheduler_log.with_suffix('')))}{_proc(submission)}.out"
+    )
+    proc = f" {PROC}=$(ProcId)" if submission.tasks else ""
     workdir = submission.spec.workdir
     return {
         "executable": _escape_path(str(submission.wrapper)),
@@ -234,7 +351,7 @@ def _commands_for_wrapper(submission: Submission, description: Description) -> d
         "should_transfer_files": None if "should_transfer_files" in description else "NO",
         # The wrapper enters the work directory itself, so "/" will do if the path cannot be given.
         "initialdir": "/" if _UNESCAPABLE_IN_PATH.search(workdir) else _escape_path(workdir),
-        "environment": f'"{NATIVE_ID}=$(ClusterId).$(ProcId)"',
+        "environment": f'"{NATIVE_ID}=$(ClusterId).$(ProcId){proc}"',
         # With -spool, HTCondor would keep the job for ten days, for output that it does not have.
         "leave_in_queue": None if "leave_in_queue" in description else "false",
         "output": streams,
@@ -243,7 +360,7 @@ def _commands_for_wrapper(submission: Submission, description: Description) -> d
 
 
 def _commands_for_description(
-    submission: Submission, description: Description
+    submission: Submission, description: Description, variables: Mapping[str, str]
 ) -> dict[str, object]:
     """Return the commands to add to a user's own description file.
 
@@ -266,11 +383,17 @@ def _commands_for_description(
     # Errors share only an output that the tracker chose. The description's own may hold data.
     is_shared = bool(output) or "output" not in description
     commands: dict[str, object] = {
-        "TrackerOutput": _translate_pattern(submission.default_output, submission),
+        "TrackerOutput": _translate_pattern(submission.default_output, submission, "Process"),
         "output": output or "$(output:$(TrackerOutput))",
         "error": error or ("$(error:$(output))" if is_shared else None),
         "getenv": passed if getenv and not description.is_true("getenv") else None,
     }
+    if submission.tasks:  # `getenv` would give every proc the same values.
+        if any(_UNESCAPABLE.search(value) for value in variables.values()):
+            raise procs.NotAlikeError("a row's variable has `$$` or several lines")
+        own = {name: value.replace("$", "$(DOLLAR)") for name, value in variables.items()}
+        own |= {"TRACKER_JOB_ID": f"$({_JOB_ID})", "TRACKER_ARRAY_INDEX": f"$({INDEX})"}
+        commands["environment"] = procs.environment_command(description, own)
     for name, given in (("output", output), ("error", error), ("getenv", None)):
         if name in description.item_variables and not given:
             del commands[name]
@@ -302,7 +425,8 @@ def _handshake_commands(
     submission: Submission, description: Description, *, spooled: bool
 ) -> dict[str, object]:
     """Return the commands that submit the job on hold, with its token and a log of its own."""
-    notes = [f"{TOKEN_PREFIX}{submission.token}"]
+    token = submission.token + _proc(submission)
+    notes = [f"{TOKEN_PREFIX}{token}"]
     if "submit_event_notes" in description:
         notes.insert(0, "$(submit_event_notes:)")
     if "success_exit_code" in description:  # The event for a job's end does not have this code.
@@ -321,7 +445,7 @@ def _handshake_commands(
         "hold": "false" if spooled else "true",
         "My.JobStatusOnRelease": ads.HELD if spooled else None,
         "My.NumHolds": -1 if hides_hold else None,
-        f"My.{ads.TOKEN}": f'"{submission.token}"',
+        f"My.{ads.TOKEN}": f'"{token}"',
         "TrackerSuccess": "$(success_exit_code:0)" if "success_exit_code" in description else None,
         "submit_event_notes": None
         if "submit_event_notes" in description.item_variables
@@ -339,20 +463,31 @@ def _handshake_commands(
     }
 
 
+def _proc(submission: Submission) -> str:
+    """Return the ending that makes a token or a name each proc's own, if there are several."""
+    return "_$(Process)" if submission.tasks else ""
+
+
 def _identity_variables(submission: Submission) -> dict[str, str]:
     task = {"TRACKER_ARRAY_INDEX": str(submission.array.indices[0])} if submission.array else {}
     return {"TRACKER_JOB_ID": str(submission.job_id), **task}
 
 
-def _translate_pattern(pattern: str, submission: Submission) -> str:
-    """Turn a file name pattern into a path with HTCondor's macros."""
+def _translate_pattern(pattern: str, submission: Submission, index: str = INDEX) -> str:
+    """Turn a file name pattern into a path with HTCondor's macros.
+
+    In a native array, `%a` becomes the macro that `index` names.
+    """
     task = (str(submission.array_id), submission.array.indices[0]) if submission.array else None
     words = []
     for part in output_patterns.parts(pattern):
         if isinstance(part, str):
             words.append(_escape_path(part))
         elif part.letter == "j":
-            words.append(f"$INT(ClusterId,%0{max(part.width - 2, 1)}d).0")
+            proc = "$(Process)" if submission.tasks else 0
+            words.append(f"$INT(ClusterId,%0{max(part.width - 2, 1)}d).{proc}")
+        elif part.letter == "a" and submission.tasks:
+            words.append(f"$INT({index},%0{max(part.width, 1)}d)")
         elif part.letter == "J" or (part.letter == "A" and not task):
             words.append(f"$INT(ClusterId,%0{max(part.width, 1)}d)")
         elif part.letter == "N":

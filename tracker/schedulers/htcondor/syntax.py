@@ -69,6 +69,19 @@ class Queue(NamedTuple):
         """Return whether the items come from files or a command, and not from the statement."""
         return self.kind == "matching" or (self.kind == "from" and not self.items.startswith("("))
 
+    @property
+    def jobs_per_item(self) -> int | None:
+        """Return the count before the items' variables, or None unless that is a plain number."""
+        parts = _ITEMS.fullmatch(self.arguments)
+        words = re.findall(r"[^\s,]+", parts["head"] if parts else "")
+        count = " ".join(word for word in words if word not in self.variables) or "1"
+        return int(count) if re.fullmatch(r"[0-9]{1,9}", count) else None
+
+    def for_rows(self, rows: range) -> str:
+        """Return a statement that queues all the jobs of the items with these numbers."""
+        head = f"queue {self.jobs_per_item} {','.join(self.variables)} {self.kind}"
+        return f"{head} [{rows.start}:{rows.stop}:{rows.step}] {self.items}"
+
     def for_one_job(self, row: int) -> str:
         """Return a statement that queues one job, for the item with this number."""
         if not self.kind:

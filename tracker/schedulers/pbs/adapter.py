@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from pydantic import Field
 
+from tracker.core.arrays import as_progression
 from tracker.core.errors import InputError
 from tracker.core.records import AdoptableJob, Phase, Rejected, SchedulerRecord, SubmitResult
 from tracker.core.request import Request, Word
@@ -27,12 +28,13 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings
 from tracker.schedulers.ids import IdFormat
-from tracker.schedulers.pbs import options, output, records, resources, responses, routing
+from tracker.schedulers.pbs import options, output, records, resources, responses, routing, subjobs
 from tracker.schedulers.pbs import submission as qsub
 from tracker.schedulers.pbs.output import Attributes, NoHistoryError
 
 _IDS = IdFormat(re.compile(output.ID), "a PBS job, such as 7, 7.server, 7[] or 7[1]")
 _IDS_PER_QUERY = 1000
+_USUAL_LARGEST_ARRAY = 10_000
 _ACTION_COMMANDS = {
     Action.CANCEL: ActionCommand("qdel"),
     Action.HOLD: ActionCommand("qhold", ["-h", "u"]),
@@ -70,7 +72,11 @@ class Pbs(CommandScheduler[PbsSettings]):
     action_commands = _ACTION_COMMANDS
     query_commands = ("qselect", "qstat")
     server_variables = ("PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER")
-    variables = SchedulerVariables(native_id="PBS_JOBID")
+    variables = SchedulerVariables(
+        task="PBS_ARRAY_INDEX", name="PBS_JOBNAME", native_id="PBS_JOBID", is_id_of_task=True
+    )
+    splits_arrays = True
+    holds_single_tasks = False
 
     @cached_property
     def _moved_jobs(self) -> defaultdict[str, set[str]]:
@@ -113,6 +119,25 @@ class Pbs(CommandScheduler[PbsSettings]):
     def setup_for(self, spec: Spec) -> JobSetup:
         return options.job_setup(spec.scheduler_options)
 
+    def largest_array(self, realm: str) -> int:
+        """Return PBS's default. A server or a queue that allows fewer says so when it refuses."""
+        return self.settings.max_array_size or _USUAL_LARGEST_ARRAY
+
+    def can_be_array(self, spec: Spec, script: Script | None, indices: Sequence[int]) -> bool:
+        return len(indices) > 1 and options.is_rerunnable(spec.scheduler_options)
+
+    def limits_array(self, spec: Spec) -> bool:
+        return super().limits_array(spec) and options.is_rerunnable(spec.scheduler_options)
+
+    def number_tasks(self, indices: Sequence[int]) -> Sequence[int]:
+        return as_progression(indices) or range(len(indices))
+
+    def task_id(self, native_id: str, index: int) -> str:
+        return native_id.replace("[]", f"[{index}]")
+
+    def array_of(self, native_id: str) -> str | None:
+        return subjobs.array_of(native_id)
+
     def command_for(self, submission: Submission) -> Sequence[str]:
         return [*self.settings.commands.qsub, *qsub.arguments(submission, self._gpu)]
 
@@ -127,7 +152,9 @@ class Pbs(CommandScheduler[PbsSettings]):
         )
         return self.run_submit_command(
             argv,
-            partial(responses.to_submission, realm=submission.spec.realm),
+            partial(
+                responses.to_submission, realm=submission.spec.realm, tasks=len(submission.tasks)
+            ),
             env=qsub.environment(submission, self.environment),
             cwd=submission.spec.workdir,  # This becomes the job's PBS_O_WORKDIR.
         )
@@ -136,10 +163,15 @@ class Pbs(CommandScheduler[PbsSettings]):
         listed = self._qselect(realm, [self._user, *sorted(uids)])
         jobs = self._qstat([*listed, *self._moved_jobs[realm]], "-t")
         self._moved_jobs[realm] &= jobs.keys() - listed
-        return [records.record(id_, job, self._user, realm) for id_, job in jobs.items()]
+        return [records.record(*job, self._user, realm) for job in subjobs.in_queue(jobs)]
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
-        history = self._history([job.native_id for job in jobs])
+        native_ids = [job.native_id for job in jobs]
+        try:
+            # With a history, only a subjob that never ran has no record of its own.
+            history = subjobs.without_invented(self._qstat(native_ids, "-x"))
+        except NoHistoryError:
+            history = self._qstat(native_ids)
         queues = routing.Routing(
             lambda flags: self.run([*self.settings.commands.qstat, *flags]), realm
         )
@@ -164,13 +196,17 @@ class Pbs(CommandScheduler[PbsSettings]):
             history = self._qstat([job.native_id for job in jobs], "-x")
         except NoHistoryError:
             raise NoUsageError("the server keeps no job history") from None
-        return [records.record(id_, job, self._user, realm) for id_, job in history.items()]
+        return [
+            records.record(id_, job, self._user, realm)
+            for id_, job in subjobs.without_invented(history).items()
+        ]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         if action is Action.HOLD:
             # qhold would checkpoint and stop a running job, and the last poll may be long ago.
             current = (records.record(*job, self._user) for job in self._qstat(ids).items())
-            ids = [job.native_id for job in current if job.phase is Phase.QUEUED]
+            # The running subjobs of an array are not affected.
+            ids = [it.native_id for it in current if it.phase is Phase.QUEUED or it.detail == "B"]
         return responses.to_action(self.run_action(action, realm, ids), ids) if ids else {}
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
@@ -179,11 +215,12 @@ class Pbs(CommandScheduler[PbsSettings]):
         jobs = self._history(native_ids)
         for job in filter(records.is_refused, jobs.values()):
             raise QueryFailedError(job["comment"])
+        jobs = self._with_tracked_arrays_expanded(jobs)
         return [records.adoptable_job(*job, self._user) for job in jobs.items()]
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
         listed = self._qselect("", [] if all_users else [self._user])
-        jobs = self._qstat(listed).items()
+        jobs = self._with_tracked_arrays_expanded(self._qstat(listed)).items()
         return [
             records.adoptable_job(id_, job, self._user)
             for id_, job in jobs
@@ -201,6 +238,12 @@ class Pbs(CommandScheduler[PbsSettings]):
             return "qselect and qstat answer; there is no job history"
         return "qselect and qstat answer, with job history"
 
+    def _with_tracked_arrays_expanded(self, jobs: dict[str, Attributes]) -> dict[str, Attributes]:
+        """Replace each array that has a token by its subjobs, which are tracked one by one."""
+        arrays = {id_ for id_, job in jobs.items() if "[]" in id_ and records.token_of(id_, job)}
+        expanded = jobs | (self._history(sorted(arrays), "-t") if arrays else {})
+        return {id_: job for id_, job in subjobs.completed(expanded) if id_ not in arrays}
+
     def _qselect(self, realm: str, users: Sequence[str]) -> list[str]:
         """Return the ids of these users' live jobs, or of everyone's if no user is given.
 
@@ -210,12 +253,12 @@ class Pbs(CommandScheduler[PbsSettings]):
         arguments += ["-q", f"@{realm}"] if realm else []
         return output.parse_qselect(self.run([*self.settings.commands.qselect, *arguments]))
 
-    def _history(self, native_ids: Sequence[str]) -> dict[str, Attributes]:
+    def _history(self, native_ids: Sequence[str], *flags: str) -> dict[str, Attributes]:
         """Return these jobs' attributes, including ended jobs if the server keeps a history."""
         try:
-            return self._qstat(native_ids, "-x")
+            return self._qstat(native_ids, "-x", *flags)
         except NoHistoryError:
-            return self._qstat(native_ids)
+            return self._qstat(native_ids, *flags)
 
     def _qstat(self, native_ids: Iterable[str], *flags: str) -> dict[str, Attributes]:
         """Return the jobs' attributes by id.

@@ -163,6 +163,13 @@ def job_setup(scheduler_options: Sequence[str]) -> JobSetup:
     return JobSetup(SET_BY_PBS, "umask" in attributes, directory)
 
 
+def is_rerunnable(scheduler_options: Sequence[str]) -> bool:
+    """Return whether PBS may run the job again, as it must be allowed to for an array."""
+    options = Options.parse(scheduler_options)
+    as_attribute = options.named_attributes.get("rerunable", "true").lower()
+    return options.flags.get("-r", "y") == "y" and as_attribute[:1] in ("t", "y", "1")
+
+
 def _server(destination: str, environment: Mapping[str, str]) -> str:
     """Return the server that the submitter's qsub would choose, or "" for the site's default."""
     default = environment.get("PBS_DEFAULT") or environment.get("PBS_SERVER", "")
@@ -239,7 +246,7 @@ def _check(options: Options, script: Script | None, *, is_array: bool) -> None:
     is_counted = "depend" in attributes and _FOR_ONE_JOB.search(",".join(options.attributes))
     if is_array and (is_counted or "-W create_resv_from_job" in used):
         raise InputError(
-            "each task of an array is a PBS job of its own, so an array cannot have "
+            "a task that is run again is a PBS job of its own, so an array cannot have "
             "-W create_resv_from_job, or a dependency of the type `before` or `on`"
         )
     for entry in options.flags.get("-S", "bash").split(","):
@@ -260,7 +267,7 @@ def _left_for_pbs(options: Options) -> Options:
     flags = {
         flag: value for flag, value in options.flags.items() if flag not in _HANDLED_BY_TRACKER
     }
-    if "-m" in flags:  # PBS refuses mail about subjobs for a job that is not an array.
+    if "-m" in flags:  # PBS allows mail about subjobs only if the submission is an array.
         flags["-m"] = flags["-m"].replace("j", "")
     attributes = (_MAX_AT_ONCE.sub("", text).lstrip(",") for text in options.attributes)
     return Options(flags, options.resources, list(filter(None, attributes)))

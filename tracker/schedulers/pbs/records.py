@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from tracker.core.arrays import whole_of
+from tracker.core.arrays import of_task, whole_of
 from tracker.core.records import AdoptableJob, Allocation, Phase, SchedulerRecord
 from tracker.core.states import Reason, Sharing
 from tracker.core.usage import Usage
@@ -75,7 +75,7 @@ def record(native_id: str, job: Attributes, user: str, realm: str = "") -> Sched
         phase,
         detail=state if phase is Phase.RUNNING else _detail(state, job.get("comment")),
         realm=realm,
-        token=_token(job),
+        token=token_of(native_id, job),
         uid=None if _owner(job) == user else _owner(job),
         restarts=max(runs - 1, 0) if in_a_run else runs,
         hosts=_hosts(job) if started_at else None,
@@ -100,6 +100,17 @@ def refused_job(message: str, user: str) -> Attributes:
 def is_refused(job: Attributes) -> bool:
     """Return whether the attributes came from `refused_job`."""
     return job["job_state"] == _NOT_TOLD
+
+
+def is_invented(job: Attributes) -> bool:
+    """Return whether the server has made up an ended subjob's attributes from its array's."""
+    return job.get("comment") == "Subjob finished"
+
+
+def token_of(native_id: str, job: Attributes) -> str | None:
+    """Return the job's token, which for a subjob ends in its index."""
+    token, index = _token(job), _index(native_id)
+    return of_task(token, int(index)) if token and index else token
 
 
 def was_aborted_in_queue(job: Attributes) -> bool:
@@ -138,8 +149,7 @@ def _refine_waiting(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
 def _with_outcome(found: SchedulerRecord, job: Attributes) -> SchedulerRecord:
     """Add the verdict to the record of a job that has ended."""
     substate, status = job.get("substate"), _number(job.get("Exit_status"))
-    # If the server no longer has a subjob, it invents a record for it from the array's.
-    if job["job_state"] == "M" or job.get("comment") == "Subjob finished":
+    if job["job_state"] == "M" or is_invented(job):
         return found._replace(reason=Reason.LOST, started_at=None, hosts=None)
     if substate == _DELETED:
         return found._replace(phase=Phase.CANCELLED)
@@ -235,10 +245,13 @@ def _token(job: Attributes) -> str | None:
 
 def _output(native_id: str, path: str) -> str | None:
     """Return the pattern for the job's output file, or None for a whole array, which has many."""
-    index = native_id.partition("[")[2].partition("]")[0]
     if not path or "[]" in native_id:
         return None
-    return output_patterns.literal(path.replace("^array_index^", index))
+    return output_patterns.literal(path.replace("^array_index^", _index(native_id)))
+
+
+def _index(native_id: str) -> str:
+    return native_id.partition("[")[2].partition("]")[0]
 
 
 def _owner(job: Attributes) -> str:

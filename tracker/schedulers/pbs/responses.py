@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from tracker.core.records import Accepted, Rejected, SubmitResult, TryLater, Unclear
 from tracker.schedulers.base import ActionFailure
@@ -56,15 +57,32 @@ _ACTION_ERRORS = ActionErrors(
 )
 
 
-def to_submission(result: Result, realm: str) -> SubmitResult:
-    """Classify qsub's response. The message leaves out the usage text that follows an error."""
+def to_submission(result: Result, realm: str, tasks: int = 0) -> SubmitResult:
+    """Classify qsub's response. The message leaves out the usage text that follows an error.
+
+    `tasks` is the size of the native array, if one was submitted.
+    """
     error = result.stderr.partition("usage: ")[0] or result.stderr
+    ids = [line for line in result.stdout.splitlines() if "[]" in line or not tasks]
     return classify_submission(
         result,
-        _SUBMIT_RULES,
-        printed_ids=[Accepted(id_, realm) for id_ in result.stdout.splitlines() if is_full_id(id_)],
+        (*_array_rules(tasks), *_SUBMIT_RULES) if tasks else _SUBMIT_RULES,
+        printed_ids=[Accepted(id_, realm) for id_ in ids if is_full_id(id_)],
         if_no_id="qsub gave no job id",
         message=replace(result, stderr=error).complaint,
+    )
+
+
+def _array_rules(tasks: int) -> Sequence[SubmitRule]:
+    """Return the rules for a refusal that smaller arrays, or single jobs, may not meet."""
+    return (
+        SubmitRule(partial(TryLater, max_tasks=tasks // 2), stderr=r"^qsub: Array job exceeds"),
+        # A site's hook refuses arrays, or a release before 2021 does not know their limit.
+        SubmitRule(
+            partial(TryLater, max_tasks=1),
+            statuses=_REJECTION_STATUSES,
+            message=r"(?i)array|subjob|Undefined attribute",
+        ),
     )
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from tracker.core.arrays import Array
 from tracker.core.spec import Spec
 from tracker.schedulers.base import Submission
 from tracker.schedulers.pbs import resources
@@ -42,11 +43,14 @@ def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
     options.resources = resources.with_size(options.resources, size, gpu)
     options.resources = resources.with_time(options.resources, spec.time_seconds)
     variables = f"{TOKEN_VARIABLE}={submission.token}"
-    if submission.array:
+    log = str(submission.scheduler_log)
+    if submission.array and submission.tasks:
+        _make_array(options, submission.array)
+        log = f"{submission.scheduler_log.with_suffix('')}_^array_index^.log"
+    elif submission.array:
         variables += f",PBS_ARRAY_INDEX={submission.array.indices[0]}"
         # The tasks share this id. No server has its name, so qdel cannot take it for another job.
         variables += f",PBS_ARRAY_ID={submission.array_id}[].tracker.invalid"
-    log = str(submission.scheduler_log)
     from_tracker = {
         "-N": re.sub(r"[^A-Za-z0-9_+.-]", "_", spec.name)[:_LONGEST_NAME],
         "-q": destination(spec) or None,
@@ -59,3 +63,14 @@ def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
     options.flags |= {flag: value for flag, value in from_tracker.items() if value is not None}
     # Without -f, qsub hands the submission to its own daemon, which a timeout would not stop.
     return ["-f", "-h", *options.words(), str(submission.wrapper)]
+
+
+def _make_array(options: Options, array: Array) -> None:
+    """Add the options for a native array, whose indices must all be the same step apart."""
+    first, second, last = *array.indices[:2], array.indices[-1]
+    step = f":{second - first}" if second - first > 1 else ""
+    options.flags["-J"] = f"{first}-{last}{step}"
+    if array.limit and array.limit < len(array.indices):
+        options.attributes.append(f"max_run_subjobs={array.limit}")
+    if options.flags.get("-m", "n") != "n":  # Each task sends its mail, as one alone does.
+        options.flags["-m"] += "j"
