@@ -184,11 +184,13 @@ def test_a_run_that_was_taken_for_lost_keeps_one_row(rig):
     rig.poll()
     rig.poll(3600)
     assert rows(rig, "outcome", "reason", "run_seconds") == [("failed", "lost", None)]
+    collect(rig)
+    assert rows(rig, "status") == [("unavailable",)]
     rig.slurm.add(101, **listed)
     rig.poll()
     rig.slurm.end("COMPLETED")
     rig.poll()
-    assert rows(rig, "job_id", "run", "outcome") == [(job, 1, "finished")]
+    assert rows(rig, "job_id", "run", "outcome", "status") == [(job, 1, "finished", "waiting")]
 
 
 def test_different_requests_get_their_own_advice(rig):

@@ -163,6 +163,8 @@ COCKPIT = URL | {"kind": "clustercockpit", "token_env": "TOKEN", "clusters": {"h
         (URL | {"url": "ftp://s3cr3t"}, "it.url: must be an http:// or https:// URL"),
         (URL | {"url": "http://a..b/s3cr3t"}, "it.url: must be an http:// or https:// URL"),
         ({"kind": "webhook", "url_env": URL["url"]}, "the name of a variable, not its value"),
+        ({"kind": "webhook", "url_file": "/" + URL["url"]}, "must be the full path of a file"),
+        (URL | {"secret_file": "s3cr3t"}, "must be the full path of a file"),
         (URL | {"secret": "s3cr3t"}, "unknown setting 'reporters.it.secret'; did you mean"),
         (URL | {"states": ["done"]}, "should be 'pending', 'submitted'"),
         (URL | {"states": "failed"}, "it.states: should be a list"),

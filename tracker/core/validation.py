@@ -40,7 +40,7 @@ def _check_full_path(path: str) -> str:
 
 def _check_secret_file(path: str) -> str:
     """Require a full path. The error does not quote the value, which may be the secret itself."""
-    if not path.startswith(("/", "~/")) or not path.isprintable():
+    if not path.startswith(("/", "~/")) or not path.isprintable() or "://" in path:
         raise ValueError("must be the full path of a file")
     return str(Path(path).expanduser())
 

@@ -21,6 +21,7 @@ from tracker.core.identity import CLOCK_SKEW
 from tracker.core.job import JobSnapshot
 from tracker.core.records import SchedulerRecord
 from tracker.core.request import JobFilter
+from tracker.core.states import Reason
 from tracker.core.usage import UsageStatus
 from tracker.hosts.base import HostDownError
 from tracker.reconfigure.locations import accounting_query
@@ -187,6 +188,8 @@ def _settle(row: Row, job: JobSnapshot, found: Sequence[SchedulerRecord], now: d
     if record is None and max(by_run, default=0) > row.run:
         return _given_up(row, "the scheduler keeps figures only for a later run")
     why = f"the scheduler has no {'figures for' if record else 'record of'} it"
+    if row.reason is Reason.LOST:  # Should the job turn up after all, its run gets a new row.
+        return _given_up(row, why)
     if row.ended_at and now - row.ended_at > (_LONGEST_LAG if record else _LONGEST_BACKLOG):
         return _given_up(row, why)
     return _put_off(row._replace(note=None), now, why)

@@ -7,7 +7,7 @@ from urllib.parse import urljoin
 from pydantic import Field, model_validator
 
 from tracker.core.errors import InputError, UnreachableError
-from tracker.core.validation import FullPath
+from tracker.core.validation import SecretFile
 from tracker.reporters import messages, slack
 from tracker.reporters.base import Delivery
 from tracker.reporters.messages import Filters, Messenger
@@ -22,9 +22,9 @@ _WRONG_URL_STATUSES = (403, 404, 405, 410)
 class WebhookSettings(Filters):
     url: Url | None = Field(None, repr=False)
     url_env: str | None = None
-    url_file: FullPath | None = None
+    url_file: SecretFile | None = None
     secret_env: str | None = None
-    secret_file: FullPath | None = None
+    secret_file: SecretFile | None = None
     format: Literal["json", "slack"] = "json"
 
     @model_validator(mode="after")

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter, ValidationError, field_validator, model
 
 from tracker.core.errors import InputError
 from tracker.core.states import Sharing
-from tracker.core.validation import FullPath, PositiveDuration, suggest
+from tracker.core.validation import FullPath, PositiveDuration, SecretFile, suggest
 from tracker.reporters.base import ReporterSettings
 from tracker.reporters.clustercockpit import hosts
 from tracker.system import credentials
@@ -29,7 +29,7 @@ Name = Annotated[str, Field(min_length=1)]
 class CockpitSettings(ReporterSettings):
     url: Url
     token_env: str | None = None
-    token_file: FullPath | None = None
+    token_file: SecretFile | None = None
     clusters: dict[str, Name] = Field(min_length=1)
     api_version: tuple[int, int] | None = None
     partition: Name = "main"

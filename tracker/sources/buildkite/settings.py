@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tracker.clients.buildkite import ID
 from tracker.core.request import LabelName, LabelValue, TimeLimit, Word
-from tracker.core.validation import Argv, FullPath, PositiveDuration, suggest
+from tracker.core.validation import Argv, FullPath, PositiveDuration, SecretFile, suggest
 from tracker.sources.base import SourceSettings
 from tracker.sources.buildkite import exclusions
 from tracker.system import credentials
@@ -87,7 +87,7 @@ class BuildkiteSettings(SourceSettings):
     queue: Annotated[Word, AfterValidator(_check_one_word)]
     cluster_id: Annotated[str, AfterValidator(_check_uuid)] | None = None
     token_env: str | None = None
-    token_file: FullPath | None = None
+    token_file: SecretFile | None = None
     api_url: Url = _API
     lookback: PositiveDuration = timedelta(hours=96)
     requests_per_minute: int = Field(45, ge=6)
@@ -97,7 +97,7 @@ class BuildkiteSettings(SourceSettings):
     agent_command: Argv = ("buildkite-agent",)
     agent_config: FullPath | None = None
     agent_token_env: str | None = None
-    agent_token_file: FullPath | None = None
+    agent_token_file: SecretFile | None = None
     agent_api_url: Url | None = None
     workdir: FullPath = Field("~/", validate_default=True)
     output: Annotated[FullPath, AfterValidator(_check_template)] | None = None
