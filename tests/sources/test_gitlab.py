@@ -109,6 +109,21 @@ def test_a_runner_whose_job_was_cancelled_as_it_took_it_is_bound_to_its_next(rig
     assert (rig.where(1), rig.events(1).count("note")) == (("finished", None), 2)
 
 
+def test_a_source_that_forgets_all_between_any_two_polls_loses_nothing(rig, gl, nodes):
+    job = gl.queue()
+    steps = (nodes.start, nodes.take, lambda _: gl.complete(job), nodes.exit, nodes.name)
+    nodes.turn()
+    for step in steps:
+        step(1)
+        before = rig.context.sources["gl"]
+        gl.configure()
+        assert rig.context.sources["gl"] is not before
+        nodes.turn()
+    nodes.turn()
+    assert [(it.name, it.state) for it in rig.api.list()] == [("test", "finished")]
+    assert nodes.files() == []
+
+
 def test_a_job_that_ends_between_two_pages_hides_no_other(gl, nodes):
     gl.queue()
     others = [gl.queue(tags=["docker"]) for _ in range(100)]
