@@ -15,6 +15,7 @@ CLASSES = {
     "gridengine": "gridengine.GridEngine",
     "cobalt": "cobalt.Cobalt",
     "pbs": "pbs.Pbs",
+    "lsf": "lsf.Lsf",
     "local": "local.Local",
 }
 SHIM = ROOT / "tests/support/shim.sh"

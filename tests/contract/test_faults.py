@@ -5,6 +5,7 @@ import pytest
 from tests.support.site import eventually
 
 pytestmark = pytest.mark.not_local
+CANCELS = ("scancel", "condor_rm", "qdel", "bkill")
 
 
 def test_a_submission_whose_reply_is_lost_is_found_and_runs_once(site, backend):
@@ -55,7 +56,7 @@ def test_a_poll_and_a_cancel_cost_the_same_for_many_jobs_as_for_two(site, backen
         poll = site.take_calls()
         site.api.cancel(jobs, timeout=0)
         site.api.run_once()
-        cancels = [name for name in site.take_calls() if name in ("scancel", "condor_rm", "qdel")]
+        cancels = [name for name in site.take_calls() if name in CANCELS]
         site.api.wait(jobs, timeout="1m")
         eventually(lambda: not backend.live_ids())
         return poll, cancels

@@ -18,7 +18,7 @@ END_TO_END = (
 )
 """The tests in these directories use servers, browsers or whole installations."""
 SLOW_FIXTURES = {
-    *("site", "reader", "new_world", "pool", "cobalt", "pbs"),
+    *("site", "reader", "new_world", "pool", "cobalt", "pbs", "lsf"),
     *("postgres_server", "ssh_sandbox", "ssh_slurm_sandbox"),
 }
 SLOW_FILES = {

@@ -1,7 +1,8 @@
 """This module handles job arrays, in sbatch's notation: `0-99`, `1,3,10-20:5` or `0-999%10`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Self
@@ -75,6 +76,18 @@ def as_ranges(indices: Iterable[int]) -> str:
     runs = groupby(enumerate(sorted(indices)), key=lambda pair: pair[1] - pair[0])
     spans = ([index for _, index in run] for _, run in runs)
     return ",".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+def spans_by_array(native_ids: Iterable[str]) -> Iterator[tuple[str, str | None]]:
+    """Yield each plain job's id with None, and each array's id with each run of its tasks."""
+    arrays = defaultdict(list)
+    for whole, index in map(split_task, native_ids):
+        if index is None:
+            yield whole, None
+        else:
+            arrays[whole].append(index)
+    for whole, indices in arrays.items():
+        yield from ((whole, span) for span in as_ranges(indices).split(","))
 
 
 def of_task(whole: str, index: int | None) -> str:

@@ -58,12 +58,13 @@ def short_forms(native_id: str) -> set[str]:
     """Return the ways in which a person may type a native id.
 
     For example, `7` may stand for the task `7_1`, the proc `7.0` or the PBS job
-    `7.pbs.example.org`. Grid Engine's users write that task as `7.1`. PBS's write `7[]` for the
-    subjob `7[1].pbs` and its siblings.
+    `7.pbs.example.org`. Grid Engine's users write that task as `7.1`, and LSF's as `7[1]`. PBS's
+    write `7[]` for the subjob `7[1].pbs` and its siblings.
     """
     forms = {native_id, re.sub(r"\[\d+\]", "[]", native_id)}
     starts = (form[: cut.start()] for form in forms for cut in re.finditer(r"[_.]", form))
-    return {*forms, native_id.replace("_", "."), *starts}
+    in_brackets = re.sub(r"_(\d+)$", r"[\1]", native_id)
+    return {*forms, native_id.replace("_", "."), in_brackets, *starts}
 
 
 def own_records(job: JobSnapshot, records: Sequence[SchedulerRecord]) -> list[SchedulerRecord]:

@@ -98,6 +98,10 @@ class SchedulerRecord(NamedTuple):
     Such a scheduler cancels a job by sending SIGKILL to all its processes. It may first send the
     signal with this name, such as `USR2`.
     """
+    has_exclusive_token: bool = False
+    """True if no job can hand its token down, so that any job with the token is our submission."""
+    has_rough_times: bool = False
+    """True if the start and the end are only given to the minute."""
 
 
 def latest_of(accounts: Sequence[SchedulerRecord]) -> SchedulerRecord:

@@ -31,11 +31,15 @@ def reopen(session: ClusterSession, poll: Poll) -> None:
     returned = find_returned(poll)
     jobs.commit_if_unchanged(session.lease, list(updates_for(poll, returned)), wake)
     untracked_runs = [
-        Note(job.id, f"requeued after it had finished; restart {record.restarts} is not tracked")
+        Note(job.id, f"requeued after it had finished; {_restart_in(record)} is not tracked")
         for job, record in returned
         if job.state is State.FINISHED and recovery.was_requeued(job, record)
     ]
     notes.add(session.lease, untracked_runs, session.context.now())
+
+
+def _restart_in(record: SchedulerRecord) -> str:
+    return f"restart {record.restarts}" if record.restarts else "that run"
 
 
 def find_returned(poll: Poll) -> Returned:

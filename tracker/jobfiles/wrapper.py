@@ -36,7 +36,7 @@ _RECORD_OUTPUT_PATHS = (
     'command -p readlink -z /proc/$$/fd/1 /proc/$$/fd/2 >"$tracker_exit_files.paths"'
 )
 _USE_TASK_DIRECTORY = """command -p mkdir -p "$tracker_workdir"
-for tracker_name in SLURM_SUBMIT_DIR PBS_O_WORKDIR SGE_O_WORKDIR; do
+for tracker_name in SLURM_SUBMIT_DIR PBS_O_WORKDIR SGE_O_WORKDIR LS_SUBCWD; do
     [[ -v $tracker_name ]] && export "$tracker_name=$tracker_workdir"
 done"""
 """Many scripts begin with `cd` to one of these variables, and must not leave their directory."""
@@ -84,7 +84,7 @@ class SchedulerVariables(NamedTuple):
     """This variable holds a task's index. Only a scheduler with native arrays has one."""
     lone_task: str | None = None
     """The wrapper puts a task's index in this variable, if the task was submitted alone."""
-    shape: tuple[str, str, str] | None = None
+    shape: tuple[str | None, str, str] | None = None
     """These variables hold an array's lowest index, the end of its range and its step."""
     name: str | None = None
     """This variable holds the job's name, which a row of a sweep replaces with its own."""
@@ -328,6 +328,7 @@ class AttemptFiles:
         shared = quote(str(self.shared_directory))
         count, minimum, maximum = spec.array_shape
         as_written = minimum, end_of(stepped) or maximum, step_of(stepped)
+        shape = zip(variables.shape or (), as_written, strict=False)
         missing: dict[str, object] = {}
         is_on_slurm = variables.task == "SLURM_ARRAY_TASK_ID"
         if not is_on_slurm:
@@ -341,7 +342,7 @@ class AttemptFiles:
             }
         return [
             *(f"export SLURM_ARRAY_{name}={value}" for name, value in missing.items()),
-            *map("export {}={}".format, variables.shape or (), as_written),
+            *(f"export {name}={value}" for name, value in shape if name),
             *(f"export {name}=$TRACKER_ARRAY_INDEX" for name in [variables.lone_task] if name),
             f"tracker_ids=({' '.join(f'[{index}]={id_}' for index, id_ in tasks.items())})",
             "export TRACKER_JOB_ID=${tracker_ids[TRACKER_ARRAY_INDEX]}",

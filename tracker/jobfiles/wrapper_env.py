@@ -6,7 +6,7 @@ and have no patterns for file names.
 
 import re
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tracker.jobfiles import output_patterns
@@ -36,6 +36,11 @@ class JobSetup(NamedTuple):
     """The output is added to files that exist, even if the job has named them."""
     output_variables: tuple[str, str] | None = None
     """The scheduler's own jobs find the paths of their output and errors in these variables."""
+    scheduler_prefixes: tuple[str, ...] = ()
+    """The variables that start with one of these count as `scheduler_variables` too."""
+    commands: Sequence[str] = ()
+    """These run in the work directory before the output is opened. If one fails, so does the job.
+    """
 
 
 def setup_code(
@@ -49,7 +54,9 @@ def setup_code(
         code += "tracker_afresh=\n"
     if setup.output_variables:
         code += "export {}=$tracker_output {}=$tracker_error\n".format(*setup.output_variables)
-    return code + exports(variables, overridden, setup.scheduler_variables)
+    code += "".join(f"{command} || return\n" for command in setup.commands)
+    prefixed = (name for name in variables if name.startswith(setup.scheduler_prefixes))
+    return code + exports(variables, overridden, {*setup.scheduler_variables, *prefixed})
 
 
 def quote(word: str) -> str:

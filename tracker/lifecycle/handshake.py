@@ -159,6 +159,8 @@ def is_orphan(record: SchedulerRecord, owner: TokenOwner) -> bool:
         return owner.is_replaced
     if record.may_inherit_token:
         return False
+    if record.has_exclusive_token:
+        return record.phase is Phase.HELD
     started, queued = owner.started_at, record.queued_at
     is_a_copy = record.phase is Phase.HELD and not (started and queued and queued >= started)
     return is_a_copy and (owner.is_open or owner.is_cancelled or owner.is_replaced)

@@ -67,6 +67,7 @@ def judge_missing(
     last_run = max([job.past_runs, restarts, *(file.run for file in exits)])
     file = _find_exit_file(job, last_run, exits)
     if account and account.phase.final and account.reason is not Reason.LOST:
+        account = _with_wrappers_run(account, file, counts_runs=accounts[-1].restarts is not None)
         if _hides_a_cancel(job, account, file):
             return account._replace(phase=Phase.CANCELLED, reason=None, exit_code=None)
         if account.ended_at is None:
@@ -136,6 +137,17 @@ def judge_despite(
 
 def _was_sent_a_cancel(job: JobSnapshot) -> bool:
     return job.wish is not None and job.wish.action is Action.CANCEL and job.wish.sent
+
+
+def _with_wrappers_run(
+    account: SchedulerRecord, file: ExitFile | None, *, counts_runs: bool
+) -> SchedulerRecord:
+    """Take the number and the times of the last run from its exit file, where that knows better."""
+    if file and not counts_runs:
+        account = account._replace(restarts=max(account.restarts or 0, file.run))
+    if file and file.status is not None and account.has_rough_times:
+        account = account._replace(started_at=file.started_at, ended_at=file.written_at)
+    return account
 
 
 def _hides_a_cancel(job: JobSnapshot, account: SchedulerRecord, file: ExitFile | None) -> bool:

@@ -51,6 +51,8 @@ def was_requeued(job: JobSnapshot, record: SchedulerRecord) -> bool:
         record.phase.final and not record.started_at
     ):
         return False
+    if record.restarts is None and job.started_at and job.state is not State.CANCELLED:
+        return record.phase in CARRYING_ON  # Nothing else shows it, where restarts are not counted.
     return (record.restarts or 0) > before_its_end(job).attempt.runs
 
 

@@ -159,6 +159,7 @@ class CommandScheduler(Scheduler[S]):
         env: Mapping[str, str],
         cwd: str,
         limits: Mapping[str, int] | None = None,
+        stdin: bytes | None = None,
     ) -> SubmitResult:
         """Run the command that submits a job, and classify its result with `read`.
 
@@ -168,7 +169,7 @@ class CommandScheduler(Scheduler[S]):
         if problem := self._wrong_qsub():
             return NotSetUp(problem)
         try:
-            return read(self.host.run(argv, env=env, cwd=cwd, limits=limits))
+            return read(self.host.run(argv, env=env, cwd=cwd, stdin=stdin, limits=limits))
         except TooLongError as error:
             return Rejected(str(error))
         except NotStartedError as error:

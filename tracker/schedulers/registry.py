@@ -23,7 +23,7 @@ _LOGIN_NODE_COMMANDS = {
     "sbatch": "--cluster slurm, or ",
     "condor_submit": "--cluster htcondor, or ",
     "qsub": "".join(f"--cluster {kind.scheduler}, " for kind in qsub_kinds.KINDS) + "or ",
-    "bsub": "",
+    "bsub": "--cluster lsf, or ",
 }
 """Each of these commands suggests a login node, and has a hint for the error message."""
 

@@ -4,12 +4,11 @@ import math
 import re
 import shlex
 import time
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
-from tracker.core.arrays import MAX_JOBS, as_ranges, split_task, whole_of
+from tracker.core.arrays import MAX_JOBS, spans_by_array, whole_of
 from tracker.core.errors import InputError
 from tracker.core.records import AdoptableJob, Rejected, SchedulerRecord, SubmitResult
 from tracker.core.request import Request
@@ -43,6 +42,7 @@ from tracker.schedulers.gridengine.default_files import DefaultFiles
 from tracker.schedulers.gridengine.qacct import Qacct
 from tracker.schedulers.gridengine.qstat import IDS, Qstat
 from tracker.schedulers.gridengine.settings import GridEngineSettings
+from tracker.schedulers.job_options import Size
 from tracker.schedulers.responses import not_set_up
 
 _RECHECK_SECONDS = 600
@@ -51,14 +51,7 @@ _USUAL_LARGEST_ARRAY = 75_000
 
 def _as_targets(native_ids: Sequence[str]) -> list[str]:
     """Return ids as Grid Engine writes them, with each run of an array's tasks as one range."""
-    jobs, arrays = [], defaultdict(list)
-    for number, index in map(split_task, native_ids):
-        if index is None:
-            jobs.append(number)
-        else:
-            arrays[number].append(index)
-    spans = ((number, as_ranges(indices).split(",")) for number, indices in arrays.items())
-    return [*jobs, *(f"{number}.{span}" for number, its_spans in spans for span in its_spans)]
+    return [f"{job}.{span}" if span else job for job, span in spans_by_array(native_ids)]
 
 
 _ACTION_COMMANDS = {
@@ -125,10 +118,7 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
             default_output=self.settings.default_output == "scheduler",
         )
         # Refuse a size that cannot be asked for now, and not later when the job is submitted.
-        size = resources.Size(
-            request.cpus, request.ntasks, request.nodes, request.gpus, request.memory
-        )
-        resources.with_size(syntax.parse(native.options), size, self.settings)
+        resources.with_size(syntax.parse(native.options), Size.of_request(request), self.settings)
         return native
 
     def directives_for(self, script: Script, spec: Spec) -> Sequence[str]:

@@ -1,14 +1,13 @@
 """This module chooses a job's output files as qsub's `-o`, `-e` and `-j` would."""
 
 import re
-from contextlib import suppress
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
-from tracker.hosts.base import Host, HostDownError
-from tracker.hosts.operations import Stat
+from tracker.hosts.base import Host
 from tracker.jobfiles.output_patterns import literal
 from tracker.schedulers.gridengine.syntax import Options
+from tracker.schedulers.job_options import names_a_directory
 
 _JOB_VARIABLE = re.compile(r"\$(JOB_ID|JOB_NAME|TASK_ID|HOSTNAME)")
 
@@ -42,7 +41,7 @@ def patterns(
         if "\\" in path:
             raise InputError(f"the path of qsub's -{stream} cannot have a backslash")
         written = _JOB_VARIABLE.sub(lambda match: fields[match[1]], literal(path))
-        is_directory = path.endswith("/") or _is_directory(host, workdir, path)
+        is_directory = names_a_directory(host, workdir, path)
         return f"{written.rstrip('/')}/{default}" if is_directory else written
 
     return pattern("o"), None if options.is_yes("-j") else pattern("e")
@@ -62,11 +61,3 @@ def with_user(path: str, host: Host) -> str:
         r"\$(HOME|USER)", lambda it: host.user.home if it[1] == "HOME" else host.user.name, path
     )
     return host.expand_home(expanded) + "/" * expanded.startswith("~/") * expanded.endswith("/")
-
-
-def _is_directory(host: Host, workdir: str, path: str) -> bool:
-    """Return whether the path is a directory. The check of the output reports any error."""
-    with suppress(OSError, HostDownError):
-        status = host.do(Stat(host.absolute(workdir) / path))
-        return status is not None and status.kind == "directory"
-    return False

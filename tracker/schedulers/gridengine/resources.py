@@ -2,21 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from tracker.core.errors import InputError
 from tracker.schedulers.gridengine import values
 from tracker.schedulers.gridengine.settings import GridEngineSettings
 from tracker.schedulers.gridengine.syntax import Option, Options
-
-
-class Size(NamedTuple):
-    cpus: int | None
-    ntasks: int | None
-    nodes: int | None
-    gpus: str | None
-    memory_mb: int | None
-    time_seconds: int | None = None
+from tracker.schedulers.job_options import Size
 
 
 def with_size(options: Options, size: Size, site: GridEngineSettings) -> Options:

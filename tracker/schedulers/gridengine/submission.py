@@ -11,6 +11,7 @@ from tracker.schedulers.gridengine import resources, syntax
 from tracker.schedulers.gridengine.listings import TOKEN_KEY
 from tracker.schedulers.gridengine.options import starting_shell
 from tracker.schedulers.gridengine.settings import GridEngineSettings
+from tracker.schedulers.job_options import Size
 
 STARTER = b'#!/bin/sh\nexec /bin/bash -p "$1"\n'
 """qsub is given this script, with the wrapper's path as its argument.
@@ -52,10 +53,7 @@ def flags(submission: Submission, site: GridEngineSettings) -> list[str]:
     They override whatever in an `sge_request` file would break the handshake.
     """
     spec, log = submission.spec, str(submission.scheduler_log)
-    size = resources.Size(
-        spec.cpus, spec.ntasks, spec.nodes, spec.gpus, spec.memory_mb, spec.time_seconds
-    )
-    options = resources.with_size(syntax.parse(spec.scheduler_options), size, site)
+    options = resources.with_size(syntax.parse(spec.scheduler_options), Size.of_spec(spec), site)
     shell, array = starting_shell(options), submission.array if submission.tasks else None
     chosen = {
         "-N": job_name(spec.name),

@@ -1,12 +1,12 @@
 """This module parses qsub's options, wherever they are written."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
+from tracker.schedulers.job_options import words_of
 
 _VALUE_COUNTS = {
     **dict.fromkeys(["-clear", "-cwd", "-h", "-hard", "-help", "-notify", "-soft", "-terse"], 0),
@@ -86,11 +86,7 @@ def parse(words: Sequence[str]) -> Options:
 
 def parse_given(texts: Iterable[str]) -> Options:
     """Parse scheduler options, each of which is one word, or several such as `-pe smp 4`."""
-    try:
-        each = [shlex.split(text) if re.match(r"-[\w@]+\s", text) else [text] for text in texts]
-    except ValueError as error:
-        raise InputError(f"cannot read a scheduler option: {str(error).lower()}") from None
-    return parse([word for words in each for word in words])
+    return parse(words_of(texts))
 
 
 def parse_lines(text: str, prefix: str, source: str) -> Options:
