@@ -1,7 +1,7 @@
 """The tracker runs batch jobs from submission to end, and keeps their history in SQL.
 
-Only the names that this module exports are public. The modules inside the package may change in any
-release.
+Only the names that this module and `tracker.adapters` export are public. The other modules inside
+the package may change in any release.
 """
 
 from importlib import import_module

@@ -11,6 +11,7 @@ from tracker.cli.submit import submit
 from tracker.hosts.ssh.settings import SshSettings
 from tracker.schedulers.cobalt import records as cobalt
 from tracker.schedulers.htcondor import ads as htcondor
+from tracker.schedulers.lsf import records as lsf
 from tracker.schedulers.pbs import records as pbs
 from tracker.schedulers.slurm import records as slurm
 from tracker.sources.buildkite import tags
@@ -62,13 +63,14 @@ def test_every_option_of_submit_is_listed():
 def test_every_state_of_a_scheduler_is_listed():
     states = {"slurm": slurm.STATES, "htcondor": [word for word, _ in htcondor.STATES.values()]}
     states |= {"cobalt": cobalt.STATES, "pbs": pbs.STATES}
+    states["lsf"] = [*lsf.STATES, *(word.removeprefix("TERM_") for word in lsf.TERMINATIONS)]
     for name, words in states.items():
         assert [word for word in words if f"`{word}`" not in page(f"docs/{name}.md")] == []
 
 
 def test_the_allowed_buildkite_tags_are_those_listed():
     rows = re.findall(
-        r"^\| `(slurm_|pbs_|sge_)` \| (.*) \|$", page("docs/buildkite.md"), re.MULTILINE
+        r"^\| `(slurm_|pbs_|sge_|lsf_)` \| (.*) \|$", page("docs/buildkite.md"), re.MULTILINE
     )
     listed = [prefix + name for prefix, names in rows for name in re.findall(r"\w+", names)]
     assert sorted(listed) == sorted(tags.ALLOWED)

@@ -7,6 +7,7 @@ import io
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from tracker.core import units
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError, RefusedError
 from tracker.core.request import Request
+from tracker.hosts.base import User
 from tracker.hosts.local import LocalHost
 from tracker.hosts.streams import OpenFile
 from tracker.intake import job_list
@@ -40,6 +42,9 @@ from tracker.schedulers.gridengine import responses as sge_answers
 from tracker.schedulers.gridengine.settings import GridEngineSettings
 from tracker.schedulers.htcondor import ads, event_records, events
 from tracker.schedulers.htcondor import responses as condor_answers
+from tracker.schedulers.lsf import bhist, bjobs
+from tracker.schedulers.lsf import records as lsf
+from tracker.schedulers.lsf import responses as lsf_answers
 from tracker.schedulers.pbs import output as pbs_output
 from tracker.schedulers.pbs import records as pbs
 from tracker.schedulers.pbs import responses as pbs_answers
@@ -206,6 +211,22 @@ def grid_engine_output(content):
             list(qacct.records(qacct.of_one_job(runs, None), "a", site, is_wrapped=True))
 
 
+@parser(
+    '{"JOBS":1,"RECORDS":[{"JOBID":"7","JOBINDEX":"2","USER":"a","STAT":"EXIT","EXIT_CODE":"3",'
+    '"START_TIME":"Feb 29 12:00 L","RUNTIMELIMIT":"10.0/n","MAX_MEM":"1.5 Gbytes"}]}',
+    "Job <7[2]>, User <a>\nSun Mar  1 12:00:00 2026: Dispatched to <n>;\n"
+    "Sun Mar  1 12:00:09 2026: Exited by signal 9.\nSummary of time\n",
+    "Job <7> is submitted to queue <a>.\nJob <7[1-2]>: Job has already finished\n",
+)
+def lsf_output(content):
+    lsf_answers.to_submission(said(content))
+    lsf_answers.to_action(replace(said(content), status=255), ["7_2"])
+    for read in (bjobs.parse, bhist.parse):
+        with suppress(QueryFailedError):
+            for row in read(said(content)):
+                lsf.adoptable_job(row, User("a", "1", "/a"), datetime.now(UTC))
+
+
 FORM = cobalt.Form(*cobalt_listings.TEXTS)
 FIELDS = {"User": "ada", "State": "running", "WallTime": "01:00:00", "Location": "1-2"}
 FIELDS |= dict.fromkeys(("SubmitTime", "StartTime"), "Sun Mar 01 12:00:00 2026 +0000 (UTC)")
@@ -242,6 +263,7 @@ def exit_file(content):
     "#!/bin/bash -l\n#SBATCH -J 'a b' --array=0-9%2 -o %j.out\n#SBATCH --mem=4G\necho\n",
     "#PBS -l select=2:ncpus=4:mem=1gb,walltime=1:00:00 -J 1-3 -v A=1\n#PBS -l nodes=2:ppn=4\n",
     "#$ -pe smp 2-4 -t 1-9:2 -tc 2 -v A='b c' -soft -l a=1 -o $JOB_ID/ -S /bin/sh -wd ~\n",
+    "#BSUB -J 'a[1-9:2]%2' -n 2,4 -R 'rusage[mem=1] span[ptile=2]' -env all,A=1 -o %J.%I\n",
     "#COBALT -n 2 -t 10 --env A=1:B=2 -O out --jobname 'a'\necho\n",
     "n = 2\nif x\nlog = $(n:1)\nendif\noutput = $(Cluster).$(Process)\nqueue $(n)\n",
     refuses=InputError,

@@ -154,10 +154,10 @@ def new_job(number, index, name, flags):
         "events": [],
     }
     suspend(job, "the user") if "-H" in flags else enqueue(job)
-    note(
-        job,
-        f"Submitted from host <login1>, to Queue <{job['queue']}>, CWD <{job['sub_cwd']}>",
+    where = "to Queue <{queue}>, CWD <{sub_cwd}>" + ", Output File <{output_file}>" * (
+        "-o" in flags
     )
+    note(job, f"Submitted from host <login1>, {where.format(**job)}")
     return job
 
 

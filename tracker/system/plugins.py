@@ -36,7 +36,13 @@ class PluginLoader:
             self._raise_input_error(
                 f"{prefix}{key}: unknown {key} {kind!r}; {suggest(kind, self.points)}"
             )
-        cls = self.points[kind].load()
+        try:
+            cls = self.points[kind].load()
+        except (ImportError, AttributeError) as error:
+            raise InputError(
+                f"cannot load the {key} {kind!r} from {self.points[kind].value}: {error}; "
+                "upgrade or remove the package that provides it"
+            ) from None
         return cls, validate(
             cls.Settings, table, noun="setting", where=str(self._file), prefix=prefix
         )

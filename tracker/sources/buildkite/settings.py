@@ -55,7 +55,9 @@ def _check_allowed_tag(tag: str) -> str:
     """Return the canonical name of an `allow_tags` entry, or raise `ValueError` if it is unsafe."""
     scheduler, _, name = tag.partition("_")
     if not re.fullmatch(
-        r"(slurm|pbs_l|sge_l|sge_pe)_[a-z][\w-]+|pbs_[A-Za-z]|sge_[APpq]", tag, re.ASCII
+        r"(slurm|pbs_l|sge_l|sge_pe)_[a-z][\w-]+|pbs_[A-Za-z]|sge_[APpq]|lsf_(?:[GPUm]|app|sla)",
+        tag,
+        re.ASCII,
     ):
         raise ValueError(f"{tag!r} is not a tag such as slurm_qos, pbs_A or sge_l_scratch")
     # sbatch accepts any prefix of an option's name.

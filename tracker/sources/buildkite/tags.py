@@ -27,6 +27,7 @@ ALLOWED = (
     *("pbs_q", "pbs_l_select", "pbs_l_place", "pbs_l_walltime", "pbs_l_nodes", "pbs_l_ncpus"),
     *("pbs_l_ngpus", "pbs_l_gpu_type", "pbs_l_mem"),
     *("sge_q", "sge_pe_smp", "sge_l_h_rt", "sge_l_h_vmem", "sge_l_mem_free", "sge_l_gpu"),
+    *("lsf_q", "lsf_n", "lsf_W", "lsf_M", "lsf_gpu"),
 )
 
 _SLURM_VALUE = re.compile(r"[\w\[(][\w.,:+*&|()\[\]=@-]{0,254}", re.ASCII)
@@ -112,11 +113,27 @@ def _qsub_resources(
         f"-l {k[2:]}={v}" if k.startswith("l_") else f"-{k.replace('_', ' ', 1)} {v}"
         for k, v in options.items()
     )
-    settings = {"q": _partition_setting(_mentions_gpus(options)), "A": "account"}
+    return _with_defaults(("-m n", *flags), options, "A", time_tag, site)
+
+
+def _lsf_resources(tags: Mapping[str, str], url: str, site: BuildkiteSettings) -> Resources:
+    options = _allowed_options(tags, "lsf_", _QSUB_VALUE, site)
+    return _with_defaults(tuple(f"-{k} {v}" for k, v in options.items()), options, "P", "W", site)
+
+
+def _with_defaults(
+    flags: tuple[str, ...],
+    options: Mapping[str, str],
+    account_tag: str,
+    time_tag: str,
+    site: BuildkiteSettings,
+) -> Resources:
+    """Add the settings' queue, account and time limit, wherever the step's options have none."""
+    settings = {"q": _partition_setting(_mentions_gpus(options)), account_tag: "account"}
     return Resources(
-        scheduler_options=("-m n", *flags),
+        scheduler_options=flags,
         partition=None if "q" in options else _partition(site, _mentions_gpus(options)),
-        account=None if "A" in options else site.account,
+        account=None if account_tag in options else site.account,
         time=None if time_tag in options else site.default_time,
         defaults=frozenset(name for option, name in settings.items() if option not in options),
     )
@@ -126,6 +143,7 @@ _READERS: dict[str, Callable[[Mapping[str, str], str, BuildkiteSettings], Resour
     "slurm": _slurm_resources,
     "pbs": partial(_qsub_resources, "pbs_", "l_walltime"),
     "gridengine": partial(_qsub_resources, "sge_", "l_h_rt"),
+    "lsf": _lsf_resources,
 }
 
 
