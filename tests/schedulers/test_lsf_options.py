@@ -35,17 +35,7 @@ def test_lines_count_anywhere_and_the_command_line_overrides_them(interpret):
     text = "#BSUB -q a -r -R 'select[x] ' # why\r\n##BSUB -x\necho\n#BSUB -J \"a b[1-9:2]%2\" -H\n"
     text += "#BSUB -R V100 -oo ./%J.%I.%x -env 'all, A=1, B=\"2,3\"'\n"
     native = interpret(text, scheduler_options=["-q b", "-rn"])
-    assert native.options == (
-        "-q",
-        "b",
-        "-R",
-        "select[x] ",
-        "-R",
-        "V100",
-        "-oo",
-        "./%J.%I.%x",
-        "-rn",
-    )
+    assert " ".join(native.options) == "-R select[x]  -R V100 -oo ./%J.%I.%x -q b -rn"
     assert (native.name, native.array, native.hold) == ("a b", "1-9:2%2", True)
     assert (native.output, native.env) == ("./%A.%a.%%x", {"A": "1", "B": "2,3"})
 

@@ -160,3 +160,9 @@ def test_grid_engine_tags_become_its_options():
     found = read("sge_pe_smp=4 sge_l_h_rt=600 sge_P=x pbs_q=y", "gridengine", allow_tags=["sge_P"])
     assert found.scheduler_options == ("-m n", "-pe smp 4", "-l h_rt=600", "-P x")
     assert found.time is None
+
+
+def test_lsf_tags_become_its_options():
+    found = read("lsf_n=4 lsf_W=1:30 lsf_P=x pbs_q=y", "lsf", allow_tags=["lsf_P"])
+    assert found.scheduler_options == ("-n 4", "-W 1:30", "-P x")
+    assert (found.time, found.account) == (None, None)

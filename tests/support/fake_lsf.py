@@ -239,7 +239,8 @@ def story(key, job):
         else ""
     )
     return (
-        f"\n{text}\n{memory}\nSummary of time in seconds spent in various states by  {time.ctime()}\n"
+        f"\n{text}\n{memory}\n"
+        f"Summary of time in seconds spent in various states by  {time.ctime()}\n"
         "  PEND     PSUSP    RUN      USUSP    SSUSP    UNKWN    TOTAL\n"
         f"  0        0        {job.get('run_time', '0').split()[0]:9}0        0        0        1\n"
     )

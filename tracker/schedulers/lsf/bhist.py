@@ -13,8 +13,8 @@ from tracker.schedulers.lsf.values import TIME
 from tracker.system.shell import Result
 
 _NO_JOBS = re.compile(r"No matching job(/event)? found")
-_CONTINUATION = re.compile(r"\n(?: {21}| {10,})")
-"""A long line breaks anywhere, even inside a word, and goes on after an indent."""
+_CONTINUATION = re.compile(r"\n {10,}")
+"""A long line breaks anywhere, even inside a word, and goes on after an indent that varies."""
 _HEADING = re.compile(r"^Job <([0-9]{1,10})(?:\[([0-9]{1,9})\])?>,", re.MULTILINE)
 _EVENT = re.compile(rf"^\w{{3}} (?P<time>{TIME}): ?(?:\[\d+\] )?(?P<text>.*)", re.MULTILINE)
 _OF_A_RUN = ("START_TIME", "FINISH_TIME", "EXEC_HOST", "EXIT_CODE", "EXIT_REASON", "CPU_USED")
