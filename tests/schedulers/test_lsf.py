@@ -162,7 +162,7 @@ def test_a_failed_job_that_is_requeued_is_tracked_again(site, lsf):
 
 def test_a_replay_submits_a_failed_job_again(site, lsf):
     job = site.api.wait(submit(site, "[ -e tried ] || { touch tried; exit 1; }"), timeout="1m")
-    site.run("replay", job.id)
+    site.run("replay", "--resubmit", job.id)
     assert site.drive(job, "finished").native_id == "102"
 
 
