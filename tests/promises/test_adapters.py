@@ -78,6 +78,7 @@ def test_an_adapter_that_was_written_against_the_last_release_runs_a_job(site, r
     site.configure(hpc=FAST_POLLS | {"scheduler": "theirs", "commands": pbs.commands})
     job = site.submit("--timeout", "1m", "--", "echo", "hello")
     assert site.run("logs", job).stdout == "hello\n"
+    assert "qselect and qstat answer" in site.run("doctor").stdout
 
 
 def test_an_adapter_that_cannot_be_imported_is_named(site):

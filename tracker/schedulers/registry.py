@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from tracker.config import Config, default_file
 from tracker.core.errors import InputError
@@ -38,11 +39,23 @@ def clusters(config: Config) -> dict[str, Cluster]:
     )
     tables = config.clusters or {kind: {"scheduler": kind} for kind in kinds.points}
     environment = config.without_secrets(os.environ)
-    loaded = {name: kinds.load(name, table) for name, table in tables.items()}
+    loaded = {name: _load(kinds, name, table) for name, table in tables.items()}
     return {
         name: adapter(name, settings, config.state_dir, environment)
         for name, (adapter, settings) in loaded.items()
     }
+
+
+def _load(kinds: PluginLoader, name: str, table: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Return a cluster's adapter and settings. Another package's adapter may be an old one."""
+    point = kinds.points.get(str(table.get("scheduler")))
+    if point is None or point.module.startswith("tracker."):
+        return kinds.load(name, table)
+    from tracker.schedulers import old_adapters
+
+    old_adapters.restore_names()
+    adapter, settings = kinds.load(name, table)
+    return old_adapters.brought_up_to_date(adapter), settings
 
 
 def choose(config: Config, known: Mapping[str, Cluster], name: str | None) -> Cluster:
