@@ -201,3 +201,14 @@ def test_what_only_an_earlier_attempt_wrote_is_pointed_out(far):
     far.transfer()
     assert "'a' is older than this attempt" in far.rig.why(job)
     assert "'b'" not in far.rig.why(job)
+
+
+def test_a_link_that_leads_to_itself_is_left_out(far):
+    job = far.rig.submit(download="*")
+    far.start(job)
+    far.end(job, {"d/a": "1"})
+    for name in ("loop", "d/loop"):
+        (far.directory(job) / name).symlink_to("loop")
+    far.transfer()
+    assert (far.api.get(job).state, far.read()) == ("finished", {"d/a": "1"})
+    assert all(f"'{name}' was left out" in far.rig.why(job) for name in ("loop", "d/loop"))

@@ -98,7 +98,9 @@ list() {
         if cd -- "$directory" 2>/dev/null; then
             for match in ./$glob; do
                 [[ $match/ != */../* && (-e $match || -L $match) ]] || continue
-                find -H "$match" ! -readable -printf 'unusable %p\0' -prune \
+                [[ -e $match ]] || { printf 'unusable %s\0' "$match" && continue; }
+                find -H "$match" \( ! -readable -o -type d ! -executable \) \
+                    -printf 'unusable %p\0' -prune \
                     -o -type f -printf "$file" \
                     -o -xtype f -exec find -H {} -printf "$file" \; \
                     -o ! -type d -printf 'unusable %p\0' || exit
