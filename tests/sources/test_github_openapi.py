@@ -78,7 +78,7 @@ def test_every_call_and_every_answer_is_as_described(rig, gh, nodes):
     description = Description()
     gh.queue()
     cancelled = gh.queue()
-    gh.queue(labels=["hpc", "self-hosted"])
+    gh.queue(labels=["hpc", "windows"])
     nodes.turn()
     gh.fail(DROP, times=1, only_if="jitconfig", takes_effect=True)
     nodes.listen(1, 2)

@@ -157,13 +157,45 @@ def test_a_missing_runner_starts_nothing(rig, gh, nodes):
     assert (nodes.live(), nodes.health()[0], told(gh)[0][0]) == ([], "misconfigured", "error")
 
 
-def test_a_job_with_a_second_label_gets_no_runner_and_is_told_why(rig, gh, nodes):
-    gh.queue(labels=["self-hosted", "hpc"])
+def test_a_job_with_a_label_that_runners_lack_is_told_at_once(rig, gh, nodes):
+    gh.queue(labels=["self-hosted", "hpc", "arm64"])
     nodes.turn()
-    assert (told(gh), nodes.health()) == ([], None)
+    assert told(gh) == [("error", "No runner: the runners of hpc lack the label arm64")]
+    assert (nodes.live(), nodes.health()) == ([], None)
     nodes.turn(300)
-    assert (nodes.live(), told(gh)) == ([], [("error", "No runner: runs-on must name hpc alone")])
     assert f"of {REPO} waits" in nodes.health()[1]
+
+
+@pytest.mark.parametrize("more", [[], ["self-hosted"], ["Linux", "self-hosted"]])
+def test_a_runner_has_only_the_general_labels_that_its_job_asks_for(gh, nodes, more):
+    gh.queue(labels=["self-hosted", "other"])
+    job = gh.queue(labels=[*more, "hpc"])
+    nodes.turn()
+    nodes.listen(1)
+    assert gh.runners[nodes.name(1)]["labels"] == {label.lower() for label in job["labels"]}
+    assert (nodes.take(1), told(gh)) == (job, [])
+
+
+def test_no_runner_is_offered_to_a_job_that_is_meant_for_others(gh, nodes):
+    job = gh.queue(labels=["self-hosted", "hpc"])
+    nodes.turn()
+    rival = gh.queue(labels=["self-hosted"])
+    nodes.turn()
+    assert (nodes.live(), told(gh)[0][0]) == ([1], "error")
+    assert "`runs-on: hpc` avoids that" in told(gh)[0][1]
+    gh.complete(rival)
+    nodes.listen(1)
+    assert (list(gh.runners), told(gh)[-1][0]) == ([nodes.name(1)], "success")
+
+    gh.queue(labels=["self-hosted"])
+    nodes.turn()
+    assert gh.runners == {}
+    nodes.exit(1, "stopped")
+    plain = gh.queue()
+    nodes.turn()
+    nodes.listen(2)
+    assert gh.runners[nodes.name(2)]["labels"] == {"hpc"}
+    assert (nodes.take(2), job["status"]) == (plain, "queued")
 
 
 def test_a_job_that_waits_for_its_slot_gets_the_present_profile(rig, gh, nodes):

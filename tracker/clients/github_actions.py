@@ -122,9 +122,9 @@ class Actions:
             return next(self._pages(_Support, path)).runtime_deprecates_at
         return None
 
-    def register(self, repository: str, name: str, label: str) -> bytes:
+    def register(self, repository: str, name: str, labels: list[str]) -> bytes:
         """Register a runner for one job, and return its configuration, which is a secret."""
-        body = {"name": name, "runner_group_id": _DEFAULT_GROUP, "labels": [label]}
+        body = {"name": name, "runner_group_id": _DEFAULT_GROUP, "labels": labels}
         reply = self._call("POST", _registrations(repository), body, _CONFLICT)
         if reply.status == _CONFLICT:
             raise NameInUseError(reply.complaint)

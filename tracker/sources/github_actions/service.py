@@ -1,4 +1,4 @@
-"""GitHub Actions as a CI service. Each runner is registered with one repository and one label."""
+"""GitHub Actions as a CI service. Each runner is registered with one repository and one profile."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -70,17 +70,13 @@ class GitHubService(CiService):
         return self._finder.taken_by(runner)
 
     def register(self, runner: RunnerFacts) -> bytes:
-        """Register a runner with its profile's label alone.
-
-        With `self-hosted` too, it could be taken by a job that asks for none of its resources.
-        """
-        profile, repository = runner.pool
+        repository, labels = runner.pool.scope, self._lister.labels_for(runner.pool)
         try:
             try:
-                return self._api.register(repository, runner.name, profile)
+                return self._api.register(repository, runner.name, labels)
             except NameInUseError:  # An earlier reply was lost, and cannot be fetched again.
                 self.withdraw(runner)
-                return self._api.register(repository, runner.name, profile)
+                return self._api.register(repository, runner.name, labels)
         except (NoPermissionError, RefusedError) as error:
             raise RefusedError(f"{error}; {health.NEEDS_ADMINISTRATION}") from None
 

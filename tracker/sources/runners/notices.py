@@ -1,7 +1,6 @@
 """This module tells the authors of CI jobs that can get no runner why, and when that is over."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
 from functools import partial
 
 from tracker.core.errors import RefusedError
@@ -9,8 +8,6 @@ from tracker.sources.base import Errand
 from tracker.sources.runners.cursor import Notice
 from tracker.sources.runners.service import CiJob, CiService, Pool
 
-PATIENCE = timedelta(minutes=5)
-"""Some other runner may take a CI job that ours cannot, so it is given this long."""
 _MAX_REMEMBERED = 500
 _MAX_IN_A_POLL = 10
 
@@ -58,14 +55,11 @@ class Notices:
         del self._given[_subject(notice)]
 
 
-def due(
-    waiting: Mapping[Pool, Sequence[CiJob]], problems: Mapping[Pool, str], now: datetime
-) -> Iterator[Notice]:
+def due(waiting: Mapping[Pool, Sequence[CiJob]], problems: Mapping[Pool, str]) -> Iterator[Notice]:
     """Yield a notice for each waiting CI job that has an obstacle, or whose pool has a problem."""
     for pool, jobs in waiting.items():
         for job in jobs:
-            own = job.obstacle if now - job.queued_at >= PATIENCE else None
-            if problem := own if job.obstacle else problems.get(pool):
+            if problem := job.obstacle or problems.get(pool):
                 yield Notice(job=job.ref, commit=job.commit, pool=pool, problem=problem)
 
 

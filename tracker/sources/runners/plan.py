@@ -131,8 +131,11 @@ class Plan:
         self.errands += [self._errands.register(r) for r in needed if r.notes.wants_secret]
         refusal = self._refusal(pool)
         if refusal or pool.scope not in self._listing.incomplete:
+            # An obstacle may pass before the runner starts, so it costs no place in the queue.
+            held_up = {job.ref for job in self.waiting.get(pool, ()) if job.obstacle}
             for runner in surplus:
-                self._drop(runner, refusal or f"{self._title}: no job waits for this runner")
+                if refusal or runner.has_started or runner.started_for not in held_up:
+                    self._drop(runner, refusal or f"{self._title}: no job waits for this runner")
         if record and record.is_stopped:
             return unserved[:1] if record.allows_trial(self._now) and not kept else ()
         return unserved

@@ -94,7 +94,7 @@ class RunnerSource(Source[S]):
         problems = troubles.of_pools(
             plan, listing, runners, self.cluster, is_installed=not mistakes
         )
-        due = list(notices.due(plan.waiting, problems, now))
+        due = list(notices.due(plan.waiting, problems))
         told = notices.Notices(service, cursor.notices)
         unsure = {it.pool for it in told.given if it.pool.scope in listing.incomplete}
         # A runner's files are the evidence for its judgement, so they go once that is stored.

@@ -1,16 +1,18 @@
 """This module puts in words what a poll has found wrong, for CI jobs' authors and for the site."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
+from itertools import chain
 
 from tracker.core.states import State, Trouble
 from tracker.schedulers.registry import Cluster
-from tracker.sources.runners import notices
 from tracker.sources.runners.plan import Plan
 from tracker.sources.runners.runner import Runner
 from tracker.sources.runners.service import Listing, Pool
 
 _MAX_SHOWN = 3
+_PATIENCE = timedelta(minutes=5)
+"""Some other runner may take a CI job that ours cannot, so it is stuck only after this long."""
 
 
 def of_pools(
@@ -57,5 +59,6 @@ def _stoppages(plan: Plan, now: datetime) -> Iterator[str]:
 
 
 def _obstacles(plan: Plan, now: datetime) -> Iterator[str]:
-    for notice in notices.due(plan.waiting, {}, now):
-        yield f"the CI job {notice.job.id} of {notice.job.repository} waits, since {notice.problem}"
+    for job in chain.from_iterable(plan.waiting.values()):
+        if job.obstacle and now - job.queued_at >= _PATIENCE:
+            yield f"the CI job {job.ref.id} of {job.ref.repository} waits, since {job.obstacle}"
