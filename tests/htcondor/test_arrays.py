@@ -68,3 +68,11 @@ def test_the_tracker_applies_an_arrays_limit(site, pool):
     assert clusters([site.drive(task, "submitted") for task in tasks[:2]]) == [2]
     site.api.run_once()
     assert len(pool.live_ids()) == 2
+
+
+def test_a_spooled_array_is_one_cluster(site, pool):
+    commands = {"condor_submit": ["condor_submit", "-spool"]}
+    site.configure(hpc=pool.settings | {"poll_interval": "0.3s", "commands": commands})
+    tasks = site.api.submit_many([{"command": "echo $TRACKER_ARRAY_INDEX"}], array="4,6")
+    assert clusters(site.api.wait(tasks, timeout="2m")) == [2]
+    assert [site.run("logs", task.id).stdout for task in tasks] == ["4\n", "6\n"]
