@@ -4,6 +4,7 @@ import pytest
 
 from tests.schedulers import test_pbs
 from tests.schedulers.test_pbs import UNTIL_TOLD
+from tests.support.backups import Backup
 from tests.support.fake_pbs import full_id
 from tests.support.site import eventually
 from tracker.core.states import Action
@@ -114,6 +115,20 @@ def test_an_array_stays_held_until_a_withdrawn_task_has_left_it(site, pbs, monke
         assert pbs["jobs"][full_id("101[]")]["job_state"] == "H"
     site.api.wait(tasks, timeout="1m")
     assert (site.folder / "runs").read_text() == "\n\n"
+
+
+def test_a_restored_backup_learns_that_a_task_was_withdrawn(site, pbs):
+    tasks = queued(site, pbs, "0-1")
+    backup = Backup(database := site.api._context.database)
+    site.api.hold(tasks[0])
+    eventually(lambda: site.api.run_once() or site.api.get(tasks[0]).native_id == full_id("102"))
+    backup.restore(database)
+    site.api.run_once()
+    assert [(job.native_id, job.state) for job in site.api.get(tasks)] == [
+        (full_id("102"), "held"),
+        (full_id("101[1]"), "submitted"),
+    ]
+    assert ranges(pbs) == ["0-1", None]
 
 
 def test_a_tracked_array_is_not_adopted_a_second_time(site, pbs):

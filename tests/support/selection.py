@@ -24,6 +24,7 @@ SLOW_FIXTURES = {
 SLOW_FILES = {
     "test_file_faults.py",
     "test_parsers.py",
+    "test_pbs_arrays.py",
     "test_pbs_differential.py",
     "test_restored_backup.py",
     "test_real_apprise.py",

@@ -53,6 +53,7 @@ from tracker.schedulers.htcondor import submission as submit_file
 from tracker.schedulers.htcondor.attributes import Attributes
 from tracker.schedulers.htcondor.procs import NotAlikeError
 from tracker.schedulers.htcondor.queued_jobs import QueuedJob
+from tracker.schedulers.htcondor.submit_commands import NATIVE_ID, PROC
 from tracker.schedulers.htcondor.syntax import is_description
 from tracker.schedulers.ids import IdFormat
 from tracker.schedulers.responses import not_set_up, unreadable_log
@@ -112,9 +113,7 @@ class HTCondor(CommandScheduler[HTCondorSettings]):
     action_commands = _ACTION_COMMANDS
     query_commands = ("condor_q", "condor_history")
     server_variables = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
-    variables = SchedulerVariables(
-        task=submit_file.PROC, native_id=submit_file.NATIVE_ID, is_id_of_task=True
-    )
+    variables = SchedulerVariables(task=PROC, native_id=NATIVE_ID, is_id_of_task=True)
     splits_arrays = True
 
     @cached_property

@@ -12,16 +12,20 @@ from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.scripts import Script
-from tracker.jobfiles.wrapper import TOKEN_PREFIX
 from tracker.schedulers.base import NativeOptions, Submission
 from tracker.schedulers.htcondor import ads, procs, queued_jobs
 from tracker.schedulers.htcondor.description import Description
 from tracker.schedulers.htcondor.queued_jobs import QueuedJob
 from tracker.schedulers.htcondor.renumbering import INDEX
+from tracker.schedulers.htcondor.submit_commands import (
+    GUARDED_COMMANDS,
+    JOB_ID,
+    commands_for,
+    escape_text,
+    identity_variables,
+)
 from tracker.schedulers.htcondor.syntax import as_command, is_description, statements
 from tracker.schedulers.slurm.options import array_in
-
-NATIVE_ID, PROC = "TRACKER_NATIVE_ID", "TRACKER_PROC_ID"
 
 ListJobs = Callable[[str], Sequence[QueuedJob]]
 """Such a function gives a description to a dry run of condor_submit, and returns its jobs."""
@@ -31,29 +35,13 @@ _HANDSHAKE_COMMANDS = (
     *("my.jobstatus", "my.jobstatusonrelease", "my.holdreasoncode"),
     f"my.{ads.TOKEN.lower()}",
 )
-_GUARDED_COMMANDS = ("periodic_release", "periodic_remove")
-"""HTCondor evaluates these expressions, and no other periodic ones, for a job that is held."""
-_ROW, _STEP, _JOB_ID = "TrackerRow", "TrackerStep", "TrackerJobId"
+_ROW, _STEP = "TrackerRow", "TrackerStep"
 _NEEDS_A_ROW = f"My.{_ROW} = $INT({_ROW})"
 """This option is stored with a job that a dry run has listed.
 
 A daemon of an older release would submit such a job without its item. That daemon does not define
 the macro, so condor_submit refuses the job instead.
 """
-_LATE_MATERIALIZATION = (
-    *("max_materialize", "JobMaterializeLimit"),
-    *("max_idle", "materialize_max_idle", "JobMaterializeMaxIdle"),
-)
-_EMPTY_MACRO = "$(TrackerNothing:)"
-"""This macro expands to nothing.
-
-Around a value, it preserves the spaces at the ends, and keeps a final backslash from continuing the
-line.
-"""
-_UNESCAPABLE = re.compile(r"[\r\n]|\$\$")
-"""A value cannot escape a line break, or the `$$(` that is expanded when the job is matched."""
-_UNESCAPABLE_IN_PATH = re.compile(rf"{_UNESCAPABLE.pattern}|\\")
-_PAST_THE_LIMIT = f"JobStatus == 2 && time() - JobCurrentStartDate >= {ads.TIME_LIMIT}"
 
 
 def interpret(
@@ -70,7 +58,7 @@ def interpret(
     options = tuple(map(as_command, request.scheduler_options))
     # condor_submit is given a file in the state folder, so this macro must be set by hand.
     if text and script and request.script != script.name and "submit_file" in text.lower():
-        options = (f"SUBMIT_FILE = {_escape_text(request.script or '')}", *options)
+        options = (f"SUBMIT_FILE = {escape_text(request.script or '')}", *options)
     description = Description.parse(text, macros, options)
     _check_commands(request, description, is_file=text is not None)
 
@@ -144,7 +132,7 @@ def describe(submission: Submission, list_jobs: ListJobs, *, spooled: bool) -> S
     indices = list(submission.tasks or (submission.array.indices if submission.array else [0]))
     jobs = _jobs_at(indices, text, macros, spec.scheduler_options, list_jobs)
     description = Description.parse(text, macros, spec.scheduler_options, jobs[0].statement)
-    commands = _commands(submission, description, {}, is_file=bool(text), spooled=spooled)
+    commands = commands_for(submission, description, {}, is_file=bool(text), spooled=spooled)
     end = description.queue.for_one_job(jobs[0].row)
     if submission.tasks:
         each = description.queue.jobs_per_item or 1
@@ -169,7 +157,7 @@ def _describe_sweep(submission: Submission, text: str, *, spooled: bool) -> Subm
         for same in zip(*each_macros, strict=True)
     ]
     each_commands = [
-        _commands(
+        commands_for(
             replace(submission, spec=spec),
             Description.parse(text, _macros(spec.argv[2:]), options),
             variables,
@@ -226,31 +214,6 @@ def _jobs_at(
     return [jobs[index] for index in indices]
 
 
-def _commands(
-    submission: Submission,
-    description: Description,
-    variables: Mapping[str, str],
-    *,
-    is_file: bool,
-    spooled: bool,
-) -> dict[str, object]:
-    """Return the tracker's commands. `variables` are those that a row of a sweep has to itself."""
-    from_tracker = (
-        _commands_for_description(submission, description, variables)
-        if is_file
-        else _commands_for_wrapper(submission, description)
-    )
-    from_tracker |= _resource_commands(submission, description)
-    from_tracker |= _handshake_commands(submission, description, spooled=spooled)
-    if seconds := submission.spec.time_seconds:
-        own = "$(periodic_remove:false)" if "periodic_remove" in description else None
-        from_tracker |= _time_limit_commands(seconds, from_tracker.get("periodic_remove", own))
-    commands = {name: value for name, value in from_tracker.items() if value is not None}
-    for name in description.item_variables & commands.keys():
-        raise InputError(f"the queue statement sets {name}, and so does an option of the tracker")
-    return commands
-
-
 def _lines(
     submission: Submission,
     description: Description,
@@ -263,13 +226,13 @@ def _lines(
     # The description may define `Step` and `SUBMIT_FILE` for purposes of its own.
     defaults: dict[str, object] = {INDEX: 0, _STEP: 0, "Step": f"$({_STEP})"}
     if is_file and submission.spec.script:
-        defaults |= {"SUBMIT_FILE": _escape_text(PurePath(submission.spec.script).name)}
+        defaults |= {"SUBMIT_FILE": escape_text(PurePath(submission.spec.script).name)}
     # The numbers come last, because condor_submit decides each `if` before it numbers any job.
     numbers = procs.number(INDEX, [job.process for job in jobs])
     numbers |= procs.number(_STEP, [job.step for job in jobs])
     numbers |= procs.number(_ROW, [job.row for job in jobs])
     if is_file and submission.tasks:
-        numbers |= procs.number(_JOB_ID, list(submission.tasks.values()))
+        numbers |= procs.number(JOB_ID, list(submission.tasks.values()))
     return [
         *(f"{name} = {value}" for name, value in defaults.items()),
         *description.lines,
@@ -296,7 +259,7 @@ def environment(submitter: Mapping[str, str], from_tracker: Mapping[str, str]) -
 def job_variables(submission: Submission) -> dict[str, str]:
     """Return the submitter's variables, with the job's own identity in place of the submitter's."""
     inherited = {k: v for k, v in submission.environment.items() if k != "TRACKER_ARRAY_INDEX"}
-    return inherited | _identity_variables(submission)
+    return inherited | identity_variables(submission)
 
 
 def _check_commands(request: Request, description: Description, *, is_file: bool) -> None:
@@ -315,7 +278,7 @@ def _check_commands(request: Request, description: Description, *, is_file: bool
             "periodic_release cannot lift `hold = true`, which looks like the tracker's own hold. "
             "Use --hold and `tracker release`, or deferral_time"
         )
-    for name in description.item_variables & set(_GUARDED_COMMANDS):
+    for name in description.item_variables & set(GUARDED_COMMANDS):
         raise InputError(f"a queue statement cannot set {name}; give the variable another name")
     if request.require_line and not request.output and description.is_matched_late("output"):
         raise InputError("--require-line cannot find an output that has `$$(` in its name")
@@ -335,185 +298,4 @@ def _macros(args: Sequence[str]) -> list[str]:
     pairs = [re.fullmatch(r"([A-Za-z_]\w*)=(.*)", arg, re.ASCII | re.DOTALL) for arg in args]
     if not all(pairs):
         raise InputError("the arguments of a submit description must each be NAME=VALUE")
-    return [f"{pair[1]} = {_escape_text(pair[2])}" for pair in pairs if pair]
-
-
-def _commands_for_wrapper(submission: Submission, description: Description) -> dict[str, object]:
-    """Return the commands that run a script or a program in the wrapper."""
-    streams = (
-        f"{_escape_path(str(submission.scheduler_log.with_suffix('')))}{_proc(submission)}.out"
-    )
-    proc = f" {PROC}=$(ProcId)" if submission.tasks else ""
-    workdir = submission.spec.workdir
-    return {
-        "executable": _escape_path(str(submission.wrapper)),
-        "transfer_executable": "false",
-        "should_transfer_files": None if "should_transfer_files" in description else "NO",
-        # The wrapper enters the work directory itself, so "/" will do if the path cannot be given.
-        "initialdir": "/" if _UNESCAPABLE_IN_PATH.search(workdir) else _escape_path(workdir),
-        "environment": f'"{NATIVE_ID}=$(ClusterId).$(ProcId){proc}"',
-        # With -spool, HTCondor would keep the job for ten days, for output that it does not have.
-        "leave_in_queue": None if "leave_in_queue" in description else "false",
-        "output": streams,
-        "error": streams,
-    }
-
-
-def _commands_for_description(
-    submission: Submission, description: Description, variables: Mapping[str, str]
-) -> dict[str, object]:
-    """Return the commands to add to a user's own description file.
-
-    Such a job has no wrapper, because it may run on a node that cannot see the state folder.
-    """
-    spec = submission.spec
-    passed = " ".join([*_identity_variables(submission), *submission.overridden])
-    getenv = description.get("getenv") if "getenv" in description else "false"
-    if getenv and getenv.lower() not in ("false", "no"):
-        passed = f"{getenv} {passed}"
-
-    def from_option(name: str, pattern: str | None) -> str | None:
-        """Return the spec's path for `output` or `error`, unless it came from the description."""
-        read = description.file(name, is_array=submission.array is not None)
-        if pattern and pattern != (read and output_patterns.absolute(read, spec.workdir)):
-            return _translate_pattern(pattern, submission)
-        return None
-
-    output, error = from_option("output", spec.output), from_option("error", spec.error)
-    # Errors share only an output that the tracker chose. The description's own may hold data.
-    is_shared = bool(output) or "output" not in description
-    commands: dict[str, object] = {
-        "TrackerOutput": _translate_pattern(submission.default_output, submission, "Process"),
-        "output": output or "$(output:$(TrackerOutput))",
-        "error": error or ("$(error:$(output))" if is_shared else None),
-        "getenv": passed if getenv and not description.is_true("getenv") else None,
-    }
-    if submission.tasks:  # `getenv` would give every proc the same values.
-        if any(_UNESCAPABLE.search(value) for value in variables.values()):
-            raise procs.NotAlikeError("a row's variable has `$$` or several lines")
-        own = {name: value.replace("$", "$(DOLLAR)") for name, value in variables.items()}
-        own |= {"TRACKER_JOB_ID": f"$({_JOB_ID})", "TRACKER_ARRAY_INDEX": f"$({INDEX})"}
-        commands["environment"] = procs.environment_command(description, own)
-    for name, given in (("output", output), ("error", error), ("getenv", None)):
-        if name in description.item_variables and not given:
-            del commands[name]
-    return commands
-
-
-def _resource_commands(submission: Submission, description: Description) -> dict[str, object]:
-    spec = submission.spec
-    cpus = (spec.cpus or 1) * (spec.ntasks or 1) if spec.cpus or spec.ntasks else None
-    # If only HTCondor can expand the description's batch name, the job is named after its file.
-    keeps_name = "batch_name" in description and spec.name == PurePath(spec.script or "").name
-    values: dict[str, object] = {
-        "batch_name": None if keeps_name else _escape_text(re.sub(r"\$(?=\$)", "$ ", spec.name)),
-        "request_cpus": cpus,
-        "request_gpus": spec.gpus,
-        "request_memory": spec.memory_mb or None,
-        "accounting_group": spec.account and _escape_text(spec.account),
-    }
-    return values
-
-
-def _time_limit_commands(seconds: int, besides: object) -> dict[str, object]:
-    """Return the commands that remove the job at its time limit, or when `besides` is true."""
-    first = f"({besides}) || " if besides else ""
-    return {f"My.{ads.TIME_LIMIT}": seconds, "periodic_remove": f"{first}({_PAST_THE_LIMIT})"}
-
-
-def _handshake_commands(
-    submission: Submission, description: Description, *, spooled: bool
-) -> dict[str, object]:
-    """Return the commands that submit the job on hold, with its token and a log of its own."""
-    token = submission.token + _proc(submission)
-    notes = [f"{TOKEN_PREFIX}{token}"]
-    if "submit_event_notes" in description:
-        notes.insert(0, "$(submit_event_notes:)")
-    if "success_exit_code" in description:  # The event for a job's end does not have this code.
-        notes.append(f"{ads.SUCCESS_NOTE}$INT(TrackerSuccess)")
-    # A hold that the description asks for is the user's, so their expression may remove the job.
-    guarded = ["periodic_release"] if description.is_true("hold") else _GUARDED_COMMANDS
-    is_later = ads.PAST_THE_SPOOLED_HOLD if spooled else ads.PAST_THE_FIRST_HOLD
-    # The schedd counts our hold, which must not use up a limit such as `NumHolds < 3`.
-    hides_hold = not (spooled or description.is_true("hold")) and any(
-        "numholds" in line.lower() for line in description.lines
-    )
-    has_log = not (spooled or "dagman_log" in description)  # A remote schedd could not write it.
-    return {
-        # condor_submit refuses to hold a job that it spools. The schedd releases such a job when
-        # its files have arrived, but into the status that this attribute names.
-        "hold": "false" if spooled else "true",
-        "My.JobStatusOnRelease": ads.HELD if spooled else None,
-        "My.NumHolds": -1 if hides_hold else None,
-        f"My.{ads.TOKEN}": f'"{token}"',
-        "TrackerSuccess": "$(success_exit_code:0)" if "success_exit_code" in description else None,
-        "submit_event_notes": None
-        if "submit_event_notes" in description.item_variables
-        else " ".join(notes),
-        **{name: f"{is_later} && ($({name}:false))" for name in guarded if name in description},
-        # A job that is materialized late would not be in the queue at first.
-        **dict.fromkeys(
-            _LATE_MATERIALIZATION
-            if "max_materialize" in description or "max_idle" in description
-            else (),
-            "",
-        ),
-        # The user may set `log`. HTCondor writes a second log if it is given under this name.
-        "dagman_log": _escape_path(str(submission.scheduler_log)) if has_log else None,
-    }
-
-
-def _proc(submission: Submission) -> str:
-    """Return the ending that makes a token or a name each proc's own, if there are several."""
-    return "_$(Process)" if submission.tasks else ""
-
-
-def _identity_variables(submission: Submission) -> dict[str, str]:
-    task = {"TRACKER_ARRAY_INDEX": str(submission.array.indices[0])} if submission.array else {}
-    return {"TRACKER_JOB_ID": str(submission.job_id), **task}
-
-
-def _translate_pattern(pattern: str, submission: Submission, index: str = INDEX) -> str:
-    """Turn a file name pattern into a path with HTCondor's macros.
-
-    In a native array, `%a` becomes the macro that `index` names.
-    """
-    task = (str(submission.array_id), submission.array.indices[0]) if submission.array else None
-    words = []
-    for part in output_patterns.parts(pattern):
-        if isinstance(part, str):
-            words.append(_escape_path(part))
-        elif part.letter == "j":
-            proc = "$(Process)" if submission.tasks else 0
-            words.append(f"$INT(ClusterId,%0{max(part.width - 2, 1)}d).{proc}")
-        elif part.letter == "a" and submission.tasks:
-            words.append(f"$INT({index},%0{max(part.width, 1)}d)")
-        elif part.letter == "J" or (part.letter == "A" and not task):
-            words.append(f"$INT(ClusterId,%0{max(part.width, 1)}d)")
-        elif part.letter == "N":
-            raise InputError("a submit description's output cannot have %N in its name")
-        else:
-            name = submission.spec.name
-            words.append(
-                _escape_path(
-                    part.value(own_id="", name=name, user=submission.user, hosts=None, task=task)
-                )
-            )
-    return "".join(words)
-
-
-def _escape_path(value: str) -> str:
-    if _UNESCAPABLE_IN_PATH.search(value):
-        raise InputError(f"HTCondor takes no path with a backslash, `$$` or a new line: {value!r}")
-    return _escape_text(value)
-
-
-def _escape_text(value: str) -> str:
-    if _UNESCAPABLE.search(value):
-        raise InputError(f"HTCondor cannot be given {value!r}, which has `$$` or several lines")
-    escaped = value.replace("$", "$(DOLLAR)")
-    return (
-        escaped
-        if not re.search(r"^\s|[\s\\]$", value)
-        else f"{_EMPTY_MACRO}{escaped}{_EMPTY_MACRO}"
-    )
+    return [f"{pair[1]} = {escape_text(pair[2])}" for pair in pairs if pair]
