@@ -150,6 +150,9 @@ def test_a_requeue_between_two_polls_is_counted_and_the_end_has_its_seconds(site
     job = site.drive(job, "finished")
     assert site.json("show", job.id)["attempts"][0]["runs"] == 2
     assert 0.2 <= (job.ended_at - job.started_at).total_seconds() < 30
+    query = "SELECT status FROM usage WHERE status <> 'waiting' ORDER BY run"
+    site.run("usage", "--refresh")
+    assert [run["status"] for run in site.json("sql", query)] == ["unavailable", "recorded"]
 
 
 def test_a_failed_job_that_is_requeued_is_tracked_again(site, lsf):

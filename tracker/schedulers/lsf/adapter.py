@@ -26,6 +26,7 @@ from tracker.schedulers.base import (
     AccountingQuery,
     ActionFailure,
     NativeOptions,
+    NoUsageError,
     QueryFailedError,
     Submission,
 )
@@ -160,7 +161,16 @@ class Lsf(CommandScheduler[LsfSettings]):
         return found
 
     def usage(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
-        return self.accounting(realm, jobs)
+        """Ask bhist, because bjobs does not say which run its figures are of."""
+        if not self.settings.event_logs:
+            raise NoUsageError("bjobs gave no figures, and bhist is not used")
+        rows = self._recall(job.native_id for job in jobs)
+        # bjobs may have given the submit time without seconds, so it would not match this one.
+        return [
+            record._replace(restarts=int(row["RUNS"]) - 1, queued_at=None)
+            for row, record in zip(rows, self._records(rows), strict=True)
+            if record.usage
+        ]
 
     def act_on(self, action: Action, realm: str, ids: Sequence[str]) -> dict[str, ActionFailure]:
         if action is not Action.HOLD:

@@ -1,6 +1,7 @@
 """This module reads `bhist -l`, which tells of jobs that bjobs has forgotten.
 
-Each job's events are turned into the row that bjobs would have given.
+Each job's events are turned into the row that bjobs would have given, with two more fields:
+`SIGNAL` and the number of `RUNS`.
 """
 
 import re
@@ -39,11 +40,13 @@ def _row(number: str, index: str | None, text: str) -> Row:
     row["JOB_NAME"], row["USER"] = _field("Job Name", heading), _field("User", heading)
     row["PROJ_NAME"] = _field("Project", heading)
     row["JOB_DESCRIPTION"] = _field("Job Description", heading)
-    for event in _EVENT.finditer(text):
+    events = list(_EVENT.finditer(text))
+    for event in events:
         row.update(_changes(event["time"], event["text"]))
     row["MAX_MEM"] = _first(r"^ ?MAX MEM: ([^;]*)", text)
     row["RUNTIMELIMIT"] = _first(r"^ ?RUNLIMIT *\n *([\d.]+) min", text)
-    if row["START_TIME"] and len(re.findall(r": (?:\[\d+\] )?[Ss]tarting \(", text)) == 1:
+    row["RUNS"] = str(sum(it["text"].lower().startswith("dispatched") for it in events))
+    if row["RUNS"] == "1":  # The summary adds up the time of all runs.
         row["RUN_TIME"] = _first(r"^ +PEND +PSUSP +RUN .*\n +\d+ +\d+ +(\d+)", text)
     return row
 
