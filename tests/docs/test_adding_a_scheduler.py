@@ -48,8 +48,8 @@ def test_the_example_runs_jobs_through_its_entry_point(tmp_path):
 
         rows = [{"command": "exit 3"}, {"command": "true", "partition": "nope"}]
         site.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
-        site.run("submit", "--wait", "--from", "rows.jsonl", status=1)
-        ends = {job["id"]: (job["reason"], job["exit_code"]) for job in site.json("list", "--all")}
+        site.run("submit", "--wait", "--from", "rows.jsonl", status=3)
+        ends = {job["id"]: (job["reason"], job["exit_code"]) for job in site.json("list")}
         assert ends == {1: (None, 0), 2: ("exit_code", 3), 3: ("rejected", None)}
         refusal = site.run("submit", "--gpus", 1, "--", "true", status=2)
         assert "no option for a job's gpus" in refusal.stderr

@@ -126,6 +126,7 @@ def test_no_job_is_lost_while_bhist_fails(site, lsf):
 def test_a_job_on_a_silent_host_keeps_its_state_and_a_suspended_one_says_so(site, lsf):
     configure(site, lsf, lost_after="0s", stuck_after="0s")
     job = site.drive(submit(site, "sleep 60"), "running")
+    assert job.started_at >= job.created_at  # bjobs gave the start without its seconds.
     for state in ("UNKWN", "ZOMBI"):
         lsf.set("101", stat=state)
         site.api.run_once()

@@ -146,7 +146,9 @@ def _with_wrappers_run(
     if file and not counts_runs:
         account = account._replace(restarts=max(account.restarts or 0, file.run))
     if file and file.status is not None and account.has_rough_times:
-        account = account._replace(started_at=file.started_at, ended_at=file.written_at)
+        account = account._replace(
+            started_at=file.started_at, ended_at=file.written_at, has_rough_times=False
+        )
     return account
 
 

@@ -9,6 +9,7 @@ it. It keeps the scheduler's verdict and its slot, and is not polled, until `con
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from tracker.core.job import JobSnapshot, Verdict, Wish
 from tracker.core.records import Allocation, ExitFile, Phase, SchedulerRecord
@@ -31,6 +32,8 @@ def follow(update: JobUpdate, record: SchedulerRecord, exits: Sequence[ExitFile]
 
     `exits` supply the times of runs that began and ended between two polls.
     """
+    if record.has_rough_times and not update.job.policy.adopted:
+        record = _no_earlier_than(update.job.changed_at, record)
     if record.allocation and update.job.has_open_attempt:
         note(update, record.allocation)
         if record.time_limit_seconds not in (None, update.job.attempt.time_limit_seconds):
@@ -170,6 +173,15 @@ def end_by(job: JobSnapshot, verdict: Verdict) -> Event:
         ended_at=verdict.ended_at,
     )
     return end(job, record)
+
+
+def _no_earlier_than(moment: datetime, record: SchedulerRecord) -> SchedulerRecord:
+    """Move a start or an end that has no seconds up to a moment, if that is in the same minute."""
+
+    def moved(time: datetime | None) -> datetime | None:
+        return moment if time and time < moment < time + timedelta(minutes=1) else time
+
+    return record._replace(started_at=moved(record.started_at), ended_at=moved(record.ended_at))
 
 
 def _has_started(job: JobSnapshot, record: SchedulerRecord) -> bool:

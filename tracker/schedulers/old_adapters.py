@@ -6,15 +6,14 @@ Nothing here is used unless the settings lead to another package's adapter.
 
 import re
 import sys
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from tracker.core.errors import InputError
 from tracker.schedulers.commands import CommandScheduler
 from tracker.schedulers.ids import IdFormat
-from tracker.system.shell import Shell
 
 _MOVED_MODULES = {
     "core.evidence": "core.records",
@@ -75,7 +74,7 @@ def brought_up_to_date(adapter: Any) -> Any:
         "check_installed": check_installed,
         "hand_over": CommandScheduler.run_submit_command,
         "id_format": IdFormat(re.compile(r"\w\S*"), "a job"),
-        "shell": cached_property(lambda self: Shell(self.settings.command_timeout)),
+        "shell": cached_property(lambda self: SimpleNamespace(run=partial(self.host.run, cwd="/"))),
         "state_dir": cached_property(lambda self: self.host.local.state_dir),
     }
     members |= {

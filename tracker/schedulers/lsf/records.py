@@ -53,6 +53,7 @@ def record(row: Row, user: str, now: datetime) -> SchedulerRecord:
     is_waiting = phase in (Phase.QUEUED, Phase.HELD)
     why = " ".join(row["PEND_REASON"].split()).rstrip(";") if is_waiting else ""
     limit = values.seconds(row["RUNTIMELIMIT"], unit=60)
+    is_rough = values.lacks_seconds(row["SUBMIT_TIME"])
     found = SchedulerRecord(
         native_id=of_task(row["JOBID"], index),
         phase=phase,
@@ -61,7 +62,9 @@ def record(row: Row, user: str, now: datetime) -> SchedulerRecord:
         has_exclusive_token=True,
         uid=None if row["USER"] == user else row["USER"],
         time_limit_seconds=round(limit) if limit else None,
-        queued_at=values.moment(row["SUBMIT_TIME"], now),
+        # For a job of its own, the tracker knows a better time than one without seconds.
+        queued_at=None if token and is_rough else values.moment(row["SUBMIT_TIME"], now),
+        has_rough_times=is_rough,
     )
     if phase is Phase.HELD:
         return found._replace(reason=Reason.SCHEDULER if "admin" in why.lower() else Reason.USER)
@@ -70,7 +73,6 @@ def record(row: Row, user: str, now: datetime) -> SchedulerRecord:
     if started_at := values.moment(row["START_TIME"], now):
         found = found._replace(
             started_at=started_at,
-            has_rough_times=values.lacks_seconds(row["START_TIME"]),
             hosts=",".join(values.hosts(row["EXEC_HOST"])) or None,
             allocation=Allocation(
                 project=row["PROJ_NAME"] or None,

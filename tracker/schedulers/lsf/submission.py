@@ -55,7 +55,8 @@ def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict
     dropped = ("BSUB_", *SERVER_VARIABLES)
     own = {k: v for k, v in submission.environment.items() if not k.startswith(dropped)}
     server = {name: from_tracker[name] for name in SERVER_VARIABLES if name in from_tracker}
-    return {"PATH": from_tracker.get("PATH", os.defpath)} | own | server | ONE_TRY
+    path = {"PATH": from_tracker["PATH"]} if "PATH" in from_tracker else {}
+    return path | own | server | ONE_TRY
 
 
 def can_number(indices: Sequence[int], site: LsfSettings) -> bool:
