@@ -27,7 +27,7 @@ TRIALS = {
     "chain": ("benchmarks.chain:on_slurm", 20),
     "link": ("benchmarks.chain:on_local", 20),
     "sweep": ("benchmarks.sweep:trial", 10_000),
-    "functions": ("benchmarks.functions:trial", 100),
+    "functions": ("benchmarks.functions:trial", 1_000),
     "history": ("benchmarks.history:trial", 100_000),
     "sqlite": ("benchmarks.writing:on_sqlite", 10_000),
     "postgres": ("benchmarks.writing:on_postgres", 10_000),
@@ -38,7 +38,7 @@ TRIALS = {
 
 The functions are named by strings, so that one trial's imports do not count as another's memory.
 """
-_AT_ONE_SIZE = ("chain", "link", "gridengine", "htcondor")
+_AT_ONE_SIZE = ("ssh", "gridengine", "htcondor", "chain", "link", "functions")
 """These trials run only at their own size, since a larger one would add only waiting."""
 
 
