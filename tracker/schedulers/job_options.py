@@ -17,9 +17,11 @@ class Size(NamedTuple):
     """A `Size` holds the resources that the tracker's own options ask for."""
 
     cpus: int | None
+    """Each task gets this many CPUs."""
     ntasks: int | None
     nodes: int | None
     gpus: str | None
+    """The whole job gets this many GPUs, written as `2` or `a100:2`."""
     memory_mb: int | None
     time_seconds: int | None = None
 

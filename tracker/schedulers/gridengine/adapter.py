@@ -1,9 +1,7 @@
 """The `gridengine` adapter decides which commands are run, and in what environment."""
 
-import math
 import re
 import shlex
-import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -44,8 +42,8 @@ from tracker.schedulers.gridengine.qstat import IDS, Qstat
 from tracker.schedulers.gridengine.settings import GridEngineSettings
 from tracker.schedulers.job_options import Size
 from tracker.schedulers.responses import not_set_up
+from tracker.schedulers.site_facts import SiteFact
 
-_RECHECK_SECONDS = 600
 _USUAL_LARGEST_ARRAY = 75_000
 
 
@@ -81,8 +79,9 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
         reserved_statuses=accounting.RESERVED_STATUSES,
     )
 
-    _array_limit = -math.inf, _USUAL_LARGEST_ARRAY
-    """This is when the site was last asked for its limit on arrays, and that limit."""
+    @cached_property
+    def _array_limit(self) -> SiteFact[int]:
+        return SiteFact(self._ask_for_array_limit, _USUAL_LARGEST_ARRAY)
 
     @cached_property
     def _default_files(self) -> DefaultFiles:
@@ -135,14 +134,7 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
         return options.job_setup(spec)
 
     def largest_array(self, realm: str) -> int:
-        """Ask for `max_aj_tasks`, and keep it for a while. With no answer, assume its default."""
-        if time.monotonic() - self._array_limit[0] > _RECHECK_SECONDS:
-            told = None
-            with suppress(QueryFailedError):
-                config = self.run([*self.settings.commands.qconf, "-sconf"]).stdout
-                told = re.search(r"^max_aj_tasks +([0-9]{1,9})$", config, re.MULTILINE)
-            self._array_limit = time.monotonic(), int(told[1]) if told else _USUAL_LARGEST_ARRAY
-        return self._array_limit[1] or MAX_JOBS
+        return self._array_limit.of(realm) or MAX_JOBS
 
     def number_tasks(self, indices: Sequence[int]) -> Sequence[int]:
         return indices if qsub.as_range(indices) else range(1, len(indices) + 1)
@@ -227,3 +219,11 @@ class GridEngine(CommandScheduler[GridEngineSettings]):
         environments = [] if listed.status else listed.stdout.split()
         table = f"clusters.{self.name}"
         return list(site_checks.remarks(self.settings, table, environments, complexes))
+
+    def _ask_for_array_limit(self, _realm: str) -> int:
+        """Return `max_aj_tasks`. A site may not let users run qconf, so its default is assumed."""
+        with suppress(QueryFailedError):
+            config = self.run([*self.settings.commands.qconf, "-sconf"]).stdout
+            if told := re.search(r"^max_aj_tasks +([0-9]{1,9})$", config, re.MULTILINE):
+                return int(told[1])
+        return _USUAL_LARGEST_ARRAY

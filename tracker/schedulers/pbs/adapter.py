@@ -28,6 +28,7 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings
 from tracker.schedulers.ids import IdFormat
+from tracker.schedulers.job_options import Size
 from tracker.schedulers.pbs import options, output, records, resources, responses, routing, subjobs
 from tracker.schedulers.pbs import submission as qsub
 from tracker.schedulers.pbs.output import Attributes, NoHistoryError
@@ -103,9 +104,7 @@ class Pbs(CommandScheduler[PbsSettings]):
             request, script, environment, self.host, default_files=default_files
         )
         # Refuse a size that PBS cannot be given now, and not later when the job is submitted.
-        size = resources.Size(
-            request.cpus, request.ntasks, request.nodes, request.gpus, request.memory
-        )
+        size = Size.of_request(request)
         resources.with_size(options.Options.parse(native.options).resources, size, self._gpu)
         return native
 

@@ -6,23 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
+from tracker.schedulers.job_options import Size
 
 _PER_CHUNK = ("ncpus", "mpiprocs", "ompthreads", "mem", "vmem", "ngpus", "arch", "host", "vnode")
 """A job may ask for these resources without `select`, but not together with it."""
 _NODES = re.compile(r"([0-9]{1,9})(?::ppn=([0-9]{1,9}))?")
-
-
-class Size(NamedTuple):
-    """A `Size` holds the tracker's options for the amounts that a job needs."""
-
-    cpus: int | None
-    """Each task gets this many CPUs."""
-    ntasks: int | None
-    nodes: int | None
-    gpus: str | None
-    """The whole job gets this many GPUs, written as `2` or `a100:2`."""
-    memory_mb: int | None
-    """Each chunk gets this much memory."""
 
 
 class GpuNames(NamedTuple):

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from tracker.core.arrays import Array
 from tracker.core.spec import Spec
 from tracker.schedulers.base import Submission
+from tracker.schedulers.job_options import Size
 from tracker.schedulers.pbs import resources
 from tracker.schedulers.pbs.options import Options
 from tracker.schedulers.pbs.records import TOKEN_VARIABLE
-from tracker.schedulers.pbs.resources import GpuNames, Size
+from tracker.schedulers.pbs.resources import GpuNames
 
 _LONGEST_NAME = 230
 _SUBMITTER_VARIABLES = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
@@ -39,7 +40,7 @@ def arguments(submission: Submission, gpu: GpuNames) -> list[str]:
     """Return the arguments that submit the wrapper on hold, with the token in a variable."""
     spec = submission.spec
     options = Options.parse(spec.scheduler_options)
-    size = Size(spec.cpus, spec.ntasks, spec.nodes, spec.gpus, spec.memory_mb)
+    size = Size.of_spec(spec)
     options.resources = resources.with_size(options.resources, size, gpu)
     options.resources = resources.with_time(options.resources, spec.time_seconds)
     variables = f"{TOKEN_VARIABLE}={submission.token}"

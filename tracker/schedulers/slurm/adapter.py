@@ -1,9 +1,7 @@
 """The `slurm` adapter decides which commands are run, and in what environment."""
 
-import math
 import os
 import re
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -37,6 +35,7 @@ from tracker.schedulers.base import (
 )
 from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings, trusted
 from tracker.schedulers.ids import IdFormat
+from tracker.schedulers.site_facts import SiteFact
 from tracker.schedulers.slurm import (
     batch_script,
     dependencies,
@@ -51,7 +50,6 @@ from tracker.schedulers.slurm import submission as sbatch
 from tracker.system.shell import CommandError, Result
 
 _IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
-_RECHECK_SECONDS = 600
 _DEFAULT_MAX_ARRAY_SIZE = 1001
 _FIRST_TO_CREATE_DIRECTORIES = (23, 2)
 _IDS_PER_QUERY = 5000
@@ -117,19 +115,19 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return {}
 
     @cached_property
-    def _accounting_checks(self) -> dict[str, tuple[float, bool]]:
-        """Return when each realm was last asked whether it has accounting, and the answer."""
-        return {}
+    def _has_accounting(self) -> SiteFact[bool]:
+        return SiteFact(self._ask_for_accounting, False)
 
     @cached_property
-    def _array_limits(self) -> dict[str, tuple[float, int]]:
-        """Return when each realm last told its limit on arrays, and that limit."""
-        return {}
+    def _array_limit(self) -> SiteFact[int]:
+        return SiteFact(
+            lambda realm: responses.largest_array(self._config(realm)), _DEFAULT_MAX_ARRAY_SIZE
+        )
 
     @cached_property
-    def _gathering_checks(self) -> dict[str, tuple[float, bool]]:
-        """Return when each realm was last asked whether it measures jobs, and the answer."""
-        return {}
+    def _gathers_nothing(self) -> SiteFact[bool]:
+        """Return whether Slurm measures no job. In sacct, such a cluster seems only to lag."""
+        return SiteFact(lambda realm: usage.gathers_nothing(self._config(realm)), False)
 
     @cached_property
     def _unseen_priorities(self) -> set[str]:
@@ -191,7 +189,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         """
         use_wrapper = self.settings.wrapper
         if use_wrapper is None:
-            use_wrapper = script is None or not self._has_accounting(spec.realm)
+            use_wrapper = script is None or not self._has_accounting.of(spec.realm)
         if use_wrapper:
             return Launch.WRAPPER
         if script is None or batch_script.needs_launcher(script, spec, environment):
@@ -210,13 +208,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return self._sbatch_command(submission, submission.origin.script or submission.wrapper)
 
     def largest_array(self, realm: str) -> int:
-        """Ask Slurm, and keep its answer for a while. Without an answer, assume its default."""
-        told_at, limit = self._array_limits.get(realm, (-math.inf, _DEFAULT_MAX_ARRAY_SIZE))
-        is_stale = time.monotonic() - told_at > _RECHECK_SECONDS
-        if is_stale and (told := responses.largest_array(self._config(realm))) is not None:
-            limit = max(told, 1)
-            self._array_limits[realm] = time.monotonic(), limit
-        return limit
+        return max(self._array_limit.of(realm), 1)
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         self._unseen_priorities.clear()
@@ -259,7 +251,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         if jobs and not texts:
             raise NoUsageError("the cluster has no accounting")
         found = [record for text in texts for record in usage.parse(text, self.host.user.uid)]
-        if found and not any(record.usage for record in found) and not self._gathers_usage(realm):
+        if found and not any(record.usage for record in found) and self._gathers_nothing.of(realm):
             raise NoUsageError("the cluster gathers no usage, since its JobAcctGatherType is none")
         return found
 
@@ -366,7 +358,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         if isinstance(result, Accepted) and any(records.PRIORITY_PREFIX in it for it in command):
             self._unseen_priorities.add(result.native_id)
         if isinstance(result, Rejected) and submission.tasks and "job array" in result.message:
-            self._array_limits.pop(realm, None)
+            self._array_limit.forget(realm)
             if responses.largest_array(config := self._config(realm)) == 0:
                 return TryLater("the site has turned arrays off", max_tasks=1)
             # sbatch's refusal does not name the limit.
@@ -427,24 +419,12 @@ class Slurm(CommandScheduler[SlurmSettings]):
             update = ["update", f"JobId={','.join(same)}", f"Priority={priority}"]
             self._run(scontrol, realm, update)
 
-    def _has_accounting(self, realm: str) -> bool:
-        """Return whether sacct works. The answer is kept for a while, since each job needs it."""
-        checked_at, answer = self._accounting_checks.get(realm, (-math.inf, False))
-        if time.monotonic() - checked_at > _RECHECK_SECONDS:
-            try:
-                answer = bool(self._sacct(realm, ["1"], ["JobID"], records.SEPARATOR))
-            except QueryFailedError:
-                answer = False
-            self._accounting_checks[realm] = time.monotonic(), answer
-        return answer
-
-    def _gathers_usage(self, realm: str) -> bool:
-        """Return whether Slurm measures jobs. In sacct, one that does not seems only to lag."""
-        checked_at, answer = self._gathering_checks.get(realm, (-math.inf, True))
-        if time.monotonic() - checked_at > _RECHECK_SECONDS:
-            answer = not usage.gathers_nothing(self._config(realm))
-            self._gathering_checks[realm] = time.monotonic(), answer
-        return answer
+    def _ask_for_accounting(self, realm: str) -> bool:
+        """Return whether sacct works."""
+        try:
+            return bool(self._sacct(realm, ["1"], ["JobID"], records.SEPARATOR))
+        except QueryFailedError:
+            return False
 
     def _group_whole_arrays(self, realm: str, native_ids: Sequence[str]) -> dict[str, list[str]]:
         """Map each id to put on the command line to the native ids that it stands for.
