@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tracker import InputError
-from tracker.engine import output_paths
+from tracker.logs import output_paths
 
 SCRIPT = "#!/bin/sh\necho hi\n"
 FAILED = "sbatch: error: Batch job submission failed: "

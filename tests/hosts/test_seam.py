@@ -8,9 +8,9 @@ from pathlib import Path, PurePath
 import pytest
 
 from tests.support.site import ROOT
-from tracker.engine import output_paths
 from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import Link, Outcomes
+from tracker.logs import output_paths
 from tracker.operations.prune import prune
 from tracker.store import jobs
 

@@ -8,7 +8,7 @@ import pytest
 
 from tracker import InputError
 from tracker.cli.log_printer import LogPrinter
-from tracker.engine import output_paths
+from tracker.logs import output_paths
 from tracker.operations.rerun import rerun
 
 

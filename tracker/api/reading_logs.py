@@ -23,7 +23,7 @@ class ReadingLogs(Base):
         is empty if the job has not started. If the output is lost or cannot be read, raise
         `TrackerError`; with several jobs, warn instead, so that the others' output is returned.
         """
-        from tracker.operations.logs import Logs, read_each
+        from tracker.logs.log_files import Logs, read_each
 
         request, selection = validate(LogRequest, options, noun="option"), self._select(jobs)
         logs = Logs(self._context, request.hooks, request.attempt)

@@ -62,7 +62,7 @@ class Watching(ReadingLogs):
         return watch()
 
     def _new_output(self, watch: Watch, request: LogRequest) -> Generator[str, None, None]:
-        from tracker.operations.growing_logs import GrowingLogs
+        from tracker.logs.growing_logs import GrowingLogs
 
         logs = GrowingLogs(self._context, hooks=request.hooks, last_lines=request.tail)
         # A piece may end in the middle of a character, so each file has a decoder of its own.

@@ -212,8 +212,8 @@ def logs(
     from tracker.cli.log_printer import LogPrinter
     from tracker.cli.spooled_output import spooled_output
     from tracker.cli.tail import Tail
-    from tracker.operations import log_lines
-    from tracker.operations.growing_logs import GrowingLogs
+    from tracker.logs import log_lines
+    from tracker.logs.growing_logs import GrowingLogs
 
     if attempt and (follow or hooks):
         raise click.UsageError("--attempt does not go with --follow or --hooks.")

@@ -1,7 +1,7 @@
 """This module makes a line of a job's output safe to show on a terminal."""
 
 from tracker.cli.session import escape_controls
-from tracker.operations.log_lines import without_redraws
+from tracker.logs.log_lines import without_redraws
 
 _LONGEST_SHOWN = 2000
 

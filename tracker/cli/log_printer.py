@@ -18,11 +18,10 @@ from tracker.cli.session import count, say
 from tracker.context import Context
 from tracker.core.public import Job
 from tracker.core.states import State
-from tracker.engine import output_paths
 from tracker.hosts.base import Host
 from tracker.hosts.streams import open_each
-from tracker.operations import log_lines
-from tracker.operations.logs import LogFile, Logs, unreadable
+from tracker.logs import log_lines, output_paths
+from tracker.logs.log_files import LogFile, Logs, unreadable
 from tracker.status import explain
 from tracker.system.files import describe
 

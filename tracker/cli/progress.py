@@ -23,7 +23,7 @@ from tracker.core.public import Job, Progress
 from tracker.core.states import State
 from tracker.core.units import format_duration
 from tracker.daemon import waiting
-from tracker.operations.growing_logs import GrowingLogs
+from tracker.logs.growing_logs import GrowingLogs
 from tracker.status import explain, job_warnings, notifiers
 
 _MAX_LINES = 10

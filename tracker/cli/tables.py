@@ -13,7 +13,7 @@ from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus
 from tracker.core.units import format_duration
-from tracker.engine.output_paths import Outputs
+from tracker.logs.output_paths import Outputs
 from tracker.status import explain
 
 

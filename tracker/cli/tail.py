@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tracker.cli import log_printer
 from tracker.core.public import Job
-from tracker.operations.growing_logs import GrowingLogs
+from tracker.logs.growing_logs import GrowingLogs
 
 
 class Tail:

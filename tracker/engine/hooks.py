@@ -8,9 +8,7 @@ cut short is run again.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import timedelta
-from pathlib import PurePath
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
@@ -22,6 +20,7 @@ from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import MakeDirectory
 from tracker.jobfiles.environments import Environments
 from tracker.lifecycle.events import Event
+from tracker.logs import output_paths
 from tracker.schedulers.local.launcher import SupervisorLauncher
 from tracker.schedulers.local.spool import LIVE_STAGES, Entry, Spool, Ticket
 from tracker.store import components, faults, jobs, outbox, queries, started_hooks
@@ -34,12 +33,6 @@ _KILL_WAIT = timedelta(seconds=10)
 _MAX_TRIES = 3
 _STOPPED = "stopped, since the job was cancelled"
 _END_UNKNOWN = "ran after the backup was made, and how it ended is not known"
-
-
-def log_of(context: Context, job: JobSnapshot, hook: Hook) -> PurePath:
-    """Return the path of a hook's log, which is on the tracker's own machine, where hooks run."""
-    files = context.files(job)
-    return replace(files, host=files.host.local).directory / f"{hook}.log"
 
 
 def run_hooks(context: Context, lease: Lease) -> bool:
@@ -163,7 +156,7 @@ def _queue_entry(context: Context, effect: Waiting, job: JobSnapshot) -> Entry:
     }
     host = context.host_of(job.cluster).local
     environment = Environments(host)[spec.environment]
-    output = log_of(context, job, hook)
+    output = output_paths.of_hook(context, job, hook)
     host.do(MakeDirectory(output.parent))
     limit = config.group(view.group_name).hook_timeout or config.hook_timeout
     return Entry(

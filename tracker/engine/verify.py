@@ -16,7 +16,7 @@ from tracker.core.job import JobSnapshot, Verdict
 from tracker.core.job_warnings import Topic
 from tracker.core.public import Job
 from tracker.core.states import Reason, State, Step
-from tracker.engine import leftovers, output_paths
+from tracker.engine import leftovers
 from tracker.jobfiles.search import LineSearch
 from tracker.jobfiles.verification import (
     CheckResult,
@@ -27,6 +27,7 @@ from tracker.jobfiles.verification import (
 )
 from tracker.lifecycle import rules
 from tracker.lifecycle.machine import JobUpdate
+from tracker.logs import output_paths
 from tracker.schedulers.base import ClusterSettings
 from tracker.sources.registry import AnySource
 from tracker.store import components, faults, jobs, queries

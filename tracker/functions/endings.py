@@ -18,7 +18,7 @@ from tracker.functions.results import Recorded
 from tracker.hosts.base import HostDownError
 from tracker.hosts.operations import Outcomes
 from tracker.jobfiles.wrapper import AttemptFiles
-from tracker.operations.logs import Logs, read_each
+from tracker.logs.log_files import Logs, read_each
 from tracker.store import jobs
 from tracker.system.files import describe
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from tracker.context import Context
 from tracker.core.errors import TrackerError
 from tracker.core.public import Job
-from tracker.operations import log_lines
-from tracker.operations.logs import Logs
+from tracker.logs import log_lines
+from tracker.logs.log_files import Logs
 
 
 def last_lines(context: Context, job: Job, count: int) -> list[str] | None:

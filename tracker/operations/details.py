@@ -15,9 +15,10 @@ from tracker.core.serialization import as_row
 from tracker.core.spec import Spec
 from tracker.core.states import State
 from tracker.core.usage import RunUsage
-from tracker.engine import collect_usage, kept_outputs, output_paths
+from tracker.engine import collect_usage
 from tracker.hosts.base import HostDownError
 from tracker.jobfiles import scripts
+from tracker.logs import kept_outputs, output_paths
 from tracker.status import explain, usage
 from tracker.store import jobs, provenance, queries, specs
 from tracker.system.files import describe

@@ -16,12 +16,12 @@ from tracker.core.public import Replayed
 from tracker.core.records import SchedulerRecord
 from tracker.core.request import ResourceOverrides
 from tracker.core.states import State
-from tracker.engine import kept_outputs
 from tracker.engine.poll import Match, Poll
 from tracker.intake.catching_up.run import catch_up
 from tracker.intake.revise import Reviser, Revision
 from tracker.lifecycle import recovery
 from tracker.lifecycle.machine import JobUpdate
+from tracker.logs import kept_outputs
 from tracker.store import components, jobs, outbox, provenance, reports, specs, stuck
 from tracker.store.faults import Errors
 from tracker.store.outbox import Waiting

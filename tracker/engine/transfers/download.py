@@ -13,7 +13,7 @@ from tracker.core.job import JobSnapshot
 from tracker.core.records import ExitFile
 from tracker.core.states import State
 from tracker.core.transfers import format_size, stays_inside
-from tracker.engine import kept_outputs, leftovers, output_paths
+from tracker.engine import leftovers
 from tracker.engine.transfers.batch import Batch, Done, Failed, Later
 from tracker.hosts.base import HostDownError
 from tracker.jobfiles import output_patterns
@@ -21,6 +21,7 @@ from tracker.jobfiles.transfers import on_host, snapshots
 from tracker.jobfiles.transfers.delivery import Delivery
 from tracker.jobfiles.transfers.on_host import RemoteFile
 from tracker.jobfiles.wrapper import job_directory
+from tracker.logs import kept_outputs, output_paths
 from tracker.store import queries
 from tracker.system.files import describe
 from tracker.system.shell import CommandError

@@ -15,10 +15,10 @@ from tracker.core.arrays import split_task
 from tracker.core.chunks import chunks
 from tracker.core.job import JobSnapshot
 from tracker.core.spec import Spec
-from tracker.engine import output_paths
 from tracker.hosts.base import Host
 from tracker.hosts.operations import Read, Stat, Write
 from tracker.jobfiles import output_patterns
+from tracker.logs import output_paths
 from tracker.store import jobs, queries
 from tracker.system import log
 from tracker.system.files import describe

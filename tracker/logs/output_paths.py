@@ -13,7 +13,6 @@ from tracker.core.public import Job
 from tracker.core.records import ExitFile
 from tracker.core.spec import Spec
 from tracker.core.states import Hook, Reason
-from tracker.engine import hooks
 from tracker.hosts.operations import Outcomes, Stat
 from tracker.jobfiles import output_patterns
 from tracker.jobfiles.wrapper import AttemptFiles
@@ -55,7 +54,7 @@ def locate_each(context: Context, wanted: Sequence[Job]) -> list[Located]:
     found = {snapshot.id: files for snapshot, files in _locate(context, wanted, snapshots)}
     for snapshot in snapshots:
         if snapshot.reason is Reason.PREPARE_FAILED:
-            found[snapshot.id] = Outputs(hooks.log_of(context, snapshot, Hook.PREPARE), None)
+            found[snapshot.id] = Outputs(of_hook(context, snapshot, Hook.PREPARE), None)
     return [found.get(job.id) for job in wanted]
 
 
@@ -166,9 +165,15 @@ def expander(job: Job, attempt: Attempt, exits: Sequence[ExitFile]) -> Callable[
     )
 
 
+def of_hook(context: Context, job: JobSnapshot, hook: Hook) -> PurePath:
+    """Return the path of a hook's log, which is on the tracker's own machine, where hooks run."""
+    files = context.files(job)
+    return replace(files, host=files.host.local).directory / f"{hook}.log"
+
+
 def of_hooks(context: Context, wanted: Sequence[Job]) -> list[list[PurePath]]:
     """Return the log files of each job's prepare and cleanup commands."""
     with context.database.read() as connection:
         snapshots = jobs.get_many(connection, [job.id for job in wanted])
-    logs = {job.id: [hooks.log_of(context, job, hook) for hook in Hook] for job in snapshots}
+    logs = {job.id: [of_hook(context, job, hook) for hook in Hook] for job in snapshots}
     return [logs.get(job.id, []) for job in wanted]

@@ -14,10 +14,9 @@ from tracker.core.chunks import chunks
 from tracker.core.public import Job
 from tracker.core.request import LogRequest
 from tracker.core.states import State
-from tracker.engine import kept_outputs, output_paths
 from tracker.hosts.base import HostDownError
 from tracker.hosts.streams import OpenFile, open_each
-from tracker.operations import log_lines
+from tracker.logs import kept_outputs, log_lines, output_paths
 from tracker.system.files import describe
 
 

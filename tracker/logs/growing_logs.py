@@ -9,12 +9,11 @@ from typing import NamedTuple
 from tracker.context import Context
 from tracker.core.public import Job
 from tracker.core.states import State
-from tracker.engine import output_paths
 from tracker.hosts.base import Host, HostDownError
 from tracker.hosts.operations import Read
 from tracker.hosts.streams import open_each
-from tracker.operations import log_lines
-from tracker.operations.logs import unreadable
+from tracker.logs import log_lines, output_paths
+from tracker.logs.log_files import unreadable
 
 _BLOCK = 2**20
 _REMOTE_SECONDS, _OUTAGE_SECONDS = 1, 5
