@@ -7,8 +7,8 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracker.cli.log_lines import for_people
 from tracker.logs import log_lines
+from tracker.logs.log_lines import for_people
 
 
 @given(st.text("ab\r\n", max_size=40), st.integers(0, 12), st.integers(1, 8))

@@ -183,7 +183,10 @@ def test_a_second_factor_is_asked_for_only_by_connect(site, ssh_sandbox):
     eventually(lambda: not is_alive(master_pid(site.state)))
     assert f"has dropped; {ADVICE}" in site.run("status").stdout
     (stuck,) = site.json("stuck")
-    assert (stuck["cause"], stuck["next_step"]) == ("unreachable", f"{ADVICE}; no job is lost")
+    assert (stuck["cause"], stuck["next_step"]) == (
+        "unreachable",
+        f"{ADVICE}; the outage changes no job",
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ from operator import attrgetter
 
 from tracker.cli import output
 from tracker.core.errors import InputError
-from tracker.core.public import Job
+from tracker.core.public import Job, run_time
 from tracker.core.states import Reason, Stage, State
+from tracker.core.text import numbers_first
 from tracker.core.units import format_duration
 from tracker.core.validation import suggest
 
@@ -61,7 +62,7 @@ class Columns:
             Column("reason", attrgetter("reason"), _describe_reason),
             Column("native", attrgetter("native_id")),
             Column("exit", attrgetter("exit_code")),
-            Column("ran", partial(run_time, now=now)),
+            Column("ran", lambda job: run_time(job, now)),
             Column("age", lambda job: now - job.created_at),
         ]
         self._own = {column.name: column for column in own}
@@ -111,10 +112,6 @@ class Columns:
         return found
 
 
-def run_time(job: Job, now: datetime) -> timedelta | None:
-    return (job.ended_at or now) - job.started_at if job.started_at else None
-
-
 def _describe_reason(job: Job) -> str | None:
     """Return the text of the REASON column: an unconfirmed wish, a stage or the job's reason."""
     if job.wish and job.reason is not Reason.HANDSHAKE:
@@ -135,5 +132,4 @@ def _sort_key(column: Column, is_reversed: bool, job: Job) -> tuple[int, float, 
             return 0, value.timestamp(), ""
         case timedelta():
             return 0, value.total_seconds(), ""
-    text = str(value)
-    return (0, float(text), "") if output.NUMBER.fullmatch(text) else (1, 0, text)
+    return numbers_first(str(value))

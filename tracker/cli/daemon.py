@@ -10,11 +10,11 @@ from tracker.cli.help_layout import Command
 from tracker.cli.session import (
     Session,
     deferring_signals,
-    escape_controls,
     pass_session,
     say,
 )
 from tracker.core.errors import InputError
+from tracker.core.text import escape_controls
 from tracker.system import log
 from tracker.system.processes import Process
 

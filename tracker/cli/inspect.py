@@ -136,6 +136,7 @@ def show(
     """
     from tracker.cli import log_printer, output, provenance, tables, usage_tables
     from tracker.operations import details
+    from tracker.status.last_seen import LastSeen
 
     if (script and form) or (attempt and not script):
         raise click.UsageError("--attempt needs --script, and --script does not go with --json.")
@@ -148,7 +149,7 @@ def show(
         output.print_json(found.as_document())
         return
     tables.print_heading(job, found.why)
-    tables.print_facts(job, found.spec, found.files, context.now())
+    tables.print_facts(job, found.spec, found.files, LastSeen.read(context))
     usage_tables.print_job(job, found.usage, found.advice)
     provenance.print_provenance(job, found.origins)
     tables.print_history(found.history, found.attempts, found.effects)

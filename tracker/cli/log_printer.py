@@ -13,7 +13,6 @@ from typing import BinaryIO, TextIO
 import click
 
 from tracker.cli import output
-from tracker.cli.log_lines import for_people
 from tracker.cli.session import count, say
 from tracker.context import Context
 from tracker.core.public import Job
@@ -22,6 +21,7 @@ from tracker.hosts.base import Host
 from tracker.hosts.streams import open_each
 from tracker.logs import log_lines, output_paths
 from tracker.logs.log_files import LogFile, Logs, unreadable
+from tracker.logs.log_lines import for_people
 from tracker.status import explain
 from tracker.system.files import describe
 

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,9 +13,9 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
-from tracker.cli.session import escape_controls
 from tracker.core.serialization import iso, plain
 from tracker.core.states import State
+from tracker.core.text import escape_controls, for_spreadsheet
 from tracker.system.spill import spilled
 
 COLOURS = {
@@ -29,8 +28,6 @@ COLOURS = {
     State.CANCELLED: "magenta",
 }
 _UNLIMITED_WIDTH = 100_000
-_FORMULA_SIGNS = ("=", "+", "-", "@")
-NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def console() -> Console:
@@ -148,7 +145,4 @@ def _to_text(value: Any) -> str:
 
 
 def _to_csv_cell(value: Any) -> str:
-    """Return the value as text, with a leading apostrophe if a spreadsheet would run it."""
-    text = _to_text(value)
-    is_formula = isinstance(value, str) and text.lstrip().startswith(_FORMULA_SIGNS)
-    return f"'{text}" if is_formula and not NUMBER.fullmatch(text) else text
+    return for_spreadsheet(value) if isinstance(value, str) else _to_text(value)

@@ -7,9 +7,9 @@ from itertools import groupby
 from rich.text import Text
 
 from tracker.cli import output
-from tracker.cli.session import escape_controls
 from tracker.core.provenance import Provenance
 from tracker.core.public import Job
+from tracker.core.text import escape_controls
 from tracker.operations.details import OfAttempt
 from tracker.system.files import encode_text
 

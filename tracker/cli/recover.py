@@ -8,8 +8,9 @@ import click
 
 from tracker.cli import job_selection
 from tracker.cli.help_layout import Command
-from tracker.cli.session import Session, count, escape_controls, format_options, pass_session, say
+from tracker.cli.session import Session, count, format_options, pass_session, say
 from tracker.core.serialization import as_row
+from tracker.core.text import escape_controls
 
 _MAX_WARNINGS = 10
 

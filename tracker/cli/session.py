@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracker.cli.help_layout import option
+from tracker.core.text import escape_controls
 from tracker.core.units import count as count
 from tracker.core.units import parse_duration
 from tracker.system.signals import is_ignored
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 NO_EXIT_CODE = 125
 """A waiting command exits with this status if the job has no exit code, or the tracker fails."""
-
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 class Session:
@@ -89,11 +87,6 @@ pass_session = click.make_pass_decorator(Session)
 def say(message: str) -> None:
     """Print a message to stderr, which keeps stdout free for data."""
     click.echo(escape_controls(message), err=True)
-
-
-def escape_controls(text: str) -> str:
-    """Escape control characters other than newline, so that a job cannot control the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 @contextmanager

@@ -10,7 +10,8 @@ import click
 
 from tracker.cli.help_layout import Command
 from tracker.cli.job_selection import LIVE
-from tracker.cli.session import Session, count, escape_controls, format_options, pass_session
+from tracker.cli.session import Session, count, format_options, pass_session
+from tracker.core.text import escape_controls
 from tracker.core.units import format_duration
 
 if TYPE_CHECKING:

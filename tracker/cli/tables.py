@@ -2,19 +2,19 @@
 
 import shlex
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from rich.text import Text
 
 from tracker.cli import output
-from tracker.cli.columns import run_time
-from tracker.cli.session import escape_controls
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus
+from tracker.core.text import escape_controls
 from tracker.core.units import format_duration
 from tracker.logs.output_paths import Outputs
 from tracker.status import explain
+from tracker.status.last_seen import LastSeen
 
 
 def print_heading(job: Job, why: Sequence[str]) -> None:
@@ -28,8 +28,9 @@ def print_heading(job: Job, why: Sequence[str]) -> None:
         screen.print(line)
 
 
-def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> None:
-    ran = run_time(job, now)
+def print_facts(job: Job, spec: Spec, files: Outputs | None, seen: LastSeen) -> None:
+    ran = seen.run_time(job)
+    at_least = "at least " if seen.of(job) else ""
     facts = {
         "Cluster": job.cluster,
         "Native id": job.native_id,
@@ -49,7 +50,7 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, now: datetime) -> N
         "Labels": " ".join(f"{name}={value}" for name, value in sorted(job.labels.items())),
         "Created": job.created_at,
         "Queued for": None if job.queue_seconds is None else _format_seconds(job.queue_seconds),
-        "Ran for": None if ran is None else format_duration(ran),
+        "Ran for": None if ran is None else at_least + format_duration(ran),
         "Output": files.output if files else spec.output,
         "Errors": files.error if files else spec.error,
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, fields
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Self
 
@@ -106,6 +106,13 @@ class WholeArray(Job):
 
     def _describe(self) -> list[str]:
         return [*super()._describe(), f"(first of {len(self.tasks):,} tasks)"]
+
+
+def run_time(job: Job, now: datetime) -> timedelta | None:
+    """Return how long the job's latest run lasted, or has lasted. A lost job's is not known."""
+    if job.started_at is None or job.reason is Reason.LOST:
+        return None
+    return (job.ended_at or now) - job.started_at
 
 
 def _values_of(job: Job) -> dict[str, Any]:

@@ -163,6 +163,21 @@ class ExitFile:
     """The last signal that the wrapper received."""
     own_id: str | None = None
     """The job id that the job saw in its environment. For a task, that is not its native id."""
+    start_failure: str | None = None
+    """This key of `START_FAILURES` says why the script was not started."""
+
+    @property
+    def tells_of_an_end(self) -> bool:
+        return self.signal is not None or self.status is not None
+
+
+NOT_STARTED = 125
+"""The wrapper and the launcher exit with this status if they cannot start the script."""
+START_FAILURES = {
+    "workdir": "its work directory is missing on the node, or cannot be entered",
+    "environment": "its environment could not be loaded on the node",
+    "output": "its output file could not be opened on the node",
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -183,7 +183,7 @@ class _Matcher:
             files = self._read_exit_files(
                 job
                 for job, record in listed
-                if (rules.missed_a_requeue(job, record) if record else job.state is State.PENDING)
+                if (rules.needs_exit_files(job, record) if record else job.state is State.PENDING)
             )
             for job, record in listed:
                 if record and not self._may_be_edited(job, record):
@@ -334,8 +334,8 @@ class _Matcher:
                 handshake.accept(update, Accepted(record.native_id, record.realm))
             if record.phase is Phase.UNKNOWN:
                 self._skip(job, f"the scheduler says: {record.detail}")
-            # The exit files only date the runs that were missed, so the job can do without them.
-            exits = self._exits(job, files)[0] if rules.missed_a_requeue(job, record) else ()
+            # The exit files only add to what the record says, so the job can do without them.
+            exits = self._exits(job, files)[0] if rules.needs_exit_files(job, record) else ()
             if job.state.ended:
                 recovery.revise(update, record, exits)
             else:

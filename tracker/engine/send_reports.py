@@ -21,6 +21,7 @@ from tracker.core.errors import (
     UnreachableError,
 )
 from tracker.core.public import Job
+from tracker.core.states import Reason
 from tracker.reporters.base import AnyReporter, Delivery
 from tracker.store import components, jobs, queries, reports
 from tracker.store.components import Health
@@ -212,6 +213,7 @@ def _as_of(job: Job, queued: Queued) -> Job:
         return round(max((end - start).total_seconds(), 0), 3) if start and end else None
 
     report = queued.report
+    known_end = None if report.reason is Reason.LOST else report.ended_at
     return replace(
         job,
         state=report.state,
@@ -224,6 +226,6 @@ def _as_of(job: Job, queued: Queued) -> Job:
         started_at=report.started_at,
         ended_at=report.ended_at,
         queue_seconds=seconds(report.submitted_at, report.first_started_at),
-        run_seconds=seconds(report.started_at, report.ended_at),
+        run_seconds=seconds(report.started_at, known_end),
         stage=report.stage,
     )

@@ -15,5 +15,5 @@ tracker_now=${EPOCHREALTIME:-$(command -p date +%s)}
 } 3>&1 4>&2 2>/dev/null
 
 # Slurm would run the job in /tmp if this node could not enter the work directory.
-tracker_enter "$tracker_workdir" || exit 125
+tracker_enter "$tracker_workdir" || { echo failure=workdir >>"$tracker_exit_file"; exit 125; }
 tracker_exec

@@ -409,6 +409,7 @@ def _parse(run: int, content: bytes) -> ExitFile | None:
             killed=bool(values["killed"]),
             signal=values["signal"] or None,
             own_id=values.get("id") or None,
+            start_failure=values.get("failure") or None,
         )
     except (KeyError, ValueError, OverflowError, OSError):
         return None

@@ -18,7 +18,7 @@ tracker_note() {
     tracker_clock
     printf '%s\n' "started=$tracker_started" "written=$tracker_now" "host=$HOSTNAME" \
         "status=$tracker_status" "killed=$tracker_killed" "signal=$tracker_signal" \
-        "id=$SLURM_JOB_ID" >"${1:-$tracker_exit_file}"
+        "id=$SLURM_JOB_ID" "failure=$tracker_failure" >"${1:-$tracker_exit_file}"
 }
 
 # Call the function $1 with the signal's name whenever a signal arrives.
@@ -69,12 +69,13 @@ tracker_pause() { read -r < <(trap '' "${tracker_signals[@]}"; command -p sleep 
 
 # Load the submitter's variables and open the output files, for a scheduler that does neither.
 tracker_settle_in() {
-    source "$tracker_environment" || builtin exit 125
+    source "$tracker_environment" || tracker_give_up environment
     if [[ $tracker_afresh ]]; then
-        builtin : >"$tracker_output" 2>"$tracker_error" || builtin exit 125
+        builtin : >"$tracker_output" 2>"$tracker_error" || tracker_give_up output
     fi
-    command exec >>"$tracker_output" 2>>"$tracker_error" || builtin exit 125
+    command exec >>"$tracker_output" 2>>"$tracker_error" || tracker_give_up output
 }
+tracker_give_up() { builtin echo "failure $1" >&"$tracker_pipe"; builtin exit 125; }
 
 # Record the present sizes of the output and error files, so that --require-line skips old lines.
 tracker_measure() {
@@ -88,8 +89,10 @@ tracker_parent() {
     exec {tracker_to_relay}>&-
     (
         echo "pid $BASHPID"
+        exec {tracker_pipe}>&1
         exec >&"$tracker_stdout" 2>&"$tracker_stderr" {tracker_stdout}>&- {tracker_stderr}>&-
         [[ $tracker_environment ]] && tracker_settle_in
+        command exec {tracker_pipe}>&-
         [[ $tracker_measured ]] && tracker_measure
         tracker_exec
     )
@@ -110,6 +113,7 @@ tracker_run() {
                 echo "0 $tracker_job" >&"$tracker_to_relay"
                 for tracker_name in "${tracker_early[@]}"; do kill -s "$tracker_name" "$tracker_job"; done
                 ;;
+            failure) tracker_failure=$tracker_value ;;
             status) tracker_status=$tracker_value && break ;;
             *) tracker_notice=1 ;; # Bash says "Killed" for SIGKILL, and nothing for `exit 137`.
         esac
@@ -126,14 +130,18 @@ fi
 tracker_exit_file=$tracker_exit_files-$tracker_runs
 
 exec {tracker_stdout}>&1 {tracker_stderr}>&2 2>/dev/null
-tracker_early=()
+tracker_early=() tracker_failure=''
 
 tracker_clock
 tracker_started=$tracker_now tracker_job='' tracker_status='' tracker_killed='' tracker_signal=''
 tracker_trap tracker_receive
 
 tracker_note
-if tracker_enter "$tracker_workdir" 2>&"$tracker_stderr"; then tracker_run; else tracker_status=125; fi
+if tracker_enter "$tracker_workdir" 2>&"$tracker_stderr"; then
+    tracker_run
+else
+    tracker_status=125 tracker_failure=workdir
+fi
 trap '' "${tracker_signals[@]}" # No signal may end the commands that write the status.
 tracker_note "$tracker_exit_file.new" && command -p mv -f "$tracker_exit_file"{.new,}
 # Leave a hint, so that a tracker that waits for this job polls now. It makes the file if it does.

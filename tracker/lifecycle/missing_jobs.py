@@ -41,7 +41,8 @@ class GracePeriod:
 def judge_listed(job: JobSnapshot, record: SchedulerRecord, grace: GracePeriod) -> SchedulerRecord:
     """Turn an interruption into a failure, once the scheduler has had time to requeue the job."""
     if record.phase is Phase.INTERRUPTED and grace.has_expired(job):
-        return record._replace(phase=Phase.FAILED)
+        ended_at = record.ended_at or job.attempt.doubt_since
+        return record._replace(phase=Phase.FAILED, ended_at=ended_at)
     return record
 
 
@@ -99,11 +100,13 @@ def judge_missing(
     if not grace.has_expired(job) and (lagging or suspected or not conclusive):
         return None
     if suspected:
-        return gone._replace(reason=suspected, detail=job.detail or gone.detail)
+        detail = job.detail or gone.detail
+        return gone._replace(reason=suspected, detail=detail, ended_at=job.attempt.doubt_since)
     if cancelled:
         detail = "gone from the scheduler after the cancel"
-        return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail)
-    if file is not None and (file.signal or file.status is not None):
+        ended_at = file.written_at if file and file.tells_of_an_end else job.attempt.doubt_since
+        return gone._replace(phase=Phase.CANCELLED, reason=None, detail=detail, ended_at=ended_at)
+    if file and file.tells_of_an_end:
         # The time limit counts from the scheduler's start time, which is earlier than the
         # wrapper's.
         began = (job.started_at if last_run == job.past_runs else None) or file.started_at

@@ -12,7 +12,14 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from tracker.core.job import JobSnapshot, Verdict, Wish
-from tracker.core.records import Allocation, ExitFile, Phase, SchedulerRecord
+from tracker.core.records import (
+    NOT_STARTED,
+    START_FAILURES,
+    Allocation,
+    ExitFile,
+    Phase,
+    SchedulerRecord,
+)
 from tracker.core.states import Action, Reason, State
 from tracker.lifecycle import retries
 from tracker.lifecycle.events import TRACKER, Event
@@ -30,8 +37,11 @@ _STATES = {phase: state for state, phase in _PHASES.items()}
 def follow(update: JobUpdate, record: SchedulerRecord, exits: Sequence[ExitFile] = ()) -> None:
     """Fire events until the job agrees with the record.
 
-    `exits` supply the times of runs that began and ended between two polls.
+    `exits` supply the times of runs that began and ended between two polls, and say why a script
+    was not started.
     """
+    if record.exit_code == NOT_STARTED and exits:
+        record = _with_start_failure(record, max(exits, key=lambda file: file.run))
     if record.has_rough_times and not update.job.policy.adopted:
         record = _no_earlier_than(update.job.changed_at, record)
     if record.allocation and update.job.has_open_attempt:
@@ -107,9 +117,14 @@ def end(job: JobSnapshot, record: SchedulerRecord) -> Event:
     return event._replace(name="cancel", reason=record.reason or Reason.SCHEDULER)
 
 
+def needs_exit_files(job: JobSnapshot, record: SchedulerRecord) -> bool:
+    """Return whether the job's exit files may add something to a record of the queue."""
+    return record.exit_code == NOT_STARTED or missed_a_requeue(job, record)
+
+
 def missed_a_requeue(job: JobSnapshot, record: SchedulerRecord) -> bool:
-    # While a requeued job is cleaned up, only its count is new. The rest describes the old run.
     """Return whether the scheduler has counted more restarts than the tracker has seen."""
+    # While a requeued job is cleaned up, only its count is new. The rest describes the old run.
     return record.phase is not Phase.ENDING and (record.restarts or 0) > job.past_runs
 
 
@@ -173,6 +188,11 @@ def end_by(job: JobSnapshot, verdict: Verdict) -> Event:
         ended_at=verdict.ended_at,
     )
     return end(job, record)
+
+
+def _with_start_failure(record: SchedulerRecord, file: ExitFile) -> SchedulerRecord:
+    cause = START_FAILURES.get(file.start_failure or "")
+    return record._replace(detail=cause) if cause else record
 
 
 def _no_earlier_than(moment: datetime, record: SchedulerRecord) -> SchedulerRecord:

@@ -9,9 +9,11 @@ from typing import BinaryIO
 
 from tracker.core.errors import InputError
 from tracker.core.request import check_regex
+from tracker.core.text import escape_controls
 
 LONGEST_LINE = 2**20
 """A longer line is handled in pieces, each of which counts as a line."""
+_LONGEST_SHOWN = 2000
 _BLOCK = 2**16
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
 
@@ -61,3 +63,11 @@ def without_redraws(line: bytes) -> str:
 
 def decode(line: bytes) -> str:
     return line.decode(errors="replace").rstrip("\r\n")
+
+
+def for_people(line: bytes) -> str:
+    """Return a line as a terminal would leave it, but with no way to control that terminal."""
+    text = without_redraws(line)
+    shown = escape_controls(text[:_LONGEST_SHOWN].expandtabs())
+    rest = len(text) - _LONGEST_SHOWN
+    return f"{shown} [and {rest:,} more characters]" if rest > 0 else shown

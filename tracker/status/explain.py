@@ -9,9 +9,11 @@ import sqlalchemy as sa
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.public import Job
+from tracker.core.records import START_FAILURES
 from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
 from tracker.status import job_warnings, pauses, transfers
+from tracker.status.last_seen import LastSeen
 from tracker.status.progress import STEPS
 from tracker.store import admission, components, faults, jobs, leases, pending, queries, reports
 
@@ -47,7 +49,6 @@ def why(
     mention_daemon: bool = True,
 ) -> list[str]:
     """Return a sentence that explains the job's state, then one for each thing that holds it up."""
-    now = context.now()
     with context.database.read() as connection:
         job = _redact_job(jobs.get(connection, job_id), redact)
         effects = queries.effects(connection, job_id)
@@ -57,14 +58,15 @@ def why(
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
 
     if job.state.ended:
-        lines = [_explain_ended(job.state, job.reason, job.exit_code, job.detail)]
+        detail = beyond(job.detail, job.state, job.reason)
+        lines = [_explain_ended(job.state, job.reason, job.exit_code, detail)]
         lines += ["Its cleanup is not over yet."] if job.stage else []
     elif waiting := transfers.explain_wait(context, job):
         lines = [waiting]
     elif job.state is State.PENDING:
         lines = [_explain_pending(context, job, redact)]
     else:
-        lines = [_explain_live(job, now)]
+        lines = [_explain_live(job, context.now(), LastSeen.read(context).of(job))]
     if job.policy.downloads and job.state is State.CANCELLED and job.started_at:
         lines.append("A cancel stops its downloads, so its files are left in its directory.")
     if job.policy.downloads or job.policy.reviewed:
@@ -126,9 +128,18 @@ def qualifier(job: Job) -> str:
     """Return the words to show beside the job's state, such as `exit code 3`, if there are any."""
     if job.reason is Reason.EXIT_CODE and job.exit_code:
         return f"exit code {job.exit_code}"
+    if job.state is State.PENDING and job.reason:
+        return f"retry after {'a failure' if job.reason is Reason.EXIT_CODE else job.reason}"
     if job.state is State.PENDING and job.stage not in (None, Stage.ACTIVE):
         return str(job.stage)
     return job.reason if job.reason and job.state is not State.SUBMITTED else ""
+
+
+def beyond(detail: str | None, *known: str | None) -> str | None:
+    """Return a scheduler's words, unless they only repeat a state or a reason that is known."""
+    words = (detail or "").lower().replace("_", " ")
+    is_repeated = any(words == word.replace("_", " ") for word in known if word)
+    return None if is_repeated else detail
 
 
 def _redact_job(job: JobSnapshot, redact: Redactor) -> JobSnapshot:
@@ -153,6 +164,8 @@ def _explain_ended(
             if reason is Reason.USER
             else f"It was cancelled{how}{_end_sentence(detail)}"
         )
+    if cause := next((text for text in START_FAILURES.values() if text in (detail or "")), None):
+        return f"It could not be started: {cause}."
     if reason is Reason.EXIT_CODE and (code or not detail):
         _, has_caveat, other_code = (detail or "").partition("; or with ")
         caveat = f", or with {other_code}" if has_caveat else ""
@@ -169,7 +182,9 @@ def _explain_pending(context: Context, job: JobSnapshot, redact: Redactor) -> st
         return f"Its prepare command is at work; see `tracker logs --hooks {job.id}`."
     if job.stage in (Stage.DIRTY, Stage.CLEANING):
         return "It will be tried again once its cleanup is over."
-    what = f"failed ({job.reason})" if job.reason and not job.deferrals else "was not taken"
+    what = "failed" if job.reason and not job.deferrals else "was not taken"
+    if job.reason not in (None, Reason.EXIT_CODE) and not job.deferrals:
+        what += f" ({job.reason})"
     if job.not_before and job.not_before > now:
         when = format_duration(job.not_before - now)
         return f"It {what}, and is due for another try in {when}{_end_sentence(job.detail)}"
@@ -217,30 +232,33 @@ def _name_jobs(ids: Sequence[int]) -> str:
     return f"job{'s' if ids[1:] else ''} {', '.join(map(str, ids[:_MAX_NAMED]))}{more}"
 
 
-def _explain_live(job: JobSnapshot, now: datetime) -> str:
-    attempt, length = job.attempt, format_duration(now - job.changed_at)
+def _explain_live(job: JobSnapshot, now: datetime, last_seen: datetime | None) -> str:
+    """Explain the state of a job that the scheduler has. `last_seen` dates one that may be old."""
+    attempt, length = job.attempt, format_duration((last_seen or now) - job.changed_at)
+    ending = _end_sentence(beyond(job.detail, job.state, "queued"))
+    has_been = "It has been"
+    if last_seen:
+        has_been = f"When it was last seen, {format_duration(now - last_seen)} ago, it had been"
     if job.verdict:
         return f"The scheduler is done with it ({job.verdict.detail}); its result is being checked."
     if attempt.suspected:
-        return f"Its run was interrupted, and it may yet be requeued{_end_sentence(job.detail)}"
+        return f"Its run was interrupted, and it may yet be requeued{ending}"
     if attempt.doubt_since:
         length = format_duration(now - attempt.doubt_since)
         return f"It left the queue {length} ago, and there is no record yet of how it ended."
     if job.state is State.RUNNING:
         limit = f", of at most {format_duration(attempt.time_limit)}" if attempt.time_limit else ""
-        ending = _end_sentence(None if (job.detail or "").lower() == job.state else job.detail)
-        return f"It has been running on {attempt.hosts or job.cluster} for {length}{limit}{ending}"
+        return f"{has_been} running on {attempt.hosts or job.cluster} for {length}{limit}{ending}"
     if job.state is State.SUBMITTED:
-        again = " again" if attempt.runs else ""
-        return f"It has been in the queue{again} for {length}{_end_sentence(job.detail)}"
+        return f"{has_been} in the queue{' again' if attempt.runs else ''} for {length}{ending}"
     if job.reason is Reason.HANDSHAKE and job.wish:
         return (
             "It was submitted on hold, so that it cannot run twice; the tracker releases it next."
         )
     if job.reason is Reason.SUSPENDED:
-        return f"The scheduler suspended it {length} ago."
+        return f"The scheduler suspended it {format_duration(now - job.changed_at)} ago."
     who = "by the scheduler or an administrator" if job.reason is Reason.SCHEDULER else "by a user"
-    return f"It is held {who}{_end_sentence(job.detail)} To release it: `tracker release {job.id}`."
+    return f"It is held {who}{ending} To release it: `tracker release {job.id}`."
 
 
 def _end_sentence(detail: str | None) -> str:

@@ -6,12 +6,15 @@ list of dangerous text could be complete. Only phrases that are known to be harm
 
 import re
 
+from tracker.core.records import START_FAILURES
+
 _STATE = re.compile(
     r"[A-Z][A-Z_]{0,19}(?: \([A-Za-z]{1,40}\))?|[a-z]{1,12}|Idle|Running|Held|Suspended|Removed"
 )
 """This matches a scheduler's state word and its reason code, such as `PENDING (Priority)`."""
 
 _DURATION = r"[\d.]{1,6}[smhd](?:\d\d[smh])?"
+_AMOUNT = rf"(?:\d{{1,10}}[MG]|{_DURATION})"
 _PHRASES = (
     # The tracker writes these phrases.
     rf"gave no answer within {_DURATION}",
@@ -26,12 +29,15 @@ _PHRASES = (
     r"gone from the scheduler(?:, with no record of how it ended| after the cancel)",
     r"no (?:line of output|file) matches",
     r"submitted again by (?:replay|rerun)|a run between two polls|it had no effect",
-    r"a job that it needs is run again|the (?:memory|time limit) was (?:not )?raised",
+    r"a job that it needs is run again|the (?:memory|time limit) was not raised",
+    rf"the (?:memory|time limit) was raised from {_AMOUNT} to {_AMOUNT}",
     r"(?:cancelling|could not cancel) the orphan submission",
     r"requeued after it had (?:finished|ended as (?:failed|cancelled))",
     r"the tracker failed|cannot set the job up|cannot read its (?:exit file|log)",
     r"host key verification failed|has dropped|was cut|tracker connect",
-    r"waiting for a dependency|JobLaunchFailure",
+    r"waiting for a dependency|JobLaunchFailure|can the node reach the directory and the output file",
+    r"it needed job \d{1,19}, which ended as (?:failed|cancelled)",
+    *START_FAILURES.values(),
     r"the job ended as (?:success|failure|failed|cancell?ed|timed_out|skipped|neutral)",
     r"no job waits for this runner|its runner took|gets no more runners|the runner is too old",
     r"the runner (?:could not be registered|was not registered|got no CI job|exited)",

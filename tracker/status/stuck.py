@@ -80,7 +80,7 @@ def _stuck_cluster(status: health.ClusterStatus) -> Iterator[Stuck]:
     name, live = status.name, sum(status.jobs.values())
     if status.error:
         said, step = split_advice(status.error, name, "run `tracker doctor`")
-        yield Stuck(None, name, "unreachable", None, f"{step}; no job is lost", said)
+        yield Stuck(None, name, "unreachable", None, f"{step}; the outage changes no job", said)
     if live and not status.attended:
         step = "`tracker run --detach`"
         yield Stuck(None, name, "no_daemon", f"nobody is tracking its live jobs ({live})", step)
