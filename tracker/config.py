@@ -53,10 +53,17 @@ class WebSettings(Strict):
     token_env: str | None = Field(None, min_length=1)
     token_file: SecretFile | None = None
     allowed_hosts: tuple[Annotated[str, AfterValidator(_check_host_name)], ...] = ()
+    show_logs: bool = False
+    show_parameters: bool = False
 
     @model_validator(mode="after")
     def _check_token_source(self) -> Self:
         credentials.one_of("token", self.token_env, self.token_file, required=False)
+        if (self.show_logs or self.show_parameters) and not self.has_token:
+            raise ValueError(
+                "logs and parameters may hold secrets, so show_logs and show_parameters need an "
+                "access token; set token_file too"
+            )
         return self
 
     @property
@@ -126,6 +133,11 @@ class SettingsFile:
         """Return a name that is the same for every process that finds its settings in this way."""
         path = os.path.normpath(self.path)
         return hashlib.sha256(ascii((path, self.state_dir, self.database)).encode()).hexdigest()
+
+    @property
+    def to_name(self) -> str | None:
+        """Return the path that a command must give to `--config`, or None if it finds the file."""
+        return None if self.path == self.find().path else str(self.path)
 
     def read(self) -> str | None:
         """Return the file's text, or raise `InputError`. Only the default file may be missing."""

@@ -137,6 +137,18 @@ def test_nothing_runs_outside_its_work_directory(start, files, tmp_path):
     assert (process.returncode, files.exits()[0].status) == (125, 125)
     assert b"gone: No such file" in output
     assert b"ran\n" not in output
+    assert files.exits()[0].start_failure == "workdir"
+
+
+@pytest.mark.parametrize("failure", ["environment", "output"])
+def test_the_exit_file_says_what_else_kept_the_job_from_starting(files, tmp_path, failure):
+    output = str(tmp_path / "gone" / "out")
+    spec = Spec(name="job", argv=("true",), workdir="/", environment="", output=output)
+    wrapper = files.write_wrapper(spec, [], SchedulerVariables(native_id="ID"))
+    if failure != "environment":
+        (files.directory / "environment.sh").write_text(":\n")
+    assert subprocess.run([BASH, "-p", wrapper], capture_output=True, check=False).returncode == 125
+    assert files.exits()[0].start_failure == failure
 
 
 def test_exported_functions_reach_the_job_and_do_not_change_the_wrapper(start):

@@ -1,6 +1,7 @@
 """These situations, taken from bug reports, must go under the tracker as they do under sbatch."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -151,6 +152,7 @@ def test_a_job_whose_directory_has_gone_does_not_run_elsewhere(site):
     site.run("release", job)
     site.run("wait", job, status=125)
     assert (site.folder / "ran").read_text() == f"{site.folder}/100%j\n"
+    assert re.search("work directory is missing|reach the directory", site.run("show", job).stdout)
 
 
 def test_an_index_that_is_too_large_is_rejected_with_the_limit(site):

@@ -2,14 +2,16 @@
 
 import pytest
 
+from tracker.core.errors import InputError
 from tracker.status.redaction import redact
 
 SECRET = "hunter2"
 
 
 def everything_shown(viewer):
-    jobs = (f"/jobs/{job.id}" for job in viewer.rig.api.list())
-    return "".join(viewer.get(address).text for address in ("/", "/metrics", *jobs))
+    forms = ("/jobs/{}", "/sweeps/{}", "/sweeps/{}.csv")
+    jobs = (form.format(job.id) for job in viewer.rig.api.list() for form in forms)
+    return "".join(viewer.get(address).text for address in ("/", "/stuck", "/metrics", *jobs))
 
 
 def test_nothing_of_a_jobs_spec_is_shown(rig, viewer, tmp_path):
@@ -22,6 +24,12 @@ def test_nothing_of_a_jobs_spec_is_shown(rig, viewer, tmp_path):
     rig.api.submit(command=f"KEY={SECRET} ./run")
     rig.api.submit(command=f"KEY=abc/{SECRET} ./run")
     assert SECRET not in everything_shown(viewer)
+
+
+@pytest.mark.parametrize("setting", ["show_logs", "show_parameters"])
+def test_opting_in_needs_an_access_token(rig, setting):
+    with pytest.raises(InputError, match="need an access token; set token_file"):
+        rig.reconfigure(web={setting: True})
 
 
 @pytest.mark.parametrize(

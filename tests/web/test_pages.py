@@ -1,14 +1,5 @@
-import pytest
-
-from tests.support.viewer import application, on_both_engines
+from tests.support.viewer import application, end, on_both_engines
 from tracker.store import leases
-
-
-def end(rig, state, **options):
-    job = rig.running(**options)
-    rig.slurm.end(state, rig.api.get(job).native_id)
-    rig.poll()
-    return job
 
 
 def test_an_empty_database_has_a_page(viewer):
@@ -47,11 +38,46 @@ def test_health_that_nobody_keeps_up_is_not_shown_as_ok(rig, viewer):
     assert viewer.get("/healthz", 503).text == "No daemon is running.\n"
 
 
-def test_a_long_list_of_stuck_jobs_is_summed_up(rig, viewer):
-    rig.submit(array="1-11", hold=True, group="g")
+def test_without_a_daemon_states_are_marked_as_last_seen_and_run_times_stop(rig, viewer):
+    rig.running(name="build")
+    rig.poll(60)
+    rig.submit(array="1-2")
+    rig.poll(0)
+    leases.give_back(rig.database, rig.session.lease.holder)
+    rig.advance(3600)
+    assert viewer.words("/", "summary").startswith("No daemon is running")
+    assert viewer.title("/") == "No daemon · Overview · tracker"
+    listed = viewer.words("/", "jobs")
+    assert "build running last seen 1h ago hpc 101 at least 1m3" in listed
+    assert "2 submitted last seen 1h ago" in listed
+    assert "When it was last seen, 1h ago, it had been running on n1 for 1m3" in rig.why(1)
+    assert viewer.title("/jobs/1") == "running when last seen · Job 1: build · tracker"
+    assert "These states were last seen 1h ago" in viewer.words("/sweeps/2", "summary")
+
+
+def test_an_outage_marks_states_as_last_seen_too(rig, viewer):
+    rig.running()
+    rig.slurm.fail("squeue", "slurm_load_jobs error: Unable to contact slurm controller")
+    rig.poll(120)
+    assert "running last seen 2m ago hpc 101 at least 30s" in viewer.words("/", "jobs")
+    rig.slurm.clear_faults()
+    rig.poll(300)
+    assert "running hpc 101 7m30s" in viewer.words("/", "jobs")
+
+
+@on_both_engines
+def test_stuck_jobs_have_names_a_sweep_has_one_row_and_all_can_be_reached(rig, viewer):
+    rig.submit(name="grid", array="1-11", hold=True, group="g")
+    for number in range(60):
+        rig.submit(name=f"lone-{number}", hold=True, group="g")
     rig.advance(3600)
     stuck = viewer.words("/", "stuck")
-    assert (stuck.count("on hold"), "And 3 more held." in stuck) == (8, True)
+    assert "11 jobs of grid held pending for 1h, and on hold tracker release 1-11 , or" in stuck
+    assert ("job 12 lone-0 held" in stuck, stuck.count("on hold")) == (True, 8)
+    assert viewer.title("/") == "61 things need attention · Overview · tracker"
+    first = viewer.links("/")["See all 61"]
+    assert viewer.words(first, "stuck").count("on hold") == 50
+    assert "job 71 lone-59" in viewer.words(viewer.links(first)["Next"], "stuck")
 
 
 @on_both_engines
@@ -71,101 +97,6 @@ def test_the_chart_counts_each_end_in_its_period(rig, viewer):
         )
 
 
-@on_both_engines
-def test_filters(rig, viewer):
-    end(rig, "COMPLETED", name="Build", key="k1", labels={"size": "a=b"})
-    end(rig, "TIMEOUT", name="rebuild 100%", group="solver")
-    rig.submit(name="test", array="7")
-    expected = {
-        "search=BUILD": [2, 1],
-        "search=%25": [2],
-        "search=k1": [1],
-        "search=102": [2],
-        "state=finished": [1],
-        "state=failed,pending": [3, 2],
-        "state=failed&state=pending": [3, 2],
-        "search=test[7]": [3],
-        "search=test[8]": [],
-        "state=held": [],
-        "cluster=hpc&group=solver": [2],
-        "cluster=other": [],
-        "label=size%3Da%3Db": [1],
-        "search=&state=&label=+": [3, 2, 1],
-    }
-    assert {query: viewer.listed(f"/?{query}") for query in expected} == expected
-
-
-@on_both_engines
-def test_paging_keeps_the_filter_and_is_not_shifted_by_new_jobs(rig, viewer):
-    rig.submit(name="other")
-    rig.submit(name="a&b", array="1-60")
-
-    def turn(address, title):
-        return viewer.links(address)[title].removesuffix("#jobs")
-
-    second = turn("/?search=a%26b", "Older")
-    rig.submit(name="a&b")
-    assert viewer.listed(second) == list(range(36, 11, -1))
-    last = turn(second, "Older")
-    assert viewer.listed(last) == list(range(11, 1, -1))
-    assert "Older" not in viewer.links(last)
-    assert viewer.listed(turn(last, "Newer")) == viewer.listed(second)
-    assert viewer.listed("/?after=55") == list(range(62, 37, -1))
-
-
-@on_both_engines
-def test_a_wrong_address_is_explained(viewer):
-    for address, status, expected in (
-        ("/?state=faild", 400, "did you mean 'failed'?"),
-        ("/?stat=failed", 400, "unknown parameter 'stat'"),
-        ("/?label=size", 400, "NAME=VALUE"),
-        ("/?label=a%22b=c", 400, "label"),
-        ("/?label=a=1&label=b=2", 400, "'label' only once"),
-        ("/?span=1y", 400, "there is no span '1y'"),
-        ("/?before=x", 400, "before: should be a valid integer"),
-        (f"/?after={2**63}", 400, "after: should be less than"),
-        ("/?before=1&after=2", 400, "only one of"),
-        ("/?search=a%00b", 400, "control characters"),
-        ("/jobs/7", 404, "no such job"),
-        (f"/jobs/{10**30}", 404, "no such job"),
-        ("/jobs/x", 404, "Not Found"),
-    ):
-        assert expected in viewer.words(address, status=status)
-
-
-@on_both_engines
-def test_a_jobs_page_has_its_timeline_attempts_and_effects(rig, viewer):
-    end(rig, "TIMEOUT", name="bench", retries=1, retry_on="timeout")
-    rig.poll()
-    assert "bench submitted It has been in the queue" in viewer.words("/jobs/1", "summary")
-    timeline = viewer.words("/jobs/1", "timeline")
-    assert "start → running 2026-03-01 12:00:3" in timeline
-    assert timeline.count("submit →") == 2
-    attempts = viewer.words("/jobs/1", "attempts")
-    assert ("1 101 failed" in attempts, "2 102 open" in attempts) == (True, True)
-    assert viewer.words("/jobs/1", "effects").count("release cluster hpc done") == 2
-
-
-@pytest.mark.parametrize(
-    ("api_url", "site"),
-    [
-        ("https://api.github.com", "https://github.com"),
-        ("https://git.example.org/api/v3/", "https://git.example.org"),
-    ],
-)
-def test_links_lead_to_the_build_and_the_pull_request(rig, viewer, api_url, site):
-    rig.reconfigure(reporters={"pr": {"kind": "github", "token_env": "T", "api_url": api_url}})
-    build = "https://buildkite.com/acme/app/builds/7#step"
-    labels = {"github_repo": "acme/app", "github_pr": "12", "github_sha": "abcdef012345"}
-    rig.submit(labels=labels | {"buildkite_url": build, "buildkite_build": "7"})
-    links = viewer.links("/jobs/1")
-    assert links["Buildkite build 7"] == build
-    assert links["Pull request acme/app#12"] == f"{site}/acme/app/pull/12"
-    assert links["Commit abcdef0"] == f"{site}/acme/app/commit/abcdef012345"
-    rig.submit(labels={"eessi_repo": "EESSI/software-layer", "eessi_pr": "3"})
-    assert f"{site}/EESSI/software-layer/pull/3" in viewer.links("/jobs/2").values()
-
-
 def test_viewers_share_the_figures_for_five_seconds(rig):
     client = application(rig).test_client()
     none_pending = 'tracker_jobs{cluster="hpc",state="pending"} 0.0'
@@ -180,7 +111,7 @@ def test_viewers_share_the_figures_for_five_seconds(rig):
 def test_nothing_is_written(rig, viewer):
     rig.running()
     before = rig.everything()
-    for address in ("/", "/jobs/1", "/metrics", "/healthz"):
+    for address in ("/", "/jobs/1", "/sweeps/1", "/sweeps/1.csv", "/stuck", "/metrics", "/healthz"):
         viewer.get(address)
         assert application(rig).test_client().post(address).status_code == 405
     assert rig.everything() == before

@@ -7,7 +7,6 @@ one cell the room of several columns.
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import takewhile
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
@@ -68,11 +67,10 @@ class JobTable:
             task = "" if entry.array_index is None else f"[{entry.array_index}]"
             cells = [c.text(entry) + (task if c.name == "name" else "") for c in self._columns]
             return _Row(cells, entry.state, task)
-        has_gaps = entry.last_id - entry.first_id >= entry.states.total()
         facts = {
-            "id": f"{entry.first_id}+" if has_gaps else f"{entry.first_id}-{entry.last_id}",
-            "name": _common_start(*entry.names),
-            "cluster": _common_start(*entry.clusters),
+            "id": entry.ids,
+            "name": entry.name,
+            "cluster": entry.cluster,
             "age": format_duration(self._now - entry.created_at),
         }
         counts = list(state_counts.with_bar(entry.states).render(self._screen))
@@ -136,9 +134,3 @@ def _shorten(text: str, width: int, kept_end: str) -> str:
     if _width(text) <= width:
         return text
     return f"{set_cell_size(text, max(width - len(kept_end) - 1, 0))}…{kept_end}"
-
-
-def _common_start(low: str, high: str) -> str:
-    """Return the text if the two are the same, and otherwise their common start with a `*`."""
-    same = takewhile(lambda pair: pair[0] == pair[1], zip(low, high, strict=False))
-    return low if low == high else "".join(first for first, _ in same) + "*"

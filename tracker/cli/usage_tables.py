@@ -1,7 +1,6 @@
 """This module lays out usage for people, in `usage` and in `show`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.text import Text
 
@@ -9,65 +8,53 @@ from tracker.cli import output
 from tracker.core.advice import Advice
 from tracker.core.public import Job
 from tracker.core.states import State
-from tracker.core.units import count, format_bytes, format_duration
-from tracker.core.usage import Distribution, RunUsage, UsageStatus, UsageTotals
+from tracker.core.units import count, format_bytes
+from tracker.core.usage import Distribution, RunUsage, UsageTotals
+from tracker.status import usage_words
 from tracker.status.usage import UsageReport
+from tracker.status.usage_words import (
+    Format,
+    format_amount,
+    format_energy,
+    format_percent,
+    format_seconds,
+)
 
 _REQUESTS_SHOWN = 5
-_Format = Callable[[float], str]
 
 
-def _seconds(seconds: float) -> str:
-    return "<0.1s" if 0 < seconds < 0.05 else format_duration(timedelta(seconds=seconds))
-
-
-def _percent(fraction: float) -> str:
-    return "<1%" if 0 < fraction <= 0.005 else f"{fraction:.0%}"
-
-
-def _amount(amount: float) -> str:
-    """Format a number to three figures, or in whole if it has more."""
-    if 0 < amount < 0.001:
-        return "<0.001"
-    return f"{amount:,.0f}" if amount >= 99.95 else f"{round(amount, 3):.3g}"
-
-
-def _energy(joules: float) -> str:
-    return f"{_amount(joules / 3.6e6)} kWh"
-
-
-_FIGURES: dict[str, tuple[str, _Format]] = {
-    "run_seconds": ("Run time", _seconds),
-    "cpu_seconds": ("CPU time", _seconds),
+_FIGURES: dict[str, tuple[str, Format]] = {
+    "run_seconds": ("Run time", format_seconds),
+    "cpu_seconds": ("CPU time", format_seconds),
     "max_rss_bytes": ("Peak memory", format_bytes),
-    "gpu_utilization": ("GPU use", _percent),
+    "gpu_utilization": ("GPU use", format_percent),
     "gpu_memory_bytes": ("GPU memory", format_bytes),
-    "energy_joules": ("Energy", _energy),
-    "cpu_efficiency": ("CPU efficiency", _percent),
-    "memory_efficiency": ("Memory efficiency", _percent),
-    "time_efficiency": ("Time efficiency", _percent),
+    "energy_joules": ("Energy", format_energy),
+    "cpu_efficiency": ("CPU efficiency", format_percent),
+    "memory_efficiency": ("Memory efficiency", format_percent),
+    "time_efficiency": ("Time efficiency", format_percent),
 }
-_TOTALS: dict[str, tuple[str, _Format]] = {
+_TOTALS: dict[str, tuple[str, Format]] = {
     "jobs": ("JOBS", "{:,}".format),
     "runs": ("RUNS", "{:,}".format),
-    "core_hours": ("CORE-HOURS", _amount),
-    "gpu_hours": ("GPU-HOURS", _amount),
-    "energy_joules": ("ENERGY", _energy),
-    "cpu_efficiency": ("CPU EFF", _percent),
+    "core_hours": ("CORE-HOURS", format_amount),
+    "gpu_hours": ("GPU-HOURS", format_amount),
+    "energy_joules": ("ENERGY", format_energy),
+    "cpu_efficiency": ("CPU EFF", format_percent),
     "max_rss_bytes": ("PEAK", format_bytes),
 }
-_OF_A_RUN: dict[str, tuple[str, _Format]] = {
-    "run_seconds": ("RAN", _seconds),
-    "cpu_seconds": ("CPU", _seconds),
+_OF_A_RUN: dict[str, tuple[str, Format]] = {
+    "run_seconds": ("RAN", format_seconds),
+    "cpu_seconds": ("CPU", format_seconds),
     "max_rss_bytes": ("PEAK", format_bytes),
-    "time_efficiency": ("TIME%", _percent),
-    "cpu_efficiency": ("CPU%", _percent),
-    "memory_efficiency": ("MEM%", _percent),
+    "time_efficiency": ("TIME%", format_percent),
+    "cpu_efficiency": ("CPU%", format_percent),
+    "memory_efficiency": ("MEM%", format_percent),
 }
 
 
 def print_report(report: UsageReport, by: str | None) -> None:
-    print(_describe_totals(report.totals))
+    print(usage_words.describe_totals(report.totals))
     if report.distribution:
         print()
         _print_distribution(report.distribution)
@@ -92,88 +79,16 @@ def print_job(job: Job, runs: Sequence[RunUsage], advice: Sequence[Advice]) -> N
         if job.state is State.RUNNING:
             print("\nIts usage is recorded when the run ends.")
         return
-    run = runs[-1]
-    facts = {
-        "Usage of": f"run {run.run} of attempt {run.attempt}"
-        if runs[1:] or not job.state.ended
-        else None,
-        **_facts_of(run),
-        "Advice": next((item.text for item in advice if item.has_options), None),
-    }
     rows = [
         (Text(name * (not number), "dim"), line)
-        for name, value in facts.items()
-        for number, line in enumerate((value or "").splitlines())
+        for name, value in usage_words.facts(job, runs, advice).items()
+        for number, line in enumerate(value.splitlines())
     ]
     print()
     output.print_table(("fact", "value"), rows, flexible=("value",), header=False)
     if runs[1:]:
         print()
         print_runs(runs)
-
-
-def _facts_of(run: RunUsage) -> dict[str, str | None]:
-    unknown = "not measured" if run.status is UsageStatus.RECORDED else None
-    memory = run.requested_memory_bytes or run.memory_bytes
-    core_seconds = run.core_hours and run.core_hours * 3600
-    gpu_use = (
-        None if run.gpu_utilization is None else f"{_percent(run.gpu_utilization)} busy",
-        run.gpu_memory_bytes and f"{format_bytes(run.gpu_memory_bytes)} of memory",
-        run.gpu_hours and f"{_amount(run.gpu_hours)} GPU-hours",
-    )
-    cpu = _share(run.cpu_seconds, core_seconds, _seconds, " of core time")
-    peak = _share(run.max_rss_bytes, memory, format_bytes)
-    on_a_node = run.node_rss_bytes and format_bytes(run.node_rss_bytes)
-    if peak and on_a_node and peak.split()[0] != on_a_node:
-        peak += f"; up to {on_a_node} on one node"
-    if unknown and cpu:
-        unknown += "; the run may have been too short for a sample"
-    return {
-        "Allocated": _describe_allocation(run),
-        "CPU used": cpu or unknown,
-        "Memory used": peak or unknown,
-        "Time used": _share(run.run_seconds, run.time_limit_seconds, _seconds),
-        "GPU used": _listed(gpu_use),
-        "Energy used": _energy(run.energy_joules) if run.energy_joules else None,
-        "Usage": _describe_status(run),
-    }
-
-
-def _share(used: float | None, whole: float | None, show: _Format, unit: str = "") -> str | None:
-    if used is None:
-        return None
-    if not whole:
-        return show(used)
-    return f"{show(used)} of {show(whole)}{unit} (efficiency {_percent(used / whole)})"
-
-
-def _describe_allocation(run: RunUsage) -> str:
-    gpus = run.gpus and count(run.gpus, f"{run.gpu_type} GPU" if run.gpu_type else "GPU")
-    memory = run.memory_bytes and format_bytes(run.memory_bytes)
-    given = _listed((run.cpus and count(run.cpus, "CPU"), gpus, memory))
-    return f"{given} on {count(run.nodes, 'node')}" if given and run.nodes else given
-
-
-def _describe_status(run: RunUsage) -> str | None:
-    if run.status is UsageStatus.WAITING:
-        return f"still to come; {run.note or 'the scheduler has not given the figures yet'}"
-    if run.status is UsageStatus.UNAVAILABLE:
-        return f"unavailable: {run.note}\n`tracker usage --refresh {run.job_id}` asks again"
-    return None
-
-
-def _describe_totals(totals: UsageTotals) -> str:
-    efficiency = totals.cpu_efficiency
-    sums = _listed(
-        (
-            totals.core_hours and f"{_amount(totals.core_hours)} core-hours",
-            totals.gpu_hours and f"{_amount(totals.gpu_hours)} GPU-hours",
-            totals.energy_joules and _energy(totals.energy_joules),
-            None if efficiency is None else f"CPU efficiency {_percent(efficiency)}",
-        )
-    )
-    runs = f"{count(totals.runs, 'run')} of {count(totals.jobs, 'job')}"
-    return f"{runs}: {sums}" if sums else runs
 
 
 def _print_distribution(distribution: Distribution) -> None:
@@ -210,10 +125,6 @@ def _print_advice(advice: Sequence[Advice], runs: int) -> None:
         print(f"\nA filter or --json gives the advice for {count(len(rest), 'other request')}.")
 
 
-def _cells(row: object, columns: Mapping[str, tuple[str, _Format]]) -> list[str]:
+def _cells(row: object, columns: Mapping[str, tuple[str, Format]]) -> list[str]:
     values = ((getattr(row, name), show) for name, (_, show) in columns.items())
     return ["-" if value is None else show(value) for value, show in values]
-
-
-def _listed(parts: Iterable[object]) -> str:
-    return ", ".join(str(part) for part in parts if part)

@@ -1,6 +1,7 @@
-"""This module keeps users' text as text, on a terminal, on a page and in a spreadsheet."""
+"""This module prepares users' text for a terminal, a page or a spreadsheet, where it stays text."""
 
 import re
+from itertools import takewhile
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -21,3 +22,9 @@ def for_spreadsheet(text: str) -> str:
 def numbers_first(text: str) -> tuple[int, float, str]:
     """Return a key that sorts numbers by their size, and before any other text."""
     return (0, float(text), "") if _NUMBER.fullmatch(text) else (1, 0, text)
+
+
+def common_start(low: str, high: str) -> str:
+    """Return the text if the two are the same, and otherwise their common start with a `*`."""
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(low, high, strict=False))
+    return low if low == high else "".join(first for first, _ in same) + "*"

@@ -89,10 +89,10 @@ def validate(
         raise InputError(f"{where}: {message}" if where else message) from None
 
 
-def nearest(word: str, choices: Iterable[str]) -> str | None:
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the choice that a mistyped word probably means, or None if none is close."""
     known, word = sorted(map(str, choices)), word.lower()
-    close = difflib.get_close_matches(word, known, n=1)
+    close = difflib.get_close_matches(word, known, n=1, cutoff=cutoff)
     return next(
         iter(close or [choice for choice in known if len(word) > 2 and word in choice]), None
     )

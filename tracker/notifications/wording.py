@@ -5,11 +5,9 @@ that could be a secret: no value of a parameter, no output, and of a scheduler's
 words only those that the status page shows.
 """
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from pathlib import Path
 
 from tracker.context import Context
 from tracker.core.advice import Advice
@@ -21,7 +19,7 @@ from tracker.core.units import count, format_duration
 from tracker.notifications.output import last_lines
 from tracker.reporters.markdown import clip
 from tracker.reporters.notify.reporter import NotifySettings
-from tracker.status import explain, failures, redaction, usage
+from tracker.status import explain, failures, next_steps, redaction, usage
 from tracker.status.findings import Stuck
 from tracker.store import jobs as stored_jobs
 
@@ -38,9 +36,7 @@ class Writer:
     def __init__(self, context: Context, settings: NotifySettings) -> None:
         self._context, self._settings = context, settings
         self._quoting = failures.Quoting(self._detail, self._parameter)
-        origin, named = context.config.origin, os.environ.get("TRACKER_CONFIG")
-        is_found = origin.is_default or (named and Path(named).absolute() == origin.path)
-        self._config_file = None if is_found else str(origin.path)
+        self._config_file = context.config.origin.to_name
 
     def digest(self, jobs: Sequence[Job]) -> Notification:
         """Say how a sweep or a single job has ended."""
@@ -66,8 +62,7 @@ class Writer:
             jobs,
             self._config_file,
             by_parameter=False,
-            # Where the jobs asked for different resources, no one amount suits all the failures.
-            rerun_options=advice[0].options_after_limit if len(advice) == 1 else (),
+            rerun_options=next_steps.options_after_limit(advice),
         )
         of_usage = _describe_usage(advice, is_partial=usage.is_waiting(self._context, ids))
         body = _paragraphs(lines, of_usage, commands, *self._outputs(jobs))

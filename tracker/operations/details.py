@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -19,16 +19,12 @@ from tracker.engine import collect_usage
 from tracker.hosts.base import HostDownError
 from tracker.jobfiles import scripts
 from tracker.logs import kept_outputs, output_paths
-from tracker.status import explain, usage
-from tracker.store import jobs, provenance, queries, specs
+from tracker.status import explain, provenance, usage
+from tracker.status.provenance import OfAttempt
+from tracker.store import jobs, queries, specs
 from tracker.system.files import describe
 
 _USAGE_PATIENCE = timedelta(seconds=5)
-
-
-class OfAttempt(NamedTuple):
-    attempt: int
-    record: Provenance | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -67,7 +63,7 @@ class Details:
 
 
 def of_job(context: Context, job: Job) -> Details:
-    why, files, origins = explain.why(context, job.id), None, _origins(context, job)
+    why, files, origins = explain.why(context, job.id), None, provenance.of_attempts(context, job)
     try:
         # It is not worth a login to learn of a start before the next poll does.
         if job.started_at or job.state.ended or not context.host_of(job.cluster).is_remote:
@@ -98,7 +94,7 @@ def of_job(context: Context, job: Job) -> Details:
 
 def script_of(context: Context, job: Job, attempt: int | None) -> str:
     """Return the script of an attempt, or else of the latest."""
-    last = _origins(context, job)[-1].attempt
+    last = provenance.of_attempts(context, job)[-1].attempt
     if attempt and attempt > last:
         raise InputError(f"job {job.id} has no attempt {attempt}; its last is {last}")
     with context.database.read() as connection:
@@ -111,18 +107,6 @@ def script_of(context: Context, job: Job, attempt: int | None) -> str:
         return scripts.read_copy(context.host_of(job.cluster).local, spec.script).text
     except OSError as error:
         raise TrackerError(f"cannot read the stored script: {describe(error)}") from None
-
-
-def _origins(context: Context, job: Job) -> list[OfAttempt]:
-    """Return the provenance of each attempt, and of the next one if the job waits for that."""
-    with context.database.read() as connection:
-        is_next_due = (
-            job.state is State.PENDING and not jobs.get(connection, job.id).has_open_attempt
-        )
-        numbers = range(1, max(job.attempt + is_next_due, 1) + 1)
-        ids = [specs.of_attempt(connection, job.id, number).provenance_id for number in numbers]
-        records = {id_: provenance.get(connection, id_) for id_ in set(ids)}
-    return [OfAttempt(number, records[id_]) for number, id_ in zip(numbers, ids, strict=True)]
 
 
 def _spec_to_show(context: Context, connection: sa.Connection, job: Job) -> Spec:

@@ -23,6 +23,14 @@ _START_A_DAEMON = "start one with `tracker run --detach`"
 Redactor = Callable[[str | None], str | None]
 """A redactor returns what may be quoted of a message from a scheduler, service or command."""
 
+REASON_WORDS = {
+    Reason.HANDSHAKE: "about to be released",
+    Reason.USER: "by a user",
+    Reason.SCHEDULER: "by the scheduler",
+    Reason.DEPENDENCY: "for a dependency",
+    Reason.UPSTREAM: "by its source",
+}
+"""The status page writes these reasons so, since their own names would say little there."""
 _CANCELS: dict[Reason | None, str] = {
     Reason.SCHEDULER: " outside the tracker",
     Reason.UPSTREAM: " because its source no longer wanted it",

@@ -62,7 +62,7 @@ def describe(jobs: Sequence[Job], quoting: Quoting) -> Iterator[str]:
             yield f"  {whose}{quoted}"
         peers = [own for sweep in {job.sweep_id for job in alike} for own in finished[sweep]]
         if shared := telling([job.parameters for job in alike], peers):
-            yield f"  {_describe_shared(shared, len(alike), len(peers), quoting)}"
+            yield f"  {describe_shared(shared, len(alike), len(peers), quoting.parameter)}"
     if others := sum(map(len, causes[_MAX_CAUSES:])):
         yield f"{count(others, 'job')} failed in other ways."
 
@@ -101,8 +101,11 @@ def some_ids(ids: Iterable[int]) -> str:
     return ", ".join(ranges[:_MAX_RANGES_SHOWN]) + more
 
 
-def _describe_shared(shared: Shared, failures: int, successes: int, quoting: Quoting) -> str:
-    values = " and ".join(quoting.parameter(*pair) for pair in shared.values.items())
+def describe_shared(
+    shared: Shared, failures: int, successes: int, quote: Callable[[str, str], str]
+) -> str:
+    """Say which values some failures share. `quote` is given each one's name and value."""
+    values = " and ".join(quote(*pair) for pair in shared.values.items())
     subject = "It has" if failures == 1 else "They all have"
     if not shared.successes:
         return f"{subject} {values}, unlike every job that finished."

@@ -1,52 +1,32 @@
-"""This module gathers the data for a job's web page, with links to its build and pull request.
+"""This module gathers the data for a job's web page.
 
-Other people may see the page, so the job's spec is never read and every message is redacted.
+Other people may see the page. So the job's spec is never read, and unless the settings say
+otherwise, its output and its parameters are left out and every message is redacted.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
-from urllib.parse import quote, urlsplit
 
-from tracker.clients.github_access import API_URL
-from tracker.config import Config
 from tracker.context import Context
-from tracker.core.public import AttemptRow, EffectRow, Job, Transition
-from tracker.reporters.github.reporter import COMMIT, PULL, REPO
-from tracker.sources.buildkite.launch import BUILD, PAGE
-from tracker.sources.eessi import job_files
-from tracker.sources.runners import labels as runner_labels
-from tracker.status import explain
-from tracker.status.redaction import redact
-from tracker.store import queries
+from tracker.core.provenance import Provenance
+from tracker.core.public import AttemptRow, EffectRow, Job
+from tracker.status import (
+    explain,
+    job_links,
+    log_end,
+    next_steps,
+    provenance,
+    redaction,
+    timeline,
+    usage,
+    usage_words,
+)
+from tracker.status.explain import Redactor
+from tracker.store import queries, relations, sweep_counts
+from tracker.store.sweep_counts import SweepCounts
 
-_WEB_ADDRESS = re.compile(r"https?://[\w\[][!-~]*", re.ASCII)
-
-
-class Link(NamedTuple):
-    title: str
-    url: str
-
-
-def is_web_address(text: str) -> bool:
-    """Return True if the text is an HTTP or HTTPS URL, and so is safe to use as a link."""
-    return _WEB_ADDRESS.fullmatch(text) is not None
-
-
-def links_of(config: Config, job: Job) -> Iterator[Link]:
-    """Yield links to the build, CI job, pull request and commit that the job's labels name."""
-    labels = job.labels
-    if is_web_address(url := labels.get(PAGE, "")):
-        yield Link(f"Buildkite build {labels.get(BUILD, '')}".strip(), url)
-    if is_web_address(url := labels.get(runner_labels.URL, "")):
-        yield Link(f"CI job {labels.get(runner_labels.JOB, '')}".strip(), url)
-    if repo := labels.get(REPO) or labels.get(job_files.REPO):
-        repo_url = f"{_forge_url(config, job)}/{quote(repo)}"
-        if number := labels.get(PULL) or labels.get(job_files.PULL):
-            yield Link(f"Pull request {repo}#{number}", f"{repo_url}/pull/{quote(number)}")
-        if sha := labels.get(COMMIT):
-            yield Link(f"Commit {sha[:7]}", f"{repo_url}/commit/{quote(sha)}")
+MAX_RELATED = 20
+_NOT_SHOWN = "not shown here"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,47 +35,65 @@ class JobDetail:
 
     job: Job
     why: Sequence[str]
-    links: Sequence[Link]
-    history: Sequence[Transition]
+    next_steps: Sequence[next_steps.NextStep]
+    links: Sequence[job_links.Link]
+    is_in_a_sweep: bool
+    needs: Sequence[Job | SweepCounts]
+    """If this or `needed_by` has more than `MAX_RELATED` entries, then some are missing."""
+    needed_by: Sequence[Job | SweepCounts]
+    parameters: Mapping[str, str]
+    timeline: Mapping[int, Sequence[timeline.Step]]
     attempts: Sequence[AttemptRow]
     effects: Sequence[EffectRow]
+    usage: Mapping[str, str]
+    provenance: Sequence[Mapping[str, str]]
+    logs: Sequence[log_end.LogEnd]
 
 
 def job_detail(context: Context, job_id: int) -> JobDetail:
-    """Load a job's detail with its messages redacted, or raise `JobNotFoundError`."""
+    """Load what may be shown of a job, or raise `JobNotFoundError`."""
     with context.database.read() as connection:
         (job,) = queries.get(connection, [job_id])
-        history = queries.history(connection, job_id)
         attempts = queries.attempts(connection, job_id)
         effects = queries.effects(connection, job_id)
+        is_in_a_sweep = sweep_counts.has_others(connection, job)
+        needs = relations.needed(connection, job_id, MAX_RELATED + 1)
+        needed_by = relations.dependents(connection, job_id, MAX_RELATED + 1)
+    settings = context.config.web
+    redact = redaction.for_page(settings, job)
+    runs = [replace(run, note=_quote(redact, run.note)) for run in usage.runs(context, [job_id])]
+    advice = usage.advice(context, [job_id], runs[-1].attempt) if runs else []
+    parameters = dict(job.parameters) if settings.show_parameters else {}
+    redaction.hide_secrets_among([parameters])
+    origins = [
+        origin._replace(record=origin.record and _redact_provenance(context, origin.record, redact))
+        for origin in provenance.of_attempts(context, job)
+    ]
     return JobDetail(
         job=replace(job, detail=redact(job.detail)),
         why=explain.why(context, job_id, redact),
-        links=list(links_of(context.config, job)),
-        history=[replace(transition, detail=redact(transition.detail)) for transition in history],
+        next_steps=list(next_steps.of_job(context, job, advice)),
+        links=list(job_links.links_of(context.config, job)),
+        is_in_a_sweep=is_in_a_sweep,
+        needs=needs,
+        needed_by=needed_by,
+        parameters=parameters,
+        timeline=timeline.by_attempt(context, job, attempts, redact),
         attempts=attempts,
-        effects=[replace(effect, last_error=_redact_error(effect)) for effect in effects],
+        effects=[replace(it, last_error=_quote(redact, it.last_error)) for it in effects],
+        usage=usage_words.facts(job, runs, advice) if runs else {},
+        provenance=list(provenance.facts(job, origins)),
+        logs=log_end.read(context, job) if settings.show_logs else [],
     )
 
 
-def _redact_error(effect: EffectRow) -> str | None:
-    return effect.last_error and (redact(effect.last_error) or "not shown here")
+def _quote(redact: Redactor, message: str | None) -> str | None:
+    return message and (redact(message) or _NOT_SHOWN)
 
 
-def _forge_url(config: Config, job: Job) -> str:
-    """Return the web address of the GitHub or Gitea site to whose API the job is reported."""
-    source = config.sources.get(job.source, {})
-    if source.get("kind") == "eessi":
-        table = config.reporters.get(source.get("reporter", ""), source)
-    else:
-        table = next(
-            (
-                reporter
-                for reporter in config.reporters.values()
-                if reporter.get("kind") == "github"
-            ),
-            {},
-        )
-    api = urlsplit(table.get("api_url", API_URL))
-    host = api.netloc.rpartition("@")[2].removeprefix("api.")
-    return f"{api.scheme}://{host}{re.sub(r'(/api/v[0-9]+)?/*$', '', api.path)}"
+def _redact_provenance(context: Context, record: Provenance, redact: Redactor) -> Provenance:
+    """Leave out the command line and the script's path, unless parameters may be shown."""
+    record = record._replace(git_error=_quote(redact, record.git_error))
+    if context.config.web.show_parameters:
+        return record
+    return record._replace(command_line=record.command_line and "by a command", script=None)

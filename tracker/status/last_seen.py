@@ -1,6 +1,6 @@
 """This module says which jobs' states may be out of date, because their cluster is not polled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
@@ -11,6 +11,8 @@ from tracker.core.public import Job, run_time
 from tracker.core.states import State
 from tracker.status import workers
 from tracker.store import components, leases
+
+_WITH_SCHEDULER = frozenset[str]({State.SUBMITTED, State.HELD, State.RUNNING})
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +40,12 @@ class LastSeen:
 
     def of(self, job: Job | JobSnapshot) -> datetime | None:
         """Return when the scheduler last told of a job, or None if its state can be relied on."""
-        seen = self.by_cluster.get(job.cluster)
-        if seen is None or job.state.ended or job.state is State.PENDING:
-            return None
-        return max(seen, job.started_at or seen)
+        seen = self.of_some(job.cluster, [job.state])
+        return max(seen, job.started_at or seen) if seen else None
+
+    def of_some(self, cluster: str, states: Iterable[str]) -> datetime | None:
+        """Return the same for jobs of one cluster that are in these states."""
+        return None if _WITH_SCHEDULER.isdisjoint(states) else self.by_cluster.get(cluster)
 
     def run_time(self, job: Job) -> timedelta | None:
         """Return how long the job is known to have run. For a lost job, that is not known."""

@@ -5,7 +5,13 @@ list of dangerous text could be complete. Only phrases that are known to be harm
 """
 
 import re
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from pathlib import PurePath
 
+from tracker.config import WebSettings
+from tracker.core.command_line import HIDDEN, suggests_a_secret
+from tracker.core.public import Job
 from tracker.core.records import START_FAILURES
 
 _STATE = re.compile(
@@ -35,7 +41,8 @@ _PHRASES = (
     r"requeued after it had (?:finished|ended as (?:failed|cancelled))",
     r"the tracker failed|cannot set the job up|cannot read its (?:exit file|log)",
     r"host key verification failed|has dropped|was cut|tracker connect",
-    r"waiting for a dependency|JobLaunchFailure|can the node reach the directory and the output file",
+    r"waiting for a dependency|JobLaunchFailure",
+    r"can the node reach the directory and the output file",
     r"it needed job \d{1,19}, which ended as (?:failed|cancelled)",
     *START_FAILURES.values(),
     r"the job ended as (?:success|failure|failed|cancell?ed|timed_out|skipped|neutral)",
@@ -60,6 +67,8 @@ _QUOTED_CHECK_PATTERN = re.compile(r"(?<= matches) '.*", re.DOTALL)
 
 The pattern describes what did not happen, so a known phrase inside it would mislead.
 """
+_MISSING_FILE = re.compile(r"(?:^|; )no file matches '(.*?)'(?=; no file matches '|$)")
+_MISSING_LINE = "no line of output matches"
 
 
 def redact(message: str | None) -> str | None:
@@ -68,3 +77,36 @@ def redact(message: str | None) -> str | None:
         return message
     phrases = _PHRASE.findall(_QUOTED_CHECK_PATTERN.sub("", message))
     return "; ".join([*dict.fromkeys(phrases)][:_MAX_PHRASES]) or None
+
+
+def for_page(settings: WebSettings, job: Job) -> Callable[[str | None], str | None]:
+    """Return a function that cuts a message about a job down to what the status page may show."""
+    if settings.show_logs:  # A message gives away no more than the job's output does.
+        return lambda message: message
+    return partial(_redact_but_name_files, job.parameters)
+
+
+def hide_secrets_among(tables: Collection[dict[str, str]]) -> None:
+    """Replace the value of each parameter whose name suggests a secret."""
+    for name in filter(suggests_a_secret, set().union(*tables)):
+        for table in tables:
+            if name in table:
+                table[name] = HIDDEN
+
+
+def _redact_but_name_files(parameters: Mapping[str, str], message: str | None) -> str | None:
+    """Redact a message, but say which `--require-file` it is about."""
+    shown = redact(message)
+    if not (message and shown and shown.endswith(" matches")):
+        return shown
+    lines = [f"{_MISSING_LINE} its --require-line"] if _MISSING_LINE in shown else []
+    names = (_with_placeholders(glob, parameters) for glob in _MISSING_FILE.findall(message))
+    files = (f".../{PurePath(name).name}" if name.startswith("/") else name for name in names)
+    return "; ".join([*lines, *(f"no file matches '{name}'" for name in files)]) or shown
+
+
+def _with_placeholders(text: str, parameters: Mapping[str, str]) -> str:
+    """Put each parameter's placeholder back wherever the text has its value."""
+    names = {value: name for name, value in parameters.items() if value}
+    values = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.sub(values, lambda match: f"{{{names[match[0]]}}}", text) if names else text

@@ -112,12 +112,16 @@ def over_time(context: Context, length: timedelta, step: timedelta) -> list[Peri
 
     The periods begin at round times in UTC, so the last one is not over yet.
     """
-    now = context.now()
-    end = now - (now - _EPOCH) % step + step
-    edges = [end - step * back for back in range(length // step, -1, -1)]
+    start = start_of_periods(context.now(), length, step)
+    edges = [start + step * number for number in range(length // step + 1)]
     with context.database.read() as connection:
         clusters = list(counts.clusters(connection, ended=True))
         return list(map(Period, edges, counts.ended_between(connection, clusters, edges)))
+
+
+def start_of_periods(now: datetime, length: timedelta, step: timedelta) -> datetime:
+    """Return when the first period of `over_time` begins."""
+    return now - (now - _EPOCH) % step + step - length
 
 
 def _component_health(

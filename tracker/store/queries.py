@@ -26,6 +26,7 @@ from tracker.store.tables import (
     HISTORY,
     JOBS,
     OUTBOX,
+    StoredHistoryEntry,
     StoredJob,
 )
 
@@ -126,6 +127,12 @@ def recent_from(
 
 def history(connection: sa.Connection, job_id: int) -> list[Transition]:
     return [Transition(**row) for row in _rows_of_job(connection, _HISTORY, job_id, "id")]
+
+
+def attempts_of_history(connection: sa.Connection, job_id: int) -> dict[int, int]:
+    """Return the number of the job's latest attempt at each row of its history, by the row's id."""
+    query = select(StoredHistoryEntry.id, StoredHistoryEntry.attempt)
+    return dict(connection.execute(query.where(StoredHistoryEntry.job_id == job_id)).all())
 
 
 def attempts(connection: sa.Connection, job_id: int) -> list[AttemptRow]:

@@ -28,9 +28,9 @@ def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
     that exist, and raises `JobNotFoundError` if there is none.
     """
     text = str(reference).strip()
-    if text.isascii() and text.isdigit():
+    if as_lone_id(text) is not None:
         return [int(text[:30])]
-    query = select(StoredJob.id).where(_named_by(connection, text))
+    query = select(StoredJob.id).where(named_by(connection, text))
     if ids := sorted(connection.scalars(query)):
         return ids
     raise JobNotFoundError(f"there is no job {text}")
@@ -49,16 +49,27 @@ def sweeps_of(connection: sa.Connection, reference: str) -> sa.Select[int | None
     The id of a sweep still names it after its first job has been pruned.
     """
     text = reference.strip()
-    named = _named_by(connection, text)
-    if text.isascii() and text.isdigit():
-        named |= col(StoredJob.sweep_id) == _as_id(text)
+    named = named_by(connection, text)
+    if (number := as_lone_id(text)) is not None:
+        named |= col(StoredJob.sweep_id) == number
     query = select(StoredJob.sweep_id).where(named).correlate(None)
     if connection.scalar(query.limit(1)) is None:
         raise JobNotFoundError(f"there is no job {text}")
     return query
 
 
-def _named_by(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
+def as_lone_id(text: str) -> int | None:
+    return _as_id(text) if text.isascii() and text.isdigit() else None
+
+
+def ever_had_native_id(connection: sa.Connection, native_id: str) -> sa.ColumnElement[bool]:
+    """Match the jobs of any cluster that have had a native id, or were in the array that has it."""
+    matches = sa.or_(*_native_id_matches(connection, native_id))
+    return col(StoredJob.id).in_(select(StoredAttempt.job_id).where(matches))
+
+
+def named_by(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:
+    """Match the jobs that a reference names, or raise `InputError` if the text is not one."""
     if match := _ID_OR_RANGE.fullmatch(text):
         low, high = _as_id(match[1]), _as_id(match[2] or match[1])
         if low > high:
@@ -109,13 +120,18 @@ def _with_native_id(
         .group_by(col(StoredAttempt.native_id))
         .correlate(None)
     )
-    number = native_id.partition("[]")[0]  # PBS writes an array as `7[]` or `7[].server`.
-    starts = (f"{native_id}_", f"{native_id}.", f"{number}[")
-    beginnings = (_native_id_starts_with(connection, start) for start in starts)
-    for match in (col(StoredAttempt.native_id) == native_id, *beginnings):
+    for match in _native_id_matches(connection, native_id):
         if connection.scalar(query.where(match).limit(1)):
             return col(StoredJob.id).in_(query.where(match))
     return sa.false()
+
+
+def _native_id_matches(connection: sa.Connection, native_id: str) -> list[sa.ColumnElement[bool]]:
+    """Return a condition for the id itself, and one for each way to write a task of that array."""
+    number = native_id.partition("[]")[0]  # PBS writes an array as `7[]` or `7[].server`.
+    starts = (f"{native_id}_", f"{native_id}.", f"{number}[")
+    beginnings = (_native_id_starts_with(connection, start) for start in starts)
+    return [col(StoredAttempt.native_id) == native_id, *beginnings]
 
 
 def _native_id_starts_with(connection: sa.Connection, text: str) -> sa.ColumnElement[bool]:

@@ -13,6 +13,7 @@ from tracker.core.chunks import chunks
 from tracker.core.public import Job
 from tracker.core.request import JobFilter
 from tracker.core.states import State
+from tracker.core.text import common_start
 from tracker.store import filters, queries
 from tracker.store.database import Database
 from tracker.store.tables import JOBS, StoredJob
@@ -28,11 +29,17 @@ class SweepCounts:
     first_id: int
     last_id: int
     states: Counter[State]
-    names: tuple[str, str]
-    """The jobs' names are all between these two, in the database's order."""
-    clusters: tuple[str, str]
-    """So are the names of their clusters."""
+    name: str
+    """This is the name that the jobs share, or else the start of their names and a `*`."""
+    cluster: str
+    """The names of their clusters are summed up likewise."""
     created_at: datetime
+
+    @property
+    def ids(self) -> str:
+        """Return the range of the jobs' ids, or the first and a `+` if others lie between them."""
+        has_gaps = self.last_id - self.first_id >= self.states.total()
+        return f"{self.first_id}+" if has_gaps else f"{self.first_id}-{self.last_id}"
 
 
 def stream(database: Database, wanted: JobFilter) -> Iterator[Job | SweepCounts]:
@@ -44,10 +51,23 @@ def stream(database: Database, wanted: JobFilter) -> Iterator[Job | SweepCounts]
         conditions = list(filters.on(connection, StoredJob, wanted))
         latest = select(_SWEEP_ID).where(*conditions).distinct().order_by(_SWEEP_ID.desc())
         for ids in chunks(connection.scalars(latest.limit(wanted.limit)).all()[::-1]):
-            sweeps = _count(connection, _SWEEP_ID.in_(ids), *conditions)
-            alone = [sweep.first_id for sweep in sweeps if sweep.states.total() == 1]
-            jobs = {job.id: job for job in queries.get(connection, alone)}
-            yield from (jobs.get(sweep.first_id, sweep) for sweep in sweeps)
+            yield from folded(connection, _SWEEP_ID.in_(ids), *conditions)
+
+
+def folded(
+    connection: sa.Connection, *conditions: sa.ColumnElement[bool]
+) -> list[Job | SweepCounts]:
+    """Count the matching jobs of each sweep, oldest first. A job that is alone is given itself."""
+    sweeps = _count(connection, *conditions)
+    alone = [sweep.first_id for sweep in sweeps if sweep.states.total() == 1]
+    jobs = {job.id: job for job in queries.get(connection, alone)}
+    return [jobs.get(sweep.first_id, sweep) for sweep in sweeps]
+
+
+def has_others(connection: sa.Connection, job: Job) -> bool:
+    """Return whether any other job was submitted together with this one."""
+    others = sa.exists().where(col(StoredJob.sweep_id) == job.sweep_id, col(StoredJob.id) != job.id)
+    return bool(connection.scalar(select(others)))
 
 
 def _count(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[SweepCounts]:
@@ -76,7 +96,7 @@ def _combine(rows: Sequence[Any]) -> SweepCounts:
         first_id=min(row.low_id for row in rows),
         last_id=max(row.high_id for row in rows),
         states=Counter({row.state: row.jobs for row in rows}),
-        names=(min(row.low_name for row in rows), max(row.high_name for row in rows)),
-        clusters=(min(row.low_cluster for row in rows), max(row.high_cluster for row in rows)),
+        name=common_start(min(r.low_name for r in rows), max(r.high_name for r in rows)),
+        cluster=common_start(min(r.low_cluster for r in rows), max(r.high_cluster for r in rows)),
         created_at=min(row.created_at for row in rows),
     )

@@ -1,13 +1,21 @@
 """This module builds the Flask application: its routes, access checks and error responses."""
 
-from flask import Flask, Response, g, render_template, request
+from urllib.parse import urlencode
+
+from flask import Flask, Response, g, redirect, render_template, request
+from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
-from werkzeug.exceptions import HTTPException, InternalServerError, NotFound, ServiceUnavailable
+from werkzeug.exceptions import (
+    BadRequest,
+    HTTPException,
+    InternalServerError,
+    NotFound,
+    ServiceUnavailable,
+)
 
 from tracker.context import Context
-from tracker.core.errors import JobNotFoundError
+from tracker.core.errors import InputError, JobNotFoundError
 from tracker.core.states import State
-from tracker.status import explain, job_detail
 from tracker.store.database import DatabaseError
 from tracker.system import log
 from tracker.web import chart, filters
@@ -30,14 +38,20 @@ _HEADERS = {
 def create(context: Context, access: AccessControl) -> Flask:
     """Build the application. Each request is answered by the settings that are then in effect."""
     app, latest = Flask(__name__), LatestViews(context)
+    app.url_map.strict_slashes = False
     app.add_url_rule("/", "overview", lambda: g.views.overview())
     app.add_url_rule("/jobs/<int:job_id>", "job", lambda job_id: g.views.job(job_id))
+    app.add_url_rule("/sweeps/<int:id_>", "sweep", lambda id_: g.views.sweep(id_))
+    app.add_url_rule("/sweeps/<int:id_>.csv", "sweep_csv", lambda id_: g.views.sweep_csv(id_))
+    app.add_url_rule("/stuck", "stuck", lambda: g.views.stuck())
+    for address in ("/jobs", "/sweeps"):
+        app.add_url_rule(address, "list", _redirect_to_list)
     app.add_url_rule("/metrics", "metrics", lambda: g.views.metrics())
     app.add_url_rule("/healthz", "healthz", lambda: g.views.healthz())
 
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
-    app.jinja_env.filters |= filters.FILTERS | {"qualifier": explain.qualifier}
-    app.jinja_env.tests["web_address"] = job_detail.is_web_address
+    app.jinja_env.filters |= filters.FILTERS
+    app.jinja_env.tests |= filters.TESTS
     app.jinja_env.globals |= {"State": State, "SPANS": chart.SPANS, "now": context.now}
 
     @app.before_request
@@ -51,6 +65,11 @@ def create(context: Context, access: AccessControl) -> Flask:
     app.after_request(_add_security_headers)
     app.register_error_handler(Exception, _render_error)
     return app
+
+
+def _redirect_to_list() -> ResponseReturnValue:
+    query = urlencode(list(request.args.items(multi=True)))
+    return redirect(f"/?{query}".removesuffix("?") + "#jobs")
 
 
 def _add_security_headers(response: Response) -> Response:
@@ -76,7 +95,10 @@ def _to_http_error(error: Exception) -> HTTPException:
     if isinstance(error, HTTPException):
         return error
     if isinstance(error, JobNotFoundError):
-        return NotFound("There is no such job. It may have been pruned.")
+        what = "job" if request.endpoint == "job" else "sweep"
+        return NotFound(f"There is no such {what}. `tracker db prune` may have removed it.")
+    if isinstance(error, InputError) and request.endpoint in ("sweep", "sweep_csv", "stuck"):
+        return BadRequest(str(error))
     if isinstance(error, DatabaseError):
         log.warning("database_failed", view=request.endpoint, error=error)
         return ServiceUnavailable("The database cannot be read; the log says why.")

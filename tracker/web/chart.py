@@ -34,6 +34,7 @@ SPANS = {
     "7d": Span("7 days", timedelta(days=7), timedelta(hours=6), timedelta(days=1), "%a"),
     "30d": Span("30 days", timedelta(days=30), timedelta(days=1), timedelta(days=6), "%-d %b"),
 }
+DEFAULT_SPAN = "24h"
 
 
 class Block(NamedTuple):
@@ -61,14 +62,14 @@ class Chart(NamedTuple):
 
 
 def lay_out(span: Span, periods: Sequence[Period]) -> Chart:
-    top = _round_up(max(period.ended.total() for period in periods))
+    top = round_up(max(period.ended.total() for period in periods))
     slot = 100 / len(periods)
     bars = [
         Bar(
             period,
             x=round(slot * (number + (1 - _BAR_SHARE) / 2), 2),
             width=round(slot * _BAR_SHARE, 2),
-            blocks=list(_stack_blocks(period.ended, top)),
+            blocks=list(stack_blocks(period.ended, top)),
             label=_format_label(span, period.start),
         )
         for number, period in enumerate(periods)
@@ -76,7 +77,7 @@ def lay_out(span: Span, periods: Sequence[Period]) -> Chart:
     return Chart(span, bars, top, sum((period.ended for period in periods), Counter()))
 
 
-def _stack_blocks(ended: Counter[State], top: int) -> Iterator[Block]:
+def stack_blocks(ended: Counter[State], top: int) -> Iterator[Block]:
     y = 100.0
     for state in filter(ended.__getitem__, _STACK_ORDER):
         height = max(100 * ended[state] / top, _MIN_BLOCK_HEIGHT)
@@ -89,7 +90,7 @@ def _format_label(span: Span, start: datetime) -> str | None:
     return start.strftime(span.label_format) if is_round else None
 
 
-def _round_up(number: int) -> int:
+def round_up(number: int) -> int:
     """Round up to a value whose half is also round, because a grid line marks the half."""
     tops: Iterator[int] = (digit * 10**power for power in count() for digit in (2, 4, 6, 8, 10))
     return next(top for top in tops if top >= number)

@@ -1,5 +1,6 @@
 """These Jinja filters format values for the templates."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -7,7 +8,14 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from tracker.core.public import Job
-from tracker.core.units import format_duration
+from tracker.core.states import Reason
+from tracker.core.text import escape_controls
+from tracker.core.units import count, format_bytes, format_duration
+from tracker.status import explain, job_links
+from tracker.store.pages import JobName
+
+_NAMED_JOBS = re.compile(r"\b((?:needed|end of|busy with|after) jobs? )(\d+(?:, \d+)*)", re.ASCII)
+"""This matches the words with which the tracker says that a job waits for others, or needed one."""
 
 
 def number(value: int) -> str:
@@ -34,17 +42,46 @@ def spaced(word: str) -> str:
     return word.replace("_", " ")
 
 
-def full_name(job: Job) -> str:
-    return job.name if job.array_index is None else f"{job.name}[{job.array_index}]"
+def index(job: Job | JobName) -> str:
+    return "" if job.array_index is None else f"[{job.array_index}]"
+
+
+def reason_words(reason: str) -> str:
+    return explain.REASON_WORDS.get(Reason(reason)) or spaced(reason)
+
+
+def qualifier(job: Job) -> str:
+    """Return the words to show beside a job's state."""
+    words = explain.qualifier(job)
+    return reason_words(words) if words == job.reason else spaced(words)
 
 
 def prose(sentence: str) -> Markup:
-    """Escape a sentence for HTML, and mark the text between backticks as code."""
-    pieces = enumerate(sentence.split("`"))
-    return Markup().join(Markup("<code>%s</code>") % s if n % 2 else escape(s) for n, s in pieces)
+    """Escape a sentence for HTML. Mark the text between backticks as code, and link other jobs."""
+    pieces = enumerate(escape_controls(sentence).split("`"))
+    return Markup().join(Markup("<code>%s</code>") % s if n % 2 else _linked(s) for n, s in pieces)
+
+
+def _linked(text: str) -> Markup:
+    def link(match: re.Match[str]) -> str:
+        return match[1] + re.sub(r"\d+", r'<a href="/jobs/\g<0>">\g<0></a>', match[2])
+
+    return Markup(_NAMED_JOBS.sub(link, escape(text)))
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    function.__name__: function
-    for function in (number, brief, duration, utc, spaced, full_name, prose)
+    "size": format_bytes,
+    "counted": count,
+    "plain": escape_controls,
+    **{
+        function.__name__: function
+        for function in (
+            *(number, brief, duration, utc, spaced),
+            *(index, reason_words, qualifier, prose),
+        )
+    },
+}
+TESTS: dict[str, Callable[..., bool]] = {
+    "web_address": job_links.is_web_address,
+    "job": lambda row: isinstance(row, Job),
 }

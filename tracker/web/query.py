@@ -1,89 +1,157 @@
-"""This module parses the overview page's query string, and builds links that change it."""
+"""This module reads the overview page's query string, and builds links that change it."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Self
 from urllib.parse import urlencode
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field
 from werkzeug.datastructures import MultiDict
-from werkzeug.exceptions import BadRequest
 
 from tracker.core.errors import InputError
 from tracker.core.request import JobFilter, Word
-from tracker.core.validation import Strict, suggest, validate
-from tracker.web.chart import SPANS
+from tracker.core.validation import Strict, nearest, suggest, validate
+from tracker.status import summary
+from tracker.store.pages import Criteria
+from tracker.web.chart import DEFAULT_SPAN, SPANS
 
-FILTERS = ("search", "state", "cluster", "group", "label")
+_OF_SINGLE_JOBS = ("search", "state", "ended", "sweep", "reason", "exit_code")
+"""These filters ask about a sweep's single jobs, so a list with one of them is not folded."""
+_FILTERS = (*_OF_SINGLE_JOBS, "cluster", "group", "label")
+_PLACE = ("before", "after")
+_KNOWN = (*_FILTERS, "span", *_PLACE, "keep")
+_REPEATABLE = ("state", "reason", "label")
+_MAX_KEPT = 100
 
-JobId = Annotated[int, Field(ge=0, lt=2**63)]
+_Id = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Query(Strict):
-    """A query holds the overview's filters, the span of its chart, and its page of jobs."""
+class _Plain(Strict):
+    """These are the parameters that a `JobFilter` does not check."""
 
     search: Word | None = None
-    state: str | None = None
-    cluster: str | None = None
-    group: str | None = None
-    label: str | None = None
-    span: str = "24h"
-    before: JobId | None = None
-    after: JobId | None = None
+    exit_code: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    before: _Id | None = None
+    after: _Id | None = None
+    keep: Annotated[
+        tuple[_Id, ...], BeforeValidator(lambda text: text.split(",")), Field(max_length=_MAX_KEPT)
+    ] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Query:
+    """A query holds the overview's filters, the span of its chart, and its page of jobs."""
+
+    typed: Mapping[str, Sequence[str]]
+    """These are the known parameters as they were given, which the form shows again."""
+    problems: Mapping[str, str]
+    """This has a message for each parameter that is wrong. No job is listed if there is one."""
+    ignored: Sequence[str]
+    """These parameters mean nothing to the page. A mail program may have added them to a link."""
+    criteria: Criteria
+    span: str
+    before: int | None
+    after: int | None
+    keep: Sequence[int]
+    """A refresh names the rows that it has here, if they must not move."""
 
     @classmethod
-    def parse(
-        cls, arguments: MultiDict[str, str], now: Callable[[], datetime]
-    ) -> tuple[Self, JobFilter]:
-        """Return the query and the job filter that it describes, or raise `BadRequest`.
-
-        Empty parameters are ignored, because a form sends its empty fields too.
-        """
-        given = {}
-        for name, texts in arguments.lists():
-            values = [text.strip() for text in texts if text.strip()]
-            if len(values) > 1 and name != "state":
-                raise BadRequest(f"give the parameter {name!r} only once")
-            if values:
-                given[name] = ",".join(values)
-        try:
-            query = validate(cls, given, noun="parameter")
-            criteria = query.model_dump(include={"state", "cluster", "group"})
-            criteria["labels"] = dict([query.label.split("=", 1)] if query.label else [])
-            return query, JobFilter.parse(criteria, now, noun="parameter")
-        except InputError as error:
-            raise BadRequest(str(error)) from None
-
-    @field_validator("label")
-    @classmethod
-    def _check_label(cls, label: str) -> str:
-        if "=" not in label:
-            raise ValueError("write it as NAME=VALUE")
-        return label
-
-    @field_validator("span")
-    @classmethod
-    def _check_span(cls, span: str) -> str:
-        if span not in SPANS:
-            raise ValueError(f"there is no span {span!r}; {suggest(span, SPANS)}")
-        return span
-
-    @model_validator(mode="after")
-    def _check_direction(self) -> Self:
-        if self.before is not None and self.after is not None:
-            raise ValueError("give only one of before and after")
-        return self
+    def parse(cls, arguments: MultiDict[str, str], now: datetime) -> Self:
+        """Read a query string. Empty parameters are left out, since a form sends those too."""
+        lists = ((name, list(filter(None, map(str.strip, it)))) for name, it in arguments.lists())
+        given = {name: list(dict.fromkeys(values)) for name, values in lists if values}
+        problems: dict[str, str] = {}
+        for name, values in given.items():
+            with _noting(problems, name):
+                _check(name, values, now)
+        if all(name in given for name in _PLACE):
+            problems["after"] = "give only one of before and after"
+        typed = {name: values for name, values in given.items() if name in _KNOWN}
+        good = {name: values for name, values in typed.items() if name not in problems}
+        plain, ended = _plain(good), good.get("ended")
+        span = SPANS[ended[0]] if ended else None
+        return cls(
+            typed=typed,
+            problems=problems,
+            ignored=[name for name in given if name not in typed and name not in problems],
+            criteria=Criteria(
+                filter=_job_filter(good, now),
+                search=plain.search,
+                exit_code=plain.exit_code,
+                ended_since=summary.start_of_periods(now, span.length, span.step) if span else None,
+                is_folded=good.keys().isdisjoint(_OF_SINGLE_JOBS),
+            ),
+            span=good.get("span", [DEFAULT_SPAN])[0],
+            before=plain.before,
+            after=plain.after,
+            keep=plain.keep,
+        )
 
     @property
     def is_filtered(self) -> bool:
-        return any(getattr(self, name) for name in FILTERS)
+        return not self.typed.keys().isdisjoint(_FILTERS)
+
+    def text(self, name: str) -> str:
+        return ",".join(self.typed.get(name, ()))
 
     def link(self, **changes: object) -> str:
-        """Return the URL of this view's first page, with the given parameters changed."""
-        kept = self.model_dump(exclude_defaults=True, exclude={"before", "after"})
-        given = {name: value for name, value in (kept | changes).items() if value is not None}
-        return f"/?{urlencode(given)}".removesuffix("?")
+        """Return the URL of this view, with some parameters changed. None removes one."""
+        given = {**self.typed, "keep": None, **changes}
+        if given.get("span") in (DEFAULT_SPAN, [DEFAULT_SPAN]):
+            del given["span"]
+        kept = {name: value for name, value in given.items() if value is not None}
+        return f"/?{urlencode(kept, doseq=True)}".removesuffix("?")
 
-    def unfiltered(self) -> str:
-        """Return the URL of this view without its filters."""
-        return self.link(**dict.fromkeys(FILTERS))
+    def turned(self, **place: int) -> str:
+        """Return the URL of another page of this list, by default the first."""
+        return self.link(**dict.fromkeys(_PLACE) | place)
+
+    def only(self, **filters: object) -> str:
+        """Return the URL of a list with these filters in place of this view's."""
+        return self.link(**dict.fromkeys((*_FILTERS, *_PLACE)) | filters)
+
+
+@contextmanager
+def _noting(problems: dict[str, str], name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems[name] = str(error)
+
+
+def _check(name: str, values: Sequence[str], now: datetime) -> None:
+    """Raise `InputError` if a parameter's value is wrong, or its name is a misspelling."""
+    if name not in _KNOWN:
+        if close := nearest(name, _FILTERS, cutoff=0.8):
+            raise InputError(f"unknown parameter {name!r}; did you mean {close!r}?")
+    elif values[1:] and name not in _REPEATABLE:
+        raise InputError(f"give the parameter {name!r} only once")
+    elif name in ("span", "ended") and values[0] not in SPANS:
+        raise InputError(f"{name}: there is no span {values[0]!r}; {suggest(values[0], SPANS)}")
+    _plain({name: values})
+    _job_filter({name: values}, now)
+
+
+def _plain(given: Mapping[str, Sequence[str]]) -> _Plain:
+    own = {name: values[0] for name, values in given.items() if name in _Plain.model_fields}
+    return validate(_Plain, own, noun="parameter")
+
+
+def _job_filter(given: Mapping[str, Sequence[str]], now: datetime) -> JobFilter:
+    names = ("state", "reason", "cluster", "group", "sweep")
+    criteria = {name: ",".join(given[name]) for name in names if name in given}
+    labels = _labels(given.get("label", ()))
+    return JobFilter.parse({**criteria, "labels": labels}, lambda: now, noun="parameter")
+
+
+def _labels(texts: Sequence[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = map(str.strip, text.partition("="))
+        if not (name and equals):
+            raise InputError("label: write it as NAME=VALUE")
+        if labels.setdefault(name, value) != value:
+            raise InputError(f"label: a job has only one value of {name!r}, so give it only once")
+    return labels
