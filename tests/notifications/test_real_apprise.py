@@ -1,6 +1,9 @@
 """The real apprise, against an SMTP server and an HTTP server on loopback."""
 
 import logging
+import os
+import subprocess
+import sys
 from datetime import timedelta
 
 import pytest
@@ -81,6 +84,18 @@ def test_a_url_that_fails_repeats_nothing_to_the_others_and_is_never_shown(site,
     assert "Usage: asked for 4h; it used " in mail.taken[0].get_content()
     stored = b"".join(path.read_bytes() for path in site.state.rglob("*") if path.is_file())
     assert PASSWORD not in said + stored.decode(errors="replace")
+
+
+@pytest.mark.parametrize("is_up", [True, False])
+def test_a_program_that_ends_with_its_last_result_sends_the_digest_or_warns(site, chat, is_up):
+    configure(site, url_env="CHAT")
+    if not is_up:
+        chat.fail(Answer(503), times=1)
+    program = "import tracker; list(tracker.executor(notify='end').map(abs, [1, 2]))"
+    env = os.environ | site.env | {"CHAT": chat.address()}
+    ran = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, check=True)
+    assert [r.json["title"] for r in chat.requests] == ["Sweep 1 `abs` is over: 2 finished"]
+    assert (b"has not been sent yet" not in ran.stderr, not ran.stderr) == (is_up, is_up)
 
 
 def test_submit_warns_if_nobody_will_send_the_message(site):

@@ -34,9 +34,14 @@ class Unsent:
             self.warn()
 
     def warn(self) -> None:
-        """Warn if one of the jobs is live and has no daemon to send its notification."""
+        """Warn if one of the jobs is live and has no daemon to send its notification.
+
+        A wait warns of one that it could not send. For functions, which wait unseen, this does.
+        """
         ids, jobs, self._ids, self._jobs = self._ids, self._jobs, [], []
         if jobs:
             atexit.unregister(self.warn)
             with suppress(TrackerError):
                 remarks.warn(notifiers.without_sender(self._context, ids, jobs))
+                if any(job.spec.calls for job in jobs):
+                    remarks.warn(notifiers.left_unsent(self._context))

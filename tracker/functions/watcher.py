@@ -74,8 +74,11 @@ class Watcher:
             thread.join(_LOOK_AGAIN_SECONDS)  # It is giving its leases back.
 
     def hand_over(self) -> None:
-        """Wait until the scheduler has the jobs and the cancels, so that it can go on alone."""
-        if self._thread is threading.current_thread():
+        """Wait until the scheduler has the jobs and the cancels, so that it can go on alone.
+
+        If the jobs are all over, wait for their reports, so that one that fails can be warned of.
+        """
+        if (thread := self._thread) is threading.current_thread():
             return
         with self._changed:
             everything = self._all()  # The thread may fail meanwhile, and drop them.
@@ -85,6 +88,9 @@ class Watcher:
                 ):
                     break
             pending = {it.job.id for it in everything if _needs_a_tracker(it.job)}
+            is_over = all(waiting.is_over(it.job) for it in self._all())
+        if thread and is_over and self.context.reporters:
+            thread.join(_STOP_SECONDS)
         if pending:
             warnings.warn(
                 f"the scheduler does not have job {as_ranges(pending)} yet, or has not confirmed "
