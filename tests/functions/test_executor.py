@@ -5,6 +5,7 @@ import concurrent.futures as futures
 import os
 import threading
 import traceback
+from contextlib import ExitStack
 from operator import add, neg
 
 import pytest
@@ -252,3 +253,21 @@ def test_bad_input_is_refused_at_once_and_leaves_nothing(site, monkeypatch):
         with pytest.raises(ValueError, match="chunksize"):
             pool.map(neg, [1], chunksize=0)
     assert site.api.list() == list(site.state.glob("calls/*")) == []
+
+
+def test_jobs_do_not_share_an_output_in_silence(site):
+    def pool(**options):
+        executor = site.api.executor(hold=True, **options)
+        closing.callback(executor.shutdown, cancel_futures=True)
+        return executor
+
+    with ExitStack() as closing:
+        for stream in ("output", "error"):
+            with pytest.raises(InputError, match=f"give {stream}= a name with %j"):
+                pool(**{stream: "%x-%A.log"}).map(neg, [1, 2])
+        fixed, numbered = pool(output="log"), pool(output="%j.log", error=os.devnull)
+        fixed.map(neg, [1, 2], chunksize=2)
+        with pytest.warns(UserWarning, match="overwrite each other's output"):
+            fixed.submit(neg, 1)
+        numbered.map(neg, [1, 2])
+        numbered.submit(neg, 1)

@@ -1,5 +1,6 @@
 """This module turns calls into stored jobs, or finds the jobs that an earlier run made of them."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ from tracker.functions.keys import Fingerprint, Keys
 from tracker.hosts.base import Host
 from tracker.hosts.operations import Remove
 from tracker.intake import create, job_list
-from tracker.jobfiles import call_directories
+from tracker.jobfiles import call_directories, output_patterns
 from tracker.schedulers import registry
 from tracker.status import notifiers
 from tracker.store import jobs, new_jobs
@@ -56,6 +57,8 @@ class Submitter:
                 f"the cluster {self._cluster.name} is on another machine, so name a Python there "
                 "with python=; it must have cloudpickle, and the same version as this one"
             )
+        self._outputs: set[tuple[str, str | None]] = set()
+        """Earlier jobs write these files. Each pattern is paired with the name for its `%x`."""
         self._keys = None
         if key := self._request.key:
             with context.database.read() as connection:
@@ -105,6 +108,7 @@ class Submitter:
         }
         (job,) = intake.prepare_all([("", job_list.to_request(own, self._options))])
         self._warn([*intake.dependencies.notes(), *notifiers.with_bad_url(self._context, [job])])
+        outputs = self._check_outputs(job)
         job = _with_calls(job, str(directory))
         is_unused = True
         try:
@@ -122,8 +126,31 @@ class Submitter:
             if is_unused:
                 with suppress(TrackerError):
                     host.perform([Remove(directory)])
+        self._outputs |= outputs
         self._on_stored(added.ids, [job])
         return Submitted(added.ids)
+
+    def _check_outputs(self, job: NewJob) -> set[tuple[str, str | None]]:
+        """Return the files that later jobs would write too. Tasks may not share one at all.
+
+        Jobs that share a file overwrite it, so that a call's error would show another's log.
+        """
+        outputs = set()
+        for stream, pattern in (("output", job.spec.output), ("error", job.spec.error)):
+            if pattern is None or pattern == os.devnull:
+                continue
+            letters = output_patterns.letters(pattern)
+            if job.indices[1:] and letters.isdisjoint("ajJ"):
+                raise InputError(
+                    f"all the tasks of the map would write their {stream} to {pattern}; "
+                    f"give {stream}= a name with %j"
+                )
+            if letters.isdisjoint("AjJ"):
+                outputs.add(file := (pattern, job.spec.name if "x" in letters else None))
+                if file in self._outputs:
+                    shared = f"this executor's jobs overwrite each other's {stream}, {pattern}"
+                    self._warn([f"{shared}; give {stream}= a name with %j."])
+        return outputs
 
 
 def _with_calls(job: NewJob, directory: str) -> NewJob:
