@@ -39,6 +39,11 @@ def test_each_limit_is_judged_by_itself(changes, options):
     assert " ".join(advice(**changes).options) == options
 
 
+def test_instant_runs_of_unknown_memory_are_not_said_to_have_used_nothing():
+    found = advice(largest_bytes=None, unmeasured=10, longest_seconds=0)
+    assert "; the longest took under 1s; try --time 5m\n" in found.text
+
+
 def test_runs_that_stopped_early_give_no_advice():
     assert advice(finished=0) is None
 

@@ -81,7 +81,7 @@ def test_a_url_that_fails_repeats_nothing_to_the_others_and_is_never_shown(site,
     site.start("run")
     eventually(lambda: len(chat.requests) == 2)
     assert [message["Subject"] for message in mail.taken] == ["Job 1 `true` finished"]
-    assert "Usage: asked for 4h; it used " in mail.taken[0].get_content()
+    assert "Usage: asked for 4h; it " in mail.taken[0].get_content()
     stored = b"".join(path.read_bytes() for path in site.state.rglob("*") if path.is_file())
     assert PASSWORD not in said + stored.decode(errors="replace")
 

@@ -155,8 +155,10 @@ def _describe_peaks(peaks: Peaks) -> str | None:
     if longest and longest > 600:
         longest = round(longest / 60) * 60
     memory = largest and format_bytes(largest) + (" a node" if (peaks.nodes or 1) > 1 else "")
-    used = _both(memory, None if longest is None else _duration(longest))
-    return f"{'it' if peaks.runs == 1 else 'the largest'} used {used}" if used else None
+    time = None if longest is None else "under 1s" if longest < 1 else _duration(longest)
+    if memory:
+        return f"{'it' if peaks.runs == 1 else 'the largest'} used {_both(memory, time)}"
+    return time and f"{'it' if peaks.runs == 1 else 'the longest'} took {time}"
 
 
 def _describe_fit(memory: _Limit, time: _Limit) -> str | None:
