@@ -89,6 +89,24 @@ def test_a_program_that_ends_without_waiting_hands_its_jobs_and_cancels_over(sit
     assert site.api.wait(2).state == "cancelled"
 
 
+def test_a_function_can_give_the_scripts_helpers_to_multiprocessing(site):
+    program = """if True:
+        import collections, multiprocessing, tracker
+        Pair, offset = collections.namedtuple("Pair", "a b"), None
+        def prepare(value):
+            global offset
+            offset = value
+        def call(n):
+            return Pair(n, n + offset)
+        def run(method):
+            with multiprocessing.get_context(method).Pool(1, prepare, [10]) as workers:
+                return workers.map_async(call, [1, 2]).get(60)
+        for pairs in tracker.executor().map(run, ["fork", "spawn", "forkserver"], chunksize=3):
+            print(pairs[1], type(pairs[1]) is Pair)
+    """
+    assert start(site, "-c", program).communicate() == ("Pair(a=2, b=12) True\n" * 3, "")
+
+
 def test_the_same_key_with_other_calls_is_an_error(site):
     def submit(*calls, **options):
         pool = site.api.executor(key="k", hold=True, **options)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path, PurePath
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -91,35 +91,35 @@ class _Reduced:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """This pickler notes the names of the classes that it copies, such as those of `__main__`.
+    """This pickler notes the names of the classes and functions that it copies, as from a script.
 
     It also keeps the name of each function's file, which cloudpickle drops and a traceback needs.
     """
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.own_classes: dict[type, str] = {}
+        self.names: dict[object, str] = {}
 
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):
             code = _Reduced(self.dispatch_table[CodeType](value))
             return methodcaller("replace", co_filename=value.co_filename), (code,)
         reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented:
+        if isinstance(value, type | FunctionType) and reduced is not NotImplemented:
             name = f"{value.__module__}:{value.__qualname__}"
             with suppress(AttributeError, ValueError):
                 if value.__module__ in sys.modules and pkgutil.resolve_name(name) is value:
-                    self.own_classes[value] = name
+                    self.names[value] = name
         return reduced
 
 
 def _pickle(value: object, what: str) -> bytes:
-    """Return two pickles in a row: the value, and the names of the program's classes in it."""
+    """Return two pickles in a row: the value, and the names of the program's own code in it."""
     file = io.BytesIO()
     pickler = _Pickler(file)
     try:
         pickler.dump(value)
-        pickler.dump(dict(pickler.own_classes))
+        pickler.dump(dict(pickler.names))
     except Exception as error:
         raise InputError(f"{what} cannot be pickled: {error}") from error
     return file.getvalue()

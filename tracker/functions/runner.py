@@ -76,16 +76,32 @@ def read_private(path: str) -> bytes:
         return file.read()
 
 
-def load(directory: str, name: str, own_classes: "dict[type, str]") -> Any:
-    """Load a value from its numbered files, and note which of the program's classes it has."""
+def load(directory: str, name: str, names: "dict[Any, str]") -> Any:
+    """Load a value from its numbered files, and note the names of the program's code in it."""
     blocks = [read_private(f"{directory}/{name}.0")]
     while os.path.exists(f"{directory}/{name}.{len(blocks)}"):
         blocks.append(read_private(f"{directory}/{name}.{len(blocks)}"))
     unpickler = pickle.Unpickler(io.BytesIO(b"".join(blocks)))
     del blocks
     value = unpickler.load()
-    own_classes.update(unpickler.load())
+    names.update(unpickler.load())
     return value
+
+
+def publish(names: "dict[Any, str]") -> None:
+    """Make the script's functions and classes those of `__main__`, where pickle looks for them.
+
+    multiprocessing needs that. A worker that it spawns runs this file, and copies its variables.
+    """
+    variables = globals()
+    if __name__ == "__main__":  # The script's names must not replace those that are in use here.
+        sys.modules["__runner__"] = sys.modules["__main__"]
+        sys.modules["__main__"] = script = types.ModuleType("__main__")
+        script.__file__, variables = __file__, vars(script)
+    # If the arguments have a second copy of a function, the one that came first keeps its name.
+    for value, name in reversed(list(names.items())):
+        if name.startswith("__main__:") and "." not in name:
+            variables[name.partition(":")[2]] = value
 
 
 def find_class(name: str, pickled: bytes) -> Any:
@@ -107,7 +123,7 @@ def rebuild_exception(cls: Any, args: Any) -> Any:
     return error
 
 
-def pickler_for(own_classes: "dict[type, str]") -> Any:
+def pickler_for(names: "dict[Any, str]") -> Any:
     """Return a pickler class whose output comes back as the classes that the program knows.
 
     Left to itself, cloudpickle would give a later run of the program a second copy of each class
@@ -119,8 +135,8 @@ def pickler_for(own_classes: "dict[type, str]") -> Any:
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             cls: Any = type(value)
-            if isinstance(value, type) and value in own_classes:
-                return find_class, (own_classes[value], cloudpickle.dumps(value))
+            if isinstance(value, type) and value in names:
+                return find_class, (names[value], cloudpickle.dumps(value))
             if (
                 isinstance(value, BaseException)
                 and isinstance(cls.__init__, types.FunctionType)
@@ -153,11 +169,13 @@ def prepare(directory: str, about: "dict[str, Any]", task: int) -> "tuple[Any, A
             f"was pickled by {about['python']}; name one of that version with python="
         )
     sys.path[:] = about["path"] + [entry for entry in sys.path[1:] if entry not in about["path"]]
-    own_classes: dict[type, str] = {}
+    names: dict[Any, str] = {}
     try:
-        pickler = pickler_for(own_classes)
-        function = load(directory, "function", own_classes)
-        return function, load(directory, str(task), own_classes), pickler
+        pickler = pickler_for(names)
+        function = load(directory, "function", names)
+        calls = load(directory, str(task), names)
+        publish(names)
+        return function, calls, pickler
     except ProblemError:
         raise
     except (Exception, SystemExit) as error:
@@ -193,13 +211,18 @@ def call(function: Any, arguments: Any, results: Results, pickler: Any) -> None:
         raise ProblemError(f"the function's result cannot be {verb}: {error}") from None
 
 
-def run(directory: str, results: Results) -> None:
+def find_task(directory: str) -> "tuple[dict[str, Any], int]":
+    """Return what `about.json` says, and the number of this job's chunk."""
     try:
         about = json.loads(read_private(f"{directory}/about.json"))
     except ProblemError as problem:
         sys.exit(f"tracker: {problem}")
     # A lone call may have inherited the variable from a task that submitted it.
-    task = int(os.environ["TRACKER_ARRAY_INDEX"]) if about["calls"] > 1 else 0
+    return about, int(os.environ["TRACKER_ARRAY_INDEX"]) if about["calls"] > 1 else 0
+
+
+def run(directory: str, results: Results) -> None:
+    about, task = find_task(directory)
     try:
         function, calls, pickler = prepare(directory, about, task)
     except ProblemError as problem:
@@ -226,3 +249,5 @@ def main() -> int:
 
 if __name__ == "__main__":
     sys.exit(main())
+elif __name__ == "__mp_main__":  # multiprocessing has spawned a worker for the function.
+    prepare(os.path.dirname(__file__), *find_task(os.path.dirname(__file__)))
