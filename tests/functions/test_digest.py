@@ -100,16 +100,20 @@ def test_which_objects_are_shared_does_not_matter():
 
 
 MODULE = """
-import functools, threading
+import dataclasses, enum, functools, pathlib, threading
 import edited
 LOCK, CACHE, STEPS = threading.Lock(), {}, 5
-def helper(x): return x + 1 + STEPS
-def plain(x, rate=0.1):
+CONFIG, DATA = {"sizes": [64]}, pathlib.Path("inputs")
+def helper(x): return x + 1 + STEPS + len(CONFIG) + len(DATA.name)
+def plain(x, rate=0.1, shape=(7, 7)):
     with LOCK: return CACHE.setdefault(x, helper(x) * 2)
 @functools.cache
 def cached(x): return x * 3
+Mode = enum.Enum("Mode", "A B")
+@dataclasses.dataclass
 class Trainer:
-    def __call__(self): return 4
+    EPOCHS, MODE = 9, Mode.A
+    def __call__(self, patience=6): return 4 + helper(0)
 """
 
 
@@ -122,7 +126,13 @@ class Trainer:
         ("plain", "{}, 5", "{}, 50"),
         ("lambda: edited.helper(1)", "+ 1", "+ 10"),
         ("cached", "* 3", "* 30"),
+        ("plain", "[64]", "[128]"),
+        ("plain", "inputs", "others_"),
+        ("plain", "(7, 7)", "(7, 70)"),
         ("Trainer()", "return 4", "return 40"),
+        ("Trainer()", "= 9", "= 90"),
+        ("Trainer()", "=6", "=60"),
+        ("Trainer()", "+ 1", "+ 10"),
     ],
 )
 def test_an_imported_functions_body_counts_but_not_its_modules_state(

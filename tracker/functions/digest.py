@@ -15,7 +15,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -26,6 +26,7 @@ from tracker.functions.call_files import is_installed
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, pickle.PickleBuffer)
 _METHODS = (FunctionType, classmethod, staticmethod, property)
+_DEEPEST_CONSTANT = 16
 
 
 def of_value(value: object) -> str:
@@ -96,33 +97,45 @@ class _Digests:
         return self._pickler.reducer_override(value) is not NotImplemented
 
     def _of_function(self, function: FunctionType) -> Iterable[object]:
-        """Return a function's code, and the values that it uses.
+        """Return a function's code, and the values that it uses."""
+        if self._is_copied(function):
+            used, defaults = self._used_by(function), _defaults_of(function)
+            return function.__code__, used, defaults, function.__closure__, vars(function)
+        if not _is_users(function.__module__):
+            return _name_of(function), _wrapped_code(function)
+        return _name_of(function), function.__code__, *self._of_imported(function)
+
+    def _of_imported(self, decorated: Any) -> tuple[object, ...]:
+        """Return the code beneath the decorators of a user's function, and the values that it uses.
 
         The node gives an imported function its values itself, and here they may be caches or the
         like. So of those, only constants and the user's own functions and classes count.
         """
+        if not isinstance(function := inspect.unwrap(decorated), FunctionType):
+            return ()
+        used, defaults = self._used_by(function), _defaults_of(function)
+        return (
+            function.__code__,
+            {name: it for name, it in used.items() if self._is_code_or_constant(name, it)},
+            {name: it for name, it in defaults.items() if _is_data(it, mutable=False)},
+        )
+
+    def _used_by(self, function: FunctionType) -> dict[str, object]:
+        """Return the global variables that a function reads, also through the user's modules."""
         variables, attributes = _names_in(function.__code__)
         used = {name: value for name, value in function.__globals__.items() if name in variables}
-        used |= {
+        return used | {
             f"{name}.{attribute}": value
             for name, module in used.items()
             if isinstance(module, ModuleType) and _is_users(module.__name__)
             for attribute, value in vars(module).items()
             if attribute in attributes and self._is_code_or_constant(attribute, value)
         }
-        defaults = dict(enumerate(function.__defaults__ or ())) | (function.__kwdefaults__ or {})
-        if self._is_copied(function):
-            return function.__code__, used, defaults, function.__closure__, vars(function)
-        if not _is_users(function.__module__):
-            return _name_of(function), _wrapped_code(function)
-        used = {name: it for name, it in used.items() if self._is_code_or_constant(name, it)}
-        defaults = {name: value for name, value in defaults.items() if type(value) in _PLAIN}
-        return _name_of(function), function.__code__, _wrapped_code(function), used, defaults
 
     def _is_code_or_constant(self, name: str, value: object) -> bool:
         if isinstance(value, FunctionType | type):
             return _is_users(value.__module__) and not self._is_copied(value)
-        return name.rpartition(".")[2].isupper() and type(value) in _PLAIN
+        return _is_constant(name.rpartition(".")[2], value)
 
     def _of_class(self, cls: type) -> Iterable[object]:
         """Return a class's name, and what a copied one defines, or the code of the user's own.
@@ -133,8 +146,9 @@ class _Digests:
             if not _is_users(cls.__module__):
                 return [_name_of(cls)]
             methods = {name: it for name, it in vars(cls).items() if isinstance(it, _METHODS)}
-            code = {name: _wrapped_code(getattr(it, "fget", it)) for name, it in methods.items()}
-            return _name_of(cls), cls.__bases__, code
+            code = {n: self._of_imported(getattr(it, "fget", it)) for n, it in methods.items()}
+            constants = {name: it for name, it in vars(cls).items() if _is_constant(name, it)}
+            return _name_of(cls), cls.__bases__, code, constants
         defined = {
             name: value
             for name, value in vars(cls).items()
@@ -179,6 +193,29 @@ def _of_code(code: CodeType) -> Iterable[object]:
     stars = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     names = (code.co_names, code.co_varnames, code.co_freevars)
     return code.co_code, code.co_consts, code.co_exceptiontable, counts, stars, names
+
+
+def _defaults_of(function: FunctionType) -> dict[object, object]:
+    return dict([*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()])
+
+
+def _is_constant(name: str, value: object) -> bool:
+    """Return whether a variable of a module or a class is a setting, and not its state."""
+    may_be_a_cache = name.startswith("_") or "CACHE" in name
+    return name.isupper() and _is_data(value, mutable=not may_be_a_cache)
+
+
+def _is_data(value: Any, *, mutable: bool, depth: int = 0) -> bool:
+    """Return whether a value is made only of numbers, text and the like."""
+    if type(value) in _PLAIN or isinstance(value, PurePath | Enum | range):
+        return True
+    is_container = type(value) in (tuple, frozenset) or (
+        mutable and type(value) in (list, set, dict)
+    )
+    if not is_container or depth == _DEEPEST_CONSTANT:
+        return False
+    parts = value.items() if type(value) is dict else value
+    return all(_is_data(part, mutable=mutable, depth=depth + 1) for part in parts)
 
 
 def _wrapped_code(function: Any) -> CodeType | None:
