@@ -126,3 +126,19 @@ def test_a_misspelt_option_names_the_nearest(method, keyword, hint):
     with pytest.raises(InputError, match=f"unknown option '{keyword}'; {hint}") as raised:
         getattr(Tracker(None), method)(**{keyword: 1})
     assert isinstance(raised.value, TypeError)
+
+
+def test_errors_name_keywords_and_not_the_options_of_the_command_line(site):
+    api, true = site.api, {"command": "true"}
+    for call, words in (
+        (lambda: api.submit(**true, notify="end"), "notify= needs"),
+        (lambda: api.executor(notify="end").submit(abs, 1), "notify= needs"),
+        (lambda: api.submit(**true, array="0-1", prepare="true"), "after_ok=; or give it group="),
+        (lambda: api.submit(**true, retries=1, retry_memory_factor=2), "factor= needs memory="),
+        (lambda: api.submit_sweep(command=["true"], grid={"n": [1, 2]}, output="o"), "output= a"),
+    ):
+        with pytest.raises(InputError, match=words):
+            call()
+    with pytest.warns(UserWarning, match="with env= instead"):
+        api.preview(command=["true"], grid={"token": ["a"]})
+    assert "--notify needs" in site.run("submit", "--notify", "end", "--", "true", status=2).stderr

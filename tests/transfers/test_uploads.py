@@ -273,7 +273,7 @@ def test_without_ssh_only_what_is_elsewhere_is_copied(near):
 
 def test_a_file_that_the_command_names_but_does_not_upload_is_pointed_out(far):
     far.write({"bin/solver": "", "train.py": ""})
-    with pytest.raises(InputError, match=r"add --upload \./bin/solver"):
+    with pytest.raises(InputError, match=r"add \./bin/solver to upload="):
         far.api.submit(command=["./bin/solver"])
     with pytest.warns(UserWarning, match=r"train\.py is not uploaded"):
         far.api.submit(command=["./bin/solver", "train.py"], upload="bin")

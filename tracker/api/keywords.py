@@ -1,4 +1,4 @@
-"""This module makes a misspelt keyword argument name the nearest one that a method has."""
+"""This module makes a method's errors name its keywords, such as the nearest to a misspelt one."""
 
 import inspect
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any, get_args, get_type_hints
 
 from tracker.core.errors import InputError
+from tracker.core.python_spelling import errors_in_python
 from tracker.core.request import option_name
 from tracker.core.validation import suggest
 
@@ -32,6 +33,8 @@ _IN_OTHER_TOOLS = {
     },
 }
 """These keywords of submitit and options of sbatch are written in another way here."""
+_USED_BY_COMMANDS = ("adopt", "replay")
+"""The command line shows these methods' errors, so they keep its spelling."""
 _OF_EXECUTORS = {
     "timeout": "a job's limit is time, and map and result take a timeout",
     **dict.fromkeys(
@@ -67,6 +70,7 @@ def keywords_of(method: Callable[..., Any]) -> set[str]:
 
 def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
     has_options = bool(method.__code__.co_flags & inspect.CO_VARKEYWORDS)
+    is_reworded = method.__name__ not in _USED_BY_COMMANDS
 
     @wraps(method)
     def checked(*arguments: Any, **keywords: Any) -> Any:
@@ -76,7 +80,10 @@ def _checking(method: Callable[..., Any]) -> Callable[..., Any]:
             is_like_a_row = has_options and (value is None or option_name(name) in known)
             if known and not (name in known or is_like_a_row):
                 raise UnknownKeywordError(f"unknown option {name!r}; {_hint(name, known)}")
-        return method(*arguments, **keywords)
+        if not is_reworded:
+            return method(*arguments, **keywords)
+        with errors_in_python():
+            return method(*arguments, **keywords)
 
     return checked
 

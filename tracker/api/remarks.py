@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from tracker.context import Context
 from tracker.core.errors import TrackerError
+from tracker.core.python_spelling import in_python
 from tracker.status import job_warnings, notifiers
 
 
@@ -15,7 +16,8 @@ def warn(messages: Iterable[str]) -> None:
     """Issue each message as a warning about the line that called the tracker."""
     for message in messages:
         own_frames = takewhile(_is_ours, inspect.stack(context=0))
-        warnings.warn(message.removeprefix("Warning: "), stacklevel=len(list(own_frames)) + 1)
+        text = in_python(message.removeprefix("Warning: "))
+        warnings.warn(text, stacklevel=len(list(own_frames)) + 1)
 
 
 def _is_ours(record: inspect.FrameInfo) -> bool:

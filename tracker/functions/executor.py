@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
 from tracker.core.errors import InputError
+from tracker.core.python_spelling import errors_in_python
 from tracker.core.request import as_duration
 from tracker.core.states import State
 from tracker.functions.calls import Arguments, Calls
@@ -124,7 +125,8 @@ class JobExecutor(Executor):
             if not calls.arguments:
                 return []
             began = context.now()
-            ids, rerun_options = self._submitter.submit(calls)
+            with errors_in_python():
+                ids, rerun_options = self._submitter.submit(calls)
             with context.database.read() as connection:
                 jobs = queries.get(connection, ids)
             followed = list(map(FollowedJob, jobs, map(len, calls.chunks)))
