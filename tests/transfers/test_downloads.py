@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tracker import InputError
+from tracker.cli import transfer_news
 from tracker.cli.log_printer import LogPrinter
 from tracker.logs import output_paths
 from tracker.operations.rerun import rerun
@@ -55,6 +56,21 @@ def test_a_missing_file_is_waited_for_and_then_named(far):
     far.transfer()
     assert (far.api.get(job).state, far.read()) == ("finished", {"in.txt": "edited", "late": "2"})
     assert "no file that matches '*.txt'" in far.rig.why(job)
+
+
+def test_a_wait_says_once_which_file_it_waits_for(far, capsys, monkeypatch):
+    monkeypatch.setattr(transfer_news, "_FAULT_CHECK_SECONDS", 0)
+    job = far.run({"a": "1"}, download=["a", "typo.*"])
+    why = "no file to download matches 'typo.*' yet; check_grace gives it 1m"
+    assert why in far.rig.why(job)
+    watch = transfer_news.FaultWatch(far.rig.context)
+    for _ in range(2):
+        watch.tell(far.api.get([job]))
+    assert capsys.readouterr().err == f"Job {job} waits, since {why}.\n"
+    far.rig.advance(60)
+    far.transfer()
+    assert far.api.get(job).state == "finished"
+    assert "check_grace" not in f"{far.api.get(job).detail} {far.rig.why(job)}"
 
 
 def test_no_file_of_a_task_or_of_the_user_is_lost(far):

@@ -63,11 +63,12 @@ def with_bars(context: Context, progress: Progress) -> Iterator[Progress]:
 
 
 class FaultWatch:
-    """A transfer that fails is tried again for ever, so a wait says why it does not end."""
+    """A wait says why it does not end, if a transfer fails or a download has no match."""
 
     def __init__(self, context: Context) -> None:
         self._context, self._next_check = context, time.monotonic() + _FAULT_CHECK_SECONDS
         self._told: set[str] = set()
+        self._has_told_of_no_match = False
 
     def tell(self, jobs: Sequence[Job]) -> None:
         if time.monotonic() < self._next_check or len(self._told) >= _MAX_FAULTS:
@@ -78,3 +79,7 @@ class FaultWatch:
                 self._told.add(fault.error)
                 why = one_line(fault.error).rstrip(".")
                 say(f"Job {fault.job_id} waits, since {STEPS[fault.step]}: {why}.")
+        lacking = (j for j in jobs if not j.state.ended and transfers.lacks_a_match(j.detail))
+        if not self._has_told_of_no_match and (job := next(lacking, None)):
+            self._has_told_of_no_match = True
+            say(f"Job {job.id} waits, since {job.detail}.")

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 LATE = ""
 """This stands for the digest of an upload that is taken only when its job has been admitted."""
+NO_MATCH_YET = "no file to download matches"
+"""A job's detail begins with this while its files are given time to appear."""
 
 
 class Direction(StrEnum):

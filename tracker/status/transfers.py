@@ -5,7 +5,7 @@ from collections.abc import Collection
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.states import Step
-from tracker.core.transfers import Transfer, format_size
+from tracker.core.transfers import NO_MATCH_YET, Transfer, format_size
 from tracker.lifecycle.transfers import awaits
 from tracker.store import faults, transfers
 from tracker.store.faults import Fault
@@ -37,4 +37,10 @@ def explain_wait(context: Context, job: JobSnapshot) -> str | None:
         why = f": {job.detail}" if job.detail and not (job.reason or how_far) else ""
         return f"It waits for its uploads{how_far}{why}."
     what = "its downloads" if job.policy.downloads else "a copy of its output"
-    return f"The scheduler is done with it ({job.verdict.detail}); it waits for {what}{how_far}."
+    why = f": {job.detail}" if lacks_a_match(job.detail) and not how_far else how_far
+    return f"The scheduler is done with it ({job.verdict.detail}); it waits for {what}{why}."
+
+
+def lacks_a_match(detail: str | None) -> bool:
+    """Return whether a live job with this detail waits for a file to download to appear."""
+    return (detail or "").startswith(NO_MATCH_YET)

@@ -12,7 +12,8 @@ from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.records import ExitFile
 from tracker.core.states import State
-from tracker.core.transfers import format_size, stays_inside
+from tracker.core.transfers import NO_MATCH_YET, format_size, stays_inside
+from tracker.core.units import format_duration
 from tracker.engine import leftovers
 from tracker.engine.transfers.batch import Batch, Done, Failed, Later
 from tracker.hosts.base import HostDownError
@@ -80,7 +81,7 @@ def _try(context: Context, batch: Batch, jobs: Sequence[JobSnapshot]) -> str | N
 def _download(context: Context, batch: Batch, jobs: Sequence[JobSnapshot]) -> None:
     found = _find(context, batch, jobs)
     for job in jobs:
-        if found[job.id].unmatched and (later := _wait_for_slow_disk(context, job)):
+        if later := _wait_for_slow_disk(context, job, found[job.id].unmatched):
             batch.results[job.id] = later
             del found[job.id]
     _deliver(context, batch, {job_id: sorted(it.files) for job_id, it in found.items()})
@@ -166,14 +167,16 @@ def _files_uploaded(state_dir: PurePath, digest: str) -> Collection[tuple[str, i
     return ()
 
 
-def _wait_for_slow_disk(context: Context, job: JobSnapshot) -> Later | None:
+def _wait_for_slow_disk(context: Context, job: JobSnapshot, globs: Sequence[str]) -> Later | None:
     """Give the files of a job that has succeeded the cluster's `check_grace` in which to appear."""
-    if job.verdict is None or not _has_ended_as(job, State.FINISHED):
+    if not globs or job.verdict is None or not _has_ended_as(job, State.FINISHED):
         return None
     now, since = context.now(), job.verdict.heard_at
-    deadline = since + context.clusters[job.cluster].settings.check_grace
+    grace = context.clusters[job.cluster].settings.check_grace
+    deadline = since + grace
     next_look = min(now + min(max(now - since, _SHORTEST_PAUSE), _LONGEST_PAUSE), deadline)
-    return Later("a file to download has not appeared yet", next_look) if now < deadline else None
+    why = f"{NO_MATCH_YET} {globs[0]!r} yet; check_grace gives it {format_duration(grace)}"
+    return Later(why, next_look) if now < deadline else None
 
 
 def _deliver(context: Context, batch: Batch, files: Mapping[int, Sequence[RemoteFile]]) -> None:
