@@ -124,6 +124,30 @@ def test_a_source_that_forgets_all_between_any_two_polls_loses_nothing(rig, gl, 
     assert nodes.files() == []
 
 
+def test_a_source_that_moves_to_another_cluster_sees_its_old_runners_out(rig, gl, nodes):
+    busy, _, _ = gl.queue(), gl.queue(), gl.queue()
+    nodes.turn()
+    nodes.listen(1, 2)
+    nodes.take(1)
+    nodes.turn()
+    clusters = {"hpc": rig.cluster_settings, "new": rig.cluster_settings}
+    configure = rig.site.configure
+    rig.site.configure = lambda settings, hpc: configure(settings=settings, **clusters)
+    gl.configure(cluster="new")
+    nodes.turn()
+    assert (nodes.directory / nodes.name(1) / "_work").exists()
+    assert (nodes.order(1), nodes.order(2)) == ("go", "stop")
+    assert [job.id for job in rig.api.list() if job.cluster == "new"] == [4, 5]
+
+    gl.complete(busy)
+    nodes.exit(1)
+    nodes.exit(2, "stopped")
+    for _ in range(3):
+        nodes.turn()
+    assert [job.state for job in rig.api.get([1, 2, 3])] == ["finished", "cancelled", "cancelled"]
+    assert (nodes.live(), nodes.files()) == ([4, 5], [])
+
+
 def test_a_job_that_ends_between_two_pages_hides_no_other(gl, nodes):
     gl.queue()
     others = [gl.queue(tags=["docker"]) for _ in range(100)]

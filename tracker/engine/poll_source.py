@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from threading import Event
 
 import sqlalchemy as sa
@@ -97,10 +98,12 @@ def poll_source(
 def poll_input(context: Context, source: AnySource) -> PollInput:
     """Collect what a source is given for a poll."""
 
-    def live() -> Sequence[ActiveJob]:
+    def live(*, elsewhere: bool = False) -> Sequence[ActiveJob]:
         with context.database.read() as connection:
             verdicts = jobs.verdicts(connection)
-            result = queries.live_from(connection, source.name, source.cluster.name)
+            result = queries.live_from(
+                connection, source.name, source.cluster.name, elsewhere=elsewhere
+            )
         return [ActiveJob(job, verdicts.get(job.id)) for job in result]
 
     def known(keys: Sequence[str]) -> set[str]:
@@ -112,11 +115,11 @@ def poll_input(context: Context, source: AnySource) -> PollInput:
 
     def recent(after: int, keys: Sequence[str]) -> Sequence[Job]:
         with context.database.read() as connection:
-            return queries.recent_from(connection, source.name, source.cluster.name, after, keys)
+            return queries.recent_from(connection, source.name, after, keys)
 
     with context.database.read() as connection:
         cursor = components.cursor(connection, leases.for_source(source.name))
-    return PollInput(context.now(), cursor, live, known, recent)
+    return PollInput(context.now(), cursor, live, known, recent, partial(live, elsewhere=True))
 
 
 def has_news(context: Context, source: AnySource) -> bool:

@@ -55,6 +55,8 @@ class PollInput(NamedTuple):
     """A function that returns those of some keys that the source's jobs have, ended or not."""
     recent: Callable[[int, Sequence[str]], Sequence[Job]] = lambda after, keys: ()
     """A function that reads the source's jobs that follow an id or have one of some keys."""
+    left_behind: Callable[[], Sequence[ActiveJob]] = lambda: ()
+    """A function that reads the source's live jobs on the clusters that it had before."""
 
 
 class Adoption(NamedTuple):

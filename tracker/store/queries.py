@@ -105,21 +105,24 @@ def matching(connection: sa.Connection, wanted: JobFilter) -> sa.Select[Any]:
     return _SELECT_JOBS.where(*filters.on(connection, _ViewedJob, wanted))
 
 
-def live_from(connection: sa.Connection, source: str, cluster: str) -> list[Job]:
-    """Return the live jobs that came from a source, in order of id."""
+def live_from(
+    connection: sa.Connection, source: str, cluster: str, *, elsewhere: bool = False
+) -> list[Job]:
+    """Return a source's live jobs on a cluster, or else on all the others, in order of id."""
+    its_cluster = col(_ViewedJob.cluster)
     query = _SELECT_JOBS.where(
         col(_ViewedJob.source) == source,
-        col(_ViewedJob.cluster) == cluster,
+        its_cluster != cluster if elsewhere else its_cluster == cluster,
         col(_ViewedJob.ended_at).is_(None),
     )
     return [Job(**row._mapping) for row in connection.execute(query.order_by(col(_ViewedJob.id)))]
 
 
 def recent_from(
-    connection: sa.Connection, source: str, cluster: str, after: int, keys: Sequence[str]
+    connection: sa.Connection, source: str, after: int, keys: Sequence[str]
 ) -> list[Job]:
     """Return a source's jobs that are newer than one job or have one of these keys, live or not."""
-    own = _SELECT_JOBS.where(col(_ViewedJob.source) == source, col(_ViewedJob.cluster) == cluster)
+    own = _SELECT_JOBS.where(col(_ViewedJob.source) == source)
     conditions = [col(_ViewedJob.id) > after, *map(col(_ViewedJob.key).in_, chunks(keys))]
     rows = (row for condition in conditions for row in connection.execute(own.where(condition)))
     return list({row.id: Job(**row._mapping) for row in rows}.values())

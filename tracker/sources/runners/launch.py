@@ -38,7 +38,7 @@ class Launcher:
     def set_up(self, profile: str, version: str) -> str:
         """Return a digest of all that a person might change to mend a profile's runners."""
         own = _digest(self.settings.profiles[profile].model_dump(exclude_defaults=True))
-        return own + _digest(self.service.arguments(profile), version)
+        return own + _digest(self.cluster.name, self.service.arguments(profile), version)
 
     def has_present_profile(self, job_labels: Mapping[str, str]) -> bool:
         """Return whether a job's profile is as it was when the job was made. No host is asked."""

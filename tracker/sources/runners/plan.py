@@ -123,7 +123,11 @@ class Plan:
         """Deal with a pool's unclaimed runners, and return the CI jobs that call for more."""
         record, kept = self.records.get(pool), list[Runner]()
         for runner in unclaimed:
-            if why := self._why_useless(runner, record):
+            if runner.job.cluster != self._launcher.cluster.name:
+                # One that has started on another host may be busy, and ends itself if it is not.
+                if runner.notes.exist or not runner.has_started:
+                    self._drop(runner, "its source has moved to another cluster")
+            elif why := self._why_useless(runner, record):
                 self._drop(runner, why)
             else:
                 kept.append(runner)

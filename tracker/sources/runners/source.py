@@ -141,7 +141,7 @@ class RunnerSource(Source[S]):
 
         A runner that the service no longer has a waiting job for is thus already seen to be busy.
         """
-        service, live = self.service, poll_input.live()
+        service, live = self.service, (*poll_input.live(), *poll_input.left_behind())
         verdict_of = {job.id: verdict for job, verdict in live}
         others = poll_input.recent(cursor.last_id, cursor.unjudged)
         jobs = {job.id: job for job in (*others, *(job for job, _ in live))}
