@@ -243,6 +243,20 @@ def test_a_refusal_is_shown_in_the_pipeline_until_it_is_mended(rig, gl, nodes, s
     assert (nodes.live(), nodes.health(), told(gl)[-1][0]) == ([2], None, "success")
 
 
+def test_a_refusal_is_shown_in_each_pipeline_of_a_commit(rig, gl, nodes):
+    gl.configure(profiles={"hpc": gl.profile(partition="nope")})
+    rig.slurm.fail("sbatch", REFUSAL, only_if="nope")
+    pipelines = []
+    for source in ("push", "merge_request_event"):
+        pipelines.append(gl.queue(pipeline=gl.pipeline(source))["pipeline"]["id"])
+        for _ in range(3):
+            nodes.turn()
+    gl.configure()
+    nodes.turn()
+    expected = [(state, id_) for state in ("failed", "success") for id_ in pipelines]
+    assert [(it["state"], it["pipeline_id"]) for it in gl.statuses] == expected
+
+
 def test_broken_runners_stop_their_profile(gl, nodes):
     gl.queue()
     nodes.turn()

@@ -24,6 +24,7 @@ _RECENTLY = timedelta(minutes=1)
 
 class GitLabService(CiService):
     title = "GitLab"
+    tells_each_run = True
     functions = (resources.files(__package__) / "functions.sh").read_text()
 
     def __init__(self, settings: GitLabSettings, host: Host, now: Callable[[], datetime]) -> None:

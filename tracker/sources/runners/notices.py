@@ -17,7 +17,7 @@ class Notices:
 
     def __init__(self, service: CiService, given: Iterable[Notice]) -> None:
         self._service = service
-        self._given = {_subject(notice): notice for notice in given}
+        self._given = {self._subject(notice): notice for notice in given}
 
     @property
     def given(self) -> list[Notice]:
@@ -25,7 +25,9 @@ class Notices:
 
     def errands(self, due: Sequence[Notice], in_doubt: Collection[Pool]) -> list[Errand]:
         """Give the notices that are due, and take back the others, except in some pools."""
-        wanted = {_subject(notice): notice for notice in due}
+        wanted = {self._subject(notice): notice for notice in due}
+        # Two runs may show one notice, as a pipeline and its child do, so all go together.
+        open_topics = set(map(_topic, due))
         to_give = [
             Errand(f"tell {_about(notice)} that {notice.problem}", partial(self._give, notice))
             for subject, notice in list(wanted.items())[-_MAX_REMEMBERED:]
@@ -33,26 +35,30 @@ class Notices:
         ]
         to_take_back = [
             Errand(f"tell {_about(notice)} that all is well", partial(self._take_back, notice))
-            for subject, notice in self._given.items()
-            if subject not in wanted and notice.pool not in in_doubt
+            for notice in self._given.values()
+            if _topic(notice) not in open_topics and notice.pool not in in_doubt
         ]
         return [*to_give, *to_take_back][:_MAX_IN_A_POLL]
+
+    def _subject(self, notice: Notice) -> tuple[str, ...]:
+        """Return what a notice is shown on. A later notice takes its place there."""
+        return *_topic(notice), notice.job.run if self._service.tells_each_run else ""
 
     def _give(self, notice: Notice) -> None:
         try:
             self._service.tell(notice.job, notice.commit, notice.pool.profile, notice.problem)
         except RefusedError:
-            self._given[_subject(notice)] = notice
+            self._given[self._subject(notice)] = notice
             raise
-        self._given[_subject(notice)] = notice
+        self._given[self._subject(notice)] = notice
 
     def _take_back(self, notice: Notice) -> None:
         try:
             self._service.tell(notice.job, notice.commit, notice.pool.profile, None)
         except RefusedError:
-            del self._given[_subject(notice)]
+            del self._given[self._subject(notice)]
             raise
-        del self._given[_subject(notice)]
+        del self._given[self._subject(notice)]
 
 
 def due(waiting: Mapping[Pool, Sequence[CiJob]], problems: Mapping[Pool, str]) -> Iterator[Notice]:
@@ -63,7 +69,7 @@ def due(waiting: Mapping[Pool, Sequence[CiJob]], problems: Mapping[Pool, str]) -
                 yield Notice(job=job.ref, commit=job.commit, pool=pool, problem=problem)
 
 
-def _subject(notice: Notice) -> tuple[str, str, str]:
+def _topic(notice: Notice) -> tuple[str, str, str]:
     return notice.job.repository, notice.commit, notice.pool.profile
 
 

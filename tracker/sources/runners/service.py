@@ -107,6 +107,8 @@ class CiService(ABC):
     """The service's name in messages."""
     functions: ClassVar[str]
     """The text of the shell functions that `runner.sh` describes."""
+    tells_each_run: ClassVar[bool] = False
+    """True if what `tell` says shows in one run, and not in all the runs of its commit."""
     http: Http
 
     @abstractmethod
