@@ -344,6 +344,21 @@ def test_a_project_that_strangers_can_fork_stops_all_runners_until_allowed(
     assert (nodes.live(), nodes.health()) == ([1, 3, 4], None)
 
 
+def test_a_public_project_that_gives_no_answer_is_still_refused(gl, nodes):
+    gl.visibility[OTHER] = "public"
+    gl.runner["projects"].append(OTHER)
+    gl.configure(projects=[PROJECT, OTHER])
+    gl.queue()
+    nodes.turn()
+    gl.fail(Answer(200, b"<html>"), only_if="other")
+    nodes.turn()
+    assert nodes.live() == []
+    gl.clear_faults()
+    gl.visibility[OTHER] = "private"
+    nodes.turn()
+    assert nodes.live() == [1]
+
+
 @pytest.mark.parametrize(
     ("job", "words"),
     [

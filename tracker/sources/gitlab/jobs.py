@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from tracker.clients.gitlab import Api, Job, Place
+from tracker.clients.gitlab import Api, Job, NotFoundError, Place
 from tracker.core.errors import RefusedError, TransientError
 from tracker.sources.gitlab.registrations import Registrations, refusal
 from tracker.sources.gitlab.settings import GitLabSettings
@@ -54,6 +54,8 @@ class JobLister:
         self._now = now
         self._projects = deque(settings.projects)
         self._ever_found: set[str] = set()
+        self._refusals: dict[str, str | None] = {}
+        """A project stays refused while GitLab gives no answer about it."""
 
     def list_jobs(self, expected: Collection[JobRef]) -> Listing:
         """List the projects' jobs, as far as `requests_per_minute` allows.
@@ -67,18 +69,22 @@ class JobLister:
             try:
                 project = self._api.project(path)
                 self._ever_found.add(path)
-                if why := refusal(project, self._settings):
-                    listing.blocked |= dict.fromkeys(self._settings.profiles, why)
+                self._refusals[path] = refusal(project, self._settings)
+                if self._refusals[path]:
                     continue
                 for job in self._jobs_of(path, project):
                     listing.jobs.append(job)
             except (TransientError, RefusedError) as error:
                 is_mistake = isinstance(error, RefusedError)
+                if isinstance(error, NotFoundError):  # Any token could see a public project.
+                    self._refusals.pop(path, None)
                 found = listing.mistakes if is_mistake else listing.errors
                 found.append(f"cannot list the jobs of {path}: {error}")
                 # A misspelt project has no jobs, and must not keep the others' needless runners.
                 if path in self._ever_found or not is_mistake:
                     listing.incomplete.add(SCOPE)
+        for why in filter(None, self._refusals.values()):
+            listing.blocked |= dict.fromkeys(self._settings.profiles, why)
         return listing
 
     def _jobs_of(self, path: str, project: Place) -> Iterator[CiJob]:
