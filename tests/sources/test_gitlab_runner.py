@@ -90,3 +90,16 @@ def test_a_runner_whose_token_is_refused_does_not_sleep_in_its_allocation(node, 
 def test_a_node_with_an_older_runner_says_so(node):
     node.start("16.11.0")
     assert node.end() == ("too_old", 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "job"),
+    [('job=7 pipeline=3 repo_url="http://x/a/b.git"', "7 http://x/a/b.git"), ("id=7", "unknown")],
+)
+def test_a_runner_is_busy_whatever_fields_its_log_gives_the_job(node, tmp_path, fields, job):
+    line = f'time="now" level=info msg="Checking for jobs... received" {fields}'
+    (program := tmp_path / "program").write_text(f"#!/bin/sh\necho '{line}'\n")
+    program.chmod(0o755)
+    node.register()
+    node.run("gitlab", program)
+    assert (node.end(), node.notes.job) == (("done", 0), job)

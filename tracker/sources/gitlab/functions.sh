@@ -30,7 +30,8 @@ job_in() {
     case $message in
         'Starting runner for '*) rm -f config.toml ;;
         'Checking for jobs... received')
-            [[ $fields =~ \ job=([0-9]+)\ repo_url=\"([^\"]*)\" ]] && job="${BASH_REMATCH[*]:1}"
+            job=unknown # It is busy even if a newer version words the fields in another way.
+            [[ $fields =~ \ job=([0-9]+).*\ repo_url=\"([^\"]*)\" ]] && job="${BASH_REMATCH[*]:1}"
             ;;
         # It would now sleep for five minutes, whatever its time-out.
         'Runner is not healthy!') stop "${end:-broken}" TERM ;;
