@@ -122,6 +122,16 @@ def test_a_setting_that_needs_a_restart_says_so_and_the_others_are_taken_up(
     assert (after.state_dir, after.database) == (before.state_dir, before.database)
 
 
+def test_a_new_profiles_token_that_the_daemon_lacks_needs_a_restart(rig, database_setting):
+    settings = SettingsWatch(rig.context, is_daemon=True)
+    source = {"kind": "gitlab", "cluster": "hpc", "projects": ["a/b"], "token_env": "PATH"}
+    source |= {"profiles": {"gpu": {"runner_token_env": "NEW_TOKEN"}}}
+    more = {"database": database_setting, "groups": {"solver": {"max_active": 1}}}
+    rig.site.configure(settings=more | {"sources": {"gl": source}}, hpc=rig.cluster_settings)
+    assert limit_of(settings) == 1
+    assert "sources.gl.profiles.gpu.runner_token_env needs a restart" in settings.problem.words
+
+
 def test_a_default_file_that_appears_and_a_link_that_is_moved_are_followed(rig, monkeypatch):
     monkeypatch.setenv("TRACKER_STATE_DIR", "relative")
     context = Context.open(config.load())

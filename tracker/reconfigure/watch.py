@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -163,9 +163,17 @@ def _unset_variables(config: Config) -> Iterator[tuple[str, str]]:
     """Yield each setting that names a variable which this process lacks, with that variable."""
     for section, tables in (("sources", config.sources), ("reporters", config.reporters)):
         for name, table in tables.items():
-            for key, variable in table.items():
-                if key.endswith("_env") and str(variable) not in os.environ:
-                    yield f"{section}.{name}.{key}", str(variable)
+            yield from _unset_in(f"{section}.{name}", table)
+
+
+def _unset_in(place: str, table: Mapping[str, object]) -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if key.endswith("_env") and str(value) not in os.environ:
+            yield f"{place}.{key}", str(value)
+        elif key == "profiles" and isinstance(value, dict):
+            for name, profile in value.items():
+                if isinstance(profile, dict):
+                    yield from _unset_in(f"{place}.{key}.{name}", profile)
 
 
 def _is_a_stream(path: Path) -> bool:
