@@ -176,6 +176,22 @@ def test_a_runner_has_only_the_general_labels_that_its_job_asks_for(gh, nodes, m
     assert (nodes.take(1), told(gh)) == (job, [])
 
 
+@pytest.mark.parametrize(("built_for", "other"), [("x64", "arm64"), ("arm64", "x64")])
+def test_a_job_may_ask_for_the_architecture_of_the_installed_runner(gh, nodes, built_for, other):
+    target = f'"runtimeTarget": {{"name": ".NETCoreApp,Version=v8.0/linux-{built_for}"}}'
+    file = gh.runner_dir / "bin/Runner.Listener.deps.json"
+    file.write_text(f'{{{target}, "Runner.Listener/2.324.0": {{}}}}')
+    gh.queue(labels=["self-hosted", "hpc", other])
+    job = gh.queue(labels=["self-hosted", "hpc", built_for.upper()])
+    nodes.turn()
+    nodes.listen(1)
+    assert gh.runners[nodes.name(1)]["labels"] == {"self-hosted", "hpc", built_for}
+    assert told(gh) == [("error", f"No runner: the runners of hpc lack the label {other}")]
+    gh.queue(labels=[built_for])
+    nodes.turn()
+    assert (gh.runners, job["status"]) == ({}, "queued")
+
+
 def test_no_runner_is_offered_to_a_job_that_is_meant_for_others(gh, nodes):
     job = gh.queue(labels=["self-hosted", "hpc"])
     nodes.turn()

@@ -40,7 +40,9 @@ class JobFinder:
         """Some runs stay queued for ever with no jobs. They are asked about only once."""
         self._turn = 0
 
-    def list_jobs(self, expected: Collection[JobRef], scope_of: Callable[[str], str]) -> Listing:
+    def list_jobs(
+        self, expected: Collection[JobRef], scope_of: Callable[[str], str], architecture: str | None
+    ) -> Listing:
         """List the jobs of all live runs, as far as `requests_per_minute` allows.
 
         Each poll begins with another repository, so that a large one cannot shut the others out.
@@ -63,7 +65,7 @@ class JobFinder:
                 is_mistake = isinstance(error, RefusedError | NoPermissionError)
                 found = listing.mistakes if is_mistake else listing.errors
                 found.append(f"cannot list the jobs of {repository}: {error}")
-            self._runs_on[scope] = runs_on = RunsOn(self._settings.profiles, jobs)
+            self._runs_on[scope] = runs_on = RunsOn(self._settings.profiles, jobs, architecture)
             listing.jobs += (_as_ci_job(repository, job, runs_on) for job in jobs)
         self._last_waiting = {
             j.ref for j in listing.jobs if j.profile and j.status is Status.WAITING

@@ -17,21 +17,28 @@ _GENERAL = frozenset({"self-hosted", "linux"})
 class RunsOn:
     """What the jobs of one repository ask for."""
 
-    def __init__(self, profiles: Iterable[str], jobs: Iterable[WorkflowJob] = ()) -> None:
+    def __init__(
+        self,
+        profiles: Iterable[str],
+        jobs: Iterable[WorkflowJob] = (),
+        architecture: str | None = None,
+    ) -> None:
+        """The `architecture` of the installed runner, such as `x64`, is a general label too."""
+        self._common = _GENERAL | {architecture} if architecture else _GENERAL
         self._profiles = {name.lower(): name for name in profiles}
         self._asked = defaultdict[str, set[str]](set)
         self._general: dict[frozenset[str], WorkflowJob] = {}
         """These queued jobs have only general labels."""
         for job in (job for job in jobs if job.status == "queued"):
             labels, profile = _labels_of(job), self.profile_of(job)
-            if labels and labels <= _GENERAL:
+            if labels and labels <= self._common:
                 self._general[labels] = job
-            if profile and labels - _GENERAL <= {profile.lower()}:
+            if profile and labels - self._common <= {profile.lower()}:
                 self._asked[profile] |= labels - {profile.lower()}
 
     def profile_of(self, job: WorkflowJob) -> str | None:
         named = _labels_of(job) & self._profiles.keys()
-        return self._profiles[min(named - _GENERAL or named)] if named else None
+        return self._profiles[min(named - self._common or named)] if named else None
 
     def labels_for(self, profile: str) -> list[str]:
         """Return the labels with which a runner of this profile may be registered now."""
@@ -42,7 +49,7 @@ class RunsOn:
         if not (profile := self.profile_of(job)):
             return None
         more = _labels_of(job) - {profile.lower()}
-        if unknown := more - _GENERAL:
+        if unknown := more - self._common:
             return f"the runners of {profile} lack the label {printable(min(unknown), 40)}"
         if more and (rival := self._rival(profile)):
             return (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import datetime
 from importlib import resources
 from pathlib import PurePath
@@ -19,6 +20,7 @@ from tracker.sources.runners.service import CiJob, CiService, JobRef, Listing, R
 from tracker.system.http import Http
 
 _VERSION = re.compile(rb'"Runner\.Listener/(\d+(?:\.\d+)+)')
+_ARCHITECTURE = re.compile(rb'/linux-(x64|arm64|arm)"')
 
 
 class GitHubService(CiService):
@@ -37,6 +39,7 @@ class GitHubService(CiService):
         self._listings = Actions(self._client, Share(rate_limiter, "listings"))
         self._finder = JobFinder(self._api, settings, now)
         self._lister = JobFinder(self._listings, settings, now)
+        self._architecture: str | None = None
 
     def scope_of(self, repository: str) -> str:
         return repository.lower()
@@ -46,19 +49,15 @@ class GitHubService(CiService):
 
     def version(self) -> str:
         """Read the version from a file, because `--version` would write a log in `runner_dir`."""
-        path = PurePath(self._runner_dir, "bin", "Runner.Listener.deps.json")
-        try:
-            found = _VERSION.search(self._host.do(Read(path, 2**14)).data)
-        except (FileNotFoundError, NotADirectoryError):
-            found = None
-        except OSError as error:
-            raise InputError(f"runner_dir: cannot read {path}: {error.strerror}") from None
-        if not found:
+        if not (found := _VERSION.search(self._read_manifest())):
             raise InputError(f"runner_dir: {self._runner_dir} does not hold an unpacked runner")
         return found[1].decode()
 
     def list_jobs(self, expected: Collection[JobRef]) -> Listing:
-        return self._lister.list_jobs(expected, self.scope_of)
+        with suppress(InputError):  # `version` reports that.
+            if found := _ARCHITECTURE.search(self._read_manifest()):
+                self._architecture = found[1].decode()
+        return self._lister.list_jobs(expected, self.scope_of, self._architecture)
 
     def can_spare_a_poll(self) -> bool:
         return self._listings.share.has_requests_to_spare
@@ -97,6 +96,16 @@ class GitHubService(CiService):
 
     def check_health(self) -> str:
         return health.check(self._api, self._settings, self.version(), self._client.now())
+
+    def _read_manifest(self) -> bytes:
+        """Return the start of the file that describes the runner, or nothing if there is none."""
+        path = PurePath(self._runner_dir, "bin", "Runner.Listener.deps.json")
+        try:
+            return self._host.do(Read(path, 2**14)).data
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
+        except OSError as error:
+            raise InputError(f"runner_dir: cannot read {path}: {error.strerror}") from None
 
     @property
     def _runner_dir(self) -> str:
