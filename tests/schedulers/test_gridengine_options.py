@@ -60,6 +60,11 @@ def test_options_of_other_grid_engines_are_passed_on_and_later_ones_win(read):
     assert " ".join(found) == "-jc big -adds l_hard a 1 -p -5 -soft -l x=1 -hard -l y=2 -q b -P b"
 
 
+def test_a_soft_queue_does_not_displace_a_hard_one(read):
+    found = read("#$ -q a -soft -q b\n", scheduler_options=["-soft -q c"]).options
+    assert " ".join(found) == "-q a -soft -q c -hard"
+
+
 @pytest.mark.parametrize(
     ("text", "interpreter"),
     [
@@ -81,6 +86,8 @@ def test_what_runs_the_script(read, text, interpreter):
         ("", (2, 4, 1, None, None), "-pe smp 8"),
         ("-pe own 4-8", (None, None, None, None, 1001), "-pe own 4-8 -l h_vmem=251M"),
         ("-pe own 4", (1, None, None, None, None), "-pe own 1"),
+        ("-l h_rt=9,a,gpu=1 -l gpu=2", (None, None, None, "0", None, 0), "-l a"),
+        ("-l h_rt=9,gpu=1", (None,) * 5, "-l h_rt=9,gpu=1"),
     ],
 )
 def test_sizes(given, size, expected):

@@ -18,6 +18,10 @@ def with_size(options: Options, size: Size, site: GridEngineSettings) -> Options
             "use --ntasks in place of --nodes"
         )
     options = _with_slots(options, size, site)
+    if size.time_seconds == 0:  # The limit is left to the queue.
+        options = _without_request(options, "h_rt")
+    if size.gpus and not int(size.gpus.rpartition(":")[2]):
+        options = _without_request(options, site.gpu_resource)
     parallel = options.last("-pe")
     # A range of slots, such as 4-8, must be enough at its lower end.
     slots = (parallel and values.whole_number(parallel.values[1])) or 1
@@ -42,6 +46,17 @@ def _with_slots(options: Options, size: Size, site: GridEngineSettings) -> Optio
     may_span_nodes = (size.ntasks or 1) > 1 and size.nodes is None
     name = name or (may_span_nodes and site.mpi_environment) or site.parallel_environment
     return options.then(Options((Option("-pe", (name, str(slots))),)))
+
+
+def _without_request(options: Options, name: str) -> Options:
+    """Return the options with one resource taken out of each `-l`."""
+    kept = []
+    for option in options.items:
+        if option.flag != "-l":
+            kept.append(option)
+        elif rest := [it for it in option.values[0].split(",") if name not in values.pairs(it)]:
+            kept.append(option._replace(values=(",".join(rest),)))
+    return Options(tuple(kept))
 
 
 def _requests(size: Size, slots: int, site: GridEngineSettings) -> Iterator[str]:

@@ -70,9 +70,13 @@ class Options:
         return Options(tuple(item for item in self.items if item.flag not in flags))
 
     def then(self, later: "Options") -> "Options":
-        """Return these options with others on top, as a command line is on top of a script."""
-        earlier = self.without("-q") if "-q" in later else self
-        return _simplified((*earlier.items, *later.items))
+        """Return these options with others on top, as a command line is on top of a script.
+
+        Later queues replace earlier ones, but the hard and the soft ones are separate lists.
+        """
+        replaced = {(item.flag, item.is_soft) for item in later.items if item.flag == "-q"}
+        earlier = (item for item in self.items if (item.flag, item.is_soft) not in replaced)
+        return _simplified((*earlier, *later.items))
 
     @property
     def words(self) -> tuple[str, ...]:
