@@ -98,6 +98,13 @@ def test_an_array_that_is_too_large_becomes_several(site, lsf, allowed, submissi
     assert len({job["jobid"] for job in lsf["jobs"].values()}) == submissions
 
 
+def test_after_a_refusal_high_indices_do_not_keep_tasks_from_being_an_array(site, lsf):
+    lsf.configure(max_array_size=2)
+    site.run("submit", "--wait", "--array", "5-8", "--", "sh", "-c", "echo $LSB_JOBINDEX")
+    assert site.run("logs", 4).stdout == "8\n"
+    assert len({job["jobid"] for job in lsf["jobs"].values()}) == 2
+
+
 def test_after_the_clean_period_one_bhist_tells_how_the_jobs_ended(site, lsf):
     jobs = [submit(site, "exit 3"), submit(site, "sleep 60", time="1s"), submit(site, "true")]
     end_unseen(site, lsf, jobs)

@@ -84,6 +84,8 @@ class Lsf(CommandScheduler[LsfSettings]):
         name="LSB_JOBNAME",
         native_id="LSB_JOBID",
     )
+    _has_refused_an_index = False
+    """LSF limits an array's highest index, so fewer tasks help only if they are numbered from 1."""
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
         commands = super().needed_commands().items()
@@ -121,7 +123,8 @@ class Lsf(CommandScheduler[LsfSettings]):
         return self.settings.max_array_size
 
     def number_tasks(self, indices: Sequence[int]) -> Sequence[int]:
-        return indices if bsub.can_number(indices, self.settings) else range(1, len(indices) + 1)
+        keeps_own = not self._has_refused_an_index and bsub.can_number(indices, self.settings)
+        return indices if keeps_own else range(1, len(indices) + 1)
 
     def command_for(self, submission: Submission) -> Sequence[str]:
         return [*self.settings.commands.bsub, *bsub.flags(submission, self.settings)]
@@ -134,13 +137,16 @@ class Lsf(CommandScheduler[LsfSettings]):
             return Rejected(str(error))
         except NotStartedError as error:
             return TryLater(str(error), outage=True)
-        return self.run_submit_command(
+        result = self.run_submit_command(
             [program, *arguments],
             partial(responses.to_submission, tasks=len(submission.tasks)),
             env=bsub.environment(submission, self.environment),
             cwd=submission.origin.directory or submission.spec.workdir,  # It becomes LS_SUBCWD.
             stdin=bsub.script(submission),
         )
+        if isinstance(result, TryLater) and result.max_tasks is not None:
+            self._has_refused_an_index = True
+        return result
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         """List the jobs that have not ended. bjobs takes one user at a time."""
