@@ -9,6 +9,7 @@ from tests.support.site import ROOT
 from tracker.core.errors import InputError
 from tracker.core.request import Request
 from tracker.core.spec import Spec
+from tracker.hosts.base import HostDownError
 from tracker.hosts.local import LocalHost
 from tracker.jobfiles.scripts import Script
 from tracker.schedulers.commands import CommandSettings
@@ -30,6 +31,15 @@ def sized(before, gpu_type=None, **size):
     size = resources.Size(**dict.fromkeys(resources.Size._fields) | size)
     after = resources.with_size(given, size, resources.GpuNames("ngpus", gpu_type))
     return ",".join(map("=".join, after.items()))
+
+
+def test_an_output_is_chosen_while_the_host_is_down(monkeypatch):
+    def fail(*_):
+        raise HostDownError("no route")
+
+    monkeypatch.setattr(LocalHost, "do", fail)
+    found = asked("#PBS -o out -e logs/")
+    assert (found.output, found.error) == ("out", "logs/%j.ER")
 
 
 def test_directives_are_read_where_qsub_reads_them():

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 from tracker.core.arrays import as_progression
+from tracker.schedulers import qsub_environment
 from tracker.schedulers.base import Submission
 from tracker.schedulers.gridengine import resources, syntax
 from tracker.schedulers.gridengine.listings import TOKEN_KEY
@@ -36,15 +37,9 @@ def directory(submission: Submission) -> str:
 
 
 def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
-    """Return the environment for qsub.
-
-    Most of it is the tracker's own, so that the job goes to the same cell that the tracker polls.
-    """
-    from_user = {k: v for k, v in submission.environment.items() if k in _SUBMITTER_VARIABLES}
-    # With `--export none`, it is not known whether the submitter had a variable.
-    dropped = () if submission.spec.export == "none" else _SUBMITTER_VARIABLES
-    kept = {k: v for k, v in from_tracker.items() if k not in dropped}
-    return kept | from_user | {"PWD": directory(submission)}
+    """Return the environment for qsub."""
+    variables = qsub_environment.for_submission(submission, from_tracker, _SUBMITTER_VARIABLES)
+    return variables | {"PWD": directory(submission)}
 
 
 def flags(submission: Submission, site: GridEngineSettings) -> list[str]:

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 
 from tracker.core.errors import InputError
 from tracker.core.request import Request
 from tracker.hosts.base import Host
-from tracker.hosts.operations import Stat
 from tracker.jobfiles.output_patterns import literal
+from tracker.schedulers.job_options import names_a_directory
 
 _SUFFIXES = {"o": "OU", "e": "ER"}
 
@@ -40,7 +39,7 @@ def patterns(
         if path != given and not path.startswith("/"):  # The path follows a host's name.
             path = f"{home}/{path}"
         written = "%a".join(map(literal, path.split("^array_index^")))
-        if path.endswith("/") or _is_directory(host, request.workdir or ".", path):
+        if names_a_directory(host, request.workdir or ".", path):
             return f"{written.rstrip('/')}/%j.{_SUFFIXES[stream]}"
         return written
 
@@ -61,11 +60,3 @@ def kept(flags: Mapping[str, str]) -> set[str]:
     if not re.fullmatch(r"n|[oed]{1,3}", letters):
         raise InputError(f"qsub's -k takes n, or any of o, e and d, not {letters!r}")
     return set() if "d" in letters else set(letters) - {"n"}
-
-
-def _is_directory(host: Host, workdir: str, path: str) -> bool:
-    """Return whether the path is a directory. The check of the output reports any error."""
-    with suppress(OSError):
-        status = host.do(Stat(host.absolute(workdir) / path))
-        return status is not None and status.kind == "directory"
-    return False

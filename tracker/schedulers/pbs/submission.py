@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tracker.core.arrays import Array
 from tracker.core.spec import Spec
+from tracker.schedulers import qsub_environment
 from tracker.schedulers.base import Submission
 from tracker.schedulers.job_options import Size
 from tracker.schedulers.pbs import resources
@@ -19,15 +20,10 @@ _SUBMITTER_VARIABLES = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ"
 
 
 def environment(submission: Submission, from_tracker: Mapping[str, str]) -> dict[str, str]:
-    """Return the environment for qsub.
-
-    Most of it is the tracker's own, so that the job goes to the same server that the tracker polls.
-    """
-    from_user = {k: v for k, v in submission.environment.items() if k in _SUBMITTER_VARIABLES}
-    # With `--export none`, it is not known whether the submitter had a variable.
-    dropped = ("PBS_DPREFIX", *(() if submission.spec.export == "none" else _SUBMITTER_VARIABLES))
-    kept = {k: v for k, v in from_tracker.items() if k not in dropped}
-    return kept | from_user | {"PWD": submission.spec.workdir}
+    """Return the environment for qsub, which must not look for directives with another prefix."""
+    variables = qsub_environment.for_submission(submission, from_tracker, _SUBMITTER_VARIABLES)
+    variables.pop("PBS_DPREFIX", None)
+    return variables | {"PWD": submission.spec.workdir}
 
 
 def destination(spec: Spec) -> str:
