@@ -11,6 +11,7 @@ submission, and its array stays held until that is gone.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tracker.context import ClusterSession
 from tracker.core.job import JobSnapshot
@@ -41,8 +42,9 @@ def targets(
             found[effect] = record.native_id
         else:
             by_array[array].append(effect)
+    members = _waiting_tasks(session, poll)
     for native_id, effects in by_array.items():
-        whole = _Array(session, poll, native_id, due[effects[0]].realm)
+        whole = _Array(session, members[native_id], due[effects[0]].realm)
         ready = effects
         if action is Action.HOLD:
             whole.prepare_hold()
@@ -52,18 +54,33 @@ def targets(
     return found
 
 
-class _Array:
+class _Members(NamedTuple):
     """The tasks of one native array that a poll has found waiting."""
 
-    def __init__(self, session: ClusterSession, poll: Poll, native_id: str, realm: str) -> None:
+    job_ids: list[int]
+    orphans: list[str]
+    """These native ids match no job."""
+
+
+def _waiting_tasks(session: ClusterSession, poll: Poll) -> Mapping[str | None, _Members]:
+    """Group the poll's waiting jobs by the native ids of their arrays."""
+    found = defaultdict[str | None, _Members](lambda: _Members([], []))
+    array_of = session.cluster.array_of
+    for job_id, match in poll.matched.items():
+        if match.record.phase in _WAITING:
+            found[array_of(match.record.native_id)].job_ids.append(job_id)
+    for record in poll.unmatched:
+        if record.phase in _WAITING:
+            found[array_of(record.native_id)].orphans.append(record.native_id)
+    return found
+
+
+class _Array:
+    """Makes one native array ready for a hold or a release."""
+
+    def __init__(self, session: ClusterSession, members: _Members, realm: str) -> None:
         self._session, self._realm = session, realm
-
-        def is_member(record: SchedulerRecord) -> bool:
-            array = session.cluster.array_of(record.native_id)
-            return record.phase in _WAITING and array == native_id
-
-        self._ids = [id_ for id_, match in poll.matched.items() if is_member(match.record)]
-        self._orphans = [record.native_id for record in poll.unmatched if is_member(record)]
+        self._ids, self._orphans = members
 
     def prepare_hold(self) -> None:
         """Make sure that the tasks for which no hold is wanted will be released again."""
