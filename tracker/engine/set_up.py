@@ -112,7 +112,7 @@ class SetUp:
         """
         cluster, first = self._session.cluster, members[0]
         if spec.has_own_directory:
-            self._made[MakeDirectory(PurePath(spec.workdir))]
+            self._made.only([MakeDirectory(PurePath(spec.workdir))]).check()
         workdir = self._statuses[Stat(PurePath(spec.workdir))]
         if not (workdir and workdir.can_be_entered):
             raise InputError(
@@ -202,7 +202,7 @@ class SetUp:
             outcomes = self._host.perform(operations)
             for operation in operations:
                 try:
-                    outcomes[operation]
+                    outcomes.only([operation]).check()
                 except (PermissionError, FileExistsError, NotADirectoryError) as error:
                     errors.append(f"{operation.path}: {error.strerror}")
         if errors and len(errors) == len(paths):
