@@ -5,7 +5,7 @@ import pytest
 from tracker.core.errors import InputError
 from tracker.core.validation import validate
 from tracker.reporters.command import CommandSettings
-from tracker.schedulers.slurm.adapter import Commands
+from tracker.schedulers.slurm.settings import Commands
 
 
 def for_a_cluster(value):

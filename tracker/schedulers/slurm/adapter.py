@@ -1,13 +1,10 @@
 """The `slurm` adapter decides which commands are run, and in what environment."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import PurePath
-
-from pydantic import Field
 
 from tracker.core.arrays import whole_of
 from tracker.core.errors import InputError
@@ -22,7 +19,6 @@ from tracker.core.records import (
 from tracker.core.request import Request
 from tracker.core.spec import Spec
 from tracker.core.states import Action
-from tracker.core.validation import Argv, Strict
 from tracker.jobfiles.scripts import Script
 from tracker.jobfiles.wrapper import Launch, SchedulerVariables
 from tracker.schedulers.base import (
@@ -33,26 +29,31 @@ from tracker.schedulers.base import (
     QueryFailedError,
     Submission,
 )
-from tracker.schedulers.commands import ActionCommand, CommandScheduler, CommandSettings, trusted
-from tracker.schedulers.ids import IdFormat
+from tracker.schedulers.commands import ActionCommand, CommandScheduler
 from tracker.schedulers.site_facts import SiteFact
 from tracker.schedulers.slurm import (
     batch_script,
     dependencies,
     job_fields,
-    listings,
     options,
     records,
     responses,
     usage,
 )
 from tracker.schedulers.slurm import submission as sbatch
-from tracker.system.shell import CommandError, Result
+from tracker.schedulers.slurm.queries import (
+    IDS,
+    IDS_PER_QUERY,
+    Queries,
+    job_filter,
+    random_separator,
+    realm_arguments,
+)
+from tracker.schedulers.slurm.settings import SlurmSettings
+from tracker.system.shell import CommandError
 
-_IDS = IdFormat(re.compile(r"\d{1,10}(_\d{1,10})?", re.ASCII), "a Slurm job")
 _DEFAULT_MAX_ARRAY_SIZE = 1001
 _FIRST_TO_CREATE_DIRECTORIES = (23, 2)
-_IDS_PER_QUERY = 5000
 _FIRST_FEDERATED_ID = 2**26
 """The bits of a job's id from this one up name its cluster in a federation."""
 
@@ -72,20 +73,6 @@ _ACTION_COMMANDS = {
 }
 
 
-class Commands(Strict):
-    sbatch: Argv = ("sbatch",)
-    squeue: Argv = ("squeue",)
-    sacct: Argv = ("sacct",)
-    scontrol: Argv = ("scontrol",)
-    scancel: Argv = ("scancel",)
-
-
-class SlurmSettings(CommandSettings):
-    accounting: bool = True
-    wrapper: bool | None = None
-    commands: Commands = Field(default_factory=Commands)
-
-
 class Slurm(CommandScheduler[SlurmSettings]):
     """This adapter drives Slurm.
 
@@ -98,7 +85,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     no_requeue_options = ("--no-requeue",)
     may_read_users_script = True
     reports_memory = True
-    id_format = _IDS
+    id_format = IDS
     action_commands = _ACTION_COMMANDS
     query_commands = ("squeue", "sacct")
     server_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
@@ -108,6 +95,10 @@ class Slurm(CommandScheduler[SlurmSettings]):
     default_variables = ("SBATCH_", "SLURM_CLUSTERS")
     scontrol_for_job: Callable[[job_fields.JobFields], Sequence[str]] | None = None
     """A source sets this if the site's scontrol command differs from job to job."""
+
+    @property
+    def _queries(self) -> Queries:
+        return Queries(self.run, self.host, self.settings)
 
     @cached_property
     def _queues(self) -> dict[str, records.Queue]:
@@ -121,13 +112,14 @@ class Slurm(CommandScheduler[SlurmSettings]):
     @cached_property
     def _array_limit(self) -> SiteFact[int]:
         return SiteFact(
-            lambda realm: responses.largest_array(self._config(realm)), _DEFAULT_MAX_ARRAY_SIZE
+            lambda realm: responses.largest_array(self._queries.config(realm)),
+            _DEFAULT_MAX_ARRAY_SIZE,
         )
 
     @cached_property
     def _gathers_nothing(self) -> SiteFact[bool]:
         """Return whether Slurm measures no job. In sacct, such a cluster seems only to lag."""
-        return SiteFact(lambda realm: usage.gathers_nothing(self._config(realm)), False)
+        return SiteFact(lambda realm: usage.gathers_nothing(self._queries.config(realm)), False)
 
     @cached_property
     def _unseen_priorities(self) -> set[str]:
@@ -212,8 +204,10 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
         self._unseen_priorities.clear()
-        end = _random_separator()
-        text = self._squeue(realm, [self._user_filter(uids)], records.queue_format(end))
+        end = random_separator()
+        text = self._queries.squeue(
+            realm, [self._queries.user_filter(uids)], records.queue_format(end)
+        )
         return self._queue_of(realm).read(text, end)
 
     def narrow_queue(
@@ -223,12 +217,14 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
         The controller looks up a single id, but otherwise sends all jobs unless a user is named.
         """
-        ids = sorted({*map(whole_of, _IDS.keep_valid(native_ids))})
-        filters = [f"--jobs={','.join(ids)}", *([self._user_filter(uids)] if ids[1:] else [])]
+        ids = sorted({*map(whole_of, IDS.keep_valid(native_ids))})
+        filters = [f"--jobs={','.join(ids)}"]
+        if ids[1:]:
+            filters.append(self._queries.user_filter(uids))
         if all(int(id_) < _FIRST_FEDERATED_ID for id_ in ids):
             filters.append("--local")  # This saves the request that asks about a federation.
-        end = _random_separator()
-        text = self._squeue(realm, filters, records.queue_format(end))
+        end = random_separator()
+        text = self._queries.squeue(realm, filters, records.queue_format(end))
         found = records.Queue(self.host.user.uid, named_realm=bool(realm)).read(text, end)
         if absent := set(native_ids) - {record.native_id for record in found}:
             raise QueryFailedError(f"squeue does not list {min(absent)}")
@@ -240,14 +236,16 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         native_ids = [job.native_id for job in jobs]
-        texts = self._sacct(realm, native_ids, records.ACCOUNTING_FIELDS, records.SEPARATOR)
+        texts = self._queries.sacct(realm, native_ids, records.ACCOUNTING_FIELDS, records.SEPARATOR)
         uid = self.host.user.uid
         return [record for text in texts for record in records.parse_accounting(text, uid)]
 
     def usage(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         # Tasks are named one by one, or each query would list the steps of a whole array.
-        batches = _IDS.batches((job.native_id for job in jobs), _IDS_PER_QUERY)
-        texts = self._run_sacct(realm, batches, usage.FIELDS, records.SEPARATOR, "--noconvert")
+        batches = IDS.batches((job.native_id for job in jobs), IDS_PER_QUERY)
+        texts = self._queries.run_sacct(
+            realm, batches, usage.FIELDS, records.SEPARATOR, "--noconvert"
+        )
         if jobs and not texts:
             raise NoUsageError("the cluster has no accounting")
         found = [record for text in texts for record in usage.parse(text, self.host.user.uid)]
@@ -258,7 +256,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def act(
         self, action: Action, realm: str, native_ids: Sequence[str]
     ) -> dict[str, ActionFailure]:
-        targets = self._group_whole_arrays(realm, _IDS.keep_valid(native_ids))
+        targets = self._group_whole_arrays(realm, IDS.keep_valid(native_ids))
         failures = super().act(action, realm, list(targets))
         return {id_: failure for target, failure in failures.items() for id_ in targets[target]}
 
@@ -268,7 +266,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         failures: dict[str, ActionFailure] = {}
         _, verb, format_ids = _ACTION_COMMANDS[action]
         for scontrol, its_ids in self._scontrol_commands(realm, ids).items():
-            result = self._run(scontrol, realm, [*verb, *format_ids(its_ids)])
+            result = self._queries.run(scontrol, realm, [*verb, *format_ids(its_ids)])
             failures |= responses.to_action(result, its_ids)
             if action is Action.RELEASE:
                 released = [id_ for id_ in its_ids if id_ not in failures]
@@ -276,7 +274,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return failures
 
     def realm_arguments(self, realm: str) -> Sequence[str]:
-        return [f"--clusters={realm}"] if realm else []
+        return realm_arguments(realm)
 
     def directives_for(self, script: Script, spec: Spec) -> Sequence[str]:
         return batch_script.directives(script, spec)
@@ -289,22 +287,12 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return responses.release_in(version) >= _FIRST_TO_CREATE_DIRECTORIES
 
     def look_up(self, native_ids: Sequence[str], scheduler_log: str | None) -> list[AdoptableJob]:
-        _IDS.check_adoptable(native_ids)
+        IDS.check_adoptable(native_ids)
         return self.find("", native_ids)
 
     def find(self, realm: str, native_ids: Sequence[str]) -> list[AdoptableJob]:
         """Return these jobs from the queue, or else from accounting, whoever owns them."""
-        found = []
-        for ids in _whole_job_batches(native_ids):
-            found += self._list_queue(realm, _job_filter(ids))
-        listed = {job.native_id for job in found}
-        rest = [id_ for id_ in native_ids if id_ not in listed]
-        separator = _random_separator()
-        for text in self._sacct(realm, rest, listings.ACCOUNTING_FIELDS, separator):
-            ended = listings.parse_accounting(text, separator, self.host.user.uid)
-            found += [job for job in ended if job.native_id not in listed]
-        wanted = set(native_ids)
-        return [job for job in found if {job.native_id, whole_of(job.native_id)} & wanted]
+        return self._queries.find(realm, native_ids)
 
     def check_adoptable(self, native_id: str) -> None:
         super().check_adoptable(native_id)
@@ -312,7 +300,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             raise InputError(f"{native_id!r} is not the id of a Slurm job")
 
     def list_adoptable(self, *, all_users: bool) -> list[AdoptableJob]:
-        return self._list_queue("", None if all_users else "--me")
+        return self._queries.list_queue("", None if all_users else "--me")
 
     def can_never_start(self, detail: str) -> bool:
         return _NEVER_STARTS.search(detail) is not None
@@ -337,7 +325,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def check_health(self) -> str:
         self.queue("")
         try:
-            outputs = self._sacct("", ["1"], records.ACCOUNTING_FIELDS, records.SEPARATOR)
+            outputs = self._queries.sacct("", ["1"], records.ACCOUNTING_FIELDS, records.SEPARATOR)
         except QueryFailedError as error:
             hint = "if it never answers here, set accounting = false"
             raise QueryFailedError(
@@ -359,7 +347,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
             self._unseen_priorities.add(result.native_id)
         if isinstance(result, Rejected) and submission.tasks and "job array" in result.message:
             self._array_limit.forget(realm)
-            if responses.largest_array(config := self._config(realm)) == 0:
+            if responses.largest_array(config := self._queries.config(realm)) == 0:
                 return TryLater("the site has turned arrays off", max_tasks=1)
             # sbatch's refusal does not name the limit.
             return Rejected(result.message + responses.describe_array_limit(config))
@@ -383,13 +371,6 @@ class Slurm(CommandScheduler[SlurmSettings]):
         argv = [*self.settings.commands.sbatch, *sbatch.flags(submission), str(script)]
         return [*argv, *batch_script.arguments(submission.spec)]
 
-    def _config(self, realm: str) -> str:
-        """Return the output of `scontrol show config`, which is empty if that fails."""
-        try:
-            return self._run(self.settings.commands.scontrol, realm, ["show", "config"]).stdout
-        except QueryFailedError:
-            return ""
-
     def _scontrol_commands(self, realm: str, ids: Sequence[str]) -> dict[Sequence[str], list[str]]:
         """Map each scontrol command to the jobs that it is for.
 
@@ -397,8 +378,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
         """
         if self.scontrol_for_job is None:
             return {self.settings.commands.scontrol: list(ids)}
-        end = _random_separator()
-        text = self._squeue(realm, [_job_filter(ids)], job_fields.queue_format(end))
+        end = random_separator()
+        text = self._queries.squeue(realm, [job_filter(ids)], job_fields.queue_format(end))
         listed = job_fields.parse(text, end)
         jobs = {whole_of(job.jobid): job for job in listed} | {job.jobid: job for job in listed}
         commands: dict[Sequence[str], list[str]] = defaultdict(list)
@@ -417,12 +398,12 @@ class Slurm(CommandScheduler[SlurmSettings]):
                 by_priority[priority].append(id_)
         for priority, same in by_priority.items():
             update = ["update", f"JobId={','.join(same)}", f"Priority={priority}"]
-            self._run(scontrol, realm, update)
+            self._queries.run(scontrol, realm, update)
 
     def _ask_for_accounting(self, realm: str) -> bool:
         """Return whether sacct works."""
         try:
-            return bool(self._sacct(realm, ["1"], ["JobID"], records.SEPARATOR))
+            return bool(self._queries.sacct(realm, ["1"], ["JobID"], records.SEPARATOR))
         except QueryFailedError:
             return False
 
@@ -444,67 +425,3 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _queue_of(self, realm: str) -> records.Queue:
         queue = records.Queue(self.host.user.uid, named_realm=bool(realm))
         return self._queues.setdefault(realm, queue)
-
-    def _list_queue(self, realm: str, job_filter: str | None) -> list[AdoptableJob]:
-        separator, end = _random_separator(), _random_separator()
-        filters = [job_filter] if job_filter else []
-        text = self._squeue(realm, filters, listings.queue_format(separator, end))
-        return listings.parse_queue(text, separator, end, self.host.user.uid)
-
-    def _user_filter(self, uids: Collection[str]) -> str:
-        return f"--user={','.join([self.host.user.uid, *sorted(uids)])}" if uids else "--me"
-
-    def _squeue(self, realm: str, filters: Sequence[str], form: str) -> str:
-        arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]
-        arguments += filters
-        return trusted(
-            self._run(self.settings.commands.squeue, realm, arguments), responses.WARNING
-        )
-
-    def _sacct(
-        self, realm: str, native_ids: Sequence[str], fields: Sequence[str], separator: str
-    ) -> list[str]:
-        """Return the output of sacct about these jobs, without their steps."""
-        # A task that never started has no row of its own, and is found only by its array's id.
-        batches = _whole_job_batches(native_ids)
-        return self._run_sacct(realm, batches, fields, separator, "--allocations")
-
-    def _run_sacct(
-        self,
-        realm: str,
-        batches: Iterable[Sequence[str]],
-        fields: Sequence[str],
-        separator: str,
-        flag: str,
-    ) -> list[str]:
-        """Return the output of sacct for each batch of ids, or an empty list without accounting."""
-        if not self.settings.accounting:
-            return []
-        arguments = ["--noheader", flag, "--allusers", "--duplicates", "--parsable"]
-        arguments += [f"--delimiter={separator}", f"--format={','.join(fields)}"]
-        texts = []
-        for ids in batches:
-            jobs = f"--jobs={','.join(ids)}"
-            result = self._run(self.settings.commands.sacct, realm, [*arguments, jobs])
-            if "accounting storage is disabled" in result.stderr:
-                return []
-            texts.append(trusted(result, responses.WARNING))
-        return texts
-
-    def _run(self, command: Sequence[str], realm: str, arguments: Sequence[str]) -> Result:
-        return self.run([*command, *self.realm_arguments(realm), *arguments])
-
-
-def _random_separator() -> str:
-    """Return a new separator, which no job's text can contain because nobody could predict it."""
-    return f"\x1e{os.urandom(4).hex()}"
-
-
-def _job_filter(ids: Sequence[str]) -> str:
-    """Return squeue's flag for these jobs. It fails for a single unknown id, so one is repeated."""
-    return f"--jobs={','.join([ids[0], *ids])}"
-
-
-def _whole_job_batches(native_ids: Iterable[str]) -> Iterator[Sequence[str]]:
-    """Yield the ids in batches for a query, with each task replaced by its array."""
-    return _IDS.batches(sorted({*map(whole_of, native_ids)}), _IDS_PER_QUERY)
