@@ -1,15 +1,38 @@
-"""This trial times `tracker submit --each`, from the start of the command until it has ended."""
+"""This trial times `tracker submit --each`, from the start of the command until it has ended.
 
+It then times the page of that sweep.
+"""
+
+import secrets
 import statistics
+import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import requests
+import sqlalchemy as sa
 
 from benchmarks.figures import Figure, Target, Work
 from benchmarks.measuring import check, seconds
 from benchmarks.sites import Site, count
+from tracker.web.cache import FRESH_FOR
 
 _STORED = Work("A sweep from a table, stored", target=Target(10, 100_000))
+_PAGE = Work("Its page, once it has ended")
+_SORTED = Work("That page again, sorted by a parameter")
 _MAX_ROUNDS = 3
+_END_ALL = """
+    UPDATE tracker_jobs SET attempt = 1, started_at = created_at, ended_at = created_at,
+        state = CASE id % 10 WHEN 0 THEN 'failed' ELSE 'finished' END,
+        reason = CASE id % 10 WHEN 0 THEN 'timeout' END
+"""
+_ADD_USAGE = """
+    INSERT INTO tracker_usage (job_id, attempt, run, cluster, outcome, reason, status, tries,
+        run_seconds, max_rss_bytes, requested_memory_bytes, time_limit_seconds)
+    SELECT id, 1, 1, cluster, state, reason, 'recorded', 0,
+        id % 3600, id % 999 * 1048576, (1 + id % 4) * 1073741824, 3600
+    FROM tracker_jobs
+"""
 
 
 def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
@@ -30,3 +53,29 @@ def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
         return took
 
     yield Figure(_STORED, size, statistics.median(map(store, range(min(rounds, _MAX_ROUNDS)))))
+    yield from _time_page(directory / "site-0", size, min(rounds, _MAX_ROUNDS))
+
+
+def _time_page(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    """Make up an end and a run for each job, and time the sweep's page with its parameters."""
+    (file := directory / "token").touch(mode=0o600)
+    file.write_text(token := secrets.token_hex())
+    web = f'[web]\ntoken_file = "{file}"\nshow_parameters = true'
+    site = Site.new(directory, web, scheduler="local")
+    with site.open() as context, context.database.write(patient=True) as connection:
+        connection.execute(sa.text(_END_ALL))
+        connection.execute(sa.text(_ADD_USAGE))
+    with site.serving() as url, requests.Session() as browser:
+        browser.trust_env, browser.auth = False, ("", token)
+
+        def time_get(query: str) -> float:
+            began, reply = time.perf_counter(), browser.get(f"{url}sweeps/1{query}", timeout=60)
+            check(f"{size:,} of {size:,} ended" in reply.text, "the page has every job")
+            return time.perf_counter() - began
+
+        times = []
+        for number in range(rounds):
+            time.sleep(FRESH_FOR.total_seconds() if number else 0)  # The cache must expire first.
+            times.append((time_get(""), time_get("?sort=-lr")))
+    for work, samples in zip((_PAGE, _SORTED), zip(*times, strict=True), strict=True):
+        yield Figure(work, size, statistics.median(samples))

@@ -3,6 +3,7 @@
 import pytest
 
 from tracker import InputError
+from tracker.status import explain
 
 TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
 QUOTA = "sbatch: error: AssocMaxSubmitJobLimit\nsbatch: error: Batch job submission failed: policy"
@@ -130,3 +131,36 @@ def test_held_tasks_do_not_use_up_the_arrays_limit(rig):
     rig.poll()
     rig.poll()
     assert rig.api.get(ids[3]).native_id == "102_3"
+
+
+def test_releasing_held_tasks_keeps_a_limit_that_the_tracker_applies(rig):
+    rig.cluster_settings["max_array_size"] = 1
+    rig.reconfigure()
+    ids = array(rig, "0-4%2")
+    rig.poll()
+    rig.ask("hold", *ids)
+    for _ in range(3):
+        rig.poll()
+    assert {rig.where(job) for job in ids} == {("held", "user")}
+    rig.ask("release", *ids)
+    rig.poll()
+    states = [(job.state, job.wish) for job in rig.api.get(ids)]
+    assert states == [("submitted", None)] * 2 + [("pending", None)] * 3
+    assert [job["State"] for job in rig.slurm["queue"]] == ["PENDING"] * 2 + ["CANCELLED"] * 3
+    rig.slurm.start()
+    rig.slurm.end("COMPLETED")
+    rig.poll()
+    assert [job.state for job in rig.api.get(ids)][1:] == ["submitted"] * 2 + ["pending"] * 2
+
+
+@pytest.mark.parametrize(("size", "warnings"), [(3, 1), (6, 0)])
+def test_a_release_warns_if_the_scheduler_limits_each_submission_by_itself(rig, size, warnings):
+    rig.cluster_settings["max_array_size"] = size
+    rig.reconfigure()
+    ids = array(rig, "0-5%2", hold=True)
+    rig.poll()
+    rig.poll()
+    rig.ask("release", *ids)
+    rig.poll()
+    found = list(explain.exceeded_limits(rig.context, rig.api.get(ids)))
+    assert [text.startswith("up to 4 tasks of") for text in found] == [True] * warnings

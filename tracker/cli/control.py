@@ -146,6 +146,8 @@ def release(
     If the scheduler does not confirm in time, the command exits with 1, and the request is carried
     out later.
     """
+    from tracker.status import explain
+
     selected = job_selection.select_jobs(session, references, filters, (State.PENDING, State.HELD))
     before = session.tracker.get(selected)
     already_ended = {job.id for job in before if job.state.ended}
@@ -154,6 +156,8 @@ def release(
         return job.id not in already_ended and job.state is not State.HELD and job.wish is None
 
     jobs = session.tracker.release(before, timeout=timeout)
+    for warning in explain.exceeded_limits(session.context, jobs):
+        say(f"Warning: {warning}")
     _report_and_exit(session, Action.RELEASE, jobs, timeout, is_released)
 
 

@@ -17,7 +17,7 @@ from tracker.context import ClusterSession, Context
 from tracker.core.backoff import Backoff
 from tracker.core.records import CARRYING_ON, Phase, SchedulerRecord
 from tracker.core.states import Action, Reason
-from tracker.engine import whole_arrays
+from tracker.engine import array_limits, whole_arrays
 from tracker.engine.poll import Poll
 from tracker.lifecycle.events import Event
 from tracker.lifecycle.machine import JobUpdate
@@ -52,11 +52,13 @@ def send_actions(session: ClusterSession, poll: Poll) -> bool:
     Return whether any was sent for the first time, in which case a poll should soon confirm it.
     """
     first_time = False
-    for (action, realm), records in sorted(
+    for (action, realm), due in sorted(
         sendable(session.context, session.cluster.name, poll).items()
     ):
         if session.stopping.is_set():
             break
+        is_release = action is Action.RELEASE
+        records = array_limits.withdraw_excess(session, realm, due) if is_release else due
         if action is Action.CANCEL or session.cluster.holds_single_tasks:
             native_ids = {effect: record.native_id for effect, record in records.items()}
         else:

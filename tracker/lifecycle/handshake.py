@@ -131,6 +131,13 @@ def withdraw(update: JobUpdate) -> None:
         update.fire(Event("withdraw", detail=why))
 
 
+def await_turn(update: JobUpdate) -> None:
+    """Grant a task's release by making it pending, since its array has no room for it yet."""
+    if update.job.state is State.HELD and update.job.wants(Action.RELEASE):
+        update.fire(Event("withdraw", detail="released, to wait its turn under its array's limit"))
+        update.fire(Event("wish", wish=None))
+
+
 def record_unseen_run(update: JobUpdate, exits: Sequence[ExitFile]) -> None:
     """Take up a submission that has run and left the queue, although its id was never stored.
 

@@ -1,6 +1,7 @@
 """This module explains in words why a job is in its state, and what will move it on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -120,6 +121,22 @@ def unattended(context: Context, clusters: Iterable[str], instead: str = "") -> 
         holders = leases.holders(connection)
     names = ", ".join(sorted(name for name in clusters if leases.for_cluster(name) not in holders))
     return names and f"No daemon is running for {names}; {_START_A_DAEMON}{instead}."
+
+
+def exceeded_limits(context: Context, released: Sequence[Job]) -> Iterator[str]:
+    """Yield a warning for each array of which more tasks than its limit may now run at once."""
+    tasks = {job.array_id: job.cluster for job in released if job.array_id}
+    with context.database.read() as connection:
+        for array_id, name in tasks.items():
+            limit, native_ids = pending.going_in_array(connection, array_id)
+            if limit and (cluster := context.clusters.get(name)):
+                sizes = Counter(cluster.array_of(it) or it for it in native_ids).values()
+                if (most := sum(min(size, limit) for size in sizes)) > limit:
+                    yield (
+                        f"up to {most:,} tasks of the array from job {array_id} may now run at "
+                        f"once, because the scheduler applies its limit of {limit:,} to each of "
+                        f"its {len(sizes):,} submissions."
+                    )
 
 
 def is_read_only(context: Context, job_id: int) -> bool:

@@ -1,6 +1,6 @@
 """Queries about the pending jobs that could be submitted next, and about what delays them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -127,6 +127,27 @@ def held_tasks(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
         col(StoredJob.reason).in_([Reason.USER, Reason.SCHEDULER]),
         col(StoredJob.wish).is_(None),
     )
+
+
+def being_released(connection: sa.Connection, ids: Sequence[int]) -> dict[ArrayLimit, list[int]]:
+    """Group by array those of these jobs that a user has held, and that are under a limit."""
+    query = select(StoredJob.id, StoredJob.array_id, StoredJob.array_limit).where(
+        col(StoredJob.array_limit).is_not(None), StoredJob.reason == Reason.USER
+    )
+    found = defaultdict(list)
+    for chunk in chunks(ids):
+        rows = connection.execute(query.where(col(StoredJob.id).in_(chunk)))
+        for job_id, array_id, limit in sorted(rows):
+            found[ArrayLimit(array_id, limit)].append(job_id)
+    return found
+
+
+def going_in_array(connection: sa.Connection, array_id: int) -> tuple[int | None, list[str]]:
+    """Return an array's limit, and the native ids of its tasks that are queued or running."""
+    query = select(StoredJob.array_limit, StoredAttempt.native_id).select_from(WITH_LATEST_ATTEMPT)
+    is_going = col(StoredJob.state).in_([State.SUBMITTED, State.RUNNING])
+    rows = connection.execute(query.where(StoredJob.array_id == array_id, is_going)).all()
+    return rows[0].array_limit if rows else None, [row.native_id for row in rows]
 
 
 def next_retry(connection: sa.Connection, cluster: str, after: datetime) -> datetime | None:
