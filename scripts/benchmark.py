@@ -57,7 +57,8 @@ _AT_ONE_SIZE = ("ssh", "gridengine", "htcondor", "chain", "link", "functions")
     type=click.IntRange(min=1),
     help="Repeat each short measurement this many times, and report the median.",
 )
-def main(trials: tuple[str, ...], scale: float, rounds: int) -> None:
+@click.option("--one-size", is_flag=True, help="Do not repeat any trial at ten times its size.")
+def main(trials: tuple[str, ...], scale: float, rounds: int, one_size: bool) -> None:
     if not all(map(find_spec, ("htcondor2", "psij", "psycopg", "submitit"))):
         raise click.ClickException("install the tracker with its `benchmark` extra")
     ignore_user_state()
@@ -65,7 +66,7 @@ def main(trials: tuple[str, ...], scale: float, rounds: int) -> None:
     for name in [name for name in trials or TRIALS if name in TRIALS]:
         trial, size = TRIALS[name]
         small = max(round(size * scale), 2)
-        for size in (small,) if name in _AT_ONE_SIZE else (small, small * 10):
+        for size in (small,) if one_size or name in _AT_ONE_SIZE else (small, small * 10):
             click.echo(f"{name}: {size:,}", err=True)
             with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
                 figures += resolve_name(trial)(Path(directory), size, rounds)

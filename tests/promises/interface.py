@@ -31,7 +31,7 @@ import tracker
 from tracker import config
 from tracker.cli.main import tracker as command_group
 from tracker.core import states
-from tracker.web.query import Query
+from tracker.web import query
 
 ENTRY_POINTS = distribution("hpc-job-tracker").entry_points
 SETTINGS = """
@@ -221,7 +221,8 @@ def pages():
 
     with mock.patch("tracker.web.server.create_server", inspect_application):
         invoke("serve", "--port=0")
-    return [*found, *(("route", f"/?{name}=") for name in Query.model_fields)]
+    parameters = getattr(query, "PARAMETERS", None) or query.Query.model_fields  # As in f493d26.
+    return [*found, *(("route", f"/?{name}=") for name in parameters)]
 
 
 def invoke(*arguments):

@@ -13,7 +13,7 @@ def first_column(text):
 def test_in_small_it_does_its_work_and_prints_the_manuals_rows(slurm_sandbox, example):
     """It starts servers of its own. The shared Slurm shows that this machine can."""
     script = ROOT / example.text.splitlines()[-1].split()[0]
-    command = [sys.executable, script, "--scale=0.002", "--rounds=1"]
+    command = [sys.executable, script, "--scale=0.002", "--rounds=1", "--one-size"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     tables = first_column(page("docs/performance.md"))

@@ -2,11 +2,12 @@
 
 A fresh interpreter spends about a second on imports. A forked command skips them, and is otherwise
 an ordinary child of the test: it has its own arguments, environment, working directory and pipes,
-receives signals, and exits through the interpreter's usual shutdown.
+receives signals, joins its threads and runs its exit handlers.
 
 This file is also the server's program: fork_server.py SOCKET_DESCRIPTOR
 """
 
+import atexit
 import ctypes
 import gc
 import json
@@ -17,7 +18,7 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 
 PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -142,14 +143,31 @@ def _serve(connection):
             return json.loads(request)
 
 
+def _exit_early(statuses):
+    """End a command without taking its modules apart, which would copy all of the shared memory.
+
+    That is a third of a short command's time. The usual shutdown deals with anything unusual.
+    """
+    with suppress(OSError, ValueError):
+        for status in statuses:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+
 def main():
+    atexit.register(_exit_early, statuses := [])  # Being the first, it runs after all the others.
     _import_tracker()
     with socket.socket(fileno=int(sys.argv[1])) as connection:
         sys.argv[1:], environment, directory = _serve(connection)
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(directory)
-    runpy.run_module("tracker", run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module("tracker", run_name="__main__", alter_sys=True)
+    except SystemExit as end:
+        statuses += [end.code] if isinstance(end.code, int) else []
+        raise
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ class Troubles(ExitStack):
                     self.world.ask(action, job_id)
         self._let_the_tracker_try()
         still = {which: listed[which] for which in listed.keys() & self._listed().keys()}
-        assert not still, "the advice did not help"
+        assert not still, f"the advice did not help: {still}"
 
     def _break(self, path, fault):
         if path not in self._broken:

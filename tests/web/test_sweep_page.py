@@ -45,7 +45,7 @@ def test_it_has_progress_failures_a_grid_plots_advice_and_the_command(sweep, vie
     assert cells == ["finished"] * 4 + ["failed"] * 2 + ["running"] * 2
     caption = "The median of 6 is 3m30s, and the most is 6m. They asked for 10m."
     assert viewer.words(address, "run-time").endswith(caption)
-    assert "asked for 10m; the largest used 6m" in viewer.words(address, "advice")
+    assert "the longest took 6m; keep the time" in viewer.words(address, "advice")
 
 
 def test_the_time_left_is_estimated(rig, viewer):

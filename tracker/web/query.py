@@ -21,7 +21,7 @@ _OF_SINGLE_JOBS = ("search", "state", "ended", "sweep", "reason", "exit_code")
 """These filters ask about a sweep's single jobs, so a list with one of them is not folded."""
 _FILTERS = (*_OF_SINGLE_JOBS, "cluster", "group", "label")
 _PLACE = ("before", "after")
-_KNOWN = (*_FILTERS, "span", *_PLACE, "keep")
+PARAMETERS = (*_FILTERS, "span", *_PLACE, "keep")
 _REPEATABLE = ("state", "reason", "label")
 _MAX_KEPT = 100
 
@@ -68,7 +68,7 @@ class Query:
                 _check(name, values, now)
         if all(name in given for name in _PLACE):
             problems["after"] = "give only one of before and after"
-        typed = {name: values for name, values in given.items() if name in _KNOWN}
+        typed = {name: values for name, values in given.items() if name in PARAMETERS}
         good = {name: values for name, values in typed.items() if name not in problems}
         plain, ended = _plain(good), good.get("ended")
         span = SPANS[ended[0]] if ended else None
@@ -123,7 +123,7 @@ def _noting(problems: dict[str, str], name: str) -> Iterator[None]:
 
 def _check(name: str, values: Sequence[str], now: datetime) -> None:
     """Raise `InputError` if a parameter's value is wrong, or its name is a misspelling."""
-    if name not in _KNOWN:
+    if name not in PARAMETERS:
         if close := nearest(name, _FILTERS, cutoff=0.8):
             raise InputError(f"unknown parameter {name!r}; did you mean {close!r}?")
     elif values[1:] and name not in _REPEATABLE:
