@@ -10,6 +10,7 @@ from unittest import mock
 import psycopg
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support import fork_server, sandboxes, selection
 from tests.support.fake_hook import FakeHook
@@ -78,6 +79,16 @@ def full_file_deadlines():
 def entry_points_read_once():
     """Spare each rig a search through all installed packages, which is a large part of its cost."""
     with mock.patch.object(plugins, "entry_points", cache(plugins.entry_points)):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def same_examples_in_every_run():
+    """Keep Hypothesis from drawing the constants of whichever modules earlier tests have imported.
+
+    Its seed is fixed, but with those the examples would still depend on the order of the tests.
+    """
+    with mock.patch.object(providers, "_get_local_constants", providers.Constants):
         yield
 
 

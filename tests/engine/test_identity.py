@@ -87,3 +87,17 @@ def test_a_local_time_is_never_stored_as_a_guess_or_as_zero(rig):
     rig.poll()
     assert rig.api.get(job).started_at == rig.now
     assert rig.read(jobs.get, job).attempt.queued_at > START
+
+
+def test_a_job_that_no_poll_has_seen_is_not_taken_for_a_later_one_with_its_id(rig):
+    rig.poll()
+    job = rig.submit()
+    rig.tick()
+    assert rig.read(jobs.get, job).attempt.queued_at is None
+    rig.slurm.purge()
+    rig.advance(86400)
+    rig.slurm.add(101)
+    rig.slurm.start()
+    rig.poll()
+    rig.poll(3600)
+    assert rig.where(job) == ("failed", "lost")

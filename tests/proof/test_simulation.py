@@ -11,6 +11,7 @@ from tests.support.rig import COMMANDS
 from tests.support.server import DROP, Answer
 from tests.support.troubles import PARTS, Troubles
 from tests.support.world import ENDS, WITH_SCHEDULER
+from tracker.core.identity import CLOCK_SKEW
 
 EXAMPLES = {"sqlite": 60, "postgres": 8}
 WHICH = st.integers(0, 5)
@@ -166,8 +167,9 @@ class Simulation(RuleBasedStateMachine):
 
     @rule()
     def an_id_goes_to_another_job_of_the_same_user(self):
-        self.world.rig.advance(1)
         if self.cluster.free_ids:
+            # Any sooner, it could be our job with its comment replaced, on a clock that is ahead.
+            self.world.rig.advance(CLOCK_SKEW.total_seconds() + 1)
             native_id = self.cluster.free_ids.pop()
             self.cluster.add(native_id)
             self.cluster.start(native_id)

@@ -36,8 +36,10 @@ def is_ours(job: JobSnapshot, record: SchedulerRecord) -> bool:
         return record.token in (attempt.token, whole_of(attempt.token))
     if record.queued_at is None:
         return True
-    if attempt.queued_at is None:
-        return record.queued_at >= attempt.opened_at - CLOCK_SKEW
+    if attempt.queued_at is None:  # No poll has seen the job, so only our own clock dates it.
+        latest = attempt.submitted_at if record.restarts == 0 else None
+        is_too_late = latest is not None and record.queued_at > latest + CLOCK_SKEW
+        return record.queued_at >= attempt.opened_at - CLOCK_SKEW and not is_too_late
     if record.restarts == 0:
         return record.queued_at == attempt.queued_at  # Only a requeue moves the submit time.
     return record.queued_at >= attempt.queued_at
