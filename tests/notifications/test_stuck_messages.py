@@ -21,7 +21,7 @@ def test_many_jobs_share_one_message_which_is_sent_once_for_each_episode(rig, pe
     rig.submit(array="1-3", hold=True)
     assert news_after(person, 1) == []
     assert news_after(person, 10) == ["Stuck: 3 jobs"]
-    assert person.got[0].body.startswith("3 jobs (held): 1-3\n  Job 1: held (user) for 10m")
+    assert person.got[0].body.startswith("3 jobs (held): 1-3\n  Job 1: held by a user for 10m")
     person.restart()
     assert news_after(person, 60) == []
     rig.ask("release", 2)

@@ -145,8 +145,8 @@ def test_attempts_are_marked_off_and_only_failures_have_the_colour_of_one(rig, v
     assert "pending retry after a failure It failed, and" in viewer.words("/jobs/1", "summary")
     rig.poll(600)
     timeline = viewer.words("/jobs/1", "timeline")
-    assert timeline.startswith("Timeline 2 attempts · UTC Attempt 1 of 2 create")
-    assert "exit code 7 Attempt 2 of 2 submit" in timeline
+    assert timeline.startswith("Timeline 2 attempts · UTC Attempt 1 create")
+    assert "exit code 7 Attempt 2 submit" in timeline
     assert timeline.count("exit") == 1
     text = viewer.get("/jobs/1").text
     assert (text.count('<li class="failed">'), text.count('<li class="held">')) == (1, 0)

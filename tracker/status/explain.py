@@ -30,6 +30,8 @@ REASON_WORDS = {
     Reason.SCHEDULER: "by the scheduler",
     Reason.DEPENDENCY: "for a dependency",
     Reason.UPSTREAM: "by its source",
+    Reason.PREPARE_FAILED: "in its prepare command",
+    Reason.CHECK_FAILED: "in the check of its results",
 }
 """The status page writes these reasons so, since their own names would say little there."""
 _CANCELS: dict[Reason | None, str] = {
@@ -67,7 +69,7 @@ def why(
         attended = leases.for_cluster(job.cluster) in leases.holders(connection)
 
     if job.state.ended:
-        detail = beyond(job.detail, job.state, job.reason)
+        detail = beyond(job.detail, job.state, job.reason, "stopped at its time limit")
         lines = [_explain_ended(job.state, job.reason, job.exit_code, detail)]
         lines += ["Its cleanup is not over yet."] if job.stage else []
     elif waiting := transfers.explain_wait(context, job):

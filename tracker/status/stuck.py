@@ -10,10 +10,11 @@ from datetime import datetime, timedelta
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.settings_problem import SettingsProblem
-from tracker.core.states import Action, Hook, Trouble
+from tracker.core.states import Action, Hook, Reason, Trouble
 from tracker.core.units import format_duration
 from tracker.hosts.base import split_advice
 from tracker.status import health, progress, settings, workers
+from tracker.status.explain import beyond
 from tracker.status.findings import Stuck
 from tracker.store import admission, jobs, reports, stuck
 
@@ -26,6 +27,7 @@ _UNCONFIRMED: dict[str, str] = {
     Action.RELEASE: "held",
 }
 """The cause that is listed for each action that the scheduler has not confirmed."""
+_HOLDERS: dict[Reason | None, str] = {Reason.USER: "a user", Reason.HANDSHAKE: "the tracker"}
 _FOR_TROUBLE = {
     Trouble.UNREACHABLE: "run `tracker doctor`",
     Trouble.MISCONFIGURED: "correct that; `tracker doctor` checks the settings",
@@ -122,9 +124,8 @@ def _stuck_in_queue(context: Context, name: str) -> Iterator[Stuck]:
         return (found[id_] for id_ in ids if not found[id_].policy.read_only)
 
     def describe(job: JobSnapshot, cause: str, what: str, since: datetime, step: str) -> Stuck:
-        return Stuck(
-            job.id, name, cause, f"{what} for {format_duration(now - since)}", step, job.detail
-        )
+        words, said = f"{what} for {format_duration(now - since)}", beyond(job.detail, job.state)
+        return Stuck(job.id, name, cause, words, step, said)
 
     for job in ours(in_flight):
         yield describe(
@@ -135,9 +136,8 @@ def _stuck_in_queue(context: Context, name: str) -> Iterator[Stuck]:
         step = f"{_replay(effect.job_id)}; if that fails, ask the administrators"
         yield Stuck(effect.job_id, name, _UNCONFIRMED[effect.kind], words, step, effect.last_error)
     for job in ours(held):
-        yield describe(
-            job, "held", f"held ({job.reason})", job.changed_at, _release_or_cancel(job.id)
-        )
+        what = f"held by {_HOLDERS.get(job.reason, 'the scheduler')}"
+        yield describe(job, "held", what, job.changed_at, _release_or_cancel(job.id))
     for job in ours(hopeless):
         step = f"`tracker cancel {job.id}`, and submit a request that can be met"
         yield describe(job, "cannot_start", "unable to start", job.changed_at, step)

@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from tracker.core.public import Job
-from tracker.core.states import Reason
+from tracker.core.states import Action, Reason, Stage, State
 from tracker.core.text import escape_controls
 from tracker.core.units import count, format_bytes, format_duration
 from tracker.status import explain, job_links
@@ -53,6 +53,10 @@ def reason_words(reason: str) -> str:
 def qualifier(job: Job) -> str:
     """Return the words to show beside a job's state."""
     words = explain.qualifier(job)
+    if job.state is State.PENDING and job.wish is Action.HOLD:
+        return "on hold"
+    if words == Stage.WAITING:
+        return "until its turn"
     return reason_words(words) if words == job.reason else spaced(words)
 
 
