@@ -99,3 +99,11 @@ def test_the_page_of_a_large_sweep_is_no_larger_and_hides_no_failure(rig, viewer
     assert "Page 100 of 100" in text
     assert "They asked for 16G." in viewer.words("/sweeps/1", "memory")
     assert len(read_csv(viewer, "/sweeps/1.csv")) == 5000
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_table_tells_apart_the_single_jobs_and_arrays_of_a_file(rig, viewer, order):
+    rows = [{"name": "fit", "array": "1-2"}, {"name": "plot"}]
+    rig.api.submit_many(rows[::order], command=["true"])
+    found = {(row["name"], row["array_index"]) for row in read_csv(viewer, "/sweeps/1.csv")}
+    assert found == {("fit", "1"), ("fit", "2"), ("plot", "")}

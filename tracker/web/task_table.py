@@ -77,9 +77,11 @@ def of_jobs(sweep: SweepDetail) -> Table:
         return Column(key, name, "text", lambda task: sweep.parameters.get(task.id, {}).get(name))
 
     first = [Column("id", "Job", "job", attrgetter("id"))]
-    if sweep.first.array_index is None:
+    # The rows of a file may mix single jobs and arrays, so that an index alone names no job.
+    indexes = {task.array_index for task in sweep.tasks}
+    if None in indexes or len({task.name for task in sweep.tasks}) > 1:
         first.append(Column("name", "Name", "text", attrgetter("name")))
-    else:
+    if indexes != {None}:
         first.append(Column("array_index", "Index", "number", attrgetter("array_index")))
     last = [
         Column("state", "State", "state", attrgetter("state")),
