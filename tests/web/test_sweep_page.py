@@ -107,3 +107,16 @@ def test_the_table_tells_apart_the_single_jobs_and_arrays_of_a_file(rig, viewer,
     rig.api.submit_many(rows[::order], command=["true"])
     found = {(row["name"], row["array_index"]) for row in read_csv(viewer, "/sweeps/1.csv")}
     assert found == {("fit", "1"), ("fit", "2"), ("plot", "")}
+
+
+@on_both_engines
+def test_a_sweep_is_marked_as_last_seen_whichever_of_its_clusters_is_silent(rig, viewer):
+    rig.api.submit_many([{"name": "a"}, {"name": "b"}], command=["true"])
+    rig.poll()
+    with rig.database.write() as connection:
+        connection.execute(JOBS.update().where(JOBS.c.id == 1).values(cluster="other"))
+    assert "last seen" not in viewer.words("/", "jobs") + viewer.words("/sweeps/1")
+    rig.advance(3600)
+    assert "last seen 1h ago" in viewer.words("/", "jobs")
+    assert "when last seen" in viewer.title("/sweeps/1")
+    assert "The cluster hpc has no daemon" in viewer.words("/sweeps/1", "summary")

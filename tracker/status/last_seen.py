@@ -1,6 +1,6 @@
 """This module says which jobs' states may be out of date, because their cluster is not polled."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
@@ -10,7 +10,7 @@ from tracker.core.job import JobSnapshot
 from tracker.core.public import Job, run_time
 from tracker.core.states import State
 from tracker.status import workers
-from tracker.store import components, leases
+from tracker.store import components, leases, sweep_tasks
 
 _WITH_SCHEDULER = frozenset[str]({State.SUBMITTED, State.HELD, State.RUNNING})
 
@@ -46,6 +46,16 @@ class LastSeen:
     def of_some(self, cluster: str, states: Iterable[str]) -> datetime | None:
         """Return the same for jobs of one cluster that are in these states."""
         return None if _WITH_SCHEDULER.isdisjoint(states) else self.by_cluster.get(cluster)
+
+    def of_sweeps(self, context: Context, sweep_ids: Sequence[int]) -> dict[int, datetime]:
+        """Return the earliest such time for each sweep that has one, on whichever cluster."""
+        with context.database.read() as connection:
+            live = sweep_tasks.live_states(connection, sweep_ids, self.by_cluster)
+        earliest: dict[int, datetime] = {}
+        for sweep_id, cluster, state in live:
+            if seen := self.of_some(cluster, [state]):
+                earliest[sweep_id] = min(seen, earliest.get(sweep_id, seen))
+        return earliest
 
     def run_time(self, job: Job) -> timedelta | None:
         """Return how long the job is known to have run. For a lost job, that is not known."""

@@ -93,10 +93,14 @@ def _outlook(
     if not (waiting or states[State.RUNNING]):
         return "The rest is on hold." if held else None
     now = context.now()
-    if seen := LastSeen.read(context).by_cluster.get(first.cluster):
+    unseen = LastSeen.read(context).by_cluster
+    with context.database.read() as connection:
+        live = sweep_tasks.live_states(connection, [first.sweep_id], unseen)
+    if live:
+        seen, cluster = min((unseen[cluster], cluster) for _, cluster, _ in live)
         return (
             f"These states were last seen {format_duration(now - seen)} ago. "
-            f"The cluster {first.cluster} has no daemon, or does not answer."
+            f"The cluster {cluster} has no daemon, or does not answer."
         )
     times = [
         t.run_seconds for t in tasks if t.state == State.FINISHED and t.run_seconds is not None

@@ -1,7 +1,7 @@
 """Reads the little that the page of a sweep needs of each of its jobs, which may be many."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -55,6 +55,19 @@ def parameters(connection: sa.Connection, sweep_id: int) -> dict[int, dict[str, 
     texts = dict(connection.execute(query).all())
     # One document is parsed much faster than many, and its objects share their names.
     return dict(zip(texts, json.loads(f"[{','.join(texts.values())}]"), strict=True))
+
+
+def live_states(
+    connection: sa.Connection, sweep_ids: Sequence[int], clusters: Collection[str]
+) -> list[tuple[int, str, State]]:
+    """Return each sweep, cluster and state for which there is a live job on these clusters."""
+    query = select(StoredJob.sweep_id, StoredJob.cluster, StoredJob.state).where(
+        col(StoredJob.sweep_id).in_(sweep_ids),
+        col(StoredJob.cluster).in_(list(clusters)),
+        col(StoredJob.state).in_([state for state in State if not state.ended]),
+    )
+    rows = connection.execute(query.distinct()) if sweep_ids and clusters else ()
+    return [(row.sweep_id, row.cluster, row.state) for row in rows]
 
 
 def starts_of_the_running(connection: sa.Connection, sweep_id: int) -> list[datetime]:

@@ -59,12 +59,19 @@ class Views:
             problems["sweep"] = f"sweep: {error}"
         status = HTTPStatus.BAD_REQUEST if problems else HTTPStatus.OK
         whole, stuck = self._summary()
+        seen = LastSeen.read(self.context)
+        mixed = [
+            id_
+            for id_, row in rows.items()
+            if isinstance(row, SweepCounts) and row.cluster.endswith("*")
+        ]
         text = render_template(
             "overview.html",
             summary=whole,
             stuck=stuck,
             chart=self._charts[query.span](),
-            seen=LastSeen.read(self.context),
+            seen=seen,
+            seen_across_clusters=seen.of_sweeps(self.context, mixed),
             query=query,
             problems=problems,
             page=page,
@@ -90,7 +97,7 @@ class Views:
             "sweep.html",
             sweep=sweep,
             stuck=self._summary()[1],
-            seen=LastSeen.read(self.context),
+            last_seen=LastSeen.read(self.context).of_sweeps(self.context, [sweep.id]).get(sweep.id),
             web=self.context.config.web,
             grid=sweep_charts.grid(sweep.tasks),
             plots=sweep_charts.plots(sweep.tasks),
