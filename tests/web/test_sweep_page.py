@@ -120,3 +120,12 @@ def test_a_sweep_is_marked_as_last_seen_whichever_of_its_clusters_is_silent(rig,
     assert "last seen 1h ago" in viewer.words("/", "jobs")
     assert "when last seen" in viewer.title("/sweeps/1")
     assert "The cluster hpc has no daemon" in viewer.words("/sweeps/1", "summary")
+
+
+def test_a_sweep_that_was_cancelled_for_a_dependency_has_the_next_command(rig, viewer):
+    rig.running()
+    rig.submit(after_ok=[1], array="1-2")
+    rig.slurm.end("FAILED", exit_code=1 << 8)
+    rig.poll(300)
+    rig.poll()
+    assert "rerun 1 Copy" in viewer.words("/sweeps/2", "failures")

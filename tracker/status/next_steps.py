@@ -31,13 +31,17 @@ def options_after_limit(advice: Sequence[Advice]) -> Sequence[str]:
 def of_job(context: Context, job: Job, advice: Sequence[Advice]) -> Iterator[NextStep]:
     """Yield the steps for a job that failed, or was cancelled because another one did."""
     if job.state is State.CANCELLED and job.reason is Reason.DEPENDENCY:
-        if first := _first_of_the_chain(context, job):
-            purpose = f"To run job {first.id} again, and then this one"
-            yield step(context, purpose, "rerun", first.id)
+        yield from after_a_dependency(context, job, "this one")
     elif job.state is State.FAILED:
         yield from _to_see_why(context, job)
         if can_be_rerun(context, job):
             yield step(context, "To run it again", "rerun", job.id, *options_after_limit(advice))
+
+
+def after_a_dependency(context: Context, job: Job, subject: str) -> Iterator[NextStep]:
+    """Yield the step for a job that was cancelled for a dependency. `subject` is its name there."""
+    if first := _first_of_the_chain(context, job):
+        yield step(context, f"To run job {first.id} again, and then {subject}", "rerun", first.id)
 
 
 def _to_see_why(context: Context, job: Job) -> Iterator[NextStep]:

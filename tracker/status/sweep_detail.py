@@ -71,6 +71,10 @@ def sweep_detail(context: Context, sweep_id: int) -> SweepDetail:
     redaction.hide_secrets_among(parameters.values())
     states, names = Counter(task.state for task in tasks), [task.name for task in tasks]
     advice = usage.advice(context, JobFilter(sweep=(str(sweep_id),)))
+    causes = list(_causes(context, tasks, parameters))
+    steps = list(_next_steps(context, first, advice)) if states[State.FAILED] else []
+    if not steps and (cut := [it.first for it in causes if it.first.reason is Reason.DEPENDENCY]):
+        steps += next_steps.after_a_dependency(context, cut[0], "the jobs that need it")
     return SweepDetail(
         id=sweep_id,
         name=name or common_start(min(names), max(names)),
@@ -79,9 +83,9 @@ def sweep_detail(context: Context, sweep_id: int) -> SweepDetail:
         parameters=parameters,
         states=states,
         outlook=_outlook(context, first, tasks, states),
-        causes=list(_causes(context, tasks, parameters)),
+        causes=causes,
         advice=advice,
-        next_steps=list(_next_steps(context, first, advice)) if states[State.FAILED] else [],
+        next_steps=steps,
     )
 
 
