@@ -124,3 +124,12 @@ def test_a_database_that_fails_is_named_only_in_the_log(rig, viewer, caplog):
         text = viewer.get(address, 503).text
         assert ("database cannot be read" in text, str(rig.database) in text) == (True, False)
     assert str(rig.database) in caplog.text
+
+
+def test_the_page_of_what_is_stuck_says_when_no_daemon_is_running(rig, viewer):
+    rig.running()
+    assert "Nothing is stuck" in viewer.words("/stuck")
+    with rig.database.write() as connection:
+        connection.exec_driver_sql("DELETE FROM tracker_leases")
+    assert "No daemon is running" in viewer.words("/stuck", "summary")
+    assert viewer.title("/stuck").startswith("No daemon")

@@ -112,8 +112,9 @@ class Views:
         return Response(_table_of(sweep).as_csv(), mimetype="text/csv", headers=headers)
 
     def stuck(self) -> str:
-        rows = self._summary()[1].rows
-        return render_template("stuck.html", part=Part.of(rows, request.args, _TABLE_ROWS))
+        whole, stuck = self._summary()
+        part = Part.of(stuck.rows, request.args, _TABLE_ROWS)
+        return render_template("stuck.html", part=part, daemons=whole.daemons)
 
     def metrics(self) -> Response:
         return Response(self._metrics(), content_type=metrics.CONTENT_TYPE)
