@@ -174,3 +174,11 @@ def test_the_end_of_the_log_is_shown_only_on_request_and_stays_text(rig, viewer)
     shown = viewer.words("/jobs/1", "output")
     assert shown.endswith("more characters] <b>\ufffd\\x00red 99%")
     assert ("first" in shown, len(shown) < 3000) == (False, True)
+
+
+def test_a_lone_backtick_in_a_message_stays_text(rig, viewer):
+    rig.slurm.fail("sbatch", "sbatch: error: Batch job submission failed: Invalid partition `big'")
+    rig.submit()
+    rig.poll()
+    opt_in(viewer, show_logs=True)
+    assert "Invalid partition `big'" in viewer.words("/jobs/1", "summary")

@@ -62,7 +62,7 @@ def qualifier(job: Job) -> str:
 
 def prose(sentence: str) -> Markup:
     """Escape a sentence for HTML. Mark the text between backticks as code, and link other jobs."""
-    pieces = enumerate(escape_controls(sentence).split("`"))
+    pieces = enumerate(re.split("`([^`]*)`", escape_controls(sentence)))
     return Markup().join(Markup("<code>%s</code>") % s if n % 2 else _linked(s) for n, s in pieces)
 
 
