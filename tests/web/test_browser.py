@@ -360,3 +360,14 @@ def test_a_phone_shows_indices_and_reasons_and_has_room_for_a_finger(rig, visit)
     for address in ("/?state=failed", "/jobs/1", "/sweeps/1"):
         page.goto(address)
         assert page.locator(outside_sentences).evaluate_all(small) == []
+
+
+def test_a_list_follows_the_sweep_in_its_filter_as_it_comes_and_goes(rig, visit):
+    page = visit("/?sweep=1")
+    rig.submit(name="grid", array="1-2")
+    refresh(rig, page)
+    expect(names(page)).to_have_count(2)
+    with rig.database.write() as connection:
+        connection.exec_driver_sql("DELETE FROM tracker_jobs")
+    refresh(rig, page)
+    expect(page.get_by_role("alert")).to_contain_text("there is no job 1")

@@ -24,7 +24,9 @@ async function refresh() {
     return markStale("The server does not answer. Check that tracker serve is running, and any tunnel to it.");
   }
   const { status, page } = reply;
-  if (String(status) === document.body.dataset.status && page.querySelector("main")) {
+  // A list turns into a message beside its form, or back, when the sweep in its filter goes or comes.
+  const isStillTheList = [document, page].every((it) => it.getElementById("listing"));
+  if (isStillTheList || (String(status) === document.body.dataset.status && page.querySelector("main"))) {
     show(page);
   } else if (document.querySelector(".problem") && status < 400) {
     location.reload();
