@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures as futures
 import os
+import sys
 import threading
 import traceback
 from contextlib import ExitStack
@@ -271,3 +272,14 @@ def test_jobs_do_not_share_an_output_in_silence(site):
             fixed.submit(neg, 1)
         numbered.map(neg, [1, 2])
         numbered.submit(neg, 1)
+
+
+def test_a_child_that_the_function_forks_records_nothing(site):
+    def fork(leave):
+        if not (child := os.fork()):
+            return leave()
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    with site.api.executor() as pool:
+        ways = [lambda: sys.exit(7), lambda: "returned", lambda: 1 / 0]
+        assert list(pool.map(fork, ways, chunksize=3)) == [7, 0, 1]

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import fake_lsf, ssh
 from tests.support.backends.lsf import Lsf
+from tests.support.fake_gitlab import VARIABLES, FakeGitLab, install_runner
 from tests.support.site import Site, eventually
 
 QUICK = {"poll_interval": "0.2s", "min_query_interval": "0s", "max_requests_per_minute": 10**4}
@@ -205,3 +206,17 @@ def test_an_array_runs_over_ssh(request, tmp_path, ssh_sandbox):
             assert site.run("logs", 2).stdout == "2\n"
         finally:
             site.run("connect", "--close")
+
+
+def test_runners_for_ci_jobs_need_nothing_of_slurms(site, lsf):
+    with FakeGitLab() as gitlab:
+        runner_dir = install_runner(site.folder / "runner")
+        settings = gitlab.settings(runner_dir, poll_interval="0.5s", requests_per_minute=60_000)
+        site.configure(settings=settings, hpc=lsf.settings | QUICK | {"commands": lsf.commands})
+        site.env |= VARIABLES
+        ci_jobs = [gitlab.queue("passes", 'test -n "$LSB_JOBID"'), gitlab.queue("fails", "exit 3")]
+        site.start("run")
+        eventually(lambda: [job["status"] for job in ci_jobs] == ["success", "failed"], timeout=90)
+        site.api.wait(site.api.list(), timeout="2m")
+        ends = {job.name: job.state for job in site.api.list()}
+        assert ends == {"passes": "finished", "fails": "failed"}

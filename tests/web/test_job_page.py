@@ -182,3 +182,11 @@ def test_a_lone_backtick_in_a_message_stays_text(rig, viewer):
     rig.poll()
     opt_in(viewer, show_logs=True)
     assert "Invalid partition `big'" in viewer.words("/jobs/1", "summary")
+
+
+def test_a_job_on_a_cluster_that_has_left_the_settings_says_so(rig, viewer):
+    rig.running()
+    with rig.database.write() as connection:
+        connection.exec_driver_sql("UPDATE tracker_jobs SET cluster = 'gone'")
+    summary = viewer.words("/jobs/1", "summary")
+    assert ("gone is not in the settings" in summary, "No daemon" in summary) == (True, False)

@@ -186,14 +186,16 @@ def prepare(directory: str, about: "dict[str, Any]", task: int) -> "tuple[Any, A
 
 def call(function: Any, arguments: Any, results: Results, pickler: Any) -> None:
     """Make one call and record its value or its exception, or raise `ProblemError`."""
-    args, kwargs = arguments
+    (args, kwargs), own_id = arguments, os.getpid()
     try:
         value = function(*args, **kwargs)
     except KeyboardInterrupt:
         raise
-    except SystemExit as error:  # Raised again in the program, this would end it without a word.
-        raise ProblemError(f"the function called sys.exit({error.code!r})") from None
     except BaseException as error:
+        if os.getpid() != own_id:  # The function has forked, and only the parent has its outcome.
+            raise
+        if isinstance(error, SystemExit):  # This would end the program without a word.
+            raise ProblemError(f"the function called sys.exit({error.code!r})") from None
         text, pickled = describe(error), io.BytesIO()
         try:
             pickler(pickled).dump(error)
@@ -204,6 +206,8 @@ def call(function: Any, arguments: Any, results: Results, pickler: Any) -> None:
         print(text, file=sys.stderr)
         results.add(RAISED, (text, pickled.getvalue()))
         return
+    if os.getpid() != own_id:
+        sys.exit()
     try:
         results.add(RETURNED, value, pickler)
     except Exception as error:

@@ -102,7 +102,9 @@ def why(
         lines.append(
             f"The cluster {job.cluster} is {health.word}{_end_sentence(redact(health.error))}"
         )
-    if mention_daemon and not attended and (job.stage or not job.state.ended):
+    if job.cluster not in context.clusters and not job.state.ended:
+        lines.append(f"The cluster {job.cluster} is not in the settings; see `tracker stuck`.")
+    elif mention_daemon and not attended and (job.stage or not job.state.ended):
         lines.append(f"No daemon is running for {job.cluster}; {_START_A_DAEMON}.")
     return lines
 
