@@ -38,7 +38,7 @@ def growth(measured: Sequence[Figure]) -> str:
             f"{small.megabytes:.0f} MB, {large.megabytes:.0f} MB",
         )
         for small, large in ((sizes[0], sizes[-1]) for sizes in _pairs(measured))
-        if small.megabytes and large.megabytes
+        if small.megabytes and large.megabytes and small is not large
     )
     return _table(("Work", "Sizes", "Times", "Growth", "Peak memory"), rows)
 
