@@ -19,11 +19,16 @@ from tracker import Tracker
 
 _MAP = Work("Small calls by `map`, until the last result", "submitit", Target(1, 1_000))
 _CALL = Work("Single calls, mean time until the result", "submitit", Target(1, 7))
+_AT_ONCE = 16
+"""With many more jobs starting at once on a small machine, Slurm fails to launch some."""
 
 
 def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
     site, folder = Site.new(directory), directory / "submitit"
-    with start_sandbox("slurm"), Tracker.open(site.settings) as tracker:
+    with (
+        start_sandbox("slurm", SLURM_SANDBOX_CPUS=str(_AT_ONCE)),
+        Tracker.open(site.settings) as tracker,
+    ):
 
         def our_call() -> list[int]:
             with tracker.executor() as pool:

@@ -25,6 +25,7 @@ from tracker.core.units import format_duration
 from tracker.daemon import waiting
 from tracker.logs.growing_logs import GrowingLogs
 from tracker.status import explain, job_warnings, notifiers
+from tracker.status.obstacles import ObstacleWatch
 
 _MAX_LINES = 10
 
@@ -58,10 +59,13 @@ def watch(
             named = patience.retry(lambda: session.tracker.get(jobs))
             ids = list(dict.fromkeys(job.id for job in named))
             faults = transfer_news.FaultWatch(session.context)
+            obstacles = ObstacleWatch(session.context)
 
             def progress(jobs: Sequence[Job]) -> None:
                 display(jobs)
                 faults.tell(jobs)
+                for warning in obstacles.news(jobs):
+                    say(f"Warning: {warning}.")
 
             ended = waiting.wait(session.context, ids, patience, progress)
     except _SignalledError:

@@ -21,6 +21,7 @@ from tracker.functions import endings
 from tracker.functions.future import FollowedJob
 from tracker.operations.control import request_action
 from tracker.operations.rerun import rerun
+from tracker.status.obstacles import ObstacleWatch
 from tracker.store.database import DatabaseError
 
 _LOOK_AGAIN_SECONDS = 0.5
@@ -46,6 +47,7 @@ class Watcher:
         self._is_closed = False
         self._pid = os.getpid()
         self._next_late_look = 0.0
+        self._obstacles = ObstacleWatch(context)
 
     def require_open(self) -> None:
         if self._is_closed:
@@ -172,6 +174,8 @@ class Watcher:
             ]
         for followed, job in seen:
             followed.job = job
+        for warning in self._obstacles.news([job for it, job in seen if not it.is_unwanted]):
+            warnings.warn(warning, stacklevel=1)
         live = [it.job for it, job in seen if it.is_unwanted and not job.state.ended]
         self._cancel([job for job in live if job.wish is not Action.CANCEL])
         self._end(self._without_reruns([it for it, job in seen if waiting.is_over(job)]))
