@@ -16,7 +16,7 @@ from tests.support import fork_server, sandboxes, selection
 from tests.support.fake_hook import FakeHook
 from tests.support.rig import START, Rig, call_slurm_in_process
 from tests.support.site import Site
-from tracker.store import schema
+from tracker.store import leases, schema
 from tracker.store.database import Database
 from tracker.system import file_processes, plugins, signals
 from tracker.system.processes import collect_garbage_less_often
@@ -236,6 +236,12 @@ def rig(tmp_path, database_setting, sqlite_template, caplog, request):
     rig.context.close()
     crashes = [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
     assert not crashes, "the duties carry on after a crash, but no test should cause one"
+
+
+@pytest.fixture
+def lasting_leases(monkeypatch):
+    """Keep a rig's leases in force. Nothing renews them, and they expire by the real clock."""
+    monkeypatch.setattr(leases, "TERM_SECONDS", 86400)
 
 
 @pytest.fixture

@@ -282,7 +282,7 @@ def test_an_example_of_serve(installation, line):
     url = server.stderr.readline().removeprefix("Serving on ").strip()
     with requests.Session() as session:
         session.trust_env = False  # The request must not go through a proxy.
-        assert 'href="/jobs/2">second<' in session.get(url, timeout=60).text
+        assert 'href="/jobs/2" title="second"' in session.get(url, timeout=60).text
     server.send_signal(signal.SIGTERM)
     assert server.wait() == 0
 

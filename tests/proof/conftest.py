@@ -36,7 +36,7 @@ def empty_database(world_engine, sqlite_template, request):
 
 
 @pytest.fixture
-def new_world(tmp_path, empty_database, caplog):
+def new_world(tmp_path, empty_database, lasting_leases, caplog):
     numbers = itertools.count()
 
     @contextmanager

@@ -170,6 +170,7 @@ class Simulation(RuleBasedStateMachine):
         if self.cluster.free_ids:
             # Any sooner, it could be our job with its comment replaced, on a clock that is ahead.
             self.world.rig.advance(CLOCK_SKEW.total_seconds() + 1)
+            self.cluster.catch_up()  # No accounting lags by that much.
             native_id = self.cluster.free_ids.pop()
             self.cluster.add(native_id)
             self.cluster.start(native_id)
