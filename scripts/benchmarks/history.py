@@ -14,6 +14,7 @@ from benchmarks.recording import END, Recording
 from benchmarks.sites import Site, count, open_session
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Reason
+from tracker.core.usage import Usage
 from tracker.schedulers.slurm.records import SEPARATOR
 
 _SPLIT = "splitting it into a dict"
@@ -60,8 +61,10 @@ def _make_site(
 ) -> Site:
     """Make a site whose live jobs are stored as `stored_as`, while squeue shows them running."""
     running, failures = recording.record, ended // 5
-    finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
-    failed = running._replace(phase=Phase.FAILED, reason=Reason.EXIT_CODE, exit_code=1)
+    # With its figures, no command has to ask accounting about an ended job.
+    measured = running._replace(usage=Usage(run_seconds=60, cpu_seconds=55, max_rss_bytes=2**30))
+    finished = measured._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)
+    failed = measured._replace(phase=Phase.FAILED, reason=Reason.EXIT_CODE, exit_code=1)
     with Site.new(directory).open() as context:
         fill(context, failures, running, failed)
         fill(context, ended - failures, running, finished)
