@@ -16,12 +16,11 @@ from tracker.cli.resource_options import resource_options
 from tracker.cli.session import Session, count, deferring_signals, pass_session, say
 from tracker.core.arrays import as_ranges
 from tracker.core.errors import TrackerError
-from tracker.core.states import State
+from tracker.core.states import END_STATES, State
 
 if TYPE_CHECKING:
     from tracker.operations.rerun import Rerun
 
-_ENDED = tuple(state for state in State if state.ended)
 _RESOURCES = ("partition", "account", "nodes", "ntasks", "cpus", "gpus", "memory", "time")
 _NOT_RESOURCES = (
     *("--array", "--chdir", "--clusters", "--dependency", "--error", "--export", "--export-file"),
@@ -99,7 +98,7 @@ def rerun(
     options["env"] = job_list.parse_variables(env)
     if options["script"] and options["same_script"]:
         raise click.UsageError("Give either --script or --same-script.")
-    selected = job_selection.select_jobs(session, references, filters, _ENDED)
+    selected = job_selection.select_jobs(session, references, filters, END_STATES)
     if not selected:
         raise TrackerError("no job that has ended matches")
     found = session.tracker.get(selected)

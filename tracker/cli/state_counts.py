@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tracker.cli import output
 from tracker.cli.charts import shows_unicode
-from tracker.core.states import State
+from tracker.core.states import END_STATES, State
 
 _BAR_WIDTH = 10
 
@@ -26,7 +26,7 @@ def with_bar(counts: Counter[State]) -> Text:
     The bar is solid for the jobs that have ended. Rounding never hides a failure or a live job.
     """
     live = sum(number for state, number in counts.items() if not state.ended)
-    shares = {state: counts[state] for state in State if state.ended} | {State.PENDING: live}
+    shares = {state: counts[state] for state in END_STATES} | {State.PENDING: live}
     widths = {state: max(_BAR_WIDTH * n // counts.total(), 1) for state, n in shares.items() if n}
     widths[max(widths, key=shares.__getitem__)] += _BAR_WIDTH - sum(widths.values())
     solid, shade = "█░" if shows_unicode() else "#-"

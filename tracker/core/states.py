@@ -17,10 +17,10 @@ class State(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return self in _ENDED
+        return self in END_STATES
 
 
-_ENDED = frozenset({State.FINISHED, State.FAILED, State.CANCELLED})
+END_STATES = (State.FINISHED, State.FAILED, State.CANCELLED)
 
 
 class Reason(StrEnum):

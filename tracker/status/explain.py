@@ -24,7 +24,7 @@ _START_A_DAEMON = "start one with `tracker run --detach`"
 Redactor = Callable[[str | None], str | None]
 """A redactor returns what may be quoted of a message from a scheduler, service or command."""
 
-REASON_WORDS = {
+_REASON_WORDS = {
     Reason.HANDSHAKE: "about to be released",
     Reason.USER: "by a user",
     Reason.SCHEDULER: "by the scheduler",
@@ -50,6 +50,11 @@ _FAILURES: dict[Reason | None, str] = {
     Reason.CHECK_FAILED: "Its results are not as required",
     Reason.LOST: "Nobody knows whether it succeeded",
 }
+
+
+def reason_words(reason: str) -> str:
+    """Return a reason as the status page writes it."""
+    return _REASON_WORDS.get(Reason(reason), reason.replace("_", " "))
 
 
 def why(

@@ -22,10 +22,8 @@ class ObstacleWatch:
         for job in jobs:
             if job.wish or job.state not in (State.HELD, State.SUBMITTED):
                 continue
-            kind, topic = (
-                (job.cluster, job.detail, job.state, job.reason),
-                (job.sweep_id, job.state),
-            )
+            kind = (job.cluster, job.detail, job.state, job.reason)
+            topic = (job.sweep_id, job.state)
             if kind not in judged and topic not in self._told and len(self._told) < _MAX_TOLD:
                 judged.add(kind)
                 if sentence := self._describe(job):
@@ -33,10 +31,8 @@ class ObstacleWatch:
                     yield sentence
 
     def _describe(self, job: Job) -> str | None:
-        cluster, said = (
-            self._context.clusters.get(job.cluster),
-            f" ({job.detail})" * bool(job.detail),
-        )
+        cluster = self._context.clusters.get(job.cluster)
+        said = f" ({job.detail})" if job.detail else ""
         if job.state is State.HELD and job.reason is Reason.SCHEDULER:
             return (
                 f"job {job.id} is held by the scheduler{said}, so the wait lasts until someone "

@@ -88,7 +88,7 @@ def _notes(change: Transition, exit_code: int | None) -> Iterator[str]:
     if reason is Reason.EXIT_CODE and exit_code:
         yield f"exit code {exit_code}"
     elif reason and not (reason is Reason.USER and has_actor):
-        yield explain.REASON_WORDS.get(reason, reason.replace("_", " "))
+        yield explain.reason_words(reason)
     known = (change.to_state, reason, "queued", "failed", "completed")
     codes = (f"exit {exit_code or 0}", f"exit code {exit_code or 0}")
     parts = (change.detail or "").split("; ")

@@ -8,12 +8,10 @@ from itertools import pairwise
 import sqlalchemy as sa
 from sqlmodel import col, select
 
-from tracker.core.states import State
+from tracker.core.states import END_STATES, State
 from tracker.store.tables import (
     StoredJob,
 )
-
-_END_STATES = [state for state in State if state.ended]
 
 
 def indexed(*, ended: bool) -> sa.ColumnElement[bool]:
@@ -54,9 +52,9 @@ def ended_between(
 
 def _count_each_state(*conditions: sa.ColumnElement[bool]) -> Iterator[sa.ScalarSelect[int]]:
     """Yield a subquery for each end state. Counting ranges of an index is faster than GROUP BY."""
-    for state in _END_STATES:
+    for state in END_STATES:
         yield select(sa.func.count()).where(StoredJob.state == state, *conditions).scalar_subquery()
 
 
 def _by_state(counts: Sequence[int]) -> Counter[State]:
-    return Counter(dict(zip(_END_STATES, counts, strict=True)))
+    return Counter(dict(zip(END_STATES, counts, strict=True)))

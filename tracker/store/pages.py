@@ -16,7 +16,7 @@ from tracker.core.chunks import chunks
 from tracker.core.errors import InputError, JobNotFoundError
 from tracker.core.public import Job
 from tracker.core.request import JobFilter
-from tracker.core.states import State
+from tracker.core.states import END_STATES
 from tracker.store import counts, filters, queries, references, sweep_counts
 from tracker.store.columns import Id
 from tracker.store.database import is_sqlite
@@ -115,7 +115,7 @@ def _conditions(connection: sa.Connection, criteria: Criteria) -> Iterator[sa.Co
     if criteria.ended_since:  # The index of ended jobs finds these, and also judges their states.
         ended = select(_ID).where(
             col(StoredJob.cluster).in_(list(counts.clusters(connection, ended=True))),
-            col(StoredJob.state).in_(wanted.state or [state for state in State if state.ended]),
+            col(StoredJob.state).in_(wanted.state or END_STATES),
             col(StoredJob.ended_at) >= criteria.ended_since,
         )
         yield _ID.in_(ended.correlate(None))

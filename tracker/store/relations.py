@@ -6,12 +6,10 @@ import sqlalchemy as sa
 from sqlmodel import col, select
 
 from tracker.core.public import Job
-from tracker.core.states import State
+from tracker.core.states import END_STATES
 from tracker.store import counts, sweep_counts
 from tracker.store.sweep_counts import SweepCounts
 from tracker.store.tables import StoredDependency, StoredHistoryEntry, StoredJob
-
-_END_STATES = [state for state in State if state.ended]
 
 
 def needed(connection: sa.Connection, job_id: int, limit: int) -> list[Job | SweepCounts]:
@@ -34,8 +32,8 @@ def last_needed_to_end(
     query = select(StoredHistoryEntry.job_id).where(
         StoredDependency.job_id == job_id,
         StoredDependency.on_job_id == StoredHistoryEntry.job_id,
-        col(StoredHistoryEntry.to_state).in_(_END_STATES),
-        col(StoredHistoryEntry.from_state).not_in(_END_STATES),
+        col(StoredHistoryEntry.to_state).in_(END_STATES),
+        col(StoredHistoryEntry.from_state).not_in(END_STATES),
         recorded_at > after,
         recorded_at <= until,
     )
@@ -49,7 +47,7 @@ def last_in_group_to_end(
     ended_at = col(StoredJob.ended_at)
     query = select(StoredJob.id).where(
         col(StoredJob.cluster).in_(list(counts.clusters(connection, ended=True))),
-        col(StoredJob.state).in_(_END_STATES),
+        col(StoredJob.state).in_(END_STATES),
         ended_at > after,
         ended_at <= until,
         StoredJob.group_name == job.group_name,

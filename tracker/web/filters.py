@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from tracker.core.public import Job
-from tracker.core.states import Action, Reason, Stage, State
+from tracker.core.states import Action, Stage, State
 from tracker.core.text import escape_controls
 from tracker.core.units import count, format_bytes, format_duration
 from tracker.status import explain, job_links
@@ -46,10 +46,6 @@ def index(job: Job | JobName) -> str:
     return "" if job.array_index is None else f"[{job.array_index}]"
 
 
-def reason_words(reason: str) -> str:
-    return explain.REASON_WORDS.get(Reason(reason)) or spaced(reason)
-
-
 def qualifier(job: Job) -> str:
     """Return the words to show beside a job's state."""
     words = explain.qualifier(job)
@@ -57,7 +53,7 @@ def qualifier(job: Job) -> str:
         return "on hold"
     if words == Stage.WAITING:
         return "until its turn"
-    return reason_words(words) if words == job.reason else spaced(words)
+    return explain.reason_words(words) if words == job.reason else spaced(words)
 
 
 def prose(sentence: str) -> Markup:
@@ -81,7 +77,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
         function.__name__: function
         for function in (
             *(number, brief, duration, utc, spaced),
-            *(index, reason_words, qualifier, prose),
+            *(index, explain.reason_words, qualifier, prose),
         )
     },
 }

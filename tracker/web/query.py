@@ -1,7 +1,6 @@
 """This module reads the overview page's query string, and builds links that change it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Self
@@ -64,8 +63,10 @@ class Query:
         given = {name: list(dict.fromkeys(values)) for name, values in lists if values}
         problems: dict[str, str] = {}
         for name, values in given.items():
-            with _noting(problems, name):
+            try:
                 _check(name, values, now)
+            except InputError as error:
+                problems[name] = str(error)
         if all(name in given for name in _PLACE):
             problems["after"] = "give only one of before and after"
         typed = {name: values for name, values in given.items() if name in PARAMETERS}
@@ -111,14 +112,6 @@ class Query:
     def only(self, **filters: object) -> str:
         """Return the URL of a list with these filters in place of this view's."""
         return self.link(**dict.fromkeys((*_FILTERS, *_PLACE)) | filters)
-
-
-@contextmanager
-def _noting(problems: dict[str, str], name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        problems[name] = str(error)
 
 
 def _check(name: str, values: Sequence[str], now: datetime) -> None:

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
-from tracker.core.states import State
+from tracker.core.states import END_STATES, State
 from tracker.core.text import for_spreadsheet, numbers_first
 from tracker.core.validation import suggest
 from tracker.status.sweep_detail import SweepDetail
 from tracker.store.sweep_tasks import Task
 
 _PARAMETER = "param."
-_ENDED = [state for state in State if state.ended]
 
 
 class Column(NamedTuple):
@@ -104,7 +103,7 @@ def by_parameter(sweep: SweepDetail, name: str) -> Table:
         alike[sweep.parameters.get(task.id, {}).get(name)].append(task)
     figures = [
         Column("jobs", "Jobs", "number", lambda group: len(group.tasks)),
-        *(Column(state, state.capitalize(), "number", _counting(state)) for state in _ENDED),
+        *(Column(state, state.capitalize(), "number", _counting(state)) for state in END_STATES),
         Column("median_run_seconds", "Median run", "seconds", _summing_up(median, "run_seconds")),
         Column("max_run_seconds", "Longest run", "seconds", _summing_up(max, "run_seconds")),
         Column("max_rss_bytes", "Most memory", "bytes", _summing_up(max, "max_rss_bytes")),

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tracker.core.errors import InputError, ServiceError
 from tracker.core.notifications import Notification
-from tracker.core.states import State
+from tracker.core.states import END_STATES
 from tracker.core.validation import SecretFile
 from tracker.reporters.base import Delivery, JobFacts, Reporter
 from tracker.reporters.messages import JobFilters
@@ -20,7 +20,7 @@ from tracker.reporters.notify import apprise_client
 from tracker.reporters.notify.apprise_client import AppriseClient
 from tracker.system import credentials
 
-_ENDS = tuple(state.value for state in State if state.ended)
+_ENDS = tuple(state.value for state in END_STATES)
 _ONE_OR_MORE = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 _URL_SETTINGS = ("url", "url_env", "url_file")
 _TEST = Notification(
