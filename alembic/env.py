@@ -10,7 +10,7 @@ from tracker import config
 from tracker.core.errors import TrackerError
 from tracker.store import schema
 from tracker.store.database import Database
-from tracker.store.tables import Table
+from tracker.store.indexes import METADATA
 
 
 def is_ours(name: str | None, kind: str, _parents: object) -> bool:
@@ -21,7 +21,7 @@ def is_ours(name: str | None, kind: str, _parents: object) -> bool:
 def run_revisions(connection: sa.Connection) -> None:
     context.configure(
         connection=connection,
-        target_metadata=Table.metadata,
+        target_metadata=METADATA,
         include_name=is_ours,
         render_as_batch=True,
         transactional_ddl=True,

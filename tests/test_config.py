@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from tracker import config
+from tracker.context import Components
 from tracker.core.errors import InputError
 from tracker.schedulers import registry
 
@@ -16,7 +17,7 @@ def load(tmp_path):
         file.parent.mkdir(exist_ok=True)
         file.write_bytes(text.encode() if isinstance(text, str) else text)
         loaded = config.load(file)
-        return loaded, registry.clusters(loaded)
+        return loaded, Components(loaded).checked().clusters
 
     return load
 

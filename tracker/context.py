@@ -1,5 +1,7 @@
 """This module opens what the tracker works with: the settings, the database and the components."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -7,27 +9,26 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from tracker.config import Config
 from tracker.core.errors import InputError
-from tracker.core.job import JobSnapshot
-from tracker.core.settings_problem import SettingsProblem
-from tracker.hosts.base import Host
-from tracker.hosts.local import LocalHost
-from tracker.jobfiles.environments import Environments
-from tracker.jobfiles.wrapper import AttemptFiles
-from tracker.reporters import registry as reporter_registry
-from tracker.reporters.base import AnyReporter
-from tracker.schedulers import registry
-from tracker.schedulers.registry import Cluster
-from tracker.sources import registry as source_registry
-from tracker.sources.registry import AnySource
 from tracker.store import schema
-from tracker.store.database import Database
-from tracker.store.leases import Lease
 from tracker.system.files import describe, make_private_directory
 from tracker.system.processes import own_environment
+
+if TYPE_CHECKING:  # A command that only reads the database needs none of the plugins' modules.
+    from tracker.config import Config
+    from tracker.core.job import JobSnapshot
+    from tracker.core.on_demand import OnDemand
+    from tracker.core.settings_problem import SettingsProblem
+    from tracker.hosts.base import Host
+    from tracker.jobfiles.environments import Environments
+    from tracker.jobfiles.wrapper import AttemptFiles
+    from tracker.reporters.base import AnyReporter
+    from tracker.schedulers.registry import Cluster
+    from tracker.sources.registry import AnySource
+    from tracker.store.database import Database
+    from tracker.store.leases import Lease
 
 _OWN_FILE_PREFIXES = (
     "tracker.db",
@@ -42,11 +43,57 @@ _OWN_FILE_PREFIXES = (
     "scripts",
     "ssh",
 )
-Components = tuple[Mapping[str, Cluster], Mapping[str, AnySource], Mapping[str, AnyReporter]]
 
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
+
+
+class Components:
+    """The clusters, sources and reporters that the settings name. None of them is contacted.
+
+    Each is built when it is first used, which raises `InputError` if its settings are invalid.
+    """
+
+    def __init__(self, config: Config, now: Callable[[], datetime] = utc_now) -> None:
+        self._config, self._now = config, now
+
+    def checked(self) -> Self:
+        """Build all that the settings name now, so that any mistake in them is found now."""
+        _ = [self.clusters[name] for name in self._config.clusters], self.reporters
+        return self
+
+    @cached_property
+    def clusters(self) -> OnDemand[Cluster]:
+        from tracker.schedulers import registry
+
+        return registry.clusters(self._config)
+
+    @cached_property
+    def sources(self) -> Mapping[str, AnySource]:
+        if not self._config.sources:
+            return {}
+        from tracker.sources import registry
+
+        return registry.sources(self._config, self.clusters, self._now)
+
+    @cached_property
+    def reporters(self) -> Mapping[str, AnyReporter]:
+        """Return the reporters in the settings, and those that the sources bring with them."""
+        named: dict[str, AnyReporter] = {}
+        if self._config.reporters:
+            from tracker.reporters import registry
+
+            named = registry.reporters(self._config, self.clusters, self._now)
+        own = (it for source in self.sources.values() for it in source.own_reporters(named))
+        return named | {reporter.name: reporter for reporter in own}
+
+    def close(self) -> None:
+        """Close those that have been built."""
+        for reporter in self.reporters.values() if "reporters" in vars(self) else ():
+            reporter.close()
+        for cluster in list(self.clusters.made.values()) if "clusters" in vars(self) else ():
+            cluster.host.close()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +102,7 @@ class Context:
 
     config: Config
     database: Database
-    clusters: Mapping[str, Cluster]
-    sources: Mapping[str, AnySource]
-    reporters: Mapping[str, AnyReporter]
+    components: Components
     now: Callable[[], datetime]
     is_outdated: Callable[[], bool] = lambda: False
     """This reads the settings file, and returns whether newer settings replace these.
@@ -71,11 +116,30 @@ class Context:
     """This is the `tracker` command that is being run, if any, with its secrets hidden."""
 
     @classmethod
-    def open(cls, config: Config, now: Callable[[], datetime] = utc_now) -> Self:
-        """Build the components, create the state folder if necessary, and open the database."""
-        components = connections(config, now)  # Find bad settings before creating anything.
+    def open(
+        cls, config: Config, now: Callable[[], datetime] = utc_now, *, is_checked: bool = False
+    ) -> Self:
+        """Check the components' settings, create the state folder, and open the database.
+
+        With `is_checked`, those settings are known to be good, so no component is built yet.
+        """
+        components = Components(config, now)
+        if not is_checked:
+            components.checked()  # Find bad settings before creating anything.
         prepare_state_dir(config.state_dir)
-        return cls(config, schema.open_current(config), *components, now)
+        return cls(config, schema.open_current(config), components, now)
+
+    @property
+    def clusters(self) -> Mapping[str, Cluster]:
+        return self.components.clusters
+
+    @property
+    def sources(self) -> Mapping[str, AnySource]:
+        return self.components.sources
+
+    @property
+    def reporters(self) -> Mapping[str, AnyReporter]:
+        return self.components.reporters
 
     @property
     def environment(self) -> dict[str, str]:
@@ -83,15 +147,8 @@ class Context:
         return self.config.without_secrets(own_environment())
 
     def close(self) -> None:
-        self.close_components()
+        self.components.close()
         self.database.close()
-
-    def close_components(self) -> None:
-        """Close all but the database, which contexts with newer settings go on using."""
-        for reporter in self.reporters.values():
-            reporter.close()
-        for cluster in self.clusters.values():
-            cluster.host.close()
 
     def max_active(self, group: str) -> int | None:
         """Return the lowest cap that the settings put on a group, in its table or a source's."""
@@ -100,11 +157,15 @@ class Context:
 
     def host_of(self, cluster: str) -> Host:
         """Return a cluster's host, or this machine if the cluster is not in the settings."""
+        from tracker.hosts.local import LocalHost
+
         found = self.clusters.get(cluster)
         return found.host if found else LocalHost(self.config.state_dir)
 
     def files(self, job: JobSnapshot) -> AttemptFiles:
         """Return the paths of the files of the job's latest attempt."""
+        from tracker.jobfiles.wrapper import AttemptFiles
+
         token = job.latest.token if job.latest else ""
         return AttemptFiles(self.host_of(job.cluster), job.id, token, job.array_id, job.array_index)
 
@@ -120,22 +181,9 @@ class ClusterSession:
 
     @cached_property
     def environments(self) -> Environments:
+        from tracker.jobfiles.environments import Environments
+
         return Environments(self.cluster.host)
-
-
-def connections(config: Config, now: Callable[[], datetime] = utc_now) -> Components:
-    """Build the clusters, sources and reporters that the settings name, without contacting them.
-
-    Raise `InputError` if their settings are invalid.
-    """
-    clusters = registry.clusters(config)
-    schedulers = {name: cluster.settings.scheduler for name, cluster in clusters.items()}
-    reporters = reporter_registry.reporters(config, schedulers, now)
-    sources = source_registry.sources(config, clusters, now)
-    own_reporters = {
-        r.name: r for source in sources.values() for r in source.own_reporters(reporters)
-    }
-    return clusters, sources, reporters | own_reporters
 
 
 def prepare_state_dir(state_dir: Path) -> None:

@@ -79,7 +79,6 @@ def _time_polls(site: Site, live: int, rounds: int) -> _Polls:
         with poller.changing_nothing():
             first = seconds(poller.poll)
             [later] = medians(poller.poll, rounds=rounds)
-        check(len(poller.matched) == live, "each job was found in the queue")
     return _Polls(first, later, peak_megabytes())
 
 

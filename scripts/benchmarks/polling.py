@@ -9,7 +9,6 @@ import sqlalchemy as sa
 
 from benchmarks.measuring import check
 from tracker.context import ClusterSession
-from tracker.engine.poll import Match
 from tracker.engine.reconcile import cancel_orphans, reconcile
 from tracker.store.tables import JOBS
 from tracker.system.shell import Result
@@ -18,16 +17,17 @@ from tracker.system.shell import Result
 class Poller:
     def __init__(self, session: ClusterSession) -> None:
         self._session = session
-        self.matched: dict[int, Match] = {}
+        self.jobs_read = 0
+        """The last poll read this many jobs whole."""
         self._run = session.cluster.host.run
         self._commands: list[tuple[Sequence[str], dict[str, Any]]] = []
 
     def poll(self) -> None:
         self._commands.clear()
         with mock.patch.object(self._session.cluster.host, "run", self._record_command):
-            poll = reconcile(self._session, self.matched)
+            poll = reconcile(self._session)
             cancel_orphans(self._session, poll)
-        self.matched = poll.matched
+        self.jobs_read = len(poll.answered)
         check(not poll.errors, f"the poll was good ({poll.errors})")
         check(len(self._commands) == 1, "a poll runs one command")
 
@@ -55,4 +55,8 @@ class Poller:
 
     def _count_writes(self) -> int:
         with self._session.context.database.read() as connection:
-            return int(connection.scalar(sa.select(sa.func.sum(JOBS.c.version))))
+            return int(
+                connection.scalar(
+                    sa.select(sa.func.sum(JOBS.c.version + JOBS.c.record_digest % 1000))
+                )
+            )

@@ -13,6 +13,7 @@ from benchmarks.sites import Site
 from sandboxes import output_of, start_sandbox
 from tracker import Tracker
 from tracker.schedulers.slurm import records
+from tracker.schedulers.slurm.queue import Queue
 
 END = "\x1e"
 
@@ -36,7 +37,7 @@ class Recording:
                 wait_until("a job runs", lambda: "RUNNING" in output_of("squeue", "--format=%T"))
             form = f"--Format={records.queue_format(END)}"
             self._row = output_of("squeue", "--noheader", form, SLURM_TIME_FORMAT="%s")
-        [self.record] = records.Queue(str(os.getuid()), named_realm=False).read(self._row, END)
+        [self.record] = Queue(self._row.encode(), END, str(os.getuid()), named_realm=False)
 
     def write_queue(self, file: Path, ids: Iterable[int]) -> str:
         """Write squeue's output for the jobs, and return the setting that makes a cluster use it.

@@ -104,3 +104,22 @@ def test_help_does_not_import_the_heavy_libraries():
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert " click\n" in imports
     assert not re.search("sqlalchemy|flask|pydantic|apscheduler|rich", imports)
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize(
+    ("command", "also_unneeded"),
+    [
+        ("submit -- true", "transitions"),
+        ("list", "transitions|tracker.schedulers"),
+        ("stats", "transitions|tracker.schedulers"),
+        ("show 1", "tracker.api"),
+        ("logs 1", "tracker.api"),
+    ],
+)
+def test_storing_or_reading_a_job_imports_only_what_it_needs(site, command, also_unneeded):
+    site.run("submit", "--wait", "--", "true")
+    done = site.run(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    unneeded = "alembic|requests|apscheduler|rich|sqlalchemy.dialects.postgresql|tracker.daemon"
+    assert " sqlmodel\n" in done.stderr
+    assert re.findall(rf" ({unneeded}|{also_unneeded})\n", done.stderr) == []

@@ -11,7 +11,7 @@ import pytest
 from rich.console import Console
 
 from tests.support.site import eventually
-from tracker.cli import output
+from tracker.cli import output, terminal
 from tracker.cli.main import tracker
 from tracker.system import spill
 
@@ -72,7 +72,8 @@ def test_a_limit_keeps_the_newest_jobs_in_order(site):
 
 @pytest.mark.parametrize("width", [30, 200])
 def test_a_table_that_is_printed_in_parts_looks_like_a_whole_one(capsys, monkeypatch, width):
-    monkeypatch.setattr(output, "console", partial(Console, width=width))
+    monkeypatch.setattr(terminal, "console", partial(Console, width=width))
+    monkeypatch.setattr(output, "is_for_a_terminal", lambda: True)
     rows = [(10**n, "two words " * (n % 5), "x" * (n % 7)) for n in range(9)]
     printed = []
     for batch in (2, 500):

@@ -11,7 +11,7 @@ from tests.support.manual import each, every, examples, the
 from tests.support.reader import QUICK
 from tests.support.site import ROOT
 from tracker import config
-from tracker.context import connections
+from tracker.context import Components
 from tracker.core.validation import validate
 from tracker.lifecycle.machine import diagram
 from tracker.sources.buildkite import tags
@@ -57,9 +57,9 @@ def test_settings_load(tmp_path, monkeypatch, example):
     text = "".join(part.text for part in parts[: parts.index(example) + 1])
     (tmp_path / "example.toml").write_text(text)
     settings = config.load("example.toml")
-    _, sources, reporters = connections(settings)
-    assert sources.keys() == settings.sources.keys()
-    assert reporters.keys() >= settings.reporters.keys()
+    components = Components(settings).checked()
+    assert components.sources.keys() == settings.sources.keys()
+    assert components.reporters.keys() >= settings.reporters.keys()
 
 
 def answers(rig, queries):

@@ -7,7 +7,13 @@ import pytest
 from tracker.engine.reconcile import reconcile
 from tracker.engine.send_actions import send_actions
 from tracker.engine.submit import submit_batch
+from tracker.engine.submit_pace import SubmitPace
 from tracker.store import jobs
+from tracker.store.tables import JOBS
+
+
+def rows_of_jobs(connection):
+    return connection.execute(JOBS.select()).all()
 
 
 def test_two_hundred_jobs_cost_a_few_commands_and_no_writes(rig):
@@ -20,9 +26,9 @@ def test_two_hundred_jobs_cost_a_few_commands_and_no_writes(rig):
         rig.poll()
         return [call[0] for call in rig.slurm["calls"][before:]]
 
-    stored = rig.read(jobs.with_scheduler, "hpc")
+    stored = rig.read(rows_of_jobs)
     assert commands_in_a_poll() == ["squeue"]
-    assert rig.read(jobs.with_scheduler, "hpc") == stored
+    assert rig.read(rows_of_jobs) == stored
 
     rig.ask("cancel", *ids[:100])
     assert commands_in_a_poll() == ["squeue", "scancel", "squeue"]
@@ -168,7 +174,7 @@ def test_an_outage_stops_all_of_them(rig, monkeypatch):
         "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
     )
     rig.slurm.fail("sbatch", timed_out, takes_effect=True)
-    submit_batch(rig.session, rig.now)
+    submit_batch(rig.session, rig.now, SubmitPace(rig.session.cluster))
     assert len(rig.slurm.calls("sbatch")) == 3
 
     rig.slurm.clear_faults()

@@ -12,11 +12,12 @@ from tracker import InputError
 from tracker.functions.calls import Arguments, Calls
 from tracker.functions.submission import Submitter
 from tracker.intake import job_list
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.intake.create import SOURCE, Intake
 from tracker.intake.parameter_table import ONE_EMPTY_ROW, with_grid
 from tracker.intake.sweep import Sweep
 from tracker.jobfiles import traces
+from tracker.store.prepared_jobs import PreparedJobs
 
 SHOW = '#!/bin/sh\nprintf "%s|" "$@" "$TRACKER_PARAM_x" "$OWN" "$SLURM_ARRAY_TASK_ID"\n'
 
@@ -26,7 +27,7 @@ def sweep(rig, *lists, **options):
     usual = {"workdir": str(rig.site.folder)}
     usual |= {} if "command" in options else {"script": str(script), "args": ["{x}"]}
     prepared = Sweep(intake, job_list.merge({}, usual | options), with_grid(ONE_EMPTY_ROW, lists))
-    return intake.store([prepared.prepare()]).ids
+    return intake.store(PreparedJobs(prepared.prepare())).ids
 
 
 def run_task(rig, job):

@@ -167,7 +167,7 @@ def test_a_restored_database_has_every_run_again_and_a_prune_removes_them(rig):
         rig.slurm.account(state, Start=start)
         rig.slurm.account_step(Start=start, rss=rss)
     backup.restore(rig.database)
-    restoring.catch_up(rig.context)
+    restoring.redo_since_backup(rig.context)
     collect(rig)
     assert rows(rig, "job_id", "run", "outcome", "max_rss_bytes") == [
         (job, 1, "requeued", 100),

@@ -15,7 +15,7 @@ import pytest
 from tests.support import ssh
 from tests.support.site import COMMAND, eventually, is_alive
 from tracker import config
-from tracker.context import connections
+from tracker.context import Components
 from tracker.core.errors import InputError
 from tracker.hosts.base import HostDownError, NotConnectedError
 from tracker.hosts.operations import Stat
@@ -205,4 +205,4 @@ def test_what_cannot_work_is_refused_with_the_settings(tmp_path, cluster, source
     source = source and f'[sources.s]\ncluster = "hpc"\n{source}'
     (tmp_path / "t.toml").write_text(f"[clusters.hpc]\nscheduler = {cluster}\n{source}")
     with pytest.raises(InputError, match=error):
-        connections(config.load(tmp_path / "t.toml"))
+        Components(config.load(tmp_path / "t.toml")).checked()

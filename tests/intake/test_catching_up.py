@@ -8,7 +8,9 @@ import pytest
 
 from tests.support.backups import Backup
 from tracker.engine.submit import submit_batch
-from tracker.intake.catching_up.run import catch_up, caught_up
+from tracker.engine.submit_pace import SubmitPace
+from tracker.intake.catching_up.check import catch_up, caught_up
+from tracker.intake.catching_up.run import redo_since_backup
 from tracker.operations.pause import pause, resume
 from tracker.operations.prune import prune
 from tracker.operations.restore import leave_to_its_release
@@ -23,7 +25,7 @@ on_sqlite_only = pytest.mark.parametrize("database_setting", ["sqlite"], indirec
 
 def restore(rig, backup):
     backup.restore(rig.database)
-    return catch_up(rig.context)
+    return redo_since_backup(rig.context)
 
 
 def restore_as_first_release(rig, backup):
@@ -31,7 +33,7 @@ def restore_as_first_release(rig, backup):
     backup.restore(rig.database)
     shutil.rmtree(rig.site.state / "journal")
     forget_the_position(rig)
-    return catch_up(rig.context)
+    return redo_since_backup(rig.context)
 
 
 def forget_the_position(rig):
@@ -158,7 +160,7 @@ def test_nothing_changes_before_the_database_has_caught_up(rig):
     rig.queued()
     backup.restore(rig.database)
     with pytest.raises(BehindError):
-        submit_batch(rig.session, rig.now)
+        submit_batch(rig.session, rig.now, SubmitPace(rig.session.cluster))
     assert rig.submit() == 3
     backup.restore(rig.database)
     rig.poll()
@@ -190,7 +192,7 @@ def test_the_wrappers_of_an_earlier_database_are_not_taken_for_evidence(rig):
     with rig.database.write() as connection:
         journal.begin_new(connection)
     rig.submit()
-    found = catch_up(rig.context, restored_over={})
+    found = redo_since_backup(rig.context, restored_over={})
     assert (found.changed, found.unknown) == (set(), set())
 
 
@@ -200,7 +202,7 @@ def test_a_crash_before_the_journal_is_written_lets_no_job_run_twice(rig, monkey
     backup = Backup(rig.database)
     with monkeypatch.context() as patch:
         patch.setattr(journal.Journal, "write", lambda *_: None)
-        submit_batch(rig.session, rig.now)
+        submit_batch(rig.session, rig.now, SubmitPace(rig.session.cluster))
     start(rig, job)
     assert is_as_before(rig, restore, backup)
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.backups import Backup
 from tracker.core.errors import InputError
 from tracker.engine import admit
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.logs import output_paths
 from tracker.operations.rerun import rerun
 from tracker.store import jobs, provenance, specs

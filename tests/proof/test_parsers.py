@@ -16,10 +16,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support import eessi, fake_pbs
+from tests.support.results import printed
 from tests.support.site import ROOT
 from tracker import config
 from tracker.clients import buildkite
-from tracker.context import connections
+from tracker.context import Components
 from tracker.core import units
 from tracker.core.arrays import Array
 from tracker.core.errors import InputError, RefusedError
@@ -50,8 +51,9 @@ from tracker.schedulers.pbs import records as pbs
 from tracker.schedulers.pbs import responses as pbs_answers
 from tracker.schedulers.slurm import listings, records
 from tracker.schedulers.slurm import responses as slurm_answers
+from tracker.schedulers.slurm.queue import Queue
 from tracker.sources.eessi import comment, job_files
-from tracker.system.shell import Result, _decode
+from tracker.system.shell import decode
 
 NASTY = [
     b"\0",
@@ -96,7 +98,7 @@ def parser(*samples, refuses=()):
 
 
 def said(content, status=0, stream="stdout"):
-    return Result("program", status, **{"stdout": "", "stderr": "", stream: _decode(content)})
+    return printed("program", status, **{"stdout": "", "stderr": "", stream: decode(content)})
 
 
 def as_file(content):
@@ -112,17 +114,17 @@ ACCOUNT += "10:00|9|cpu=4,gres/gpu=2|p|a|note|sbatch a.sh|\n"
 
 @parser(f"7_1|{RECORD}END\n8+0|{RECORD}END\n".replace("|", "\x1f"), refuses=QueryFailedError)
 def squeue(content):
-    records.Queue("0", named_realm=False).read(_decode(content), "END")
+    list(Queue(content, "END", "0", named_realm=False))
 
 
 @parser(f"7|{ACCOUNT}8_[1-3,7%2]|{ACCOUNT}".replace("|", "\x1f"), refuses=QueryFailedError)
 def sacct(content):
-    records.parse_accounting(_decode(content), "0")
+    records.parse_accounting(decode(content), "0")
 
 
 @parser(f"ada|a|/w|8_[1-3]|{ACCOUNT}ada|a|/w|8_4|{ACCOUNT}", refuses=QueryFailedError)
 def sacct_for_adoption(content):
-    listings.parse_accounting(_decode(content), "|", "0")
+    listings.parse_accounting(decode(content), "|", "0")
 
 
 @parser(
@@ -155,7 +157,7 @@ AD |= {
 
 @parser(json.dumps([AD, AD | {"JobStatus": 3}], indent=1), refuses=QueryFailedError)
 def condor_q(content):
-    for ad in ads.parse("condor_q", _decode(content)):
+    for ad in ads.parse("condor_q", decode(content)):
         ads.adoptable_job(ad, "me", in_queue=True)
 
 
@@ -238,7 +240,7 @@ BLOCK = "".join(
 
 @parser(f"JobID: 7\n{BLOCK}\n", refuses=QueryFailedError)
 def cobalt_qstat(content):
-    for row in FORM.rows(_decode(content)):
+    for row in FORM.rows(decode(content)):
         cobalt_listings.from_row(row, "me", "cobalt.log")
 
 
@@ -271,7 +273,7 @@ def exit_file(content):
 def job_script(content):
     script = Script.read(as_file(content))
     assert script.interpreter
-    for cluster in connections(config.load())[0].values():
+    for cluster in Components(config.load()).clusters.values():
         with suppress(InputError):
             cluster.interpret(Request(script="input", ntasks=2), script, {})
 
@@ -295,12 +297,12 @@ def from_file(content):
     refuses=InputError,
 )
 def settings_file(content):
-    connections(config.load(as_file(content)))
+    Components(config.load(as_file(content))).checked()
 
 
 @parser("1h30m", "2-12:00:30", "4.5GiB", "0-99:3,200%10", "%5j-%x\\%")
 def small_words(content):
-    text = _decode(content)
+    text = decode(content)
     for read in (units.parse_duration, units.parse_time_limit, units.parse_memory, Array.parse):
         with suppress(ValueError):
             read(text)
@@ -338,7 +340,7 @@ APP = "[github]\napp_id = 1\ninstallation_id = 2\nprivate_key = ~/k\n[job_manage
 )
 def eessi_app_cfg(content):
     Path("bot.toml").write_text(BOT + json.dumps(str(Path(as_file(content)).absolute())))
-    connections(config.load("bot.toml"))
+    Components(config.load("bot.toml")).checked()
 
 
 @parser("[PR]\nrepo = a/b\npr_number = 7\npr_comment_id = 77\n\n", refuses=InputError)

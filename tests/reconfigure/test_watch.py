@@ -13,6 +13,7 @@ from tracker.context import Context
 from tracker.daemon.pool import WorkerPool
 from tracker.engine.admit import admit
 from tracker.engine.submit import submit_batch
+from tracker.engine.submit_pace import SubmitPace
 from tracker.reconfigure import watch
 from tracker.reconfigure.watch import SettingsWatch
 from tracker.store import leases
@@ -35,7 +36,7 @@ def test_a_worker_that_was_already_running_leaves_newer_jobs_to_its_successor(ri
     grouped, plain = [rig.submit(group="solver") for _ in range(2)], rig.submit()
 
     admit(old, rig.admission_lease)
-    submit_batch(replace(rig.session, context=old), rig.now)
+    submit_batch(replace(rig.session, context=old), rig.now, SubmitPace(rig.session.cluster))
     assert [job.stage for job in rig.api.get(grouped)] == ["waiting", "waiting"]
     assert rig.attempts(plain) == []
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tracker import config
-from tracker.context import connections
+from tracker.context import Components
 from tracker.core.errors import InputError
 from tracker.operations import doctor
 from tracker.reporters.base import JobFacts
@@ -184,6 +184,6 @@ COCKPIT = URL | {"kind": "clustercockpit", "token_env": "TOKEN", "clusters": {"h
 def test_bad_settings_are_named_and_not_quoted(site, table, words):
     site.configure(settings={"reporters": {"it": table}}, here={"scheduler": "local"})
     with pytest.raises(InputError) as raised:
-        connections(config.load(site.config))
+        Components(config.load(site.config)).checked()
     assert words in str(raised.value)
     assert "s3cr3t" not in str(raised.value)

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.results import printed
 from tracker.core.records import Accepted, Phase, Rejected, SchedulerRecord, TryLater, Unclear
 from tracker.core.states import Reason
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.cobalt import records, responses
 from tracker.system.processes import user_name
-from tracker.system.shell import Result
 
 TOKEN = "0123456789abcdef0123_4"
 FORM = records.Form("JobName")
@@ -108,7 +108,7 @@ def test_anything_else_is_no_answer(text):
 )
 def test_an_id_is_found_among_remarks(stdout):
     warning = "WARNING: dependencies 3 do not match jobs currently in the queue\n"
-    assert responses.to_submission(Result("qsub", 0, stdout, warning)) == Accepted("12")
+    assert responses.to_submission(printed("qsub", 0, stdout, warning)) == Accepted("12")
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_an_id_is_found_among_remarks(stdout):
     ],
 )
 def test_the_servers_verdicts(stderr, answer):
-    assert responses.to_submission(Result("qsub", 1, "", stderr)) == answer
+    assert responses.to_submission(printed("qsub", 1, "", stderr)) == answer
 
 
 @pytest.mark.parametrize(
@@ -143,12 +143,12 @@ def test_the_servers_verdicts(stderr, answer):
     ],
 )
 def test_other_failures_to_submit(status, said, kind, flags):
-    assert responses.to_submission(Result("qsub", status, "", said)) == kind(said, *flags)
+    assert responses.to_submission(printed("qsub", status, "", said)) == kind(said, *flags)
 
 
 @pytest.mark.parametrize("stdout", ["", "Welcome\n", "12\n13\n"])
 def test_success_without_one_id_is_unclear(stdout):
-    assert isinstance(responses.to_submission(Result("qsub", 0, stdout, "")), Unclear)
+    assert isinstance(responses.to_submission(printed("qsub", 0, stdout, "")), Unclear)
 
 
 def test_a_hold_that_failed_is_read_from_the_text():
@@ -157,7 +157,7 @@ def test_a_hold_that_failed_is_read_from_the_text():
         "      job 2 is already active\n      job 3 already in state 'user hold'\n"
         "Placed user hold on jobs: \n      4\n      5 (pending)\n"
     )
-    result = Result("qhold", 0, said, "")
+    result = printed("qhold", 0, said, "")
     refusals = responses.to_action(result, list("12345"))
     assert {id_: refusal.message for id_, refusal in refusals.items()} == {
         "1": "job 1 not found",
@@ -167,5 +167,5 @@ def test_a_hold_that_failed_is_read_from_the_text():
 
 
 def test_an_outage_refuses_every_job():
-    result = Result("qdel", 1, "", "component error: Failed to connect to queue-manager")
+    result = printed("qdel", 1, "", "component error: Failed to connect to queue-manager")
     assert list(responses.to_action(result, ["1", "2"])) == ["1", "2"]

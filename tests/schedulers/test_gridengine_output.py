@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.support.results import printed
 from tracker.core.records import Accepted, Phase, Rejected, TryLater, Unclear
 from tracker.core.states import Reason
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.gridengine import accounting, listings, records, responses
 from tracker.schedulers.gridengine.settings import GridEngineSettings
-from tracker.system.shell import Result
 
 SITE = GridEngineSettings(scheduler="gridengine")
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -23,7 +23,7 @@ REFUSED = "error: commlib error: got select error (Connection refused)\n"
 
 
 def said(stdout="", stderr="", status=0):
-    return Result("q", status, stdout, stderr)
+    return printed("q", status, stdout, stderr)
 
 
 def block(time="Sun Mar  1 12:00:00 2026", **fields):

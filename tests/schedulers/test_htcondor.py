@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.results import printed
 from tests.support.site import ROOT
 from tracker.core.errors import InputError
 from tracker.core.records import Accepted, Phase, Rejected, TryLater, Unclear
@@ -16,7 +17,6 @@ from tracker.schedulers.base import AccountingQuery, QueryFailedError
 from tracker.schedulers.htcondor import ads, event_records, events, responses, submission
 from tracker.schedulers.htcondor.adapter import HTCondor
 from tracker.schedulers.htcondor.attributes import Attributes
-from tracker.system.shell import Result
 
 RAN = {"NumShadowStarts": 1, "JobCurrentStartDate": 100, "EnteredCurrentStatus": 160}
 LIMITED = RAN | {"LastJobStatus": 2, "RemoveReason": "'(a) || (b >= TrackerTimeLimit)' is TRUE"}
@@ -70,7 +70,7 @@ def test_a_shadow_that_only_reconnects_is_no_run(shadows, starts, dates, restart
 
 def test_an_id_that_a_submission_returns_can_be_acted_on_and_looked_up(tmp_path):
     largest = "2147483647.0"
-    accepted = responses.to_submission(Result("condor_submit", 0, f"{largest} - {largest}\n", ""))
+    accepted = responses.to_submission(printed("condor_submit", 0, f"{largest} - {largest}\n", ""))
     calls = tmp_path / "calls"
     command = ["/bin/sh", "-c", f'echo "$@" >>{calls}', "sh"]
     settings = HTCondor.Settings(
@@ -104,16 +104,16 @@ def test_what_is_not_a_list_of_ads_is_no_answer(text):
     ],
 )  # fmt: skip
 def test_the_answers_to_a_submission(status, stdout, stderr, kind):
-    assert type(responses.to_submission(Result("condor_submit", status, stdout, stderr))) is kind
+    assert type(responses.to_submission(printed("condor_submit", status, stdout, stderr))) is kind
 
 
 def test_an_action_is_judged_for_each_job():
-    said = Result("condor_rm", 0, "ActionResult = 1\njob_1_0 = 1\njob_2_0 = 2\njob_3_0 = 5\n", "")
+    said = printed("condor_rm", 0, "ActionResult = 1\njob_1_0 = 1\njob_2_0 = 2\njob_3_0 = 5\n", "")
     assert {k: v.final for k, v in responses.to_action(said, ["1.0", "2.0", "3.0"]).items()} == {
         "2.0": False,
         "3.0": True,
     }
-    assert responses.to_action(Result("condor_rm", 1, "", "condor_rm: (null)"), ["1.0"])
+    assert responses.to_action(printed("condor_rm", 1, "", "condor_rm: (null)"), ["1.0"])
 
 
 def asked(text, **options):

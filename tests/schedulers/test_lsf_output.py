@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.support.results import printed
 from tracker.core.records import Accepted, Phase, Rejected, TryLater, Unclear
 from tracker.hosts.base import User
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.lsf import bhist, bjobs, records, responses, values
-from tracker.system.shell import Result
 
 NOW = datetime(2027, 1, 2, 12, tzinfo=UTC)
 TOKEN = "0123456789abcdef0123"
@@ -19,7 +19,7 @@ DOWN = "LSF is down. Please wait ...\n"
 
 
 def said(stdout="", stderr="", status=0):
-    return Result("lsf", status, stdout, stderr)
+    return printed("lsf", status, stdout, stderr)
 
 
 def listing(*rows, count=None):

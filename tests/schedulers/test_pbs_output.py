@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import fake_pbs
+from tests.support.results import printed
 from tracker.core.records import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
 from tracker.core.states import Reason
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.pbs import output, records, responses
 from tracker.system.processes import user_name
-from tracker.system.shell import Result
 
 TOKEN = "0123456789abcdef0123"
 NOON = "Sun Mar  1 12:00:00 2026"
@@ -39,7 +39,7 @@ Job Id: 7.pbs
 
 
 def said(stdout="", stderr="", status=0):
-    return Result("qstat", status, stdout, stderr)
+    return printed("qstat", status, stdout, stderr)
 
 
 def record(native_id="7.pbs", **attributes):

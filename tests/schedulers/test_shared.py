@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 
 import pytest
 
+from tests.support.results import printed
 from tracker.core.errors import InputError
 from tracker.core.records import Accepted, Phase, Rejected, SchedulerRecord, TryLater, Unclear
 from tracker.core.states import Action, Reason
@@ -20,7 +21,7 @@ from tracker.schedulers.responses import (
     failures_by_id,
     failures_from_error_lines,
 )
-from tracker.system.shell import CommandError, Result
+from tracker.system.shell import CommandError
 
 RULES = (
     SubmitRule(TryLater, server_error="full"),
@@ -32,9 +33,9 @@ RULES = (
 
 
 def classify(status, stderr, ids="", **more):
-    printed = list(map(Accepted, ids))
-    result = Result("sub", status, "", stderr)
-    return classify_submission(result, RULES, printed_ids=printed, if_no_id="no id", **more)
+    accepted = list(map(Accepted, ids))
+    result = printed("sub", status, "", stderr)
+    return classify_submission(result, RULES, printed_ids=accepted, if_no_id="no id", **more)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_a_named_failure_beats_that_of_the_whole_command():
     ],
 )
 def test_error_lines_fail_the_jobs_that_they_name_or_else_all(status, lines, expected):
-    result = Result("del", status, "", "down")
+    result = printed("del", status, "", "down")
     errors = ActionErrors(not_sent="no server", connection_lost="cut off", final="denied")
     assert failures_from_error_lines(result, ["1", "2"], lines.items(), errors) == expected
 
@@ -154,7 +155,7 @@ def test_an_action_is_one_command_with_no_malformed_id(cluster_of, name, action,
 
     def run(argv):
         calls.append(argv)
-        return Result(argv[0], 0, "ActionResult = 1\n1 ada\n2 ada\n", "")
+        return printed(argv[0], 0, "ActionResult = 1\n1 ada\n2 ada\n", "")
 
     cluster = cluster_of(name, run)
     assert cluster.act(action, "far", ["ada", *ids.split()]) == {}
@@ -166,7 +167,7 @@ def test_a_command_that_is_cut_short_fails_only_its_own_batch(cluster_of):
     def run(argv):
         if "3" in argv:
             raise CommandError("no answer")
-        return Result(argv[0], 0, "\n".join(argv), "")
+        return printed(argv[0], 0, "\n".join(argv), "")
 
     cluster = cluster_of("cobalt", run)
     cluster.ids_per_action = 2
@@ -199,6 +200,6 @@ def test_a_cancel_had_no_effect_only_if_it_was_refused_or_never_sent(
     cluster_of, name, status, stdout, stderr, had_no_effect
 ):
     native_id = {"pbs": "1.a", "htcondor": "1.0"}.get(name, "1")
-    cluster = cluster_of(name, lambda argv: Result(argv[0], status, stdout, stderr))
+    cluster = cluster_of(name, lambda argv: printed(argv[0], status, stdout, stderr))
     failure = cluster.act(Action.CANCEL, "", [native_id])[native_id]
     assert (failure.had_no_effect, failure.like_a_refusal) == (had_no_effect, False)

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.results import printed
 from tracker.core.records import Accepted, Allocation, Phase, Rejected, TryLater, Unclear
 from tracker.schedulers.base import QueryFailedError
 from tracker.schedulers.slurm import records, responses
-from tracker.system.shell import Result
+from tracker.schedulers.slurm.queue import Queue
 
 FAILED = "sbatch: error: Batch job submission failed: "
 POLICY = (
@@ -21,7 +22,7 @@ def queue_row(state, why="None", status="0", hosts="n1", priority="1000", job="7
     given = ["9", sharing, "cpu=8,mem=4G,node=1,gres/gpu=2,gres/gpu:a100=2", "gpu", "bio"]
     fields = [job, state, status, "0", priority, "1700000000", "1700000005", "1700000009", "1:00"]
     text = "\x1f".join([*fields, "home", "0", hosts, why, *given, "/job.sh", "(null)"]) + "END\n"
-    (record,) = records.Queue("0", named_realm=False).read(text, "END")
+    (record,) = Queue(text.encode(), "END", "0", named_realm=False)
     return record
 
 
@@ -121,9 +122,7 @@ PIECES = st.sampled_from(
 def test_any_output_gives_records_or_could_not_tell(fields):
     row = "\x1f".join(["7", "FAILED", *fields])
     with suppress(QueryFailedError):
-        assert all(
-            r.native_id for r in records.Queue("0", named_realm=True).read(f"{row}END\n", "END")
-        )
+        assert all(r.native_id for r in Queue(f"{row}END\n".encode(), "END", "0", named_realm=True))
     with suppress(QueryFailedError):
         assert all(r.native_id for r in records.parse_accounting(f"{row}\x1f\n", "0"))
 
@@ -152,17 +151,17 @@ def test_any_output_gives_records_or_could_not_tell(fields):
     ],
 )
 def test_what_sbatch_means(status, stderr, kind):
-    answer = responses.to_submission(Result("sbatch", status, "", stderr))
+    answer = responses.to_submission(printed("sbatch", status, "", stderr))
     assert type(answer) is kind
     assert answer.message
 
 
 def test_an_id_is_read_past_a_sites_notice():
-    result = Result("sbatch", 0, "Your quota is 80% used\n101;alpha\n", "sbatch: Warning: ...")
+    result = printed("sbatch", 0, "Your quota is 80% used\n101;alpha\n", "sbatch: Warning: ...")
     assert responses.to_submission(result) == Accepted("101", "alpha")
 
 
 def test_a_batch_blames_only_the_jobs_that_it_names():
     stderr = "Access/permission denied for job 7\nJob has already finished for job 5\nslurm error"
-    refusals = responses.to_action(Result("scontrol", 1, "", stderr), ["5", "6", "7"])
+    refusals = responses.to_action(printed("scontrol", 1, "", stderr), ["5", "6", "7"])
     assert {id_: refusal.final for id_, refusal in refusals.items()} == {"5": False, "7": True}

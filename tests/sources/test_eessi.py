@@ -20,7 +20,7 @@ from tests.support.eessi import (
 from tests.support.fake_github import FakeGitHub
 from tests.support.server import DROP, Answer
 from tracker import InputError, config
-from tracker.context import connections, utc_now
+from tracker.context import Components, utc_now
 from tracker.operations import doctor
 from tracker.operations.dry_run import dry_run
 from tracker.store import components
@@ -495,8 +495,8 @@ class TestAppCfg:
             bot = {"kind": "eessi", "cluster": "hpc", "app_cfg": path} | source
             hpc = {"scheduler": "slurm", **(cluster or {})}
             site.configure(settings={"sources": {"bot": bot}}, hpc=hpc)
-            found, sources, _ = connections(config.load(site.config))
-            return found["hpc"].settings, sources["bot"].settings
+            found = Components(config.load(site.config)).checked()
+            return found.clusters["hpc"].settings, found.sources["bot"].settings
 
         return load
 

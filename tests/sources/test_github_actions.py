@@ -9,7 +9,7 @@ from tests.support.fake_github import APP_ID, INSTALLATION_ID, REPO, SHA, privat
 from tests.support.rig import START
 from tests.support.server import DROP, Answer
 from tracker.engine.poll_source import has_news
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.operations.dry_run import dry_run
 from tracker.operations.prune import prune
 from tracker.status.job_detail import job_detail

@@ -6,12 +6,15 @@ import pytest
 import sqlalchemy as sa
 
 from tracker import InputError, JobNotFoundError
+from tracker.store import terms
 from tracker.store.tables import JOBS
 
 
 def change(rig, job, **values):
     with rig.database.write() as connection:
+        terms.remove(connection, [job])
         connection.execute(JOBS.update().where(JOBS.c.id == job).values(**values))
+        terms.add(connection, terms.stored(connection, [job]))
 
 
 def prune(rig, *ids):

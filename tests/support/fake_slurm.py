@@ -119,6 +119,7 @@ def scontrol(state, arguments):
     if verb == "show":
         return (
             f"JobAcctGatherType       = jobacct_gather/{state.get('gathers', 'linux')}\n"
+            f"PriorityType            = priority/{state.get('priority_type', 'multifactor')}\n"
             f"MaxArraySize            = {state.get('max_array_size', 1001)}\n"
         )
     released = state.get("after_release", "Priority")

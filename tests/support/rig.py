@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tests.support import fake_slurm
+from tests.support.results import printed
 from tests.support.site import Site
 from tracker import Tracker, config
 from tracker.context import ClusterSession, Context
@@ -24,7 +25,7 @@ from tracker.status import explain, stuck
 from tracker.store import components, jobs, leases, queries
 from tracker.store.tables import Table
 from tracker.system.processes import Process
-from tracker.system.shell import Result, Shell
+from tracker.system.shell import Shell
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
 COMMANDS = ("sbatch", "squeue", "sacct", "scontrol", "scancel")
@@ -63,7 +64,7 @@ def call_slurm_in_process(patch, call=fake_slurm.call):
         if list(argv[: len(PROGRAM)]) != PROGRAM:
             return run(shell, argv, env=env, **options)
         file, command, *arguments = argv[len(PROGRAM) :]
-        return Result(Path(argv[0]).name, *call(file, command, arguments, env))
+        return printed(Path(argv[0]).name, *call(file, command, arguments, env))
 
     patch.setattr(Shell, "run", run_or_call)
 

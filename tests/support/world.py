@@ -17,16 +17,17 @@ from unittest import mock
 
 from tests.support import fake_slurm
 from tests.support.backups import Backup
+from tests.support.results import printed
 from tests.support.rig import PROGRAM, FakeSlurm, Rig, call_slurm_in_process
 from tests.support.server import Answer, FakeServer
 from tracker.engine.hooks import run_hooks
 from tracker.hosts.base import HostDownError
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.schedulers.local import supervisor
 from tracker.schedulers.local.spool import Spool
 from tracker.store.database import Database
 from tracker.system.http import Http
-from tracker.system.shell import Result, Shell
+from tracker.system.shell import Shell
 
 LIVE = ("PENDING", "RUNNING")
 WITH_SCHEDULER = ("submitted", "held", "running")
@@ -341,4 +342,4 @@ def _supervise(folder):
     umask = os.umask(0o077)
     supervisor.work(Spool(Path(folder)), 1, 1)
     os.umask(umask)
-    return Result("supervisor", 0, "", "")
+    return printed("supervisor", 0, "", "")

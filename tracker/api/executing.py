@@ -17,7 +17,7 @@ from tracker.core.arrays import MAX_JOBS
 from tracker.core.errors import InputError
 from tracker.functions.executor import JobExecutor
 from tracker.functions.future import JobFuture
-from tracker.intake.catching_up.run import caught_up
+from tracker.intake.catching_up.check import caught_up
 from tracker.reconfigure import last_good
 
 if TYPE_CHECKING:

@@ -16,17 +16,17 @@ from tracker.core.validation import validate
 from tracker.intake import job_list, parameter_table, parameter_values, sweep_templates
 from tracker.intake.create import Intake
 from tracker.intake.sweep import Sweep
-from tracker.store.new_jobs import NewJob
+from tracker.store.prepared_jobs import PreparedJobs
 
 
-def of_one(intake: Intake, options: Mapping[str, Any]) -> list[NewJob]:
+def of_one(intake: Intake, options: Mapping[str, Any]) -> PreparedJobs:
     """Prepare one job or one array."""
     return intake.prepare_all([("", job_list.to_request(checked_options(options), {}))])
 
 
 def of_rows(
     intake: Intake, rows: Iterable[Mapping[str, Any]] | PathLike, defaults: Mapping[str, Any]
-) -> list[NewJob]:
+) -> PreparedJobs:
     """Prepare a job for each mapping, or for each row of a file."""
     defaults = checked_options(defaults)
     if isinstance(rows, str | os.PathLike):
@@ -36,7 +36,7 @@ def of_rows(
 
 def of_sweep(
     intake: Intake, options: Mapping[str, Any], each: Each | None, grid: Grid | None
-) -> list[NewJob]:
+) -> PreparedJobs:
     """Prepare one array, with a task for each row and each choice from the grid."""
     if each is None and grid is None:
         raise InputError("a sweep needs each, grid or both")
@@ -53,7 +53,7 @@ def of_sweep(
     sweep = Sweep(intake, options, table)
     job = sweep.prepare()
     remarks.warn([*sweep.warnings, *sweep.notes])
-    return [job]
+    return PreparedJobs(job)
 
 
 def as_written(options: Mapping[str, Any], model: type[Request | RerunRequest]) -> dict[str, Any]:

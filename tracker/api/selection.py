@@ -6,7 +6,6 @@ from typing import cast
 
 from tracker.api import remarks
 from tracker.api.options import JobRef, Jobs
-from tracker.core.errors import InputError
 from tracker.core.public import Job, WholeArray
 from tracker.functions.executor import MapResults
 from tracker.functions.future import JobFuture
@@ -47,10 +46,8 @@ class Selection:
                 if isinstance(job, WholeArray):
                     self._arrays[len(ids)] = job
                 ids += [job.id] if isinstance(job, Job) else references.resolve(connection, job)
-        if self.is_one and ids[1:]:
-            (name,) = self._named
-            what = "an array" if ":" in str(name) else f"{len(ids):,} jobs"
-            raise InputError(f"{name} is {what}; name one, such as job {ids[0]}")
+        if self.is_one:
+            references.require_one(self._named[0], ids)
         return ids
 
     def warn_about_arrays(self) -> None:

@@ -10,7 +10,7 @@ from tracker.core.errors import InputError
 from tracker.core.public import Job, WholeArray
 from tracker.intake.create import SOURCE, Intake
 from tracker.status import notifiers
-from tracker.store.new_jobs import NewJob
+from tracker.store.prepared_jobs import PreparedJobs
 
 
 class Submitting(Base):
@@ -93,10 +93,10 @@ class Submitting(Base):
         remarks.warn(intake.notes())
         return [line for line, _ in preview.lines(intake, jobs)]
 
-    def _store(self, intake: Intake, jobs: list[NewJob]) -> list[Job]:
-        remarks.warn([*intake.notes(), *notifiers.with_bad_url(self._context, jobs)])
+    def _store(self, intake: Intake, jobs: PreparedJobs) -> list[Job]:
+        remarks.warn([*intake.notes(), *notifiers.with_bad_url(self._context, jobs.kinds)])
         added = intake.store(jobs)
-        self._unsent.add(added.ids, jobs)
+        self._unsent.add(added.ids, jobs.kinds)
         self._unsent.warn_if_interactive()
         remarks.warn(
             f"job {job_id} has this key already, and depends on only the first task of the array. "

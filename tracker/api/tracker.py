@@ -16,7 +16,7 @@ from tracker.api.summarizing import Summarizing
 from tracker.api.usage import Usage
 from tracker.api.waiting import Waiting
 from tracker.api.watching import Watching
-from tracker.intake.catching_up.run import caught_up
+from tracker.intake.catching_up.check import caught_up
 from tracker.reconfigure import last_good
 
 

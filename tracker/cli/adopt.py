@@ -76,7 +76,7 @@ def adopt(
     the tracker's id for each job. A job that is already tracked keeps its id, and the options do
     not apply to it.
     """
-    from tracker.status import explain
+    from tracker.status import missing_daemon
 
     if bool(native_ids) == everything:
         raise click.UsageError("Give either native ids, or --all.")
@@ -95,5 +95,5 @@ def adopt(
         say(f"The options were not applied to {count(known, 'job')} that the tracker had already.")
     if not jobs:
         say("The queue has no such job.")
-    elif hint := explain.missing_daemon(session.context, [job.id for job in jobs]):
+    elif hint := missing_daemon.for_jobs(session.context, [job.id for job in jobs]):
         say(hint)

@@ -20,10 +20,12 @@ from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.intake.create import Intake
 from tracker.schedulers.slurm.adapter import Slurm
-from tracker.status import explain, notifiers, pauses
+from tracker.status import missing_daemon, notifiers, pauses
 from tracker.store.new_jobs import NewJob
+from tracker.store.prepared_jobs import PreparedJobs
 
 _REFUSED = 1
+_HUGE = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,8 @@ class Manner:
     timeout: timedelta | None
     has_dependency: bool = False
     """True if Slurm is given a `--dependency`, which it can judge only while it knows that job."""
+    is_huge: bool = False
+    """True if there are too many jobs to load unasked, or for any scheduler to take at once."""
 
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> Self:
@@ -50,17 +54,17 @@ class Manner:
             raise click.UsageError("--parsable has to confirm the job; leave out --no-confirm.")
         return manner
 
-    def for_jobs(self, context: Context, jobs: Sequence[NewJob], *, has_dependency: bool) -> Self:
+    def for_jobs(self, context: Context, jobs: PreparedJobs, *, has_dependency: bool) -> Self:
         """Return the manner for these jobs, or raise `InputError` if it does not suit them."""
         if self.parsable and any(
             (job.after or job.group) and isinstance(context.clusters[job.cluster], Slurm)
-            for job in jobs
+            for job in jobs.kinds
         ):
             raise InputError(
                 "--parsable prints Slurm's id, which a job lacks while the tracker keeps it back "
                 "for a group or another job; leave out --parsable, or give --dependency Slurm's id"
             )
-        return replace(self, has_dependency=has_dependency)
+        return replace(self, has_dependency=has_dependency, is_huge=jobs.size.jobs > _HUGE)
 
     @property
     def must_confirm(self) -> bool:
@@ -75,7 +79,7 @@ class Manner:
     @property
     def confirms_briefly(self) -> bool:
         is_wanted = sys.stdout.isatty() or self.has_dependency
-        return is_wanted and self.confirm is None and not self.waits
+        return is_wanted and self.confirm is None and not (self.waits or self.is_huge)
 
 
 def see_through(
@@ -83,14 +87,14 @@ def see_through(
     manner: Manner,
     ids: Sequence[int],
     intake: Intake,
-    jobs: Sequence[NewJob],
+    prepared: PreparedJobs,
     received: Sequence[int],
 ) -> int:
     """Confirm the stored jobs and wait for them, as far as is wanted. Return the exit status.
 
     `received` is the list from `deferring_signals`.
     """
-    context, began = session.context, time.monotonic()
+    context, jobs, began = session.context, prepared.kinds, time.monotonic()
     with suppress(TrackerError):  # An outage must not end the wait before it has begun.
         for note in pauses.of_jobs(context, ids):
             say(note)
@@ -98,7 +102,7 @@ def see_through(
             say(warning)
     status, latest = 0, list[Job]()
     if manner.must_confirm or manner.confirms_briefly:
-        status, latest = _confirm(session, manner, ids, intake, jobs, received)
+        status, latest = _confirm(session, manner, ids, intake, prepared, received)
     if manner.waits:
         spent = timedelta(seconds=time.monotonic() - began if manner.must_confirm else 0)
         timeout = manner.timeout and max(manner.timeout - spent, timedelta(0))
@@ -110,13 +114,17 @@ def see_through(
             _warn_if_nobody_notifies(context, ids, jobs)
     if "SBATCH_WAIT" in os.environ:
         say("Note: SBATCH_WAIT has no effect here; to wait for the job, use --wait.")
-    if sys.stdout.isatty() or manner.must_confirm or manner.confirms_briefly:
+    if (
+        manner.must_confirm
+        or manner.confirms_briefly
+        or (sys.stdout.isatty() and not manner.is_huge)
+    ):
         from tracker.cli.confirm import describe_missing_daemon
 
         latest = latest or session.tracker.get(ids)
         hint: str | None = describe_missing_daemon(context, latest, jobs)
     else:
-        hint = explain.missing_daemon(context, ids)
+        hint = missing_daemon.for_jobs(context, ids)
     if hint:
         say(hint)
     _warn_if_nobody_notifies(context, ids, jobs)
@@ -141,7 +149,7 @@ def _confirm(
     manner: Manner,
     ids: Sequence[int],
     intake: Intake,
-    new: Sequence[NewJob],
+    new: PreparedJobs,
     received: Sequence[int],
 ) -> tuple[int, list[Job]]:
     """Return the exit status, and the jobs as they are now unless the wait was cut short."""
@@ -152,7 +160,7 @@ def _confirm(
     try:
         if manner.must_confirm:
             # Slurm's id is there only once Slurm has the job, so even a slot is waited for.
-            skips = not (manner.parsable and _is_on_slurm(context, new))
+            skips = not (manner.parsable and _is_on_slurm(context, new.kinds))
             jobs = confirm.confirm(
                 context, ids, manner.timeout, skip_waiting=skips, doubt=doubt, received=received
             )

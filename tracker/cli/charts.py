@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from rich.text import Text
-
 from tracker.cli import output
 from tracker.core.states import State
 from tracker.core.stats import Histogram, JobStats
@@ -17,7 +15,6 @@ from tracker.core.units import format_duration
 _ALL = "(all)"
 _NUMBERS = ("JOBS", "SHARE", "MEDIAN", "P95")
 _MIN_BAR_WIDTH, _MAX_BAR_WIDTH = 5, 30
-_GAP = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +25,11 @@ class Bar:
     solid: float
     shaded_to: float = 0
 
-    def draw(self, width: int) -> Text:
+    def draw(self, width: int) -> output.Styled:
         """Return the bar as text. Lengths are rounded up, so that a small share still shows."""
         solid, whole = math.ceil(self.solid * width), math.ceil(self.shaded_to * width)
         block, shade = "█░" if shows_unicode() else "#-"
-        return Text(block * solid + shade * (whole - solid), self.colour)
+        return output.Styled(block * solid + shade * (whole - solid), self.colour)
 
 
 Row = tuple[Sequence[object], Bar]
@@ -96,8 +93,9 @@ def _time_rows(histograms: Mapping[str, Histogram], state: State) -> list[Row]:
 def _print_chart(columns: Sequence[str], rows: Sequence[Row]) -> None:
     """Print the rows. On a narrow terminal, shrink the bars, then drop them and wrap the names."""
     by_column = zip(columns, *(cells for cells, _ in rows), strict=True)
-    taken = sum(max(output.cell(value).cell_len for value in column) + _GAP for column in by_column)
-    width = min(output.console().width - taken, _MAX_BAR_WIDTH)
+    widths = (max(output.width_of(output.one_line(it)) for it in column) for column in by_column)
+    taken = sum(width + len(output.GAP) for width in widths)
+    width = min(output.screen_width() - taken, _MAX_BAR_WIDTH)
     if width < _MIN_BAR_WIDTH:
         names = [name for name in columns if name not in _NUMBERS]
         output.print_table(columns, (cells for cells, _ in rows), right=_NUMBERS, flexible=names)

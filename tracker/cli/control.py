@@ -49,8 +49,9 @@ def wait(
     latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
 
     The exit status is 0 if every job succeeded. Otherwise it is the exit code of the first job that
-    did not, or 125 if that job has no exit code. After a wait for several jobs, the failures are
-    summed up by cause, with the commands that print their output and run them again.
+    did not, 128 + N if signal N killed it, or 125 if it has no exit code. After a wait for several
+    jobs, the failures are summed up by cause, with the commands that print their output and run
+    them again.
     """
     session.failure_status = NO_EXIT_CODE
     from tracker.cli.progress import watch

@@ -180,8 +180,8 @@ def copy(session: Session, url: str) -> None:
 def prune(session: Session, older_than: timedelta, dry_run: bool) -> None:
     """Delete old jobs, with their history and files.
 
-    Only files in the state folder are deleted. They include a job's output, unless --output put it
-    elsewhere.
+    The files in the state folder are deleted. They include a job's output, unless --output put it
+    elsewhere. So is a work directory that the tracker made for a job over SSH, with all its files.
     """
     from tracker.operations import prune as pruning
 

@@ -2,9 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, cast
 
 import click
+
+from tracker.core.on_demand import OnDemand
 
 _DEFAULT_SECTION = "Options"
 
@@ -71,12 +75,16 @@ class Group(click.Group, Command):
     def __init__(self, *args: Any, **attributes: Any) -> None:
         super().__init__(*args, **attributes)
         self._headings: dict[str, str] = {}
+        self._makers: dict[str, Callable[[], click.Command]] = {}
 
-    def add_section(self, heading: str, *commands: click.Command) -> None:
-        """Add the commands to the group, and list them under `heading`."""
-        for command in commands:
-            self.add_command(command)
-            self._headings[str(command.name)] = heading
+    def add_section(self, heading: str, commands: Mapping[str, str]) -> None:
+        """List commands under `heading`. Each is given as `module:function`, by its name.
+
+        Only the command that is run is imported.
+        """
+        self._headings |= dict.fromkeys(commands, heading)
+        self._makers |= {name: partial(resolve_name, place) for name, place in commands.items()}
+        self.commands = cast("dict[str, click.Command]", OnDemand(self._makers))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))  # The summaries line up across the sections.

@@ -103,8 +103,10 @@ def list_jobs(
         sort=sort,
     )
     if watch:
+        from tracker.cli import list_watch
+
         with suppress(KeyboardInterrupt):
-            listing.watch()
+            list_watch.watch(listing)
     else:
         listing.print(form)
 
@@ -143,7 +145,7 @@ def show(
     if script:
         provenance.print_script(session.tracker.script(reference, attempt=attempt))
         return
-    context, job = session.context, session.tracker.get(reference)
+    context, job = session.context, session.job(reference)
     found = details.of_job(context, job)
     if form:
         output.print_json(found.as_document())
@@ -211,10 +213,7 @@ def logs(
     printed to standard error.
     """
     from tracker.cli.log_printer import LogPrinter
-    from tracker.cli.spooled_output import spooled_output
-    from tracker.cli.tail import Tail
     from tracker.logs import log_lines
-    from tracker.logs.growing_logs import GrowingLogs
 
     if attempt and (follow or hooks):
         raise click.UsageError("--attempt does not go with --follow or --hooks.")
@@ -222,12 +221,16 @@ def logs(
         raise click.UsageError("--grep does not go with --follow; pipe the output into grep.")
     pattern = None if grep is None else log_lines.pattern(grep, "--grep")
     selected = job_selection.select_jobs(session, references, filters)
-    jobs = list(dict.fromkeys(session.tracker.get(selected)))
+    jobs = session.jobs(selected)
     if not jobs:
         say("No job matches.")
         return
     context, has_headings = session.context, len(jobs) > 1 or not references
     if follow:
+        from tracker.cli.spooled_output import spooled_output
+        from tracker.cli.tail import Tail
+        from tracker.logs.growing_logs import GrowingLogs
+
         growing = GrowingLogs(context, hooks=hooks, last_lines=tail)
         print_new_output = Tail(growing, has_headings=has_headings).print_new_output
         with spooled_output():
@@ -261,8 +264,8 @@ def logs(
 def sql(session: Session, query: str, form: str | None) -> None:
     """Run a read-only SQL query on the database.
 
-    QUERY can select from the views jobs, job_parameters, history, attempts, provenance, usage and
-    effects. Use - to read the query from standard input.
+    QUERY can select from the views jobs, job_parameters, history, attempts, provenance, usage,
+    effects and ci_jobs. Use - to read the query from standard input.
     """
     from tracker.cli import output
     from tracker.cli.spooled_output import spooled_output

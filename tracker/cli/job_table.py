@@ -9,28 +9,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.segment import Segment
-from rich.style import Style
-
 from tracker.cli import output, state_counts
 from tracker.cli.columns import Column
+from tracker.cli.output import COLOURS, GAP, Line, Styled, pad, width_of
 from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.core.units import format_duration
 from tracker.store.sweep_counts import SweepCounts
 from tracker.system.spill import spilled
 
-_GAP = "  "
 _MIN_TEXT_WIDTH = 10
 _UNDER_THE_COUNTS = ("native", "state", "reason", "exit", "ran")
 """The line of a folded sweep has its bar and its counts in place of these columns."""
 _FIRST_TO_GO = ("cluster", "native", "age")
 """These columns make room for parameters on a narrow terminal."""
-_STYLES = {state: Style.parse(colour) for state, colour in output.COLOURS.items()}
-
-Line = list[Segment]
 
 
 class _Row(NamedTuple):
@@ -38,18 +30,16 @@ class _Row(NamedTuple):
     state: State | None = None
     task: str = ""
     """This is the end of a task's name, such as `[7]`, which is never cut off."""
-    counts: Sequence[Segment] = ()
+    counts: Line = ()
 
 
 class JobTable:
     """A job table fits the terminal if it can. With `keeps_all`, it leaves no column out to fit."""
 
-    def __init__(
-        self, screen: Console, columns: Sequence[Column], now: datetime, *, keeps_all: bool
-    ) -> None:
-        self._screen, self._columns, self._now = screen, columns, now
+    def __init__(self, columns: Sequence[Column], now: datetime, *, keeps_all: bool) -> None:
+        self._screen_width, self._columns, self._now = output.screen_width(), columns, now
         self._keeps_all = keeps_all or not any(column.is_parameter for column in columns)
-        self._widths = {place: cell_len(column.heading) for place, column in enumerate(columns)}
+        self._widths = {place: width_of(column.heading) for place, column in enumerate(columns)}
         """This has the width of each column that is shown, by its place in `columns`."""
         self._counted = [p for p, column in enumerate(columns) if column.name in _UNDER_THE_COUNTS]
         self._counts_width = 0
@@ -59,7 +49,7 @@ class JobTable:
         with spilled(self._measure(self._row(entry)) for entry in entries) as rows:
             self._fit()
             headings = self._line(_Row([column.heading for column in self._columns]))
-            yield list(Segment.apply_style(headings, Style(bold=True)))
+            yield [Styled(part.text, "bold") for part in headings]
             yield from map(self._line, rows)
 
     def _row(self, entry: Job | SweepCounts) -> _Row:
@@ -73,14 +63,14 @@ class JobTable:
             "cluster": entry.cluster,
             "age": format_duration(self._now - entry.created_at),
         }
-        counts = list(state_counts.with_bar(entry.states).render(self._screen))
+        counts = state_counts.with_bar(entry.states)
         return _Row([output.one_line(facts.get(c.name)) for c in self._columns], counts=counts)
 
     def _measure(self, row: _Row) -> _Row:
         for place, text in enumerate(row.cells):
-            self._widths[place] = max(self._widths[place], _width(text))
+            self._widths[place] = max(self._widths[place], width_of(text))
         if row.counts:
-            self._counts_width = max(self._counts_width, Segment.get_line_length([*row.counts]))
+            self._counts_width = max(self._counts_width, _length(row.counts))
         return row
 
     def _fit(self) -> None:
@@ -98,13 +88,13 @@ class JobTable:
             widest = max(texts, key=widths.__getitem__)
             if widths[widest] <= _MIN_TEXT_WIDTH:
                 break
-            widths[widest] = min(widths[widest] - 1, self._screen.width)
+            widths[widest] = min(widths[widest] - 1, self._screen_width)
 
     def _room(self, places: Iterable[int]) -> int:
-        return sum(self._widths[place] + len(_GAP) for place in places) - len(_GAP)
+        return sum(self._widths[place] + len(GAP) for place in places) - len(GAP)
 
     def _excess(self) -> int:
-        return self._room(self._widths) - self._screen.width
+        return self._room(self._widths) - self._screen_width
 
     def _line(self, row: _Row) -> Line:
         line, text = [], ""
@@ -112,25 +102,26 @@ class JobTable:
             column = self._columns[place]
             if row.counts and place in self._counted:
                 if place == self._counted[0]:
-                    line += [Segment(text), *row.counts]
-                    rest = self._room(self._counted) - Segment.get_line_length([*row.counts])
-                    text = " " * rest + _GAP
+                    line += [Styled(text), *row.counts]
+                    rest = self._room(self._counted) - _length(row.counts)
+                    text = " " * rest + GAP
                 continue
             cell = _shorten(row.cells[place], width, row.task if column.name == "name" else "")
-            padding = " " * (width - _width(cell))
             if column.name == "state" and row.state:
-                line += [Segment(text), Segment(cell, _STYLES[row.state])]
-                text = padding + _GAP
+                line += [Styled(text), Styled(cell, COLOURS[row.state])]
+                text = " " * (width - width_of(cell)) + GAP
             else:
-                text += (padding + cell if column.is_number else cell + padding) + _GAP
-        return [*line, Segment(text.rstrip(" "))]
+                text += pad(cell, width, to_the_right=column.is_number) + GAP
+        return [*line, Styled(text.rstrip(" "))]
 
 
-def _width(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
+def _length(line: Line) -> int:
+    return sum(width_of(part.text) for part in line)
 
 
 def _shorten(text: str, width: int, kept_end: str) -> str:
-    if _width(text) <= width:
+    if width_of(text) <= width:
         return text
+    from rich.cells import set_cell_size
+
     return f"{set_cell_size(text, max(width - len(kept_end) - 1, 0))}…{kept_end}"

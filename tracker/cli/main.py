@@ -10,23 +10,6 @@ from typing import Any
 
 import click
 
-from tracker.cli import (
-    accept_settings,
-    adopt,
-    connect,
-    control,
-    daemon,
-    db,
-    inspect,
-    pause,
-    recover,
-    rerun,
-    serve,
-    stats,
-    status,
-    submit,
-    usage,
-)
 from tracker.cli.completion import FILE
 from tracker.cli.help_layout import Group
 from tracker.cli.session import Session, say
@@ -38,6 +21,43 @@ from tracker.system.processes import collect_garbage_less_often
 _USAGE_ERROR = 2
 _TIMED_OUT = 124
 _WORDS = "tracker.words"
+_USING_FILES = ("submit", "show", "logs")
+"""These commands are quicker if a file process starts while they import their modules."""
+_SECTIONS = {
+    "Add jobs": {"submit": "submit:submit", "adopt": "adopt:adopt"},
+    "Look at jobs": {
+        "list": "inspect:list_jobs",
+        "show": "inspect:show",
+        "logs": "inspect:logs",
+        "stats": "stats:stats",
+        "usage": "usage:usage",
+        "sql": "inspect:sql",
+    },
+    "Control jobs": {
+        "wait": "control:wait",
+        "cancel": "control:cancel",
+        "hold": "control:hold",
+        "release": "control:release",
+        "rerun": "rerun:rerun",
+    },
+    "Run the tracker": {
+        "run": "daemon:run",
+        "status": "status:status",
+        "stop": "daemon:stop",
+        "connect": "connect:connect",
+        "pause": "pause:pause",
+        "resume": "pause:resume",
+        "serve": "serve:serve",
+        "db": "db:db",
+    },
+    "Fix problems": {
+        "doctor": "recover:doctor",
+        "stuck": "recover:stuck",
+        "replay": "recover:replay",
+        "accept-settings": "accept_settings:accept_settings",
+    },
+}
+"""Each section of the help maps its commands to their modules and functions in this package."""
 
 
 class RootGroup(Group):
@@ -104,39 +124,19 @@ def tracker(ctx: click.Context, config: str | None, debug: bool) -> None:
     tracker's id, such as 12, or by its cluster and the scheduler's id, such as hpc:1234. A range
     such as 41-60 names several, and `last` names your latest submission.
     """
-    ctx.obj = Session(config, debug=debug, words=ctx.meta[_WORDS])
+    only_reads = ctx.invoked_subcommand in _SECTIONS["Look at jobs"]
+    ctx.obj = Session(config, debug=debug, words=ctx.meta[_WORDS], only_reads=only_reads)
+    if ctx.invoked_subcommand in _USING_FILES:
+        from tracker.system.file_processes import PROCESSES
+
+        PROCESSES.start_one()
     ctx.call_on_close(ctx.obj.close)
     if ctx.invoked_subcommand != "run":
         log.to_stderr(logging.DEBUG if debug else logging.WARNING)
 
 
-tracker.add_section("Add jobs", submit.submit, adopt.adopt)
-tracker.add_section(
-    "Look at jobs",
-    inspect.list_jobs,
-    inspect.show,
-    inspect.logs,
-    stats.stats,
-    usage.usage,
-    inspect.sql,
-)
-tracker.add_section(
-    "Control jobs", control.wait, control.cancel, control.hold, control.release, rerun.rerun
-)
-tracker.add_section(
-    "Run the tracker",
-    daemon.run,
-    status.status,
-    daemon.stop,
-    connect.connect,
-    pause.pause,
-    pause.resume,
-    serve.serve,
-    db.db,
-)
-tracker.add_section(
-    "Fix problems", recover.doctor, recover.stuck, recover.replay, accept_settings.accept_settings
-)
+for _heading, _commands in _SECTIONS.items():
+    tracker.add_section(_heading, {name: f"tracker.cli.{at}" for name, at in _commands.items()})
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -2,16 +2,12 @@
 
 import csv
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
-
-from rich.console import Console, ConsoleOptions, RenderResult
-from rich.measure import Measurement
-from rich.table import Table
-from rich.text import Text
+from itertools import chain
+from typing import Any, NamedTuple
 
 from tracker.core.serialization import iso, plain
 from tracker.core.states import State
@@ -27,12 +23,36 @@ COLOURS = {
     State.FAILED: "red",
     State.CANCELLED: "magenta",
 }
-_UNLIMITED_WIDTH = 100_000
+GAP = "  "
+UNLIMITED_WIDTH = 100_000
+_ASKING_FOR_COLOUR = ("FORCE_COLOR", "TTY_COMPATIBLE")
 
 
-def console() -> Console:
-    """Return a console for stdout. It cuts or wraps lines only if stdout is a terminal."""
-    return Console(highlight=False, width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+class Styled(NamedTuple):
+    """A piece of text with one of rich's styles, such as `bold`, which only a terminal shows."""
+
+    text: str
+    style: str = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Line = Sequence[Styled]
+
+
+def is_for_a_terminal() -> bool:
+    """Return whether the output may need colours and wrapping, for which rich is imported."""
+    return sys.stdout.isatty() or any(name in os.environ for name in _ASKING_FOR_COLOUR)
+
+
+def screen_width() -> int:
+    """Return how many cells a line may take. Only a terminal has a real limit."""
+    if not sys.stdout.isatty():
+        return UNLIMITED_WIDTH
+    from tracker.cli import terminal
+
+    return terminal.console().width
 
 
 def print_json(value: Any) -> None:
@@ -64,61 +84,59 @@ def print_table(
     `right` names the columns to align right. `flexible` names the only columns that may wrap on a
     narrow terminal; by default, all may.
     """
-    screen = console()
-    with spilled([*map(cell, row)] for row in rows) as cells:
-        # A long table is printed in parts, to which the widest cells give the same layout.
-        widths = _widest(screen, columns, cells) if cells.batch_count > 1 else None
-        for number, part in enumerate(cells.batches() if cells.batch_count else [[]]):
-            show_header = header and not number
-            table = Table(box=None, pad_edge=False, show_header=show_header, header_style="bold")
-            for name in columns:
-                table.add_column(
-                    cell(name),
-                    justify="right" if name in right else "left",
-                    no_wrap=flexible is not None and name not in flexible,
-                    overflow="fold",
-                )
-            for row in part:
-                table.add_row(*(map(_Widened, row, widths) if widths and row is part[0] else row))
-            with screen.capture() as captured:
-                screen.print(table)
-            print("\n".join(line.rstrip(" ") for line in captured.get().split("\n")), end="")
+    if is_for_a_terminal():
+        from tracker.cli import terminal
+
+        terminal.print_table(columns, rows, right=right, flexible=flexible, header=header)
+        return
+    widths = [0] * len(columns)
+
+    def measured(row: Sequence[object]) -> list[str]:
+        texts = list(map(one_line, row))
+        widths[:] = map(max, widths, map(width_of, texts))
+        return texts
+
+    with spilled(map(measured, chain([columns] if header else [], rows))) as lines:
+        for texts in lines:
+            cells = (
+                pad(text, width, to_the_right=name in right)
+                for name, width, text in zip(columns, widths, texts, strict=True)
+            )
+            print(GAP.join(cells).rstrip(" "))
 
 
-@dataclass(frozen=True, slots=True)
-class _Widened:
-    """This cell asks for the width of its whole column."""
+def print_lines(lines: Iterable[Line]) -> None:
+    """Print lines that have been laid out already, and so must be neither cut nor wrapped."""
+    if is_for_a_terminal():
+        from tracker.cli import terminal
 
-    text: Text
-    width: Measurement
-
-    def __rich_console__(self, screen: Console, options: ConsoleOptions) -> RenderResult:
-        yield self.text
-
-    def __rich_measure__(self, screen: Console, options: ConsoleOptions) -> Measurement:
-        return self.width
+        terminal.print_lines(lines)
+    else:
+        sys.stdout.writelines(f"{''.join(map(str, line))}\n" for line in lines)
 
 
-def _widest(
-    screen: Console, columns: Sequence[str], rows: Iterable[Sequence[Text]]
-) -> list[Measurement]:
-    options = screen.options
-    widths = [Measurement.get(screen, options, cell(name)) for name in columns]
-    for row in rows:
-        for index, text in enumerate(row):
-            if text.cell_len > widths[index].minimum:
-                own = Measurement.get(screen, options, text)
-                widths[index] = Measurement(*map(max, own, widths[index]))
-    return widths
+def print_wrapped(line: Line) -> None:
+    """Print a line, which a terminal may wrap between its words."""
+    if is_for_a_terminal():
+        from tracker.cli import terminal
+
+        terminal.console().print(terminal.as_text(line))
+    else:
+        print(*line, sep="")
 
 
-def cell(value: object) -> Text:
-    """Return a value as one line of table text, which rich never reads as markup."""
-    if isinstance(value, Text):
-        return value
-    if isinstance(value, State):
-        return Text(value, COLOURS[value])
-    return Text(one_line(value))
+def width_of(text: str) -> int:
+    """Return how many cells of a terminal the text takes."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def pad(text: str, width: int, *, to_the_right: bool) -> str:
+    padding = " " * (width - width_of(text))
+    return padding + text if to_the_right else text + padding
 
 
 def one_line(value: object) -> str:

@@ -14,7 +14,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from tracker.cli import failures, output, state_counts, transfer_news
+from tracker.cli import failures, output, state_counts, terminal, transfer_news
 from tracker.cli.session import NO_EXIT_CODE, Session, count, say
 from tracker.cli.spooled_output import spooled_output
 from tracker.cli.tail import Tail
@@ -132,7 +132,7 @@ def _progress_line(session: Session) -> Iterator[Progress]:
         if len(jobs) == 1:
             job = jobs[0]
             state = Text(explain.summary(job), output.COLOURS[job.state])
-            line.add_row(spinner, f"Job {job.id}", state, output.cell(job.detail), elapsed)
+            line.add_row(spinner, f"Job {job.id}", state, terminal.cell(job.detail), elapsed)
         else:
             done = sum(job.state.ended for job in jobs)
             bar = ProgressBar(total=len(jobs), completed=done, width=20)
@@ -144,4 +144,4 @@ def _progress_line(session: Session) -> Iterator[Progress]:
 
 
 def _count_states(jobs: Sequence[Job]) -> Text:
-    return state_counts.in_words(Counter(job.state for job in jobs))
+    return terminal.as_text(state_counts.in_words(Counter(job.state for job in jobs)))

@@ -3,8 +3,6 @@
 import sys
 from collections.abc import Sequence
 
-from rich.text import Text
-
 from tracker.cli import output
 from tracker.core.public import Job
 from tracker.core.text import escape_controls
@@ -17,7 +15,7 @@ def print_provenance(job: Job, attempts: Sequence[OfAttempt]) -> None:
     """Print a block for each stretch of attempts that one command asked for."""
     for facts in provenance.facts(job, attempts):
         print()
-        rows = ((Text(name, "dim"), value) for name, value in facts.items())
+        rows = ((output.Styled(name, "dim"), value) for name, value in facts.items())
         output.print_table(("fact", "value"), rows, flexible=("value",), header=False)
 
 

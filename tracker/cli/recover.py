@@ -93,7 +93,7 @@ def replay(
     latest submission, or CLUSTER:NATIVE_ID with the scheduler's id.
     """
     from tracker.cli import output
-    from tracker.status import explain
+    from tracker.status import missing_daemon
 
     all_stuck = only_stuck and not references and not job_selection.filter_criteria(filters)
     jobs = None if all_stuck else job_selection.select_jobs(session, references, filters)
@@ -117,7 +117,7 @@ def replay(
         hint = "; `tracker stuck` has the next step" if only_stuck else hint
         say(f"Nothing to do for {count(len(results) - len(notable), 'job')}{hint}.")
     changed = [result.id for result in results if result.actions and not dry_run]
-    if no_daemon := explain.missing_daemon(session.context, changed):
+    if no_daemon := missing_daemon.for_jobs(session.context, changed):
         say(no_daemon)
     sys.exit(1 if any(result.problem for result in results) else 0)
 

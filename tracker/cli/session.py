@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tracker.api import Tracker
     from tracker.config import Config
     from tracker.context import Context
+    from tracker.core.public import Job
 
 NO_EXIT_CODE = 125
 """A waiting command exits with this status if the job has no exit code, or the tracker fails."""
@@ -31,8 +32,15 @@ NO_EXIT_CODE = 125
 class Session:
     """A session holds one command's settings and database, and opens each on first use."""
 
-    def __init__(self, config_file: str | None, *, debug: bool, words: Sequence[str] = ()) -> None:
-        self._words = words
+    def __init__(
+        self,
+        config_file: str | None,
+        *,
+        debug: bool,
+        words: Sequence[str] = (),
+        only_reads: bool = False,
+    ) -> None:
+        self._words, self._only_reads = words, only_reads
         self.config_file = config_file
         self.debug = debug
         self.failure_status = 1
@@ -46,11 +54,14 @@ class Session:
 
     @cached_property
     def context(self) -> Context:
-        from tracker.core.command_line import without_secrets
-        from tracker.intake.catching_up.run import caught_up
+        from tracker.intake.catching_up.check import caught_up
         from tracker.reconfigure import last_good
 
-        context = caught_up(last_good.open_context(self.config))
+        context = caught_up(last_good.open_context(self.config, only_reads=self._only_reads))
+        if self._only_reads:
+            return context
+        from tracker.core.command_line import without_secrets
+
         return replace(context, command_line=without_secrets(["tracker", *self._words]))
 
     def open_for_waiting(self, timeout: timedelta | None) -> Context:
@@ -63,7 +74,7 @@ class Session:
     def open_despite_bad_settings(self) -> Context:
         """Open the context, with the settings that are still in effect if the file's are not."""
         from tracker.config import SettingsFile
-        from tracker.intake.catching_up.run import caught_up
+        from tracker.intake.catching_up.check import caught_up
         from tracker.reconfigure import last_good
 
         origin = SettingsFile.find(self.config_file)
@@ -75,6 +86,24 @@ class Session:
         from tracker.api import Tracker
 
         return Tracker(self.context)
+
+    def jobs(self, names: Iterable[int | str]) -> list[Job]:
+        """Return the jobs that a user has named, each once. This is quicker than `tracker.get`,
+        whose first use imports all of the API.
+        """
+        from tracker.store import queries, references
+
+        with self.context.database.read() as connection:
+            ids = (id_ for name in names for id_ in references.resolve(connection, name))
+            return queries.get(connection, list(dict.fromkeys(ids)))
+
+    def job(self, name: str) -> Job:
+        """Return the job that a user has named, or raise `InputError` if that is several."""
+        from tracker.store import references
+
+        found = self.jobs([name])
+        references.require_one(name, [job.id for job in found])
+        return found[0]
 
     def close(self) -> None:
         if "context" in vars(self):

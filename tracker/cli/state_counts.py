@@ -2,25 +2,20 @@
 
 from collections import Counter
 
-from rich.text import Text
-
-from tracker.cli import output
 from tracker.cli.charts import shows_unicode
+from tracker.cli.output import COLOURS, Line, Styled
 from tracker.core.states import END_STATES, State
 
 _BAR_WIDTH = 10
 
 
-def in_words(counts: Counter[State]) -> Text:
+def in_words(counts: Counter[State]) -> Line:
     """Return text such as `2 running, 7 finished`."""
-    return Text(", ").join(
-        Text(f"{counts[state]:,} {state}", output.COLOURS[state])
-        for state in State
-        if counts[state]
-    )
+    words = (Styled(f"{counts[s]:,} {s}", COLOURS[s]) for s in State if counts[s])
+    return [part for word in words for part in (Styled(", "), word)][1:]
 
 
-def with_bar(counts: Counter[State]) -> Text:
+def with_bar(counts: Counter[State]) -> Line:
     """Return a progress bar, and then the words.
 
     The bar is solid for the jobs that have ended. Rounding never hides a failure or a live job.
@@ -31,7 +26,7 @@ def with_bar(counts: Counter[State]) -> Text:
     widths[max(widths, key=shares.__getitem__)] += _BAR_WIDTH - sum(widths.values())
     solid, shade = "█░" if shows_unicode() else "#-"
     parts = (
-        ((solid if state.ended else shade) * width, output.COLOURS[state])
+        Styled((solid if state.ended else shade) * width, COLOURS[state])
         for state, width in widths.items()
     )
-    return Text.assemble(*parts, " ", in_words(counts))
+    return [*parts, Styled(" "), *in_words(counts)]

@@ -60,7 +60,7 @@ def status(session: Session, form: str | None) -> None:
     for component in components:
         for error in filter(None, (component.pass_error, component.error)):
             if not error.startswith(explained):
-                notes.append(f"{component.name}: {output.cell(error).plain}")
+                notes.append(f"{component.name}: {output.one_line(error)}")
     for cluster in clusters:
         if cluster.skipped:
             skipped = count(cluster.skipped, "job")

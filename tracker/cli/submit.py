@@ -25,6 +25,7 @@ from tracker.cli.session import (
     pass_session,
     say,
 )
+from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -292,6 +293,7 @@ def submit(
     from tracker.cli import sbatch_meanings
     from tracker.cli.after_submit import Manner, see_through
     from tracker.intake import create
+    from tracker.store.prepared_jobs import PreparedJobs
 
     manner = Manner.take_from(options)
     if manner.waits and not manner.wait_like_sbatch:
@@ -314,7 +316,7 @@ def submit(
         given.check_cluster(given.options["cluster"])
         intake = create.Intake(open_context(), create.SOURCE, dry_run=dry_run)
         sweep = sweeps.prepare(intake, what, given.options, each, params)
-        jobs = [sweep.job]
+        jobs = PreparedJobs(sweep.job)
     else:
         requests = _build_requests(given.words, given.is_program, source, given.options)
         first = list(islice(requests := given.checked(requests), 2))
@@ -333,13 +335,14 @@ def submit(
     with deferring_signals() as received:
         added = intake.store(jobs)
         if not (manner.quiet or manner.parsable):
-            click.echo("\n".join(map(str, added.ids)))
+            for some in chunks(added.ids):
+                click.echo("\n".join(map(str, some)))
         if sweep and not manner.quiet:
             sweeps.summarize(sweep, added.ids, is_waiting=manner.waits)
         if known := len(added.ids) - added.created:
             subject = "This key was" if len(jobs) == 1 else f"{known:,} of these keys were"
             say(f"{subject} known already, so nothing is submitted again.")
-        _warn_about_unlimited_groups(session, jobs)
+        _warn_about_unlimited_groups(session, jobs.kinds)
         status = see_through(session, manner, added.ids, intake, jobs, received)
     sys.exit(status)
 

@@ -16,6 +16,7 @@ from tracker.cli.session import count, say
 if TYPE_CHECKING:
     from tracker.intake.create import Intake
     from tracker.store.new_jobs import NewJob
+    from tracker.store.prepared_jobs import PreparedJobs
 
 _SECTION = "Sweeps and dry runs"
 _NAMES_SHOWN = 8
@@ -111,7 +112,7 @@ def summarize(sweep: PreparedSweep, ids: Sequence[int] = (), *, is_waiting: bool
         say(f"To wait for all of it: tracker wait --sweep {ids[0]}")
 
 
-def print_dry_run(intake: Intake, jobs: Sequence[NewJob], sweep: PreparedSweep | None) -> None:
+def print_dry_run(intake: Intake, jobs: PreparedJobs, sweep: PreparedSweep | None) -> None:
     """Print a line for each job, and then each command that would submit some of them."""
     from tracker.cli.output import one_line
     from tracker.operations import preview
@@ -123,6 +124,6 @@ def print_dry_run(intake: Intake, jobs: Sequence[NewJob], sweep: PreparedSweep |
     sys.stdout.flush()
     if sweep:
         summarize(sweep)
-    total = count(sum(len(job.indices) for job in jobs), "job")
+    total = count(jobs.size.jobs, "job")
     how = f", in {count(commands, 'submission')}" if commands else ""
     say(f"This was a dry run of {total}{how}. Nothing was stored or submitted.")

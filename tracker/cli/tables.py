@@ -4,8 +4,6 @@ import shlex
 from collections.abc import Sequence
 from datetime import timedelta
 
-from rich.text import Text
-
 from tracker.cli import output
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.spec import Spec
@@ -18,14 +16,11 @@ from tracker.status.last_seen import LastSeen
 
 
 def print_heading(job: Job, why: Sequence[str]) -> None:
-    screen = output.console()
-    title = Text.assemble(
-        (f"Job {job.id}: {escape_controls(job.name)}", "bold"),
-        "  ",
-        (explain.summary(job), output.COLOURS[job.state]),
-    )
-    for line in (title, *map(output.cell, why)):
-        screen.print(line)
+    name = output.Styled(f"Job {job.id}: {escape_controls(job.name)}", "bold")
+    state = output.Styled(explain.summary(job), output.COLOURS[job.state])
+    output.print_wrapped([name, output.Styled(output.GAP), state])
+    for sentence in why:
+        output.print_wrapped([output.Styled(output.one_line(sentence))])
 
 
 def print_facts(job: Job, spec: Spec, files: Outputs | None, seen: LastSeen) -> None:
@@ -55,7 +50,7 @@ def print_facts(job: Job, spec: Spec, files: Outputs | None, seen: LastSeen) -> 
         "Errors": files.error if files else spec.error,
     }
     print()
-    rows = ((Text(name, "dim"), value) for name, value in facts.items() if value)
+    rows = ((output.Styled(name, "dim"), value) for name, value in facts.items() if value)
     output.print_table(("fact", "value"), rows, flexible=("value",), header=False)
 
 

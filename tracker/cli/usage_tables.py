@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from rich.text import Text
-
 from tracker.cli import output
 from tracker.core.advice import Advice
 from tracker.core.public import Job
@@ -80,7 +78,7 @@ def print_job(job: Job, runs: Sequence[RunUsage], advice: Sequence[Advice]) -> N
             print("\nIts usage is recorded when the run ends.")
         return
     rows = [
-        (Text(name * (not number), "dim"), line)
+        (output.Styled(name * (not number), "dim"), line)
         for name, value in usage_words.facts(job, runs, advice).items()
         for number, line in enumerate(value.splitlines())
     ]

@@ -12,6 +12,7 @@ from tracker.core.policy import PLAIN, Policy
 from tracker.core.records import UNKNOWN_ALLOCATION, Allocation
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Outcome, Reason, Stage, State
+from tracker.core.tuples import quick_to_copy
 
 Targets = Mapping[str, tuple[str, ...]]
 """The reporters that are told about a job, each with the topics that it wants."""
@@ -46,6 +47,7 @@ class Wish(NamedTuple):
     """True once a try of the command may have reached the scheduler, and was not refused."""
 
 
+@quick_to_copy
 class Attempt(NamedTuple):
     """One submission of a job. Its token is committed before the scheduler hears of it."""
 
@@ -103,9 +105,6 @@ class TokenOwner(NamedTuple):
     """True if the attempt was abandoned, or if a later one has taken or will take its place."""
 
 
-_POSITIONS = {name: position for position, name in enumerate(Attempt._fields)}
-
-
 class AttemptChanges(TypedDict, total=False):
     """The fields that `JobSnapshot.with_attempt` can change."""
 
@@ -128,6 +127,7 @@ class AttemptChanges(TypedDict, total=False):
     allocation: Allocation
 
 
+@quick_to_copy
 class JobSnapshot(NamedTuple):
     """The parts of a job that change, as they were at one version of its row."""
 
@@ -197,11 +197,5 @@ class JobSnapshot(NamedTuple):
         return self.wish is not None and self.wish.action is action
 
     def with_attempt(self, **changes: Unpack[AttemptChanges]) -> "JobSnapshot":
-        """Return a copy of the job in which some fields of its latest attempt are changed.
-
-        This is faster than `Attempt._replace`, which looks up every one of the many fields.
-        """
-        values: list[object] = list(self.attempt)
-        for name, value in changes.items():
-            values[_POSITIONS[name]] = value
-        return self._replace(latest=Attempt._make(values))
+        """Return a copy of the job in which some fields of its latest attempt are changed."""
+        return self._replace(latest=self.attempt._replace(**changes))

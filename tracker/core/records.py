@@ -57,6 +57,8 @@ class Allocation(NamedTuple):
 
     def updated_by(self, newer: "Allocation") -> "Allocation":
         """Return this allocation, with every value replaced that `newer` knows."""
+        if self is UNKNOWN_ALLOCATION:
+            return newer
         pairs = zip(self, newer, strict=True)
         return Allocation._make(old if new is None else new for old, new in pairs)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from tracker.core.job import JobSnapshot
@@ -15,11 +16,12 @@ HANDSHAKE = "handshake"
 """
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Report:
     """A transition, with a copy of every fact that a later transition may change.
 
-    It is stored as JSON, so a new field needs a default.
+    It is stored as JSON, so a new field needs a default. It must not be changed, but is not frozen,
+    because that would make it five times slower to create.
     """
 
     event: str
@@ -59,7 +61,7 @@ class Report:
     def of(cls, event: str, before: JobSnapshot, job: JobSnapshot) -> Self:
         """Describe the transition by which an event changed `before` into `job`."""
         attempt = job.latest
-        given = attempt.allocation._asdict() if attempt else {}
+        was_in_a_run = before.in_a_run
         return cls(
             event=event,
             from_state=before.state,
@@ -79,9 +81,9 @@ class Report:
             runs=attempt.runs if attempt else 0,
             hosts=attempt.hosts if attempt else None,
             time_limit_seconds=attempt.time_limit_seconds if attempt else None,
-            allocation={name: value for name, value in given.items() if value is not None} or None,
-            run_began=(before if before.in_a_run else job).started_at,
-            was_in_a_run=before.in_a_run,
+            allocation=_known_of(attempt.allocation) if attempt else None,
+            run_began=(before if was_in_a_run else job).started_at,
+            was_in_a_run=was_in_a_run,
             is_in_a_run=job.in_a_run,
             remarks=before.verdict.remarks if before.verdict else None,
         )
@@ -98,7 +100,12 @@ class Ending(NamedTuple):
     reason: Reason | None
 
 
+@lru_cache(maxsize=256)
+def _known_of(allocation: Allocation) -> Mapping[str, Any] | None:
+    return {name: it for name, it in allocation._asdict().items() if it is not None} or None
+
+
 def topic(event: str, before: JobSnapshot, job: JobSnapshot) -> str:
     """Return the topic under which a transition is reported."""
     reason = before.reason if event == "release" else job.reason
-    return HANDSHAKE if reason is Reason.HANDSHAKE or event == "withdraw" else job.state.value
+    return HANDSHAKE if reason is Reason.HANDSHAKE or event == "withdraw" else str(job.state)

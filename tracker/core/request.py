@@ -337,6 +337,11 @@ class JobFilter(Strict):
     since: AwareDatetime | None = None
     limit: Count | None = None
 
+    @property
+    def conditions(self) -> set[str]:
+        """Return the names of the fields that leave any job out."""
+        return {name for name, value in self if value not in (None, (), {})}
+
     @classmethod
     def parse(
         cls, criteria: Mapping[str, Any], now: Callable[[], datetime], *, noun: str = "filter"

@@ -9,6 +9,11 @@ from tracker.core.public import Stats
 from tracker.core.states import State
 
 
+def rounded(seconds: float) -> float:
+    """Round a duration to four significant figures."""
+    return float(f"{seconds:.4g}")
+
+
 class Histogram:
     """A histogram counts durations, rounded to four significant figures.
 
@@ -23,7 +28,10 @@ class Histogram:
 
     def add(self, seconds: float | None) -> None:
         if seconds is not None:
-            self._counts[float(f"{seconds:.4g}")] += 1
+            self._counts[rounded(seconds)] += 1
+
+    def add_rounded(self, seconds: float, count: int) -> None:
+        self._counts[seconds] += count
 
     def absorb(self, other: Self) -> None:
         """Add the counts of another histogram to this one."""

@@ -1,6 +1,7 @@
 """The worker that submits to one cluster and polls it, and the rules for when it does so."""
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 from tracker.context import ClusterSession
@@ -9,10 +10,10 @@ from tracker.daemon.poll_pace import LONG_AGO, PollPace
 from tracker.daemon.request_budget import FULL_POLL, NARROW_POLL
 from tracker.daemon.workers import Abortable, Worker
 from tracker.engine import submission_plan
-from tracker.engine.poll import Match
 from tracker.engine.reconcile import cancel_orphans, reconcile, reconcile_narrowly
 from tracker.engine.send_actions import release_just_submitted, send_actions
 from tracker.engine.submit import submit_batch
+from tracker.engine.submit_pace import SubmitPace
 from tracker.store import components, leases, outbox, pending
 
 _IDLE_INTERVAL = timedelta(seconds=30)
@@ -21,6 +22,7 @@ _SUBMIT_SHARE = 10
 
 Polls get slower as the queue grows, so at a fixed interval they would come to take all the time.
 """
+_SUBMIT_AT_LEAST = timedelta(seconds=3)
 _WITHOUT_NARROW_POLLS = timedelta(minutes=1)
 """After a narrow poll has failed, full ones take their place for this long."""
 
@@ -39,8 +41,8 @@ class ClusterWorker(Worker):
         super().__init__(session.context, session.lease, settings.poll_interval, max_passes)
         self.session = session
         self._pace = PollPace(settings, last_poll)
+        self._submit_pace = SubmitPace(session.cluster)
         self._watch = EndWatch(session)
-        self._matched: dict[int, Match] = {}
         self._has_no_jobs = self._is_degraded = False
         self._needs_a_poll = True
         """True if a full poll should be made as soon as that is allowed."""
@@ -48,6 +50,8 @@ class ClusterWorker(Worker):
         """True if the worker has been woken since the last poll, as for a cancel."""
         self._submit_time = timedelta(0)
         """How long submitting may go on after a poll before the next one is made."""
+        self._backlog_since: datetime | None = None
+        """When the batches began that have followed each other since the last poll."""
         self._next_timer: datetime | None = None
         self._narrow_from = LONG_AGO
         self._unconfirmed: set[int] = set()
@@ -102,7 +106,7 @@ class ClusterWorker(Worker):
         has_news = self._take_news()
         if may_submit and not (has_news or self._needs_a_poll):
             return self._watch_ends()
-        more = may_submit and submit_batch(self.session, pass_began)
+        more = may_submit and self._submit_batch(pass_began)
         if self.session.stopping.is_set():
             return more
         self._needs_a_poll |= more
@@ -115,6 +119,24 @@ class ClusterWorker(Worker):
         if more and not self._was_woken and not self._pace.has_passed(self._submit_time, self._now):
             return True
         return self._poll_all(began)
+
+    def _submit_batch(self, pass_began: datetime) -> bool:
+        """Submit a batch, and return whether more may follow.
+
+        During a backlog, the batch before is released meanwhile, in another thread.
+        """
+        earlier, self._backlog_since, began = self._backlog_since, None, self._now
+        if earlier is None:
+            more = submit_batch(self.session, pass_began, self._submit_pace)
+        else:
+            with ThreadPoolExecutor(1) as helper:
+                releasing = helper.submit(release_just_submitted, self.session, since=earlier)
+                more = submit_batch(self.session, pass_began, self._submit_pace)
+            self._unconfirmed |= releasing.result()
+        self._backlog_since = (earlier or began) if more else None
+        if earlier and not more:
+            self._unconfirmed |= release_just_submitted(self.session, since=earlier)
+        return more
 
     def _take_news(self) -> bool:
         """Take the wake-ups and the timer, and return whether there may be something to submit."""
@@ -144,7 +166,8 @@ class ClusterWorker(Worker):
     def _poll_all(self, began: datetime) -> bool:
         """Make a full poll, send the actions, and return whether more jobs can be submitted."""
         self._was_woken, was_failing = False, bool(self._pace.failures)
-        poll = reconcile(self.session, self._matched)
+        self._backlog_since = None
+        poll = reconcile(self.session)
         if not poll.reached:
             self._failed()
             return False
@@ -152,14 +175,14 @@ class ClusterWorker(Worker):
         self._pace.note_poll(FULL_POLL, self._now, is_full=True)
         # The time of a full poll says nothing about that of a narrow one.
         self._watch.note_poll(poll.began, timedelta(0) if self._may_poll_narrowly() else took)
-        self._pace.failures, self._matched, self._unconfirmed = 0, poll.matched, set()
-        self._submit_time = min(took * _SUBMIT_SHARE, self.interval)
+        self._pace.failures, self._unconfirmed = 0, set()
+        self._submit_time = min(max(took * _SUBMIT_SHARE, _SUBMIT_AT_LEAST), self.interval)
         cancel_orphans(self.session, poll)
         sent = send_actions(self.session, poll)
 
         # The poll may have made room for more, or have given up on a submission.
         more = self._can_submit()
-        self._has_no_jobs, self._is_degraded = not (poll.entries or poll.watched), bool(poll.errors)
+        self._has_no_jobs, self._is_degraded = not (poll.targets or poll.watched), bool(poll.errors)
         self._needs_a_poll = more or sent
         self._next_timer = self._first_timer(after=began)
         if not was_failing:  # Only a round that was free to submit shows that all is well.
@@ -183,16 +206,15 @@ class ClusterWorker(Worker):
         if not self._may_poll_narrowly():
             return self._poll_all(began)
 
-        poll = reconcile_narrowly(self.session, watch.jobs, self._matched)
+        poll = reconcile_narrowly(self.session, watch.jobs)
         self._pace.note_poll(NARROW_POLL, self._now, is_full=False)
         if poll.errors:  # A full poll finds out what is wrong, and records it.
             self._narrow_from, self._needs_a_poll = self._now + _WITHOUT_NARROW_POLLS, True
             return False
         watch.note_poll(began, self._now - began)
-        self._matched |= poll.matched
         self._unconfirmed = set()
         began = self._now
-        self._needs_a_poll = submit_batch(self.session, began)
+        self._needs_a_poll = submit_batch(self.session, began, self._submit_pace)
         self._go_on_without_a_poll(began)
         return False
 

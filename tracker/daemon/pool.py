@@ -102,7 +102,7 @@ class WorkerPool:
         self._state_files.close()
         for context in (*self._replaced, self.context, self.settings.context):
             if context is not self._callers_context:
-                context.close_components()
+                context.components.close()
 
     @property
     def workers(self) -> dict[str, Worker]:
@@ -246,7 +246,7 @@ class WorkerPool:
                 self._replaced.remove(context)
                 # A program that uses the API goes on with its own context after the wait.
                 if context is not self._callers_context or self.leases.holder.role == "daemon":
-                    context.close_components()
+                    context.components.close()
 
     def _start_and_wake(self) -> None:
         # Completed passes are noted before the wake-ups are read, so that none that they left is

@@ -6,13 +6,17 @@ from datetime import datetime, timedelta
 from tracker.context import Context
 from tracker.daemon.workers import Worker
 from tracker.engine.collect_usage import collect_due
+from tracker.store import submissions
 from tracker.store.leases import Lease
 
 _INTERVAL = timedelta(seconds=10)
 
 
 class UsageWorker(Worker):
-    """Asks each cluster about at most one batch of runs in each pass."""
+    """Asks each cluster about at most one batch of runs in each pass.
+
+    Since nothing waits for it, it also deletes what a `submit` that was killed has left behind.
+    """
 
     def __init__(self, context: Context, lease: Lease, stopping: threading.Event) -> None:
         super().__init__(context, lease, _INTERVAL, None)
@@ -30,4 +34,5 @@ class UsageWorker(Worker):
             if not (is_too_soon or self._stopping.is_set()) and collect_due(self.context, cluster):
                 self._asked_at[name] = now
                 self._pass_log.is_alive()
+        submissions.delete_abandoned(self.context.database, self.context.now(), seconds=2)
         self._passed()

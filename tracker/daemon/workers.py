@@ -20,7 +20,7 @@ from tracker.engine.resync import resync
 from tracker.engine.send_reports import ReportSender
 from tracker.engine.verify import Verifier
 from tracker.hosts.base import HostDownError
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.reporters.base import AnyReporter
 from tracker.schedulers.base import QueryFailedError
 from tracker.sources.registry import AnySource

@@ -6,30 +6,23 @@ from collections.abc import Mapping, Sequence
 from tracker.context import ClusterSession, Context
 from tracker.core.records import Phase, SchedulerRecord
 from tracker.core.states import Action, Outcome
-from tracker.engine.poll import Match, Poll
+from tracker.engine.poll import Poll
 from tracker.engine.reopen import reopen
 from tracker.lifecycle import handshake
 from tracker.reconfigure.locations import note_queries
-from tracker.store import components, faults, jobs, locations, native_ids, notes
+from tracker.store import components, faults, jobs, locations, native_ids, notes, poll_targets
 from tracker.store.awaited import AwaitedJob
 from tracker.store.components import Health
 from tracker.store.notes import Note
 from tracker.system import log
 
 
-def reconcile(session: ClusterSession, earlier: Mapping[int, Match] | None = None) -> Poll:
-    """Poll the cluster, commit what has changed, and record the cluster's health.
-
-    `earlier` is what the last poll matched, which saves this one most of its work.
-    """
+def reconcile(session: ClusterSession) -> Poll:
+    """Poll the cluster, commit what has changed, and record the cluster's health."""
     poll = Poll.of_all(session.context, session.cluster)
-    for updates in poll.updates(earlier):
-        for update in jobs.commit_if_unchanged(session.lease, updates):
-            job = update.job
-            if job.attempt.outcome is Outcome.ABANDONED:
-                log.info("abandon", job=job.id, cluster=job.cluster, attempt=job.attempt.number)
+    _commit(session, poll)
     reopen(session, poll)
-    if poll.matched:
+    if poll.has_matches:
         note_queries(session.context, session.cluster, are_proved=poll.has_proved_settings)
     # An error during our own shutdown says nothing about the cluster.
     if not (poll.errors and session.stopping.is_set()):
@@ -38,13 +31,10 @@ def reconcile(session: ClusterSession, earlier: Mapping[int, Match] | None = Non
     return poll
 
 
-def reconcile_narrowly(
-    session: ClusterSession, awaited: Sequence[AwaitedJob], earlier: Mapping[int, Match]
-) -> Poll:
+def reconcile_narrowly(session: ClusterSession, awaited: Sequence[AwaitedJob]) -> Poll:
     """Poll these jobs alone, and commit what has changed. The cluster's health stays as it is."""
     poll = Poll.of_awaited(session.context, session.cluster, awaited)
-    for updates in poll.updates(earlier):
-        jobs.commit_if_unchanged(session.lease, updates)
+    _commit(session, poll)
     return poll
 
 
@@ -77,6 +67,17 @@ def find_orphans(context: Context, poll: Poll) -> dict[SchedulerRecord, int]:
         for record in live
         if (owner := owners.get(record.token or "")) and handshake.is_orphan(record, owner)
     }
+
+
+def _commit(session: ClusterSession, poll: Poll) -> None:
+    """Make the poll, and commit each batch of its updates."""
+    for updates in poll.updates():
+        for update in jobs.commit_if_unchanged(session.lease, updates):
+            job = update.job
+            if job.attempt.outcome is Outcome.ABANDONED:
+                log.info("abandon", job=job.id, cluster=job.cluster, attempt=job.attempt.number)
+        poll_targets.note_digests(session.lease, poll.agreements)
+        poll.agreements.clear()
 
 
 def _cancel(session: ClusterSession, realm: str, owners: Mapping[str, int]) -> None:

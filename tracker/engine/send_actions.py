@@ -74,16 +74,19 @@ def release_just_submitted(session: ClusterSession, since: datetime) -> set[int]
     """
     context, cluster = session.context, session.cluster
     with context.database.read() as connection:
-        due = outbox.due(connection, outbox.target_of(cluster.name), context.now())
-        new = {e.job_id: e for e in due if e.created_at >= since and e.kind == Action.RELEASE}
+        unsent = outbox.unsent(connection, outbox.target_of(cluster.name), Action.RELEASE)
+        new = {effect.job_id: effect for effect in unsent}
         found = jobs.get_many(connection, list(new))
     by_realm: dict[str, dict[Waiting, str]] = defaultdict(dict)
     for job in found:
         attempt = job.attempt
-        is_new = attempt.submitted_at and attempt.submitted_at >= since and not attempt.queued_at
         is_ours = job.reason is Reason.HANDSHAKE and not job.policy.adopted
-        if is_new and is_ours and cluster.can_release_unseen(str(attempt.native_id)):
-            by_realm[attempt.realm][new[job.id]] = str(attempt.native_id)
+        if not is_ours or attempt.queued_at or attempt.doubt_since:
+            continue
+        is_new = attempt.submitted_at and attempt.submitted_at >= since and not new[job.id].tries
+        if not (is_new and cluster.can_release_unseen(str(attempt.native_id))):
+            break  # The later jobs wait for the poll too, so that they do not start first.
+        by_realm[attempt.realm][new[job.id]] = str(attempt.native_id)
     return {
         effect.job_id
         for realm, native_ids in by_realm.items()
@@ -101,10 +104,11 @@ def sendable(
     with context.database.read() as connection:
         due = outbox.due(connection, outbox.target_of(cluster), context.now())
     groups: dict[tuple[Action, str], dict[Waiting, SchedulerRecord]] = defaultdict(dict)
+    matches = poll.matches({effect.job_id for effect in due})
     for effect in due:
-        action, record = Action(effect.kind), poll.record_of(effect.job_id, effect.attempt)
-        if record and record.phase in _APPLIES_IN[action]:
-            groups[action, record.realm][effect] = record
+        action, match = Action(effect.kind), matches.get(effect.job_id)
+        if match and match.attempt == effect.attempt and match.record.phase in _APPLIES_IN[action]:
+            groups[action, match.record.realm][effect] = match.record
     return groups
 
 

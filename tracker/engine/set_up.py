@@ -91,10 +91,17 @@ class SetUp:
         self._scripts = self._host.local.perform(
             read_of_script(self._host.local, spec.script) for spec in specs if spec.script
         )
+        self._parsed: dict[str, Script] = {}
         own = {spec.workdir for spec in specs if spec.has_own_directory}
         self._made = self._host.perform(MakeDirectory(PurePath(path)) for path in own)
         paths = (path for spec in specs for path in self._paths_on_host(spec) if path)
         self._statuses = self._host.perform(Stat(PurePath(path)) for path in paths)
+
+    def script_of(self, spec: Spec) -> Script | None:
+        """Return a job's stored script, or None if it has none or that cannot be read."""
+        with suppress(OSError):  # The job's own turn reports this.
+            return self._stored_script(spec.script) if spec.script else None
+        return None
 
     def submission(
         self,
@@ -219,11 +226,16 @@ class SetUp:
 
     def _place_script(self, path: str) -> Script:
         """Return a stored script, and copy it to its path on the host unless it is there."""
-        read = read_of_script(self._host.local, path)
-        script = Script.of_copy(read.path, self._scripts[read].data)
+        script = self._stored_script(path)
         if self._statuses[Stat(PurePath(path))] is None:
             self._host.do(Write(PurePath(path), encode_text(script.text), is_executable=True))
         return script
+
+    def _stored_script(self, path: str) -> Script:
+        if path not in self._parsed:
+            read = read_of_script(self._host.local, path)
+            self._parsed[path] = Script.of_copy(read.path, self._scripts[read].data)
+        return self._parsed[path]
 
     def _still_usable(self, origin: Origin) -> Origin:
         """Return the origin without the submitter's directory, if that is gone."""

@@ -3,6 +3,7 @@
 `lifecycle.handshake` has the rules.
 """
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from tracker.core.states import Stage, State, Step
 from tracker.engine import amend
 from tracker.engine.set_up import SetUp
 from tracker.engine.submission_plan import PlannedSubmission, plan
+from tracker.engine.submit_pace import SubmitPace
 from tracker.hosts.base import HostDownError, Task
 from tracker.jobfiles import wrapper
 from tracker.lifecycle import handshake
@@ -53,7 +55,7 @@ def amended(
     return kept, deferred
 
 
-def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
+def submit_batch(session: ClusterSession, pass_began: datetime, pace: SubmitPace) -> bool:
     """Submit one batch through the handshake, and return whether more jobs may be ready."""
     context, cluster = session.context, session.cluster
     planned = plan(context, cluster, BATCH * _scale(cluster))
@@ -68,15 +70,22 @@ def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
         # As when the scheduler is down, the first job stands for the others, and a poll follows.
         in_flight = _begin_submissions(session, planned[:1])
         outage: SubmitResult = TryLater(str(error), outage=True)
-        results = dict.fromkeys(in_flight, outage)
+        results, too_early = dict.fromkeys(in_flight, outage), set[int]()
     else:
         in_flight = _begin_submissions(session, planned)
-        results = _Batch(session, set_up, in_flight).submit(planned)
+        at_once, began = pace.at_once(planned, set_up, context.now()), time.monotonic()
+        results = _Batch(session, set_up, in_flight).submit(planned, at_once)
+        rounds = math.ceil(sum(item.ids[0] in results for item in planned) / at_once) or 1
+        pace.note(results.values(), (time.monotonic() - began) / rounds, context.now())
+        too_early = pace.out_of_order(planned, results) if at_once > 1 else set()
     next_tries = faults.record(session.lease, context.now(), results, _errors(planned, results))
 
     notes = {id_: item.note for item in planned for id_ in item.ids}
 
     def record_result(update: JobUpdate) -> None:
+        if update.job.id in too_early:
+            handshake.abandon(update, watch_for=cluster.settings.lost_after)
+            return
         if isinstance(result := results.get(update.job.id), Accepted | Unclear):
             handshake.note_amendment(update, notes[update.job.id])
         handshake.record_response(update, result)
@@ -88,7 +97,9 @@ def submit_batch(session: ClusterSession, pass_began: datetime) -> bool:
         (in_flight[id_], item.spec)
         for item in planned
         for id_ in item.ids
-        if item.amendment and isinstance(results.get(id_), Accepted | Unclear)
+        if item.amendment
+        and id_ not in too_early
+        and isinstance(results.get(id_), Accepted | Unclear)
     ]
     amend.keep_specs(session, sent)
     return bool(in_flight or deferred) and bool(plan(context, cluster, 1))
@@ -108,7 +119,7 @@ class _Batch:
         self._withdrawn: set[int] = set()
         """The first job of each submission that the host was told not to go on with."""
 
-    def submit(self, planned: Sequence[PlannedSubmission]) -> dict[int, SubmitResult]:
+    def submit(self, planned: Sequence[PlannedSubmission], at_once: int) -> dict[int, SubmitResult]:
         """Return the results by job.
 
         A job that has no result was not submitted, because the batch was cut short or its lane was
@@ -121,7 +132,7 @@ class _Batch:
             # If a task has been cancelled since the plan was made, the others are numbered anew.
             if len(members := self._members_of(item)) == len(item.ids)
         ]
-        cluster.host.overlap(tasks, cluster.settings.max_submitting)
+        cluster.host.overlap(tasks, at_once)
         return self._results
 
     def _members_of(self, item: PlannedSubmission) -> list[JobSnapshot]:

@@ -66,7 +66,7 @@ def _waiting_tasks(session: ClusterSession, poll: Poll) -> Mapping[str | None, _
     """Group the poll's waiting jobs by the native ids of their arrays."""
     found = defaultdict[str | None, _Members](lambda: _Members([], []))
     array_of = session.cluster.array_of
-    for job_id, match in poll.matched.items():
+    for job_id, match in poll.matches().items():
         if match.record.phase in _WAITING:
             found[array_of(match.record.native_id)].job_ids.append(job_id)
     for record in poll.unmatched:

@@ -21,6 +21,7 @@ from tracker.schedulers import registry
 from tracker.status import notifiers
 from tracker.store import jobs, new_jobs
 from tracker.store.new_jobs import NewJob, Row
+from tracker.store.prepared_jobs import PreparedJobs
 from tracker.system.files import describe
 
 _RESOURCES = RerunRequest.model_fields.keys() & Request.model_fields.keys() - {"env", "script"}
@@ -117,7 +118,9 @@ class Submitter:
             except OSError as error:
                 raise TrackerError(f"cannot write the arguments: {describe(error)}") from error
             is_unused = False  # After any error but a refusal, the jobs may have been stored.
-            added = intake.store([replace(job, fingerprint=str(fingerprint or job.fingerprint))])
+            added = intake.store(
+                PreparedJobs(replace(job, fingerprint=str(fingerprint or job.fingerprint)))
+            )
             is_unused = not added.created  # Another copy of the program was quicker.
         except InputError:
             is_unused = True

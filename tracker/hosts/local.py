@@ -1,8 +1,10 @@
 """The host that is the tracker's own machine."""
 
 import json
+import math
 import os
 import sys
+import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -34,6 +36,7 @@ from tracker.system.shell import CommandError, NotStartedError, Result, Shell, f
 
 COMMAND_TIMEOUT = timedelta(seconds=60)
 
+_PROGRAM_FRESH_SECONDS = 0.25
 _SCAN = (sys.executable, "-I", "-S", "-W", "ignore", str(Path(__file__).with_name("scan.py")))
 _SCAN_TIMEOUT = timedelta(minutes=1)
 
@@ -53,6 +56,8 @@ class LocalHost(Host):
         self._shell, self._scan_shell = Shell(command_timeout), Shell(_SCAN_TIMEOUT)
         self._file_timeout = file_timeout
         self._aborted = Event()
+        self._programs: dict[str, tuple[float, str]] = {}
+        """When each program was found, and where. A batch runs the same one again and again."""
 
     @property
     def state_dir(self) -> Path:
@@ -124,14 +129,10 @@ class LocalHost(Host):
     def find_program(self, name: str) -> str:
         if "/" in name:
             return find(name)
-        # A directory on PATH may be on a mount that hangs.
-        directories = os.pathsep.join(_absolute(os.get_exec_path()))
-        ((has_answered, path),) = self._call([("find_program", name, directories)])
-        if not has_answered:
-            raise NotStartedError(f"cannot look for {name} on PATH: {path[1]}")
-        if path is None:
-            raise NotStartedError(f"{name} is not on PATH")
-        return str(path)
+        found_at, path = self._programs.get(name, (-math.inf, ""))
+        if time.monotonic() - found_at > _PROGRAM_FRESH_SECONDS:
+            self._programs[name] = time.monotonic(), (path := self._search_path(name))
+        return path
 
     def search_lines(
         self, path: PurePath, start: int, offset: int, regexes: Sequence[str]
@@ -157,6 +158,16 @@ class LocalHost(Host):
                 yield
         finally:
             self._aborted.clear()
+
+    def _search_path(self, name: str) -> str:
+        # A directory on PATH may be on a mount that hangs.
+        directories = os.pathsep.join(_absolute(os.get_exec_path()))
+        ((has_answered, path),) = self._call([("find_program", name, directories)])
+        if not has_answered:
+            raise NotStartedError(f"cannot look for {name} on PATH: {path[1]}")
+        if path is None:
+            raise NotStartedError(f"{name} is not on PATH")
+        return str(path)
 
     def _exchange(self, pipes: Pipes) -> bool:
         """Wait for a stream's bytes to move, and return False once its command has ended."""

@@ -13,7 +13,7 @@ from tracker.core.request import AdoptRequest
 from tracker.core.spec import Spec
 from tracker.hosts.base import Host
 from tracker.intake import paths, subscriptions
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.intake.create import as_name
 from tracker.jobfiles import output_patterns, wrapper
 from tracker.jobfiles.environments import EnvironmentFile

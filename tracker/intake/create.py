@@ -16,13 +16,13 @@ from tracker.core.errors import InputError, TrackerError
 from tracker.core.job import Wish
 from tracker.core.policy import NOT_THE_JOBS_FAULT, Policy
 from tracker.core.request import LONGEST_WORD, SHELL, Request
-from tracker.core.sizes import SubmissionSize, room_of, room_of_job
+from tracker.core.sizes import room_of
 from tracker.core.spec import Spec
 from tracker.core.states import Action, Reason, State
 from tracker.hosts.base import Host, HostDownError
 from tracker.hosts.operations import Stat
 from tracker.intake import paths, subscriptions
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.intake.dependencies import DependencyFinder
 from tracker.intake.places import Places
 from tracker.intake.provenance import Recorder
@@ -34,9 +34,10 @@ from tracker.reconfigure import locations
 from tracker.reporters.base import JobFacts
 from tracker.schedulers import registry
 from tracker.schedulers.registry import Cluster
-from tracker.store import leases, new_jobs
+from tracker.store import leases, submissions
 from tracker.store.journal import BehindError
 from tracker.store.new_jobs import Added, NewJob
+from tracker.store.prepared_jobs import PreparedJobs
 from tracker.system import switch_group
 from tracker.system.files import describe
 from tracker.system.processes import user_name
@@ -70,22 +71,16 @@ class Intake:
         """Return the sentences that the user should read about the jobs that have been prepared."""
         return [*self._notes, *self.dependencies.notes(), *self.uploads.notes()]
 
-    def prepare_all(self, requests: Iterable[tuple[str, Request]]) -> list[NewJob]:
+    def prepare_all(self, requests: Iterable[tuple[str, Request]]) -> PreparedJobs:
         """Check the requests of one submission and return the jobs to store, or raise `InputError`.
 
         Each request is paired with the words by which a message refers to it, such as a line of a
         file. The words may be empty if there is only one request.
         """
-        jobs, size = [], SubmissionSize()
+        jobs = PreparedJobs()
         for where, request in requests:
             try:
-                jobs.append(job := self.prepare(where, request))
-                size.add(
-                    len(job.indices),
-                    dependencies=len(job.after),
-                    text=room_of_job(job.spec, job.labels),
-                    shared_text=room_of(request.env),
-                )
+                jobs.add(self.prepare(where, request), shared_text=room_of(request.env))
             except InputError as error:
                 raise InputError(f"{where}: {error}" if where else str(error)) from None
         return jobs
@@ -234,7 +229,7 @@ class Intake:
         path = PurePath(spec.script) if spec.script else None
         return self._scripts.by_digest(path.name, path.parent.name) if path else None
 
-    def store(self, jobs: list[NewJob]) -> Added:
+    def store(self, jobs: PreparedJobs) -> Added:
         """Write the jobs' files and then their rows, and return the jobs' ids."""
         self.keep_files()
         try:
@@ -259,13 +254,13 @@ class Intake:
         except OSError as error:
             raise TrackerError(f"cannot write to the state folder: {describe(error)}") from error
 
-    def _add(self, jobs: list[NewJob]) -> Added:
+    def _add(self, jobs: PreparedJobs) -> Added:
         context = self._context
         try:
-            return new_jobs.add(context.database, self._source, jobs, context.now())
+            return submissions.add(context.database, self._source, jobs, context.now())
         except BehindError:
             catch_up(context)
-            return new_jobs.add(context.database, self._source, jobs, context.now())
+            return submissions.add(context.database, self._source, jobs, context.now())
 
     def _usable_cluster(self, name: str | None) -> Cluster:
         cluster = registry.choose(self._context.config, self._context.clusters, name)

@@ -1,6 +1,6 @@
 """This module decides where a job runs, and where its output goes."""
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from tracker.core.errors import InputError
@@ -9,6 +9,8 @@ from tracker.hosts.base import Host
 from tracker.intake import paths
 from tracker.jobfiles import output_patterns
 from tracker.schedulers.registry import Cluster
+
+_REMEMBERED = 4096
 
 
 class Place(NamedTuple):
@@ -34,8 +36,8 @@ class Places:
     """This class remembers what it has checked, because many jobs tend to name the same paths."""
 
     def __init__(self) -> None:
-        self.check_directory = cache(paths.check_directory)
-        self._check_output = cache(_check_output)
+        self.check_directory = lru_cache(_REMEMBERED)(paths.check_directory)
+        self._check_output = lru_cache(_REMEMBERED)(_check_output)
 
     def choose(
         self, host: Host, given: str | None, own_name: str, *, has_tasks: bool, may_be_missing: bool

@@ -19,7 +19,6 @@ from tracker.core.spec import Spec
 from tracker.core.transfers import LATE, Upload, may_write
 from tracker.hosts.base import Host
 from tracker.jobfiles.transfers.snapshots import Snapshot, Snapshots
-from tracker.store import transfers
 from tracker.system.files import describe
 
 _MAX_NOTES = 3
@@ -129,6 +128,8 @@ class Uploads:
         return "it does not exist yet" if after and not os.path.lexists(upload.source) else None
 
     def _read_downloads(self, after: tuple[int, ...]) -> set[tuple[str, str]]:
+        from tracker.store import transfers
+
         with self._context.database.read() as connection:
             return transfers.downloads_before(connection, after)
 

@@ -8,6 +8,7 @@ import json
 import sys
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -89,6 +90,8 @@ def _inherited(
     }
 
 
+_REMEMBERED = 4096
+"""A job shares the variant of another only if that is among this many of the latest."""
 _Variant = tuple[str, tuple[tuple[str, str], ...], Origin]
 """A variant has the name of its base, the variables that override the base's, and an origin."""
 
@@ -108,8 +111,10 @@ class EnvironmentFile:
         self._path = Path(file_of(state_dir, self._name))
         self._submitter = {k: v for k, v in submitter.items() if not _describes_a_job(k)}
         self._bases: dict[str, Mapping[str, str]] = {}
-        self._variants: list[_Variant] = []
-        self._numbers: dict[_Variant, int] = {}
+        self._variants: list[bytes] = []
+        """The base and the overrides of each variant are kept as JSON, which takes little room."""
+        self._origins: list[Origin] = []
+        self._reference_to = lru_cache(_REMEMBERED)(self._add_variant)
 
     def add(
         self,
@@ -130,33 +135,39 @@ class EnvironmentFile:
 
     def extend(self, reference: str, overrides: Mapping[str, str]) -> str:
         """Add an environment that is like one which was added before, but has more overrides."""
-        base, earlier, origin = self._variants[_number_in(reference)]
+        base, earlier, origin = self._variant(reference)
         return self._reference_to((base, tuple({**dict(earlier), **overrides}.items()), origin))
 
     def __getitem__(self, reference: str) -> Environment:
         """Return an environment that was added, whether or not the file has been saved."""
-        base, pairs, origin = self._variants[_number_in(reference)]
+        base, pairs, origin = self._variant(reference)
         overrides = dict(pairs)
         variables = {**self._bases[base], **overrides}
         return Environment(variables, list(overrides), self._limits, origin)
 
     def save(self) -> None:
-        content = {
-            "bases": self._bases,
-            "variants": [(base, overrides) for base, overrides, _ in self._variants],
-            "origins": [origin for *_, origin in self._variants],
-            "limits": self._limits,
-        }
-        write_private(self._path, json.dumps(content).encode(), durable=True)
+        encode = cache(lambda value: json.dumps(value).encode())
+        content = b'{"bases": %b, "variants": [%b], "origins": [%b], "limits": %b}' % (
+            json.dumps(self._bases).encode(),
+            b",".join(self._variants),
+            b",".join(map(encode, self._origins)),
+            json.dumps(self._limits).encode(),
+        )
+        write_private(self._path, content, durable=True)
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)
 
-    def _reference_to(self, variant: _Variant) -> str:
-        number = self._numbers.setdefault(variant, len(self._variants))
-        if number == len(self._variants):
-            self._variants.append(variant)
-        return f"{self._name}:{number}"
+    def _add_variant(self, variant: _Variant) -> str:
+        base, overrides, origin = variant
+        self._variants.append(json.dumps((base, overrides)).encode())
+        is_as_before = self._origins[-1:] == [origin]
+        self._origins.append(self._origins[-1] if is_as_before else origin)
+        return f"{self._name}:{len(self._variants) - 1}"
+
+    def _variant(self, reference: str) -> _Variant:
+        base, overrides = json.loads(self._variants[_number_in(reference)])
+        return base, overrides, self._origins[_number_in(reference)]
 
 
 class Environments:
@@ -213,6 +224,7 @@ def _number_in(reference: str) -> int:
     return int(reference.partition(":")[2])
 
 
+@lru_cache(maxsize=64)
 def file_of(state_dir: PurePath, reference: str) -> PurePath:
     """Return the path of the file that holds the referenced environment."""
     return state_dir / "environments" / f"{reference.partition(':')[0]}.json"

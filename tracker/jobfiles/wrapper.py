@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import Enum, auto
+from functools import lru_cache
 from importlib import resources
 from pathlib import PurePath
 from typing import NamedTuple
@@ -49,12 +50,13 @@ def new_token() -> str:
     return os.urandom(10).hex()
 
 
+@lru_cache(maxsize=64)
 def job_directory(state_dir: PurePath, job_id: int) -> PurePath:
     """Return a job's directory in the state folder.
 
     An array's tasks share that of the first task.
     """
-    return state_dir / "jobs" / str(job_id // 1000) / str(job_id)
+    return state_dir / f"jobs/{job_id // 1000}/{job_id}"
 
 
 class Launch(Enum):

@@ -15,12 +15,15 @@ from tracker.lifecycle.events import TRACKER, BaseJobUpdate, Event, HistoryEntry
 
 Callback = Callable[[BaseJobUpdate, Event], None]
 
+_STATES = {state.value: state for state in State}
+_SECOND = timedelta(seconds=1)
+
 
 def enter(update: BaseJobUpdate, event: Event) -> None:
     """Put the job in its new state, and add the transition to its history."""
-    job, state = update.job, State(update.state)
+    job, state = update.job, _STATES[update.state]
     at = event.at or update.now
-    if timedelta(0) < job.changed_at - at < timedelta(seconds=1):
+    if at < job.changed_at < at + _SECOND:
         at = job.changed_at  # Schedulers round to whole seconds, which must not reorder history.
     actor = update.actor if event.actor == TRACKER else event.actor
     update.history.append(
@@ -68,10 +71,10 @@ def begin_run(update: BaseJobUpdate, event: Event) -> None:
     if update.job.suspended:
         return  # The job resumes the run that it was in.
     at, attempt = event.at or update.now, update.job.attempt
-    job = update.job.with_attempt(
+    attempt = attempt._replace(
         runs=attempt.runs + 1, hosts=event.hosts, started_at=attempt.started_at or at
     )
-    update.job = job._replace(started_at=at)
+    update.job = update.job._replace(started_at=at, latest=attempt)
 
 
 def end_run(outcome: RunOutcome) -> Callback:

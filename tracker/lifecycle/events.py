@@ -92,10 +92,12 @@ class BaseJobUpdate:
     """The job as it was just before the present event."""
     settled: EffectStatus | None = None
     """The new status of the effect that was waiting for the scheduler when the job was read."""
+    record_digest: int = 0
+    """The digest of the scheduler's record, if the job now agrees with it for good."""
 
     def __post_init__(self) -> None:
         self.job = self.before = self.base
-        self.state = self.base.state.value
+        self.state = str(self.base.state)
 
     @property
     def changed(self) -> bool:

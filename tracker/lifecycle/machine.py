@@ -3,7 +3,7 @@
 There is one `Machine` for the whole process. Each job passes through it as a `JobUpdate`.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 from transitions import EventData, Machine
@@ -69,29 +69,27 @@ class JobUpdate(BaseJobUpdate):
         _MACHINE.events[event.name].trigger(self, event)
 
 
-def _adapt(callback: on.Callback) -> Callable[[EventData], None]:
-    """Wrap one of our callbacks in the signature that `transitions` calls."""
+class _Machine(Machine):
+    """This machine calls our callbacks directly. The library would look up and log each call."""
 
-    def call(data: Any) -> None:
-        callback(data.model, data.args[0])
-
-    return call
+    def callbacks(self, funcs: Iterable[Any], event_data: EventData) -> None:
+        for callback in funcs:
+            callback(event_data.model, *event_data.args)
 
 
 def _build() -> Machine:
-    machine = Machine(
+    machine = _Machine(
         model=None,
         states=[state.value for state in State],
         initial=State.PENDING.value,
         auto_transitions=False,
-        send_event=True,
     )
     for trigger, (sources, dest, callbacks) in _TRANSITIONS.items():
         first = [on.end_run(_ENDS_OF_A_RUN[trigger])] if trigger in _ENDS_OF_A_RUN else []
-        after = map(_adapt, (*first, *callbacks, on.reported))
-        machine.add_transition(trigger, [s.value for s in sources], dest.value, after=[*after])
+        after: list[Any] = [*first, *callbacks, on.reported]
+        machine.add_transition(trigger, [s.value for s in sources], dest.value, after=after)
     for internal, (sources, callback) in _INTERNAL_TRANSITIONS.items():
-        machine.add_transition(internal, [s.value for s in sources], None, after=_adapt(callback))
+        machine.add_transition(internal, [s.value for s in sources], None, after=callback)
     return machine
 
 

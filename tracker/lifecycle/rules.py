@@ -125,7 +125,9 @@ def needs_exit_files(job: JobSnapshot, record: SchedulerRecord) -> bool:
 def missed_a_requeue(job: JobSnapshot, record: SchedulerRecord) -> bool:
     """Return whether the scheduler has counted more restarts than the tracker has seen."""
     # While a requeued job is cleaned up, only its count is new. The rest describes the old run.
-    return record.phase is not Phase.ENDING and (record.restarts or 0) > job.past_runs
+    if not record.restarts or record.phase is Phase.ENDING:
+        return False
+    return record.restarts > job.past_runs
 
 
 def cancel_if_suspended(update: JobUpdate) -> None:
@@ -150,7 +152,7 @@ def annotate(update: JobUpdate, record: SchedulerRecord) -> None:
         doubt_since, suspected = attempt.doubt_since or update.now, record.reason
     elif record.phase is Phase.ENDING and attempt.suspected:
         doubt_since, suspected = attempt.doubt_since, attempt.suspected
-    job = job.with_attempt(
+    attempt = attempt._replace(
         queued_at=attempt.queued_at or record.queued_at,
         time_limit_seconds=record.time_limit_seconds,
         doubt_since=doubt_since,
@@ -159,7 +161,7 @@ def annotate(update: JobUpdate, record: SchedulerRecord) -> None:
     keeps_detail = not job.has_open_attempt or (
         _detail_explains_cancel(job) and record.phase is not Phase.IMPOSSIBLE
     )
-    update.job = job if keeps_detail else job._replace(detail=record.detail)
+    update.job = job._replace(latest=attempt, detail=job.detail if keeps_detail else record.detail)
 
 
 def conclude(update: JobUpdate, verified: Verdict, final: Verdict) -> None:
@@ -280,7 +282,9 @@ def _event_while_held(job: JobSnapshot, record: SchedulerRecord) -> Event | None
 
 def _keeps_its_verdict(job: JobSnapshot, record: SchedulerRecord) -> bool:
     """Return whether the record is of an end that has to wait for a verification or a download."""
-    has_run = record.phase is Phase.COMPLETED or (record.phase in _STATES and job.attempt.runs > 0)
+    if not record.phase.final:
+        return False
+    has_run = record.phase is Phase.COMPLETED or job.attempt.runs > 0
     return (job.policy.fetches and has_run) or _needs_verification(job, record)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tracker.context import Context
 from tracker.core.states import Action
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.lifecycle import control
 from tracker.store import components, jobs
 from tracker.system.processes import user_name

@@ -16,7 +16,7 @@ from typing import Literal
 
 from tracker import config as settings
 from tracker.config import Config
-from tracker.context import Components, Context, connections, utc_now
+from tracker.context import Components, Context, utc_now
 from tracker.core.errors import InputError, TrackerError
 from tracker.core.request import Request
 from tracker.hosts.base import HostDownError, split_advice
@@ -33,6 +33,7 @@ from tracker.status import progress
 from tracker.status.settings import problems as settings_problems
 from tracker.store import access, leases, schema, sqlite_location
 from tracker.store.database import Database
+from tracker.store.prepared_jobs import PreparedJobs
 from tracker.system import credentials
 from tracker.system.file_processes import require_answer
 from tracker.system.files import describe
@@ -59,14 +60,15 @@ def run_checks(config_file: str | None, *, send_test: bool = False) -> Iterator[
     """
     try:
         config = settings.load(config_file)
-        clusters, sources, reporters = components = connections(config)
+        components = Components(config).checked()
     except InputError as error:
         yield Finding("settings", "fault", str(error), "edit the file; nothing else can be checked")
         return
+    clusters, sources, reporters = components.clusters, components.sources, components.reporters
     yield _check_settings(config)
     yield from _check_old_database(config)
     yield _check_state_folder(config.state_dir)
-    yield from _check_database(config, lambda db: Context(config, db, *components, utc_now))
+    yield from _check_database(config, lambda db: Context(config, db, components, utc_now))
     yield from _check_clusters(config, clusters, sources, reporters)
     for name, source in sources.items():
         yield _check_service("source", name, source.check_health)
@@ -251,12 +253,12 @@ def _check_samples(config: Config, components: Components, source: AnySource) ->
     def check(request: Request) -> str:
         # The real database may not exist yet, and nothing is read from this one.
         with TemporaryDirectory() as scratch, closing(Database(Path(scratch, "db"))) as database:
-            context = Context(config, database, *components, utc_now)
+            context = Context(config, database, components, utc_now)
             intake = Intake(context, source.name, dry_run=True)
             job = intake.prepare("", request)
         if job.array:
             raise InputError("its scheduler options ask for an array")
-        if doubt := preview.doubt(intake, [job]):
+        if doubt := preview.doubt(intake, PreparedJobs(job)):
             raise InputError(f"{job.cluster} could not run it just now: {doubt}")
         return f"nothing speaks against it on {job.cluster}"
 

@@ -9,7 +9,7 @@ from tracker.context import Context
 from tracker.core.errors import InputError
 from tracker.core.request import LabelValue
 from tracker.core.validation import Strict, suggest, validate
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.store import components, leases, pauses
 from tracker.store.pauses import Pause
 from tracker.system.processes import user_name

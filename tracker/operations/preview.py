@@ -18,13 +18,14 @@ from tracker.jobfiles.wrapper import AttemptFiles
 from tracker.schedulers.base import Submission
 from tracker.schedulers.registry import Cluster
 from tracker.store.new_jobs import NewJob
+from tracker.store.prepared_jobs import PreparedJobs
 
 _TOKEN = "TOKEN"
 """Only a real submission has a token, and only a stored job an id, for which 0 stands."""
 _MAX_TESTS = 10
 
 
-def lines(intake: Intake, jobs: Sequence[NewJob]) -> Iterator[tuple[str, bool]]:
+def lines(intake: Intake, jobs: PreparedJobs) -> Iterator[tuple[str, bool]]:
     """Yield a line for each job, and then one for each command that would submit some of them.
 
     Each comes with whether it is a command.
@@ -42,7 +43,7 @@ def commands(intake: Intake, job: NewJob) -> Iterator[Sequence[str]]:
     return takewhile(bool, map(cluster.command_for, _submissions(intake, job)))
 
 
-def doubt(intake: Intake, jobs: Sequence[NewJob]) -> str | None:
+def doubt(intake: Intake, jobs: PreparedJobs) -> str | None:
     """Return the scheduler's words, if it doubts that it can run one of the first submissions.
 
     The jobs' files must have been stored.

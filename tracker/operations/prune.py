@@ -10,13 +10,13 @@ from tracker.core.errors import TrackerError
 from tracker.hosts.base import HostDownError
 from tracker.hosts.local import LocalHost
 from tracker.hosts.operations import Read, Remove, Stat
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.jobfiles import environments
 from tracker.jobfiles.scripts import stored_copy
 from tracker.jobfiles.wrapper import job_directory
 from tracker.operations import prune_transfers
 from tracker.operations.prune_calls import prune_calls
-from tracker.store import ids, journal, provenance, pruning
+from tracker.store import ids, journal, provenance, pruning, submissions
 from tracker.store.database import Database
 from tracker.store.pruning import Pruned
 
@@ -36,6 +36,7 @@ def prune(context: Context, older_than: timedelta, *, dry_run: bool) -> int:
         old = pruning.candidates(connection, now - older_than, now)
     if dry_run:
         return len(old)
+    submissions.delete_abandoned(context.database, now)
     old, outages = _on_reachable_hosts(context, old)
     pruned: list[Pruned] = []
     try:

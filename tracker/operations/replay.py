@@ -16,13 +16,14 @@ from tracker.core.public import Replayed
 from tracker.core.records import SchedulerRecord
 from tracker.core.request import ResourceOverrides
 from tracker.core.states import State
-from tracker.engine.poll import Match, Poll
-from tracker.intake.catching_up.run import catch_up
+from tracker.engine.poll import Poll
+from tracker.engine.realm_queue import Match
+from tracker.intake.catching_up.check import catch_up
 from tracker.intake.revise import Reviser, Revision
 from tracker.lifecycle import recovery
 from tracker.lifecycle.machine import JobUpdate
 from tracker.logs import kept_outputs
-from tracker.store import components, jobs, outbox, provenance, reports, specs, stuck
+from tracker.store import components, jobs, outbox, poll_targets, provenance, reports, specs, stuck
 from tracker.store.faults import Errors
 from tracker.store.outbox import Waiting
 from tracker.system.processes import user_name
@@ -154,10 +155,10 @@ def _poll_cluster(
         with context.database.read() as connection:
             health = components.health_of(connection, name)
         cluster = context.clusters[name]
-        entries = list(map(jobs.PollTarget.of, queried.values()))
+        entries = poll_targets.by_realm(map(poll_targets.PollTarget.of, queried.values()))
         asked = Poll(context, cluster, context.now(), entries, {}, health, user_name())
         updates = {update.job.id: update for batch in asked.updates() for update in batch}
-        answered, listed, error = asked.answered, asked.matched, "; ".join(asked.errors)
+        answered, listed, error = asked.answered, asked.matches(), "; ".join(asked.errors)
         skipped = asked.skipped
 
     plans = {}

@@ -13,7 +13,7 @@ from tracker.core.errors import InputError
 from tracker.core.request import RerunRequest
 from tracker.core.states import State
 from tracker.core.validation import validate
-from tracker.intake.catching_up.run import catch_up
+from tracker.intake.catching_up.check import catch_up
 from tracker.intake.revise import Reviser
 from tracker.intake.sweep_templates import SweepTemplates, placeholders_in
 from tracker.lifecycle import recovery

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from tracker.config import Config
 from tracker.context import Context, prepare_state_dir, utc_now
 from tracker.core.errors import InputError, TrackerError
-from tracker.intake.catching_up.run import CaughtUp, catch_up
+from tracker.intake.catching_up.run import CaughtUp, redo_since_backup
 from tracker.store import (
     ids,
     journal,
@@ -58,7 +58,7 @@ def take_up(config: Config, last_ids: Mapping[str, int]) -> CaughtUp:
         _drop_leases(database)
         schema.migrate(database)
     with closing(Context.open(config)) as context:
-        return catch_up(context, restored_over=last_ids)
+        return redo_since_backup(context, restored_over=last_ids)
 
 
 def leave_to_its_release(config: Config, last_ids: Mapping[str, int]) -> list[int]:

@@ -31,18 +31,22 @@ class _Use(NamedTuple):
     newest_live_job: tuple[int, datetime] | None
 
 
-def open_context(config: Config) -> Context:
+def open_context(config: Config, *, only_reads: bool = False) -> Context:
     """Open a context. Raise `SettingsRefusedError` if the settings leave live work behind.
 
     Raise `InputError` if the file has become empty under a daemon, which keeps its old settings.
     A job would otherwise be stored with the defaults, and go to another cluster.
+
+    For a command that `only_reads`, the last good settings are not checked again. That would import
+    every plugin that they name.
     """
     earlier = None if config.text else recall(config.origin)
     if earlier and earlier.text and has_daemon(earlier):
         raise no_settings_error(config.origin, config.text)
     if problem := left_behind(config):
         raise SettingsRefusedError(problem)
-    context = Context.open(config)
+    is_known = only_reads and _read_record(config.origin) == _record_of(config)
+    context = Context.open(config, is_checked=is_known)
     remember(config)
     return context
 
@@ -114,12 +118,7 @@ def left_behind(config: Config) -> SettingsProblem | None:
 
 def remember(config: Config) -> None:
     """Note that these are the last good settings of their file."""
-    record = {
-        "text": config.text,
-        "state_dir": str(config.state_dir),
-        "database": str(config.database),
-    }
-    if (earlier := _read_record(config.origin)) != record:
+    if (earlier := _read_record(config.origin)) != (record := _record_of(config)):
         with suppress(OSError):
             write_private(_record_file(config.origin), json.dumps(record).encode())
             if earlier is None:
@@ -167,6 +166,14 @@ def _has_job(config: Config, job: tuple[int, datetime] | None) -> bool:
             return False
         with database.read() as connection:
             return locations.has_job(connection, job)
+
+
+def _record_of(config: Config) -> dict[str, str | None]:
+    return {
+        "text": config.text,
+        "state_dir": str(config.state_dir),
+        "database": str(config.database),
+    }
 
 
 def _record_file(origin: SettingsFile) -> Path:

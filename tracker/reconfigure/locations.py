@@ -10,7 +10,6 @@ are accepted as soon as they show one of the jobs.
 """
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from tracker.core.settings_problem import SettingsProblem, SettingsRefusedError
 from tracker.core.states import Reason
 from tracker.schedulers.base import AccountingQuery
 from tracker.schedulers.registry import Cluster
-from tracker.store import components, jobs, leases, locations
+from tracker.store import components, leases, locations
 from tracker.store.database import lock_inserts
 from tracker.store.locations import STATE_FOLDER, Location, Queries
 
@@ -145,14 +144,18 @@ def verify(context: Context, cluster: Cluster) -> bool:
             return False
         known = locations.get(connection, leases.for_cluster(cluster.name))
         _refuse(known and _scheduler_problem(connection, cluster, known))
-        polled = [target.id for target in jobs.with_scheduler(connection, cluster.name)]
-        by_realm = defaultdict(list)
-        for job in jobs.get_many(connection, polled):
-            by_realm[job.attempt.realm].append(job)
+        by_realm = _polled_jobs(connection, cluster)
     unlisted = [realm for realm, own in by_realm.items() if not _lists_any(cluster, realm, own)]
     if not all(_have_ended(context, cluster, realm, by_realm[realm]) for realm in unlisted):
         raise SettingsRefusedError(problem)
     return not unlisted
+
+
+def _polled_jobs(connection: sa.Connection, cluster: Cluster) -> dict[str, list[JobSnapshot]]:
+    from tracker.store import jobs, poll_targets  # Submitting a job needs neither.
+
+    realms = poll_targets.of_cluster(connection, cluster.name)
+    return {realm: jobs.get_many(connection, targets.ids) for realm, targets in realms.items()}
 
 
 def accept(context: Context) -> list[SettingsProblem]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tracker import config as settings
 from tracker.config import Config, SettingsFile
-from tracker.context import Context, connections
+from tracker.context import Components, Context
 from tracker.core.errors import InputError, TrackerError
 from tracker.core.settings_problem import SettingsProblem
 from tracker.system import log
@@ -127,10 +127,9 @@ class SettingsWatch:
         if self._needed is not None and config != wanted:
             return None
         if config != old.config or reading.other_files != self._in_effect.other_files:
-            clusters, sources, reporters = connections(config, old.now)
-            new = Context(config, old.database, clusters, sources, reporters, old.now)
-            if not all(name in clusters for name in self._needed or ()):
-                new.close_components()
+            new = Context(config, old.database, Components(config, old.now).checked(), old.now)
+            if not all(name in new.clusters for name in self._needed or ()):
+                new.components.close()
                 return None
             self.context = self._watched(new)
             if len(other_files := self._other_files()) != len(reading.other_files):

@@ -1,7 +1,7 @@
 """This module builds the reporters, whose kinds are the `tracker.reporters` entry points."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from datetime import datetime
 
 from tracker.config import Config
@@ -12,14 +12,10 @@ from tracker.system.plugins import PluginLoader
 
 
 def reporters(
-    config: Config, clusters: Mapping[str, str], now: Callable[[], datetime]
+    config: Config, clusters: Collection[str], now: Callable[[], datetime]
 ) -> dict[str, AnyReporter]:
-    """Return the configured reporters by name, or raise `InputError` for invalid settings.
-
-    `clusters` maps each cluster's name to its scheduler's.
-    """
-    if not config.reporters:
-        return {}
+    """Return the configured reporters by name, or raise `InputError` for invalid settings."""
+    schedulers = {name: config.clusters.get(name, {}).get("scheduler", name) for name in clusters}
     loader = PluginLoader("tracker.reporters", section="reporters", key="kind", file=config.file)
     environment, found = config.without_secrets(os.environ), dict[str, AnyReporter]()
     for name, table in config.reporters.items():
@@ -34,7 +30,7 @@ def reporters(
             raise InputError(f"{config.file}: reporters.{name}: {problem}")
         if needed := reporter.scheduler_needed():
             setting, scheduler = needed
-            if any(clusters[cluster] != scheduler for cluster in reporter.clusters_named()):
+            if any(schedulers[cluster] != scheduler for cluster in reporter.clusters_named()):
                 problem = f"the scheduler of each of its clusters must be {scheduler}"
                 raise InputError(f"{config.file}: reporters.{name}.{setting}: {problem}")
     return found

@@ -1,9 +1,11 @@
 """This module defines what the tracker needs from a scheduler's adapter."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
@@ -11,6 +13,7 @@ from pydantic import Field
 
 from tracker.core.arrays import MAX_JOBS, Array, of_task, split_task
 from tracker.core.errors import InputError
+from tracker.core.listing import Digests
 from tracker.core.records import AdoptableJob, SchedulerRecord, SubmitResult
 from tracker.core.request import Request
 from tracker.core.spec import Spec
@@ -47,12 +50,17 @@ class ClusterSettings(Strict):
     file_timeout: PositiveDuration = FILE_TIMEOUT
     max_active: int | None = Field(None, ge=1)
     max_array_size: int | None = Field(None, ge=1)
-    max_submitting: int = Field(1, ge=1, le=16)
+    max_submitting: int = Field(4, ge=1, le=16)
     retry_delay: Duration = timedelta(seconds=10)
     cancel_suspended: bool = False
     stuck_after: Duration | None = None
     default_output: Literal["state_folder", "scheduler"] = "state_folder"
     ssh: SshSettings | None = None
+
+    @property
+    def chooses_pace(self) -> bool:
+        """Return whether `max_submitting` is set, which accepts that jobs may change places."""
+        return "max_submitting" in self.model_fields_set
 
     @property
     def stuck_threshold(self) -> timedelta:
@@ -209,6 +217,11 @@ class Scheduler(ABC, Generic[S]):
         """Return the variables that the host's commands start from. A remote host is asked."""
         return self.host.environment
 
+    @cached_property
+    def digests(self) -> defaultdict[str, Digests]:
+        """Return the digests of the records in each realm's queue, as of the last poll."""
+        return defaultdict(Digests)
+
     @abstractmethod
     def check_installed(self) -> None:
         """Raise `InputError` if a command that the adapter needs is missing."""
@@ -231,11 +244,11 @@ class Scheduler(ABC, Generic[S]):
         """
 
     @abstractmethod
-    def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> Sequence[SchedulerRecord]:
         """Return a record for every job in the queue that belongs to the tracker's user or `uids`.
 
         Raise `QueryFailedError` unless the list is complete, because a job that is not in it counts
-        as having left the queue.
+        as having left the queue. An adapter whose queue can be huge may return a `Listing`.
         """
 
     @abstractmethod
@@ -271,7 +284,7 @@ class Scheduler(ABC, Generic[S]):
 
     def narrow_queue(
         self, realm: str, native_ids: Sequence[str], uids: Collection[str]
-    ) -> list[SchedulerRecord]:
+    ) -> Sequence[SchedulerRecord]:
         """Return the queue's records of these jobs, as cheaply as possible. Others may be added.
 
         Raise `QueryFailedError` unless each of these jobs that is left out has left the queue.
@@ -280,6 +293,17 @@ class Scheduler(ABC, Generic[S]):
 
     def can_release_unseen(self, native_id: str) -> bool:
         """Return whether `act` can release a job that was just submitted, and is in no poll yet."""
+        return False
+
+    def orders_by_release(self, realm: str) -> bool:
+        """Return whether held jobs take their places in the queue in the order of their release.
+
+        Their submit commands can then overlap, and the first job in is still the first out.
+        """
+        return False
+
+    def orders_by_id(self, spec: Spec, script: Script | None) -> bool:
+        """Return whether this job's place depends on its native id, whenever it is released."""
         return False
 
     def accounting_lags(self) -> bool:

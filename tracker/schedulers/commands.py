@@ -205,15 +205,18 @@ class CommandScheduler(Scheduler[S]):
 
 
 def trusted(result: Result, warning: str) -> str:
-    """Return a query's standard output, if it can be trusted.
+    """Return a query's standard output, if `check_query` finds that it can be trusted."""
+    check_query(result, warning)
+    return result.stdout
 
-    Raise `QueryFailedError` if the query failed, or if it printed any line on standard error that
+
+def check_query(result: Result, warning: str) -> None:
+    """Raise `QueryFailedError` if a query failed, or if it printed any line on standard error that
     does not match the pattern `warning`.
     """
     messages = [line for line in result.stderr.splitlines() if line.strip()]
     if result.status or not all(re.match(warning, line) for line in messages):
         raise QueryFailedError(result.complaint)
-    return result.stdout
 
 
 def unreadable(program: str, text: str) -> QueryFailedError:

@@ -7,10 +7,12 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from tracker.config import Config, default_file
 from tracker.core.errors import InputError
+from tracker.core.on_demand import OnDemand
 from tracker.core.validation import suggest
 from tracker.hosts.base import Host
 from tracker.schedulers import qsub_kinds
@@ -29,8 +31,8 @@ _LOGIN_NODE_COMMANDS = {
 """Each of these commands suggests a login node, and has a hint for the error message."""
 
 
-def clusters(config: Config) -> dict[str, Cluster]:
-    """Return the configured clusters by name.
+def clusters(config: Config) -> OnDemand[Cluster]:
+    """Return the configured clusters by name. Each adapter is loaded when it is first used.
 
     If the settings have none, there is one cluster for each scheduler, named after it.
     """
@@ -39,11 +41,12 @@ def clusters(config: Config) -> dict[str, Cluster]:
     )
     tables = config.clusters or {kind: {"scheduler": kind} for kind in kinds.points}
     environment = config.without_secrets(os.environ)
-    loaded = {name: _load(kinds, name, table) for name, table in tables.items()}
-    return {
-        name: adapter(name, settings, config.state_dir, environment)
-        for name, (adapter, settings) in loaded.items()
-    }
+
+    def build(name: str) -> Cluster:
+        adapter, settings = _load(kinds, name, tables[name])
+        return cast("Cluster", adapter(name, settings, config.state_dir, environment))
+
+    return OnDemand({name: partial(build, name) for name in tables})
 
 
 def _load(kinds: PluginLoader, name: str, table: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -27,8 +27,6 @@ def sources(
     config: Config, clusters: Mapping[str, Cluster], now: Callable[[], datetime]
 ) -> dict[str, AnySource]:
     """Return the configured sources by name, or raise `InputError` for invalid settings."""
-    if not config.sources:
-        return {}
     loader = PluginLoader("tracker.sources", section="sources", key="kind", file=config.file)
     found, owners = {}, dict[str, str]()
     for name, table in config.sources.items():

@@ -1,7 +1,7 @@
 """This module explains in words why a job is in its state, and what will move it on."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -15,11 +15,11 @@ from tracker.core.states import Action, EffectStatus, Reason, Stage, State
 from tracker.core.units import format_duration
 from tracker.status import job_warnings, pauses, transfers
 from tracker.status.last_seen import LastSeen
+from tracker.status.missing_daemon import START_A_DAEMON
 from tracker.status.progress import STEPS
 from tracker.store import admission, components, faults, jobs, leases, pending, queries, reports
 
 _MAX_NAMED = 5
-_START_A_DAEMON = "start one with `tracker run --detach`"
 
 Redactor = Callable[[str | None], str | None]
 """A redactor returns what may be quoted of a message from a scheduler, service or command."""
@@ -110,26 +110,8 @@ def why(
     if job.cluster not in context.clusters and not job.state.ended:
         lines.append(f"The cluster {job.cluster} is not in the settings; see `tracker stuck`.")
     elif mention_daemon and not attended and (job.stage or not job.state.ended):
-        lines.append(f"No daemon is running for {job.cluster}; {_START_A_DAEMON}.")
+        lines.append(f"No daemon is running for {job.cluster}; {START_A_DAEMON}.")
     return lines
-
-
-def missing_daemon(context: Context, ids: Sequence[int]) -> str | None:
-    """Return advice to start a daemon, if one of these jobs is live on a cluster that has none.
-
-    Return an empty string if some process holds the lease of every such cluster.
-    """
-    with context.database.read() as connection:
-        names = queries.clusters_of_live(connection, ids)
-    return unattended(context, names, f", or run `tracker wait {ids[0]}`" if len(ids) == 1 else "")
-
-
-def unattended(context: Context, clusters: Iterable[str], instead: str = "") -> str:
-    """Return advice to start a daemon if one of these clusters has none, or else nothing."""
-    with context.database.read() as connection:
-        holders = leases.holders(connection)
-    names = ", ".join(sorted(name for name in clusters if leases.for_cluster(name) not in holders))
-    return names and f"No daemon is running for {names}; {_START_A_DAEMON}{instead}."
 
 
 def exceeded_limits(context: Context, released: Sequence[Job]) -> Iterator[str]:

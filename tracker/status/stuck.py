@@ -16,7 +16,7 @@ from tracker.hosts.base import split_advice
 from tracker.status import health, progress, settings, workers
 from tracker.status.explain import beyond
 from tracker.status.findings import Stuck
-from tracker.store import admission, jobs, reports, stuck
+from tracker.store import admission, jobs, poll_targets, reports, stuck
 
 LOST_ARE_LISTED_FOR = timedelta(days=7)
 _TOO_MANY_ABANDONED = 3
@@ -65,9 +65,7 @@ def to_replay(context: Context) -> dict[int, bool]:
             jobs_at_fault[item.job_id] = at_fault or jobs_at_fault.get(item.job_id, False)
         elif item.cause == "no_daemon" and item.cluster and not item.service:
             with context.database.read() as connection:
-                jobs_at_fault |= {
-                    job.id: False for job in jobs.with_scheduler(connection, item.cluster)
-                }
+                jobs_at_fault |= dict.fromkeys(poll_targets.ids_on(connection, item.cluster), False)
     return jobs_at_fault
 
 

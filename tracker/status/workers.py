@@ -18,6 +18,7 @@ _OWN_NAMES = {
     leases.VERIFICATION: "verification",
     leases.USAGE: "usage",
     leases.TRANSFERS: "transfers",
+    leases.STORING: "storing a large submission",
 }
 
 

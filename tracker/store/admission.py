@@ -10,6 +10,7 @@ from sqlmodel import col, select
 
 from tracker.core.states import Action, Stage, State
 from tracker.store import pauses
+from tracker.store.live import IS_VISIBLE
 from tracker.store.tables import (
     StoredDependency,
     StoredJob,
@@ -22,7 +23,7 @@ _FAILED = col(StoredDependency.needs_success) & col(_Needed.state).in_(
     [State.FAILED, State.CANCELLED]
 )
 _UNMET = col(_Needed.ended_at).is_(None) | col(_Needed.stage).is_not(None) | _FAILED
-_WAITING = col(StoredJob.stage) == Stage.WAITING
+_WAITING = (col(StoredJob.stage) == Stage.WAITING) & IS_VISIBLE
 _HAS_A_SLOT = col(StoredJob.stage).in_(
     [Stage.PREPARING, Stage.UPLOADING, Stage.ACTIVE, Stage.CLEANING]
 )

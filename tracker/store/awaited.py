@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from sqlmodel import col, select
 
 from tracker.core.states import Stage, State
-from tracker.store import jobs, waits
-from tracker.store.job_rows import WITH_LATEST_ATTEMPT
-from tracker.store.jobs import PollTarget
+from tracker.store import waits
+from tracker.store.live import WITH_LATEST_ATTEMPT, live_on, polled_on
+from tracker.store.poll_targets import DIGEST, PollTarget
 from tracker.store.tables import StoredAttempt, StoredDependency, StoredJob
 
 _ID, _STAGE, _GROUP = col(StoredJob.id), col(StoredJob.stage), col(StoredJob.group_name)
@@ -39,6 +39,8 @@ class AwaitedJob(NamedTuple):
 
     id: int
     version: int
+    attempt: int
+    digest: int
     realm: str
     uid: str | None
     native_id: str
@@ -50,13 +52,15 @@ class AwaitedJob(NamedTuple):
 
     @property
     def target(self) -> PollTarget:
-        return PollTarget(self.id, self.version, self.realm, self.uid)
+        return PollTarget._make(self[: len(PollTarget._fields)])
 
 
 _SELECT = (
     sa.select(
         _ID,
         col(StoredJob.version),
+        col(StoredJob.attempt),
+        DIGEST,
         col(StoredAttempt.realm),
         col(StoredAttempt.uid),
         col(StoredAttempt.native_id),
@@ -76,9 +80,9 @@ def find(
     connection: sa.Connection, cluster: str, interests: Interests, limit: int
 ) -> list[AwaitedJob]:
     """Return up to `limit` awaited jobs. Queued ones come first, and then the youngest."""
-    pending = _IDS.where(jobs.live_on(cluster), col(StoredJob.state) == State.PENDING)
+    pending = _IDS.where(live_on(cluster), col(StoredJob.state) == State.PENDING)
     admitted = pending.where(_STAGE.is_(None) | (_STAGE == Stage.ACTIVE))
-    is_awaited = is_polled = jobs.polled_on(cluster)
+    is_awaited = is_polled = polled_on(cluster)
     if not (interests.has_max_active and _any(connection, admitted)):
         if not (kinds := list(_awaited_ids(connection, cluster, interests, admitted))):
             return []
@@ -96,7 +100,7 @@ def _awaited_ids(
     if interests.job_ids:
         yield _IDS.where(_ID.in_(interests.job_ids))
     if interests.sources:
-        yield _IDS.where(jobs.live_on(cluster), col(StoredJob.source).in_(interests.sources))
+        yield _IDS.where(live_on(cluster), col(StoredJob.source).in_(interests.sources))
     if _any(connection, _WAITING):
         yield _NEEDED
     if interests.limited_groups:

@@ -1,18 +1,17 @@
-"""Writes many rows with one statement of the database driver.
+"""Reads or writes many rows with one statement of the database driver.
 
 SQLAlchemy's `executemany` spends longer on each row than SQLite does. The columns' types still
 convert the values here, but only once for a value that many rows share.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import compress
-from operator import ne
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
 Row = Sequence[Any]
+
+_READ_AT_ONCE = 2000
 
 
 class Edit(NamedTuple):
@@ -23,17 +22,41 @@ class Edit(NamedTuple):
     new: Row
 
 
+def select(connection: sa.Connection, query: sa.Executable) -> Iterator[Sequence[Row]]:
+    """Yield the rows of a query in batches, as the driver gives them. No value is converted."""
+    with connection.execute(query) as result:
+        while rows := result.cursor.fetchmany(_READ_AT_ONCE):
+            yield rows
+
+
+def select_columns(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], parameters: Mapping[str, Any]
+) -> list[Row]:
+    """Return the values of each column of a query. Each distinct value is converted only once."""
+    with connection.execute(query, parameters) as result:
+        rows, described = result.cursor.fetchall(), result.cursor.description
+    columns: list[Row] = list(zip(*rows, strict=True)) or [()] * len(described)
+    dialect = connection.dialect
+    for place, column in enumerate(query.selected_columns):
+        if convert := column.type.dialect_impl(dialect).result_processor(
+            dialect, described[place][1]
+        ):
+            converted = {value: convert(value) for value in set(columns[place])}
+            columns[place] = list(map(converted.__getitem__, columns[place]))
+    return columns
+
+
 def insert(
     connection: sa.Connection,
     table: sa.Table,
     names: Sequence[str],
     rows: Sequence[Row],
     *,
-    replacing: bool = False,
+    if_present: Literal["fail", "replace", "add"] = "fail",
 ) -> None:
     """Insert rows, each of which has a value for every column in `names`.
 
-    With `replacing`, a row takes the place of any that has the same primary key.
+    `if_present` says what becomes of the values of a row that has the same primary key.
     """
     if not rows:
         return
@@ -42,9 +65,12 @@ def insert(
     columns = {name: values for name, values in given if values.count(None) < len(rows)}
     quoted, marks = (f'"{name}"' for name in columns), [_placeholder(connection)] * len(columns)
     statement = f"INSERT INTO {table.name} ({', '.join(quoted)}) VALUES ({', '.join(marks)})"
-    if replacing:
+    if if_present != "fail":
         keys = table.primary_key.columns.keys()
-        others = (f'"{name}" = excluded."{name}"' for name in names if name not in keys)
+        form = (
+            f'{table.name}."{{0}}" + excluded."{{0}}"' if if_present == "add" else 'excluded."{0}"'
+        )
+        others = (f'"{name}" = {form.format(name)}' for name in names if name not in keys)
         statement += f" ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {', '.join(others)}"
     _execute(connection, statement, table, columns.items())
 
@@ -52,28 +78,22 @@ def insert(
 def amend(
     connection: sa.Connection, table: sa.Table, names: Sequence[str], edits: Iterable[Edit]
 ) -> None:
-    """Update only the columns that have changed, so that no other column's index is rewritten."""
-    by_changed_columns: dict[tuple[bool, ...], list[Row]] = defaultdict(list)
-    for key, old, new in edits:
-        differing = tuple(map(ne, old, new))
-        by_changed_columns[differing].append((*compress(new, differing), *key))
-    for differing, rows in by_changed_columns.items():
-        if any(differing):
-            _update(connection, table, list(compress(names, differing)), rows)
+    """Update only the columns that change in any row, so that no other index is rewritten.
 
-
-def _update(
-    connection: sa.Connection, table: sa.Table, names: Sequence[str], rows: Sequence[Row]
-) -> None:
-    """Update rows. Each has the values for the columns in `names`, followed by its primary key."""
-    keys = table.primary_key.columns.keys()
-    values, which = (
-        [f'"{n}" = {_placeholder(connection)}' for n in part] for part in (names, keys)
+    The rows must be locked, since a row may be given a value that it is believed to have already.
+    """
+    if not (edits := list(edits)):
+        return
+    keys, old, new = (zip(*rows, strict=True) for rows in zip(*edits, strict=True))
+    changed = {name: now for name, was, now in zip(names, old, new, strict=True) if now != was}
+    if not changed:
+        return
+    which = dict(zip(table.primary_key.columns.keys(), keys, strict=True))
+    values, conditions = (
+        [f'"{name}" = {_placeholder(connection)}' for name in part] for part in (changed, which)
     )
-    statement = f"UPDATE {table.name} SET {', '.join(values)} WHERE {' AND '.join(which)}"
-    _execute(
-        connection, statement, table, zip((*names, *keys), zip(*rows, strict=True), strict=True)
-    )
+    statement = f"UPDATE {table.name} SET {', '.join(values)} WHERE {' AND '.join(conditions)}"
+    _execute(connection, statement, table, [*changed.items(), *which.items()])
 
 
 def _placeholder(connection: sa.Connection) -> str:

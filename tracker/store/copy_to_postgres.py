@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from tracker.core.chunks import BATCH
 from tracker.core.errors import TrackerError
-from tracker.store import ids, leases
+from tracker.store import ids, leases, totals
 from tracker.store.database import Database, lock_inserts
 from tracker.store.tables import LEASES, StoredJob, Table
 
@@ -27,6 +27,7 @@ def copy(source: Database, target: Database) -> int:
                 new.execute(table.delete())  # A daemon may have run on the empty database.
                 for rows in old.execute(table.select()).mappings().partitions(BATCH):
                     new.execute(table.insert(), list(map(dict, rows)))
+        totals.recount(new)
         ids.skip_to(new, ids.last(old))  # The highest ids may have been pruned.
         new.exec_driver_sql(f"ANALYZE {', '.join(Table.metadata.tables)}")
         return _count_jobs(new)

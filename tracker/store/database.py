@@ -5,12 +5,12 @@ import re
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
 from sqlmodel import Session, SQLModel, UTCDateTime
 
 from tracker.core.chunks import chunks
@@ -19,6 +19,9 @@ from tracker.store import journal, sqlite_location
 from tracker.store.columns import SqliteTime
 from tracker.store.postgres_url import PostgresUrl
 from tracker.system.files import make_private_directory
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql
 
 _BUSY_SECONDS = 30
 _RETRY_SECONDS = 0.002
@@ -73,6 +76,7 @@ class Database:
             if isinstance(self.location, Path)
             else _postgres_engine(self.location)
         )
+        self._written_at = 0.0
         self.has_moved = self.path is not None and sqlite_location.has_moved(self.path)
         self.journal = (
             journal.Journal(state_dir, _place(self.location, state_dir)) if state_dir else None
@@ -86,24 +90,27 @@ class Database:
         return self._transaction(writes=False)
 
     @contextmanager
-    def write(self, *, patient: bool = False) -> Iterator[sa.Connection]:
+    def write(
+        self, *, patient: bool = False, lines: journal.Lines | None = None
+    ) -> Iterator[sa.Connection]:
         """Open a write transaction.
 
         Never run a command or make a request inside one, because on SQLite all other writers wait.
         PostgreSQL ends a transaction that stalls, as in a frozen process, unless it is `patient`.
+        Any `lines` from earlier transactions go into the journal with this one's.
         """
         if self.path and self.has_moved:
             raise sqlite_location.moved_error(self.path)
-        lines: list[bytes] = []
-        with self._transaction(writes=True) as connection:
-            if not (self.path or patient):
-                connection.exec_driver_sql(_WRITERS_LIMITS)
-            with journal.recording(connection, lines):
-                yield connection
-            if not (self.journal and lines):
-                return
-            start = self.journal.reserve(connection, lines)
-        self.journal.write(start, lines)
+        with closing(lines or journal.Lines()) as lines:
+            with self._transaction(writes=True) as connection:
+                if not (self.path or patient):
+                    connection.exec_driver_sql(_WRITERS_LIMITS)
+                with journal.recording(connection, lines):
+                    yield connection
+                start = self.journal and lines.size and self.journal.reserve(connection, lines)
+            self._written_at = time.monotonic()
+            if self.journal and start:
+                self.journal.write(start, lines)
 
     def end_stalled_writes(self) -> None:
         """End the stalled write transactions of other trackers on PostgreSQL.
@@ -115,14 +122,16 @@ class Database:
                 connection.exec_driver_sql(_END_STALLED_WRITES)
 
     def batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
-        """Split items into batches that are each written in one transaction.
-
-        SQLite does not queue its writers, so a short pause between batches gives others a chance.
-        """
+        """Split items into batches that are each written in one transaction."""
         for number, batch in enumerate(chunks(items)):
-            if number and self.path:
-                time.sleep(_GAP_SECONDS)
+            if number:
+                self.let_others_write()
             yield batch
+
+    def let_others_write(self) -> None:
+        """Leave a short gap after our last write, because SQLite does not queue its writers."""
+        if self.path:
+            time.sleep(max(self._written_at + _GAP_SECONDS - time.monotonic(), 0))
 
     def set_journal_mode(self, *, wal: bool) -> None:
         """Set SQLite's journal mode, which is kept in the file.
@@ -185,9 +194,13 @@ def lock_inserts(connection: sa.Connection) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
 
 
-def upsert(connection: sa.Connection, model: type[SQLModel]) -> sqlite.Insert | postgresql.Insert:
+def upsert(connection: sa.Connection, model: type[SQLModel]) -> "sqlite.Insert | postgresql.Insert":
     """Start an INSERT to which an ON CONFLICT clause can be added, on either database."""
-    return sqlite.insert(model) if is_sqlite(connection) else postgresql.insert(model)
+    if is_sqlite(connection):
+        return sqlite.insert(model)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(model)
 
 
 @contextmanager

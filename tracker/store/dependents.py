@@ -8,6 +8,7 @@ from sqlmodel import col, select
 
 from tracker.core.chunks import chunks
 from tracker.core.states import Reason, Stage, State
+from tracker.store.live import IS_VISIBLE
 from tracker.store.tables import StoredDependency, StoredJob
 
 _STATE, _STAGE = col(StoredJob.state), col(StoredJob.stage)
@@ -48,14 +49,14 @@ def unmet_needs(connection: sa.Connection, ids: Sequence[int]) -> defaultdict[in
 def with_native_dependency(connection: sa.Connection, *, after: int) -> list[int]:
     """Return the jobs beyond this id that may have sbatch's `--dependency` among their options."""
     has_flag = col(StoredJob.spec).contains('"--dependency=')
-    query = select(StoredJob.id).where(col(StoredJob.id) > after, has_flag)
+    query = select(StoredJob.id).where(col(StoredJob.id) > after, has_flag, IS_VISIBLE)
     return sorted(connection.scalars(query))
 
 
 def _dependents(
     connection: sa.Connection, ids: Sequence[int], condition: sa.ColumnElement[bool]
 ) -> set[int]:
-    query = select(StoredJob.id).where(condition)
+    query = select(StoredJob.id).where(condition, IS_VISIBLE)
     query = query.join(StoredDependency, col(StoredDependency.job_id) == StoredJob.id)
     on_job = col(StoredDependency.on_job_id)
     return {id_ for c in chunks(ids) for id_ in connection.scalars(query.where(on_job.in_(c)))}

@@ -16,6 +16,17 @@ def last(connection: sa.Connection) -> dict[str, int]:
     return {table: _last(connection, table) for table in TABLES}
 
 
+def reserve(connection: sa.Connection, count: int) -> int:
+    """Set aside consecutive ids for jobs, and return the first. Call `lock_inserts` before."""
+    if is_sqlite(connection) or not count:
+        first = _last(connection, JOBS.name) + 1
+        skip_to(connection, {JOBS.name: first + count - 1})
+        return first
+    # Unlike `setval`, this needs no more rights than an ordinary insert.
+    taken = sa.select(sa.func.min(sa.func.nextval(_sequence(JOBS.name))))
+    return int(connection.scalar(taken.select_from(sa.func.generate_series(1, count))))
+
+
 def skip_to(connection: sa.Connection, used: Mapping[str, int]) -> None:
     """Make sure that each table's next id is higher than the one given for it."""
     for table, id_ in used.items():

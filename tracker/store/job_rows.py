@@ -9,7 +9,6 @@ from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
-from sqlmodel import col
 
 from tracker.core.job import Attempt, JobSnapshot, Wish
 from tracker.core.policy import PLAIN, Policy
@@ -17,6 +16,7 @@ from tracker.core.records import UNKNOWN_ALLOCATION, Allocation
 from tracker.lifecycle.events import HistoryEntry
 from tracker.lifecycle.machine import JobUpdate
 from tracker.store import bulk
+from tracker.store.live import WITH_LATEST_ATTEMPT
 from tracker.store.tables import (
     ATTEMPTS,
     HISTORY,
@@ -34,35 +34,27 @@ _ATTEMPT = (*Attempt._fields[:-1], *Allocation._fields)
 _CHANGING = [n for n in _JOB if n not in ("id", "version", "cluster", "array_id", "array_index")]
 _changing = attrgetter(*_CHANGING)
 
-WITH_LATEST_ATTEMPT = sa.outerjoin(
-    StoredJob,
-    StoredAttempt,
-    (col(StoredAttempt.job_id) == StoredJob.id) & (col(StoredAttempt.number) == StoredJob.attempt),
-)
 SELECT = sa.select(
     *attrgetter(*_JOB, "policy", "targets", *_WISH)(StoredJob),
     *attrgetter(*_ATTEMPT)(StoredAttempt),
 ).select_from(WITH_LATEST_ATTEMPT)
 
 
-def to_snapshot(row: Sequence[Any]) -> JobSnapshot:
-    """Build a job from a row of `SELECT`, which does not have its spec."""
-    values, attempt_start = tuple(row), -len(_ATTEMPT)
-    policy, targets, *wish = values[len(_JOB) : attempt_start]
-    return JobSnapshot._make(
-        (
-            *values[: len(_JOB)],
-            Policy.from_json(policy) if policy else PLAIN,
-            targets,
-            Wish._make(wish) if wish[0] else None,
-            _to_attempt(values[attempt_start:]) if values[attempt_start] else None,
-            None,
-        )
+def read(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]], **parameters: object
+) -> list[JobSnapshot]:
+    """Return the jobs of a query that has the columns of `SELECT`. They lack their specs."""
+    columns, attempt_start = bulk.select_columns(connection, query, parameters), -len(_ATTEMPT)
+    policies, targets, *wishes = columns[len(_JOB) : attempt_start]
+    fields = (
+        *columns[: len(_JOB)],
+        [Policy.from_json(policy) if policy else PLAIN for policy in policies],
+        targets,
+        [Wish._make(wish) if wish[0] else None for wish in zip(*wishes, strict=True)],
+        _to_attempts(columns[attempt_start:]),
+        [None] * len(targets),
     )
-
-
-def wish_columns(wish: Wish | None) -> dict[str, Any]:
-    return dict(zip(_WISH, wish or _NO_WISH, strict=True))
+    return list(map(JobSnapshot._make, zip(*fields, strict=True)))
 
 
 def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
@@ -78,11 +70,14 @@ def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     bulk.insert(connection, HISTORY, columns, history)
 
 
-def _to_attempt(values: tuple[Any, ...]) -> Attempt:
+def _to_attempts(columns: Sequence[bulk.Row]) -> list[Attempt | None]:
     start = -len(UNKNOWN_ALLOCATION)
-    given = values[start:]
-    allocation = UNKNOWN_ALLOCATION if given == UNKNOWN_ALLOCATION else Allocation._make(given)
-    return Attempt._make((*values[:start], allocation))
+    allocations = [
+        UNKNOWN_ALLOCATION if given == UNKNOWN_ALLOCATION else Allocation._make(given)
+        for given in zip(*columns[start:], strict=True)
+    ]
+    rows = zip(*columns[:start], allocations, strict=True)
+    return [Attempt._make(row) if row[0] else None for row in rows]
 
 
 def _attempt_row(attempt: Attempt) -> bulk.Row:
@@ -94,14 +89,17 @@ def _attempt_number(job: JobSnapshot) -> int:
 
 
 def _write_jobs(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
-    def row(job: JobSnapshot, version: int) -> bulk.Row:
-        return version, *_changing(job), *(job.wish or _NO_WISH), _attempt_number(job)
+    def edit(update: JobUpdate) -> bulk.Edit:
+        old, new, version = update.base, update.job, update.base.version + 1
+        digest = update.record_digest and update.record_digest + version
+        return bulk.Edit((new.id,), (0, 0, *_job_row(old)), (version, digest, *_job_row(new)))
 
-    edits = (
-        bulk.Edit((u.job.id,), row(u.base, u.base.version), row(u.job, u.base.version + 1))
-        for u in updates
-    )
-    bulk.amend(connection, JOBS, ("version", *_CHANGING, *_WISH, "attempt"), edits)
+    columns = ("version", "record_digest", *_CHANGING, *_WISH, "attempt")
+    bulk.amend(connection, JOBS, columns, map(edit, updates))
+
+
+def _job_row(job: JobSnapshot) -> bulk.Row:
+    return *_changing(job), *(job.wish or _NO_WISH), _attempt_number(job)
 
 
 def _write_attempts(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:

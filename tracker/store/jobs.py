@@ -7,21 +7,20 @@ job since it was read.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import chain
-from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlmodel import col, select
 
 from tracker.core.chunks import chunks
+from tracker.core.errors import JobNotFoundError
 from tracker.core.job import JobSnapshot, Verdict
 from tracker.core.spec import Spec
-from tracker.core.states import Stage, State
+from tracker.core.states import Stage
 from tracker.lifecycle import checkpoints, transfers
 from tracker.lifecycle.events import HistoryEntry
 from tracker.lifecycle.machine import JobUpdate
-from tracker.store import components, job_rows, journal, outbox, specs, usage
+from tracker.store import components, job_rows, journal, outbox, specs, totals, usage
 from tracker.store.database import Database, is_sqlite
-from tracker.store.job_rows import WITH_LATEST_ATTEMPT
 from tracker.store.leases import ADMISSION, TRANSFERS, VERIFICATION, Lease
 from tracker.store.tables import StoredAttempt, StoredJob
 from tracker.system import log
@@ -29,44 +28,12 @@ from tracker.system import log
 _BY_IDS = job_rows.SELECT.where(col(StoredJob.id).in_(sa.bindparam("ids"))).order_by(
     col(StoredJob.id)
 )
-
-
-class PollTarget(NamedTuple):
-    """The little that a poll must know about a job before it queries the scheduler."""
-
-    id: int
-    version: int
-    realm: str
-    uid: str | None
-
-    @classmethod
-    def of(cls, job: JobSnapshot) -> "PollTarget":
-        return cls(job.id, job.version, job.attempt.realm, job.attempt.uid)
-
-
-def live_on(cluster: str) -> sa.ColumnElement[bool]:
-    """Match the jobs of a cluster that have not ended."""
-    return (col(StoredJob.cluster) == cluster) & col(StoredJob.ended_at).is_(None)
-
-
-def polled_on(cluster: str) -> sa.ColumnElement[bool]:
-    """Match the live jobs that the cluster has, or may have, and that its polls look for.
-
-    Jobs that a source observes are left out, and so are jobs that wait for verification.
-    """
-    return sa.and_(
-        live_on(cluster),
-        (col(StoredJob.state) != State.PENDING) | col(StoredAttempt.in_flight),
-        ~col(StoredJob.followed),
-        col(StoredAttempt.verdict).is_(None),
-    )
-
-
-def with_scheduler(connection: sa.Connection, cluster: str) -> list[PollTarget]:
-    """Return the jobs that a poll of the cluster must look for, in order of id."""
-    query = select(StoredJob.id, StoredJob.version, StoredAttempt.realm, StoredAttempt.uid)
-    query = query.select_from(WITH_LATEST_ATTEMPT).where(polled_on(cluster))
-    return sorted(map(PollTarget._make, connection.execute(query).all()))
+_LOCK = (
+    select(StoredJob.id, StoredJob.version)
+    .where(col(StoredJob.id).in_(sa.bindparam("ids")))
+    .order_by(col(StoredJob.id))
+    .with_for_update()
+)
 
 
 def verdicts(connection: sa.Connection) -> dict[int, Verdict]:
@@ -82,14 +49,16 @@ def unverified(connection: sa.Connection) -> dict[int, Verdict]:
 
 
 def get(connection: sa.Connection, job_id: int) -> JobSnapshot:
-    query = job_rows.SELECT.where(col(StoredJob.id) == job_id)
-    return _with_specs(connection, [job_rows.to_snapshot(connection.execute(query).one())])[0]
+    """Load one job, or raise `JobNotFoundError`."""
+    if found := get_many(connection, [job_id]):
+        return found[0]
+    raise JobNotFoundError(f"there is no job {job_id}")
 
 
 def get_many(connection: sa.Connection, ids: Sequence[int]) -> list[JobSnapshot]:
     """Load those of these jobs that exist, in order of id."""
-    rows = (connection.execute(_BY_IDS, {"ids": chunk}).all() for chunk in chunks(sorted(ids)))
-    return _with_specs(connection, list(map(job_rows.to_snapshot, chain.from_iterable(rows))))
+    found = (job_rows.read(connection, _BY_IDS, ids=chunk) for chunk in chunks(sorted(ids)))
+    return _with_specs(connection, list(chain.from_iterable(found)))
 
 
 def at_each_attempt(
@@ -99,8 +68,7 @@ def at_each_attempt(
     query = sa.select(*job_rows.SELECT.selected_columns).join_from(StoredJob, StoredAttempt)
     query = query.where(col(StoredAttempt.number) >= first).order_by(col(StoredAttempt.number))
     for chunk in chunks(ids):
-        rows = connection.execute(query.where(col(StoredJob.id).in_(chunk)))
-        yield from map(job_rows.to_snapshot, rows)
+        yield from job_rows.read(connection, query.where(col(StoredJob.id).in_(chunk)))
 
 
 def get_specs(connection: sa.Connection, ids: Sequence[int]) -> dict[int, Spec]:
@@ -117,10 +85,9 @@ def lock(connection: sa.Connection, ids: Sequence[int]) -> dict[int, int]:
 
     The locks are taken in order of id, so that two writers cannot deadlock.
     """
-    query = select(StoredJob.id, StoredJob.version).order_by(col(StoredJob.id)).with_for_update()
     versions: dict[int, int] = {}
     for chunk in chunks(sorted(ids)):
-        versions.update(connection.execute(query.where(col(StoredJob.id).in_(chunk))).all())
+        versions.update(connection.execute(_LOCK, {"ids": chunk}).all())
     return versions
 
 
@@ -178,7 +145,8 @@ def write(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
     The caller must have locked the jobs, and must know that the updates are not stale.
     """
     updates = [update for update in updates if update.changed]
-    job_rows.write(connection, updates)
+    with totals.following(connection, ((update.base, update.job) for update in updates)):
+        job_rows.write(connection, updates)
     outbox.record(connection, updates)
     usage.add(connection, updates)
     checkpoint(connection, filter(checkpoints.is_due, updates))

@@ -11,6 +11,8 @@ Nothing is flushed. A crash can leave a gap, which readers skip, since each line
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -33,6 +35,7 @@ Kind = Literal[
 
 _FILE_BYTES = 4 * 2**20
 """Once a file has reached this size, the next transaction starts another."""
+_IN_MEMORY_BYTES = 16 * 2**20
 _DESCRIBE_JOBS = (b'["jobs"', b'["specs"', b'["provenance"', b'["descriptions"')
 """Lines that start like this say what jobs run. Each of their items starts with an id."""
 _ROW = "duty:journal"
@@ -90,14 +93,33 @@ def set_position(connection: sa.Connection, position: Position) -> None:
         connection.execute(sa.insert(StoredComponent), row)
 
 
+class Lines:
+    """The lines that wait for a commit. They are kept in a temporary file if there are many."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self.size = 0
+
+    def add(self, kind: Kind, items: Sequence[object]) -> None:
+        for chunk in chunks(items):
+            self.size += self._file.write(f"\n{_encode((kind, chunk))}".encode())
+
+    def copy_to(self, file: BinaryIO) -> None:
+        self._file.seek(0)
+        shutil.copyfileobj(self._file, file)
+
+    def close(self) -> None:
+        self._file.close()
+
+
 def record(connection: sa.Connection, kind: Kind, items: Sequence[object]) -> None:
     """Add items to the journal, if and when the connection's transaction commits."""
     if (lines := connection.get_execution_options().get("journal")) is not None:
-        lines += (f"\n{_encode((kind, chunk))}".encode() for chunk in chunks(items))
+        lines.add(kind, items)
 
 
 @contextmanager
-def recording(connection: sa.Connection, lines: list[bytes] | None) -> Iterator[None]:
+def recording(connection: sa.Connection, lines: Lines | None) -> Iterator[None]:
     """Collect in `lines` what is recorded during the block. With None, record nothing."""
     before = connection.get_execution_options().get("journal")
     connection.execution_options(journal=lines)
@@ -119,7 +141,7 @@ class Journal:
         """Return where a database of the first release starts. All its backups start there too."""
         return Position(self.place, self.place)
 
-    def reserve(self, connection: sa.Connection, lines: Sequence[bytes]) -> Position:
+    def reserve(self, connection: sa.Connection, lines: Lines) -> Position:
         """Make room for the lines, and return where they belong.
 
         Call this last in a transaction, so that every process takes its locks in the same order.
@@ -127,18 +149,18 @@ class Journal:
         text = connection.scalar(_LOCK)
         if text is None or self.is_ahead_of(start := Position.parse(text)):
             raise BehindError("the database has been replaced by a backup; try again")
-        end = start._replace(place=self.place, offset=start.offset + sum(map(len, lines)))
+        end = start._replace(place=self.place, offset=start.offset + lines.size)
         if end.offset >= _FILE_BYTES:
             end = end._replace(file=end.file + 1, offset=0)
         connection.execute(_MOVE, {"cursor": str(end)})
         return start
 
-    def write(self, start: Position, lines: Sequence[bytes]) -> None:
+    def write(self, start: Position, lines: Lines) -> None:
         """Write the lines of a transaction that has committed, and so must not seem to fail."""
         try:
             with self._open_for_writing(start) as file:
                 file.seek(start.offset)
-                file.writelines(lines)
+                lines.copy_to(file)
         except OSError as error:
             log.warning("journal_incomplete", error=describe(error))
 

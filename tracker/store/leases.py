@@ -34,6 +34,9 @@ TRANSFERS = "duty:transfers"
 USAGE = "duty:usage"
 """The lease for fetching what runs used. Only a daemon takes it."""
 
+STORING = "duty:storing"
+"""The lease for storing a large submission, or for deleting one that was left incomplete."""
+
 Role = Literal["daemon", "command"]
 
 
@@ -160,10 +163,13 @@ def take(database: Database, name: str, holder: Holder) -> Lease | None:
 def renew(database: Database, holder: Holder) -> None:
     """Extend all of a holder's leases by a whole term from now."""
     with database.write() as connection:
-        held = sa.update(StoredLease).where(col(StoredLease.holder) == holder.id)
-        connection.execute(
-            held.values({StoredLease.expires: database_time(connection) + TERM_SECONDS})
-        )
+        extend(connection, holder)
+
+
+def extend(connection: sa.Connection, holder: Holder) -> None:
+    """Renew a holder's leases inside a transaction."""
+    held = sa.update(StoredLease).where(col(StoredLease.holder) == holder.id)
+    connection.execute(held.values({StoredLease.expires: database_time(connection) + TERM_SECONDS}))
 
 
 def give_back(database: Database, holder: Holder, name: str | None = None) -> None:

@@ -8,9 +8,8 @@ import sqlalchemy as sa
 from sqlmodel import col, select
 
 from tracker.core.settings_problem import SettingsProblem
-from tracker.store import jobs
 from tracker.store.database import session_on, upsert
-from tracker.store.job_rows import WITH_LATEST_ATTEMPT
+from tracker.store.live import WITH_LATEST_ATTEMPT, live_on, polled_on
 from tracker.store.tables import StoredJob, StoredLease, StoredLocation, StoredSettingsProblem
 
 STATE_FOLDER = "state folder"
@@ -59,11 +58,11 @@ def set_problem(connection: sa.Connection, name: str, problem: SettingsProblem |
 
 
 def has_live_job(connection: sa.Connection, cluster: str) -> bool:
-    return _has_any(connection, jobs.live_on(cluster))
+    return _has_any(connection, live_on(cluster))
 
 
 def has_polled_job(connection: sa.Connection, cluster: str) -> bool:
-    query = select(StoredJob.id).select_from(WITH_LATEST_ATTEMPT).where(jobs.polled_on(cluster))
+    query = select(StoredJob.id).select_from(WITH_LATEST_ATTEMPT).where(polled_on(cluster))
     return connection.scalar(query.limit(1)) is not None
 
 

@@ -11,7 +11,7 @@ from tracker.core.identity import ANYONE
 from tracker.core.job import TokenOwner
 from tracker.core.records import SchedulerRecord
 from tracker.core.states import Outcome, State
-from tracker.store.job_rows import WITH_LATEST_ATTEMPT
+from tracker.store.live import WITH_LATEST_ATTEMPT
 from tracker.store.tables import (
     StoredAttempt,
     StoredJob,

@@ -5,24 +5,25 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from itertools import chain, groupby, islice
-from typing import Any, NamedTuple
+from itertools import chain, count, repeat
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlmodel import col, select
 
 from tracker.core.arrays import Array
-from tracker.core.chunks import BATCH, chunks
+from tracker.core.chunks import chunks
 from tracker.core.errors import InputError
 from tracker.core.job import Targets, Wish
 from tracker.core.policy import PLAIN, Policy
 from tracker.core.provenance import Provenance
 from tracker.core.spec import Spec
-from tracker.core.states import Stage, State
-from tracker.store import bulk, components, job_rows, journal, provenance
-from tracker.store.database import Database, lock_inserts
+from tracker.core.states import Action, Reason, Stage, State
+from tracker.store import bulk, components, ids, journal, provenance, terms
+from tracker.store.database import lock_inserts
 from tracker.store.leases import ADMISSION
-from tracker.store.tables import DEPENDENCIES, JOBS, StoredJob
+from tracker.store.live import IS_VISIBLE
+from tracker.store.tables import DEPENDENCIES, JOBS, StoredIncompleteSubmission, StoredJob
 
 
 class Row(NamedTuple):
@@ -97,6 +98,54 @@ class Creation(NamedTuple):
     provenance_id: str | None = None
 
 
+Numbered = Sequence[tuple[int, Creation]]
+"""Each of these comes with the first of its ids."""
+
+
+class StoredRow(NamedTuple):
+    """The columns in which new jobs differ, and last of all the jobs that one depends on."""
+
+    id: int
+    source: str
+    key: str | None
+    name: str
+    cluster: str
+    group_name: str | None
+    owner: str
+    labels: dict[str, str]
+    spec: str
+    policy: str | None
+    fingerprint: str
+    lane: str
+    followed: bool
+    targets: Targets | None
+    stage: Stage | None
+    wish: Action | None
+    wish_reason: Reason | None
+    wish_actor: str | None
+    wish_sent: bool
+    created_at: datetime
+    changed_at: datetime
+    array_id: int | None
+    array_index: int | None
+    array_limit: int | None
+    sweep_id: int
+    parameters: dict[str, str] | None
+    provenance_id: str | None
+    after: Sequence[tuple[int, bool]]
+
+
+_OF_EVERY_NEW_JOB = {"version": 1, "state": State.PENDING, "attempt": 0, "deferrals": 0}
+_COLUMNS = (*StoredRow._fields[:-1], *_OF_EVERY_NEW_JOB)
+_BATCH_WEIGHT = 3000
+"""A batch writes about this many rows to all tables. A long text counts as several."""
+_TEXT_OF_A_ROW = 2000
+
+
+class KeyBeingStoredError(Exception):
+    """A key is in a submission that another process is storing, or has left incomplete."""
+
+
 class Added(NamedTuple):
     ids: list[int]
     """The id of each job or task. A key that was known already gives the ids that it got then."""
@@ -112,16 +161,7 @@ class Keyed(NamedTuple):
     fingerprint: str
 
 
-def add(database: Database, source: str, new: Sequence[NewJob], now: datetime) -> Added:
-    """Store one submission in its own transaction, and wake the workers that will take it on."""
-    with database.write(patient=sum(len(job.indices) for job in new) > 100 * BATCH) as connection:
-        added = insert(connection, source, new, now, together=True)
-        if added.created:
-            wake_workers(connection, new)
-        return added
-
-
-def wake_workers(connection: sa.Connection, new: Sequence[NewJob]) -> None:
+def wake_workers(connection: sa.Connection, new: Collection[NewJob]) -> None:
     """Wake the workers that will take these jobs on.
 
     Call this last in the transaction, so that every process takes its locks in the same order.
@@ -143,38 +183,100 @@ def insert(
     Raise `InputError` if a key already belongs to a different job.
     """
     lock_inserts(connection)
-    by_key, fingerprints = _known_keys(connection, source, [job.key for job in new if job.key])
-    unknown, earlier = [], []
-    for job in new:
-        if job.key is None or job.key not in fingerprints:
-            unknown.append(job)
-        if not job.key or fingerprints.setdefault(job.key, job.fingerprint) == job.fingerprint:
-            continue
-        if job.key in by_key and fingerprints[job.key] == job.earlier_fingerprint:
-            earlier.append(by_key[job.key][0])
-        else:
-            other = f"job {by_key[job.key][0]}" if job.key in by_key else "an earlier row"
-            message = f"the key {job.key!r} belongs to {other}, which is a different job"
-            raise InputError(f"{job.where}: {message}" if job.where else message)
+    sorted_out = SortedOut(connection, source, new)
+    first = ids.reserve(connection, sorted_out.new_ids)
+    sweep_id = first if together and sorted_out.unknown[1:] else None
+    numbered = sorted_out.number(first, now, sweep_id)
+    for rows in rows_in_batches(numbered):
+        write_rows(connection, rows)
+    provenance.add(connection, (job.provenance for job in sorted_out.unknown))
+    record(connection, numbered)
+    return sorted_out.added()
 
-    # Nobody else can insert now, so every id above the last is ours. Old SQLite has no RETURNING.
-    id_column = col(StoredJob.id)
-    last = connection.scalar(select(sa.func.max(id_column))) or 0
-    creations = [creation_of(job, source, now) for job in unknown]
-    _insert_all(connection, JOBS, chain.from_iterable(map(_rows, creations)))
-    added = connection.scalars(select(id_column).where(id_column > last).order_by(id_column))
-    fresh = iter(added.all())
-    ids = {job: list(islice(fresh, len(job.indices))) for job in unknown}
-    numbered = [(own[0], creation) for own, creation in zip(ids.values(), creations, strict=True)]
-    if together and len(numbered) > 1:
-        numbered = [(first, job._replace(sweep_id=numbered[0][0])) for first, job in numbered]
-    _link(connection, numbered)
-    provenance.add(connection, (job.provenance for job in unknown))
-    _record(connection, numbered)
 
-    by_key.update((job.key, own) for job, own in ids.items() if job.key)
-    in_order = [id_ for job in new for id_ in (by_key[job.key] if job.key else ids[job])]
-    return Added(in_order, sum(map(len, ids.values())), earlier)
+class SortedOut:
+    """Some jobs to store, sorted into the new ones and those whose keys are known already."""
+
+    def __init__(
+        self, connection: sa.Connection, source: str, new: Sequence[NewJob], own: range = range(0)
+    ) -> None:
+        """Look the keys up. `own` has the ids that earlier parts of this submission were given.
+
+        Raise `InputError` if a key belongs to a different job, and `KeyBeingStoredError` if it is
+        in another submission that is incomplete.
+        """
+        self._source, self._new = source, new
+        self._by_key, fingerprints = _known_keys(connection, source, [j.key for j in new if j.key])
+        hidden = incomplete_ids(connection) if self._by_key else own
+        if hidden != own and any(found[0] in hidden for found in self._by_key.values()):
+            raise KeyBeingStoredError
+        self.unknown: list[NewJob] = []
+        self._ids: dict[NewJob, list[int]] = {}
+        self._with_fewer_dependencies: list[int] = []
+        for job in new:
+            if job.key is None or job.key not in fingerprints:
+                self.unknown.append(job)
+            if job.key and fingerprints.setdefault(job.key, job.fingerprint) != job.fingerprint:
+                other = next((id_ for id_ in self._by_key.get(job.key, ()) if id_ not in own), None)
+                if not (other and fingerprints[job.key] == job.earlier_fingerprint):
+                    raise _key_is_taken(job, other)
+                self._with_fewer_dependencies.append(other)
+
+    @property
+    def new_ids(self) -> int:
+        """Return how many ids the new jobs and their tasks need."""
+        return sum(len(job.indices) for job in self.unknown)
+
+    def number(self, first: int, now: datetime, sweep_id: int | None) -> Numbered:
+        """Give the new jobs consecutive ids, and return them as they are to be stored."""
+        numbered = []
+        for job in self.unknown:
+            numbered.append((first, creation_of(job, self._source, now, sweep_id)))
+            self._ids[job] = list(range(first, first := first + len(job.indices)))
+        return numbered
+
+    def added(self) -> Added:
+        by_key = self._by_key | {job.key: own for job, own in self._ids.items() if job.key}
+        each = (by_key[job.key] if job.key else self._ids[job] for job in self._new)
+        return Added(list(chain.from_iterable(each)), self.new_ids, self._with_fewer_dependencies)
+
+
+def incomplete_ids(connection: sa.Connection) -> range:
+    """Return the ids of the submission that is incomplete. There is at most one at a time."""
+    span = select(StoredIncompleteSubmission.first_id, StoredIncompleteSubmission.last_id)
+    first, last = connection.execute(span).first() or (0, -1)
+    return range(first, last + 1)
+
+
+def rows_in_batches(numbered: Numbered) -> Iterator[list[StoredRow]]:
+    """Yield the rows of these jobs and of their tasks, in batches that are quick to write."""
+    batch, weight = [], 0
+    for first, job in numbered:
+        for row in _rows(first, job):
+            batch.append(row)
+            weight += 1 + len(job.after) + len(job.labels) + len(row.parameters or ())
+            if (weight := weight + len(row.spec) // _TEXT_OF_A_ROW) >= _BATCH_WEIGHT:
+                yield batch
+                batch, weight = [], 0
+    if batch:
+        yield batch
+
+
+def write_rows(connection: sa.Connection, rows: Sequence[StoredRow]) -> None:
+    """Insert jobs, with their dependencies and their terms."""
+    bulk.insert(
+        connection, JOBS, _COLUMNS, [(*row[:-1], *_OF_EVERY_NEW_JOB.values()) for row in rows]
+    )
+    terms.add(connection, (terms.Indexed(r.id, r.labels, r.parameters, r.group_name) for r in rows))
+    dependencies = [(row.id, *needed) for row in rows for needed in row.after]
+    bulk.insert(connection, DEPENDENCIES, ("job_id", "on_job_id", "needs_success"), dependencies)
+
+
+def record(connection: sa.Connection, numbered: Numbered) -> None:
+    """Put the jobs in the journal. A source finds those that it observes again, with new ids."""
+    journal.record(connection, "jobs", [item for item in numbered if not item[1].followed])
+    if observed := [first for first, job in numbered if job.followed]:
+        journal.record(connection, "ids", [(JOBS.name, observed[-1])])
 
 
 def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> set[str]:
@@ -185,11 +287,13 @@ def known_keys(connection: sa.Connection, source: str, keys: Sequence[str]) -> s
 def keys_from(connection: sa.Connection, source: str, start: str) -> dict[str, Keyed]:
     """Return the source's keys that start with this text. SQLite ignores its case."""
     query = select(StoredJob.key).where(
-        StoredJob.source == source, col(StoredJob.key).startswith(start, autoescape=True)
+        StoredJob.source == source,
+        col(StoredJob.key).startswith(start, autoescape=True),
+        IS_VISIBLE,
     )
     keys = list(map(str, connection.scalars(query.distinct())))
-    ids, fingerprints = _known_keys(connection, source, keys)
-    return {key: Keyed(ids[key], fingerprints[key]) for key in ids}
+    by_key, fingerprints = _known_keys(connection, source, keys)
+    return {key: Keyed(found, fingerprints[key]) for key, found in by_key.items()}
 
 
 def live_keys(
@@ -205,22 +309,20 @@ def live_keys(
     return {str(key) for some in found for key in some}
 
 
-def insert_again(connection: sa.Connection, numbered: Sequence[tuple[int, Creation]]) -> None:
-    """Insert jobs that a restored database lacks. Each comes with the first of its ids."""
+def insert_again(connection: sa.Connection, numbered: Numbered) -> None:
+    """Insert jobs that a restored database lacks."""
     # An earlier job that has the same key was pruned, and so gives the key up.
     owners = {(job.source, job.key): first for first, job in numbered if job.key}
     for source in {source for source, _ in owners}:
         for keys in chunks([key for own, key in owners if own == source]):
             same = (col(StoredJob.source) == source) & col(StoredJob.key).in_(keys)
             connection.execute(sa.update(StoredJob).where(same).values({StoredJob.key: None}))
-    rows = (
-        row
-        | {"id": id_, "key": job.key if owners.get((job.source, job.key or "")) == first else None}
+    keyed = [
+        (first, job if owners.get((job.source, job.key or "")) == first else job._replace(key=None))
         for first, job in numbered
-        for id_, row in enumerate(_rows(job), first)
-    )
-    _insert_all(connection, JOBS, rows)
-    _link(connection, numbered)
+    ]
+    for rows in rows_in_batches(keyed):
+        write_rows(connection, rows)
 
 
 def make_tasks(connection: sa.Connection, tasks: Mapping[int, tuple[int, int | None]]) -> None:
@@ -232,7 +334,7 @@ def make_tasks(connection: sa.Connection, tasks: Mapping[int, tuple[int, int | N
     bulk.amend(connection, JOBS, ("sweep_id", "array_id", "array_index"), edits)
 
 
-def creation_of(job: NewJob, source: str, now: datetime) -> Creation:
+def creation_of(job: NewJob, source: str, now: datetime, sweep_id: int | None = None) -> Creation:
     # An adopted job is in the queue already, so it cannot be made to wait for a slot.
     first_stage = Stage.ACTIVE if job.policy.adopted else Stage.WAITING
     return Creation(
@@ -255,43 +357,16 @@ def creation_of(job: NewJob, source: str, now: datetime) -> Creation:
         job.indices,
         job.array.limit if job.array else None,
         tuple(job.after.items()),
+        sweep_id,
         rows=job.rows,
         provenance_id=job.provenance.id if job.provenance else None,
     )
 
 
-def _link(connection: sa.Connection, numbered: Sequence[tuple[int, Creation]]) -> None:
-    """Store each task's array id, and each job's sweep id and dependencies."""
-    id_column = col(StoredJob.id)
-    for first, job in numbered:
-        if job.indices[0] is not None:
-            is_task = id_column.between(first, first + len(job.indices) - 1)
-            values = {StoredJob.array_id: first, StoredJob.sweep_id: job.sweep_id or first}
-            connection.execute(sa.update(StoredJob).where(is_task).values(values))
-    for sweep_id, members in groupby(numbered, key=lambda item: item[1].sweep_id):
-        for ids in chunks([first for first, job in members if job.indices[0] is None]):
-            in_no_array = sa.update(StoredJob).where(id_column.in_(ids))
-            connection.execute(in_no_array.values({StoredJob.sweep_id: sweep_id or id_column}))
-    dependencies = (
-        {"job_id": id_, "on_job_id": other, "needs_success": needs_success}
-        for first, job in numbered
-        for other, needs_success in job.after
-        for id_ in range(first, first + len(job.indices))
-    )
-    _insert_all(connection, DEPENDENCIES, dependencies)
-
-
-def _record(connection: sa.Connection, numbered: Sequence[tuple[int, Creation]]) -> None:
-    """Put the jobs in the journal. A source finds those that it observes again, with new ids."""
-    journal.record(connection, "jobs", [item for item in numbered if not item[1].followed])
-    if observed := [first for first, job in numbered if job.followed]:
-        journal.record(connection, "ids", [(JOBS.name, observed[-1])])
-
-
-def _insert_all(connection: sa.Connection, table: sa.Table, rows: Iterator[dict[str, Any]]) -> None:
-    """Insert rows in batches. All rows must have the same keys, in the same order."""
-    while chunk := list(islice(rows, BATCH)):
-        bulk.insert(connection, table, list(chunk[0]), [tuple(row.values()) for row in chunk])
+def _key_is_taken(job: NewJob, other: int | None) -> InputError:
+    owner = f"job {other}" if other else "an earlier row"
+    message = f"the key {job.key!r} belongs to {owner}, which is a different job"
+    return InputError(f"{job.where}: {message}" if job.where else message)
 
 
 def _known_keys(
@@ -299,47 +374,49 @@ def _known_keys(
 ) -> tuple[dict[str, list[int]], dict[str, str]]:
     query = select(StoredJob.key, StoredJob.id, StoredJob.fingerprint)
     query = query.where(StoredJob.source == source)
-    ids, fingerprints = defaultdict(list), {}
+    by_key, fingerprints = defaultdict(list), {}
     for chunk in chunks(list(set(keys))):
         for row in sorted(connection.execute(query.where(col(StoredJob.key).in_(chunk)))):
-            ids[row.key].append(row.id)
+            by_key[row.key].append(row.id)
             fingerprints[row.key] = row.fingerprint
-    return ids, fingerprints
+    return by_key, fingerprints
 
 
-def _rows(job: Creation) -> Iterator[dict[str, Any]]:
-    row = {
-        "version": 1,
-        "source": job.source,
-        "key": job.key,
-        "name": job.name,
-        "cluster": job.cluster,
-        "group_name": job.group,
-        "owner": job.owner,
-        "labels": job.labels,
-        "spec": job.spec,
-        "policy": job.policy,
-        "fingerprint": job.fingerprint,
-        "lane": job.lane,
-        "followed": job.followed,
-        "targets": job.targets,
-        "state": State.PENDING,
-        "stage": job.stage,
-        "attempt": 0,
-        "deferrals": 0,
-        "array_limit": job.array_limit,
-        "created_at": job.at,
-        "changed_at": job.at,
-        "parameters": None,
-        "provenance_id": job.provenance_id,
-        **job_rows.wish_columns(job.wish),
-    }
-    if job.rows:
-        return (
-            dict(row, name=name, spec=spec, lane=lane, parameters=parameters, array_index=index)
-            for index, (name, spec, lane, parameters) in zip(job.indices, job.rows, strict=True)
+def _rows(first: int, job: Creation) -> Iterator[StoredRow]:
+    """Yield the row of a job, or that of each of its tasks."""
+    wish, reason, actor, is_sent = job.wish or (None, None, None, False)
+    own_parts = job.rows or repeat((job.name, job.spec, job.lane, None))
+    for id_, index, (name, spec, lane, parameters) in zip(count(first), job.indices, own_parts):
+        yield StoredRow(
+            id=id_,
+            source=job.source,
+            key=job.key,
+            name=name,
+            cluster=job.cluster,
+            group_name=job.group,
+            owner=job.owner,
+            labels=job.labels,
+            spec=spec,
+            policy=job.policy,
+            fingerprint=job.fingerprint,
+            lane=lane,
+            followed=job.followed,
+            targets=job.targets,
+            stage=job.stage,
+            wish=wish,
+            wish_reason=reason,
+            wish_actor=actor,
+            wish_sent=is_sent,
+            created_at=job.at,
+            changed_at=job.at,
+            array_id=None if index is None else first,
+            array_index=index,
+            array_limit=job.array_limit,
+            sweep_id=job.sweep_id or first,
+            parameters=parameters,
+            provenance_id=job.provenance_id,
+            after=job.after,
         )
-    return (row | {"array_index": index} for index in job.indices)
 
 
 @lru_cache(maxsize=64)

@@ -14,7 +14,7 @@ from tracker.core.reports import Report
 from tracker.core.states import EffectStatus, State
 from tracker.store import reports
 from tracker.store.database import session_on
-from tracker.store.job_rows import WITH_LATEST_ATTEMPT
+from tracker.store.live import WITH_LATEST_ATTEMPT
 from tracker.store.outbox import WAITING
 from tracker.store.reports import IS_NOTIFICATION
 from tracker.store.tables import StoredAttempt, StoredEffect, StoredJob

@@ -10,7 +10,7 @@ from sqlmodel import col, select
 from tracker.core.chunks import chunks
 from tracker.core.reports import Report
 from tracker.core.states import EffectStatus
-from tracker.lifecycle.machine import JobUpdate
+from tracker.lifecycle.events import BaseJobUpdate
 from tracker.store import bulk
 from tracker.store.database import session_on
 from tracker.store.tables import OUTBOX, StoredEffect
@@ -71,7 +71,7 @@ def target_of(cluster: str) -> str:
     return f"cluster:{cluster}"
 
 
-def record(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
+def record(connection: sa.Connection, updates: Sequence[BaseJobUpdate]) -> None:
     """Store the effects that the machine's callbacks added, and close those that they settled."""
     settled = [
         {"job": update.job.id, "whose": target_of(update.job.cluster), "status": update.settled}
@@ -137,6 +137,13 @@ def due(connection: sa.Connection, target: str, now: datetime) -> list[Waiting]:
     return _select(connection, col(StoredEffect.target) == target, is_due)
 
 
+def unsent(connection: sa.Connection, target: str, kind: str) -> list[Waiting]:
+    """Return the effects of one kind that have had no try, or only failed ones, oldest first."""
+    is_unsent = (col(StoredEffect.tries) == 0) | col(StoredEffect.last_error).is_not(None)
+    is_meant = (col(StoredEffect.target) == target) & (col(StoredEffect.kind) == kind)
+    return _select(connection, is_meant, is_unsent)
+
+
 def any_due(connection: sa.Connection, target: str, now: datetime) -> bool:
     is_due = col(StoredEffect.next_try_at) <= now
     query = select(StoredEffect.id).where(WAITING, StoredEffect.target == target, is_due)
@@ -187,7 +194,11 @@ def _select(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> l
 
 
 def _new_row(
-    update: JobUpdate, target: str, kind: str, status: EffectStatus, report: Report | None = None
+    update: BaseJobUpdate,
+    target: str,
+    kind: str,
+    status: EffectStatus,
+    report: Report | None = None,
 ) -> _NewRow:
     job, now = update.job, update.now
     attempt = job.latest.number if job.latest else 0

@@ -10,17 +10,12 @@ from sqlmodel import col, select
 
 from tracker.core.chunks import BATCH, chunks
 from tracker.core.states import Reason, Stage, State, Step
-from tracker.store import jobs, pauses
-from tracker.store.job_rows import WITH_LATEST_ATTEMPT
+from tracker.store import pauses
+from tracker.store.live import IN_FLIGHT, IS_VISIBLE, WITH_LATEST_ATTEMPT, live_on
 from tracker.store.tables import (
     StoredAttempt,
     StoredFault,
     StoredJob,
-)
-
-# The condition is spelt as in the partial index, so that SQLite uses that index.
-_IN_FLIGHT = col(StoredJob.id).in_(
-    select(StoredAttempt.job_id).where(sa.text("in_flight")).correlate(None)
 )
 
 
@@ -50,7 +45,11 @@ def ready(
     limit: int,
     skip_arrays: Collection[int] = (),
 ) -> list[Ready]:
-    """Return the oldest pending jobs that are admitted and are not waiting out a back-off."""
+    """Return the oldest pending jobs that are admitted and are not waiting out a back-off.
+
+    A job also waits while another in its lane is unconfirmed, since that may have to be
+    submitted again, and must keep its place.
+    """
     array_id = col(StoredJob.array_id)
     query = _ready_jobs(cluster, now).where(array_id.is_(None) | array_id.not_in(skip_arrays))
     return [Ready(*row) for row in connection.execute(query.limit(limit))]
@@ -81,11 +80,11 @@ def active(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
     """Count, by array, our own user's jobs that the scheduler has or may have."""
     queued_or_running = col(StoredJob.state).in_([State.SUBMITTED, State.HELD, State.RUNNING])
     submitted = _count_by_array(connection, cluster, queued_or_running)
-    return submitted + _count_by_array(connection, cluster, _IN_FLIGHT)
+    return submitted + _count_by_array(connection, cluster, IN_FLIGHT)
 
 
 def any_in_flight(connection: sa.Connection, cluster: str) -> bool:
-    query = select(StoredJob.cluster).where(_IN_FLIGHT).distinct()
+    query = select(StoredJob.cluster).where(IN_FLIGHT).distinct()
     return cluster in connection.scalars(query).all()
 
 
@@ -95,7 +94,7 @@ def with_no_turn(connection: sa.Connection, cluster: str, job_ids: Sequence[int]
     The part of a lane before its slash stands for the quotas.
     """
     active_lanes = select(StoredJob.lane).distinct()
-    active_lanes = active_lanes.where(jobs.live_on(cluster), StoredJob.state != State.PENDING)
+    active_lanes = active_lanes.where(live_on(cluster), StoredJob.state != State.PENDING)
     in_use = {lane.partition("/")[0] for lane in connection.scalars(active_lanes)}
     lanes = select(StoredJob.id, StoredJob.lane)
     return {
@@ -178,7 +177,7 @@ def _count_by_array(
     query = (
         select(StoredJob.array_id, StoredJob.array_limit, sa.func.count())
         .select_from(WITH_LATEST_ATTEMPT)
-        .where(jobs.live_on(cluster), col(StoredAttempt.uid).is_(None), *conditions)
+        .where(live_on(cluster), col(StoredAttempt.uid).is_(None), *conditions)
         .group_by(col(StoredJob.array_id), col(StoredJob.array_limit))
     )
     rows = connection.execute(query)
@@ -193,6 +192,9 @@ def _ready_jobs(cluster: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
         .where(_was_refused(cluster), not_before > now)
         .correlate(None)
     )
+    # Without the `+`, SQLite would go through all the cluster's jobs.
+    is_here = col(StoredJob.cluster) + "" == cluster
+    unconfirmed_lanes = select(StoredJob.lane).where(IN_FLIGHT, is_here).correlate(None)
     return (
         sa.select(
             col(StoredJob.id),
@@ -205,13 +207,15 @@ def _ready_jobs(cluster: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
         )
         .select_from(WITH_LATEST_ATTEMPT)
         .where(
-            jobs.live_on(cluster),
+            live_on(cluster),
             col(StoredJob.state) == State.PENDING,
             stage.is_(None) | (stage == Stage.ACTIVE),
             not_before.is_(None) | (not_before <= now),
             col(StoredAttempt.in_flight).is_not(True),
             col(StoredJob.lane).not_in(blocked_lanes),
+            col(StoredJob.lane).not_in(unconfirmed_lanes),
             pauses.NOT_PAUSED,
+            IS_VISIBLE,
         )
         .order_by(col(StoredJob.id))
     )

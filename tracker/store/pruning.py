@@ -11,7 +11,7 @@ from sqlmodel import col, select
 from tracker.core.chunks import chunks
 from tracker.core.spec import Spec
 from tracker.core.states import EffectStatus, State
-from tracker.store import jobs, notifications
+from tracker.store import jobs, notifications, terms, totals
 from tracker.store.database import lock_inserts
 from tracker.store.tables import (
     StoredAttempt,
@@ -76,6 +76,8 @@ def delete(
     earlier = select(StoredEarlierSpec.job_id, StoredEarlierSpec.spec)
     for job_id, spec in connection.execute(earlier.where(col(StoredEarlierSpec.job_id).in_(specs))):
         specs[job_id].append(Spec.from_json(spec))
+    totals.remove(connection, list(native_ids))
+    terms.remove(connection, list(native_ids))
     connection.execute(sa.delete(StoredJob).where(col(StoredJob.id).in_(native_ids)))
     return [
         Pruned(id_, array_id, cluster, specs[id_], native_ids[id_], ended_at or now)

@@ -18,8 +18,9 @@ from tracker.core.errors import JobNotFoundError
 from tracker.core.public import AttemptRow, EffectRow, Job, Transition
 from tracker.core.request import JobFilter
 from tracker.core.states import Reason, Stage, State
-from tracker.store import filters, jobs, pauses
+from tracker.store import filters, pauses
 from tracker.store.database import Database
+from tracker.store.live import IS_VISIBLE, live_on
 from tracker.store.references import MAX_ID
 from tracker.store.tables import (
     ATTEMPTS,
@@ -80,8 +81,16 @@ def task_ids(connection: sa.Connection, array_id: int) -> Sequence[int]:
 
 def find(connection: sa.Connection, wanted: JobFilter) -> list[Job]:
     """Return the jobs that match, oldest first. With a limit, only the latest are returned."""
-    query = matching(connection, wanted).order_by(col(_ViewedJob.id).desc()).limit(wanted.limit)
-    return [Job(**row._mapping) for row in connection.execute(query)][::-1]
+    newest_first = _SELECT_JOBS.order_by(col(_ViewedJob.id).desc()).limit(wanted.limit)
+    tries = (
+        filters.widening(connection, _ViewedJob, wanted)
+        if wanted.limit
+        else [list(filters.on(connection, _ViewedJob, wanted))]
+    )
+    for conditions in tries:
+        if len(rows := connection.execute(newest_first.where(*conditions)).all()) == wanted.limit:
+            break
+    return [Job(**row._mapping) for row in reversed(rows)]
 
 
 def stream(database: Database, wanted: JobFilter) -> Iterator[Job]:
@@ -157,7 +166,7 @@ def live_counts(connection: sa.Connection) -> defaultdict[str, Counter[State]]:
     """Count the live jobs, by cluster and state."""
     query = (
         select(StoredJob.cluster, col(StoredJob.state), sa.func.count())
-        .where(col(StoredJob.ended_at).is_(None))
+        .where(col(StoredJob.ended_at).is_(None), IS_VISIBLE)
         .group_by(col(StoredJob.cluster), col(StoredJob.state))
     )
     counts: defaultdict[str, Counter[State]] = defaultdict(Counter)
@@ -180,7 +189,7 @@ def can_progress(connection: sa.Connection, cluster: str, now: datetime) -> bool
     return any(
         connection.scalar(select(StoredJob.id).where(condition).limit(1))
         for condition in (
-            jobs.live_on(cluster) & is_not_held & is_not_blocked & is_not_paused,
+            live_on(cluster) & IS_VISIBLE & is_not_held & is_not_blocked & is_not_paused,
             (col(StoredJob.cluster) == cluster) & is_at_work,
         )
     )

@@ -11,6 +11,7 @@ from tracker.core.arrays import as_ranges
 from tracker.core.errors import InputError, JobNotFoundError
 from tracker.store import counts
 from tracker.store.database import is_sqlite
+from tracker.store.live import IS_VISIBLE
 from tracker.store.tables import StoredAttempt, StoredJob
 from tracker.system.processes import user_name
 
@@ -30,10 +31,17 @@ def resolve(connection: sa.Connection, reference: int | str) -> list[int]:
     text = str(reference).strip()
     if as_lone_id(text) is not None:
         return [int(text[:30])]
-    query = select(StoredJob.id).where(named_by(connection, text))
+    query = select(StoredJob.id).where(named_by(connection, text), IS_VISIBLE)
     if ids := sorted(connection.scalars(query)):
         return ids
     raise JobNotFoundError(f"there is no job {text}")
+
+
+def require_one(reference: object, ids: Sequence[int]) -> None:
+    """Raise `InputError` if a reference that must name one job has named all these."""
+    if ids[1:]:
+        what = "an array" if ":" in str(reference) else f"{len(ids):,} jobs"
+        raise InputError(f"{reference} is {what}; name one, such as job {ids[0]}")
 
 
 def of_array(connection: sa.Connection, tasks: Sequence[int]) -> str:
@@ -52,7 +60,7 @@ def sweeps_of(connection: sa.Connection, reference: str) -> sa.Select[int | None
     named = named_by(connection, text)
     if (number := as_lone_id(text)) is not None:
         named |= col(StoredJob.sweep_id) == number
-    query = select(StoredJob.sweep_id).where(named).correlate(None)
+    query = select(StoredJob.sweep_id).where(named, IS_VISIBLE).correlate(None)
     if connection.scalar(query.limit(1)) is None:
         raise JobNotFoundError(f"there is no job {text}")
     return query
@@ -102,7 +110,7 @@ def _latest_sweep(connection: sa.Connection) -> int:
     Other people's jobs, and those that a source has added meanwhile, must not take its place.
     """
     own = select(StoredJob.sweep_id).where(
-        StoredJob.source == "submit", StoredJob.owner == user_name()
+        StoredJob.source == "submit", StoredJob.owner == user_name(), IS_VISIBLE
     )
     if sweep_id := connection.scalar(own.order_by(col(StoredJob.id).desc()).limit(1)):
         return sweep_id

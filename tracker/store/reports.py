@@ -15,9 +15,9 @@ from tracker.core.job import Targets
 from tracker.core.notifications import KINDS
 from tracker.core.reports import Ending, Report
 from tracker.core.states import EffectStatus, Outcome, State
-from tracker.store import jobs, journal, outbox
+from tracker.store import journal, outbox
 from tracker.store.database import session_on
-from tracker.store.job_rows import WITH_LATEST_ATTEMPT
+from tracker.store.live import WITH_LATEST_ATTEMPT, live_on
 from tracker.store.outbox import DEAD, IS_REPORT, WAITING, Backlog
 from tracker.store.tables import (
     StoredAttempt,
@@ -308,7 +308,7 @@ def endings(connection: sa.Connection, cluster: str, since: datetime) -> list[En
 def running(connection: sa.Connection, cluster: str) -> set[str]:
     """Return the native ids of a cluster's jobs that are in a run, which may be suspended."""
     query = select(StoredAttempt.native_id).select_from(WITH_LATEST_ATTEMPT)
-    query = query.where(jobs.live_on(cluster), col(StoredJob.started_at).is_not(None))
+    query = query.where(live_on(cluster), col(StoredJob.started_at).is_not(None))
     return {native_id for native_id in connection.scalars(query) if native_id}
 
 

@@ -13,8 +13,8 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from tracker.core.states import Action, Hook, Reason, State
-from tracker.store import jobs, outbox
-from tracker.store.job_rows import WITH_LATEST_ATTEMPT
+from tracker.store import outbox
+from tracker.store.live import WITH_LATEST_ATTEMPT, live_on, polled_on
 from tracker.store.outbox import DEAD, IS_REPORT, WAITING, Waiting
 from tracker.store.tables import (
     StoredAttempt,
@@ -41,7 +41,7 @@ def unconfirmed_actions(connection: sa.Connection, cluster: str, before: datetim
         col(StoredEffect.target) == outbox.target_of(cluster),
         WAITING,
         col(StoredEffect.created_at) <= before,
-        jobs.polled_on(cluster),
+        polled_on(cluster),
     )
     return [Waiting(*row) for row in connection.execute(query)]
 
@@ -58,7 +58,7 @@ def unable_to_start(
 ) -> Sequence[int]:
     """Return the queued jobs whose `detail` says that waiting will not help."""
     is_queued = col(StoredJob.state) == State.SUBMITTED
-    details = select(StoredJob.detail).distinct().where(jobs.live_on(cluster), is_queued)
+    details = select(StoredJob.detail).distinct().where(live_on(cluster), is_queued)
     hopeless = [text for text in connection.scalars(details) if text and can_never_start(text)]
     if not hopeless:
         return []
@@ -123,5 +123,5 @@ def _polled_jobs(
     connection: sa.Connection, cluster: str, state: State, *conditions: sa.ColumnElement[bool]
 ) -> Sequence[int]:
     query = select(StoredJob.id).select_from(WITH_LATEST_ATTEMPT)
-    query = query.where(jobs.polled_on(cluster), StoredJob.state == state, *conditions)
+    query = query.where(polled_on(cluster), StoredJob.state == state, *conditions)
     return connection.scalars(query).all()

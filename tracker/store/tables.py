@@ -1,4 +1,7 @@
-"""The tables, as SQLModel models. They are private, and users query the views instead."""
+"""The tables, as SQLModel models. They are private, and users query the views instead.
+
+Their partial indexes are in `indexes`.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -7,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
+from sqlmodel.main import SQLModelConfig  # type: ignore[attr-defined]
 
 from tracker.core.id_ranges import Ranges
 from tracker.core.job import Targets, Verdict
@@ -39,12 +43,9 @@ def _one_of(column: str, kind: type[StrEnum]) -> sa.CheckConstraint:
     return sa.CheckConstraint(f"{column} IN ({', '.join(repr(str(w)) for w in kind)})", name=column)
 
 
-def _index(name: str, *columns: str, where: str) -> sa.Index:
-    only, unique = sa.text(where), name.startswith("uq_")
-    return sa.Index(name, *columns, unique=unique, sqlite_where=only, postgresql_where=only)
-
-
 class Table(SQLModel):
+    # Rows are never validated, so pydantic need not build a validator for each table.
+    model_config = SQLModelConfig(defer_build=True)
     # The metadata is our own, so that a program's `SQLModel.metadata.create_all` skips our tables.
     metadata = sa.MetaData(
         naming_convention={
@@ -64,18 +65,6 @@ class StoredJob(Table, table=True):
         sa.CheckConstraint(
             "(ended_at IS NOT NULL) = (state IN ('finished', 'failed', 'cancelled'))", name="ended"
         ),
-        _index(
-            "uq_tracker_jobs_key", "key", "source", where="key IS NOT NULL AND array_index IS NULL"
-        ),
-        _index("uq_tracker_jobs_task_key", "key", "source", "array_index", where="key IS NOT NULL"),
-        _index("ix_tracker_jobs_staged", "stage", "group_name", where="stage IS NOT NULL"),
-        _index("ix_tracker_jobs_array", "array_id", "state", where="array_id IS NOT NULL"),
-        _index("ix_tracker_jobs_lost", "ended_at", where="reason = 'lost'"),
-        _index("ix_tracker_jobs_live", "cluster", "state", "id", where="ended_at IS NULL"),
-        _index(
-            "ix_tracker_jobs_ended", "cluster", "state", "ended_at", where="ended_at IS NOT NULL"
-        ),
-        _index("ix_tracker_jobs_deferred", "cluster", "not_before", where="not_before IS NOT NULL"),
         {"sqlite_autoincrement": True},
     )
 
@@ -84,11 +73,11 @@ class StoredJob(Table, table=True):
     """The version increases with every write to the job or to its attempt."""
     source: str
     key: str | None
-    name: str
+    name: str = Field(index=True)
     cluster: str
     group_name: str | None
     owner: str
-    labels: dict[str, str] = _column(Labels)
+    labels: dict[str, str] = _column(Labels())
     spec: str
     fingerprint: str
     """A digest of the request, which tells whether a key is being used again for the same job."""
@@ -110,7 +99,7 @@ class StoredJob(Table, table=True):
     """How many submissions in a row the scheduler has refused for now, or left unconfirmed."""
     not_before: datetime | None
     """The end of the job's back-off, before which it is not submitted."""
-    created_at: datetime
+    created_at: datetime = Field(index=True)
     changed_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
@@ -129,6 +118,41 @@ class StoredJob(Table, table=True):
     parameters: dict[str, str] | None = _column(sa.JSON(none_as_null=True))
     provenance_id: str | None
     """The provenance that goes with the present spec."""
+    record_digest: int = _column(sa.BigInteger(), sa_column_kwargs={"server_default": "0"})
+    """This lets a poll pass over the job. `store.poll_targets` explains it."""
+
+
+class StoredTerm(Table, table=True):
+    """A label, a parameter or a group that a job has. `store.terms` explains the columns."""
+
+    __tablename__ = "tracker_terms"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    term: int = _column(sa.BigInteger(), primary_key=True)
+    job_id: int = _column(Id, primary_key=True)
+
+
+class StoredTotal(Table, table=True):
+    """How many of a cluster's jobs share one value. `store.totals` explains the columns."""
+
+    __tablename__ = "tracker_totals"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    cluster: str = Field(primary_key=True)
+    measure: str = Field(primary_key=True)
+    seconds: float = _column(sa.Double(), primary_key=True)
+    jobs: int = _column(sa.BigInteger())
+
+
+class StoredIncompleteSubmission(Table, table=True):
+    """The ids of a large submission whose jobs are hidden, because not all are stored yet."""
+
+    __tablename__ = "tracker_incomplete_submissions"
+
+    first_id: int = _column(
+        sa.BigInteger(), primary_key=True, sa_column_kwargs={"autoincrement": False}
+    )
+    last_id: int = _column(sa.BigInteger())
 
 
 class StoredEarlierSpec(Table, table=True):
@@ -171,12 +195,6 @@ class StoredAttempt(Table, table=True):
     """One attempt. `core.job.Attempt` and `core.records.Allocation` explain the columns."""
 
     __tablename__ = "tracker_attempts"
-    __table_args__ = (
-        _index("uq_tracker_attempts_open", "job_id", where="outcome IS NULL"),
-        _index("ix_tracker_attempts_in_flight", "job_id", where="in_flight"),
-        _index("ix_tracker_attempts_in_review", "job_id", where="verdict IS NOT NULL"),
-        _index("ix_tracker_attempts_watched", "watch_until", where="watch_until IS NOT NULL"),
-    )
 
     job_id: int = _job_id(primary_key=True)
     number: int = Field(primary_key=True)
@@ -213,9 +231,6 @@ class StoredUsage(Table, table=True):
     """One run that has ended. `core.usage.Usage` explains the figures."""
 
     __tablename__ = "tracker_usage"
-    __table_args__ = (
-        _index("ix_tracker_usage_due", "cluster", "due_at", where="due_at IS NOT NULL"),
-    )
 
     job_id: int = _job_id(primary_key=True)
     attempt: int = Field(primary_key=True)
@@ -270,9 +285,6 @@ class StoredEffect(Table, table=True):
     __tablename__ = "tracker_outbox"
     __table_args__ = (
         _one_of("status", EffectStatus),
-        _index("ix_tracker_outbox_waiting", "target", "next_try_at", where="status = 'waiting'"),
-        _index("ix_tracker_outbox_in_order", "target", "id", where="status = 'waiting'"),
-        _index("ix_tracker_outbox_dead", "job_id", where="status = 'dead'"),
         {"sqlite_autoincrement": True},
     )
 
@@ -395,6 +407,8 @@ class StoredSettingsProblem(Table, table=True):
 
 # Queries name the models' columns, which mypy checks. Bulk writes and copies need the bare tables.
 JOBS = Table.metadata.tables[StoredJob.__tablename__]
+TERMS = Table.metadata.tables[StoredTerm.__tablename__]
+TOTALS = Table.metadata.tables[StoredTotal.__tablename__]
 EARLIER_SPECS = Table.metadata.tables[StoredEarlierSpec.__tablename__]
 PROVENANCE = Table.metadata.tables[StoredProvenance.__tablename__]
 DEPENDENCIES = Table.metadata.tables[StoredDependency.__tablename__]

@@ -12,6 +12,7 @@ from tracker.core.spec import Spec
 from tracker.core.states import Stage
 from tracker.core.transfers import Direction, Transfer
 from tracker.store import components, jobs, leases
+from tracker.store.live import live_on
 from tracker.store.tables import StoredDependency, StoredJob
 
 
@@ -41,7 +42,7 @@ def waiting(connection: sa.Connection) -> list[Waiting]:
 def using_uploads(connection: sa.Connection, cluster: str) -> Iterator[tuple[int, int, Spec]]:
     """Yield the id, the sweep and the spec of each live job whose uploads are in place."""
     query = select(StoredJob.id, StoredJob.sweep_id, StoredJob.spec).where(
-        jobs.live_on(cluster),
+        live_on(cluster),
         col(StoredJob.stage) == Stage.ACTIVE,
         col(StoredJob.spec).contains('"upload_digests"'),
     )

@@ -75,7 +75,7 @@ def add(connection: sa.Connection, updates: Sequence[JobUpdate]) -> None:
             update = ending[job_id]
             spec = _readable(text)
             rows += [_flat(_new_row(update, run, spec)) for run in update.ended_runs]
-    bulk.insert(connection, USAGE, _COLUMNS, rows, replacing=True)
+    bulk.insert(connection, USAGE, _COLUMNS, rows, if_present="replace")
 
 
 def find(connection: sa.Connection, *where: sa.ColumnElement[bool], limit: int) -> list[Row]:

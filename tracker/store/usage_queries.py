@@ -78,7 +78,7 @@ def among(connection: sa.Connection, job_id: Any, jobs: Selection) -> sa.ColumnE
     ids = select(StoredJob.id).where(*conditions).correlate(None)
     if jobs.limit:
         return column.in_(ids.order_by(col(StoredJob.id).desc()).limit(jobs.limit))
-    return column.in_(ids) if conditions else sa.true()
+    return column.in_(ids) if jobs.conditions else sa.true()
 
 
 def runs(connection: sa.Connection, jobs: Selection) -> Iterator[RunUsage]:

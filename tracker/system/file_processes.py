@@ -60,6 +60,11 @@ class FileProcesses:
         batches = chunks(calls, _CALLS_AT_ONCE)
         return [outcome for batch in batches for outcome in self._call(batch, timeout, aborted)]
 
+    def start_one(self) -> None:
+        """Let a process start while the caller goes on, so that the first call need not wait."""
+        with suppress(OSError):  # That call will try again, and report it.
+            self._idle.append(self._take())
+
     def forget(self) -> None:
         """Leave the processes to the parent. A forked child must start its own."""
         self._idle, self._dying = [], {}
@@ -80,7 +85,8 @@ class FileProcesses:
         answers: dict[Call, Outcome] = {}
         process = None
         try:
-            process = self._take(aborted)
+            (taken := self._take()).wait_until_started(aborted)
+            process = taken
             for index, outcome in process.ask(calls, seconds, aborted):
                 answers[calls[index]] = outcome
         except OSError as error:
@@ -94,12 +100,12 @@ class FileProcesses:
                 self._idle.append(process)
         return answers
 
-    def _take(self, aborted: Event) -> "_Process":
+    def _take(self) -> "_Process":
         with suppress(IndexError):
             while (process := self._idle.pop()).has_exited:
                 pass
             return process
-        return _Process(aborted)
+        return _Process()
 
     def _blocked_paths(self) -> set[str]:
         """Return the paths on which a killed process still hangs. Another would only hang too."""
@@ -115,7 +121,8 @@ class FileProcesses:
 class _Process:
     """One running `file_program.py`."""
 
-    def __init__(self, aborted: Event) -> None:
+    def __init__(self) -> None:
+        self._has_started = False
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._child = subprocess.Popen(
@@ -128,9 +135,12 @@ class _Process:
             )
         self._end = weakref.finalize(self, _end, self._child, self._socket, os.getpid())
         self._socket.sendall(marshal.dumps(_PROGRAM))
-        # A slow start must not count against the first path that the process is asked about.
-        if not list(self.ask([("status_of", "/")], _START_SECONDS, aborted)):
+
+    def wait_until_started(self, aborted: Event) -> None:
+        """Keep a slow start from counting against the first path that is asked about."""
+        if not (self._has_started or list(self.ask([("status_of", "/")], _START_SECONDS, aborted))):
             raise TimeoutError(errno.ETIMEDOUT, "it did not start in time")
+        self._has_started = True
 
     @property
     def has_exited(self) -> bool:

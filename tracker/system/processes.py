@@ -20,6 +20,8 @@ _STATE, _PARENT, _GROUP, _SESSION, _CPU_TIMES, _START, _RSS = 0, 1, 2, 3, slice(
 """These are indexes into the fields of /proc/PID/stat that follow the program's name."""
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_OBJECTS_BEFORE_THE_FIRST_COLLECTION = 500_000
+"""This is more than a short command makes, even with all its imports."""
 
 
 class Process(NamedTuple):
@@ -167,5 +169,6 @@ def collect_garbage_less_often() -> None:
     With the default thresholds, Python spends much of a start, a large poll or an exit looking for
     reference cycles.
     """
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BEFORE_THE_FIRST_COLLECTION)
+    gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
     atexit.register(gc.freeze)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from threading import Event
 from typing import IO
@@ -20,12 +21,14 @@ from tracker.core.units import format_duration
 from tracker.system.abortable import Abortable
 from tracker.system.files import describe
 
-MAX_OUTPUT = 256 * 2**20
+MAX_OUTPUT = 384 * 2**20
+"""This is enough for squeue to list a million jobs."""
 _MAX_LINES = 10_000_000
 """Output of tiny lines would otherwise take 20 times its size in memory once it is split."""
 _KEPT_ERROR_BYTES = 8 * 2**20
 _MAX_MESSAGE_LENGTH = 2000
 _POLL_SECONDS = 0.1
+_FIRST_PAUSE_SECONDS = 0.00002
 _KILL_SECONDS = 2
 
 
@@ -41,15 +44,20 @@ class TooLongError(NotStartedError):
     """The arguments and the environment are larger than the operating system allows."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Result:
     """A `Result` is the exit status and the output of a command that ran to its end."""
 
     program: str
     status: int
     """A negative status is the number of the signal that killed the command."""
-    stdout: str
+    output: bytes | bytearray
     stderr: str
+
+    @cached_property
+    def stdout(self) -> str:
+        """Return the output as text, which can take four times the memory of its bytes."""
+        return decode(self.output)
 
     @property
     def complaint(self) -> str:
@@ -109,7 +117,7 @@ class Shell(Abortable):
         """Read the command's output and error output until it exits, enforcing the limits."""
         deadline = time.monotonic() + self._timeout.total_seconds()
         pipes: list[IO[bytes]] = [pipe for pipe in (process.stdout, process.stderr) if pipe]
-        outputs = [bytearray() for _ in pipes]
+        outputs, pause = [bytearray() for _ in pipes], _FIRST_PAUSE_SECONDS
         with selectors.DefaultSelector() as selector:
             for pipe, output in zip(pipes, outputs, strict=True):
                 selector.register(pipe, selectors.EVENT_READ, output)
@@ -119,8 +127,8 @@ class Shell(Abortable):
                     ready = _read_ready_pipes(selector)
                 else:
                     ready = False
-                    with suppress(subprocess.TimeoutExpired):
-                        process.wait(_POLL_SECONDS)
+                    if not exited:  # `Popen.wait` would sleep far longer than an exit takes.
+                        time.sleep(pause := min(2 * pause, _POLL_SECONDS / 2))
                 # A process that the command left behind may keep the pipes open, so do not wait
                 # for them to close once the command has exited.
                 if exited and not ready:
@@ -137,10 +145,10 @@ class Shell(Abortable):
 def result_of(
     program: str, status: int, stdout: bytes | bytearray, stderr: bytes | bytearray
 ) -> Result:
-    """Turn what a command printed into text. Raise `CommandError` if it has too many lines."""
-    if stdout.count(b"\n") > _MAX_LINES:
+    """Return a command's result. Raise `CommandError` if it has printed too many lines."""
+    if len(stdout) > _MAX_LINES and stdout.count(b"\n") > _MAX_LINES:
         raise CommandError(f"{program} printed more than {_MAX_LINES:,} lines")
-    return Result(program, status, _decode(stdout), _decode(stderr[:_KEPT_ERROR_BYTES]))
+    return Result(program, status, stdout, decode(stderr[:_KEPT_ERROR_BYTES]))
 
 
 def detach(argv: Sequence[str], *, env: Mapping[str, str], output: int) -> int:
@@ -212,5 +220,6 @@ def _read_ready_pipes(selector: selectors.BaseSelector) -> bool:
     return bool(ready)
 
 
-def _decode(output: bytes | bytearray) -> str:
+def decode(output: bytes | bytearray) -> str:
+    """Return a command's output as text that any database can store."""
     return output.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -3,9 +3,9 @@
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain, islice
-from typing import IO, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from tracker.core.chunks import BATCH
 
@@ -16,8 +16,8 @@ _IN_MEMORY_BYTES = 2**20
 class Spilled(Generic[T]):
     """These values can be read many times, by one reader at a time."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self.batch_count = 0
 
     def __iter__(self) -> Iterator[T]:
@@ -34,11 +34,13 @@ class Spilled(Generic[T]):
         for _ in range(self.batch_count):
             yield pickle.load(self._file)
 
+    def close(self) -> None:
+        self._file.close()
+
 
 @contextmanager
 def spilled(values: Iterable[T]) -> Iterator[Spilled[T]]:
     """Take all the values at once, and keep them for the length of the block."""
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
-        kept: Spilled[T] = Spilled(file)
+    with closing(Spilled[T]()) as kept:
         kept.extend(values)
         yield kept

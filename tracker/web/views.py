@@ -180,7 +180,7 @@ class LatestViews:
         with self._lock:
             old, new, problem = self._views.context, self._watch.refresh(), self._watch.problem
             if new.config is not old.config:
-                old.close_components()  # A view that is reading a log then says that it cannot.
+                old.components.close()  # A view that is reading a log then says that it cannot.
             if new.config is not old.config or problem != old.settings_problem:
                 self._views = Views(replace(new, settings_problem=problem))
             return self._views

@@ -1,4 +1,4 @@
-"""This module notices that the database is behind the state folder, and makes it catch up.
+"""This module makes a database that is behind the state folder catch up.
 
 The journal is redone first. The jobs' own files are then searched for whatever it lacks, which is
 everything if the first release wrote them. All this is one transaction, and no job can change until
@@ -14,7 +14,6 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from tracker.context import Context
-from tracker.core.errors import TrackerError
 from tracker.core.states import Reason, State
 from tracker.intake.catching_up import attempts, hooks, placeholders
 from tracker.intake.catching_up.attempts import Queued
@@ -36,6 +35,7 @@ from tracker.store import (
     specs,
     sqlite_backup,
     started_hooks,
+    submissions,
 )
 from tracker.store.database import DatabaseError, lock_inserts
 from tracker.store.journal import Journal, Position
@@ -45,10 +45,6 @@ from tracker.system import log
 
 _SKIPPED_IDS = 1_000_000
 """How many transitions and effects came after the backup is not known, so their ids skip ahead."""
-_IF_IT_WAS_LOST = (
-    "the state folder has the jobs of an earlier database, which this one does not track; "
-    "if that was lost, run `tracker db restore BACKUP` before you submit more"
-)
 
 
 @dataclass(slots=True)
@@ -63,8 +59,8 @@ class CaughtUp:
     """These jobs were submitted after the backup, and have only a placeholder."""
 
 
-def catch_up(context: Context, *, restored_over: Mapping[str, int] | None = None) -> CaughtUp:
-    """Bring the database up to date if it is behind. Call this before changing any job.
+def redo_since_backup(context: Context, restored_over: Mapping[str, int] | None = None) -> CaughtUp:
+    """Bring a database that is behind up to date.
 
     `restored_over` says that a backup has just been restored, and gives `ids.last` of the database
     that it replaced.
@@ -73,11 +69,7 @@ def catch_up(context: Context, *, restored_over: Mapping[str, int] | None = None
     if database.journal is None:
         return CaughtUp()
     with database.read() as connection:
-        is_behind = restored_over is not None or database.journal.is_ahead_of_database(connection)
-        last_id = ids.last(connection)[JOBS.name] if is_behind else None
-    if last_id is None:
-        sqlite_backup.mark_as_in_use(database)
-        return CaughtUp()
+        last_id = ids.last(connection)[JOBS.name]
     has_later_jobs = traces.directories_after(context.config.state_dir, last_id)
     queued = attempts.tokens_in_queues(context) if has_later_jobs else {}
 
@@ -87,6 +79,8 @@ def catch_up(context: Context, *, restored_over: Mapping[str, int] | None = None
             return CaughtUp()  # Another process has just done it.
         if redo.is_being_restored(connection):
             raise DatabaseError(f"a backup is being restored into {database}")
+        while submissions.delete_some_incomplete(connection):
+            pass  # The backup was made while they were being stored, so the journal has them.
         result = _CatchingUp(context, connection, database.journal).run(restored_over, queued)
     sqlite_backup.mark_as_in_use(database)
     if restored_over is None and (result.changed or result.added or result.unknown):
@@ -97,26 +91,6 @@ def catch_up(context: Context, *, restored_over: Mapping[str, int] | None = None
             jobs_unknown=len(result.unknown),
         )
     return result
-
-
-def caught_up(context: Context) -> Context:
-    """Catch up a context that has just been opened, so that even reading tells the truth.
-
-    A backup that is opened in some other place is left as it is, until a job is to be changed.
-    """
-    database = context.database
-    if database.journal is None or database.has_moved:
-        return context
-    try:
-        with database.read() as connection:
-            is_in_its_place = database.journal.is_in_its_place(connection)
-            if database.journal.is_new_beside_another(connection):
-                log.warning("database_is_new", database=database, next_step=_IF_IT_WAS_LOST)
-        if is_in_its_place:
-            catch_up(context)
-    except (TrackerError, OSError) as error:
-        log.warning("catching_up_failed", error=error)
-    return context
 
 
 class _CatchingUp:

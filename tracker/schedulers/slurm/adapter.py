@@ -49,6 +49,7 @@ from tracker.schedulers.slurm.queries import (
     random_separator,
     realm_arguments,
 )
+from tracker.schedulers.slurm.queue import Queue
 from tracker.schedulers.slurm.settings import SlurmSettings
 from tracker.system.shell import CommandError
 
@@ -65,6 +66,9 @@ _NEVER_STARTS = re.compile(
     r"|(QOS|Assoc)(Max\w+Per(Job|Node)|Min[A-Z])"
 )
 """A pending job whose reason matches this pattern will not start by waiting."""
+_BASIC = re.compile(r"^PriorityType\s*= priority/basic$", re.MULTILINE)
+_ORDERED_BY_ID = re.compile(r"singleton|--prio", re.IGNORECASE)
+"""A singleton waits for the jobs with lower ids, and ids decide between priorities that are set."""
 _ACTION_COMMANDS = {
     Action.CANCEL: ActionCommand("scancel"),
     # If an operator ran a plain `hold`, the job's owner could not release the job.
@@ -101,8 +105,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return Queries(self.run, self.host, self.settings)
 
     @cached_property
-    def _queues(self) -> dict[str, records.Queue]:
-        """Return the parsed queue of the last poll, for each realm that has been polled."""
+    def _queues(self) -> dict[str, Queue]:
+        """Return the queue of the last poll, for each realm that has been polled."""
         return {}
 
     @cached_property
@@ -120,6 +124,14 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _gathers_nothing(self) -> SiteFact[bool]:
         """Return whether Slurm measures no job. In sacct, such a cluster seems only to lag."""
         return SiteFact(lambda realm: usage.gathers_nothing(self._queries.config(realm)), False)
+
+    @cached_property
+    def _is_first_in_first_out(self) -> SiteFact[bool]:
+        """Return whether each release gives a job a lower priority than the one before.
+
+        With `priority/multifactor`, like jobs have the same priority, and their ids decide.
+        """
+        return SiteFact(lambda realm: bool(_BASIC.search(self._queries.config(realm))), False)
 
     @cached_property
     def _unseen_priorities(self) -> set[str]:
@@ -202,17 +214,14 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def largest_array(self, realm: str) -> int:
         return max(self._array_limit.of(realm), 1)
 
-    def queue(self, realm: str, uids: Collection[str] = ()) -> list[SchedulerRecord]:
+    def queue(self, realm: str, uids: Collection[str] = ()) -> Queue:
         self._unseen_priorities.clear()
-        end = random_separator()
-        text = self._queries.squeue(
-            realm, [self._queries.user_filter(uids)], records.queue_format(end)
-        )
-        return self._queue_of(realm).read(text, end)
+        self._queues.pop(realm, None)  # Two outputs at once would double the memory used.
+        queue = self._queries.queue(realm, [self._queries.user_filter(uids)], self.digests[realm])
+        self._queues[realm] = queue
+        return queue
 
-    def narrow_queue(
-        self, realm: str, native_ids: Sequence[str], uids: Collection[str]
-    ) -> list[SchedulerRecord]:
+    def narrow_queue(self, realm: str, native_ids: Sequence[str], uids: Collection[str]) -> Queue:
         """Ask for these jobs alone. Slurm keeps ended jobs for a while, so none should be absent.
 
         The controller looks up a single id, but otherwise sends all jobs unless a user is named.
@@ -223,16 +232,21 @@ class Slurm(CommandScheduler[SlurmSettings]):
             filters.append(self._queries.user_filter(uids))
         if all(int(id_) < _FIRST_FEDERATED_ID for id_ in ids):
             filters.append("--local")  # This saves the request that asks about a federation.
-        end = random_separator()
-        text = self._queries.squeue(realm, filters, records.queue_format(end))
-        found = records.Queue(self.host.user.uid, named_realm=bool(realm)).read(text, end)
-        if absent := set(native_ids) - {record.native_id for record in found}:
+        found = self._queries.queue(realm, filters)
+        if absent := set(native_ids).difference(map(found.native_id, range(len(found)))):
             raise QueryFailedError(f"squeue does not list {min(absent)}")
         return found
 
     def can_release_unseen(self, native_id: str) -> bool:
         """An array is released whole, and a priority restored, from what a poll has shown."""
         return native_id == whole_of(native_id) and native_id not in self._unseen_priorities
+
+    def orders_by_release(self, realm: str) -> bool:
+        return self._is_first_in_first_out.of(realm)
+
+    def orders_by_id(self, spec: Spec, script: Script | None) -> bool:
+        words = (*spec.scheduler_options, *(script.directives if script else ()))
+        return any(map(_ORDERED_BY_ID.search, words))
 
     def accounting(self, realm: str, jobs: Sequence[AccountingQuery]) -> list[SchedulerRecord]:
         native_ids = [job.native_id for job in jobs]
@@ -416,12 +430,13 @@ class Slurm(CommandScheduler[SlurmSettings]):
         by_array = defaultdict(list)
         for native_id in native_ids:
             by_array[whole_of(native_id)].append(native_id)
-        targets, live = {}, self._queue_of(realm).live_tasks(realm)
+        arrays = {array for array, ids in by_array.items() if ids != [array]}
+        targets, live = {}, self._queue_of(realm).live_tasks(realm, arrays)
         for array, ids in by_array.items():
             is_whole = set(ids) == live.get(array)
             targets.update({array: ids} if is_whole else {id_: [id_] for id_ in ids})
         return targets
 
-    def _queue_of(self, realm: str) -> records.Queue:
-        queue = records.Queue(self.host.user.uid, named_realm=bool(realm))
-        return self._queues.setdefault(realm, queue)
+    def _queue_of(self, realm: str) -> Queue:
+        """Return the queue as of the last poll, or an empty one if that has failed."""
+        return self._queues.get(realm) or Queue(b"", "", "", named_realm=False)

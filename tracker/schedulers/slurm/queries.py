@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from tracker.core.arrays import whole_of
+from tracker.core.listing import Digests
 from tracker.core.records import AdoptableJob
 from tracker.hosts.base import Host
 from tracker.schedulers.base import QueryFailedError
-from tracker.schedulers.commands import trusted
+from tracker.schedulers.commands import check_query, trusted
 from tracker.schedulers.ids import IdFormat
-from tracker.schedulers.slurm import listings, responses
+from tracker.schedulers.slurm import listings, records, responses
+from tracker.schedulers.slurm.queue import Queue
 from tracker.schedulers.slurm.settings import SlurmSettings
 from tracker.system.shell import Result
 
@@ -54,12 +56,13 @@ class Queries:
     def user_filter(self, uids: Collection[str]) -> str:
         return f"--user={','.join([self._host.user.uid, *sorted(uids)])}" if uids else "--me"
 
+    def queue(self, realm: str, filters: Sequence[str], known: Digests | None = None) -> Queue:
+        end = random_separator()
+        output = self._squeue(realm, filters, records.queue_format(end)).output
+        return Queue(output, end, self._host.user.uid, named_realm=bool(realm), known=known)
+
     def squeue(self, realm: str, filters: Sequence[str], form: str) -> str:
-        arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]
-        arguments += filters
-        return trusted(
-            self.run(self._settings.commands.squeue, realm, arguments), responses.WARNING
-        )
+        return self._squeue(realm, filters, form).stdout
 
     def sacct(
         self, realm: str, native_ids: Sequence[str], fields: Sequence[str], separator: str
@@ -93,6 +96,12 @@ class Queries:
 
     def run(self, command: Sequence[str], realm: str, arguments: Sequence[str]) -> Result:
         return self._run([*command, *realm_arguments(realm), *arguments])
+
+    def _squeue(self, realm: str, filters: Sequence[str], form: str) -> Result:
+        arguments = ["--noheader", "--all", "--array", "--states=all", f"--Format={form}"]
+        result = self.run(self._settings.commands.squeue, realm, [*arguments, *filters])
+        check_query(result, responses.WARNING)
+        return result
 
 
 def realm_arguments(realm: str) -> list[str]:

@@ -5,14 +5,12 @@ It reads delimited text, because no JSON schema is common to all the supported r
 
 import math
 import re
-import sys
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import lru_cache
 
-from tracker.core.arrays import Array, of_task, whole_of
+from tracker.core.arrays import Array, of_task
 from tracker.core.records import Allocation, Phase, SchedulerRecord
 from tracker.core.states import Reason, Sharing
 from tracker.core.units import parse_memory, parse_time_limit
@@ -54,7 +52,7 @@ _SHARING = {"NO": Sharing.EXCLUSIVE, "USER": Sharing.USER}
 SEPARATOR = "\x1f"
 
 # Free text comes last, because it may contain anything, even a separator.
-_QUEUE_FIELDS = (
+QUEUE_FIELDS = (
     *("JobArrayID", "State", "exit_code", "RestartCnt", "PriorityLong", "SubmitTime", "StartTime"),
     *("EndTime", "TimeLimit", "Cluster", "UserID", "NodeList", "Reason"),
     *("JobID", "OverSubscribe", "tres-alloc", "Partition", "Account", "Command", "Comment"),
@@ -64,17 +62,16 @@ ACCOUNTING_FIELDS = (
     *("Timelimit", "JobIDRaw", "AllocTRES", "Partition", "Account", "Comment", "SubmitLine"),
 )
 
-_ROW = re.compile(rf"\d[^{SEPARATOR}\s]*{SEPARATOR}[A-Z?]")
+ROW_START = re.compile(rf"\d[^{SEPARATOR}\s]*{SEPARATOR}[A-Z?]")
 _COMMENT = re.compile(rf".*{wrapper.TOKEN_PREFIX}({wrapper.TASK_TOKEN})\b", re.DOTALL)
 PRIORITY_PREFIX = ",priority="
 """This follows the token in a comment, to remember a `--priority` that the hold has replaced."""
-_PRIORITY = re.compile(
-    rf"{wrapper.TOKEN_PREFIX}({wrapper.TOKEN})(?:_\d+)?{PRIORITY_PREFIX}(\d{{1,10}})\b"
-)
 _WAITS_FOR_ANOTHER_PARTITION = (
     "PENDING (it does not fit one of its partitions, and waits for another)"
 )
 _STATUS = re.compile(r"(\d{1,10})(?::(\d{1,3}))?", re.ASCII)
+_WAITING = (Phase.QUEUED, Phase.HELD, Phase.IMPOSSIBLE)
+_OVER = (Phase.COMPLETED, Phase.FAILED, Phase.CANCELLED, Phase.INTERRUPTED)
 _NO_HOSTS = ("", "None assigned", "(null)")
 _STANDS_FOR_UNLIMITED = 365 * 86400
 """Slurm may give this limit to a job that has none, when it starts the job."""
@@ -87,7 +84,7 @@ It is not a real signal, but the low bits of Slurm's error code.
 
 def queue_format(terminator: str) -> str:
     """Return the value of `squeue --Format`. A colon with no width keeps a field from being cut."""
-    return f":{SEPARATOR},".join(_QUEUE_FIELDS) + f":{terminator}"
+    return f":{SEPARATOR},".join(QUEUE_FIELDS) + f":{terminator}"
 
 
 def rows_of(program: str, text: str, terminator: str) -> Iterator[str]:
@@ -104,77 +101,45 @@ def rows_of(program: str, text: str, terminator: str) -> Iterator[str]:
         raise unreadable(program, text[start:])
 
 
-class Queue:
-    """A `Queue` parses one realm's squeue output, and remembers the records of the last poll.
-
-    Most rows do not change between polls, and those are not parsed again.
-    """
-
-    def __init__(self, own_uid: str, *, named_realm: bool) -> None:
-        """Start with no records. `named_realm` is true if squeue is run with `--clusters`."""
-        self._parse = partial(queue_row, own_uid=own_uid, named_realm=named_realm)
-        self._rows: dict[int, SchedulerRecord] = {}
-        """The key is the 64-bit hash of a row, because its text would double the memory used."""
-        self._priorities: dict[str, str] = {}
-
-    def read(self, text: str, terminator: str) -> list[SchedulerRecord]:
-        """Return the records in squeue's output, and remember them for the next poll."""
-        known, self._rows, rows = self._rows, {}, {}
-        for row in rows_of("squeue", text, terminator):
-            if record := known.get(key := hash(row)) or self._parse(row):
-                rows[key] = record
-        self._rows = rows
-        self._priorities = dict(_PRIORITY.findall(text)) if PRIORITY_PREFIX in text else {}
-        return list(rows.values())
-
-    def requested_priorities(self) -> dict[str, str]:
-        """Return the `--priority` of each job that was submitted with one, by its whole id."""
-        return {
-            whole_of(record.native_id): priority
-            for record in (self._rows.values() if self._priorities else ())
-            if (priority := self._priorities.get(whole_of(record.token or "")))
-        }
-
-    def live_tasks(self, realm: str) -> dict[str, set[str]]:
-        """Return the ids of each array's live tasks, as of the last poll."""
-        tasks = defaultdict(set)
-        for record in self._rows.values():
-            if "_" in record.native_id and record.realm == realm and not record.phase.final:
-                tasks[whole_of(record.native_id)].add(record.native_id)
-        return tasks
-
-
 def queue_row(row: str, own_uid: str, *, named_realm: bool) -> SchedulerRecord | None:
     """Parse one row of squeue. Return None for a later component of a heterogeneous job."""
-    fields = row.split(SEPARATOR, len(_QUEUE_FIELDS) - 2)
-    if len(fields) < len(_QUEUE_FIELDS) - 1 or not _ROW.match(row):
+    fields = row.split(SEPARATOR, len(QUEUE_FIELDS) - 2)
+    if len(fields) < len(QUEUE_FIELDS) - 1 or not ROW_START.match(row):
         raise unreadable("squeue", row)
-    job, state, status, restarts, priority, submit, start, end, limit, cluster, *more = fields
-    uid, hosts, why, own_id, oversubscribe, tres, partition, account, free_text = more
-    native_id = _native_id(job)
+    job, state, status, restarts, priority, submit, start, end, limit, cluster = fields[:10]
+    uid, hosts, why, own_id, oversubscribe, tres, partition, account, free_text = fields[10:]
+    native_id = native_id_in(job)
     if native_id is None:
         return None
-    record = _record(native_id, state, why, status, submit, start, end, hosts)
-    if state == "PENDING":
-        record = _refine_pending(record, why, priority)
-    elif record.hosts:
-        sharing = _SHARING.get(oversubscribe, Sharing.SHARED)
-        record = _with_allocation(record, own_id, tres, partition, account, sharing)
-    return record._replace(
+    phase, reason, detail = _status(state, why, priority == "0")
+    began = _has_begun(phase, hosts)
+    sharing = _SHARING.get(oversubscribe, Sharing.SHARED)
+    record = SchedulerRecord(
+        native_id,
+        phase,
+        detail,
+        reason,
         realm=cluster if named_realm else "",
         token=_token(free_text, native_id),
-        may_inherit_token=wrapper.LINK_SUFFIX in free_text and not _COMMENT.match(free_text),
         uid=None if uid == own_uid else uid,
         restarts=_number(restarts, digits=5),
+        exit_code=0 if phase is Phase.COMPLETED else None,
+        hosts=hosts if began else None,
         time_limit_seconds=parse_limit(limit),
+        queued_at=parse_time(submit),
+        started_at=parse_time(start) if began else None,
+        ended_at=parse_time(end) if phase in _OVER else None,
+        allocation=_given(native_id, own_id, tres, partition, account, sharing) if began else None,
+        may_inherit_token=wrapper.LINK_SUFFIX in free_text and not _COMMENT.match(free_text),
     )
+    return _with_failure(record, status) if reason is Reason.EXIT_CODE else record
 
 
 def parse_accounting(text: str, own_uid: str) -> list[SchedulerRecord]:
     """Parse the output of `sacct --parsable`, which ends each row with a separator."""
     rows: list[str] = []
     for piece in rows_of("sacct", text, SEPARATOR):
-        if _ROW.match(piece) and piece.count(SEPARATOR) >= len(ACCOUNTING_FIELDS) - 2:
+        if ROW_START.match(piece) and piece.count(SEPARATOR) >= len(ACCOUNTING_FIELDS) - 2:
             rows.append(piece)
         elif rows:
             # The previous row's free text contained what looks like the end of a row.
@@ -190,25 +155,36 @@ def accounting_row(row: str, own_uid: str) -> SchedulerRecord | None:
     Return None for a resize, and for a later component of a heterogeneous job.
     """
     fields = row.split(SEPARATOR, len(ACCOUNTING_FIELDS) - 2)
-    if len(fields) < len(ACCOUNTING_FIELDS) - 1 or not _ROW.match(row):
+    if len(fields) < len(ACCOUNTING_FIELDS) - 1 or not ROW_START.match(row):
         raise unreadable("sacct", row)
     job, state, status, submit, start, end, uid, hosts, *more = fields
     limit, own_id, tres, partition, account, free_text = more
-    native_id = _native_id(job)
+    native_id = native_id_in(job)
     # A resize closes one row and opens another, within the same run.
     if native_id is None or state == "RESIZING":
         return None
-    record = _record(native_id, state, "", status, submit, start, end, hosts)
-    if record.hosts:
-        record = _with_allocation(record, own_id, tres, partition, account, None)
-    if record.reason is Reason.EXIT_CODE and 0 < (code := record.exit_code or 0) < 128:
-        caveat = f"or with {code + 128}, which sacct before 25.11 shows as {code}"
-        record = record._replace(exit_code_caveat=caveat)
-    return record._replace(
+    phase, reason, detail = _status(state, "", False)
+    began = _has_begun(phase, hosts)
+    record = SchedulerRecord(
+        native_id,
+        phase,
+        detail,
+        reason,
         token=_token(free_text, native_id),
         uid=None if uid == own_uid else uid,
+        exit_code=0 if phase is Phase.COMPLETED else None,
+        hosts=hosts if began else None,
         time_limit_seconds=parse_limit(limit),
+        queued_at=parse_time(submit),
+        started_at=parse_time(start) if began else None,
+        ended_at=parse_time(end) if phase in _OVER else None,
+        allocation=_given(native_id, own_id, tres, partition, account, None) if began else None,
     )
+    record = _with_failure(record, status) if reason is Reason.EXIT_CODE else record
+    if record.reason is Reason.EXIT_CODE and 0 < (code := record.exit_code or 0) < 128:
+        caveat = f"or with {code + 128}, which sacct before 25.11 shows as {code}"
+        return record._replace(exit_code_caveat=caveat)
+    return record
 
 
 def with_ranges_expanded(records: list[SchedulerRecord]) -> list[SchedulerRecord]:
@@ -233,55 +209,39 @@ def with_ranges_expanded(records: list[SchedulerRecord]) -> list[SchedulerRecord
     return single
 
 
-def _record(
-    native_id: str, state: str, why: str, status: str, submit: str, start: str, end: str, hosts: str
-) -> SchedulerRecord:
+@lru_cache(maxsize=1024)
+def _status(state: str, why: str, has_no_priority: bool) -> tuple[Phase, Reason | None, str]:
+    """Return the phase, the reason and the detail for Slurm's state and its reason, `why`."""
     phase, reason = STATES.get(state.partition(" ")[0], (Phase.UNKNOWN, None))
-    # A waiting job's start is an estimate, and a job cancelled while waiting is given one too.
-    began = hosts not in _NO_HOSTS and phase not in (Phase.QUEUED, Phase.HELD)
     detail = state if why in ("", "None") or phase is Phase.CANCELLED else f"{state} ({why})"
-    record = SchedulerRecord(
-        native_id,
-        phase,
-        detail=sys.intern(detail),  # Thousands of records are kept, and most say the same.
-        reason=reason,
-        exit_code=0 if phase is Phase.COMPLETED else None,
-        hosts=sys.intern(hosts) if began else None,
-        queued_at=parse_time(submit),
-        started_at=parse_time(start) if began else None,
-        ended_at=parse_time(end) if phase.final or phase is Phase.INTERRUPTED else None,
-    )
-    return _with_failure(record, status) if reason is Reason.EXIT_CODE else record
-
-
-def _refine_pending(record: SchedulerRecord, why: str, priority: str) -> SchedulerRecord:
-    """Return a PENDING job's record as held or impossible, if its reason or priority says so."""
+    if state != "PENDING":
+        return phase, reason, detail
     if why == "BadConstraints":
         # Slurm sets the priority to 0 once it has given up. Until then, the reason is about only
         # one of the job's partitions.
-        if priority == "0":
-            return record._replace(phase=Phase.IMPOSSIBLE)
-        return record._replace(detail=_WAITS_FOR_ANOTHER_PARTITION)
+        if has_no_priority:
+            return Phase.IMPOSSIBLE, None, detail
+        return phase, None, _WAITS_FOR_ANOTHER_PARTITION
     if why in ("JobHeldAdmin", "JobHoldMaxRequeue") or "held" in why.split():
-        return record._replace(phase=Phase.HELD, reason=Reason.SCHEDULER)
-    if why == "JobHeldUser" or priority == "0":  # Slurm implements a hold as a priority of 0.
-        return record._replace(phase=Phase.HELD, reason=Reason.USER)
-    return record
+        return Phase.HELD, Reason.SCHEDULER, detail
+    if why == "JobHeldUser" or has_no_priority:  # Slurm implements a hold as a priority of 0.
+        return Phase.HELD, Reason.USER, detail
+    return phase, None, detail
 
 
-def _with_allocation(
-    record: SchedulerRecord,
-    own_id: str,
-    tres: str,
-    partition: str,
-    account: str,
-    sharing: Sharing | None,
-) -> SchedulerRecord:
-    """Add what a run was allocated. Before a run begins, these fields hold only the request."""
+def _has_begun(phase: Phase, hosts: str) -> bool:
+    """A waiting job's start is an estimate, and a job cancelled while waiting is given one too."""
+    return hosts not in _NO_HOSTS and phase not in _WAITING
+
+
+def _given(
+    native_id: str, own_id: str, tres: str, partition: str, account: str, sharing: Sharing | None
+) -> Allocation:
+    """Return what a run was allocated. Before a run begins, these fields hold only the request."""
     allocation = _allocation(tres, partition, account, sharing)
-    if "_" in record.native_id and _number(own_id, digits=10):
-        allocation = allocation._replace(own_id=own_id)
-    return record._replace(allocation=allocation)
+    if "_" in native_id and _number(own_id, digits=10):
+        return allocation._replace(own_id=own_id)
+    return allocation
 
 
 @lru_cache(maxsize=1024)
@@ -337,7 +297,7 @@ def _parse_exit_status(status: str) -> tuple[int, int]:
     return int(match[1]) >> 8 & 0xFF, int(match[1]) & 0x7F
 
 
-def _native_id(job: str) -> str | None:
+def native_id_in(job: str) -> str | None:
     """Return the job's native id, or None for a later component of a heterogeneous job.
 
     Such a job is tracked by its first component, in which the script runs.
@@ -349,7 +309,9 @@ def _native_id(job: str) -> str | None:
 def _token(text: str, native_id: str) -> str | None:
     """Find the token in the comment, or else in the wrapper's path, and add a task's index."""
     match = _COMMENT.match(text) or wrapper.NAME.search(text)
-    return of_task(match[1], _number(native_id.partition("_")[2], digits=10)) if match else None
+    if match is None or "_" not in native_id:
+        return match[1] if match else None
+    return of_task(match[1], _number(native_id.partition("_")[2], digits=10))
 
 
 def _number(text: str, digits: int) -> int | None:
