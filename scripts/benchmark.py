@@ -26,9 +26,13 @@ TRIALS = {
     "htcondor": ("benchmarks.native_arrays:on_htcondor", 1_000),
     "chain": ("benchmarks.chain:on_slurm", 20),
     "link": ("benchmarks.chain:on_local", 20),
+    "cancel": ("benchmarks.chain:cancelling", 1_000),
+    "start": ("benchmarks.start_up:trial", 50),
+    "file": ("benchmarks.large_submission:trial", 50_000),
     "sweep": ("benchmarks.sweep:trial", 10_000),
     "functions": ("benchmarks.functions:trial", 1_000),
     "history": ("benchmarks.history:trial", 100_000),
+    "queue": ("benchmarks.history:long_queue", 1_000_000),
     "sqlite": ("benchmarks.writing:on_sqlite", 10_000),
     "postgres": ("benchmarks.writing:on_postgres", 10_000),
     "log": ("benchmarks.event_log:trial", 20_000),
@@ -38,7 +42,17 @@ TRIALS = {
 
 The functions are named by strings, so that one trial's imports do not count as another's memory.
 """
-_AT_ONE_SIZE = ("ssh", "gridengine", "htcondor", "chain", "link", "functions")
+_AT_ONE_SIZE = (
+    "ssh",
+    "gridengine",
+    "htcondor",
+    "chain",
+    "link",
+    "cancel",
+    "start",
+    "functions",
+    "queue",
+)
 """These trials run only at their own size, since a larger one would add only waiting."""
 
 
@@ -55,7 +69,7 @@ _AT_ONE_SIZE = ("ssh", "gridengine", "htcondor", "chain", "link", "functions")
     default=7,
     show_default=True,
     type=click.IntRange(min=1),
-    help="Repeat each short measurement this many times, and report the median.",
+    help="Repeat each short measurement this many times, and each long one up to three times.",
 )
 @click.option("--one-size", is_flag=True, help="Do not repeat any trial at ten times its size.")
 def main(trials: tuple[str, ...], scale: float, rounds: int, one_size: bool) -> None:

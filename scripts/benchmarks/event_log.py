@@ -2,22 +2,20 @@
 
 import json
 import re
-import statistics
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from threading import Event
 
 from benchmarks.figures import Figure, Target, Work
-from benchmarks.measuring import check, in_new_process, peak_megabytes, seconds
+from benchmarks.measuring import check, in_new_process, long_rounds, peak_megabytes, seconds
 from benchmarks.sites import CLUSTER, Site, count, hold_lease
 from sandboxes import TESTS
 from tracker.engine.poll_source import poll_source
 from tracker.store import leases
 
-_LOG = Work("An HTCondor JSON log, stored", "the bindings, parsing only", Target(2, 200_000))
+_LOG = Work("An HTCondor JSON log, stored", "the bindings, parsing only", Target(1.5, 200_000))
 _JOBS_AT_ONCE = 1000
-_MAX_ROUNDS = 3
 
 
 def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
@@ -32,11 +30,11 @@ def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
         path = {json.dumps(str(path))}
     """
     turns = []
-    for turn in range(min(rounds, _MAX_ROUNDS)):
+    for turn in long_rounds(rounds):
         site = Site.new(directory / str(turn), source, scheduler="htcondor")
         took, megabytes = in_new_process(_store, site, jobs)
-        turns.append((took, in_new_process(_parse, path, jobs * len(job_events)), megabytes))
-    yield Figure(_LOG, size, *map(statistics.median, zip(*turns, strict=True)))
+        turns.append((took, in_new_process(_parse, path, jobs * len(job_events))))
+    yield Figure.of_turns(_LOG, size, turns, megabytes)
 
 
 def _load_job_events() -> list[str]:

@@ -1,7 +1,9 @@
 """These values describe what the benchmark measures, and the targets that it must meet."""
 
+import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class Target(NamedTuple):
@@ -30,6 +32,19 @@ class Figure:
     theirs: float | None = None
     megabytes: float | None = None
     """This is the peak memory of the tracker's process."""
+    spread: tuple[float, float] | None = None
+    """These are the lowest and the highest ratio of a single turn, or else amount."""
+
+    @classmethod
+    def of_turns(
+        cls, work: Work, size: int, turns: Iterable[Sequence[float]], megabytes: float | None = None
+    ) -> Self:
+        """Take the medians of several turns. Each has our result, then the baseline's if any."""
+        taken = list(turns)
+        ours, *theirs = map(statistics.median, zip(*taken, strict=True))
+        each = [turn[0] / turn[1] if theirs else turn[0] for turn in taken]
+        spread = (min(each), max(each)) if each[1:] else None
+        return cls(work, size, ours, theirs[0] if theirs else None, megabytes, spread)
 
     @property
     def ratio(self) -> float | None:

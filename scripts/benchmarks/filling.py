@@ -8,12 +8,13 @@ import sqlalchemy as sa
 from benchmarks.sites import CLUSTER, hold_lease
 from tracker import Tracker
 from tracker.context import Context
+from tracker.core.chunks import chunks
 from tracker.core.records import Accepted, SchedulerRecord
 from tracker.lifecycle import handshake, rules
 from tracker.lifecycle.machine import JobUpdate
-from tracker.store import jobs, leases
+from tracker.store import jobs, leases, terms, totals
 from tracker.store.database import is_sqlite
-from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
+from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX, TERMS
 
 FIRST_ID = 10**7
 """A job's native id is this number plus the tracker's id."""
@@ -44,7 +45,49 @@ def fill(context: Context, number: int, *records: SchedulerRecord) -> range:
     if number > 1:
         with context.database.write(patient=True) as connection:
             _copy(connection, first, ids[1:])
+            totals.recount(connection)
     return ids
+
+
+def vary(context: Context, ids: range) -> None:
+    """Make ended jobs on SQLite unlike each other, as those of a real history are.
+
+    They are submitted ten seconds apart, in sweeps of a thousand that each have a name, a label and
+    a group. Each has a parameter of its own, and waits and runs for up to some hours.
+    """
+    is_one = sa.text("id BETWEEN :first AND :last").bindparams(first=ids[0], last=ids[-1])
+
+    def time(*seconds: str) -> sa.TextClause:
+        start = f"strftime('%s', 'now') - 86400 + 10 * (id - {ids[-1]})"
+        return sa.text(
+            f"strftime('%Y-%m-%d %H:%M:%f000', {' + '.join((start, *seconds))}, 'unixepoch')"
+        )
+
+    wait, run = "(id % 997) * (id % 1009) / 100.0", "(id % 9973) * (id % 101) / 50.0"
+    sweep = f"id - (id - {ids[0]}) % 1000"
+    values = {
+        "created_at": time(),
+        "started_at": time(wait),
+        "ended_at": time(wait, run),
+        "sweep_id": sa.text(sweep),
+        "name": sa.text(f"'solve-' || ({sweep}) || '-' || id"),
+        "group_name": sa.text(f"'group-' || ({sweep})"),
+        "labels": sa.text(f"json_object('run', '7', 'sweep', CAST({sweep} AS text))"),
+        "parameters": sa.text("json_object('seed', CAST(id AS text))"),
+    }
+    own = JOBS.c.id == ATTEMPTS.c.job_id
+    times = {
+        name: sa.select(JOBS.c[source]).where(own).scalar_subquery()
+        for name, source in (("queued_at", "created_at"), ("started_at", "started_at"))
+    }
+    with context.database.write(patient=True) as connection:
+        connection.execute(TERMS.delete().where(TERMS.c.job_id.between(ids[0], ids[-1])))
+        connection.execute(JOBS.update().where(is_one).values(values))
+        of_them = ATTEMPTS.c.job_id.between(ids[0], ids[-1])
+        connection.execute(ATTEMPTS.update().where(of_them).values(times))
+        for some in chunks(ids, 50_000):
+            terms.add(connection, terms.stored(connection, some))
+        totals.recount(connection)
 
 
 def _copy(connection: sa.Connection, original: int, ids: range) -> None:
@@ -59,6 +102,7 @@ def _copy(connection: sa.Connection, original: int, ids: range) -> None:
             "token": _TOKEN_PREFIX + native_id,
         },
         HISTORY: {"job_id": copies.c.id},
+        TERMS: {"job_id": copies.c.id},
         OUTBOX: {"job_id": copies.c.id},
     }
     for table, values in own.items():

@@ -6,13 +6,14 @@ Each tool has its default settings, and no daemon runs. A time includes making t
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from operator import neg
 from pathlib import Path
 
 import submitit
 
 from benchmarks.figures import Figure, Target, Work
-from benchmarks.measuring import check
+from benchmarks.measuring import check, long_rounds
 from benchmarks.sites import Site
 from sandboxes import start_sandbox
 from tracker import Tracker
@@ -50,8 +51,9 @@ def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
             for turn in range(rounds)
         ]
         ours, theirs = map(statistics.mean, zip(*calls, strict=True))
-        yield Figure(_CALL, rounds, ours, theirs)
-        yield Figure(_MAP, size, _time(our_map, size), _time(their_map, size))
+        yield replace(Figure.of_turns(_CALL, rounds, calls), ours=ours, theirs=theirs)
+        maps = ((_time(our_map, size), _time(their_map, size)) for _ in long_rounds(rounds))
+        yield Figure.of_turns(_MAP, size, maps)
 
 
 def _time(work: Callable[[], list[int]], size: int, *, at: float = 0) -> float:

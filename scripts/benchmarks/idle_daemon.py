@@ -1,17 +1,13 @@
 """This trial measures an idle daemon: how soon it acts, its CPU use, and its memory's growth."""
 
-import statistics
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure, Target, Work
-from benchmarks.measuring import medians, processor_seconds, resident_megabytes
+from benchmarks.measuring import processor_seconds, resident_megabytes
 from benchmarks.sites import Site, Stopwatch
 from benchmarks.slurm import slurm_with_partition_down
-from sandboxes import output_of
-from tracker import Tracker
 
 _SIZE = 100_000
 _MEMORY = Work(
@@ -22,8 +18,6 @@ _MEMORY = Work(
 )
 _IDLE = Work("That daemon, idle", target=Target(1, _SIZE), unit="% of a core")
 _START = Work("From starting `tracker submit` until it calls sbatch", target=Target(1, _SIZE))
-_STARTING = Work("Of that, until the job is stored", "importing SQLModel")
-_IMPORT = "import gc, os; gc.disable(); import sqlmodel; os._exit(0)"
 _WAVES = 10
 
 
@@ -46,17 +40,12 @@ def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
         yield Figure(_IDLE, size, (processor_seconds(pid) - before) / length * 100)
 
         delays = [_time_until_sbatch(site, sbatch, n) for n in range(1, rounds + 1)]
-    in_all, once_stored = map(statistics.median, zip(*delays, strict=True))
-    [importing] = medians(lambda: output_of(sys.executable, "-c", _IMPORT), rounds=rounds)
-    yield Figure(_START, size, in_all)
-    yield Figure(_STARTING, size, in_all - once_stored, importing)
+    yield Figure.of_turns(_START, size, zip(delays))
 
 
-def _time_until_sbatch(site: Site, sbatch: Stopwatch, number: int) -> tuple[float, float]:
-    """Return the seconds until sbatch is called: from `submit` starting, and from its commit."""
+def _time_until_sbatch(site: Site, sbatch: Stopwatch, number: int) -> float:
+    """Return the seconds from starting `submit` until sbatch is called."""
     earlier, began = len(sbatch.times), time.time()
-    job = site.run("submit", "--", "true")
+    site.run("submit", "--", "true")
     site.wait_for(number, "submitted")
-    with Tracker.open(site.settings) as tracker:
-        stored, called = tracker.get(job).created_at.timestamp(), sbatch.times[earlier]
-    return called - began, called - stored
+    return sbatch.times[earlier] - began

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import re
-import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_WAIT_SECONDS = 900
+_MOST_LONG_ROUNDS = 3
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -24,13 +24,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def medians(*candidates: Callable[[], object], rounds: int) -> list[float]:
-    """Return the median time of each candidate.
+def take_turns(*candidates: Callable[[], object], rounds: int) -> list[list[float]]:
+    """Time each candidate once in each round, so that a slow moment affects them all."""
+    return [[seconds(candidate) for candidate in candidates] for _ in range(rounds)]
 
-    The candidates take turns, so that a slow moment of the machine affects them all.
-    """
-    times = [[seconds(candidate) for candidate in candidates] for _ in range(rounds)]
-    return [statistics.median(samples) for samples in zip(*times, strict=True)]
+
+def long_rounds(rounds: int) -> range:
+    """Return the rounds for a measurement that takes many seconds."""
+    return range(min(rounds, _MOST_LONG_ROUNDS))
 
 
 def in_new_process(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

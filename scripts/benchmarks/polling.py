@@ -37,10 +37,10 @@ class Poller:
         while before != (before := self._count_writes()):
             self.poll()
 
-    def repeat_query(self) -> str:
-        """Run the last poll's command again, and return its output unparsed."""
+    def repeat_query(self) -> None:
+        """Run the last poll's command again, without parsing its output."""
         argv, options = self._commands[0]
-        return self._run(argv, **options).stdout
+        self._run(argv, **options)
 
     @contextmanager
     def changing_nothing(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from functools import partial
 import requests
 
 from benchmarks.figures import Figure, Target, Work
-from benchmarks.measuring import medians, seconds
+from benchmarks.measuring import long_rounds, seconds, take_turns
 from benchmarks.sites import Site
 from tracker.web.cache import FRESH_FOR
 
@@ -17,20 +17,30 @@ _COMMANDS = {
     "list": _QUICK,
     "show 1": _QUICK,
     "stuck": _QUICK,
+    "stats": Target(1.5, 1_000_000),
     "list --state=failed": None,
-    "list --label=found=nowhere": None,
+    "list --label=sweep=1": _QUICK,
+    "list --label=run=7": _QUICK,
+    "list --group=group-1": _QUICK,
+    "list --cluster=retired": _QUICK,
+    "list --since=1s": _QUICK,
+    "list --since=30d": _QUICK,
+    "list --name=solve-1-*": _QUICK,
+    "list --name=*-1": _QUICK,
+    "list --sweep=1 --limit=50": _QUICK,
+    "list --param=seed=1": _QUICK,
+    "stats --label=sweep=1": None,
+    "stats --since=7d": None,
 }
+"""The first sweep is the oldest, so a scan from the newest job would find it last."""
 _PAGES = {"The status page": "", "A job's page": "jobs/1", "`/metrics`": "metrics"}
 
 
 def trial(full: Site, empty: Site, size: int, rounds: int) -> Iterator[Figure]:
     for command, target in _COMMANDS.items():
         candidates = (partial(site.run, *command.split()) for site in (full, empty))
-        yield Figure(
-            Work(f"`tracker {command}`", _EMPTY, target), size, *medians(*candidates, rounds=rounds)
-        )
-    candidates = (partial(site.run, "stats") for site in (full, empty))
-    yield Figure(Work("`tracker stats`", _EMPTY), size, *medians(*candidates, rounds=1))
+        work = Work(f"`tracker {command}`", _EMPTY, target)
+        yield Figure.of_turns(work, size, take_turns(*candidates, rounds=rounds))
 
     with full.serving() as url, requests.Session() as browser:
         browser.trust_env = False
@@ -40,7 +50,13 @@ def trial(full: Site, empty: Site, size: int, rounds: int) -> Iterator[Figure]:
 
         for path in _PAGES.values():
             get(path)
-        for name, path in _PAGES.items():
-            if rounds > 1:
-                time.sleep(FRESH_FOR.total_seconds())  # The cached result must expire first.
-            yield Figure(Work(name), size, seconds(partial(get, path)))
+        turns = []
+        for _ in long_rounds(rounds):
+            times = []
+            for path in _PAGES.values():
+                if rounds > 1:
+                    time.sleep(FRESH_FOR.total_seconds())  # The cached result must expire first.
+                times.append(seconds(partial(get, path)))
+            turns.append(times)
+    for name, samples in zip(_PAGES, zip(*turns, strict=True), strict=True):
+        yield Figure.of_turns(Work(name), size, zip(samples))

@@ -24,7 +24,9 @@ def machine() -> str:
 def figures(measured: Sequence[Figure]) -> str:
     """Return the main table, with each work at its target's size, or else at the larger size."""
     shown = (next((f for f in pair if f.limit), pair[-1]) for pair in _pairs(measured))
-    return _table(("Work", "Size", "Tracker", "Beside", "Ratio", "Target"), map(_row, shown))
+    return _table(
+        ("Work", "Size", "Tracker", "Beside", "Ratio", "Spread", "Target"), map(_row, shown)
+    )
 
 
 def growth(measured: Sequence[Figure]) -> str:
@@ -64,7 +66,8 @@ def _row(figure: Figure) -> Sequence[str]:
         f"{figure.size:,}",
         _amount(figure.ours, work.unit),
         f"{work.baseline}: {_amount(figure.theirs, work.unit)}" if figure.theirs else "",
-        f"{figure.ratio:.2f}" if figure.ratio else "",
+        f"{figure.ratio:.{3 if figure.ratio < 0.2 else 2}f}" if figure.ratio else "",
+        " to ".join(f"{value:.3g}" for value in figure.spread or ()),
         target,
     )
 

@@ -52,7 +52,7 @@ class Site:
         return self.directory / "tracker.toml"
 
     def run(self, *arguments: str | Path) -> str:
-        return output_of(*self._command, *arguments)
+        return output_of(*self.command, *arguments)
 
     def open(self) -> closing[Context]:
         return closing(Context.open(config.load(self.settings)))
@@ -67,7 +67,7 @@ class Site:
         """Run a daemon during the block. Yield its process id once it has made its first poll."""
         with (
             self.open() as context,
-            subprocess.Popen([*self._command, "run"], stderr=subprocess.DEVNULL) as process,
+            subprocess.Popen([*self.command, "run"], stderr=subprocess.DEVNULL) as process,
         ):
 
             def has_polled() -> object:
@@ -84,7 +84,7 @@ class Site:
     @contextmanager
     def serving(self) -> Iterator[str]:
         """Run `tracker serve` during the block, and yield the address of the status page."""
-        command = [*self._command, "serve", "--port=0"]
+        command = [*self.command, "serve", "--port=0"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             assert process.stderr
             try:
@@ -101,7 +101,7 @@ class Site:
             wait_until(f"{number} jobs are {state}", lambda: count(context, state) == number, 0.5)
 
     @property
-    def _command(self) -> list[str]:
+    def command(self) -> list[str]:
         return [sys.executable, "-m", "tracker", "--config", str(self.settings)]
 
 

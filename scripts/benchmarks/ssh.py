@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.delay import delaying_proxy
 from benchmarks.figures import Figure, Target, Work
+from benchmarks.measuring import long_rounds
 from benchmarks.sites import Site
 from benchmarks.slurm import slurm_with_partition_down, time_until_released
 from sandboxes import Sandbox, start_sandbox
@@ -20,23 +21,27 @@ _DELAYS = {
 
 def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
     (rows := directory / "jobs.jsonl").write_text('{"command": ["true"]}\n' * size)
-    with slurm_with_partition_down():
-        _, without, _ = time_until_released(directory / "here", size, "", "--from", rows)
-    for work, delay in _DELAYS.items():
-        options = ("--slurm", "--no-accounting")
-        with (
-            start_sandbox("ssh", *options, SLURM_SANDBOX_MIN_JOB_AGE="2") as node,
-            _client_config(node, delay) as file,
-        ):
-            node.run("scontrol", "update", "PartitionName=main", "State=DOWN")
-            settings = f'ssh = {{ host = "login", config_file = "{file}" }}'
-            try:
-                _, ours, megabytes = time_until_released(
-                    directory / str(delay), size, settings, "--from", rows, node=node
-                )
-            finally:
-                Site(directory / str(delay)).run("connect", "--close")
-        yield Figure(work, size, ours, without, megabytes)
+    turns: dict[Work, list[tuple[float, float]]] = {work: [] for work in _DELAYS}
+    for turn in long_rounds(rounds):
+        with slurm_with_partition_down():
+            _, without, _ = time_until_released(directory / f"{turn}", size, "", "--from", rows)
+        for work, delay in _DELAYS.items():
+            ours = _time_over_ssh(directory / f"{turn}-{delay}", rows, size, delay)
+            turns[work].append((ours, without))
+    return (Figure.of_turns(work, size, taken) for work, taken in turns.items())
+
+
+def _time_over_ssh(directory: Path, rows: Path, size: int, delay: float) -> float:
+    with (
+        start_sandbox("ssh", "--slurm", "--no-accounting", SLURM_SANDBOX_MIN_JOB_AGE="2") as node,
+        _client_config(node, delay) as file,
+    ):
+        node.run("scontrol", "update", "PartitionName=main", "State=DOWN")
+        settings = f'ssh = {{ host = "login", config_file = "{file}" }}'
+        try:
+            return time_until_released(directory, size, settings, "--from", rows, node=node)[1]
+        finally:
+            Site(directory).run("connect", "--close")
 
 
 @contextmanager

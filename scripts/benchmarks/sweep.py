@@ -4,7 +4,6 @@ It then times the page of that sweep.
 """
 
 import secrets
-import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,14 +12,13 @@ import requests
 import sqlalchemy as sa
 
 from benchmarks.figures import Figure, Target, Work
-from benchmarks.measuring import check, seconds
+from benchmarks.measuring import check, long_rounds, seconds
 from benchmarks.sites import Site, count
 from tracker.web.cache import FRESH_FOR
 
 _STORED = Work("A sweep from a table, stored", target=Target(10, 100_000))
 _PAGE = Work("Its page, once it has ended")
 _SORTED = Work("That page again, sorted by a parameter")
-_MAX_ROUNDS = 3
 _END_ALL = """
     UPDATE tracker_jobs SET attempt = 1, started_at = created_at, ended_at = created_at,
         state = CASE id % 10 WHEN 0 THEN 'failed' ELSE 'finished' END,
@@ -52,8 +50,8 @@ def trial(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
             check(count(context, "pending") == size, "each row is a pending job")
         return took
 
-    yield Figure(_STORED, size, statistics.median(map(store, range(min(rounds, _MAX_ROUNDS)))))
-    yield from _time_page(directory / "site-0", size, min(rounds, _MAX_ROUNDS))
+    yield Figure.of_turns(_STORED, size, ([store(turn)] for turn in long_rounds(rounds)))
+    yield from _time_page(directory / "site-0", size, len(long_rounds(rounds)))
 
 
 def _time_page(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
@@ -78,4 +76,4 @@ def _time_page(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
             time.sleep(FRESH_FOR.total_seconds() if number else 0)  # The cache must expire first.
             times.append((time_get(""), time_get("?sort=-lr")))
     for work, samples in zip((_PAGE, _SORTED), zip(*times, strict=True), strict=True):
-        yield Figure(work, size, statistics.median(samples))
+        yield Figure.of_turns(work, size, zip(samples))

@@ -5,7 +5,7 @@ Each transition starts a job, and writes a row of history and a report.
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from benchmarks.figures import Figure, Target, Work
 from benchmarks.filling import fill
-from benchmarks.measuring import check, in_new_process, peak_megabytes, seconds
+from benchmarks.measuring import check, in_new_process, long_rounds, peak_megabytes, seconds
 from benchmarks.sites import Site, count, open_session
 from sandboxes import start_sandbox
 from tracker import Tracker
@@ -26,7 +26,7 @@ from tracker.lifecycle import rules
 from tracker.store import jobs
 from tracker.store.tables import ATTEMPTS, HISTORY, JOBS, OUTBOX
 
-_SQLITE = Work("Transitions on SQLite", "sqlite3", Target(4, 100_000))
+_SQLITE = Work("Transitions on SQLite", "sqlite3", Target(2, 100_000))
 _SQLITE_WAIT = Work("The longest that a submit takes meanwhile", target=Target(1, 100_000))
 _POSTGRES = Work("Transitions on PostgreSQL", "psycopg")
 _POSTGRES_WAIT = Work("The longest that a submit takes there")
@@ -43,33 +43,39 @@ Row = tuple[Any, ...]
 
 
 def on_sqlite(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
-    sites = [Site.new(directory / name, _REPORTER) for name in ("ours", "raw")]
-    return _trial(_SQLITE, _SQLITE_WAIT, size, *sites)
+    def new_site(name: str) -> Site:
+        return Site.new(directory / name, _REPORTER)
+
+    return _trial(_SQLITE, _SQLITE_WAIT, size, rounds, new_site)
 
 
 def on_postgres(directory: Path, size: int, rounds: int) -> Iterator[Figure]:
+    def new_site(name: str) -> Site:
+        server = os.environ["POSTGRES_SANDBOX_URL"]
+        with psycopg.connect(server, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return Site.new(directory / name, _REPORTER, database=f"{server.rpartition('/')[0]}/{name}")
+
     with start_sandbox("postgres", POSTGRES_SANDBOX_FSYNC="on"):
-        server, sites = os.environ["POSTGRES_SANDBOX_URL"], []
-        for name in ("ours", "raw"):
-            with psycopg.connect(server, autocommit=True) as connection:
-                connection.execute(f"CREATE DATABASE {name}")
-            url = f"{server.rpartition('/')[0]}/{name}"
-            sites.append(Site.new(directory / name, _REPORTER, database=url))
-        yield from _trial(_POSTGRES, _POSTGRES_WAIT, size, *sites)
+        yield from _trial(_POSTGRES, _POSTGRES_WAIT, size, rounds, new_site)
 
 
-def _trial(work: Work, wait: Work, size: int, ours: Site, raw: Site) -> Iterator[Figure]:
-    for site in (ours, raw):
-        with site.open() as context:
-            ids = fill(context, size, _QUEUED)
-    before = _read_rows(ours)
+def _trial(
+    work: Work, wait: Work, size: int, rounds: int, new_site: Callable[[str], Site]
+) -> Iterator[Figure]:
     running = SchedulerRecord(
         "", Phase.RUNNING, "RUNNING", hosts="node1", started_at=datetime.now(UTC)
     )
-    took, megabytes = in_new_process(_apply_record, ours, ids, running, "running")
-    yield Figure(
-        work, size, took, _time_driver_writes(raw, before, _read_rows(ours), size), megabytes
-    )
+    turns = []
+    for turn in long_rounds(rounds):
+        ours, raw = new_site(f"ours{turn}"), new_site(f"raw{turn}")
+        for site in (ours, raw):
+            with site.open() as context:
+                ids = fill(context, size, _QUEUED)
+        before = _read_rows(ours)
+        took, megabytes = in_new_process(_apply_record, ours, ids, running, "running")
+        turns.append((took, _time_driver_writes(raw, before, _read_rows(ours), size)))
+    yield Figure.of_turns(work, size, turns, megabytes)
 
     # Submits are timed during a second transition, so that they do not slow the one timed above.
     finished = running._replace(phase=Phase.COMPLETED, detail="COMPLETED", exit_code=0)

@@ -6,6 +6,7 @@ The values may come from command-line options, from a row of a file, or from Pyt
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -45,6 +46,7 @@ _FAIL_FAST = Field(fail_fast=True)
 """Without this, validation would describe each wrong entry of a long list."""
 
 
+@lru_cache(maxsize=256)
 def option_name(written: str) -> str:
     """Return the field name for a key or a column heading, such as `After OK` or `--label`."""
     name = "_".join(written.lower().replace("-", " ").split())

@@ -6,11 +6,13 @@ the base of the values that are kept as JSON in the database.
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any, Self
 
 
@@ -65,8 +67,9 @@ class Stored:
 
     def to_json(self) -> str:
         """Return JSON that omits default values, so that adding a field changes no stored text."""
-        values = ((field, getattr(self, field.name)) for field in fields(self))
-        return json.dumps({field.name: value for field, value in values if value != field.default})
+        names, defaults, values_of = self._layout()
+        own = values_of(self)
+        return json.dumps(dict(compress(zip(names, own, strict=True), map(ne, own, defaults))))
 
     @classmethod
     @lru_cache(maxsize=64)
@@ -74,3 +77,10 @@ class Stored:
         values: dict[str, Any] = json.loads(text)
         values.update({name: tuple(value) for name, value in values.items() if type(value) is list})
         return cls(**values)
+
+    @classmethod
+    @cache
+    def _layout(cls) -> tuple[list[str], list[object], Callable[[Any], tuple[object, ...]]]:
+        """Return the names and the defaults of the fields, and what gets their values."""
+        names = [field.name for field in fields(cls)]
+        return names, [field.default for field in fields(cls)], attrgetter(*names)

@@ -56,6 +56,7 @@ def read(content: bytes, name: str, defaults: Mapping[str, Any]) -> Iterator[tup
     content, is_json = as_text(content, name)
     read_rows = read_json_lines if is_json else csv_rows.read
     _check_size(read_rows(content, name), name, defaults)
+    defaults = {key: value for key, value in defaults.items() if value is not None}
     for where, row in read_rows(content, name):
         yield where, to_request(row, defaults, where)
 

@@ -38,7 +38,9 @@ def _of_all(connection: sa.Connection, only: str | None) -> dict[str, JobStats]:
     if only is not None:
         stored, live = stored.filter_by(cluster=only), live.where(col(StoredJob.cluster) == only)
     by_name: defaultdict[str, JobStats] = defaultdict(JobStats)
-    query = sa.union_all(stored, live.group_by(col(StoredJob.cluster), col(StoredJob.state)))
+    query: sa.Executable = sa.union_all(
+        stored, live.group_by(col(StoredJob.cluster), col(StoredJob.state))
+    )
     for rows in bulk.select(connection, query):
         for cluster, measure, seconds, jobs in rows:
             if measure == totals.QUEUE:
