@@ -7,6 +7,9 @@ jobs.
 
 With --ssh, Slurm is on a login node that shares no files with the tracker. The connection is then
 also cut or frozen at a random moment of each daemon's life, and sshd is stopped at intervals.
+
+With --simulated, Slurm is the tests' fake, which needs the `dev` extra but no root. That makes
+thousands of kills feasible.
 """
 
 import json
@@ -23,13 +26,15 @@ from pathlib import Path
 
 import click
 
-from sandboxes import Sandbox, ignore_user_state, start_sandbox
+from sandboxes import TESTS, Sandbox, ignore_user_state, start_sandbox
 from tracker import Job, Tracker
 
 EXIT_CODES = (0, 0, 0, 3, 137)
 DISRUPTIONS = ("slurmctld", "slurmdbd", "purge")
 SSH_DISRUPTIONS = ("sshd", "purge")
-KILLS_BETWEEN_DISRUPTIONS = 8
+KILLS_BETWEEN_DISRUPTIONS = 16
+BURST = 30
+"""This many jobs are submitted together, which is enough for their sbatch commands to overlap."""
 CONNECTION_FAULTS = ("cut", "cut", "cut", "freeze")
 
 
@@ -108,13 +113,21 @@ class Trial:
 
 
 @click.command(help=__doc__)
-@click.option("--jobs", default=1000, show_default=True, type=click.IntRange(min=1))
-@click.option("--kills", default=100, show_default=True, type=click.IntRange(min=1))
+@click.option("--jobs", default=3000, show_default=True, type=click.IntRange(min=1))
+@click.option("--kills", default=300, show_default=True, type=click.IntRange(min=1))
 @click.option("--seed", default=1, show_default=True)
 @click.option("--database", metavar="URL", help="An empty PostgreSQL database, in place of SQLite.")
 @click.option("--ssh", is_flag=True, help="Reach Slurm over SSH, and cut the connection too.")
-def main(jobs: int, kills: int, seed: int, database: str | None, ssh: bool) -> None:
+@click.option("--simulated", is_flag=True, help="Use a simulated Slurm, and SQLite.")
+def main(
+    jobs: int, kills: int, seed: int, database: str | None, ssh: bool, simulated: bool
+) -> None:
     ignore_user_state()
+    if simulated:
+        if ssh or database:
+            raise click.UsageError("--simulated goes with neither --ssh nor --database.")
+        program = [sys.executable, "-m", "tests.proof.simulated_kills"]
+        sys.exit(subprocess.call([*program, *map(str, (jobs, kills, seed))], cwd=TESTS.parent))
     kinds = SSH_DISRUPTIONS if ssh else DISRUPTIONS
     sandbox = ("ssh", "--slurm") if ssh else ("slurm",)
     every = max(min(KILLS_BETWEEN_DISRUPTIONS, kills // (len(kinds) + 1)), 1)
@@ -125,7 +138,8 @@ def main(jobs: int, kills: int, seed: int, database: str | None, ssh: bool) -> N
         trial = Trial(slurm, Path(directory), database, seed)
         with Tracker.open(trial.config) as tracker:
             for kill in range(1, kills + 1):
-                trial.submit(tracker, jobs * kill // kills - len(trial.expected))
+                while (stored := len(trial.expected)) < jobs * kill // kills:
+                    trial.submit(tracker, min(BURST, jobs - stored))
                 kind = None if kill % every else kinds[kill // every % len(kinds)]
                 with trial.disrupt(kind):
                     # Slurm's commands take about 9 seconds to give up on a server.

@@ -206,3 +206,24 @@ def test_slow_polls_do_not_crowd_out_a_backlog_yet_a_cancel_is_heard(rig, monkey
     rig.api.submit_many([{}] * 20, command="true")
     rig.tick()
     assert sbatch_calls_at_each_poll == [1, 11, 15, 20]
+
+
+def test_a_new_daemon_reads_no_job_that_agrees_with_its_record(rig, read_whole):
+    rig.api.submit_many([{}] * 3, command="true")
+    rig.poll()
+    rig.slurm.start(102)
+    rig.poll()
+    rig.reconfigure()
+    read_whole.clear()
+    rig.poll()
+    assert read_whole == []
+
+
+def test_a_job_that_lacks_its_digest_is_read_only_once(rig, read_whole):
+    job = rig.running()
+    with rig.database.write() as connection:
+        connection.execute(JOBS.update().values(record_digest=0))
+    read_whole.clear()
+    for _ in range(3):
+        rig.poll()
+    assert read_whole == [job]

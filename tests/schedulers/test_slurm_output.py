@@ -1,5 +1,6 @@
 """Releases after 22.05 cannot be run here; their forms are as their source prints them."""
 
+import itertools
 from contextlib import suppress
 
 import pytest
@@ -165,3 +166,27 @@ def test_a_batch_blames_only_the_jobs_that_it_names():
     stderr = "Access/permission denied for job 7\nJob has already finished for job 5\nslurm error"
     refusals = responses.to_action(printed("scontrol", 1, "", stderr), ["5", "6", "7"])
     assert {id_: refusal.final for id_, refusal in refusals.items()} == {"5": False, "7": True}
+
+
+FIELDS = {
+    "State": ("PENDING", "RUNNING", "COMPLETED"),
+    "PriorityLong": ("0", "7", "8"),
+    "StartTime": ("N/A", "1700000000", "1700000009"),
+    "EndTime": ("N/A", "1700000600"),
+    "NodeList": ("", "n1"),
+    "Reason": ("None", "BadConstraints", "JobHeldUser"),
+}
+
+
+def test_rows_with_one_digest_give_one_record_however_the_output_is_split(monkeypatch):
+    rows = [
+        dict.fromkeys(records.QUEUE_FIELDS, "1") | dict(zip(FIELDS, values, strict=True))
+        for values in itertools.product(*FIELDS.values())
+    ]
+    output = "".join(records.SEPARATOR.join(row.values()) + "END\n" for row in rows).encode()
+    whole = Queue(output, "END", "0", named_realm=False)
+    by_digest = dict(zip(whole.digests, whole, strict=True))
+    assert [by_digest[digest] for digest in whole.digests] == list(whole)
+    assert len(by_digest) < len(whole) == len(rows)
+    monkeypatch.setattr("tracker.schedulers.slurm.queue._BLOCK_BYTES", 100)
+    assert list(Queue(output, "END", "0", named_realm=False)) == list(whole)

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 SBATCH_FLAGS = (
+    "dependency priority "
     "parsable hold job-name chdir output open-mode error export cpus-per-task ntasks nodes gpus "
     "mem time partition account comment clusters qos array exclude gres reservation no-requeue"
 )
@@ -115,6 +116,8 @@ def sacct(state, arguments, environment):
 
 
 def scontrol(state, arguments):
+    if "update" in arguments:
+        return ""
     given, (verb, ids) = flags(arguments, "clusters")
     if verb == "show":
         return (

@@ -11,7 +11,7 @@ from sqlmodel import col, select
 from tracker.core.chunks import BATCH, chunks
 from tracker.core.states import Reason, Stage, State, Step
 from tracker.store import pauses
-from tracker.store.live import IN_FLIGHT, IS_VISIBLE, WITH_LATEST_ATTEMPT, live_on
+from tracker.store.live import IDS_IN_FLIGHT, IN_FLIGHT, IS_VISIBLE, WITH_LATEST_ATTEMPT, live_on
 from tracker.store.tables import (
     StoredAttempt,
     StoredFault,
@@ -48,7 +48,7 @@ def ready(
     """Return the oldest pending jobs that are admitted and are not waiting out a back-off.
 
     A job also waits while another in its lane is unconfirmed, since that may have to be
-    submitted again, and must keep its place.
+    submitted again, and must keep its place. One that seems to have been refused is not waited for.
     """
     array_id = col(StoredJob.array_id)
     query = _ready_jobs(cluster, now).where(array_id.is_(None) | array_id.not_in(skip_arrays))
@@ -194,7 +194,9 @@ def _ready_jobs(cluster: str, now: datetime) -> sa.Select[*tuple[Any, ...]]:
     )
     # Without the `+`, SQLite would go through all the cluster's jobs.
     is_here = col(StoredJob.cluster) + "" == cluster
-    unconfirmed_lanes = select(StoredJob.lane).where(IN_FLIGHT, is_here).correlate(None)
+    may_have_arrived = IDS_IN_FLIGHT.where(col(StoredAttempt.suspected).is_(None))
+    unconfirmed_lanes = select(StoredJob.lane).correlate(None)
+    unconfirmed_lanes = unconfirmed_lanes.where(col(StoredJob.id).in_(may_have_arrived), is_here)
     return (
         sa.select(
             col(StoredJob.id),
