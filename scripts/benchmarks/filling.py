@@ -20,6 +20,7 @@ FIRST_ID = 10**7
 """A job's native id is this number plus the tracker's id."""
 
 _TOKEN_PREFIX = "abcdef012345"
+_AT_ONCE = 50_000
 
 
 def token_of(native_id: int) -> str:
@@ -45,6 +46,9 @@ def fill(context: Context, number: int, *records: SchedulerRecord) -> range:
     if number > 1:
         with context.database.write(patient=True) as connection:
             _copy(connection, first, ids[1:])
+            [original] = terms.stored(connection, [first])
+            for some in chunks(ids[1:], _AT_ONCE):
+                terms.add(connection, (original._replace(id=id_) for id_ in some))
             totals.recount(connection)
     return ids
 
@@ -85,7 +89,7 @@ def vary(context: Context, ids: range) -> None:
         connection.execute(JOBS.update().where(is_one).values(values))
         of_them = ATTEMPTS.c.job_id.between(ids[0], ids[-1])
         connection.execute(ATTEMPTS.update().where(of_them).values(times))
-        for some in chunks(ids, 50_000):
+        for some in chunks(ids, _AT_ONCE):
             terms.add(connection, terms.stored(connection, some))
         totals.recount(connection)
 
@@ -102,7 +106,6 @@ def _copy(connection: sa.Connection, original: int, ids: range) -> None:
             "token": _TOKEN_PREFIX + native_id,
         },
         HISTORY: {"job_id": copies.c.id},
-        TERMS: {"job_id": copies.c.id},
         OUTBOX: {"job_id": copies.c.id},
     }
     for table, values in own.items():

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from tracker.store import ids, terms, totals
+from tracker.store import ids, schema, terms, totals
 from tracker.store.database import is_sqlite
 
 _JOBS = """
@@ -58,9 +58,10 @@ def fill(database, count):
         jobs = _JOBS.format(created=moment(created), started=moment(started), ended=moment(ended))
         connection.execute(sa.text(jobs), {"count": count})
         connection.execute(sa.text(_ATTEMPTS))
-        terms.add(connection, terms.stored(connection, range(1, count + 1)))
-        totals.recount(connection)
         ids.skip_to(connection, {"tracker_jobs": count})
+        if schema.revisions_at(schema.current_revision(connection)).standing == "current":
+            terms.add(connection, terms.stored(connection, range(1, count + 1)))
+            totals.recount(connection)
 
 
 def add_usage(database):

@@ -27,13 +27,18 @@ def on(
 ) -> Iterator[sa.ColumnElement[bool]]:
     """Yield the filter's conditions. `job` is the model, or its alias for the `jobs` view.
 
-    If an index finds few candidates, they are named, so that the history is not scanned.
+    If an index finds few candidates, they are named, so that the history is not scanned. If it
+    finds many, the scan at least leaves out all jobs before the first.
     """
     yield from _conditions(connection, job, wanted)
-    for candidates in _candidates(connection, wanted):
+    sources = list(_candidates(connection, wanted))
+    for candidates in sources:
         if len(ids := connection.scalars(candidates.limit(_FEW + 1)).all()) <= _FEW:
             yield _among(job, ids)
             return
+    for candidates in sources[:1]:
+        (id_,) = candidates.selected_columns
+        yield col(job.id) >= connection.scalar(candidates.with_only_columns(sa.func.min(id_)))
 
 
 def widening(
