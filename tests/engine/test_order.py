@@ -146,3 +146,13 @@ def test_a_slow_controller_gets_one_at_a_time_for_some_minutes(rig, monkeypatch,
         submit(rig)
         rig.poll(later)
     assert paces == [4, 1, 4]
+
+
+def test_a_job_that_is_cancelled_at_the_last_moment_holds_up_no_other(rig, monkeypatch):
+    begin = submitting._begin_submissions
+    monkeypatch.setattr(
+        submitting, "_begin_submissions", lambda *its: (rig.ask("cancel", 2), begin(*its))[1]
+    )
+    submit(rig)
+    rig.poll()
+    assert len(rig.slurm.calls("sbatch")) == JOBS - 1

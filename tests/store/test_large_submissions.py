@@ -6,10 +6,11 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support.backups import Backup
-from tracker import InputError, JobNotFoundError
+from tracker import InputError, JobNotFoundError, TrackerError
 from tracker.core.request import JobFilter
 from tracker.intake.catching_up.check import catch_up
-from tracker.store import leases, new_jobs, queries, submissions, sweep_counts
+from tracker.intake.catching_up.run import redo_since_backup
+from tracker.store import leases, locations, new_jobs, queries, submissions, sweep_counts
 from tracker.store.tables import JOBS, TERMS
 from tracker.system.processes import Process
 
@@ -140,7 +141,7 @@ def test_a_process_that_has_lost_its_lease_stores_nothing(rig, meanwhile):
         leases.take(rig.database, leases.STORING, other)
 
     meanwhile(take_over)
-    with pytest.raises(Exception, match="nothing was stored"):
+    with pytest.raises(TrackerError, match="nothing was stored"):
         submit(rig)
     assert rig.api.list() == []
 
@@ -153,3 +154,28 @@ def test_a_backup_from_halfway_gets_all_the_jobs_from_the_journal(rig, meanwhile
     catch_up(rig.context)
     assert rig.api.list() == stored
     assert rig.api.list(labels={"n": 9}) == stored[-1:]
+
+
+def test_a_backup_that_is_put_back_meanwhile_makes_the_submission_start_again(rig, meanwhile):
+    backups = []
+    meanwhile(lambda: backups.append(Backup(rig.database)))
+    earlier = submit(rig, [{}] * 5)
+    meanwhile(lambda: (backups[0].restore(rig.database), catch_up(rig.context)))
+    ids = submit(rig, [{}] * 10)
+    assert [job.id for job in rig.api.list()] == [*earlier, *ids]
+
+
+def test_ids_that_were_set_aside_and_not_used_are_no_lost_jobs_after_a_restore(rig):
+    submit(rig, ROWS[1:])
+    backup = Backup(rig.database)
+    submit(rig)
+    backup.restore(rig.database)
+    redo_since_backup(rig.context, restored_over={"tracker_jobs": 19})
+    assert [job.state for job in rig.api.list()] == ["pending"] * 10
+
+
+def test_what_a_killed_submit_left_does_not_count_as_live_work(rig, monkeypatch, meanwhile):
+    die_halfway(rig, monkeypatch, meanwhile)
+    assert not rig.read(locations.has_unfinished_work)
+    assert not rig.read(locations.has_live_job, "hpc")
+    assert rig.read(locations.newest_live_job) is None

@@ -179,7 +179,7 @@ class _Matcher:
         )
         self._updates: list[JobUpdate] = []
         self._has_gap = False
-        """True once an unconfirmed submission has turned out not to have arrived."""
+        """True once an unconfirmed submission has been abandoned, and so is to be made again."""
 
     def match_queue(self) -> Iterator[list[JobUpdate]]:
         """Update the jobs that the queue lists, and collect the others in `missing`."""
@@ -195,7 +195,6 @@ class _Matcher:
                     self._update(job, self._follow_listed, listed, files)
                     self._queue.match(job, listed.position)
                 elif job.state is State.PENDING:
-                    self._has_gap = True
                     self._update(job, self._settle, () if listed else self._exits(job, files)[0])
                 else:
                     self.missing.append(job)
@@ -288,6 +287,7 @@ class _Matcher:
             handshake.record_unseen_run(update, exits)
         else:
             handshake.abandon(update, watch_for=self._settings.lost_after)
+            self._has_gap |= update.job.state is State.PENDING
 
     def _judge_missing(
         self,

@@ -77,7 +77,8 @@ def submit_batch(session: ClusterSession, pass_began: datetime, pace: SubmitPace
         results = _Batch(session, set_up, in_flight).submit(planned, at_once)
         rounds = math.ceil(sum(item.ids[0] in results for item in planned) / at_once) or 1
         pace.note(results.values(), (time.monotonic() - began) / rounds, context.now())
-        too_early = pace.out_of_order(planned, results) if at_once > 1 else set()
+        still_wanted = [item for item in planned if not in_flight.keys().isdisjoint(item.ids)]
+        too_early = pace.out_of_order(still_wanted, results) if at_once > 1 else set()
     next_tries = faults.record(session.lease, context.now(), results, _errors(planned, results))
 
     notes = {id_: item.note for item in planned for id_ in item.ids}

@@ -178,6 +178,7 @@ class Scheduler(ABC, Generic[S]):
     """A `Scheduler` is the adapter for one cluster.
 
     Only one thread at a time sends actions, but up to `max_submitting` threads submit at once.
+    If `can_release_unseen` allows it, one batch is released while the next is being submitted.
     """
 
     Settings: type[S]

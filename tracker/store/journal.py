@@ -51,6 +51,9 @@ _encode = json.JSONEncoder(
 class BehindError(TrackerError):
     """The database must catch up with the state folder before any job may change."""
 
+    def __init__(self) -> None:
+        super().__init__("the database has been replaced by a backup; try again")
+
 
 class Position(NamedTuple):
     """How much of which journal a database has seen."""
@@ -148,7 +151,7 @@ class Journal:
         """
         text = connection.scalar(_LOCK)
         if text is None or self.is_ahead_of(start := Position.parse(text)):
-            raise BehindError("the database has been replaced by a backup; try again")
+            raise BehindError
         end = start._replace(place=self.place, offset=start.offset + lines.size)
         if end.offset >= _FILE_BYTES:
             end = end._replace(file=end.file + 1, offset=0)

@@ -9,8 +9,14 @@ from sqlmodel import col, select
 
 from tracker.core.settings_problem import SettingsProblem
 from tracker.store.database import session_on, upsert
-from tracker.store.live import WITH_LATEST_ATTEMPT, live_on, polled_on
-from tracker.store.tables import StoredJob, StoredLease, StoredLocation, StoredSettingsProblem
+from tracker.store.live import IS_VISIBLE, WITH_LATEST_ATTEMPT, live_on, polled_on
+from tracker.store.tables import (
+    StoredIncompleteSubmission,
+    StoredJob,
+    StoredLease,
+    StoredLocation,
+    StoredSettingsProblem,
+)
 
 STATE_FOLDER = "state folder"
 """The state folder's location has this name. A cluster's has the name of its lease."""
@@ -58,7 +64,7 @@ def set_problem(connection: sa.Connection, name: str, problem: SettingsProblem |
 
 
 def has_live_job(connection: sa.Connection, cluster: str) -> bool:
-    return _has_any(connection, live_on(cluster))
+    return _has_any(connection, live_on(cluster) & IS_VISIBLE)
 
 
 def has_polled_job(connection: sa.Connection, cluster: str) -> bool:
@@ -69,12 +75,14 @@ def has_polled_job(connection: sa.Connection, cluster: str) -> bool:
 def has_unfinished_work(connection: sa.Connection) -> bool:
     """Return whether any job is live, or has a cleanup that is not over."""
     is_live, has_a_stage = col(StoredJob.ended_at).is_(None), col(StoredJob.stage).is_not(None)
-    return _has_any(connection, is_live) or _has_any(connection, has_a_stage)
+    return any(_has_any(connection, it & IS_VISIBLE) for it in (is_live, has_a_stage))
 
 
 def newest_live_job(connection: sa.Connection) -> tuple[int, datetime] | None:
     """Return the id and the creation time of a job, which tell it from any other database's."""
     query = select(StoredJob.id, StoredJob.created_at).where(col(StoredJob.ended_at).is_(None))
+    if sa.inspect(connection).has_table(StoredIncompleteSubmission.__tablename__):
+        query = query.where(IS_VISIBLE)  # The database may have an older schema.
     row = connection.execute(query.order_by(col(StoredJob.id).desc()).limit(1)).first()
     return (row.id, row.created_at) if row else None
 

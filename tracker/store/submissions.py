@@ -23,7 +23,7 @@ from tracker.store.database import Database, lock_inserts
 from tracker.store.leases import Holder, Lease, LeaseLostError
 from tracker.store.new_jobs import Added, KeyBeingStoredError, NewJob, SortedOut
 from tracker.store.prepared_jobs import PreparedJobs
-from tracker.store.tables import StoredIncompleteSubmission, StoredJob
+from tracker.store.tables import JOBS, StoredIncompleteSubmission, StoredJob
 from tracker.system.processes import Process
 
 MOST_AT_ONCE = 2000
@@ -73,6 +73,7 @@ def delete_abandoned(database: Database, now: datetime, *, seconds: float = math
 
 def delete_some_incomplete(connection: sa.Connection) -> bool:
     """Delete a batch of the hidden jobs, and return whether any may be left."""
+    lock_inserts(connection)  # No other submission may be looking at their keys just now.
     if not (hidden := new_jobs.incomplete_ids(connection)):
         return False
     job_id = col(StoredJob.id)
@@ -103,14 +104,15 @@ class _InParts:
             if self._created:
                 with self._lease.database.write(lines=self._lines) as connection:
                     self._lease.check(connection)
+                    self._check_ids(connection)
                     connection.execute(sa.delete(StoredIncompleteSubmission))
                     new_jobs.wake_workers(connection, self._new.kinds)
         return Added(self._ids, self._created, self._with_fewer_dependencies)
 
     def _store_part(self, part: list[NewJob]) -> None:
         """Store some jobs or one array. Its key is taken in the same transaction that checks it."""
-        with _write(self._lease) as connection, journal.recording(connection, self._lines):
-            lock_inserts(connection)
+        with _write(self._lease) as connection:
+            self._check_ids(connection)
             jobs = SortedOut(connection, self._source, part, self._reserved)
             if jobs.unknown and not self._reserved:
                 self._reserve(connection)
@@ -122,12 +124,19 @@ class _InParts:
             provenance.add(connection, (job.provenance for job in jobs.unknown))
         for rows in batches:
             with _write(self._lease) as connection:
+                self._check_ids(connection)
                 new_jobs.write_rows(connection, rows)
         self._lines.add("jobs", numbered)
         added = jobs.added()
         self._ids += added.ids
         self._created += added.created
         self._with_fewer_dependencies += added.with_fewer_dependencies
+
+    def _check_ids(self, connection: sa.Connection) -> None:
+        """Raise `BehindError` if catching up after a restore has deleted the earlier parts."""
+        lock_inserts(connection)
+        if new_jobs.incomplete_ids(connection) != self._reserved:
+            raise journal.BehindError
 
     def _reserve(self, connection: sa.Connection) -> None:
         """Set aside an id for each job that is still to come, and hide those."""
@@ -136,6 +145,7 @@ class _InParts:
         self._reserved = range(first, first + count)
         span = {"first_id": first, "last_id": self._reserved[-1]}
         connection.execute(sa.insert(StoredIncompleteSubmission).values(span))
+        journal.record(connection, "ids", [(JOBS.name, self._reserved[-1])])
 
 
 def _parts(new: Iterable[NewJob]) -> Iterator[list[NewJob]]:
