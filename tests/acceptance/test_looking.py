@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.terminal import converse
 from tracker import config
-from tracker.store import schema
+from tracker.store import schema, terms
 from tracker.store.tables import JOBS
 
 TERMINAL = {"TERM": "xterm", "COLUMNS": "80", "LINES": "24", "LC_ALL": "C.UTF-8", "NO_COLOR": "1"}
@@ -22,6 +22,7 @@ def give_parameters(site, rows):
     with closing(schema.open_current(config.load(site.config))) as database, database.write() as to:
         for job, parameters in rows.items():
             to.execute(JOBS.update().where(JOBS.c.id == job).values(parameters=parameters))
+        terms.add(to, [terms.Indexed(job, {}, own, None) for job, own in rows.items()])
 
 
 def on_terminal(site, *arguments):

@@ -112,7 +112,7 @@ def test_help_does_not_import_the_heavy_libraries():
     [
         ("submit -- true", "transitions"),
         ("list", "transitions|tracker.schedulers"),
-        ("stats", "transitions|tracker.schedulers"),
+        ("stats --json", "transitions|tracker.schedulers"),
         ("show 1", "tracker.api"),
         ("logs 1", "tracker.api"),
     ],

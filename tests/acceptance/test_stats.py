@@ -10,7 +10,7 @@ import pytest
 from tests.support import bulk
 from tests.support.terminal import converse
 from tracker import config
-from tracker.store import schema
+from tracker.store import schema, totals
 
 NO_TIMES = {"jobs": 0, "median": None, "p95": None}
 
@@ -21,6 +21,7 @@ def fill(site, count, *statements):
         with database.write() as connection:
             for statement in statements:
                 connection.exec_driver_sql(statement)
+            totals.recount(connection)
 
 
 def on_a_terminal(site, columns, locale="C.UTF-8"):

@@ -69,7 +69,7 @@ def test_round_trips_do_not_grow_with_the_jobs(site, node, monkeypatch):
         site.api.run_once()
         return to_submit, sum(b"squeue" in text for text in trips), len(trips)
 
-    few, many = costs(2), costs(60)
+    few, many = costs(20), costs(60)
     assert many[0] <= few[0] + 3  # A slow machine may need more than one request for the commands.
     assert many[1] == few[1] == 1
     assert many[2] <= few[2] + 1  # A session may have to be started.

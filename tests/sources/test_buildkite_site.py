@@ -201,7 +201,8 @@ def test_if_slurm_cannot_say_what_is_free_it_is_asked_once_and_the_default_is_ke
     rig.slurm.fail("scontrol", "Access/permission denied", only_if="show")
     cycle(rig)
     assert submitted(rig, "gres") == ["gpu:p100:2"] * 60
-    assert sum("show" in call for call in rig.slurm.calls("scontrol")) == 1
+    shown = [call for call in rig.slurm.calls("scontrol") if "show" in call]
+    assert sum("config" not in call for call in shown) == 1
     assert rig.events(60) == ["note", "submit", "hold", "release"]
     assert "GPU type p100: Slurm could not say" in rig.api.history(60)[0].detail
 

@@ -5,7 +5,9 @@ the changes to a file's schema, and starts a backup's count at 1, which no track
 A plain copy of the file keeps its count, and is known only by the damage that the WAL would do.
 """
 
+import os
 import sqlite3
+import struct
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -19,6 +21,10 @@ LOGS = ("-wal", "-journal")
 """These are the suffixes of the files in which SQLite keeps changes to a database."""
 _COUNT_OF_A_BACKUP = 1
 _WITH_LOG, _WITHOUT_LOG = "mode=ro", "immutable=1"
+_WAL_HEADER = struct.Struct(">8xI4x8s8x")
+"""This has the size of a page, and the salt that marks the frames which are still valid."""
+_WAL_FRAME = struct.Struct(">4xI8s8x")
+"""This comes before each page. It has the database's size if the page ends a commit, and a salt."""
 
 
 class StaleLogError(TrackerError):
@@ -74,7 +80,21 @@ def _would_damage(log: Path, database: Path) -> bool:
         return False
     check = "integrity_check(1)"
     is_damaged = _ask(database, _WITH_LOG, check) not in ("ok", None)
+    # The WAL of a larger database may also leave a sound file, in which rows are missing.
+    pages = _pages_after(log)
+    is_damaged |= pages is not None and _ask(database, _WITH_LOG, "page_count") not in (pages, None)
     return is_damaged and _ask(database, _WITHOUT_LOG, check) == "ok"
+
+
+def _pages_after(log: Path) -> int | None:
+    """Return how many pages the database had at a WAL's last commit, or None if it has none."""
+    pages = None
+    with suppress(OSError, struct.error), log.open("rb") as file:
+        page_bytes, salt = _WAL_HEADER.unpack(file.read(_WAL_HEADER.size))
+        while (frame := _WAL_FRAME.unpack(file.read(_WAL_FRAME.size)))[1] == salt:
+            pages = frame[0] or pages
+            file.seek(page_bytes, os.SEEK_CUR)
+    return pages
 
 
 def _ask(database: Path, how: str, pragma: str) -> object:
