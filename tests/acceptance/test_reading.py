@@ -121,5 +121,6 @@ def test_storing_or_reading_a_job_imports_only_what_it_needs(site, command, also
     site.run("submit", "--wait", "--", "true")
     done = site.run(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"})
     unneeded = "alembic|requests|apscheduler|rich|sqlalchemy.dialects.postgresql|tracker.daemon"
+    unneeded += r"|tracker.schedulers.(?:slurm.queries|htcondor\S*|pbs\S*)"
     assert " sqlmodel\n" in done.stderr
     assert re.findall(rf" ({unneeded}|{also_unneeded})\n", done.stderr) == []

@@ -29,6 +29,15 @@ def test_one_submission_and_one_release_for_all_of_it(rig):
     assert [job.id for job in rig.api.get(["hpc:101"])] == ids
 
 
+@pytest.mark.parametrize("wish", ["hold", "cancel"])
+def test_a_task_that_is_held_or_cancelled_in_flight_is_not_released(rig, monkeypatch, wish):
+    cluster, submit_one = rig.session.cluster, rig.session.cluster.submit
+    ids = array(rig, "0-2")
+    monkeypatch.setattr(cluster, "submit", lambda it: (rig.ask(wish, ids[1]), submit_one(it))[1])
+    rig.poll()
+    assert rig.slurm.calls("scontrol") == [["release", "101_0,101_2"]]
+
+
 def test_a_task_is_cancelled_alone_and_needs_no_trace(rig):
     ids = array(rig, "0-2")
     rig.poll()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import fake_slurm
 from tracker.core.records import TryLater, Unclear
 from tracker.engine import submit as submitting
 from tracker.engine import submit_pace
@@ -102,13 +103,16 @@ def test_a_backlog_is_released_once_and_in_order_while_it_is_submitted(rig, monk
     assert len(rig.slurm.calls("squeue")) < len(rig.slurm.calls("scontrol"))
 
 
-def test_a_job_is_not_released_before_an_earlier_array(rig):
+@pytest.mark.parametrize("first", [{"array": "1-2"}, {"scheduler_options": ["--priority=7"]}])
+def test_a_job_is_not_released_before_an_earlier_one(rig, monkeypatch, first):
+    monkeypatch.setattr(fake_slurm, "SBATCH_FLAGS", f"{fake_slurm.SBATCH_FLAGS} priority")
     rig.poll()
-    rig.submit(array="1-2")
+    rig.submit(**first)
     rig.submit()
     for _ in range(3):
         rig.tick(0.1)
-    assert ",".join(ids for _, ids in rig.slurm.calls("scontrol")).endswith("101,102")
+    releases = [call[1] for call in rig.slurm.calls("scontrol") if call[0] == "release"]
+    assert ",".join(releases) == "101,102"
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,17 @@ def test_a_row_beyond_max_array_size_has_its_own_values_and_output(rig, output, 
     assert (trace.token[-2:], trace.array_index, trace.has_started) == ("_1", 3, True)
 
 
+def test_each_array_of_a_sweep_is_released_whole_before_any_poll(rig):
+    with rig.slurm.editing() as state:
+        state["max_array_size"] = 60
+    rig.poll()
+    queries = len(rig.slurm.calls("squeue"))
+    sweep(rig, f"x={','.join(map(str, range(130)))}")
+    rig.tick(0)
+    assert rig.slurm.calls("scontrol")[-3:] == [["release", id_] for id_ in ("101", "102", "103")]
+    assert len(rig.slurm.calls("squeue")) == queries
+
+
 def test_rows_that_are_run_again_are_one_array(rig):
     with rig.slurm.editing() as state:
         state["max_array_size"] = 2

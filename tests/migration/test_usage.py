@@ -29,7 +29,7 @@ def test_each_run_that_had_ended_gets_a_row(database_setting):
         schema.migrate(database)
         with database.read() as connection:
             runs = list(usage_queries.runs(connection, [1, 10, 17, 18]))
-            assert not usage_queries.is_waiting(connection, JobFilter())
+            assert not usage_queries.clusters_waited_for(connection, JobFilter())
     assert [(run.job_id, run.run, run.outcome, run.run_seconds) for run in runs] == [
         (1, 1, "requeued", None),
         (1, 2, "requeued", None),

@@ -19,7 +19,6 @@ from tracker.core.errors import InputError, TrackerError, WaitTimeoutError
 from tracker.core.public import Job
 from tracker.core.states import State
 from tracker.intake.create import Intake
-from tracker.schedulers.slurm.adapter import Slurm
 from tracker.status import missing_daemon, notifiers, pauses
 from tracker.store.new_jobs import NewJob
 from tracker.store.prepared_jobs import PreparedJobs
@@ -57,7 +56,7 @@ class Manner:
     def for_jobs(self, context: Context, jobs: PreparedJobs, *, has_dependency: bool) -> Self:
         """Return the manner for these jobs, or raise `InputError` if it does not suit them."""
         if self.parsable and any(
-            (job.after or job.group) and isinstance(context.clusters[job.cluster], Slurm)
+            (job.after or job.group) and context.clusters[job.cluster].is_slurm
             for job in jobs.kinds
         ):
             raise InputError(
@@ -209,4 +208,4 @@ def _wait(
 
 def _is_on_slurm(context: Context, jobs: Sequence[Job | NewJob]) -> bool:
     names = {job.cluster for job in jobs}
-    return any(isinstance(context.clusters.get(name), Slurm) for name in names)
+    return any(context.clusters[name].is_slurm for name in names if name in context.clusters)

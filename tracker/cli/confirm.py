@@ -15,7 +15,6 @@ from tracker.core.public import Job
 from tracker.core.states import Reason, State
 from tracker.core.units import format_duration
 from tracker.daemon import confirming, waiting
-from tracker.schedulers.slurm.adapter import Slurm
 from tracker.status import explain
 from tracker.store import jobs as stored_jobs
 from tracker.store import leases
@@ -117,7 +116,7 @@ def parsable_ids(context: Context, jobs: Sequence[Job]) -> list[str]:
         for job in jobs:
             if confirming.was_refused(job):
                 continue
-            if not isinstance(context.clusters[job.cluster], Slurm):
+            if not context.clusters[job.cluster].is_slurm:
                 lines[job.array_id or job.id] = str(job.array_id or job.id)
             elif job.native_id and (whole := whole_of(job.native_id)) not in lines:
                 realm = stored_jobs.get(connection, job.id).attempt.realm

@@ -23,7 +23,6 @@ from tracker.core.states import Reason, State
 from tracker.jobfiles import scripts
 from tracker.schedulers import registry
 from tracker.schedulers.slurm import options as sbatch
-from tracker.schedulers.slurm.adapter import Slurm
 from tracker.system.files import open_regular
 
 if TYPE_CHECKING:
@@ -100,9 +99,9 @@ class Translation:
     @cached_property
     def _is_for_slurm(self) -> bool:
         try:
-            return isinstance(self._choose(self.options["cluster"]), Slurm)
+            return self._choose(self.options["cluster"]).is_slurm
         except InputError:  # Each row of a file may name its cluster, and `checked` looks at those.
-            return any(isinstance(each, Slurm) for each in self._open_context().clusters.values())
+            return any(each.is_slurm for each in self._open_context().clusters.values())
 
     def _check(self, dependency: str | None) -> None:
         first = "" if self.is_program or not self.words else self.words[0]
@@ -216,7 +215,7 @@ def require_slurm(
     cluster: registry.Cluster, flag: str, own: Container[str], where: str = ""
 ) -> None:
     """Raise `InputError` unless the cluster takes this flag. `own` has the command's options."""
-    if not isinstance(cluster, Slurm):
+    if not cluster.is_slurm:
         flag = flag.partition("=")[0]
         in_this_form = " in this form" if flag[2:] in own else ""
         raise InputError(

@@ -11,7 +11,7 @@ from tracker.daemon.request_budget import FULL_POLL, NARROW_POLL
 from tracker.daemon.workers import Abortable, Worker
 from tracker.engine import submission_plan
 from tracker.engine.reconcile import cancel_orphans, reconcile, reconcile_narrowly
-from tracker.engine.send_actions import release_just_submitted, send_actions
+from tracker.engine.send_actions import release_just_submitted, send_actions, unsent_releases
 from tracker.engine.submit import submit_batch
 from tracker.engine.submit_pace import SubmitPace
 from tracker.store import components, leases, outbox, pending
@@ -129,14 +129,20 @@ class ClusterWorker(Worker):
         if earlier is None:
             more = submit_batch(self.session, pass_began, self._submit_pace)
         else:
+            # These are read first, so that they cannot include a part of the next batch's array.
+            unsent = unsent_releases(self.session)
             with ThreadPoolExecutor(1) as helper:
-                releasing = helper.submit(release_just_submitted, self.session, since=earlier)
+                releasing = helper.submit(release_just_submitted, self.session, unsent, earlier)
                 more = submit_batch(self.session, pass_began, self._submit_pace)
             self._unconfirmed |= releasing.result()
         self._backlog_since = (earlier or began) if more else None
         if earlier and not more:
-            self._unconfirmed |= release_just_submitted(self.session, since=earlier)
+            self._release_submitted(since=earlier)
         return more
+
+    def _release_submitted(self, since: datetime) -> None:
+        unsent = unsent_releases(self.session)
+        self._unconfirmed |= release_just_submitted(self.session, unsent, since)
 
     def _take_news(self) -> bool:
         """Take the wake-ups and the timer, and return whether there may be something to submit."""
@@ -153,7 +159,7 @@ class ClusterWorker(Worker):
     def _go_on_without_a_poll(self, began: datetime) -> None:
         """Release what this round has submitted, and find out whether a full poll is needed."""
         name = self.session.cluster.name
-        self._unconfirmed |= release_just_submitted(self.session, since=began)
+        self._release_submitted(since=began)
         with self.context.database.read() as connection:
             is_unsettled = pending.any_in_flight(connection, name) or outbox.any_due(
                 connection, outbox.target_of(name), self._now

@@ -63,10 +63,10 @@ def catch_up(context: Context, selection: Selection, patience: timedelta = _PATI
     process exits, because that would also cut short what other threads run on the same host.
     """
     with context.database.read() as connection:
-        if not usage_queries.is_waiting(connection, selection):
-            return
+        names = usage_queries.clusters_waited_for(connection, selection)
+    clusters = [context.clusters[name] for name in names if name in context.clusters]
     deadline = time.monotonic() + patience.total_seconds()
-    for thread in [_start(context, it, selection, deadline) for it in context.clusters.values()]:
+    for thread in [_start(context, cluster, selection, deadline) for cluster in clusters]:
         thread.join(deadline - time.monotonic())
 
 

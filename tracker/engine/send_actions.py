@@ -67,15 +67,21 @@ def send_actions(session: ClusterSession, poll: Poll) -> bool:
     return first_time
 
 
-def release_just_submitted(session: ClusterSession, since: datetime) -> set[int]:
+def unsent_releases(session: ClusterSession) -> list[Waiting]:
+    """Return the releases that have had no try, or only failed ones, oldest first."""
+    with session.context.database.read() as connection:
+        return outbox.unsent(connection, outbox.target_of(session.cluster.name), Action.RELEASE)
+
+
+def release_just_submitted(
+    session: ClusterSession, unsent: Sequence[Waiting], since: datetime
+) -> set[int]:
     """End the handshake's hold of the jobs that were accepted since a time, and return their ids.
 
     Call this right after the submissions. Any job that is left out is released after a poll.
     """
-    context, cluster = session.context, session.cluster
-    with context.database.read() as connection:
-        unsent = outbox.unsent(connection, outbox.target_of(cluster.name), Action.RELEASE)
-        new = {effect.job_id: effect for effect in unsent}
+    cluster, new = session.cluster, {effect.job_id: effect for effect in unsent}
+    with session.context.database.read() as connection:
         found = jobs.get_many(connection, list(new))
     by_realm: dict[str, dict[Waiting, str]] = defaultdict(dict)
     for job in found:

@@ -183,6 +183,8 @@ class Scheduler(ABC, Generic[S]):
 
     Settings: type[S]
     variables: ClassVar[SchedulerVariables] = SchedulerVariables()
+    is_slurm: ClassVar[bool] = False
+    """Only Slurm is given sbatch's own options, and has its ids printed by `--parsable`."""
     passes_on_group: ClassVar[bool] = False
     """A job runs in the primary group that its submitter had, as after `newgrp`."""
     may_read_users_script: ClassVar[bool] = False

@@ -79,4 +79,4 @@ def notes(context: Context, jobs: Selection) -> dict[str, int]:
 def is_waiting(context: Context, jobs: Selection) -> bool:
     """Return whether the figures of any of these jobs' ended runs are still to come."""
     with context.database.read() as connection:
-        return usage_queries.is_waiting(connection, jobs)
+        return bool(usage_queries.clusters_waited_for(connection, jobs))

@@ -89,10 +89,11 @@ def runs(connection: sa.Connection, jobs: Selection) -> Iterator[RunUsage]:
         yield from (RunUsage(**row._mapping) for row in rows)
 
 
-def is_waiting(connection: sa.Connection, jobs: Selection) -> bool:
-    """Return whether the figures of any run of the selected jobs are still to come."""
+def clusters_waited_for(connection: sa.Connection, jobs: Selection) -> list[str]:
+    """Return the clusters that have yet to give the figures of a run of the selected jobs."""
     selected = among(connection, StoredUsage.job_id, jobs)
-    return bool(connection.scalar(select(sa.exists().where(usage.IS_WAITING, selected))))
+    query = select(StoredUsage.cluster).where(usage.IS_WAITING, selected).distinct()
+    return list(connection.scalars(query))
 
 
 def live_jobs(connection: sa.Connection, jobs: Selection) -> int:

@@ -85,6 +85,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     Settings = SlurmSettings
     title = "Slurm"
+    is_slurm = True
     passes_on_group = True
     no_requeue_options = ("--no-requeue",)
     may_read_users_script = True
@@ -137,6 +138,11 @@ class Slurm(CommandScheduler[SlurmSettings]):
     def _unseen_priorities(self) -> set[str]:
         """Return the ids of the jobs that were submitted with `--priority` since the last poll."""
         return set()
+
+    @cached_property
+    def _unseen_tasks(self) -> defaultdict[str, dict[str, set[str]]]:
+        """Return the tasks' ids of each array that was submitted since its realm's last poll."""
+        return defaultdict(dict)
 
     def needed_commands(self) -> dict[str, Sequence[str]]:
         needed = super().needed_commands()
@@ -216,6 +222,7 @@ class Slurm(CommandScheduler[SlurmSettings]):
 
     def queue(self, realm: str, uids: Collection[str] = ()) -> Queue:
         self._unseen_priorities.clear()
+        self._unseen_tasks.pop(realm, None)
         self._queues.pop(realm, None)  # Two outputs at once would double the memory used.
         queue = self._queries.queue(realm, [self._queries.user_filter(uids)], self.digests[realm])
         self._queues[realm] = queue
@@ -238,8 +245,8 @@ class Slurm(CommandScheduler[SlurmSettings]):
         return found
 
     def can_release_unseen(self, native_id: str) -> bool:
-        """An array is released whole, and a priority restored, from what a poll has shown."""
-        return native_id == whole_of(native_id) and native_id not in self._unseen_priorities
+        """A job's `--priority` is restored after its release, from what a poll has shown."""
+        return whole_of(native_id) not in self._unseen_priorities
 
     def orders_by_release(self, realm: str) -> bool:
         return self._is_first_in_first_out.of(realm)
@@ -359,6 +366,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
         )
         if isinstance(result, Accepted) and any(records.PRIORITY_PREFIX in it for it in command):
             self._unseen_priorities.add(result.native_id)
+        if isinstance(result, Accepted) and submission.array and submission.tasks:
+            tasks = {self.task_id(result.native_id, index) for index in submission.array.indices}
+            self._unseen_tasks[result.realm][result.native_id] = tasks
         if isinstance(result, Rejected) and submission.tasks and "job array" in result.message:
             self._array_limit.forget(realm)
             if responses.largest_array(config := self._queries.config(realm)) == 0:
@@ -431,7 +441,9 @@ class Slurm(CommandScheduler[SlurmSettings]):
         for native_id in native_ids:
             by_array[whole_of(native_id)].append(native_id)
         arrays = {array for array, ids in by_array.items() if ids != [array]}
-        targets, live = {}, self._queue_of(realm).live_tasks(realm, arrays)
+        unseen = self._unseen_tasks[realm]
+        seen = self._queue_of(realm).live_tasks(realm, arrays.difference(unseen))
+        targets, live = {}, seen | unseen
         for array, ids in by_array.items():
             is_whole = set(ids) == live.get(array)
             targets.update({array: ids} if is_whole else {id_: [id_] for id_ in ids})
