@@ -110,7 +110,7 @@ def test_help_does_not_import_the_heavy_libraries():
 @pytest.mark.parametrize(
     ("command", "also_unneeded"),
     [
-        ("submit -- true", "transitions"),
+        ("submit --cluster=local -- true", "transitions"),
         ("list", "transitions|tracker.schedulers"),
         ("stats --json", "transitions|tracker.schedulers"),
         ("show 1", "tracker.api"),
@@ -118,7 +118,8 @@ def test_help_does_not_import_the_heavy_libraries():
     ],
 )
 def test_storing_or_reading_a_job_imports_only_what_it_needs(site, command, also_unneeded):
-    site.run("submit", "--wait", "--", "true")
+    site.configure()  # Without clusters in the settings, there is one for every scheduler.
+    site.run("submit", "--cluster=local", "--wait", "--", "true")
     done = site.run(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"})
     unneeded = "alembic|requests|apscheduler|rich|sqlalchemy.dialects.postgresql|tracker.daemon"
     unneeded += r"|tracker.schedulers.(?:slurm.queries|htcondor\S*|pbs\S*)"

@@ -83,15 +83,21 @@ def stuck_after(context: Context, cluster: str | None) -> timedelta:
 def _judge(context: Context, lease: str, passes: Passes, due_at: datetime | None) -> WorkerStatus:
     """Judge one worker. `due_at` is None if no process holds its lease."""
     kind, name = kind_and_name(lease)
-    now, patience = context.now(), stuck_after(context, name if kind == "cluster" else None)
-    is_stalled = due_at is not None and now - due_at >= max(patience, _SHORTEST_STALL)
+    now = context.now()
+
+    def is_long_ago(time: datetime | None) -> bool:
+        """Compare with `stuck_after`, which loads adapters, so a healthy worker does without it."""
+        cluster = name if kind == "cluster" else None
+        return time is not None and now - time >= stuck_after(context, cluster)
+
+    is_stalled = due_at is not None and now - due_at >= _SHORTEST_STALL and is_long_ago(due_at)
     since = due_at if is_stalled else passes.failing_since
     return WorkerStatus(
         kind=kind,
         name=name,
         health="stalled" if is_stalled else "failing" if since else "ok",
         since=since,
-        needs_a_person=since is not None and now - since >= patience,
+        needs_a_person=is_long_ago(since),
         passed_at=passes.passed_at,
         error=passes.pass_error if passes.failing_since else None,
     )
