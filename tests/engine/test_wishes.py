@@ -2,7 +2,10 @@
 
 import pytest
 
-from tracker.store import queries
+from tracker.core.job import Wish
+from tracker.core.states import Action, Reason
+from tracker.lifecycle.events import Event
+from tracker.store import jobs, queries
 from tracker.system.processes import user_name
 
 TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
@@ -56,6 +59,20 @@ def test_a_job_cancelled_in_flight_is_never_released(rig):
     assert rig.events(job) == ["submit", "hold", "cancel"]
     assert rig.effects(job) == [("cancel", "done")]
     assert not rig.slurm.calls("scontrol")
+
+
+@pytest.mark.parametrize("is_in_flight", [False, True])
+def test_a_sources_cancel_keeps_its_cause_if_the_job_moves_on_first(rig, is_in_flight):
+    job = in_flight(rig, landed=True) if is_in_flight else rig.queued()
+    wish = Event(
+        "wish", detail="its build is gone", wish=Wish(Action.CANCEL, Reason.UPSTREAM, "ci")
+    )
+    jobs.update_locked(rig.session.lease, [job], rig.now, lambda update: update.fire(wish))
+    if not is_in_flight:
+        rig.slurm.start()
+    rig.poll()
+    assert rig.events(job)[-2:] == ["hold" if is_in_flight else "start", "cancel"]
+    assert (rig.where(job), rig.api.get(job).detail) == (("cancelled", "upstream"), wish.detail)
 
 
 def test_a_job_cancelled_in_flight_that_never_landed_is_not_submitted_again(rig):

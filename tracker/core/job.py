@@ -192,6 +192,11 @@ class JobSnapshot(NamedTuple):
         """Return whether a failure could lead to another attempt, if its reason is a fit one."""
         return self.retries_used < self.policy.retries and not self.wants(Action.CANCEL)
 
+    @property
+    def detail_explains_cancel(self) -> bool:
+        """Return whether the job is being cancelled for a cause that its `detail` explains."""
+        return self.wish is not None and self.wish.reason in (Reason.REJECTED, Reason.UPSTREAM)
+
     def wants(self, action: Action) -> bool:
         """Return whether the job has a wish for this action."""
         return self.wish is not None and self.wish.action is action

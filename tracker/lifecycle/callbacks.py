@@ -16,6 +16,7 @@ from tracker.lifecycle.events import TRACKER, BaseJobUpdate, Event, HistoryEntry
 Callback = Callable[[BaseJobUpdate, Event], None]
 
 _STATES = {state.value: state for state in State}
+_WITH_THE_SCHEDULER = (State.SUBMITTED, State.HELD, State.RUNNING)
 _SECOND = timedelta(seconds=1)
 
 
@@ -29,7 +30,10 @@ def enter(update: BaseJobUpdate, event: Event) -> None:
     update.history.append(
         HistoryEntry(event.name, job.state, state, event.reason, event.detail, actor, at)
     )
-    update.job = job._replace(state=state, reason=event.reason, detail=event.detail, changed_at=at)
+    # A job may start before its cancel gets through, and its end must still say why it came.
+    keeps_detail = job.detail_explains_cancel and state in _WITH_THE_SCHEDULER
+    detail = job.detail if keeps_detail else event.detail
+    update.job = job._replace(state=state, reason=event.reason, detail=detail, changed_at=at)
 
 
 def submitted(update: BaseJobUpdate, event: Event) -> None:

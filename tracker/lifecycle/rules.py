@@ -112,7 +112,7 @@ def end(job: JobSnapshot, record: SchedulerRecord) -> Event:
     if _is_being_rejected(job):
         return event._replace(reason=Reason.REJECTED, detail=job.detail)
     if job.wish is not None and job.wish.action is Action.CANCEL:
-        event = event._replace(detail=job.detail) if _detail_explains_cancel(job) else event
+        event = event._replace(detail=job.detail) if job.detail_explains_cancel else event
         return event._replace(name="cancel", reason=job.wish.reason, actor=job.wish.actor)
     return event._replace(name="cancel", reason=record.reason or Reason.SCHEDULER)
 
@@ -159,7 +159,7 @@ def annotate(update: JobUpdate, record: SchedulerRecord) -> None:
         suspected=suspected,
     )
     keeps_detail = not job.has_open_attempt or (
-        _detail_explains_cancel(job) and record.phase is not Phase.IMPOSSIBLE
+        job.detail_explains_cancel and record.phase is not Phase.IMPOSSIBLE
     )
     update.job = job._replace(latest=attempt, detail=job.detail if keeps_detail else record.detail)
 
@@ -296,11 +296,6 @@ def _needs_verification(job: JobSnapshot, record: SchedulerRecord) -> bool:
 def _is_being_rejected(job: JobSnapshot) -> bool:
     """Return whether the tracker is cancelling the job because it could never start."""
     return job.wish is not None and job.wish.reason is Reason.REJECTED
-
-
-def _detail_explains_cancel(job: JobSnapshot) -> bool:
-    """Return whether the job is being cancelled for a cause that its `detail` explains."""
-    return job.wish is not None and job.wish.reason in (Reason.REJECTED, Reason.UPSTREAM)
 
 
 def _actor_for(job: JobSnapshot, action: Action) -> str:
