@@ -20,6 +20,8 @@ class State(StrEnum):
         return self in END_STATES
 
 
+WITH_SCHEDULER = (State.HELD, State.RUNNING, State.SUBMITTED)
+"""A job in one of these states has been submitted, and has not ended."""
 END_STATES = (State.FINISHED, State.FAILED, State.CANCELLED)
 
 

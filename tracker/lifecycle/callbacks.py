@@ -9,14 +9,22 @@ from datetime import datetime, timedelta
 
 from tracker.core import reports
 from tracker.core.job import Wish
-from tracker.core.states import Action, EffectStatus, Hook, Outcome, Reason, Stage, State
+from tracker.core.states import (
+    WITH_SCHEDULER,
+    Action,
+    EffectStatus,
+    Hook,
+    Outcome,
+    Reason,
+    Stage,
+    State,
+)
 from tracker.core.usage import EndedRun, RunOutcome
 from tracker.lifecycle.events import TRACKER, BaseJobUpdate, Event, HistoryEntry, NewEffect
 
 Callback = Callable[[BaseJobUpdate, Event], None]
 
 _STATES = {state.value: state for state in State}
-_WITH_THE_SCHEDULER = (State.SUBMITTED, State.HELD, State.RUNNING)
 _SECOND = timedelta(seconds=1)
 
 
@@ -31,7 +39,7 @@ def enter(update: BaseJobUpdate, event: Event) -> None:
         HistoryEntry(event.name, job.state, state, event.reason, event.detail, actor, at)
     )
     # A job may start before its cancel gets through, and its end must still say why it came.
-    keeps_detail = job.detail_explains_cancel and state in _WITH_THE_SCHEDULER
+    keeps_detail = job.detail_explains_cancel and state in WITH_SCHEDULER
     detail = job.detail if keeps_detail else event.detail
     update.job = job._replace(state=state, reason=event.reason, detail=detail, changed_at=at)
 

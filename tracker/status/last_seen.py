@@ -8,11 +8,9 @@ from typing import Self
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
 from tracker.core.public import Job, run_time
-from tracker.core.states import State
+from tracker.core.states import WITH_SCHEDULER
 from tracker.status import workers
 from tracker.store import components, leases, sweep_tasks
-
-_WITH_SCHEDULER = frozenset[str]({State.SUBMITTED, State.HELD, State.RUNNING})
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +43,7 @@ class LastSeen:
 
     def of_some(self, cluster: str, states: Iterable[str]) -> datetime | None:
         """Return the same for jobs of one cluster that are in these states."""
-        return None if _WITH_SCHEDULER.isdisjoint(states) else self.by_cluster.get(cluster)
+        return None if set(states).isdisjoint(WITH_SCHEDULER) else self.by_cluster.get(cluster)
 
     def of_sweeps(self, context: Context, sweep_ids: Sequence[int]) -> dict[int, datetime]:
         """Return the earliest such time for each sweep that has one, on whichever cluster."""

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlmodel import col, select
 
 from tracker.core.chunks import BATCH, chunks
-from tracker.core.states import Reason, Stage, State, Step
+from tracker.core.states import WITH_SCHEDULER, Reason, Stage, State, Step
 from tracker.store import pauses
 from tracker.store.live import IDS_IN_FLIGHT, IN_FLIGHT, IS_VISIBLE, WITH_LATEST_ATTEMPT, live_on
 from tracker.store.tables import (
@@ -78,7 +78,7 @@ def ready_in_array(
 
 def active(connection: sa.Connection, cluster: str) -> Counter[ArrayLimit]:
     """Count, by array, our own user's jobs that the scheduler has or may have."""
-    queued_or_running = col(StoredJob.state).in_([State.SUBMITTED, State.HELD, State.RUNNING])
+    queued_or_running = col(StoredJob.state).in_(WITH_SCHEDULER)
     submitted = _count_by_array(connection, cluster, queued_or_running)
     return submitted + _count_by_array(connection, cluster, IN_FLIGHT)
 

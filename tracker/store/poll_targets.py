@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from sqlmodel import col, select
 
 from tracker.core.job import JobSnapshot
-from tracker.core.states import State
+from tracker.core.states import WITH_SCHEDULER
 from tracker.store import bulk
 from tracker.store.leases import Lease
 from tracker.store.live import IDS_IN_FLIGHT, WITH_LATEST_ATTEMPT, live_on, polled_on
@@ -89,7 +89,7 @@ def of_cluster(connection: sa.Connection, cluster: str) -> Realms:
     Most are our own user's, in the default realm, and are read from an index alone.
     """
     usual = PollTargets()
-    has_been_submitted = _STATE.in_([State.HELD, State.RUNNING, State.SUBMITTED])
+    has_been_submitted = _STATE.in_(WITH_SCHEDULER)
     query = _FROM_THE_INDEX.where(live_on(cluster), has_been_submitted, ~col(StoredJob.followed))
     for rows in bulk.select(connection, query):
         usual.extend(rows)
