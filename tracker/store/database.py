@@ -77,6 +77,7 @@ class Database:
             else _postgres_engine(self.location)
         )
         self._written_at = 0.0
+        self._is_closed = False
         self.has_moved = self.path is not None and sqlite_location.has_moved(self.path)
         self.journal = (
             journal.Journal(state_dir, _place(self.location, state_dir)) if state_dir else None
@@ -151,7 +152,7 @@ class Database:
 
     @contextmanager
     def raw_sqlite(self) -> Iterator[sqlite3.Connection]:
-        with self.engine.connect() as connection:
+        with self._connection() as connection:
             yield _driver_of(connection)
 
     @contextmanager
@@ -171,11 +172,22 @@ class Database:
         self.engine.pool.dispose()
 
     def close(self) -> None:
-        self.engine.dispose()
+        """Close the connections. One that a thread still uses is closed when that use ends."""
+        self._is_closed = True
+        self.close_idle_connections()
+
+    @contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        finally:
+            if self._is_closed:
+                self.close_idle_connections()
 
     @contextmanager
     def _transaction(self, *, writes: bool) -> Iterator[sa.Connection]:
-        with self.explaining(), self.engine.connect() as connection:
+        with self.explaining(), self._connection() as connection:
             connection.execution_options(writes=writes)
             with connection.begin():
                 yield connection
