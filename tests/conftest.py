@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import uuid
@@ -170,14 +171,17 @@ def postgres_template(postgres_server):
         yield set_up_database(url).rpartition("/")[2]
 
 
+def sets_up_its_database(request):
+    """Return whether a test asks for an empty database, to give it to a site or to migrate it."""
+    return "database_setting" in request.fixturenames and "rig" not in request.fixturenames
+
+
 def starts_with_schema(request):
     """Return whether a test gets a copy of a migrated database, which saves running Alembic."""
     if {"rig", "new_world"} & set(request.fixturenames):
         return True
-    sets_it_up = "database_setting" in request.fixturenames or request.node.get_closest_marker(
-        "new_database"
-    )
-    return selection.directory_of(request.path) in ("acceptance", "contract") and not sets_it_up
+    is_new = sets_up_its_database(request) or request.node.get_closest_marker("new_database")
+    return selection.directory_of(request.path) in ("acceptance", "contract") and not is_new
 
 
 @pytest.fixture
@@ -190,27 +194,32 @@ def postgres_url(postgres_server, request):
         yield url
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def database_setting(request, tmp_path):
-    """Run the test on each engine, and return the `database` setting for a new database."""
-    if request.param == "sqlite":
-        return str(tmp_path / "db" / "tracker.db")
-    return request.getfixturevalue("postgres_url")
-
-
 @pytest.fixture
 def engine():
-    """Name the database engine of a `site`. Directories override this, and `--database` wins."""
+    """Name the database engine of a test. A directory or the marker `both_engines` changes it."""
     return "sqlite"
 
 
 @pytest.fixture
-def site_database(request, engine):
-    """Return the PostgreSQL URL for a `site`, or None for its default SQLite file."""
-    wanted = request.config.getoption("--database") or engine
-    if wanted == "sqlite" or request.node.get_closest_marker("sqlite"):
+def chosen_url(request, engine):
+    """Return the URL of a new database if the test is to run on PostgreSQL, and otherwise None."""
+    marked = request.node.get_closest_marker
+    if marked("sqlite") and not marked("both_engines"):
         return None
-    return request.getfixturevalue("postgres_url")
+    wanted = request.config.getoption("--database") or engine
+    return request.getfixturevalue("postgres_url") if wanted == "postgres" else None
+
+
+@pytest.fixture
+def database_setting(chosen_url, tmp_path):
+    """Return the `database` setting for a new database."""
+    return chosen_url or str(tmp_path / "db" / "tracker.db")
+
+
+@pytest.fixture
+def site_database(chosen_url, request):
+    """Return the PostgreSQL URL for a `site`, or None for its default SQLite file."""
+    return None if sets_up_its_database(request) else chosen_url
 
 
 @pytest.fixture
@@ -233,7 +242,7 @@ def rig(tmp_path, database_setting, sqlite_template, caplog, request):
     marker = request.node.get_closest_marker("cluster")
     rig = Rig(tmp_path, database_setting, **(marker.kwargs if marker else {}))
     yield rig
-    rig.context.close()
+    rig.close()
     crashes = [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
     assert not crashes, "the duties carry on after a crash, but no test should cause one"
 
@@ -251,13 +260,17 @@ def hook():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--database", choices=["sqlite", "postgres"], help="for every end-to-end test")
+    parser.addoption("--database", choices=["sqlite", "postgres"], help="the engine for every test")
     parser.addoption("--quick", action="store_true", help="run only the fast tests")
     parser.addoption("--real-exec", action="store_true", help="treat every test as `real_exec`")
 
 
 def pytest_configure():
     collect_garbage_less_often()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each collection would otherwise go through all the modules and tests again.
 
 
 def pytest_unconfigure():
@@ -268,6 +281,12 @@ def pytest_ignore_collect(collection_path, config):
     """Save `--quick` the time of importing the tests that it would deselect anyway."""
     is_end_to_end = selection.directory_of(collection_path) in selection.END_TO_END
     return (is_end_to_end and config.getoption("--quick")) or None
+
+
+def pytest_generate_tests(metafunc):
+    if selection.runs_on_both_engines(metafunc):
+        chosen = metafunc.config.getoption("--database")
+        metafunc.parametrize("engine", [chosen] if chosen else ["sqlite", "postgres"])
 
 
 def pytest_collection_modifyitems(items, config):

@@ -52,6 +52,7 @@ def test_a_group_builds_runs_and_cleans_one_job_at_a_time_across_clusters(
     assert site.run("logs", broken.id).stdout == "x.c:1: error: expected ;\n"
 
 
+@pytest.mark.both_engines
 def test_a_retry_waits_for_its_cleanup_and_builds_again(site):
     job = in_group(
         site, "[ -e tried ] || { touch tried; exit 1; }", retries=1, retry_on="exit_code"
@@ -79,11 +80,13 @@ def test_a_job_cancelled_before_its_turn_runs_no_hook(site):
     assert steps(site) == ["build 1"]
 
 
+@pytest.mark.both_engines
 def test_a_hook_has_its_own_time_limit(site):
     job = site.api.wait(in_group(site, prepare="sleep 600", group="hasty"))
     assert (job.reason, job.detail) == ("prepare_failed", "prepare ran past its time limit of 1s")
 
 
+@pytest.mark.both_engines
 def test_a_restart_does_not_start_a_second_hook_beside_the_first(site):
     job = in_group(site, prepare=GATE)
     daemon = site.start("run")
@@ -138,6 +141,7 @@ def test_an_array_is_separate_jobs_that_keep_to_its_limit(site):
     assert "task.sh[7]" in site.run("list").stdout
 
 
+@pytest.mark.both_engines
 def test_filters_choose_the_jobs_to_act_on(site):
     sheet = "Sweep\r\n\r\nCommand;Label.n;Hold\r\ntrue;1;yes\r\nexit 4;2;yes\r\ntrue;3;no\r\n"
     site.run("submit", "--from", "-", stdin=f"\ufeff{sheet}")
@@ -177,6 +181,7 @@ def test_a_job_that_is_resubmitted_runs_the_cleanup_that_it_owes_first(site):
     assert steps(site) == ["build 1", "clean 1 pending", "build 1", "clean 1 finished"]
 
 
+@pytest.mark.both_engines
 def test_any_task_of_a_held_array_runs_when_it_is_released(site):
     site.run("submit", "--array", "1-4%2", "--hold", "--", "true")
     site.run("run", "--until-idle")

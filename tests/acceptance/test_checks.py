@@ -13,6 +13,7 @@ def _with_no_grace(site):
     site.configure(here={"scheduler": "local", "poll_interval": "0.2s", "check_grace": "0s"})
 
 
+@pytest.mark.both_engines
 def test_a_command_that_waits_checks_each_task(site):
     script = 'echo "task done"; [ $TRACKER_ARRAY_INDEX = 2 ] || touch r$TRACKER_ARRAY_INDEX'
     checks = ("--require-line", "^task done$", "--require-file", "r%a")
@@ -32,6 +33,7 @@ def test_the_pass_that_sees_the_end_checks_it(site):
     eventually(is_over)
 
 
+@pytest.mark.both_engines
 def test_a_huge_log_holds_up_neither_other_jobs_nor_a_stop(site):
     huge = site.submit("--require-line", "ok", "--output", "log", "--", "truncate", "-s200G", "log")
     daemon = site.start("run")

@@ -19,6 +19,7 @@ def types(rows, *columns):
     return [str(pd.DataFrame(rows)[column].dtype) for column in columns]
 
 
+@pytest.mark.both_engines
 def test_from_a_sweep_to_its_figures(site):
     api = site.api
     script = site.write("train.sh", '#!/bin/sh\necho "lr $1"; printf done; echo oh >&2; exit "$2"')
@@ -117,6 +118,7 @@ def test_the_work_goes_on_inside_a_loop_and_ends_with_it(site):
         next(abandoned)
 
 
+@pytest.mark.both_engines
 def test_threads_submit_and_wait_on_one_tracker(site):
     api = site.api
 

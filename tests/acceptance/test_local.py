@@ -47,6 +47,7 @@ def test_a_time_limit_holds_with_no_daemon(site):
     assert site.end(job) == ("failed", "timeout", None)
 
 
+@pytest.mark.both_engines
 def test_a_job_that_answers_its_time_limit_with_exit_0_has_failed(site):
     job = site.api.submit(command="trap 'exit 0' TERM; sleep 600 & wait", time="1s")
     assert site.end(site.api.wait(job)) == ("failed", "timeout", None)
@@ -57,6 +58,7 @@ def test_nothing_is_left_in_the_background_after_a_job(site):
     assert not is_alive(int((site.folder / "pid").read_text()))
 
 
+@pytest.mark.both_engines
 def test_only_so_many_run_at_once_and_the_queue_moves_with_no_daemon(site):
     script = "touch started.$TRACKER_JOB_ID; until [ -e go ]; do sleep 0.05; done"
     jobs = site.api.submit_many([{}] * 5, command=script)
@@ -99,6 +101,7 @@ def test_nothing_is_cancelled_unless_every_job_exists(site):
     assert site.api.get(job).state == "pending"
 
 
+@pytest.mark.both_engines
 def test_a_job_can_still_be_cancelled_after_its_supervisor_died(site):
     job, pids = start_family(site)
     os.kill(parent_of(pids[0]), signal.SIGKILL)
@@ -114,6 +117,7 @@ def test_an_end_that_no_supervisor_saw_is_read_from_the_exit_file(site):
     assert site.end(site.api.wait(job)) == ("finished", None, 0)
 
 
+@pytest.mark.both_engines
 def test_a_job_that_went_down_with_its_host_is_lost_and_not_run_again(site):
     site.configure(here={"scheduler": "local", "poll_interval": "0.2s", "lost_after": "0.5s"})
     job, (wrapper, *_) = start_family(site)
@@ -129,6 +133,7 @@ def test_an_output_file_that_cannot_be_opened_fails_the_job_with_the_cause(site)
     assert "1/out: No such file" in job.detail
 
 
+@pytest.mark.both_engines
 def test_a_job_runs_on_its_own_host_though_another_has_the_lease(site):
     disguise = (
         "import tracker.system.processes as p; p.host_name = lambda: 'login2'; "

@@ -35,6 +35,7 @@ def words(text):
     return [line.split() for line in text.splitlines()]
 
 
+@pytest.mark.both_engines
 def test_a_sweep_is_folded_only_on_a_terminal(site):
     site.api.submit(command="true", name="alone")
     site.api.submit(command="true", name="train", array="1-70")
@@ -57,6 +58,7 @@ def test_a_sweep_is_folded_only_on_a_terminal(site):
     assert (len(whole), whole[0][-1], whole[-1][-1]) == (71, "lr", "0.1")
 
 
+@pytest.mark.both_engines
 def test_parameters_are_columns_whatever_their_names(site):
     site.api.submit(command="true", name="train", array="1-60")
     rates = {1: "-0.5", 2: "1e-3", 3: "=1+1", 4: "-2+3", 5: "10", 6: "9"}
@@ -138,6 +140,7 @@ def test_the_output_of_several_jobs(site):
     assert site.run("show", 3).stdout.endswith("Not a regular file\n")
 
 
+@pytest.mark.both_engines
 def test_jobs_that_were_refused_alike_are_explained_once(rig):
     rig.submit(array="1-3")
     rig.slurm.fail("sbatch", "sbatch: error: invalid partition specified: nowhere")

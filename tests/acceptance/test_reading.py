@@ -37,6 +37,7 @@ def test_a_table_shows_the_latest_and_json_shows_all(site):
     )
 
 
+@pytest.mark.both_engines
 def test_a_jobs_text_is_neither_markup_nor_a_formula_nor_a_terminal_command(site):
     job = site.submit("--name", "=[bold]x[/]", "--", "echo", "\x1b[2J")
     assert "=[bold]x[/]" in site.run("list").stdout
@@ -46,6 +47,7 @@ def test_a_jobs_text_is_neither_markup_nor_a_formula_nor_a_terminal_command(site
     assert site.run("sql", "--csv", "SELECT -1 AS n").stdout.split() == ["n", "-1"]
 
 
+@pytest.mark.both_engines
 def test_columns_with_one_name_are_both_kept(site):
     assert site.json("sql", "SELECT 1 AS id, 2 AS id") == [{"id": 1, "id_2": 2}]
 
@@ -74,6 +76,7 @@ def test_mistakes(site, arguments, status, message):
     assert failed.stdout == ""
 
 
+@pytest.mark.both_engines
 def test_a_damaged_database_is_named(site):
     file = site.write("broken.db", "not a database" * 100)
     failed = site.run("list", env={"TRACKER_DATABASE": str(file)}, status=1)

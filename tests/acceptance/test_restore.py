@@ -39,6 +39,7 @@ def by_command(site):
     assert "1 job that had been submitted" in said
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("put_back", [by_hand, by_command])
 def test_no_job_or_hook_runs_twice(site, put_back):
     job, slow = note("job"), wait_for("go")

@@ -31,6 +31,7 @@ def on_a_terminal(site, columns, locale="C.UTF-8"):
     return re.sub(r"\x1b\[\d+m", "", shown)
 
 
+@pytest.mark.both_engines
 def test_real_jobs_are_counted_and_old_ones_can_be_left_out(site):
     site.api.wait(site.api.submit_many([{"command": "true"}, {"command": "false"}], group="new"))
     site.api.submit(command="true", labels={"late": "yes"})

@@ -204,6 +204,7 @@ def test_output_is_followed_while_the_job_runs(site):
     assert waiter.stdout.read() == "two"
 
 
+@pytest.mark.both_engines
 def test_several_can_wait_at_once_with_no_daemon(site):
     waiters = [site.start("submit", "--wait", "--", "sh", "-c", "echo >> runs") for _ in range(5)]
     assert [waiter.wait() for waiter in waiters] == [0] * 5

@@ -1,8 +1,11 @@
 """A sweep through the command, on `local`."""
 
+import pytest
+
 TABLE = 'text,n\n"a.c *",0.10\n$HOME {n},7\n'
 
 
+@pytest.mark.both_engines
 def test_each_row_has_its_values_its_output_and_its_checks(site):
     site.write("p.csv", TABLE)
     site.write("job.sh", 'echo "<$1> $TRACKER_PARAM_n"; touch "$1.out"\n')

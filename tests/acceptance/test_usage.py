@@ -4,6 +4,8 @@ import csv
 import shlex
 import sys
 
+import pytest
+
 from tests.support.site import ROOT
 
 PROGRAM = shlex.join([sys.executable, "-IS", str(ROOT / "tests/support/known_size.py")])
@@ -22,6 +24,7 @@ def test_every_process_of_a_local_job_counts(site):
         assert (run["requested_cpus"], run["memory_efficiency"]) == (1, None)
 
 
+@pytest.mark.both_engines
 def test_the_forms_of_output_agree_and_the_advice_can_be_pasted(site):
     assert "no jobs yet" in site.run("usage").stderr
     site.run("submit", "--wait", "--time", "4h", "--param", "n=1,2", "--", "true", "{n}")

@@ -25,6 +25,7 @@ def after(rig, jobs, **options):
     return awaited(rig, rig.api.submit(command="true", after_ok=jobs, **options))
 
 
+@pytest.mark.both_engines
 def test_a_merge_waits_for_every_task_and_does_not_run_if_the_last_fails(rig, array):
     merge = rig.api.submit(command="true", after_ok=[array])
     report = rig.api.submit(command="true", after_any=array)
@@ -37,6 +38,7 @@ def test_a_merge_waits_for_every_task_and_does_not_run_if_the_last_fails(rig, ar
     assert (rig.api.get(merge).reason, rig.api.get(report).stage) == ("dependency", "active")
 
 
+@pytest.mark.both_engines
 def test_which_values_stand_for_the_whole_array(rig, array):
     api = rig.api
     copies = (

@@ -14,6 +14,7 @@ ODD = "a b'c\"d $(touch pwned) $(Cluster) $$(OpSys) `id` #,=;\\ é"
 
 
 def test_each_end_is_the_true_one(site, backend):
+    site.use(backend, poll_interval="2s")  # Slurm's shortest time limit is a minute.
     jobs = site.api.submit_many({"command": command} for command in ENDS)
     stubborn = "trap 'exit 0' TERM; sleep 600 & wait"
     late = site.api.submit(command=stubborn, time=backend.short_limit)

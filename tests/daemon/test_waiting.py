@@ -13,11 +13,6 @@ from tracker.store.database import Database, DatabaseError
 from tracker.system.processes import Process
 
 
-@pytest.fixture
-def database_setting(site_database, tmp_path):
-    return site_database or str(tmp_path / "db" / "tracker.db")
-
-
 def keeper_for(rig, role):
     holder = leases.Holder.new(role, Process.of(os.getpid()), rig.now)
     return LeaseKeeper(rig.database, holder, asks_commands=role == "daemon")

@@ -5,6 +5,7 @@ import re
 import sys
 import tomllib
 
+import pytest
 import yaml
 
 from tests.support.manual import each, every, examples, the
@@ -76,6 +77,7 @@ def answers(rig, queries):
             yield list(map(tuple, found.values))
 
 
+@pytest.mark.both_engines
 def test_every_query_runs_and_the_recipes_are_right(rig):
     found = dict(zip(QUERIES, answers(rig, QUERIES), strict=True))
     failures, waits, timeline, best = map(found.get, examples("sql", "docs/database.md#recipes"))

@@ -18,6 +18,7 @@ def asked_for(rig):
     return [flag.removeprefix("--array=") for flag in flags if flag.startswith("--array=")]
 
 
+@pytest.mark.both_engines
 @pytest.mark.real_exec
 def test_one_submission_and_one_release_for_all_of_it(rig):
     ids = array(rig, "1-600,900-904:2%10")
@@ -62,6 +63,7 @@ def test_a_task_that_someone_else_cancels_out_of_its_range_is_cancelled_not_lost
     assert [rig.where(job) for job in ids[:2]] == [("failed", "lost"), ("cancelled", "scheduler")]
 
 
+@pytest.mark.both_engines
 def test_tasks_that_share_a_row_in_accounting_each_get_its_end(rig):
     ids = array(rig, "0-3")
     rig.poll()
@@ -82,6 +84,7 @@ def test_an_array_whose_submission_timed_out_is_adopted_whole(rig):
     assert asked_for(rig) == ["0-2"]
 
 
+@pytest.mark.both_engines
 def test_a_retried_task_keeps_to_the_arrays_limit(rig):
     ids = array(rig, "0-3%2", retries=1)
     rig.poll()
@@ -132,6 +135,7 @@ def test_a_key_stands_for_the_whole_array(rig):
             array(rig, other, key="k")
 
 
+@pytest.mark.both_engines
 def test_held_tasks_do_not_use_up_the_arrays_limit(rig):
     ids = array(rig, "0-3%2", hold=True, retries=1)
     rig.poll()
@@ -142,6 +146,7 @@ def test_held_tasks_do_not_use_up_the_arrays_limit(rig):
     assert rig.api.get(ids[3]).native_id == "102_3"
 
 
+@pytest.mark.both_engines
 def test_releasing_held_tasks_keeps_a_limit_that_the_tracker_applies(rig):
     rig.cluster_settings["max_array_size"] = 1
     rig.reconfigure()
@@ -162,6 +167,7 @@ def test_releasing_held_tasks_keeps_a_limit_that_the_tracker_applies(rig):
     assert [job.state for job in rig.api.get(ids)][1:] == ["submitted"] * 2 + ["pending"] * 2
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize(("size", "warnings"), [(3, 1), (6, 0)])
 def test_a_release_warns_if_the_scheduler_limits_each_submission_by_itself(rig, size, warnings):
     rig.cluster_settings["max_array_size"] = size

@@ -24,6 +24,7 @@ def test_a_run_between_two_polls_gets_its_start_with_slurms_times(rig):
     assert rig.api.history(job)[-2].occurred_at == started
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize(
     ("word", "reason"), [("NODE_FAIL", "node_failure"), ("PREEMPTED", "preempted")]
 )
@@ -180,6 +181,7 @@ def test_without_accounting_the_exit_file_decides(rig, file, end):
     assert rig.health().word == "ok"
 
 
+@pytest.mark.both_engines
 def test_an_earlier_runs_success_proves_nothing(rig):
     job = rig.running()
     rig.leave_exit_file(job, status=0)

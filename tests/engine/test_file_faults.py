@@ -38,6 +38,7 @@ def assert_is_listed(rig, job, path):
     assert (cluster.health, cluster.skipped) == ("degraded", 1)
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize(
     ("which", "fault"),
     [
@@ -127,6 +128,7 @@ def test_such_a_job_can_be_cancelled(rig):
     assert "not known how it ended" in rig.api.get(job).detail
 
 
+@pytest.mark.both_engines
 def test_a_requeue_is_followed_without_the_exit_file(rig):
     job = rig.running()
     rig.slurm.set(State="PENDING", RestartCnt=1, NodeList="")
@@ -180,6 +182,7 @@ def test_a_check_whose_sizes_file_is_unreadable_waits_and_blocks_no_other(rig, f
     assert (rig.where(job), rig.stuck()) == (("finished", None), [])
 
 
+@pytest.mark.both_engines
 def test_a_hook_whose_file_in_the_queue_is_unreadable_is_listed(rig):
     job = rig.submit(prepare="until [ -e go ]; do sleep .1; done", workdir=rig.site.folder)
     rig.admit()

@@ -29,6 +29,7 @@ def test_a_job_that_landed_despite_a_time_out_is_adopted(rig):
     assert len(rig.slurm["queue"]) == len(rig.attempts(job)) == 1
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("stdout", ["", "Welcome to the cluster\n", "101\n102\n"])
 def test_success_without_one_id_is_settled_by_a_poll(rig, stdout):
     rig.slurm.fail("sbatch", status=0, stdout=stdout, takes_effect=True)
@@ -148,6 +149,7 @@ def test_with_the_controller_down_one_job_is_tried_and_none_fails(rig):
     }
 
 
+@pytest.mark.both_engines
 def test_a_job_that_can_never_start_is_cancelled_and_fails_as_rejected(rig):
     job = rig.queued()
     rig.slurm.set(Reason="BadConstraints", PriorityLong=0)
@@ -158,6 +160,7 @@ def test_a_job_that_can_never_start_is_cancelled_and_fails_as_rejected(rig):
     assert rig.effects(job)[-1] == ("cancel", "done")
 
 
+@pytest.mark.both_engines
 def test_a_work_directory_that_has_gone_fails_the_job(rig, tmp_path):
     (tmp_path / "work").mkdir()
     job = rig.submit(workdir="work")
@@ -181,6 +184,7 @@ def test_an_environment_too_large_to_pass_fails_that_job_alone(rig):
     assert rig.where(bad) == ("failed", "rejected")
 
 
+@pytest.mark.both_engines
 def test_later_commands_go_to_the_cluster_that_sbatch_named(rig):
     with rig.slurm.editing() as state:
         state["routes_to"] = "alpha"
@@ -196,6 +200,7 @@ def test_later_commands_go_to_the_cluster_that_sbatch_named(rig):
     ]
 
 
+@pytest.mark.both_engines
 def test_an_unclear_submission_is_looked_for_on_the_clusters_that_it_asked_for(rig):
     rig.slurm.fail("sbatch", TIMED_OUT, takes_effect=True)
     job = rig.queued(scheduler_options=["--clusters=alpha,beta"])

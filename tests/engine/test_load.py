@@ -219,6 +219,7 @@ def test_a_new_daemon_reads_no_job_that_agrees_with_its_record(rig, read_whole):
     assert read_whole == []
 
 
+@pytest.mark.both_engines
 def test_a_job_that_lacks_its_digest_is_read_only_once(rig, read_whole):
     job = rig.running()
     with rig.database.write() as connection:

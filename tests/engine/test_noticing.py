@@ -17,13 +17,6 @@ from tracker.store import components, jobs, leases, waits
 from tracker.store.tables import StoredWait
 from tracker.system.processes import Process
 
-ON_BOTH_DATABASES = pytest.mark.parametrize("engine", ["sqlite", "postgres"])
-
-
-@pytest.fixture
-def database_setting(site_database, tmp_path):
-    return site_database or str(tmp_path / "db" / "tracker.db")
-
 
 def run_for(rig, seconds, at_each_step=lambda: None):
     """Run the worker whenever it is due, as the pool does. Return the times of the queries."""
@@ -97,7 +90,7 @@ def by_max_active(rig):
     return job
 
 
-@ON_BOTH_DATABASES
+@pytest.mark.both_engines
 @pytest.mark.parametrize(
     "awaited", [by_a_command, by_a_run_until_idle, by_a_dependent, by_a_group, by_max_active]
 )
@@ -219,7 +212,7 @@ def test_polls_notice_the_end_if_the_hints_cannot_be_read(rig, caplog):
     assert (rig.where(job), caplog.text.count("hints_unreadable")) == (("finished", None), 1)
 
 
-@ON_BOTH_DATABASES
+@pytest.mark.both_engines
 @pytest.mark.parametrize("how", ["returns", "dies here", "dies elsewhere"])
 def test_a_waiter_that_is_gone_causes_no_more_polls(rig, how):
     waiter = wait_for(rig, rig.running())

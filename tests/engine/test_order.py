@@ -75,6 +75,7 @@ def die():
     raise Killed
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize(
     "instead",
     [lambda: TryLater("quota"), lambda: TryLater("down", outage=True), lambda: Unclear("?"), die],

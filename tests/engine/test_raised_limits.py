@@ -24,6 +24,7 @@ def test_memory_is_raised_up_to_its_cap_and_then_the_job_fails_and_says_why(rig)
     assert "not raised, since 3G has reached the cap" in rig.why(job)
 
 
+@pytest.mark.both_engines
 def test_an_amount_that_no_option_gave_is_taken_from_the_scheduler(rig):
     job = rig.queued(retries=2, retry_memory_factor=1.5, retry_time_factor=2)
     two_nodes = {"tres-alloc": "cpu=2,mem=4G,node=2"}
@@ -31,6 +32,7 @@ def test_an_amount_that_no_option_gave_is_taken_from_the_scheduler(rig):
     assert run_out(rig, job, "TIMEOUT") == ["--mem=3072M", "--time=20"]
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize(("retry_on", "attempts"), [([], 1), (["timeout"], 2)])
 def test_a_limit_that_is_not_known_is_not_raised(rig, retry_on, attempts):
     job = rig.queued(retries=1, retry_time_factor=2, retry_on=retry_on)

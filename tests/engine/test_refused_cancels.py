@@ -11,11 +11,6 @@ TIMED_OUT = ABOUT_THE_JOB + "Socket timed out on send/recv operation"
 OWN_WORDS = "Ask the help desk to end your jobs."
 
 
-@pytest.fixture
-def database_setting(tmp_path):
-    return str(tmp_path / "db" / "tracker.db")
-
-
 def exits_0_unseen(rig, job):
     rig.leave_exit_file(job, status=0)
     rig.slurm.purge()

@@ -149,6 +149,7 @@ def test_an_orphan_that_cannot_be_cancelled_is_noted_once_and_changes_nothing_el
     assert (rig.api.get(job), len(rig.slurm.calls("scancel"))) == (before, 3)
 
 
+@pytest.mark.both_engines
 def test_a_reopened_job_waits_for_its_groups_slot_before_it_cleans_up(rig):
     rig.reconfigure(groups={"g": {"max_active": 1}})
     job = rig.running(group="g", cleanup="true")

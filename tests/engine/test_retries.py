@@ -13,6 +13,7 @@ def fail(rig, job, state, **fields):
     rig.poll()
 
 
+@pytest.mark.both_engines
 def test_a_node_failure_is_retried_with_back_off_until_the_retries_are_used(rig):
     job = rig.running(retries=2)
     for delay in (10, 20):
@@ -62,6 +63,7 @@ def test_a_cancel_beats_the_retry_policy(rig):
     assert rig.where(job) == ("failed", "node_failure")
 
 
+@pytest.mark.both_engines
 @pytest.mark.cluster(retry_delay="1h")
 def test_an_attempt_that_slurm_requeues_after_we_gave_it_up_is_cancelled(rig):
     job = rig.running(retries=1)
@@ -75,6 +77,7 @@ def test_an_attempt_that_slurm_requeues_after_we_gave_it_up_is_cancelled(rig):
     assert rig.slurm.calls("scancel") == [["101"]]
 
 
+@pytest.mark.both_engines
 def test_dependencies_are_settled_from_the_database_long_after_slurm_has_forgotten(rig):
     parent = rig.running()
     needs_ok, needs_end = rig.submit(after_ok=parent), rig.submit(after_any=parent)
@@ -104,6 +107,7 @@ def test_a_job_waits_for_all_that_it_depends_on_and_through_their_retries(rig):
     assert rig.where(child) == ("submitted", None)
 
 
+@pytest.mark.both_engines
 @pytest.mark.cluster(more={"groups": {'"*"': {"max_active": 1}, '"big-*"': {"max_active": 2}}})
 def test_each_group_takes_its_jobs_first_in_first_out(rig):
     held = rig.submit(group="a", hold=True)
@@ -121,6 +125,7 @@ def test_each_group_takes_its_jobs_first_in_first_out(rig):
     assert in_the_queue() == [2, 3, 4, 5]
 
 
+@pytest.mark.both_engines
 @pytest.mark.cluster(max_active=2)
 def test_a_clusters_limit_holds_and_a_free_place_is_filled_in_the_same_pass(rig):
     ids = [rig.submit() for _ in range(4)]
@@ -131,6 +136,7 @@ def test_a_clusters_limit_holds_and_a_free_place_is_filled_in_the_same_pass(rig)
     assert [job.id for job in rig.api.list(state="pending")] == ids[3:]
 
 
+@pytest.mark.both_engines
 @pytest.mark.cluster(cancel_suspended=True)
 def test_a_cluster_can_cancel_what_gets_suspended(rig):
     job = rig.running()
@@ -139,6 +145,7 @@ def test_a_cluster_can_cancel_what_gets_suspended(rig):
     assert rig.where(job) == ("cancelled", "suspended")
 
 
+@pytest.mark.both_engines
 def test_jobs_that_wait_only_for_a_held_job_leave_the_daemon_idle(rig):
     rig.submit(after_ok=rig.submit(hold=True))
     rig.poll()

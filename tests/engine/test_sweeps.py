@@ -49,6 +49,7 @@ def call_token(call):
     return next(flag for flag in call if flag.startswith("--comment=")).rpartition(":")[2]
 
 
+@pytest.mark.both_engines
 def test_only_resources_split_a_sweep(rig):
     own = {"name": "n{x}", "output": "{m}/{x}.log", "env": ["OWN={x}"], "require_line": ["{x}"]}
     ids = sweep(rig, "x=0.10,secret", "m=1,2", memory="{m}G", **own)
@@ -77,6 +78,7 @@ def test_a_row_beyond_max_array_size_has_its_own_values_and_output(rig, output, 
     assert (trace.token[-2:], trace.array_index, trace.has_started) == ("_1", 3, True)
 
 
+@pytest.mark.both_engines
 def test_each_array_of_a_sweep_is_released_whole_before_any_poll(rig):
     with rig.slurm.editing() as state:
         state["max_array_size"] = 60
@@ -119,6 +121,7 @@ def test_a_limit_holds_for_all_the_native_arrays_of_a_sweep(rig, options, first,
     assert asked_for(rig) == first + then
 
 
+@pytest.mark.both_engines
 def test_a_limit_holds_for_a_map_that_is_split(rig):
     with rig.slurm.editing() as state:
         state["max_array_size"] = 3
@@ -134,6 +137,7 @@ def test_a_limit_holds_for_a_map_that_is_split(rig):
     assert asked_for(rig) == ["0-2%2", "0%2"]
 
 
+@pytest.mark.both_engines
 def test_a_site_without_arrays_gets_each_task_alone(rig):
     with rig.slurm.editing() as state:
         state["max_array_size"] = 0
@@ -156,6 +160,7 @@ def test_a_quota_halves_a_sweep(rig):
     assert {rig.where(job)[0] for job in (1, 4)} == {"submitted"}
 
 
+@pytest.mark.both_engines
 def test_a_restored_database_has_each_row_again(rig):
     backup = Backup(rig.database)
     sweep(rig, "x=b,a", "m=1", name="{x}")
@@ -179,6 +184,7 @@ def test_a_job_can_wait_for_all_of_a_sweep(rig):
         assert rig.api.get(merge).stage == stage
 
 
+@pytest.mark.both_engines
 def test_a_key_names_the_whole_sweep(rig):
     assert sweep(rig, "x=1,2", key="k") == sweep(rig, "x=1,2", key="k") == [1, 2]
     for lists, more in ((["x=1,3"], {}), (["x=1,2"], {"name": "{x}"}), (["x=1,2"], {"cpus": 2})):

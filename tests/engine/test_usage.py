@@ -12,14 +12,13 @@ from tracker.intake.catching_up import run as restoring
 from tracker.status import usage
 from tracker.store import pruning
 
-on_sqlite_only = pytest.mark.parametrize("database_setting", ["sqlite"], indirect=True)
-
 
 def rows(rig, *columns):
     found = usage.runs(rig.context, JobFilter())
     return [tuple(getattr(run, name) for name in columns) for run in found]
 
 
+@pytest.mark.both_engines
 def test_each_requeue_and_retry_has_its_own_row(rig):
     job = rig.running(retries=1, retry_on=["timeout"], labels={"a": "b"})
     rig.slurm.start(RestartCnt=1, SubmitTime=rig.slurm["now"])
@@ -81,7 +80,6 @@ def test_the_verdict_comes_first_and_the_figures_when_the_steps_have_reported(ri
     assert rig.events(job)[-1] == "finish"
 
 
-@on_sqlite_only
 def test_a_batch_takes_one_query_which_names_only_the_tasks_that_have_ended(rig):
     rig.api.submit_many([{"command": ["true"]}], array="0-3")
     rig.poll()
@@ -97,6 +95,7 @@ def test_a_batch_takes_one_query_which_names_only_the_tasks_that_have_ended(rig)
     assert rows(rig, "max_rss_bytes") == [(2**20,)] * 3
 
 
+@pytest.mark.both_engines
 def test_an_outage_is_given_up_after_some_tries_and_a_person_can_start_again(rig):
     job = ended(rig)
     rig.slurm.fail("sacct", "Connection refused")
@@ -115,7 +114,6 @@ def test_an_outage_is_given_up_after_some_tries_and_a_person_can_start_again(rig
 
 
 @pytest.mark.parametrize("lack", ["no accounting", "JobAcctGatherType is none"])
-@on_sqlite_only
 def test_a_site_that_measures_nothing_is_asked_once(rig, lack):
     ended(rig)
     with rig.slurm.editing() as state:
@@ -127,7 +125,6 @@ def test_a_site_that_measures_nothing_is_asked_once(rig, lack):
     assert (status, lack in note, figures) == ("unavailable", True, [None, 30 / 3600])
 
 
-@on_sqlite_only
 def test_a_later_job_with_the_same_id_is_not_taken_for_ours(rig):
     ended(rig)
     rig.advance(30 * 86400)
@@ -139,7 +136,6 @@ def test_a_later_job_with_the_same_id_is_not_taken_for_ours(rig):
     assert rows(rig, "status", "max_rss_bytes") == [("unavailable", None)]
 
 
-@on_sqlite_only
 def test_a_scheduler_that_hangs_does_not_hold_up_the_reader(rig, monkeypatch):
     job, may_answer, threads = ended(rig), threading.Event(), []
 
@@ -156,6 +152,7 @@ def test_a_scheduler_that_hangs_does_not_hold_up_the_reader(rig, monkeypatch):
         thread.join()
 
 
+@pytest.mark.both_engines
 def test_a_restored_database_has_every_run_again_and_a_prune_removes_them(rig):
     job, backup = rig.queued(), Backup(rig.database)
     rig.slurm.start(RestartCnt=1)
@@ -178,6 +175,7 @@ def test_a_restored_database_has_every_run_again_and_a_prune_removes_them(rig):
     assert rows(rig) == []
 
 
+@pytest.mark.both_engines
 def test_a_run_that_was_taken_for_lost_keeps_one_row(rig):
     job = rig.running()
     listed = rig.slurm.purge()
@@ -193,6 +191,7 @@ def test_a_run_that_was_taken_for_lost_keeps_one_row(rig):
     assert rows(rig, "job_id", "run", "outcome", "status") == [(job, 1, "finished", "waiting")]
 
 
+@pytest.mark.both_engines
 def test_different_requests_get_their_own_advice(rig):
     for native_id, memory, rss in ((101, "16384M", 2150), (102, "1024M", 1000)):
         ended(rig)

@@ -12,11 +12,6 @@ from tracker.store import jobs
 from tracker.store.tables import JOBS
 
 
-@pytest.fixture
-def database_setting(tmp_path):
-    return str(tmp_path / "tracker.db")
-
-
 def ended(rig, state="COMPLETED", **options):
     job = rig.running(**{"output": "out-%j"} | options)
     rig.slurm.end(state, rig.api.get(job).native_id)

@@ -43,6 +43,7 @@ def test_a_cancel_is_noticed_within_a_second_and_names_who_asked(rig):
     assert rig.effects(job)[-1] == ("cancel", "done")
 
 
+@pytest.mark.both_engines
 def test_a_job_that_finished_first_is_finished(rig):
     job = rig.running()
     rig.ask("cancel", job)
@@ -61,6 +62,7 @@ def test_a_job_cancelled_in_flight_is_never_released(rig):
     assert not rig.slurm.calls("scontrol")
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("is_in_flight", [False, True])
 def test_a_sources_cancel_keeps_its_cause_if_the_job_moves_on_first(rig, is_in_flight):
     job = in_flight(rig, landed=True) if is_in_flight else rig.queued()
@@ -168,6 +170,7 @@ def test_a_hold_during_the_handshake_wins_though_the_release_was_sent(rig):
     assert (rig.where(job), rig.slurm.job()["Reason"]) == (("held", "user"), "JobHeldUser")
 
 
+@pytest.mark.both_engines
 def test_a_release_undoes_a_hold_that_was_sent_and_not_confirmed(rig):
     job = rig.queued()
     rig.ask("hold", job)
@@ -177,6 +180,7 @@ def test_a_release_undoes_a_hold_that_was_sent_and_not_confirmed(rig):
     assert (rig.where(job), rig.slurm.job()["Reason"]) == (("submitted", None), "Priority")
 
 
+@pytest.mark.both_engines
 def test_a_hold_comes_too_late_for_a_job_that_starts(rig):
     job = rig.queued()
     rig.ask("hold", job)
@@ -194,6 +198,7 @@ def test_someone_elses_hold_is_not_lifted(rig):
     assert len(rig.slurm.calls("scontrol")) == 1
 
 
+@pytest.mark.both_engines
 def test_an_administrators_hold_is_not_lifted_and_a_refused_release_dies_at_once(rig):
     job = in_flight(rig, landed=True)
     rig.slurm.set(Reason="JobHeldAdmin")

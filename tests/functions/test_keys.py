@@ -124,6 +124,7 @@ def test_the_same_key_with_other_calls_is_an_error(site):
     assert len(site.api.list()) == 5
 
 
+@pytest.mark.both_engines
 def test_two_copies_of_a_program_share_the_jobs(site, database_setting):
     site.configure(settings={"database": database_setting}, here={"scheduler": "local"})
     one, two, other = (site.api.executor(key="a_%") for _ in range(3))

@@ -103,6 +103,7 @@ class OtherMachine(LocalHost):
         return self._here.search_files(self.real(directory), globs, since)
 
 
+@pytest.mark.both_engines
 @pytest.mark.cluster(accounting=False)
 def test_a_job_runs_its_course_on_a_host_that_shares_no_files(rig, tmp_path):
     cluster = rig.session.cluster

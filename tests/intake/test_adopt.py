@@ -10,6 +10,7 @@ SOMEONE = os.getuid() + 1
 NIGHTLY = {"kind": "queue", "cluster": "hpc", "name": "nightly-*", "labels": {"from": "cron"}}
 
 
+@pytest.mark.both_engines
 def test_a_job_is_adopted_once_and_followed_to_its_end(rig):
     rig.slurm.add(7, Name="a\x1fb\nc")
     rig.slurm.start(7)
@@ -21,6 +22,7 @@ def test_a_job_is_adopted_once_and_followed_to_its_end(rig):
     assert rig.api.adopt("7", key="k") == rig.api.adopt() == rig.api.list()
 
 
+@pytest.mark.both_engines
 def test_an_ended_job_comes_from_accounting_and_a_reused_id_is_a_new_job(rig):
     rig.slurm.account("FAILED", 7, Submit=1_500_000_000, UID=SOMEONE)
     rig.slurm.account("REQUEUED", 7)
@@ -42,6 +44,7 @@ def test_nothing_is_adopted_unless_all_are_found(rig):
     assert rig.api.list() == []
 
 
+@pytest.mark.both_engines
 def test_our_own_submission_is_not_adopted_even_before_its_id_is_recorded(rig):
     rig.slurm.fail("sbatch", status=0, takes_effect=True)
     rig.slurm.fail("squeue", "down", only_if="--Format=JobArrayID")
@@ -50,6 +53,7 @@ def test_our_own_submission_is_not_adopted_even_before_its_id_is_recorded(rig):
     assert [(found.id, found.state) for found in rig.api.adopt()] == [(job, "pending")]
 
 
+@pytest.mark.both_engines
 def test_an_adopted_jobs_hold_and_request_are_left_to_its_owner(rig):
     rig.slurm.add(7, Reason="JobHeldUser", PriorityLong=0)
     rig.slurm.add(8, Reason="BadConstraints", PriorityLong=0)
@@ -62,6 +66,7 @@ def test_an_adopted_jobs_hold_and_request_are_left_to_its_owner(rig):
     assert "no script" in rig.replay(held.id, resubmit={})[0].problem
 
 
+@pytest.mark.both_engines
 @pytest.mark.cluster(cancel_suspended=True)
 @pytest.mark.parametrize(("uid", "read_only"), [(os.getuid(), True), (SOMEONE, False)])
 def test_a_read_only_job_or_another_users_is_followed_and_never_touched(rig, uid, read_only):
@@ -80,6 +85,7 @@ def test_a_read_only_job_or_another_users_is_followed_and_never_touched(rig, uid
     assert {call[0] for call in rig.slurm["calls"]} == {"squeue", "sacct"}
 
 
+@pytest.mark.both_engines
 @pytest.mark.cluster(more={"sources": {"cron": NIGHTLY}})
 def test_the_queue_source_adopts_what_matches_once_and_notes_an_outage(rig):
     rig.slurm.add(7, Name="nightly-a", State="COMPLETED")
@@ -108,6 +114,7 @@ def test_an_adopted_task_that_is_cancelled_out_of_its_range_is_not_lost(rig):
     assert rig.where(task) == ("cancelled", "scheduler")
 
 
+@pytest.mark.both_engines
 @pytest.mark.cluster(more={"groups": {"g": {"max_active": 1}}})
 def test_an_adopted_jobs_cleanup_waits_for_the_slot_and_then_goes_first(rig):
     builder = rig.queued(group="g")
@@ -126,6 +133,7 @@ def errors_of(results):
     return [type(result.error).__name__ if result.error else None for result in results]
 
 
+@pytest.mark.both_engines
 def test_each_of_many_jobs_has_its_own_result_from_two_queries(rig):
     for native_id in ("7", "8_0", "8_1", "10", "11"):
         rig.slurm.add(native_id)

@@ -20,8 +20,6 @@ from tracker.store.tables import StoredComponent
 
 QUOTA = "sbatch: error: AssocMaxSubmitJobLimit\nsbatch: error: Batch job submission failed: policy"
 
-on_sqlite_only = pytest.mark.parametrize("database_setting", ["sqlite"], indirect=True)
-
 
 def restore(rig, backup):
     backup.restore(rig.database)
@@ -80,6 +78,7 @@ def is_as_before(rig, put_back, backup):
     return True
 
 
+@pytest.mark.both_engines
 @either_evidence
 def test_pending_jobs_that_have_moved_on_are_not_submitted_again(rig, put_back):
     _queued, running, finished, failed = (rig.submit() for _ in range(4))
@@ -92,7 +91,6 @@ def test_pending_jobs_that_have_moved_on_are_not_submitted_again(rig, put_back):
     assert rig.end(running) == ("finished", None, 0)
 
 
-@on_sqlite_only
 @either_evidence
 def test_a_later_attempt_is_taken_up_and_counts_as_a_retry(rig, put_back):
     job = rig.submit(retries=1, retry_on="exit_code")
@@ -105,7 +103,6 @@ def test_a_later_attempt_is_taken_up_and_counts_as_a_retry(rig, put_back):
     assert rig.end(job) == ("failed", "exit_code", 1)
 
 
-@on_sqlite_only
 @either_evidence
 def test_the_tasks_of_an_earlier_and_a_later_array_are_taken_up(rig, put_back):
     rig.submit(array="5-7")
@@ -119,7 +116,6 @@ def test_the_tasks_of_an_earlier_and_a_later_array_are_taken_up(rig, put_back):
     assert rig.submit() == 6
 
 
-@on_sqlite_only
 def test_a_job_with_no_wrapper_and_no_files_keeps_its_verdict(rig):
     job = rig.api.submit(rig.site.write("job.sh", "#!/bin/sh\ntrue\n")).id
     backup = Backup(rig.database)
@@ -134,6 +130,7 @@ def test_a_job_with_no_wrapper_and_no_files_keeps_its_verdict(rig):
     assert rig.where(job) == ("failed", "timeout")
 
 
+@pytest.mark.both_engines
 def test_later_jobs_come_back_whole(rig):
     backup = Backup(rig.database)
     first = rig.running(key="k", name="solve", labels={"a": "b"}, group="g")
@@ -154,6 +151,7 @@ def test_later_jobs_come_back_whole(rig):
     assert rig.where(second) == ("submitted", None)
 
 
+@pytest.mark.both_engines
 def test_nothing_changes_before_the_database_has_caught_up(rig):
     rig.submit()
     backup = Backup(rig.database)
@@ -167,7 +165,6 @@ def test_nothing_changes_before_the_database_has_caught_up(rig):
     assert (len(rig.api.list()), len(rig.slurm.calls("sbatch"))) == (3, 3)
 
 
-@on_sqlite_only
 def test_without_a_journal_later_jobs_are_tracked_or_listed_as_lost(rig):
     rig.submit(hold=True, group="g")
     backup = Backup(rig.database)
@@ -182,7 +179,6 @@ def test_without_a_journal_later_jobs_are_tracked_or_listed_as_lost(rig):
     assert (rig.slurm.calls("scancel"), rig.submit()) == ([], 7)
 
 
-@on_sqlite_only
 def test_the_wrappers_of_an_earlier_database_are_not_taken_for_evidence(rig):
     backup = Backup(rig.database)
     start(rig, rig.submit(), rig.submit())
@@ -196,7 +192,6 @@ def test_the_wrappers_of_an_earlier_database_are_not_taken_for_evidence(rig):
     assert (found.changed, found.unknown) == (set(), set())
 
 
-@on_sqlite_only
 def test_a_crash_before_the_journal_is_written_lets_no_job_run_twice(rig, monkeypatch):
     job = rig.submit()
     backup = Backup(rig.database)
@@ -207,7 +202,6 @@ def test_a_crash_before_the_journal_is_written_lets_no_job_run_twice(rig, monkey
     assert is_as_before(rig, restore, backup)
 
 
-@on_sqlite_only
 def test_a_damaged_line_costs_only_what_it_said(rig):
     backup = Backup(rig.database)
     damaged, whole = rig.running(name="damaged"), rig.running(name="whole")
@@ -217,7 +211,6 @@ def test_a_damaged_line_costs_only_what_it_said(rig):
     assert [job.name for job in rig.api.get([damaged, whole])] == ["unknown", "whole"]
 
 
-@on_sqlite_only
 def test_a_backup_that_is_older_than_the_journal_submits_nothing(rig, monkeypatch):
     monkeypatch.setattr(journal, "_FILE_BYTES", 1)
     job = rig.submit()
@@ -235,7 +228,6 @@ def test_a_backup_that_is_older_than_the_journal_submits_nothing(rig, monkeypatc
     assert rig.submit() == 3
 
 
-@on_sqlite_only
 def test_a_key_that_was_pruned_and_used_again_goes_to_the_later_job(rig):
     rig.ask("cancel", rig.submit(key="k"))
     backup = Backup(rig.database)
@@ -249,7 +241,6 @@ def test_a_key_that_was_pruned_and_used_again_goes_to_the_later_job(rig):
     ]
 
 
-@on_sqlite_only
 def test_nothing_is_flushed_and_an_idle_poll_writes_no_line(rig, monkeypatch):
     job = rig.submit()
     monkeypatch.delattr(os, "fsync")
@@ -259,7 +250,6 @@ def test_nothing_is_flushed_and_an_idle_poll_writes_no_line(rig, monkeypatch):
     assert journal_size(rig) == before > 0
 
 
-@on_sqlite_only
 @pytest.mark.parametrize("options", [{}, {"array": "1-3"}])
 def test_a_submission_that_is_refused_again_and_again_adds_no_lines(rig, options):
     rig.submit(**options)
@@ -279,7 +269,6 @@ def test_a_submission_that_is_refused_again_and_again_adds_no_lines(rig, options
     assert is_as_before(rig, restore, backup)
 
 
-@on_sqlite_only
 def test_a_pause_and_its_end_outlast_a_restore(rig):
     job, unpaused = rig.submit(), Backup(rig.database)
     pause(rig.context, "hpc", "new disks")
@@ -294,7 +283,6 @@ def test_a_pause_and_its_end_outlast_a_restore(rig):
     assert rig.where(job) == ("submitted", None)
 
 
-@on_sqlite_only
 def test_what_the_first_release_did_after_a_rollback_is_not_undone(rig):
     rig.submit()
     forget_the_position(rig)
@@ -315,7 +303,6 @@ def test_what_the_first_release_did_after_a_rollback_is_not_undone(rig):
     assert rig.stuck() == [(3, "lost")]  # This stands for the submission that was given up.
 
 
-@on_sqlite_only
 def test_the_first_command_after_an_upgrade_does_not_take_its_own_files_for_evidence(rig):
     rig.submit()
     shutil.rmtree(rig.site.state / "journal")
@@ -324,7 +311,6 @@ def test_the_first_command_after_an_upgrade_does_not_take_its_own_files_for_evid
     assert rig.submit() == 2
 
 
-@on_sqlite_only
 def test_a_rollback_names_the_jobs_that_the_first_release_will_miss_and_keeps_their_ids(rig):
     moved_on, _untouched = rig.submit(), rig.submit()
     forget_the_position(rig)

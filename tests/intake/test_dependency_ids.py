@@ -54,6 +54,7 @@ def test_an_id_that_both_use_is_refused_until_one_job_is_long_over(rig):
     assert "Slurm's id" in found.notes[0]
 
 
+@pytest.mark.both_engines
 def test_an_old_job_in_accounting_does_not_hide_the_trackers(rig):
     rig.slurm.account("COMPLETED", 1)
     rig.advance(TWO_DAYS)

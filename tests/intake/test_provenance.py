@@ -46,6 +46,7 @@ def fake_git(rig, monkeypatch, body):
     monkeypatch.setenv("PATH", f"{rig.site.folder / 'bin'}:{os.environ['PATH']}")
 
 
+@pytest.mark.both_engines
 def test_each_attempt_has_its_own_hash_and_state_of_the_repository(rig):
     commit = repository(rig)
     job = failed(rig)
@@ -60,6 +61,7 @@ def test_each_attempt_has_its_own_hash_and_state_of_the_repository(rig):
     ]
 
 
+@pytest.mark.both_engines
 def test_git_runs_none_of_the_repositorys_programs_and_writes_nothing(rig):
     commit, folder = repository(rig), rig.site.folder
     for name in ("monitor", ".git/hooks/post-index-change"):
@@ -72,6 +74,7 @@ def test_git_runs_none_of_the_repositorys_programs_and_writes_nothing(rig):
     assert ((folder / "ran").exists(), (folder / ".git/index").read_bytes()) == (False, index)
 
 
+@pytest.mark.both_engines
 def test_git_runs_once_for_a_repository_and_its_failure_is_recorded(rig, monkeypatch):
     fake_git(rig, monkeypatch, "echo >>calls; exit 128")
     rows = [{"workdir": rig.site.folder / name} for name in (".", "bin", ".")]
@@ -81,6 +84,7 @@ def test_git_runs_once_for_a_repository_and_its_failure_is_recorded(rig, monkeyp
     assert (rig.site.folder / "calls").read_text() == "\n"
 
 
+@pytest.mark.both_engines
 def test_a_git_that_hangs_is_given_up(rig, monkeypatch):
     monkeypatch.setattr(provenance, "_GIT_SECONDS", 0.05)
     fake_git(rig, monkeypatch, "exec sleep 600")
@@ -88,6 +92,7 @@ def test_a_git_that_hangs_is_given_up(rig, monkeypatch):
     assert recorded(rig, "git_commit, git_error") == [(None, "git gave no answer in time")]
 
 
+@pytest.mark.both_engines
 def test_pruning_keeps_an_earlier_attempts_script_until_its_own_job_goes(rig):
     old, job = failed(rig), failed(rig)
     script(rig, "true")

@@ -66,14 +66,6 @@ class Person:
 
 
 @pytest.fixture
-def database_setting(request, tmp_path):
-    """Use SQLite, unless a test is parametrised with the engines."""
-    if getattr(request, "param", None) == "postgres":
-        return request.getfixturevalue("postgres_url")
-    return str(tmp_path / "db" / "tracker.db")
-
-
-@pytest.fixture
 def person(rig, monkeypatch):
     person = Person(rig)
     monkeypatch.setenv("MY_URL", "json://127.0.0.1:1/")

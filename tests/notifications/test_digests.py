@@ -16,7 +16,6 @@ from tracker.intake import subscriptions
 from tracker.store import pruning, reports
 from tracker.store.leases import Lease
 
-ON_BOTH = pytest.mark.parametrize("database_setting", ["sqlite", "postgres"], indirect=True)
 IN_THE_MANUAL = the("mail", "docs/notifications.md")
 WARNING = "Sweep 1 `fit` has its first failure"
 
@@ -25,7 +24,7 @@ def over(counts):
     return f"Sweep 1 `fit` is over: {counts}"
 
 
-@ON_BOTH
+@pytest.mark.both_engines
 def test_a_sweep_sends_one_warning_and_one_digest_and_a_rerun_another_digest(rig, person):
     person.start(5)
     person.end("COMPLETED", 1)
@@ -127,7 +126,7 @@ def test_only_the_rows_of_a_file_that_ask_are_waited_for_and_counted(rig, person
     assert person.all_news() == [over("2 cancelled")]
 
 
-@ON_BOTH
+@pytest.mark.both_engines
 def test_pruning_keeps_the_jobs_that_a_digest_has_yet_to_count(rig, person):
     def prunable():
         rig.advance(1)
@@ -213,7 +212,7 @@ def test_a_crash_after_any_commit_leaves_one_digest(rig, person, monkeypatch):
     assert last >= 3
 
 
-@ON_BOTH
+@pytest.mark.both_engines
 def test_a_restore_repeats_no_digest_that_was_delivered_and_loses_none(rig, person):
     before_all = Backup(rig.database)
     person.start(2)

@@ -16,7 +16,7 @@ def news_after(person, minutes):
     return person.news()
 
 
-@pytest.mark.parametrize("database_setting", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.both_engines
 def test_many_jobs_share_one_message_which_is_sent_once_for_each_episode(rig, person):
     rig.submit(array="1-3", hold=True)
     assert news_after(person, 1) == []

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, FakeBuildkite
-from tests.support.viewer import Viewer, on_both_engines
+from tests.support.viewer import Viewer
 from tests.support.world import Webhook
 from tracker import InputError
 from tracker.operations.dry_run import dry_run
@@ -12,12 +12,7 @@ from tracker.system.processes import user_name
 QUEUE = {"kind": "queue", "cluster": "hpc"}
 
 
-@pytest.fixture
-def database_setting(site_database, tmp_path):
-    return site_database or str(tmp_path / "db" / "tracker.db")
-
-
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_paused_cluster_submits_nothing_but_tracks_cancels_and_reports(rig):
     with Webhook() as webhook:
         rig.reconfigure(reporters={"hook": {"kind": "webhook", "url": webhook.url}})

@@ -75,6 +75,7 @@ def test_missed_transitions_are_applied_in_the_name_of_who_replays(rig):
     assert rig.replay(job)[0].actions == ()
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("resubmit", [None, {}])
 def test_a_lost_job_whose_record_turns_up_gets_its_true_end_and_does_not_run_again(rig, resubmit):
     job, row = lost(rig)
@@ -98,6 +99,7 @@ def test_a_lost_job_that_is_in_the_queue_after_all_is_tracked_again_and_not_resu
     assert (len(rig.slurm.calls("sbatch")), rig.slurm.calls("scancel")) == (1, [])
 
 
+@pytest.mark.both_engines
 def test_a_job_runs_again_only_with_resubmit_and_only_once(rig):
     job, _ = lost(rig, memory="1G", time="10m")
     assert rig.replay(job)[0].actions == ()
@@ -198,6 +200,7 @@ def test_dry_runs_say_what_would_happen_and_change_nothing(rig):
     assert {call[0] for call in rig.slurm["calls"][calls:]} == {"squeue", "sacct"}
 
 
+@pytest.mark.both_engines
 def test_a_lost_jobs_exit_file_that_turns_up_is_its_record(rig):
     job, _ = lost(rig)
     rig.leave_exit_file(job, status=3)

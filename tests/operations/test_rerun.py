@@ -80,6 +80,7 @@ def test_a_replay_of_an_unchanged_script_has_no_warning(rig):
     assert rig.replay(failed(rig), resubmit={})[0].warning is None
 
 
+@pytest.mark.both_engines
 def test_directives_are_read_anew_and_options_still_override_them(rig):
     job = failed(rig, "#SBATCH -J old -o old.log -e old.err", error="mine.err", memory="1G")
     (rig.site.folder / "sub").mkdir()
@@ -152,6 +153,7 @@ def test_chains_of_dependents_wait_again_unless_something_else_stands_in_the_way
     assert {job.state for job in rig.api.get([unwanted, behind_unwanted])} == {"cancelled"}
 
 
+@pytest.mark.both_engines
 def test_a_dependent_that_was_on_hold_is_so_again(rig):
     first = rig.submit()
     merge = rig.submit(after_ok=first, hold=True)
@@ -245,6 +247,7 @@ def test_two_options_for_one_resource_are_refused(rig):
         again(rig, failed(rig), memory="1G", scheduler_options=["--mem-per-cpu=1G"])
 
 
+@pytest.mark.both_engines
 def test_placeholders_follow_the_rules_of_submit(rig):
     script(rig, "false")
     rig.site.run("submit", "--param", 'p=short,"","a b"', "-p", "main", "train.sh")
@@ -275,6 +278,7 @@ def test_an_earlier_attempts_output_is_found_after_its_directives_have_changed(r
     assert output_of(rig, end(rig, job), 1) == "first\n"
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("backed_up", ["before the submission", "before the rerun"])
 def test_a_restored_backup_catches_up_with_reruns_and_raised_limits(rig, backed_up):
     def attempts():

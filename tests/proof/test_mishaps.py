@@ -88,6 +88,7 @@ def test_a_damaged_database_is_named_and_left_as_it_is(site, offset):
     assert file.read_bytes() == damaged
 
 
+@pytest.mark.both_engines
 def test_a_clock_that_jumps_ahead_makes_no_job_lost(rig):
     watch, job = ClockWatch(rig.context), rig.running()
     rig.slurm.purge()
@@ -102,6 +103,7 @@ def test_a_clock_that_jumps_ahead_makes_no_job_lost(rig):
     assert rig.where(job) == ("finished", None)
 
 
+@pytest.mark.both_engines
 def test_a_clock_that_was_set_back_while_no_daemon_ran_leaves_no_job_waiting_for_it(rig):
     rig.slurm.fail("sbatch", "sbatch: error: Batch job submission failed: Slurm is in standby mode")
     job = rig.submit()
@@ -116,6 +118,7 @@ def test_a_clock_that_was_set_back_while_no_daemon_ran_leaves_no_job_waiting_for
     assert rig.where(job) == ("submitted", None)
 
 
+@pytest.mark.both_engines
 def test_a_running_daemon_does_not_wait_out_a_pause_by_a_clock_that_was_set_back(rig):
     with Webhook() as webhook:
         rig.reconfigure(reporters={"hook": {"kind": "webhook", "url": webhook.url}})
@@ -127,6 +130,7 @@ def test_a_running_daemon_does_not_wait_out_a_pause_by_a_clock_that_was_set_back
             eventually(lambda: pool.tick() or webhook.received)
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize(
     ("command", "words"), [(["sleep", "600"], "no answer within"), (["yes"], "printed more than")]
 )
@@ -154,6 +158,7 @@ def test_an_input_without_end_is_refused_at_its_limit(site):
     assert "is larger than 64 KB" in site.run("doctor", status=1).stdout
 
 
+@pytest.mark.both_engines
 def test_twenty_commands_that_wait_at_once_with_no_daemon(site, database_setting):
     site.env["TRACKER_DATABASE"] = database_setting
     script = "echo $0 >> runs; exit $0"

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.fake_buildkite import AGENT_TOKEN, API_TOKEN, FakeBuildkite
 from tests.support.rig import FakeSlurm
-from tests.support.viewer import Viewer, on_both_engines
+from tests.support.viewer import Viewer
 from tracker import InputError
 from tracker.reconfigure import locations
 from tracker.status import stuck
@@ -29,7 +29,7 @@ def wait_out_the_grace(rig):
         rig.poll(160)
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_jobs_wait_for_their_own_cluster_to_come_back(rig, other):
     running, pending = rig.running(retries=1), rig.submit()
     other.account("FAILED", 101, ExitCode="1:0")  # A stranger has the same id.

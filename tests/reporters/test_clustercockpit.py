@@ -20,12 +20,6 @@ each_version = pytest.mark.parametrize("cockpit", VERSIONS, indirect=True)
 
 
 @pytest.fixture
-def database_setting(request, tmp_path):
-    is_asked_for = getattr(request, "param", None) == "postgres"
-    return request.getfixturevalue("postgres_url") if is_asked_for else str(tmp_path / "tracker.db")
-
-
-@pytest.fixture
 def cockpit(request, rig):
     with FakeCockpit(getattr(request, "param", "1.5")) as cockpit:
         rig.reconfigure(reporters={"cc": cockpit.settings()})
@@ -262,7 +256,7 @@ def test_a_login_page_is_not_taken_for_success(rig, cockpit, route):
 
 
 @each_version
-@pytest.mark.parametrize("database_setting", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.both_engines
 def test_a_sweep_stops_the_records_of_ended_jobs_and_no_others(rig, cockpit):
     rig.reconfigure(reporters={})
     ended, live = rig.running(), rig.running()

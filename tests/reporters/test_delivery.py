@@ -72,6 +72,7 @@ def test_a_report_whose_reply_is_lost_is_repeated_as_it_was(rig, hook):
     assert first.json["delivery_id"] != other.json["delivery_id"]
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("header", ["600", "Sun, 01 Mar 2026 12:10:00 GMT"])
 def test_a_pause_that_is_asked_for_holds_for_all_jobs_and_outlasts_a_restart(rig, hook, header):
     jobs = cancelled(rig), cancelled(rig)
@@ -86,6 +87,7 @@ def test_a_pause_that_is_asked_for_holds_for_all_jobs_and_outlasts_a_restart(rig
     assert hook.events == [(job, "cancel") for job in jobs]
 
 
+@pytest.mark.both_engines
 def test_reports_die_after_a_day_and_a_replay_revives_them(rig, hook):
     job = rig.running()
     hook.fail(Answer(503))
@@ -301,6 +303,7 @@ def test_a_missing_secret_is_an_outage_that_names_it(rig, hook, monkeypatch):
     assert hook.events == [(job, "cancel")]
 
 
+@pytest.mark.both_engines
 def test_changed_settings_reach_live_jobs_and_a_removed_reporters_reports_die(rig, hook):
     job = rig.queued()
     rig.reconfigure(reporters={"other": {"kind": "webhook", "url": hook.address}})

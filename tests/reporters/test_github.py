@@ -19,11 +19,6 @@ ON_A_COMMIT = {"github_repo": fake.REPO, "github_sha": fake.SHA}
 
 
 @pytest.fixture
-def database_setting(tmp_path):
-    return str(tmp_path / "tracker.db")
-
-
-@pytest.fixture
 def github(rig, monkeypatch):
     monkeypatch.setenv("PR_TOKEN", fake.TOKEN)
     with FakeGitHub(lambda: rig.now) as github:

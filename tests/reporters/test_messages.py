@@ -17,11 +17,6 @@ from tracker.status import health
 AWKWARD = "<!channel> @here `$(touch x)` <a|b> é&"
 
 
-@pytest.fixture
-def database_setting(tmp_path):
-    return str(tmp_path / "tracker.db")
-
-
 def configure(rig, kind, **settings):
     rig.reconfigure(reporters={"it": {"kind": kind, **settings}})
 

@@ -10,12 +10,6 @@ from tracker.engine.poll_source import has_news
 from tracker.operations.dry_run import dry_run
 
 
-@pytest.fixture
-def database_setting(tmp_path):
-    """Real Slurm's test of this source runs on PostgreSQL."""
-    return str(tmp_path / "tracker.db")
-
-
 def agent_exits(rig, job, code):
     native_id = rig.api.get(job).native_id
     rig.slurm.start(native_id)

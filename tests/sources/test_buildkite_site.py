@@ -16,12 +16,6 @@ NO_SCOPE = Answer(403, {"message": "The token lacks the scope read_clusters"})
 REFUSED = "sbatch: error: Batch job submission failed: "
 
 
-@pytest.fixture
-def database_setting(tmp_path):
-    """Real Slurm's test of this source runs on PostgreSQL."""
-    return str(tmp_path / "tracker.db")
-
-
 def keys(rig):
     return {job.key for job in rig.api.list()}
 

@@ -133,11 +133,6 @@ def says(kind, status, description=None):
 
 
 @pytest.fixture
-def database_setting(tmp_path):
-    return str(tmp_path / "tracker.db")
-
-
-@pytest.fixture
 def bot(rig):
     with FakeGitHub(lambda: rig.now) as github:
         bot = Bot(rig, github)

@@ -15,14 +15,6 @@ from tracker.operations.prune import prune
 from tracker.status.job_detail import job_detail
 
 
-@pytest.fixture
-def database_setting(request, tmp_path):
-    """Only the test of what is stored asks for PostgreSQL too."""
-    if getattr(request, "param", None) == "postgres":
-        return request.getfixturevalue("postgres_url")
-    return str(tmp_path / "tracker.db")
-
-
 @pytest.mark.parametrize(
     ("conclusion", "end"),
     [
@@ -365,7 +357,7 @@ def test_an_app_serves_as_well_as_a_token(rig, gh, nodes):
     assert (nodes.order(1), len(gh.grants)) == ("go", 2)
 
 
-@pytest.mark.parametrize("database_setting", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.both_engines
 def test_the_record_of_a_ci_job_outlasts_a_restore_and_goes_with_a_prune(rig, gh, nodes):
     backup = Backup(rig.database)
     gh.queue("long-name")

@@ -4,7 +4,6 @@ import json
 import re
 from pathlib import Path
 
-import pytest
 from openapi_schema_validator import OAS30Validator, oas30_format_checker
 
 from tests.support.sandboxes import from_github
@@ -12,11 +11,6 @@ from tests.support.server import DROP
 
 UNDESCRIBED = {304, 401, 403, 404}
 """Any call may have these answers, which the description gives for only some."""
-
-
-@pytest.fixture
-def database_setting(tmp_path):
-    return str(tmp_path / "tracker.db")
 
 
 class Description:

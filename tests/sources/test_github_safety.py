@@ -9,12 +9,6 @@ from tracker.operations import doctor
 HOSTILE = "$(touch pwned) --mem=1T\n#SBATCH --gpus=8 \x1b[2J\0" + "x" * 5000
 
 
-@pytest.fixture
-def database_setting(tmp_path):
-    """Real Slurm's test of this source runs on PostgreSQL."""
-    return str(tmp_path / "tracker.db")
-
-
 def findings(rig):
     found = doctor.run_checks(str(rig.site.config))
     return {it.check: (it.status, it.detail) for it in found if it.check.startswith("source")}

@@ -9,12 +9,6 @@ from tests.support.server import Answer
 REFUSAL = "sbatch: error: Batch job submission failed: Invalid partition name specified"
 
 
-@pytest.fixture
-def database_setting(tmp_path):
-    """Real Slurm's test of this source runs on PostgreSQL."""
-    return str(tmp_path / "tracker.db")
-
-
 def told(gh):
     return [(status["state"], status["description"]) for status in gh.statuses]
 

@@ -15,12 +15,6 @@ HOSTILE = "$(touch pwned) --mem=1T\n#SBATCH --gpus=8 \x1b[2J\0" + "x" * 5000
 
 
 @pytest.fixture
-def database_setting(tmp_path):
-    """Real Slurm's test of this source runs on PostgreSQL."""
-    return str(tmp_path / "tracker.db")
-
-
-@pytest.fixture
 def nodes(gl):
     return gl.nodes
 

@@ -115,10 +115,8 @@ class Pool:
 
 
 @pytest.fixture
-def pool(tmp_path, request):
-    on_both = "database_setting" in request.fixturenames
-    database = request.getfixturevalue("database_setting") if on_both else str(tmp_path / "db")
-    pool = Pool(tmp_path, database)
+def pool(tmp_path, database_setting):
+    pool = Pool(tmp_path, database_setting)
     yield pool
     pool.context.close()
 
@@ -139,8 +137,9 @@ def ad(cluster, status, **more):
     return {"ClusterId": cluster, "ProcId": 0, "JobStatus": status, "QDate": queued} | more
 
 
+@pytest.mark.both_engines
 @pytest.mark.parametrize("name", ["events.json", "events.txt"])
-def test_every_job_gets_its_true_end_however_the_log_is_cut(pool, database_setting, name, caplog):
+def test_every_job_gets_its_true_end_however_the_log_is_cut(pool, name, caplog):
     pool.configure(timezone="Europe/Berlin")
     content, chance = (CAPTURES / name).read_bytes(), random.Random(name)
     cuts = sorted(chance.sample(range(len(content)), 150))

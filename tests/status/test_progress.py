@@ -69,6 +69,7 @@ def test_admission_is_shown_only_while_it_is_failing(rig):
     assert (health.services(rig.context), judgements(rig)) == ([], [True] * 4)
 
 
+@pytest.mark.both_engines
 def test_a_worker_that_holds_its_lease_and_makes_no_pass_has_stalled(rig):
     rig.running()
     rig.advance(300)
@@ -107,6 +108,7 @@ def test_a_job_that_cannot_be_submitted_while_the_queue_answers_is_listed(rig):
     assert rig.stuck() == [(job, "skipped")]
 
 
+@pytest.mark.both_engines
 def test_a_job_that_alone_exceeds_a_quota_is_listed(rig):
     rig.running(partition="other")
     rig.slurm.fail("sbatch", OVER_QUOTA)

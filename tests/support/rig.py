@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import sys
+import warnings
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -168,6 +169,12 @@ class Rig:
         self.api = Tracker(self.context)
         self.restart()
 
+    def close(self):
+        """Close the tracker. A test may well end with a notification that nobody will send."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "no daemon is running")
+            self.api.close()
+
     def restart(self, passes=None):
         """Simulate a new daemon, which knows only what is in the database."""
         if hasattr(self, "session"):
@@ -201,7 +208,7 @@ class Rig:
     def reconfigure(self, **more):
         """Reopen the tracker with more settings, such as the URL of a server that the test made."""
         leases.give_back(self.database, self.session.lease.holder)
-        self.context.close()
+        self.close()
         self._settings |= more
         self._open()
 

@@ -1,6 +1,6 @@
-"""This module decides which tests `--quick` runs, and in which order the whole suite starts.
+"""This module decides which tests run twice or with `--quick`, and in which order they start.
 
-The rules look only at a test's file, fixtures and parameters, so a new test needs no marker.
+The rules look at a test's file, fixtures and parameters, so a new test seldom needs a marker.
 """
 
 from tests.support.site import ROOT
@@ -35,6 +35,8 @@ SLOW_FILES = {
 """The tests in these files wait for deadlines, start many processes, or try many inputs."""
 QUICK_WITH_A_RIG = ("engine", "store")
 """A test with a `rig` takes about 0.2 seconds, so only those in these directories fit."""
+ABOUT_THE_DATABASE = ("store", "migration", "promises")
+"""In these directories, a test with a `database_setting` or a `rig` runs on both engines."""
 FIRST = ("slurm", "differential", "proof", *END_TO_END)
 """The longest tests start first, so that short ones fill the gaps and no worker ends up alone."""
 
@@ -43,6 +45,15 @@ def directory_of(path):
     """Return the name of the directory directly below tests/ that holds this path."""
     tests = ROOT / "tests"
     return path.relative_to(tests).parts[0] if tests in path.parents else None
+
+
+def runs_on_both_engines(metafunc):
+    test = metafunc.definition
+    return test.get_closest_marker("both_engines") or (
+        directory_of(test.path) in ABOUT_THE_DATABASE
+        and "database_setting" in metafunc.fixturenames
+        and not test.get_closest_marker("sqlite")
+    )
 
 
 def is_quick(item):

@@ -26,7 +26,7 @@ def eventually(probe, timeout=60):
     while not (result := probe()):
         waited = time.monotonic() - began
         assert waited < timeout, "it did not happen in time"
-        time.sleep(min(max(waited / 20, 0.05), 0.25))  # A long wait should leave the CPU to others.
+        time.sleep(min(max(waited / 8, 0.05), 0.5))  # A long wait should leave the CPU to others.
     return result
 
 

@@ -3,15 +3,12 @@
 import html
 import re
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tracker.web import app
 from tracker.web.access import AccessControl
 
 TOKEN = "0123456789abcdef=token"
-
-on_both_engines = pytest.mark.parametrize("engine", ["sqlite", "postgres"])
 
 
 def application(rig, *, host="127.0.0.1", on_loopback=True):

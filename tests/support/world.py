@@ -173,7 +173,7 @@ class World:
         self._add_crash_points(patch)
 
     def close(self):
-        self.rig.context.close()
+        self.rig.close()
 
     def surviving(self, work, *arguments, **options):
         """Call `work`. After each death, restart the tracker as systemd would, and call again."""

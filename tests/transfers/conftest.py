@@ -102,14 +102,6 @@ def write_tree(directory, files):
 
 
 @pytest.fixture
-def database_setting(request, tmp_path):
-    """Use SQLite, unless the test has this fixture as an indirect parameter."""
-    if getattr(request, "param", None) == "postgres":
-        return request.getfixturevalue("postgres_url")
-    return str(tmp_path / "db" / "tracker.db")
-
-
-@pytest.fixture
 def near(rig, tmp_path, monkeypatch):
     (folder := tmp_path / "project").mkdir()
     monkeypatch.chdir(folder)

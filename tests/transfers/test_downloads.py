@@ -13,7 +13,7 @@ from tracker.logs import output_paths
 from tracker.operations.rerun import rerun
 
 
-@pytest.mark.parametrize("database_setting", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.both_engines
 def test_a_job_ends_after_its_checks_and_its_downloads(far):
     job = far.rig.submit(download=["out.*", "plots", "**/%j.log"], require_file="out.txt")
     dependent = far.rig.submit(after_ok=job)

@@ -18,7 +18,7 @@ from tracker.store import leases
 LARGE = "x" * 2**20
 
 
-@pytest.mark.parametrize("database_setting", ["sqlite", "postgres"], indirect=True)
+@pytest.mark.both_engines
 def test_an_upload_is_a_snapshot_that_is_in_place_before_the_submission(far, tmp_path):
     far.write({"a/b/in put\n.txt": "1", "tools/run": "2", "../other.txt": "3", "../out/x": "4"})
     (far.here / "tools/run").chmod(0o750)

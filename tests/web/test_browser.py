@@ -10,7 +10,7 @@ from werkzeug.serving import make_server
 
 from tests.support import sandboxes
 from tests.support.rig import START
-from tests.support.viewer import TOKEN, Viewer, application, end, on_both_engines, opt_in
+from tests.support.viewer import TOKEN, Viewer, application, end, opt_in
 
 pytestmark = pytest.mark.xdist_group("chromium")
 expect.set_options(timeout=60_000)
@@ -65,7 +65,7 @@ def names(page):
     return page.locator(".jobs .name")
 
 
-@on_both_engines
+@pytest.mark.both_engines
 @pytest.mark.parametrize("scripts", [True, False])
 def test_from_the_overview_through_a_filter_to_a_job(rig, visit, scripts):
     rig.running(name="build")
@@ -200,7 +200,7 @@ def test_a_wrong_label_keeps_the_form_and_labels_add_up(rig, visit):
     expect(names(page)).to_have_text(["both"])
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_the_health_of_a_source_and_a_reporter_follows_their_faults(rig, visit, tmp_path):
     command = ["test", "-e", str(tmp_path / "mended")]
     rig.reconfigure(
@@ -227,7 +227,7 @@ def test_the_health_of_a_source_and_a_reporter_follows_their_faults(rig, visit, 
     expect(page.locator("h1")).to_have_text("Nothing is stuck")
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_from_a_sweep_to_its_command_its_table_and_a_failure(rig, visit):
     opt_in(Viewer(rig), show_parameters=True)
     rig.api.submit_sweep(command=["echo", "{x}"], grid={"x": [MARKUP, "2", "10"]}, name="train")

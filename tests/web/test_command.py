@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from tests.support.site import eventually
-from tests.support.viewer import TOKEN, on_both_engines
+from tests.support.viewer import TOKEN
 
 
 def get(url, **options):
@@ -58,7 +58,7 @@ def test_a_host_that_is_no_address(site):
     assert "not an address" in site.run("serve", "--host", "a..b", status=2).stderr
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_missing_database_is_not_created(site):
     assert "there is no tracker's database" in site.run("serve", "--port", 0, status=1).stderr
     assert site.json("db", "status")["status"] == "empty"

@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests.support.viewer import end, on_both_engines, opt_in
+from tests.support.viewer import end, opt_in
 from tracker.core.request import JobFilter
 from tracker.engine import hooks
 from tracker.logs import output_paths
 from tracker.store import stats
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_jobs_page_has_its_timeline_attempts_and_effects(rig, viewer):
     end(rig, "TIMEOUT", name="bench", retries=1, retry_on="timeout")
     rig.poll()
@@ -52,7 +52,7 @@ def test_a_job_that_cannot_start_says_so_on_its_row_and_its_page(rig, viewer):
     assert viewer.title("/jobs/1").startswith("cannot start · Job 1")
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_dependencies_are_linked_both_ways_and_a_cancel_names_its_cause(rig, viewer):
     rig.running(name="build")
     rig.submit(name="test", after_ok=[1])
@@ -70,7 +70,7 @@ def test_dependencies_are_linked_both_ways_and_a_cancel_names_its_cause(rig, vie
     assert "for the end of job 1" in viewer.words("/jobs/2", "timeline")
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_the_wait_for_a_group_is_linked_and_stays_in_the_timeline(rig, viewer):
     rig.reconfigure(groups={"solver": {"max_active": 1}})
     rig.running(group="solver")
@@ -127,7 +127,7 @@ def test_a_failure_has_its_cause_and_the_next_command(rig, viewer, state, fields
     assert (cause in summary, command in summary) == (True, True), summary
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_lost_job_has_no_run_time_anywhere(rig, viewer):
     rig.running()
     rig.slurm.purge()

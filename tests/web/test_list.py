@@ -1,9 +1,11 @@
 """The list finds what people look for, and agrees with the counts that lead to it."""
 
-from tests.support.viewer import end, on_both_engines
+import pytest
+
+from tests.support.viewer import end
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_filters(rig, viewer):
     end(rig, "COMPLETED", name="Build", key="k1", labels={"size": "a=b", "exp": "grid"})
     end(rig, "TIMEOUT", name="rebuild 100%", group="solver", labels={"exp": "grid"})
@@ -33,7 +35,7 @@ def test_filters(rig, viewer):
     assert "utm_source, which this page ignores" in viewer.words("/?utm_source=x")
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_search_finds_what_the_commands_find(rig, viewer):
     rig.queued(name="first")
     rig.queued(name="sleep", array="1-3")
@@ -55,7 +57,7 @@ def test_a_search_finds_what_the_commands_find(rig, viewer):
     assert {text: viewer.listed(f"/?search={text}") for text in expected} == expected
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_count_leads_to_as_many_rows_whatever_the_filter(rig, viewer):
     end(rig, "TIMEOUT")
     rig.advance(2 * 86400)
@@ -67,7 +69,7 @@ def test_a_count_leads_to_as_many_rows_whatever_the_filter(rig, viewer):
     assert viewer.listed(viewer.links("/?span=7d")["2 failed"]) == [2, 1]
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_sweep_has_one_row_unless_a_filter_asks_about_single_jobs(rig, viewer):
     rig.submit(name="grid", array="1-60", labels={"exp": "a"})
     for _ in range(25):
@@ -79,7 +81,7 @@ def test_a_sweep_has_one_row_unless_a_filter_asks_about_single_jobs(rig, viewer)
     assert viewer.listed("/?sweep=7") == list(range(60, 35, -1))
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_paging_keeps_the_filter_and_is_not_shifted_by_new_jobs(rig, viewer):
     rig.submit(name="other")
     rig.submit(name="a&b", array="1-60")
@@ -105,7 +107,7 @@ def test_addresses_that_people_guess_lead_somewhere(rig, viewer):
     assert "build" in viewer.words("/jobs/1/", "summary")
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_wrong_filter_is_explained_beside_the_form(rig, viewer):
     rig.submit()
     for query, expected in (
@@ -130,7 +132,7 @@ def test_a_wrong_filter_is_explained_beside_the_form(rig, viewer):
         assert (expected in words, "Filter" in words, "true" in words) == (True, True, False), words
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_wrong_address_is_explained(viewer):
     for address, expected in (
         ("/jobs/7", "no such job"),

@@ -9,7 +9,6 @@ import pytest
 
 from tests.support import sandboxes
 from tests.support.site import ROOT
-from tests.support.viewer import on_both_engines
 from tracker.store import leases
 
 ALERTS = ROOT / "docs/alerts.yml"
@@ -39,7 +38,7 @@ def take_long_over_polls(rig, monkeypatch, seconds):
     monkeypatch.setattr(cluster, "queue", slowly)
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_the_values(rig, viewer, monkeypatch):
     chat = {"kind": "command", "command": ["false"], "states": ["failed"]}
     rig.reconfigure(reporters={"chat": chat})

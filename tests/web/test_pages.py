@@ -1,4 +1,6 @@
-from tests.support.viewer import application, end, on_both_engines
+import pytest
+
+from tests.support.viewer import application, end
 from tracker.store import leases
 
 
@@ -65,7 +67,7 @@ def test_an_outage_marks_states_as_last_seen_too(rig, viewer):
     assert "running hpc 101 7m30s" in viewer.words("/", "jobs")
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_stuck_jobs_have_names_a_sweep_has_one_row_and_all_can_be_reached(rig, viewer):
     rig.submit(name="grid", array="1-11", hold=True, group="g")
     for number in range(60):
@@ -80,7 +82,7 @@ def test_stuck_jobs_have_names_a_sweep_has_one_row_and_all_can_be_reached(rig, v
     assert "job 71 lone-59" in viewer.words(viewer.links(first)["Next"], "stuck")
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_the_chart_counts_each_end_in_its_period(rig, viewer):
     end(rig, "COMPLETED")
     rig.advance(2 * 86400)

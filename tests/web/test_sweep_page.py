@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support import bulk
-from tests.support.viewer import on_both_engines, opt_in
+from tests.support.viewer import opt_in
 from tracker.core.spec import Spec
 from tracker.store.tables import JOBS
 
@@ -32,7 +32,7 @@ def read_csv(viewer, address):
     return list(csv.DictReader(io.StringIO(viewer.get(address).text)))
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_it_has_progress_failures_a_grid_plots_advice_and_the_command(sweep, viewer):
     address = viewer.links("/jobs/3")["Sweep 1"]
     assert viewer.title(address) == "6/8 ended, 2 failed · Sweep 1: train · tracker"
@@ -71,7 +71,7 @@ def test_parameters_are_left_out_unless_the_settings_opt_in(sweep, viewer):
     assert "hunter2" not in "".join(viewer.get(address).text for address in addresses)
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_the_table_sorts_sums_up_by_a_parameter_and_exports(sweep, viewer):
     opt_in(viewer, show_parameters=True)
     rows = read_csv(viewer, "/sweeps/1.csv?sort=lr")
@@ -109,7 +109,7 @@ def test_the_table_tells_apart_the_single_jobs_and_arrays_of_a_file(rig, viewer,
     assert found == {("fit", "1"), ("fit", "2"), ("plot", "")}
 
 
-@on_both_engines
+@pytest.mark.both_engines
 def test_a_sweep_is_marked_as_last_seen_whichever_of_its_clusters_is_silent(rig, viewer):
     rig.api.submit_many([{"name": "a"}, {"name": "b"}], command=["true"])
     rig.poll()
