@@ -25,7 +25,7 @@ from tracker.system.files import decode_text, read_file_or_pipe
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
 _MAX_FILE_BYTES = 4 * 2**20
-_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_KEY_PART = r"""[\w-]++|"(?>(?:[^"\\\n]++|\\.)*)"|'[^'\n]*+'"""
 _ENDLESS_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{100}}")
 """The time and memory that `tomllib` needs grow with the square of the parts in a key."""
 _COMPONENT_SECTIONS = ("clusters", "sources", "reporters")

@@ -45,8 +45,10 @@ _RESOURCES = {
     "time": "time_seconds",
 }
 """Each of these options has no effect if the spec has a value in this field."""
-_WORD = re.compile(r"""\s*((?:[^\s\\"'#]|\\.?|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')++)""")
-_QUOTED = re.compile(r"""(["'])((?:(?!\1)[^\\]|\\.)*+)\1|\\(.?)""")
+_QUOTED = r""""(?>(?:[^"\\]++|\\.)*)"|'(?>(?:[^'\\]++|\\.)*)'"""
+"""Before Python 3.11.5, `*+` after a group matches wrongly, so this has atomic groups instead."""
+_WORD = re.compile(rf"""\s*((?>(?:[^\s\\"'#]++|\\.?|{_QUOTED})+))""")
+_QUOTED_OR_ESCAPED = re.compile(rf"({_QUOTED})|\\.?")
 
 
 class Dialect(NamedTuple):
@@ -206,11 +208,15 @@ def _split(text: str) -> list[str]:
     """
     words, position = [], 0
     while word := _WORD.match(text, position):
-        words.append(_QUOTED.sub(lambda m: m[3] or re.sub(r"\\(.)", r"\1", m[2] or ""), word[1]))
+        words.append(_QUOTED_OR_ESCAPED.sub(_unquoted, word[1]))
         position = word.end()
     if text[position:].lstrip().startswith(("'", '"')):
         raise InputError(f"cannot read the directive {text.strip()!r}: no closing quotation")
     return words
+
+
+def _unquoted(match: re.Match[str]) -> str:
+    return re.sub(r"\\(.?)", r"\1", match[1][1:-1] if match[1] else match[0])
 
 
 def _directive_words(lines: Sequence[str]) -> list[str]:
