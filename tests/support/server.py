@@ -106,6 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
         url, length = urlsplit(self.path), int(self.headers["Content-Length"] or 0)
         query = parse_qs(url.query, keep_blank_values=True)
         request = Request(self.command, url.path, query, self.headers, self.rfile.read(length))
+        if len(request.body) < length:
+            return  # The tracker was killed while it sent this, so a real server would not act.
         if answer := self.server.fake._respond(request):
             body = answer.body
             body = (
