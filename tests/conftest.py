@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
-from tests.support import fork_server, sandboxes, selection
+from tests.support import compiled_sql, fork_server, sandboxes, selection
 from tests.support.fake_hook import FakeHook
 from tests.support.rig import START, Rig, call_slurm_in_process
 from tests.support.site import Site
@@ -63,11 +63,12 @@ def isolated(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def process_shortcuts(request, monkeypatch):
-    """Fork `tracker` commands and call the fake Slurm in process, unless `real_exec` forbids it."""
+    """Fork commands, call the fake Slurm in process and share compiled SQL, unless `real_exec`."""
     if request.node.get_closest_marker("real_exec") or request.config.getoption("--real-exec"):
         monkeypatch.setattr(Site, "real_exec", True)
     else:
         call_slurm_in_process(monkeypatch)
+        compiled_sql.share_between_engines(monkeypatch)
 
 
 @pytest.fixture(autouse=True)
@@ -254,6 +255,12 @@ def lasting_leases(monkeypatch):
 
 
 @pytest.fixture
+def is_long(request):
+    """Return whether a test that tries many variations is to try them all."""
+    return request.config.getoption("--long")
+
+
+@pytest.fixture
 def hook():
     with FakeHook() as hook:
         yield hook
@@ -262,6 +269,7 @@ def hook():
 def pytest_addoption(parser):
     parser.addoption("--database", choices=["sqlite", "postgres"], help="the engine for every test")
     parser.addoption("--quick", action="store_true", help="run only the fast tests")
+    parser.addoption("--long", action="store_true", help="run the long form of each test with one")
     parser.addoption("--real-exec", action="store_true", help="treat every test as `real_exec`")
 
 

@@ -50,3 +50,26 @@ def new_world(tmp_path, empty_database, lasting_leases, caplog):
     with Webhook() as webhook:
         yield new_world
     assert not [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
+
+
+@pytest.fixture
+def sweep(new_world, is_long):
+    def sweep(play, first, step):
+        """Play a scenario once whole, and then once for each point of death. Return all points."""
+        with new_world() as world:
+            play(world)
+        points = world.points
+        chosen = [n for n, name in enumerate(points) if is_long or name.startswith("after")]
+        assert chosen[first::step]
+        for number in chosen[first::step]:
+            with new_world() as world:
+                world.dies_at = number
+                try:
+                    play(world)
+                except AssertionError as error:
+                    error.add_note(f"It died at point {number}, {points[number]}.")
+                    raise
+                assert world.deaths == 1
+        return points
+
+    return sweep

@@ -1,5 +1,6 @@
-"""The tracker dies before and after each commit, command and request of a scenario, in turn.
+"""The tracker dies after each commit, command and request of a scenario, in turn.
 
+In the long form it also dies before each of them, which mostly leaves the same state behind.
 Its connection to the cluster is cut at each call in the same way.
 """
 
@@ -9,9 +10,9 @@ from tests.support import file_faults
 from tests.support.troubles import LONGEST_PAUSE, Troubles
 from tests.support.world import CUTS
 
-SHARES = 6
+SHARES = 3
 RUNS = [*(("sqlite", share, SHARES) for share in range(SHARES)), ("postgres", 0, 15)]
-"""PostgreSQL is slower, so it gets every 15th point. An odd step falls both before and after."""
+"""PostgreSQL is slower, so it gets every 15th point."""
 
 
 def scenario(world):
@@ -73,14 +74,14 @@ def scenario_for_cuts(world):
 
 
 @pytest.mark.parametrize(("world_engine", "first", "step"), RUNS)
-def test_it_recovers_from_a_death_at_any_point(new_world, first, step):
-    doors = {name.partition(" ")[2] for name in sweep(new_world, scenario, first, step)}
+def test_it_recovers_from_a_death_at_any_point(sweep, first, step):
+    doors = {name.partition(" ")[2] for name in sweep(scenario, first, step)}
     assert doors == {"a commit", "a request", "a hook", "sbatch", "squeue", "scontrol", "scancel"}
 
 
 @pytest.mark.parametrize(("world_engine", "step"), [("sqlite", 3), ("postgres", 15)])
-def test_it_also_recovers_from_a_death_among_other_faults(new_world, step):
-    assert sweep(new_world, scenario_with_faults, 0, step).count("before sbatch") == 2
+def test_it_also_recovers_from_a_death_among_other_faults(sweep, step):
+    assert sweep(scenario_with_faults, 0, step).count("before sbatch") == 2
 
 
 @pytest.mark.parametrize("world_engine", ["sqlite"])
@@ -100,20 +101,3 @@ def test_it_recovers_from_a_cut_at_any_call_to_the_host(new_world, kind):
             except AssertionError as error:
                 error.add_note(f"Call {number}, {call}, was cut.")
                 raise
-
-
-def sweep(new_world, play, first, step):
-    """Play a scenario once whole, and then once for each point of death. Return all the points."""
-    with new_world() as world:
-        play(world)
-    points = world.points
-    for number in range(first, len(points), step):
-        with new_world() as world:
-            world.dies_at = number
-            try:
-                play(world)
-            except AssertionError as error:
-                error.add_note(f"It died at point {number}, {points[number]}.")
-                raise
-            assert world.deaths == 1
-    return points

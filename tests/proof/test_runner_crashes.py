@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.proof.test_crash_sweep import sweep
 from tests.support.fake_actions import FakeActions
 from tests.support.fake_github import TOKEN
 from tests.support.runner_nodes import GitHubNodes, install_github_runner
@@ -56,12 +55,12 @@ def scenario(world, monkeypatch):
 
 
 @pytest.mark.parametrize("world_engine", ["sqlite"])
-def test_no_ci_job_is_stranded_and_nothing_is_left_after_a_death(new_world, monkeypatch):
+def test_no_ci_job_is_stranded_and_nothing_is_left_after_a_death(sweep, monkeypatch):
     monkeypatch.setenv("GH_TOKEN", TOKEN)
 
     def play(world):
         with pytest.MonkeyPatch.context() as patch:
             scenario(world, patch)
 
-    doors = {name.partition(" ")[2] for name in sweep(new_world, play, 0, STEP)}
+    doors = {name.partition(" ")[2] for name in sweep(play, 0, STEP)}
     assert doors >= {"a commit", "a request", "a file", "sbatch"}

@@ -13,7 +13,8 @@ from tests.support.troubles import PARTS, Troubles
 from tests.support.world import ENDS, WITH_SCHEDULER
 from tracker.core.identity import CLOCK_SKEW
 
-EXAMPLES = {"sqlite": 60, "postgres": 8}
+EXAMPLES = {"sqlite": 30, "postgres": 4}
+"""The long form tries twice as many."""
 WHICH = st.integers(0, 5)
 FILE_FAULTS = st.sampled_from([file_faults.pipe, file_faults.io_error])
 
@@ -176,9 +177,9 @@ class Simulation(RuleBasedStateMachine):
             self.cluster.start(native_id)
 
 
-def test_the_guarantees_hold_whatever_happens(new_world, world_engine):
+def test_the_guarantees_hold_whatever_happens(new_world, world_engine, is_long):
     chosen = settings(
-        max_examples=EXAMPLES[world_engine],
+        max_examples=EXAMPLES[world_engine] * (2 if is_long else 1),
         stateful_step_count=30,
         suppress_health_check=list(HealthCheck),
     )
