@@ -9,7 +9,7 @@ from tests.support.world import LIVE
 from tracker.sources.runners.files import RunnerFiles
 
 STEP = 17
-"""Only one point in this many is tried, to save time. An odd step falls both before and after."""
+"""Only one point in this many is tried, to save time."""
 
 
 def scenario(world, monkeypatch):
