@@ -230,6 +230,7 @@ def test_a_restore_repeats_no_digest_that_was_delivered_and_loses_none(rig, pers
         assert person.all_news() == news
 
 
+@pytest.mark.sqlite
 def test_the_work_for_an_end_does_not_grow_with_the_sweep(rig, person):
     def steps_for_an_end(size):
         first = rig.submit(array=f"1-{size}", notify="end")

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+pytestmark = pytest.mark.sqlite
+
 HERE = {"scheduler": "local", "poll_interval": "0.1s"}
 JOB = ("--key", "once", "--", "sh", "-c", "echo ran >> runs")
 
