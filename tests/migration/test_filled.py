@@ -87,6 +87,7 @@ def test_a_filled_database_is_upgraded_with_each_row_intact(site, database_setti
     assert site.json("show", 2)["labels"] == MEANINGFUL["labels"]
 
 
+@pytest.mark.sqlite
 def test_a_copy_to_postgresql_is_whole_and_carries_on(site, postgres_url):
     with Webhook() as webhook:
         hook = {"kind": "webhook", "url": webhook.url, "states": ["finished"]}

@@ -104,6 +104,7 @@ def test_a_refused_file_is_untouched(site):
     assert file.read_bytes() == before
 
 
+@pytest.mark.sqlite
 def test_sqlite_is_backed_up_first_and_the_backup_opens_in_the_old_release(site, next_release):
     site.run("submit", "--name", "old", "--", "true")
     said = site.run("db", "upgrade", env=next_release).stderr
@@ -114,6 +115,7 @@ def test_sqlite_is_backed_up_first_and_the_backup_opens_in_the_old_release(site,
     assert site.json("show", 1)["name"] == "old"
 
 
+@pytest.mark.sqlite
 def test_a_revision_that_orphans_rows_is_undone(site, next_release):
     site.run("submit", "--wait", "--", "true")
     failed = site.run("db", "upgrade", env=next_release | {"LOSE_JOBS": "1"}, status=1)
