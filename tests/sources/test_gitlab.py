@@ -62,6 +62,36 @@ def test_a_runner_is_bound_to_the_job_that_it_took_and_ends_as_that_did(rig, gl,
     assert (nodes.live(), nodes.files(), nodes.health()) == ([3], [], None)
 
 
+def test_no_runner_is_dropped_because_another_has_not_yet_said_that_it_took_a_job(rig, gl, nodes):
+    gl.queue("first")
+    second = gl.queue("second")
+    nodes.turn()
+    nodes.listen(2)
+    first = gl.assign(nodes.config(2)["token"], None)
+    nodes.turn()
+    nodes.turn()
+    assert nodes.live() == [1, 2]
+
+    nodes.note(2, job=f"{first['id']} {gl.repo_url(first)}")
+    nodes.listen(1)
+    assert nodes.take(1) == second
+    nodes.turn()
+    assert [job.name for job in rig.api.list()] == ["second", "first"]
+
+
+def test_a_spare_runner_is_dropped_once_the_registered_one_has_taken_the_last_job(rig, gl, nodes):
+    gl.queue("first")
+    second = gl.queue("second")
+    nodes.turn()
+    nodes.listen(2)
+    gl.complete(second, "canceled")
+    nodes.turn()
+    nodes.take(2)
+    nodes.turn()
+    nodes.turn()
+    assert (rig.where(1), nodes.live()) == (("cancelled", "upstream"), [2])
+
+
 @pytest.mark.parametrize(
     ("status", "reason", "end"),
     [

@@ -20,12 +20,15 @@ def balance(waiting: Sequence[CiJob], unclaimed: Sequence[Runner]) -> Balance:
     """Keep one runner for each waiting CI job, whichever job it was started for.
 
     The runners that are nearest to taking a job are kept, so none loses a good place in the queue.
+    A registered runner may have taken a job that its node has not reported yet, and may thus be of
+    no use to the jobs that still wait. For each such runner, one more is left alone for now.
     """
     ranked = sorted(unclaimed, key=lambda runner: (_distance(runner), runner.job.id))
     spoken_for = {runner.started_for for runner in unclaimed}
     without_own = [job for job in waiting if job.ref not in spoken_for]
     missing = max(len(waiting) - len(ranked), 0)
-    return Balance(ranked[: len(waiting)], ranked[len(waiting) :], without_own[:missing])
+    in_doubt = sum(r.notes.order == Order.GO and not r.has_exited for r in ranked) if waiting else 0
+    return Balance(ranked[: len(waiting)], ranked[len(waiting) + in_doubt :], without_own[:missing])
 
 
 def _distance(runner: Runner) -> int:

@@ -139,7 +139,7 @@ class RunnerSource(Source[S]):
     ) -> tuple[list[Runner], Listing, dict[str, Notes]]:
         """Read the jobs, the service and the files, in that order.
 
-        A runner that the service no longer has a waiting job for is thus already seen to be busy.
+        A runner that has taken a job is thus seen to be busy, unless its node is late to say so.
         """
         service, live = self.service, (*poll_input.live(), *poll_input.left_behind())
         verdict_of = {job.id: verdict for job, verdict in live}
