@@ -27,8 +27,9 @@ def balance(waiting: Sequence[CiJob], unclaimed: Sequence[Runner]) -> Balance:
     spoken_for = {runner.started_for for runner in unclaimed}
     without_own = [job for job in waiting if job.ref not in spoken_for]
     missing = max(len(waiting) - len(ranked), 0)
-    in_doubt = sum(r.notes.order == Order.GO and not r.has_exited for r in ranked) if waiting else 0
-    return Balance(ranked[: len(waiting)], ranked[len(waiting) + in_doubt :], without_own[:missing])
+    registered = sum(runner.notes.order == Order.GO and not runner.has_exited for runner in ranked)
+    surplus = ranked[len(waiting) + registered :] if waiting else ranked
+    return Balance(ranked[: len(waiting)], surplus, without_own[:missing])
 
 
 def _distance(runner: Runner) -> int:
