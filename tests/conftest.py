@@ -267,7 +267,7 @@ def hook():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--database", choices=["sqlite", "postgres"], help="the engine for every test")
+    parser.addoption("--database", choices=["sqlite", "postgres"], help="for each site and rig")
     parser.addoption("--quick", action="store_true", help="run only the fast tests")
     parser.addoption("--long", action="store_true", help="run the long form of each test with one")
     parser.addoption("--real-exec", action="store_true", help="treat every test as `real_exec`")
