@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from tracker import InputError
-from tracker.cli import transfer_news
 from tracker.cli.log_printer import LogPrinter
 from tracker.logs import output_paths
 from tracker.operations.rerun import rerun
+from tracker.status.obstacles import ObstacleWatch
 
 
 @pytest.mark.both_engines
@@ -58,15 +58,13 @@ def test_a_missing_file_is_waited_for_and_then_named(far):
     assert "no file that matches '*.txt'" in far.rig.why(job)
 
 
-def test_a_wait_says_once_which_file_it_waits_for(far, capsys, monkeypatch):
-    monkeypatch.setattr(transfer_news, "_FAULT_CHECK_SECONDS", 0)
+def test_a_wait_says_once_which_file_it_waits_for(far):
     job = far.run({"a": "1"}, download=["a", "typo.*"])
     why = "no file to download matches 'typo.*' yet; check_grace gives it 1m"
     assert why in far.rig.why(job)
-    watch = transfer_news.FaultWatch(far.rig.context)
-    for _ in range(2):
-        watch.tell(far.api.get([job]))
-    assert capsys.readouterr().err == f"Job {job} waits, since {why}.\n"
+    watch = ObstacleWatch(far.rig.context)
+    news = [list(watch.news(far.api.get([job]))) for _ in range(2)]
+    assert news == [[f"job {job} waits, since {why}"], []]
     far.rig.advance(60)
     far.transfer()
     assert far.api.get(job).state == "finished"

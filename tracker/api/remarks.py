@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from tracker.context import Context
 from tracker.core.errors import TrackerError
+from tracker.core.public import Job, Progress
 from tracker.core.python_spelling import in_python
 from tracker.status import job_warnings, notifiers
 
@@ -22,6 +23,20 @@ def warn(messages: Iterable[str]) -> None:
 
 def _is_ours(record: inspect.FrameInfo) -> bool:
     return str(record.frame.f_globals.get("__name__")).startswith("tracker.")
+
+
+def during_a_wait(context: Context, progress: Progress | None = None) -> Progress:
+    """Return a function that warns of what holds the awaited jobs up, and calls `progress`."""
+    from tracker.status.obstacles import ObstacleWatch
+
+    obstacles = ObstacleWatch(context)
+
+    def notice(jobs: Sequence[Job]) -> None:
+        warn(obstacles.news(jobs))
+        if progress:
+            progress(jobs)
+
+    return notice
 
 
 def after_a_wait(context: Context, ids: Sequence[int]) -> None:

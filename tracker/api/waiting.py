@@ -1,6 +1,6 @@
 """This module has the methods of `Tracker` that wait for jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import overload
 
@@ -45,7 +45,7 @@ class Waiting(Controlling):
 
         A failed job raises no error, so check each job's `state`. If no daemon is running, this
         method does the daemon's work while it waits. `progress` is called with the jobs several
-        times a second.
+        times a second. A warning names any obstacle, such as a hold by the scheduler or an outage.
 
         Raise `WaitTimeoutError` if `timeout` runs out first. That, or an interrupt, leaves the jobs
         alone, unless `cancel_on_exit` is set.
@@ -57,8 +57,9 @@ class Waiting(Controlling):
         selection = Selection(self._context.database, jobs)
         patience.retry(selection.warn_about_arrays)
         wait = partial(waiting.wait, self._context, selection.ids)
+        notice = remarks.during_a_wait(self._context, progress)
         try:
-            ended = BackgroundWait(wait, patience).finish(progress)
+            ended = BackgroundWait(wait, patience).finish(notice)
         except BaseException:
             if cancel_on_exit:
                 self.cancel(selection.ids)
@@ -84,7 +85,13 @@ class Waiting(Controlling):
         Raise `WaitTimeoutError` if `timeout` runs out first.
         """
         from tracker.daemon import waiting
-        from tracker.daemon.background_wait import in_background
+        from tracker.daemon.background_wait import BackgroundWait
 
-        wait, limit = partial(waiting.wait_submitted, self._context), as_timeout(timeout)
-        return self._apply(jobs, lambda ids: in_background(partial(wait, ids), limit))
+        limit = as_timeout(timeout)
+
+        def wait(ids: Sequence[int]) -> list[Job]:
+            work = partial(waiting.wait_submitted, self._context, ids)
+            background = BackgroundWait(work, waiting.Patience(limit))
+            return background.finish(remarks.during_a_wait(self._context))
+
+        return self._apply(jobs, wait)

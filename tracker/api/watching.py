@@ -56,7 +56,11 @@ class Watching(ReadingLogs):
         self._watches.add(background)
 
         def watch() -> Watch:
-            yield from background
+            warn_of_obstacles = remarks.during_a_wait(self._context)
+            with closing(iter(background)) as states:
+                for latest in states:
+                    warn_of_obstacles(latest)
+                    yield latest
             remarks.after_a_wait(self._context, [job.id for job in jobs])
 
         return watch()

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-from tracker.cli import transfer_news
+from tracker.cli import transfer_bars
 from tracker.cli.session import count, say
 from tracker.context import Context
 from tracker.core.arrays import whole_of
@@ -59,7 +59,7 @@ def confirm(
                 say(f"Still waiting for job {late.id}. {_why(context, late)}")
 
     patience = waiting.Patience(timeout, check_signals)
-    with transfer_news.with_bars(context, explain_once) as progress:
+    with transfer_bars.with_bars(context, explain_once) as progress:
         jobs, is_done = confirming.wait_for_scheduler(
             context, ids, patience, progress, skip_waiting=skip_waiting, doubt=doubt
         )

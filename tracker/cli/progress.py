@@ -14,7 +14,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from tracker.cli import failures, output, state_counts, terminal, transfer_news
+from tracker.cli import failures, output, state_counts, terminal, transfer_bars
 from tracker.cli.session import NO_EXIT_CODE, Session, count, say
 from tracker.cli.spooled_output import spooled_output
 from tracker.cli.tail import Tail
@@ -58,12 +58,10 @@ def watch(
         with _output_follower(session) if follow else _progress_line(session) as display:
             named = patience.retry(lambda: session.tracker.get(jobs))
             ids = list(dict.fromkeys(job.id for job in named))
-            faults = transfer_news.FaultWatch(session.context)
             obstacles = ObstacleWatch(session.context)
 
             def progress(jobs: Sequence[Job]) -> None:
                 display(jobs)
-                faults.tell(jobs)
                 for warning in obstacles.news(jobs):
                     say(f"Warning: {warning}.")
 
@@ -112,7 +110,7 @@ def _report_counts(jobs: Sequence[Job]) -> None:
 def _output_follower(session: Session) -> Iterator[Progress]:
     logs = GrowingLogs(session.context)
     print_new_output = Tail(logs).print_new_output
-    with spooled_output(), transfer_news.with_bars(session.context, print_new_output) as follow:
+    with spooled_output(), transfer_bars.with_bars(session.context, print_new_output) as follow:
         yield follow
     for problem in logs.problems.values():
         say(f"Warning: {problem}")
@@ -137,7 +135,7 @@ def _progress_line(session: Session) -> Iterator[Progress]:
             done = sum(job.state.ended for job in jobs)
             bar = ProgressBar(total=len(jobs), completed=done, width=20)
             line.add_row(spinner, bar, f"{done}/{len(jobs)}", _count_states(jobs), elapsed)
-        live.update(Group(line, transfer_news.bars(session.context, jobs)), refresh=True)
+        live.update(Group(line, transfer_bars.bars(session.context, jobs)), refresh=True)
 
     with Live(console=Console(stderr=True), transient=True, auto_refresh=False) as live:
         yield draw

@@ -67,10 +67,13 @@ def wait(
     return jobs
 
 
-def wait_submitted(context: Context, ids: Sequence[int], patience: Patience) -> list[Job]:
+def wait_submitted(
+    context: Context, ids: Sequence[int], patience: Patience, progress: Progress
+) -> list[Job]:
     """Wait until each job is through the handshake or has ended, and return the jobs.
 
-    Raise `WaitTimeoutError` if the timeout passes first.
+    `progress` is given only those that are still waited for. Raise `WaitTimeoutError` if the
+    timeout passes first.
     """
 
     def unsubmitted(jobs: Sequence[Job]) -> list[Job]:
@@ -80,8 +83,10 @@ def wait_submitted(context: Context, ids: Sequence[int], patience: Patience) -> 
             if job.state is State.PENDING or (job.reason is Reason.HANDSHAKE and job.wish)
         ]
 
-    jobs, timeout = work_until_done(context, ids, unsubmitted, patience, None), patience.timeout
-    if timeout is not None and (late := unsubmitted(jobs)):
+    jobs = work_until_done(
+        context, ids, unsubmitted, patience, lambda jobs: progress(unsubmitted(jobs))
+    )
+    if (timeout := patience.timeout) is not None and (late := unsubmitted(jobs)):
         others = f", with {len(late) - 1} more" if late[1:] else ""
         raise WaitTimeoutError(
             f"gave up waiting after {format_duration(timeout)}; job {late[0].id} is still being "

@@ -4,11 +4,9 @@ from collections.abc import Collection
 
 from tracker.context import Context
 from tracker.core.job import JobSnapshot
-from tracker.core.states import Step
 from tracker.core.transfers import NO_MATCH_YET, Transfer, format_size
 from tracker.lifecycle.transfers import awaits
-from tracker.store import faults, transfers
-from tracker.store.faults import Fault
+from tracker.store import transfers
 
 
 def running(context: Context, ids: Collection[int] | None = None) -> list[Transfer]:
@@ -16,13 +14,6 @@ def running(context: Context, ids: Collection[int] | None = None) -> list[Transf
     with context.database.read() as connection:
         found = transfers.running(connection)
     return [it for it in found if ids is None or any(job_id in ids for job_id in it.job_ids)]
-
-
-def failing(context: Context, ids: Collection[int]) -> list[Fault]:
-    """Return the faults that hold up the transfers of these jobs."""
-    with context.database.read() as connection:
-        found = faults.current(connection)
-    return [it for it in found if it.step in (Step.UPLOAD, Step.DOWNLOAD) and it.job_id in ids]
 
 
 def explain_wait(context: Context, job: JobSnapshot) -> str | None:
