@@ -152,7 +152,7 @@ def in_threes(rig, monkeypatch):
             return submit(submission)
 
     monkeypatch.setattr(cluster, "submit", wait_for_the_others)
-    monkeypatch.setattr("tracker.engine.submit._BATCH_SECONDS", float("inf"))
+    monkeypatch.setattr("tracker.engine.submit_pace._BATCH_SECONDS", float("inf"))
 
 
 @pytest.mark.cluster(max_submitting=3)
@@ -185,6 +185,9 @@ def test_an_outage_stops_all_of_them(rig, monkeypatch):
 
 @pytest.mark.cluster(min_query_interval="1s")
 def test_slow_polls_do_not_crowd_out_a_backlog_yet_a_cancel_is_heard(rig, monkeypatch):
+    monkeypatch.setattr("tracker.engine.submit_pace.SMALLEST_BATCH", 1)
+    monkeypatch.setattr("tracker.engine.submit_pace._LARGEST_BATCH", 1)
+    rig.restart()
     cluster, sbatch_calls_at_each_poll = rig.session.cluster, []
     queue, submit = cluster.queue, cluster.submit
 
@@ -202,7 +205,6 @@ def test_slow_polls_do_not_crowd_out_a_backlog_yet_a_cancel_is_heard(rig, monkey
 
     monkeypatch.setattr(cluster, "queue", slow_queue)
     monkeypatch.setattr(cluster, "submit", slow_submit)
-    monkeypatch.setattr("tracker.engine.submit.BATCH", 1)
     rig.api.submit_many([{}] * 20, command="true")
     rig.tick()
     assert sbatch_calls_at_each_poll == [1, 11, 15, 20]

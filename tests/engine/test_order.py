@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import fake_slurm
-from tracker.core.records import TryLater, Unclear
+from tracker.core.records import Accepted, TryLater, Unclear
 from tracker.engine import submit as submitting
 from tracker.engine import submit_pace
 
@@ -20,7 +20,7 @@ class Killed(BaseException):
 
 @pytest.fixture(autouse=True)
 def first_in_first_out(rig, monkeypatch):
-    monkeypatch.setattr(submitting, "_BATCH_SECONDS", float("inf"))
+    monkeypatch.setattr(submit_pace, "_BATCH_SECONDS", float("inf"))
     monkeypatch.setattr(submit_pace, "_SLOW_SECONDS", float("inf"))
     with rig.slurm.editing() as state:
         state["priority_type"] = "basic"
@@ -95,13 +95,38 @@ def test_no_job_goes_ahead_of_one_that_did_not_arrive(rig, monkeypatch, instead)
 
 
 def test_a_backlog_is_released_once_and_in_order_while_it_is_submitted(rig, monkeypatch):
+    monkeypatch.setattr(submit_pace, "SMALLEST_BATCH", 2)
+    monkeypatch.setattr(submit_pace, "_LARGEST_BATCH", 4)
+    rig.restart()
     cluster, submit_one = rig.session.cluster, rig.session.cluster.submit
-    monkeypatch.setattr(submitting, "BATCH", 2)
     monkeypatch.setattr(cluster, "submit", lambda it: (rig.advance(0.4), submit_one(it))[1])
     ids = submit(rig)
     rig.poll()
     assert released(rig) == ids
     assert len(rig.slurm.calls("squeue")) < len(rig.slurm.calls("scontrol"))
+    releases = [call[1] for call in rig.slurm.calls("scontrol") if call[0] == "release"]
+    assert max(len(ids.split(",")) for ids in releases) > 2, "the batches have not grown"
+
+
+@pytest.mark.parametrize(
+    ("answers", "seconds", "size"),
+    [
+        ([Accepted("1")] * 200, 0.5, 200),
+        ([Accepted("1")] * 200, 1, 160),
+        ([Accepted("1")] * 200, 10, 50),
+        ([Accepted("1")] * 199, 0.5, 50),
+        ([Accepted("1")] * 199 + [TryLater("quota")], 0.5, 50),
+    ],
+    ids=["quick", "slower", "slow", "not full", "refused"],
+)
+def test_the_next_batch_is_as_large_as_fits_its_time(rig, monkeypatch, answers, seconds, size):
+    monkeypatch.setattr(submit_pace, "_BATCH_SECONDS", 1)
+    pace = submit_pace.SubmitPace(rig.session.cluster)
+    assert pace.batch_size == 50
+    pace.note([Accepted("1")] * 50, 4, 0.1, rig.now)
+    assert pace.batch_size == 200
+    pace.note(answers, 4, seconds, rig.now)
+    assert pace.batch_size == size
 
 
 @pytest.mark.parametrize("first", [{"array": "1-2"}, {"scheduler_options": ["--priority=7"]}])

@@ -8,7 +8,7 @@ from tracker.context import Context
 from tracker.core.public import Job, Progress
 from tracker.core.states import Action, Reason, Stage, State
 from tracker.daemon import waiting
-from tracker.engine import admit, submission_plan, submit
+from tracker.engine import admit, submission_plan, submit_pace
 from tracker.store import pending, queries
 
 _REFUSALS = (Reason.REJECTED, Reason.PREPARE_FAILED, Reason.DEPENDENCY)
@@ -97,7 +97,7 @@ def _all_wait_their_turn(context: Context, jobs: Sequence[Job]) -> bool:
 
 def _is_full(context: Context, cluster: str) -> bool:
     """Return whether jobs are ready, but the cluster's limit or their array's leaves no room."""
-    if submission_plan.plan(context, context.clusters[cluster], submit.BATCH):
+    if submission_plan.plan(context, context.clusters[cluster], submit_pace.SMALLEST_BATCH):
         return False
     with context.database.read() as connection:
         return bool(pending.ready(connection, cluster, context.now(), 1))

@@ -3,7 +3,6 @@
 `lifecycle.handshake` has the rules.
 """
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -32,12 +31,6 @@ from tracker.store import faults, jobs
 from tracker.store.faults import Errors
 from tracker.system import log
 
-BATCH = 50
-_BATCH_SECONDS = 1
-"""A batch is cut short after this long, so that cancels and releases need not wait for it."""
-_REMOTE_SCALE = 4
-"""Over SSH a batch is this many times larger and longer, since each takes some round trips."""
-
 
 def amended(
     context: Context, cluster: Cluster, planned: Sequence[PlannedSubmission], pass_began: datetime
@@ -58,7 +51,7 @@ def amended(
 def submit_batch(session: ClusterSession, pass_began: datetime, pace: SubmitPace) -> bool:
     """Submit one batch through the handshake, and return whether more jobs may be ready."""
     context, cluster = session.context, session.cluster
-    planned = plan(context, cluster, BATCH * _scale(cluster))
+    planned = plan(context, cluster, pace.batch_size)
     if not planned or context.is_outdated():
         return False
     locations.note_queries(context, cluster, are_proved=False)
@@ -74,9 +67,10 @@ def submit_batch(session: ClusterSession, pass_began: datetime, pace: SubmitPace
     else:
         in_flight = _begin_submissions(session, planned)
         at_once, began = pace.at_once(planned, set_up, context.now()), time.monotonic()
-        results = _Batch(session, set_up, in_flight).submit(planned, at_once)
-        rounds = math.ceil(sum(item.ids[0] in results for item in planned) / at_once) or 1
-        pace.note(results.values(), (time.monotonic() - began) / rounds, context.now())
+        batch = _Batch(session, set_up, in_flight, deadline=began + pace.batch_seconds)
+        results = batch.submit(planned, at_once)
+        answers = [results[item.ids[0]] for item in planned if item.ids[0] in results]
+        pace.note(answers, at_once, time.monotonic() - began, context.now())
         still_wanted = [item for item in planned if not in_flight.keys().isdisjoint(item.ids)]
         too_early = pace.out_of_order(still_wanted, results) if at_once > 1 else set()
     next_tries = faults.record(session.lease, context.now(), results, _errors(planned, results))
@@ -110,10 +104,14 @@ class _Batch:
     """Runs the submit commands of one batch, and stops early if the rest should wait."""
 
     def __init__(
-        self, session: ClusterSession, set_up: SetUp, in_flight: Mapping[int, JobSnapshot]
+        self,
+        session: ClusterSession,
+        set_up: SetUp,
+        in_flight: Mapping[int, JobSnapshot],
+        deadline: float,
     ) -> None:
         self._session, self._set_up, self._in_flight = session, set_up, in_flight
-        self._deadline = time.monotonic() + _BATCH_SECONDS * _scale(session.cluster)
+        self._deadline = deadline
         self._results: dict[int, SubmitResult] = {}
         self._refused_lanes: set[str] = set()
         self._has_outage = False
@@ -167,10 +165,6 @@ class _Batch:
         if isinstance(result, TryLater | Unclear):
             self._refused_lanes.add(item.lane)
             self._has_outage |= isinstance(result, Unclear) or result.outage
-
-
-def _scale(cluster: Cluster) -> int:
-    return _REMOTE_SCALE if cluster.host.is_remote else 1
 
 
 def _begin_submissions(

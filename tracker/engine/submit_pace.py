@@ -1,10 +1,11 @@
-"""Decides how many of a cluster's submit commands may run at once.
+"""Decides how many of a cluster's submit commands go in a batch, and how many run at once.
 
 Commands that overlap reach the scheduler in any order. By default they do so only where that cannot
 change the order in which the jobs start, and only while the scheduler keeps up.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from tracker.core.records import Accepted, SubmitResult, TryLater, Unclear
@@ -13,6 +14,14 @@ from tracker.engine.submission_plan import PlannedSubmission
 from tracker.schedulers.registry import Cluster
 from tracker.system import log
 
+SMALLEST_BATCH = 50
+_LARGEST_BATCH = 200
+_BATCH_SECONDS = 1.0
+"""A batch is cut short after this long, so that cancels and releases need not wait for it."""
+_FILL = 0.8
+"""A batch is planned to take this share of its time, so that it is seldom cut short."""
+_REMOTE_SCALE = 4
+"""Over SSH a batch starts this many times larger and longer, since it takes some round trips."""
 FEWEST_TO_OVERLAP = 16
 """A smaller batch would gain nothing that a person could notice."""
 _SLOW_SECONDS = 0.5
@@ -20,11 +29,17 @@ _PAUSE = timedelta(minutes=5)
 
 
 class SubmitPace:
-    """The pace of one cluster. Slow or refused submissions lower it to one for a while."""
+    """The pace of one cluster. Slow or refused submissions lower it to one for a while.
+
+    No job is submitted between two batches, so batches grow while the scheduler is quick.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._overlaps_from: datetime | None = None
+        scale = _REMOTE_SCALE if cluster.host.is_remote else 1
+        self.batch_size = self._smallest = SMALLEST_BATCH * scale
+        self.batch_seconds = _BATCH_SECONDS * scale
 
     def at_once(self, planned: Sequence[PlannedSubmission], set_up: SetUp, now: datetime) -> int:
         """Return how many of these submissions may be under way at the same time."""
@@ -38,11 +53,19 @@ class SubmitPace:
         specs = (item.spec for item in planned)
         return 1 if any(cluster.orders_by_id(it, set_up.script_of(it)) for it in specs) else most
 
-    def note(self, results: Iterable[SubmitResult], seconds_each: float, now: datetime) -> None:
-        """Take note of how a batch went, and of how long its average command took."""
-        is_refused = any(isinstance(result, TryLater | Unclear) for result in results)
-        if is_refused or seconds_each > _SLOW_SECONDS:
+    def note(
+        self, answers: Sequence[SubmitResult], at_once: int, seconds: float, now: datetime
+    ) -> None:
+        """Take note of how long a batch took, and of the answer to each of its commands."""
+        is_refused = any(isinstance(answer, TryLater | Unclear) for answer in answers)
+        rounds = math.ceil(len(answers) / at_once) or 1
+        if is_refused or seconds / rounds > _SLOW_SECONDS:
             self._overlaps_from = now + _PAUSE
+        if is_refused or len(answers) < self.batch_size:
+            self.batch_size = self._smallest
+        else:
+            would_fit = len(answers) * _FILL * self.batch_seconds / seconds
+            self.batch_size = max(int(min(would_fit, _LARGEST_BATCH)), self._smallest)
 
     def out_of_order(
         self, planned: Sequence[PlannedSubmission], results: Mapping[int, SubmitResult]
