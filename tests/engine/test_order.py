@@ -39,10 +39,14 @@ def submit(rig, count=JOBS, **options):
     return [job.id for job in rig.api.submit_many([{}] * count, command="true", **options)]
 
 
+def releases(rig):
+    """Return the native ids that each release command named."""
+    return [call[1].split(",") for call in rig.slurm.calls("scontrol") if call[0] == "release"]
+
+
 def released(rig):
     """Return the tracker's ids of the jobs, in the order in which Slurm was to release them."""
-    calls = (ids.split(",") for verb, ids in rig.slurm.calls("scontrol") if verb == "release")
-    return [int(Path(rig.slurm.job(it)["Command"]).parent.name) for it in chain(*calls)]
+    return [int(Path(rig.slurm.job(it)["Command"]).parent.name) for it in chain(*releases(rig))]
 
 
 def overtake(rig, monkeypatch, instead=None):
@@ -104,8 +108,7 @@ def test_a_backlog_is_released_once_and_in_order_while_it_is_submitted(rig, monk
     rig.poll()
     assert released(rig) == ids
     assert len(rig.slurm.calls("squeue")) < len(rig.slurm.calls("scontrol"))
-    releases = [call[1] for call in rig.slurm.calls("scontrol") if call[0] == "release"]
-    assert max(len(ids.split(",")) for ids in releases) > 2, "the batches have not grown"
+    assert max(map(len, releases(rig))) > 2, "the batches have not grown"
 
 
 @pytest.mark.parametrize(
@@ -137,8 +140,7 @@ def test_a_job_is_not_released_before_an_earlier_one(rig, monkeypatch, first):
     rig.submit()
     for _ in range(3):
         rig.tick(0.1)
-    releases = [call[1] for call in rig.slurm.calls("scontrol") if call[0] == "release"]
-    assert ",".join(releases) == "101,102"
+    assert ",".join(chain(*releases(rig))) == "101,102"
 
 
 @pytest.mark.parametrize(

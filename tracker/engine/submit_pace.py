@@ -21,7 +21,7 @@ _BATCH_SECONDS = 1.0
 _FILL = 0.8
 """A batch is planned to take this share of its time, so that it is seldom cut short."""
 _REMOTE_SCALE = 4
-"""Over SSH a batch starts this many times larger and longer, since it takes some round trips."""
+"""Over SSH the smallest batch and its time are this many times larger, to save round trips."""
 FEWEST_TO_OVERLAP = 16
 """A smaller batch would gain nothing that a person could notice."""
 _SLOW_SECONDS = 0.5

@@ -63,8 +63,8 @@ class ObstacleWatch:
                 f"job {job.id} is held by the scheduler{said}, so the wait lasts until someone "
                 f"runs `tracker release {job.id}` or `tracker cancel {job.id}`"
             )
-        cluster = self._context.clusters.get(job.cluster)
-        if job.state is State.SUBMITTED and cluster and cluster.can_never_start(job.detail or ""):
+        cluster = self._context.clusters.get(job.cluster) if job.state is State.SUBMITTED else None
+        if cluster and cluster.can_never_start(job.detail or ""):
             return (
                 f"job {job.id} cannot start{said}, so the wait lasts until that changes, or "
                 f"someone runs `tracker cancel {job.id}`"
